@@ -10,7 +10,7 @@ from im2cube import Session, zoo
 from im2cube.bench import bench
 from im2cube.bench.specs import conv_model
 from im2cube.graph.load import load_model
-from im2cube.graph.operators import Conv
+from im2cube.graph.ops.conv import Conv
 from im2cube.inputs import seeded_feeds
 from im2cube.inputs.shapes import with_shapes
 
@@ -59,7 +59,7 @@ def models():
             model = at_batch(name, batch)
             best = modelled(model)
             others = modelled(model, depthwise="cube"), modelled(model, buffers=1)
-            rate = f"{best.subject.batch / best.latency_us * 1e6:,.0f}"
+            rate = f"{best.workload.batch / best.latency_us * 1e6:,.0f}"
             row(name, batch, best.latency_us, rate, best.floor_us, *(b.latency_us for b in others))
 
 

@@ -12,7 +12,7 @@ import torch
 from interleave import interleave
 
 from im2cube import ops
-from im2cube.arrays import Array
+from im2cube.common.arrays import Array
 
 IM2COL = (  # shape, kernel, padding, stride
     ((1, 64, 56, 56), 3, 1, 1),

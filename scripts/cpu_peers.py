@@ -18,8 +18,8 @@ import onnxruntime
 from interleave import Times, interleave
 
 from im2cube import Session, cpu, zoo
-from im2cube.arrays import Array, Values
-from im2cube.files import write_whole
+from im2cube.common.arrays import Array, Values
+from im2cube.common.files import write_whole
 
 MODELS = ("mobilenet-v1", "mobilenet-v2", "mobilenet-v3-large", "resnet-18", "resnet-50")
 TOLERANCES = {"fp32": 1e-4, "bf16": 1e-1}  # relative L2 error against the NumPy reference

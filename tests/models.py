@@ -15,6 +15,7 @@ from onnx import helper, numpy_helper
 
 from im2cube.graph.build import build_graph
 from im2cube.graph.load import load_model
+from im2cube.graph.passes.assign_types import assign_types
 from im2cube.reference import Reference, evaluate_node
 
 CUSTOM = ("DepthwiseConv", "Edge", "Im2col", "Roll")
@@ -107,6 +108,10 @@ class Net:
         model = load_model(self.model(*outputs))
         names = [value.name for value in model.outputs]
         return build_graph(model, self.feeds, names, fuse=fuse, evaluate=evaluate_node)
+
+    def typed_graph(self, device, *outputs, keep_fp32=()):
+        """The same with the types of a device."""
+        return assign_types(self.graph(*outputs), device.precision, keep_fp32, device.types)
 
     def expected(self, *outputs, float_type=np.float64):
         """The reference's outputs for `feeds`, as a list. `float_type=None` keeps their types."""

@@ -4,7 +4,7 @@ import threading
 import pytest
 
 from im2cube import Error
-from im2cube.files import write_whole
+from im2cube.common.files import write_whole
 
 
 def test_an_interrupted_write_leaves_the_old_file(tmp_path):

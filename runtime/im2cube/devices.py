@@ -1,7 +1,7 @@
 """From a device's name to the device. Each is imported only when it is asked for."""
 
-from im2cube.device import Device
-from im2cube.options import Options
+from im2cube.common.options import Options
+from im2cube.execution.device import Device
 
 
 def resolve_auto(device: str, without_card: str) -> str:

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 from numpy.typing import ArrayLike
 
-from im2cube.arrays import FLOAT32, Array
+from im2cube.common.arrays import FLOAT32, Array
 from im2cube.errors import InputError
 from im2cube.graph import one_node
 from im2cube.graph.arguments import Integers, integers

@@ -12,17 +12,18 @@ from typing import Any, Self
 from onnx import ModelProto
 
 from im2cube import zoo
-from im2cube.arrays import PRECISIONS, Array, Values
+from im2cube.common.arrays import PRECISIONS, Array, Values
+from im2cube.common.options import Options
+from im2cube.common.wording import abridge
 from im2cube.devices import open_device, resolve_auto
 from im2cube.errors import HostFallbackWarning, InputError, ModelError
+from im2cube.execution.plan import Plan
 from im2cube.graph.build import build_graph
 from im2cube.graph.feeds import check_feeds
 from im2cube.graph.load import load_model
 from im2cube.graph.model import Model, ValueInfo
-from im2cube.graph.order import abridge
+from im2cube.graph.passes.assign_types import assign_types
 from im2cube.graph.steps import Graph
-from im2cube.options import Options
-from im2cube.plan import Plan
 from im2cube.reference import evaluate_node
 
 MAX_PLANS = 8
@@ -160,6 +161,8 @@ class Session:
     def _make_plan(self, feeds: Values, outputs: tuple[str, ...]) -> Plan:
         fuse = self.options.fuse and self._device is not None
         graph = build_graph(self.model, feeds, outputs, fuse=fuse, evaluate=evaluate_node)
+        if device := self._device:
+            graph = assign_types(graph, device.precision, self.options.keep_fp32, device.types)
         self._announce_host_steps(graph)
         return Plan(self.model, graph, self._device)
 

@@ -8,11 +8,11 @@ from pathlib import Path
 
 import numpy as np
 
-from im2cube.a2 import cycles
-from im2cube.a2.cycles import MODEL, CycleModel
-from im2cube.arrays import Array
+from im2cube.a2.target import cycles
+from im2cube.a2.target.cycles import MODEL, CycleModel
+from im2cube.common.arrays import Array
+from im2cube.common.options import Options
 from im2cube.errors import Error
-from im2cube.options import Options
 from scripts.calibrate.card import Measurement, read_selftest
 from scripts.calibrate.fitting import FITTED_CONSTANTS, fit, write_constants
 from scripts.calibrate.published import FITTED, HELD_OUT, Row

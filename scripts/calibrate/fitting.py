@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from im2cube.a2.cycles import CycleModel
-from im2cube.arrays import Array
-from im2cube.files import write_whole
+from im2cube.a2.target.cycles import CycleModel
+from im2cube.common.arrays import Array
+from im2cube.common.files import write_whole
 
 FITTED_CONSTANTS = tuple(
     each.name for each in fields(CycleModel) if each.metadata["basis"] == "fitted"

@@ -4,11 +4,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
-from im2cube.a2.chips import CHIPS
-from im2cube.a2.cycles import CycleModel
 from im2cube.a2.device import A2Executable
-from im2cube.arrays import Values
-from im2cube.options import Options
+from im2cube.a2.target.chips import CHIPS
+from im2cube.a2.target.cycles import CycleModel
+from im2cube.common.arrays import Values
+from im2cube.common.options import Options
 from im2cube.session import Session
 from im2cube.sim.driver import SimArena
 from im2cube.sim.timing import time_trace

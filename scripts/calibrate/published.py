@@ -9,9 +9,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
-from im2cube.a2.chips import CHIPS
-from im2cube.a2.cycles import CycleModel
-from im2cube.options import Options
+from im2cube.a2.target.chips import CHIPS
+from im2cube.a2.target.cycles import CycleModel
+from im2cube.common.options import Options
 from im2cube.sim.timing import time_trace
 from im2cube.sim.timing.memory import Cache
 from im2cube.sim.trace import Trace

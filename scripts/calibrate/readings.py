@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from im2cube import zoo
-from im2cube.a2.cycles import MODEL
+from im2cube.a2.target.cycles import MODEL
 from im2cube.session import Session
 from scripts.calibrate.inferences import Inference
 

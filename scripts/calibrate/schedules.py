@@ -11,15 +11,18 @@ from pathlib import Path
 import numpy as np
 
 from im2cube.a2.activations import launch_elementwise
-from im2cube.a2.chips import CHIPS, FRACTAL, KIB
 from im2cube.a2.conv.launch import launch_conv
 from im2cube.a2.conv.tiles import ConvTiles
-from im2cube.a2.kernels import kernels
-from im2cube.a2.layouts import Form, Layout, ceil_div, round_up
 from im2cube.a2.stages import Stage, StageList
-from im2cube.arrays import FLOAT16
-from im2cube.graph.operators import Conv, Window
-from im2cube.options import Options
+from im2cube.a2.target.abi import kernels
+from im2cube.a2.target.chips import CHIPS
+from im2cube.a2.target.layouts import Form, Layout
+from im2cube.a2.target.sizes import FRACTAL, KIB
+from im2cube.common.arrays import FLOAT16
+from im2cube.common.integers import ceil_div, round_up
+from im2cube.common.options import Options
+from im2cube.graph.ops.conv import Conv
+from im2cube.graph.windows import Window
 from im2cube.sim import recorder
 from im2cube.sim.custom import compile_file
 from im2cube.sim.trace import Trace

@@ -8,11 +8,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from im2cube import Error
-from im2cube.a2 import chain, tuning
-from im2cube.a2.chips import CHIPS
-from im2cube.a2.kernels import kernels, pack_tiling, tiling_struct
-from im2cube.a2.memory import place_by_life
+from im2cube.a2.passes import barriers as chain
+from im2cube.a2.passes.memory import place_by_life
 from im2cube.a2.stages import Buffer
+from im2cube.a2.target.abi import kernels, pack_tiling, tiling_struct
+from im2cube.a2.target.chips import CHIPS
+from im2cube.a2.tiling import search as tuning
 from im2cube.bench import bench
 from im2cube.sim import KernelFault
 from tests.a2.support import assert_matches, plan_of, program_of, sim_session

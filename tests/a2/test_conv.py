@@ -6,11 +6,11 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from im2cube.a2 import schedule
-from im2cube.a2.chips import CHIPS
 from im2cube.a2.conv import launch, search
 from im2cube.a2.conv.tiles import ConvTiles
-from im2cube.a2.kernels import kernels
+from im2cube.a2.passes import schedule
+from im2cube.a2.target.abi import kernels
+from im2cube.a2.target.chips import CHIPS
 from im2cube.bench import bench
 from im2cube.bench.specs import conv_model
 from tests.a2.support import assert_matches, program_of

@@ -3,7 +3,7 @@ from dataclasses import fields
 import numpy as np
 import pytest
 
-from im2cube.a2.cycles import MODEL, CycleModel, requests
+from im2cube.a2.target.cycles import MODEL, CycleModel, requests
 
 
 def test_every_constant_has_a_basis_and_a_source():

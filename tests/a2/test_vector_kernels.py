@@ -6,11 +6,11 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.chips import CHIPS
 from im2cube.a2.compiler import link
-from im2cube.a2.layouts import Form, Layout
-from im2cube.arrays import BFLOAT16, FLOAT16, FLOAT32
-from im2cube.options import Options
+from im2cube.a2.target.chips import CHIPS
+from im2cube.a2.target.layouts import Form, Layout
+from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32
+from im2cube.common.options import Options
 from im2cube.sim import SimDriver
 from tests.a2.support import assert_matches, sim_session
 from tests.models import Net

@@ -3,7 +3,7 @@ from dataclasses import replace
 import pytest
 
 from im2cube.bench.result import Layer, Times
-from im2cube.device import Peaks, PlanStep
+from im2cube.execution.device import Peaks, PlanStep
 
 STEP = PlanStep(("conv",), "Conv", "cube", ("x",), ("y",), "fp16", macs=4000, bytes=100)
 LAYER = Layer(0, STEP, (1,), 0.0, Times(10, 10, 0), 0.0, 1, {}, Peaks(1000, 50))

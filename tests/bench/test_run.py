@@ -10,7 +10,7 @@ MACS = 12 * 12 * (3 * 16 * 9 + 16 * 48 + 48 * 9 + 48 * 16 + 16 * 8)
 
 def test_modelled_steps_add_up_to_the_latency():
     result = bench(block().model())
-    assert (result.subject.device, result.timing, result.macs) == ("sim", "modelled", MACS)
+    assert (result.workload.device, result.timing, result.macs) == ("sim", "modelled", MACS)
     assert sum(x.us + x.launch_us for x in result.layers) == pytest.approx(result.latency_us)
     for layer in result.layers:
         assert 0 < layer.floor_us <= layer.us

@@ -8,7 +8,7 @@ from im2cube import zoo
 from im2cube.bench.specs import conv_model
 from im2cube.graph.build import build_graph
 from im2cube.graph.load import load_model
-from im2cube.graph.operators import Conv
+from im2cube.graph.ops.conv import Conv
 from im2cube.inputs import seeded_feeds
 from im2cube.reference import evaluate_node
 

@@ -9,7 +9,7 @@ import pytest
 from im2cube.cli.app import COMMANDS
 from im2cube.cli.flags import SharedFlags
 from im2cube.cli.output import Output
-from im2cube.options import Options
+from im2cube.common.options import Options
 from tests.cli.support import cli, cli_process, command
 
 

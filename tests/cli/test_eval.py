@@ -10,8 +10,8 @@ import pytest
 from onnx.helper import make_node
 
 from im2cube.cli.eval import with_ray_address
+from im2cube.common.files import cache_folder
 from im2cube.evaluate.journal import Journal, open_journal
-from im2cube.files import cache_folder
 from tests.cli.support import cli, command
 from tests.evaluate.support import save_data_set
 from tests.inputs.support import save_colour_model, save_model, save_photo

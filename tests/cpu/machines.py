@@ -7,11 +7,12 @@ from unittest import mock
 
 import numpy as np
 
+from im2cube.common.options import Options
 from im2cube.cpu import CpuDevice, builder
 from im2cube.cpu.compiler import compile_graph
-from im2cube.cpu.lower import chains, convolution, winograd
 from im2cube.cpu.native import INSTRUCTION_SETS
-from im2cube.options import Options
+from im2cube.cpu.ops import chains, convolution, winograd
+from im2cube.graph.passes.assign_types import assign_types
 
 # Budgets at which a test's small tensors are cut up as large ones are.
 SMALL_BUDGETS = (
@@ -28,7 +29,7 @@ class Machine:
     replay: str | None = None  # the command
 
     def run(self, net, *outputs, threads=3, fuse=True, precision="fp32"):
-        graph = net.graph(*outputs, fuse=fuse)
+        graph = assign_types(net.graph(*outputs, fuse=fuse), precision, policy=CpuDevice.types)
         if self.replay:
             target = builder.Target(INSTRUCTION_SETS[self.instruction_set], threads, precision)
             results = self._replay(graph, compile_graph(graph, target, fuse=fuse), net, threads)

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
-from im2cube.arrays import BFLOAT16
+from im2cube.common.arrays import BFLOAT16
+from im2cube.common.options import Options
 from im2cube.cpu import CpuDevice, features
-from im2cube.options import Options
 from tests.cpu.cases import Case, cases
 
 
@@ -61,7 +61,8 @@ def test_winograd_conv(machine):
         batch, inputs, outputs = net.between(1, 2), net.between(32, 45), net.between(32, 80)
         y = net.conv(net.input((batch, inputs, *plane)), inputs, outputs, 3, pads=pads)
         y = finish(net, y, (batch, outputs, *(np.array(plane) + pads[:2] + pads[2:] - 2).tolist()))
-        (step,) = CpuDevice(Options()).compile(net.graph(y)).steps
+        device = CpuDevice(Options())
+        (step,) = device.compile(net.typed_graph(device, y)).steps
         assert step.tiling.startswith("Winograd")
         machine.check(net, y)
 

@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
 
+from im2cube.common.options import Options
 from im2cube.cpu import CpuDevice, features
 from im2cube.errors import DeviceError
-from im2cube.options import Options
 from tests.cpu.cases import Case, block
 from tests.support import relative_l2
 
@@ -11,7 +11,8 @@ needs_bf16 = pytest.mark.skipif("bf16" not in features().precisions, reason="nee
 
 
 def compiled(net, *outputs, **options):
-    return CpuDevice(Options(**options)).compile(net.graph(*outputs))
+    device = CpuDevice(Options(**options))
+    return device.compile(net.typed_graph(device, *outputs, keep_fp32=options.get("keep_fp32", ())))
 
 
 def test_an_inverted_residual_is_one_step():
@@ -72,7 +73,7 @@ def test_plans_share_weights_only_when_they_are_equal():
     def largest_constant(weight_seed, size):
         net = Case(0)
         y = net.Conv(net.input((1, 8, size, size)), Case(weight_seed).random(8, 8, 3, 3))
-        buffers = device.compile(net.graph(y))._compiled.program.buffers
+        buffers = device.compile(net.typed_graph(device, y))._compiled.program.buffers
         return max((b for b in buffers if b.data is not None), key=lambda b: b.size).data
 
     first = largest_constant(1, size=5)

@@ -1,6 +1,6 @@
 import numpy as np
 
-from im2cube.arrays import BFLOAT16
+from im2cube.common.arrays import BFLOAT16
 from tests.cpu.cases import Case, cases
 
 TYPES = np.float32, np.float16, BFLOAT16, np.bool_, np.int8, np.uint8

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from im2cube.arrays import BFLOAT16, FLOAT16
+from im2cube.common.arrays import BFLOAT16, FLOAT16
 from tests.cpu.cases import ACTIVATIONS, Case, cases
 
 SPECIAL = np.array([np.nan, np.inf, -np.inf, 0, -0.0, 1e-40, 3e38, -3e38, 88.8, -104], np.float32)

@@ -9,8 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from im2cube.common.options import Options
 from im2cube.cpu import CpuDevice
-from im2cube.options import Options
 from tests.cpu.cases import block
 
 
@@ -31,7 +31,7 @@ class Running:
     def __init__(self, threads):
         self.net, (*_, self.output) = block(size=40)
         self.device = CpuDevice(Options(threads=threads))
-        self.executable = self.device.compile(self.net.graph(self.output))
+        self.executable = self.device.compile(self.net.typed_graph(self.device, self.output))
         before = thread_ids()
         self.first = self.run()
         self.workers = thread_ids() - before

@@ -2,8 +2,8 @@ import shutil
 
 import pytest
 
-from im2cube.a2.kernels import kernels
-from im2cube.files import bundled
+from im2cube.a2.target.abi import kernels
+from im2cube.common.files import bundled
 from tests.cli.support import cli
 from tests.npu.fixtures import set_version
 

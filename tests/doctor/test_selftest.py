@@ -4,14 +4,14 @@ from typing import get_args
 
 import pytest
 
-from im2cube.a2.kernels import kernels
+from im2cube.a2.target.abi import kernels
+from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES, Case
 from im2cube.doctor.trial import try_case
 from im2cube.doctor.worker import Worker
 from im2cube.graph.build import build_graph
 from im2cube.graph.load import load_model
-from im2cube.graph.operators import Operator, Other
-from im2cube.options import Options
+from im2cube.graph.steps import Operator, Other
 from im2cube.reference import evaluate_node
 from tests.cli.support import cli
 from tests.npu.strict_acl import LAUNCH_MS

@@ -9,9 +9,9 @@ import psutil
 import pytest
 
 from im2cube import Error
+from im2cube.common.options import Options
 from im2cube.evaluate.cluster import actor_needs, worker_count
 from im2cube.evaluate.scoring import Job
-from im2cube.options import Options
 from tests.cli.support import cli, command
 from tests.evaluate.support import save_data_set
 from tests.inputs.support import save_colour_model

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from im2cube.files import bundled
+from im2cube.common.files import bundled
 from tests.npu.strict_acl import StrictAcl
 from tests.support import require
 

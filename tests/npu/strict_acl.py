@@ -16,8 +16,8 @@ from types import SimpleNamespace
 import numpy as np
 
 from im2cube.a2.program import Launch, Program, Region
+from im2cube.common.options import Options
 from im2cube.npu.socs import nearest_soc
-from im2cube.options import Options
 from im2cube.sim import SimDriver
 
 LAUNCH_MS = 0.25  # what events measure for any kernel

@@ -6,12 +6,12 @@ from types import ModuleType
 
 import pytest
 
+from im2cube.common.options import Options
 from im2cube.errors import DeviceError
 from im2cube.npu import NpuDriver, build, card_present
 from im2cube.npu.build import cached_library
 from im2cube.npu.library import Library
 from im2cube.npu.toolkit import Toolkit, find_toolkit
-from im2cube.options import Options
 from tests.cli.support import cli
 from tests.npu.fixtures import set_version
 

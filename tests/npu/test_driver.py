@@ -10,13 +10,13 @@ import pytest
 from numpy.testing import assert_array_equal
 
 from im2cube import Session
-from im2cube.a2.chips import CHIPS, MIB
-from im2cube.a2.cycles import MODEL
+from im2cube.a2.target.chips import CHIPS
+from im2cube.a2.target.sizes import MIB
 from im2cube.bench import bench
+from im2cube.common.options import Options
 from im2cube.errors import DeviceError
 from im2cube.npu import NpuDriver, card_present
 from im2cube.npu.library import Library
-from im2cube.options import Options
 from im2cube.validate import validate
 from tests.npu.small_net import FEEDS, expected, open_net, program_of
 from tests.npu.strict_acl import LAUNCH_MS
@@ -74,7 +74,7 @@ def test_bench_takes_its_times_from_events(acl):
     assert [layer.us for layer in result.layers] == [
         1000 * LAUNCH_MS * len(step.launches) for step in program.steps
     ]
-    assert result.peaks == MODEL.peaks(CHIPS["Ascend910B2"], "fp16")
+    assert result.peaks == CHIPS["Ascend910B2"].peaks("fp16")
 
 
 def test_threads_share_a_session_and_open_their_own(acl):

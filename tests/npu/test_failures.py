@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
+from im2cube.common.options import Options
 from im2cube.errors import DeviceError
 from im2cube.npu import NpuDriver
-from im2cube.options import Options
 from tests.npu.small_net import FEEDS, expected, open_net, program_of
 from tests.npu.strict_acl import INJECTED, Refusal, StrictAcl
 

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from im2cube.a2 import cycles
-from im2cube.a2.cycles import MODEL
+from im2cube.a2.target import cycles
+from im2cube.a2.target.cycles import MODEL
 from im2cube.doctor.cases import CASES
 from im2cube.sim import KernelFile
 from scripts.calibrate import schedules

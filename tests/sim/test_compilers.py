@@ -6,10 +6,10 @@ import subprocess
 from dataclasses import fields
 
 from im2cube import Session
-from im2cube.a2.kernels import kernels
+from im2cube.a2.target.abi import kernels
+from im2cube.common.files import bundled
+from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES
-from im2cube.files import bundled
-from im2cube.options import Options
 from im2cube.sim import SimDriver, recorder
 from tests.support import require
 

@@ -5,8 +5,8 @@ import pytest
 
 import im2cube
 from im2cube.a2.program import Region
-from im2cube.files import cache_folder
-from im2cube.options import Options
+from im2cube.common.files import cache_folder
+from im2cube.common.options import Options
 from im2cube.sim import KernelFault, SimDriver, execution, recorder
 from im2cube.sim.races import global_memory
 from tests.a2.support import program_of, sim_session

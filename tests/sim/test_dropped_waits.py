@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from im2cube.options import Options
+from im2cube.common.options import Options
 from im2cube.sim import KernelFault, SimDriver, races
 from im2cube.sim.instructions.base import CAPACITY, Memory, Mode, Pipe
 from im2cube.sim.instructions.cube import Fixpipe, Mmad

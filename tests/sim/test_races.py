@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 
-from im2cube.arrays import BFLOAT16
+from im2cube.common.arrays import BFLOAT16
 from tests.sim.snippets import Snippets, values
 
 snippet = Snippets()

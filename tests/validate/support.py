@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from onnx import numpy_helper
 
-from im2cube.plan import Plan
+from im2cube.execution.plan import Plan
 from tests.models import Net
 
 

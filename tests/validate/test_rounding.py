@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from im2cube.arrays import FLOAT32, PRECISIONS
+from im2cube.common.arrays import FLOAT32, PRECISIONS
 from im2cube.graph.load import load_model
 from im2cube.validate.oracle import Chain, Oracle
 from im2cube.validate.rounding import Format

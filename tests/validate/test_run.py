@@ -6,7 +6,7 @@ import pytest
 
 import im2cube
 from im2cube.cpu import features
-from im2cube.plan import Plan
+from im2cube.execution.plan import Plan
 from im2cube.validate import validate
 from tests.models import Net
 from tests.validate.support import block, overflowing, tamper, with_input, zero_channel
@@ -29,9 +29,9 @@ def test_a_correct_model_passes_with_every_node_in_one_step(device, fuse):
 
 
 def test_auto_is_the_simulator_and_a_session_keeps_its_own_device():
-    assert validate(block().model()).subject.device == "sim"
+    assert validate(block().model()).workload.device == "sim"
     with im2cube.Session(block().model(), "cpu") as session:
-        assert validate(session).subject.device == "cpu"
+        assert validate(session).workload.device == "cpu"
         assert session.run(None, block().feeds)
         with pytest.raises(im2cube.Error, match="own options; got precision"):
             validate(session, precision="bf16")

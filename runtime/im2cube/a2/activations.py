@@ -2,12 +2,12 @@
 
 from typing import Any
 
-from im2cube.a2.layouts import ceil_div, round_up
 from im2cube.a2.stages import TYPE_CODES, StageList, Stored
-from im2cube.a2.streaming import largest_tile, stream_tile
-from im2cube.arrays import BFLOAT16, DType
-from im2cube.graph.operators import Activation
-from im2cube.plurals import counted
+from im2cube.a2.tiling.streaming import largest_tile, stream_tile
+from im2cube.common.arrays import BFLOAT16, DType
+from im2cube.common.integers import ceil_div, round_up
+from im2cube.common.wording import counted
+from im2cube.graph.ops.activation import Activation
 
 # For each kind, in the order of its code: the scratch tiles that it needs, and its instructions.
 _KINDS: dict[str | None, tuple[int, int]] = {

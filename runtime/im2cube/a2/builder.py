@@ -1,26 +1,17 @@
 """What a lowering works with: a graph's tensors by name, in whichever form a kernel needs."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from im2cube.a2.chips import Chip
-from im2cube.a2.layouts import Form, Layout
 from im2cube.a2.relayout import convert
 from im2cube.a2.stages import Stage, StageList, Stored
-from im2cube.arrays import PRECISIONS, DType
+from im2cube.a2.target.chips import Chip
+from im2cube.a2.target.layouts import Form, Layout
+from im2cube.common.arrays import DType
+from im2cube.common.options import Options
+from im2cube.execution.lowering import Lowered
 from im2cube.graph.steps import Graph, Step
-from im2cube.options import Options
-
-
-@dataclass(frozen=True)
-class Lowered:
-    """What a lowering tells people about its step."""
-
-    operator: str
-    tiling: str = ""
-    buffers: Mapping[str, int] = field(default_factory=dict)  # bytes of each on-chip memory
-    exact: bool = False  # whether it only moves data
 
 
 @dataclass
@@ -43,11 +34,6 @@ class Builder(StageList):
         self.inputs = {name: self.scratch(self.model_form(name)) for name in graph.inputs}
         self._copies = {name: [stored] for name, stored in self.inputs.items()}
         self._draft = DraftStep(None)
-
-    def working_type(self, step: Step) -> DType:
-        if set(step.nodes).isdisjoint(self.options.keep_fp32):
-            return PRECISIONS[self.options.precision or "fp16"]
-        return PRECISIONS["fp32"]
 
     def model_form(self, name: str) -> Form:
         """As the caller gives or takes a tensor."""

@@ -4,19 +4,22 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from itertools import accumulate, groupby
 
-from im2cube.a2 import chain
 from im2cube.a2.builder import Builder, DraftStep
-from im2cube.a2.chips import GIB, Chip
-from im2cube.a2.kernels import kernels
-from im2cube.a2.lowerings import rule_for
-from im2cube.a2.memory import place_by_life, place_in_a_row
+from im2cube.a2.passes import barriers as chain
+from im2cube.a2.passes.memory import place_by_life, place_in_a_row
+from im2cube.a2.passes.schedule import schedule
 from im2cube.a2.program import Launch, Placed, Program, ProgramStep, Region
-from im2cube.a2.schedule import schedule
 from im2cube.a2.stages import Buffer, Stage, Stored
 from im2cube.a2.summary import summarise
+from im2cube.a2.target.abi import kernels
+from im2cube.a2.target.chips import Chip
+from im2cube.a2.target.sizes import GIB
+from im2cube.common.options import Options
 from im2cube.errors import ModelError
+from im2cube.execution.lowering import Lowerings
 from im2cube.graph.steps import Graph
-from im2cube.options import Options
+
+REGISTRY = Lowerings[Builder]("im2cube.a2.ops")
 
 
 @dataclass(frozen=True)
@@ -32,10 +35,8 @@ class _Slot:
 def compile_graph(graph: Graph, chip: Chip, options: Options) -> Program:
     builder = Builder(graph, chip, options)
     for step in schedule(builder):
-        rule = rule_for(step, graph)
-        assert rule, "the plan gives a device only steps that it supports"
         with builder.drafting(step) as draft:
-            draft.lowered = rule.lower(step.op, step, builder)
+            draft.lowered = REGISTRY.lower(step, graph, builder)
     outputs = {name: builder.copy_in_form(name, builder.model_form(name)) for name in graph.outputs}
     return link(builder, outputs)
 

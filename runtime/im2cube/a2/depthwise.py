@@ -6,14 +6,17 @@ from typing import Any
 import numpy as np
 
 from im2cube.a2.activations import float_passes, scratch_tiles, stays_narrow
-from im2cube.a2.chips import BLOCK, UB_BYTES, Chip
-from im2cube.a2.cycles import MODEL, Numbers, requests
-from im2cube.a2.layouts import Form, ceil_div, round_up
-from im2cube.a2.splits import Items, Split
-from im2cube.a2.tuning import cross, cuts, remembered
-from im2cube.a2.windows import Axis, window_axes
-from im2cube.arrays import FLOAT16, FLOAT32, Array, DType
-from im2cube.graph.operators import Activation, Conv
+from im2cube.a2.passes.splits import Items, Split
+from im2cube.a2.target.chips import Chip
+from im2cube.a2.target.cycles import MODEL, Numbers, requests
+from im2cube.a2.target.layouts import Form
+from im2cube.a2.target.sizes import BLOCK, UB_BYTES
+from im2cube.a2.tiling.search import cross, cuts, remembered
+from im2cube.a2.tiling.windows import Axis, window_axes
+from im2cube.common.arrays import FLOAT16, FLOAT32, Array, DType
+from im2cube.common.integers import ceil_div, round_up
+from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.conv import Conv
 
 _REPEAT_BYTES = 256
 _REPEAT_FLOATS = 64

@@ -5,15 +5,15 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from im2cube.a2.batches import SlicedBatch, best_slice
-from im2cube.a2.compiler import compile_graph
+from im2cube.a2.compiler import REGISTRY, compile_graph
 from im2cube.a2.driver import Driver
-from im2cube.a2.lowerings import rule_for
+from im2cube.a2.passes.batches import SlicedBatch, best_slice
 from im2cube.a2.program import Placed, Program
-from im2cube.arrays import Array, Values
-from im2cube.device import Executable, Profile, StepValues
-from im2cube.graph.steps import Graph, Step
-from im2cube.options import Options
+from im2cube.common.arrays import Array, DType, Values
+from im2cube.common.options import Options
+from im2cube.execution.device import Executable, Profile, StepValues
+from im2cube.graph.steps import Graph, Operator, Step
+from im2cube.graph.tensors import Types
 
 _MAX_ELEMENTS = 2**31  # kernels count a tensor's elements in 32 bits
 
@@ -26,11 +26,14 @@ class A2Device:
         self._driver = driver
         self._options = options
 
+    def types(self, op: Operator, working: DType) -> Types:
+        return Types.of(working)
+
     def supports(self, step: Step, graph: Graph) -> bool:
         tensors = [graph.tensors[name] for name in (*step.inputs, *step.outputs)]
         # At worst a blocked layout pads the channels by 15.
         padded = [t.size // max(t.nchw[1], 1) * (t.nchw[1] + 15) for t in tensors]
-        return rule_for(step, graph) is not None and max(padded) < _MAX_ELEMENTS
+        return REGISTRY.find(step, graph) is not None and max(padded) < _MAX_ELEMENTS
 
     def compile(self, graph: Graph) -> Executable:
         chip = self._driver.chip

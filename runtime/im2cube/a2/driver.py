@@ -3,10 +3,10 @@
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
-from im2cube.a2.chips import Chip
 from im2cube.a2.program import Launch, Program, Region
-from im2cube.arrays import Array
-from im2cube.device import Profile
+from im2cube.a2.target.chips import Chip
+from im2cube.common.arrays import Array
+from im2cube.execution.device import Profile
 
 
 class Arena(Protocol):

@@ -6,17 +6,17 @@ from itertools import product
 
 import numpy as np
 
-from im2cube.a2.chips import BLOCK, UB_BYTES
-from im2cube.a2.cycles import MODEL, Numbers
-from im2cube.a2.lanes import row_pitch
-from im2cube.a2.layouts import ceil_div, round_up
 from im2cube.a2.stages import StageList, Stored
-from im2cube.a2.sweeps import Sweep
-from im2cube.a2.traffic import Bursts, stream_cycles
-from im2cube.a2.tuning import cross, cuts
-from im2cube.a2.windows import window_axes
-from im2cube.graph.operators import Pair, Window
-from im2cube.plurals import counted
+from im2cube.a2.target.cycles import MODEL, Numbers
+from im2cube.a2.target.sizes import BLOCK, UB_BYTES
+from im2cube.a2.tiling.lanes import row_pitch
+from im2cube.a2.tiling.search import cross, cuts
+from im2cube.a2.tiling.traffic import Bursts, stream_cycles
+from im2cube.a2.tiling.window_tiles import Sweep
+from im2cube.a2.tiling.windows import window_axes
+from im2cube.common.integers import ceil_div, round_up
+from im2cube.common.wording import counted
+from im2cube.graph.windows import Pair, Window
 
 
 class TilingKey(IntFlag):

@@ -5,12 +5,13 @@ from itertools import pairwise
 
 import numpy as np
 
-from im2cube.a2.chips import BLOCK
-from im2cube.a2.kernels import tiling_struct
-from im2cube.a2.layouts import Form, round_up
 from im2cube.a2.stages import StageList, Stored
-from im2cube.a2.streaming import even_tile, stream_tile
-from im2cube.arrays import Array, DType
+from im2cube.a2.target.abi import tiling_struct
+from im2cube.a2.target.layouts import Form
+from im2cube.a2.target.sizes import BLOCK
+from im2cube.a2.tiling.streaming import even_tile, stream_tile
+from im2cube.common.arrays import Array, DType
+from im2cube.common.integers import round_up
 
 _SOURCES = 8  # that one launch reads; as a piece's source, this number stands for the fill value
 _SMALLEST_TILE = 2048

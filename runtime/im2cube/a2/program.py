@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from im2cube.a2.layouts import Form
-from im2cube.device import PlanStep
+from im2cube.a2.target.layouts import Form
+from im2cube.execution.device import PlanStep
 
 
 @dataclass(frozen=True)

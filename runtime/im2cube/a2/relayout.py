@@ -3,10 +3,11 @@
 from dataclasses import replace
 from enum import IntEnum
 
-from im2cube.a2.layouts import Form, Layout, ceil_div, round_up
 from im2cube.a2.stages import TYPE_CODES, StageList, Stored
-from im2cube.a2.streaming import even_tile, largest_tile, stream_tile
-from im2cube.arrays import FLOAT32
+from im2cube.a2.target.layouts import Form, Layout
+from im2cube.a2.tiling.streaming import even_tile, largest_tile, stream_tile
+from im2cube.common.arrays import FLOAT32
+from im2cube.common.integers import ceil_div, round_up
 
 _MAX_BURSTS = 4095
 _MAX_TILE_PIXELS = 2000  # 255 repeats of eight fp32 pixels, with room to make the pitch odd

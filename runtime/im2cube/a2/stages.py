@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from im2cube.a2.chips import Chip
-from im2cube.a2.layouts import Form
-from im2cube.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType
-from im2cube.options import Options
+from im2cube.a2.target.chips import Chip
+from im2cube.a2.target.layouts import Form
+from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType
+from im2cube.common.options import Options
 
 TYPE_CODES: Mapping[DType, int] = {FLOAT16: 0, BFLOAT16: 1, FLOAT32: 2}
 

@@ -1,10 +1,11 @@
 """A step of an A2 plan as a row for people."""
 
 from im2cube.a2.builder import Builder, DraftStep
-from im2cube.a2.kernels import kernels
-from im2cube.arrays import PRECISIONS
-from im2cube.device import PlanStep, Unit
-from im2cube.graph.operators import Conv, ConvTranspose, MatMul
+from im2cube.a2.target.abi import kernels
+from im2cube.common.arrays import PRECISIONS
+from im2cube.execution.device import PlanStep, Unit
+from im2cube.graph.ops.conv import Conv, ConvTranspose
+from im2cube.graph.ops.matmul import MatMul
 
 _PRECISION_NAMES = {dtype: name for name, dtype in PRECISIONS.items()}
 

@@ -46,7 +46,7 @@ class Baseline:
     def difference(self, result: Benchmark) -> str | None:
         """Why the two may not be comparable."""
         old = (self.timing, self.device, self.batch)
-        new = (result.timing, result.subject.device, result.subject.batch)
+        new = (result.timing, result.workload.device, result.workload.batch)
         taken = "{} on {} at batch {}".format
         return None if old == new else f"was {taken(*old)}, and this is {taken(*new)}"
 

@@ -7,10 +7,10 @@ from typing import Any, Literal
 
 import numpy as np
 
-from im2cube.arrays import Shape
-from im2cube.device import Peaks, PlanStep, Span
+from im2cube.common.arrays import Shape
 from im2cube.errors import InputError
-from im2cube.subject import Subject
+from im2cube.execution.device import Peaks, PlanStep, Span
+from im2cube.workload import Workload
 
 PIPES = ("mac", "mte1", "mte2", "mte3", "fixpipe", "vec", "scalar")  # as msprof names them
 # With no pipe busier than this, a step mostly waits: for memory, for flags or for other cores.
@@ -102,7 +102,7 @@ class Layer:
 class Benchmark:
     """Totals are those of a whole inference, also after `select`."""
 
-    subject: Subject
+    workload: Workload
     timing: Literal["modelled", "measured"]
     times: Times
     launches: int
@@ -139,7 +139,7 @@ class Benchmark:
     def as_dict(self) -> dict[str, Any]:
         """What `--json` writes."""
         return {
-            **asdict(self.subject),
+            **asdict(self.workload),
             "timing": self.timing,
             "latency_us": self.latency_us,
             "p90_us": self.times.p90_us,

@@ -5,11 +5,11 @@ from numbers import Integral
 from typing import Any
 
 from im2cube.bench.result import Benchmark, Layer, Times
-from im2cube.device import Profile
 from im2cube.errors import InputError
-from im2cube.plan import Plan
+from im2cube.execution.device import Profile
+from im2cube.execution.plan import Plan
 from im2cube.session import Session
-from im2cube.subject import ModelSource, Subject, open_subject, output_shape
+from im2cube.workload import ModelSource, Workload, open_workload, output_shape
 
 MAX_RUNS = 100_000
 
@@ -33,14 +33,14 @@ def bench(
     for name, count, least in (("warmup", warmup, 0), ("repeats", repeats, 1)):
         if not isinstance(count, Integral) or count not in range(least, MAX_RUNS + 1):
             raise InputError(f"{name} must be from {least} to {MAX_RUNS}; got {count!r}")
-    with open_subject(model, feeds, options) as (session, checked):
+    with open_workload(model, feeds, options) as (session, checked):
         plan = session.plan(checked)
         profile = plan.profile(checked, warmup=warmup, repeats=repeats, timeline=timeline)
-        subject = Subject.of(session, checked)
+        workload = Workload.of(session, checked)
     layers = tuple(_layers(plan, profile))
     repeated = len(profile.samples_us) > 1 or profile.timing == "measured"
     return Benchmark(
-        subject=subject,
+        workload=workload,
         timing=profile.timing,
         times=Times.of(profile.samples_us),
         launches=sum(layer.launches for layer in layers),

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from onnx import ModelProto, numpy_helper
 
-from im2cube.arrays import FLOAT32, PRECISIONS, DType
+from im2cube.common.arrays import FLOAT32, PRECISIONS, DType
 from im2cube.errors import InputError
 from im2cube.graph import one_node
 

@@ -7,8 +7,8 @@ from typing import Annotated
 from typer import Exit, Option
 
 from im2cube.cli.output import Output
+from im2cube.common.options import Options
 from im2cube.errors import InputError
-from im2cube.options import Options
 
 REPORT = "im2cube-selftest.json"
 

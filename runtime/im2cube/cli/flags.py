@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
+from im2cube.common.options import CHOICES, Options
 from im2cube.errors import InputError
-from im2cube.options import CHOICES, Options
 
 if TYPE_CHECKING:
-    from im2cube.arrays import Shape
+    from im2cube.common.arrays import Shape
     from im2cube.graph.model import Model
     from im2cube.inputs import Batch, Preprocessing
     from im2cube.session import Session

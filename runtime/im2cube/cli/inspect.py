@@ -13,17 +13,17 @@ def inspect(model: ModelArgument, *, shared: SharedFlags, output: Output) -> Non
     from im2cube.inputs import seeded_feeds
     from im2cube.report.columns import Row
     from im2cube.report.terminal import plan_screen
-    from im2cube.subject import Idle, Subject, output_shape
+    from im2cube.workload import Idle, Workload, output_shape
 
     with shared.open(model, without_card="sim") as session:
         feeds = seeded_feeds(session.model)
         plan = plan_for(session, feeds)
-        subject, idle, memory = (
-            Subject.of(session, feeds),
+        workload, idle, memory = (
+            Workload.of(session, feeds),
             Idle.of(session.model, plan),
             plan.memory,
         )
     rows = [Row(index, step, output_shape(plan, step)) for index, step in enumerate(plan.steps)]
-    steps = [{"step": row.index, **asdict(row.step), "shape": row.shape} for row in rows]
-    output.write_json({**asdict(subject), "memory": memory, **asdict(idle), "steps": steps})
-    show(output, plan_screen(Path(model).name, subject, rows, idle, memory, terminal_width()))
+    steps = [{"step": row.index, **row.step.as_dict(), "shape": row.shape} for row in rows]
+    output.write_json({**asdict(workload), "memory": memory, **asdict(idle), "steps": steps})
+    show(output, plan_screen(Path(model).name, workload, rows, idle, memory, terminal_width()))

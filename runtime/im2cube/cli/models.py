@@ -33,7 +33,7 @@ def export(
 ) -> None:
     """Write a pretrained model as an ONNX file."""
     from im2cube import zoo
-    from im2cube.files import write_whole
+    from im2cube.common.files import write_whole
     from im2cube.zoo.build import build_model
 
     if name not in zoo.names():

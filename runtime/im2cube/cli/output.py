@@ -64,7 +64,7 @@ class Output:
 
     def write_json(self, document: Mapping[str, Any]) -> None:
         """Write the document if `--json` was given. NaN and infinities become null."""
-        from im2cube.files import write_whole
+        from im2cube.common.files import write_whole
 
         if self.json is None:
             return

@@ -15,8 +15,8 @@ from im2cube.cli.output import Output, progress
 from im2cube.cli.paths import check_writable
 
 if TYPE_CHECKING:
-    from im2cube.arrays import Values
-    from im2cube.plan import Plan
+    from im2cube.common.arrays import Values
+    from im2cube.execution.plan import Plan
     from im2cube.report.text import Line
     from im2cube.session import Session
 

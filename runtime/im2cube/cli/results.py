@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from im2cube.arrays import Array, Values
 from im2cube.cli.output import Output, describe
+from im2cube.common.arrays import Array, Values
 from im2cube.errors import InputError
 from im2cube.evaluate.ranking import best_classes, class_scores, probabilities
 from im2cube.inputs.labels import labels_for

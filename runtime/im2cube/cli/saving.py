@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from im2cube.arrays import Array, Values
 from im2cube.cli.paths import check_writable
+from im2cube.common.arrays import Array, Values
+from im2cube.common.files import write_whole
 from im2cube.errors import InputError
-from im2cube.files import write_whole
 
 
 class Saver:

@@ -8,10 +8,11 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from im2cube.arrays import FLOAT32, Array
+from im2cube.common.arrays import FLOAT32, Array
+from im2cube.common.integers import round_up
 from im2cube.cpu import layers
 from im2cube.cpu.layers import MAX_RANK, Buffer, Image, Layer
-from im2cube.cpu.memory import CACHE_LINE, WeightStore, round_up
+from im2cube.cpu.memory import CACHE_LINE, WeightStore
 from im2cube.cpu.native import InstructionSet
 from im2cube.cpu.program import Piece, Program
 

@@ -3,19 +3,37 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
-from im2cube.arrays import PRECISIONS
+from im2cube.common.arrays import PRECISIONS
 from im2cube.cpu.builder import Builder, Target
 from im2cube.cpu.layers import MAX_RANK, Buffer
-from im2cube.cpu.lower import conv, elementwise, images, movers
-from im2cube.cpu.lower.chains import Chain, find_chains
-from im2cube.cpu.lower.convolution import is_depthwise
+from im2cube.cpu.ops import conv, elementwise, images, movers
+from im2cube.cpu.ops.chains import Chain
+from im2cube.cpu.ops.convolution import is_depthwise
 from im2cube.cpu.program import Program
 from im2cube.cpu.tensors import Form, Tensors
-from im2cube.device import PlanStep
-from im2cube.graph import operators as ops
-from im2cube.graph.steps import Graph, Step
+from im2cube.execution.device import PlanStep
+from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.affine import Affine
+from im2cube.graph.ops.binary import Binary
+from im2cube.graph.ops.block import Block
+from im2cube.graph.ops.conv import Conv, ConvTranspose
+from im2cube.graph.ops.edge import Edge
+from im2cube.graph.ops.gather import GatherChannels
+from im2cube.graph.ops.im2col import Im2col
+from im2cube.graph.ops.matmul import MatMul
+from im2cube.graph.ops.pad import Pad
+from im2cube.graph.ops.pool import GlobalAverage, Pool
+from im2cube.graph.ops.prelu import PRelu
+from im2cube.graph.ops.reshape import Reshape
+from im2cube.graph.ops.resize import Resize
+from im2cube.graph.ops.roll import Roll
+from im2cube.graph.ops.softmax import Softmax
+from im2cube.graph.ops.transpose import Transpose
+from im2cube.graph.passes.find_blocks import find_blocks
+from im2cube.graph.steps import Graph, Operator, Other, Step
+from im2cube.graph.windows import Window
 
-MOVERS = (ops.Im2col, ops.Reshape, ops.Roll, ops.Transpose)
+MOVERS = (Im2col, Reshape, Roll, Transpose)
 
 
 @dataclass(frozen=True)
@@ -29,27 +47,21 @@ class Compiled:
 
 def supports(step: Step, graph: Graph) -> bool:
     used = [graph.tensors[name] for name in (*step.inputs, *step.outputs)]
-    if isinstance(step.op, ops.Other) or any(len(t.shape) > MAX_RANK for t in used):
+    if isinstance(step.op, Other) or any(len(t.shape) > MAX_RANK for t in used):
         return False
     if isinstance(step.op, MOVERS):
         return all(t.dtype.itemsize in (1, 2, 4, 8) and not t.dtype.hasobject for t in used)
     return all(t.dtype in PRECISIONS.values() for t in used)
 
 
-def compile_graph(
-    graph: Graph, target: Target, *, fuse: bool = True, keep_fp32: Collection[str] = ()
-) -> Compiled:
+def compile_graph(graph: Graph, target: Target, *, fuse: bool = True) -> Compiled:
     tensors = Tensors(Builder(target), graph)
     steps, forms = [], []
     outputs: dict[str, Buffer] = {}
-    for chain in find_chains(graph) if fuse else ([step] for step in graph.steps):
+    for step in (find_blocks(graph) if fuse else graph).steps:
+        chain = step.parts if isinstance(step.op, Block) else (step,)
         tensors.touched = {}
-        precisions = [
-            conv.precision_of(step, target.precision)
-            if set(keep_fp32).isdisjoint(step.nodes)
-            else "fp32"
-            for step in chain
-        ]
+        precisions = [part.types.precision for part in chain]
         if len(chain) > 1:
             tiling = Chain(tensors, chain, precisions).add_stages()
         else:
@@ -65,41 +77,41 @@ def compile_graph(
 
 def _lower(tensors: Tensors, step: Step, precision: str) -> str:
     match op := step.op:
-        case ops.Conv():
+        case Conv():
             return conv.lower_conv(tensors, step, op, precision)
-        case ops.ConvTranspose():
+        case ConvTranspose():
             return conv.lower_conv_transpose(tensors, step, op, precision)
-        case ops.MatMul():
+        case MatMul():
             return conv.lower_matmul(tensors, step, op, precision)
-        case ops.Affine():
+        case Affine():
             conv.lower_affine(tensors, step, op)
-        case ops.Activation():
+        case Activation():
             elementwise.lower_activation(tensors, step, op)
-        case ops.Binary():
+        case Binary():
             elementwise.lower_binary(tensors, step, op)
-        case ops.PRelu():
+        case PRelu():
             elementwise.lower_prelu(tensors, step, op)
-        case ops.Softmax():
+        case Softmax():
             elementwise.lower_softmax(tensors, step, op)
-        case ops.Edge():
+        case Edge():
             elementwise.lower_edge(tensors, step)
-        case ops.Pool():
+        case Pool():
             images.lower_pool(tensors, step, op)
-        case ops.GlobalAverage():
+        case GlobalAverage():
             images.lower_global_average(tensors, step)
-        case ops.Resize():
+        case Resize():
             images.lower_resize(tensors, step, op)
-        case ops.Pad():
+        case Pad():
             images.lower_pad(tensors, step, op)
-        case ops.PickChannels():
+        case GatherChannels():
             images.lower_pick_channels(tensors, step, op)
-        case ops.Reshape():
+        case Reshape():
             movers.lower_reshape(tensors, step)
-        case ops.Transpose():
+        case Transpose():
             movers.lower_transpose(tensors, step, op)
-        case ops.Roll():
+        case Roll():
             movers.lower_roll(tensors, step, op)
-        case ops.Im2col():
+        case Im2col():
             movers.lower_im2col(tensors, step, op)
     return ""
 
@@ -124,7 +136,7 @@ def _describe(
     weights = sum(
         step.op.weight.size * PRECISIONS[precision].itemsize
         for step, precision in zip(chain, precisions, strict=True)
-        if isinstance(step.op, ops.Conv | ops.ConvTranspose | ops.MatMul)
+        if isinstance(step.op, Conv | ConvTranspose | MatMul)
     )
     precision = "bf16" if "bf16" in precisions else "fp32"
     return PlanStep(
@@ -137,18 +149,19 @@ def _describe(
         macs=sum(map(graph.macs, chain)),
         bytes=weights + sum(tensor.size * tensor.dtype.itemsize for tensor in edges),
         tiling=tiling,
+        winograd="Winograd" in tiling,
     )
 
 
-def _title(op: ops.Operator, first: bool) -> str:
+def _title(op: Operator, first: bool) -> str:
     """A chain reads like "Conv 1×1, dw 3×3/2, 1×1"."""
     match op:
-        case ops.Conv(window=ops.Window((height, width), strides)):
+        case Conv(window=Window((height, width), strides)):
             names = ("Depthwise ", "dw ") if is_depthwise(op) else ("Conv ", "")
             stride = f"/{max(strides)}" if max(strides) > 1 else ""
             return f"{names[0 if first else 1]}{height}×{width}{stride}"
-        case ops.Activation(kind=kind) | ops.Binary(kind=kind):
+        case Activation(kind=kind) | Binary(kind=kind):
             return kind.title().replace("_", "")
-        case ops.Pool(kind=kind):
+        case Pool(kind=kind):
             return f"{kind.title()}Pool"
     return type(op).__name__

@@ -2,15 +2,18 @@
 
 import functools
 
+from im2cube.common.arrays import FLOAT32, DType
+from im2cube.common.options import Options
 from im2cube.cpu import compiler
 from im2cube.cpu.builder import Target
 from im2cube.cpu.executable import CpuExecutable
 from im2cube.cpu.native import INSTRUCTION_SETS, ThreadPool, features
+from im2cube.cpu.ops.conv import gains_from_bf16
 from im2cube.cpu.peaks import measure_peaks
 from im2cube.cpu.runner import Runner
 from im2cube.errors import DeviceError
-from im2cube.graph.steps import Graph, Step
-from im2cube.options import Options
+from im2cube.graph.steps import Graph, Operator, Step
+from im2cube.graph.tensors import Types
 
 
 class CpuDevice:
@@ -43,13 +46,17 @@ class CpuDevice:
         threads = self._target.threads
         return f"{self._target.instruction_set.title}, {threads} thread{'s' * (threads > 1)}"
 
+    @staticmethod
+    def types(op: Operator, working: DType) -> Types:
+        """Tensors are stored in fp32. A matrix product may round its operands as it reads them."""
+        operands = working if gains_from_bf16(op) else FLOAT32
+        return Types(operands, operands, FLOAT32, FLOAT32)
+
     def supports(self, step: Step, graph: Graph) -> bool:
         return compiler.supports(step, graph)
 
     def compile(self, graph: Graph) -> CpuExecutable:
-        compiled = compiler.compile_graph(
-            graph, self._target, fuse=self._options.fuse, keep_fp32=self._options.keep_fp32
-        )
+        compiled = compiler.compile_graph(graph, self._target, fuse=self._options.fuse)
         external = (*compiled.inputs.values(), *compiled.outputs.values())
         runner = Runner(compiled.program, external, self._target.instruction_set.name, self._pool)
         return CpuExecutable(graph, compiled, runner, self._peaks)

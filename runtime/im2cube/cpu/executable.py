@@ -7,12 +7,12 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 import numpy as np
 
-from im2cube.arrays import Array, Values
+from im2cube.common.arrays import Array, Values
 from im2cube.cpu.compiler import Compiled
 from im2cube.cpu.layers import Buffer
 from im2cube.cpu.runner import Runner
 from im2cube.cpu.tensors import buffer_of, decode
-from im2cube.device import Peaks, PlanStep, Profile, StepTime, StepValues
+from im2cube.execution.device import Peaks, PlanStep, Profile, StepTime, StepValues
 from im2cube.graph.steps import Graph
 
 

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from enum import IntEnum
 from typing import NamedTuple, TypeAlias, get_args
 
-from im2cube.arrays import Array
+from im2cube.common.arrays import Array
 
 MAX_RANK = 8
 

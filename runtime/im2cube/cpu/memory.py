@@ -1,20 +1,16 @@
 """Where buffers lie: activations that share an arena, and weights that plans share."""
 
-from collections.abc import Hashable, Mapping, MutableMapping
+from collections.abc import Hashable, MutableMapping
 
 import numpy as np
 
-from im2cube.arrays import Array
-from im2cube.cpu.layers import Buffer
+from im2cube.common.arrays import Array
+from im2cube.common.integers import round_up
 from im2cube.errors import DeviceError
 
 CACHE_LINE = 64
 HUGE_PAGE = 2 * 1024 * 1024
 WEIGHT_BLOCK = 16 * HUGE_PAGE
-
-
-def round_up(size: int, unit: int) -> int:
-    return -(-size // unit) * unit
 
 
 def allocate(size: int) -> Array:
@@ -28,27 +24,6 @@ def allocate(size: int) -> Array:
     except MemoryError as error:
         raise DeviceError(f"the cpu device cannot get {size >> 20:,} MiB of memory") from error
     return block[-block.ctypes.data % unit :][:size]
-
-
-def plan_arena(lifetimes: Mapping[Buffer, tuple[int, int]]) -> tuple[dict[Buffer, int], int]:
-    """Offsets and the total size. Each buffer takes the lowest gap, which is likeliest in cache.
-
-    Lifetimes are in the order in which they begin, and include both ends.
-    """
-    offsets: dict[Buffer, int] = {}
-    live: list[tuple[int, int, int]] = []  # start, end and last step
-    total = 0
-    for buffer, (first, last) in lifetimes.items():
-        live = sorted(block for block in live if block[2] >= first)
-        size, offset = round_up(buffer.size, CACHE_LINE), 0
-        for start, end, _ in live:
-            if start - offset >= size:
-                break
-            offset = end
-        offsets[buffer] = offset
-        live.append((offset, offset + size, last))
-        total = max(total, offset + size)
-    return offsets, total
 
 
 class WeightStore:

@@ -7,8 +7,8 @@ import sys
 import weakref
 from dataclasses import dataclass
 
+from im2cube.common.files import bundled
 from im2cube.errors import DeviceError
-from im2cube.files import bundled
 
 
 @dataclass(frozen=True)

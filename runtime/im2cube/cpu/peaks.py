@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from im2cube.arrays import FLOAT32
+from im2cube.common.arrays import FLOAT32
 from im2cube.cpu import layers
 from im2cube.cpu.builder import Builder, Target
 from im2cube.cpu.layers import Buffer
 from im2cube.cpu.native import ThreadPool, features
 from im2cube.cpu.program import Piece
 from im2cube.cpu.runner import Runner
-from im2cube.device import Peaks
+from im2cube.execution.device import Peaks
 
 SUMS = 12  # vectors that the Peak kernel updates in a round
 ROUNDS = 10_000

@@ -5,11 +5,17 @@ from contextlib import contextmanager
 
 import numpy as np
 
-from im2cube.arrays import Array
+from im2cube.common.arena import plan_arena
+from im2cube.common.arrays import Array
+from im2cube.common.integers import round_up
 from im2cube.cpu import native
 from im2cube.cpu.layers import Buffer
-from im2cube.cpu.memory import allocate, plan_arena
+from im2cube.cpu.memory import CACHE_LINE, allocate
 from im2cube.cpu.program import Program
+
+
+def _in_lines(buffer: Buffer) -> int:
+    return round_up(buffer.size, CACHE_LINE)
 
 
 class Workspace:
@@ -58,8 +64,10 @@ class Runner:
             for buffer, lifetime in self.program.lifetimes.items()
             if buffer.data is None and buffer not in external
         }
-        self.offsets, shared_size = plan_arena({b: own[b] for b in own if not b.per_thread})
-        scratch, self.scratch_size = plan_arena({b: own[b] for b in own if b.per_thread})
+        self.offsets, shared_size = plan_arena(
+            {b: own[b] for b in own if not b.per_thread}, _in_lines
+        )
+        scratch, self.scratch_size = plan_arena({b: own[b] for b in own if b.per_thread}, _in_lines)
         self.offsets |= {buffer: shared_size + offset for buffer, offset in scratch.items()}
         self.workspace_size = shared_size + threads * self.scratch_size
 

@@ -2,11 +2,12 @@
 
 from typing import NamedTuple, TypeAlias
 
-from im2cube.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType
+from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType
 from im2cube.cpu import layers
 from im2cube.cpu.builder import Builder
 from im2cube.cpu.layers import Buffer, Conversion, Image
-from im2cube.graph.steps import Graph, Tensor
+from im2cube.graph.steps import Graph
+from im2cube.graph.tensors import Tensor
 
 CONVERSIONS = {
     (FLOAT16, FLOAT32): Conversion.from_half,

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from im2cube.arrays import FLOAT32, PRECISIONS, Array, DType, Shape
+from im2cube.common.arrays import FLOAT32, PRECISIONS, Array, DType, Shape
 from im2cube.graph.model import DOMAIN
 
 _OPSET = 20

@@ -6,9 +6,9 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from im2cube.a2.kernels import kernels
+from im2cube.a2.target.abi import kernels
+from im2cube.common.files import bundled
 from im2cube.errors import DeviceError
-from im2cube.files import bundled
 from im2cube.npu.build import CompileError, build_library, launch_source, run_compiler
 from im2cube.npu.toolkit import Toolkit, find_toolkit
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import PackageNotFoundError, version
 
+from im2cube.common.options import Options
 from im2cube.cpu import CpuDevice
 from im2cube.errors import DeviceError
 from im2cube.npu.pyacl import import_acl, start_acl
 from im2cube.npu.socs import chip_named
 from im2cube.npu.toolkit import find_toolkit
-from im2cube.options import Options
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import asdict, replace
 from fnmatch import fnmatchcase
 from typing import Any
 
+from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES, Case
 from im2cube.doctor.machine import examine
 from im2cube.doctor.trial import Outcome, try_case
@@ -13,7 +14,6 @@ from im2cube.doctor.worker import CrashError, Worker
 from im2cube.errors import InputError
 from im2cube.npu import NpuDriver
 from im2cube.npu.socs import nearest_soc
-from im2cube.options import Options
 
 MAX_SECONDS = 86_400
 MAX_TIMEOUTS = 3  # in a row: by then the card itself is stuck

@@ -5,12 +5,12 @@ from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from im2cube.a2.device import A2Executable
-from im2cube.arrays import Values
 from im2cube.bench import Benchmark, bench
+from im2cube.common.arrays import Values
+from im2cube.common.options import Options
 from im2cube.doctor.cases import Case
 from im2cube.errors import HostFallbackWarning
-from im2cube.options import Options
-from im2cube.plan import Plan
+from im2cube.execution.plan import Plan
 from im2cube.session import Session
 from im2cube.validate import validate
 

@@ -14,11 +14,11 @@ from importlib.util import find_spec
 from typing import Any
 from unittest import mock
 
+from im2cube.common.options import Options
 from im2cube.errors import DeviceError, InputError
 from im2cube.evaluate.dataset import Example
 from im2cube.evaluate.scoring import Job, Record, in_groups
 from im2cube.evaluate.workers import Worker
-from im2cube.options import Options
 
 LOCAL = "local"
 TASKS_A_WORKER = 8  # enough to share the work evenly, and to lose little with a worker

@@ -8,6 +8,8 @@ from pathlib import Path
 import numpy as np
 
 from im2cube import cpu
+from im2cube.common.files import cache_folder
+from im2cube.common.options import Options
 from im2cube.errors import InputError
 from im2cube.evaluate.classes import Classes
 from im2cube.evaluate.cluster import score_on_ray
@@ -18,14 +20,12 @@ from im2cube.evaluate.ranking import class_scores
 from im2cube.evaluate.scoring import Job, Record, Scorer
 from im2cube.evaluate.tally import Accuracy, Tally
 from im2cube.evaluate.workers import IMAGES_A_PROCESS, score_in_processes
-from im2cube.files import cache_folder
 from im2cube.graph.build import build_graph
 from im2cube.graph.model import Model
 from im2cube.inputs.labels import labels_for
 from im2cube.inputs.photos import check_takes_photos
 from im2cube.inputs.preprocessing import Preprocessing
 from im2cube.inputs.shapes import default_shape, with_shapes
-from im2cube.options import Options
 from im2cube.reference import evaluate_node
 
 DEFAULT_BATCHES = {"npu": 32, "cpu": 4}  # for a model that leaves it open; elsewhere 1

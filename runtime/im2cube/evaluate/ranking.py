@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from im2cube.arrays import Array
+from im2cube.common.arrays import Array
 
 SUM_TOLERANCE = 0.02  # bf16 probabilities sum to 1 no more closely
 

@@ -5,10 +5,10 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from im2cube.arrays import DType, Shape
+from im2cube.common.arrays import DType, Shape
 from im2cube.errors import InputError
-from im2cube.graph.operators import Pair, Roll, Window
-from im2cube.graph.windows import same_pads
+from im2cube.graph.ops.roll import Roll
+from im2cube.graph.windows import Pair, Window, same_pads
 
 Integers: TypeAlias = int | Sequence[int]
 

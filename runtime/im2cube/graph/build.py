@@ -6,17 +6,19 @@ from dataclasses import replace
 
 import numpy as np
 
-from im2cube.arrays import Array, Values
+from im2cube.common.arrays import Array, Values
+from im2cube.common.wording import format_bytes
 from im2cube.errors import InputError, ModelError
-from im2cube.graph.fuse import fuse_graph
+from im2cube.graph.context import NodeContext
 from im2cube.graph.inference import UNKNOWN, Inference
-from im2cube.graph.limits import MAX_FOLDED_BYTES, format_bytes
+from im2cube.graph.limits import MAX_FOLDED_BYTES
 from im2cube.graph.model import Evaluate, Model, Node
-from im2cube.graph.operators import Other, PickChannels
+from im2cube.graph.ops.gather import GatherChannels
 from im2cube.graph.order import Ancestry
+from im2cube.graph.passes.pipeline import fuse_graph
 from im2cube.graph.rules import Translation
-from im2cube.graph.site import Site
-from im2cube.graph.steps import Graph, Step, Tensor
+from im2cube.graph.steps import Graph, Other, Step
+from im2cube.graph.tensors import Tensor
 from im2cube.graph.translate import translate
 
 
@@ -33,7 +35,12 @@ def build_graph(
     steps, live = _prune(steps, outputs)
     inputs = tuple(name for name in feeds if name in live and name not in builder.constants)
     graph = Graph(
-        tuple(steps), inputs, tuple(dict.fromkeys(outputs)), builder.tensors, builder.constants
+        tuple(steps),
+        inputs,
+        tuple(dict.fromkeys(outputs)),
+        builder.tensors,
+        builder.constants,
+        model.op_types,
     )
     return fuse_graph(model, graph) if fuse else graph
 
@@ -66,14 +73,14 @@ class _Builder:
 
     def add(self, node: Node) -> Step | None:
         """The node's step, or None if its outputs are now constants."""
-        site = Site(node, self.tensors, self.constants, self._unused)
+        context = NodeContext(node, self.tensors, self.constants, self._unused)
         shaped = all(self.tensors[name] is not UNKNOWN for name in node.reads)
         if shaped and node.op_type in ("Shape", "Size") and node.reads:
             tensor = self.tensors[node.reads[0]]
             self._fold(node, [np.broadcast_to(np.False_, tensor.shape)])
             return None
-        translation = translate(site) if shaped else None
-        results = translation.tensors(site) if translation else self._inference.outputs(site)
+        translation = translate(context) if shaped else None
+        results = translation.tensors(context) if translation else self._inference.outputs(context)
         self.tensors |= results
         if all(name in self.constants for name in node.reads) and not node.is_random:
             self._fold(node, [self.constants.get(name) for name in node.inputs + node.captures])
@@ -87,9 +94,9 @@ class _Builder:
         if translation is None or (op := translation.op) is None:
             inputs = dict.fromkeys(name for name in node.reads if name not in self.constants)
             return Step(Other(node.op_type), tuple(inputs), tuple(outputs), (node.name,))
-        if isinstance(op, PickChannels):
+        if isinstance(op, GatherChannels):
             picks = dict(zip(node.outputs, op.picks, strict=True))
-            op = PickChannels(tuple(picks[name] for name in outputs))
+            op = GatherChannels(tuple(picks[name] for name in outputs))
         operands = tuple(node.inputs[index] for index in translation.operands)
         return Step(op, operands, tuple(outputs), (node.name,))
 
@@ -117,8 +124,8 @@ def _prune(steps: Sequence[Step], outputs: Sequence[str]) -> tuple[list[Step], s
             continue
         if len(wanted) < len(step.outputs):
             step = replace(step, outputs=tuple(step.outputs[index] for index in wanted))
-            if isinstance(step.op, PickChannels):
-                step = replace(step, op=PickChannels(tuple(step.op.picks[i] for i in wanted)))
+            if isinstance(step.op, GatherChannels):
+                step = replace(step, op=GatherChannels(tuple(step.op.picks[i] for i in wanted)))
         live.update(step.inputs)
         kept.append(step)
     return kept[::-1], live

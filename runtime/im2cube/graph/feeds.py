@@ -6,11 +6,11 @@ from dataclasses import replace
 import numpy as np
 from numpy.typing import ArrayLike
 
-from im2cube.arrays import BFLOAT16, Array, DType, Shape
+from im2cube.common.arrays import BFLOAT16, Array, DType, Shape
+from im2cube.common.wording import abridge
 from im2cube.errors import InputError
 from im2cube.graph.limits import MAX_ELEMENTS, check_size
 from im2cube.graph.model import Model, ValueInfo
-from im2cube.graph.order import abridge
 
 # Where exporters write a fixed batch size into a constant: the input that holds a whole shape.
 _SHAPE_INPUTS = {"Reshape": 1, "Expand": 1, "Resize": 3}

@@ -3,15 +3,15 @@
 import math
 from itertools import accumulate, pairwise
 
-from im2cube.arrays import Shape
+from im2cube.common.arrays import Shape
 from im2cube.errors import ModelError
-from im2cube.graph.site import Site
+from im2cube.graph.context import NodeContext
 
 
-def reshaped(site: Site) -> Shape:
-    shape, target = site.shape(), site.value(1).ravel().tolist()
+def reshaped(context: NodeContext) -> Shape:
+    shape, target = context.shape(), context.value(1).ravel().tolist()
     sizes = list(target)
-    if not site.attribute("allowzero", 0):
+    if not context.attribute("allowzero", 0):
         sizes[: len(shape)] = [new or old for new, old in zip(target, shape, strict=False)]
     if sizes.count(-1) == 1 and (rest := -math.prod(sizes)) > 0:
         sizes[sizes.index(-1)] = math.prod(shape) // rest
@@ -20,23 +20,23 @@ def reshaped(site: Site) -> Shape:
     return tuple(sizes)
 
 
-def flattened(site: Site) -> Shape:
-    shape, axis = site.shape(), site.attribute("axis", 1)
-    axis = axis if axis == len(shape) else site.axis(axis)
+def flattened(context: NodeContext) -> Shape:
+    shape, axis = context.shape(), context.attribute("axis", 1)
+    axis = axis if axis == len(shape) else context.axis(axis)
     return math.prod(shape[:axis]), math.prod(shape[axis:])
 
 
-def squeezed(site: Site) -> Shape:
-    shape = site.shape()
-    axes = [site.axis(axis) for axis in site.setting("axes", 1)]
+def squeezed(context: NodeContext) -> Shape:
+    shape = context.shape()
+    axes = [context.axis(axis) for axis in context.setting("axes", 1)]
     if any(shape[axis] != 1 for axis in axes):
         raise ModelError(f"cannot squeeze the axes {axes} of {list(shape)}")
     return tuple(n for axis, n in enumerate(shape) if (axis not in axes if axes else n != 1))
 
 
-def unsqueezed(site: Site) -> Shape:
-    shape, axes = list(site.shape()), site.setting("axes", 1)
-    for axis in sorted(site.axis(axis, len(shape) + len(axes)) for axis in axes):
+def unsqueezed(context: NodeContext) -> Shape:
+    shape, axes = list(context.shape()), context.setting("axes", 1)
+    for axis in sorted(context.axis(axis, len(shape) + len(axes)) for axis in axes):
         shape.insert(axis, 1)
     return tuple(shape)
 
@@ -44,61 +44,61 @@ def unsqueezed(site: Site) -> Shape:
 RESHAPES = {"Flatten": flattened, "Reshape": reshaped, "Squeeze": squeezed, "Unsqueeze": unsqueezed}
 
 
-def permutation(site: Site) -> tuple[int, ...]:
-    axes = list(range(len(site.shape())))
-    if sorted(perm := site.attribute("perm", axes[::-1])) != axes:
+def permutation(context: NodeContext) -> tuple[int, ...]:
+    axes = list(range(len(context.shape())))
+    if sorted(perm := context.attribute("perm", axes[::-1])) != axes:
         raise ModelError(f"perm must be an order of {axes}; got {perm}")
     return tuple(perm)
 
 
-def slice_ranges(site: Site) -> list[range]:
+def slice_ranges(context: NodeContext) -> list[range]:
     """The indices that a Slice takes on each axis."""
-    shape = site.shape()
-    starts, ends = site.setting("starts", 1), site.setting("ends", 2)
-    axes = site.setting("axes", 3) or range(len(starts))
-    steps = site.setting("steps", 4) or [1] * len(starts)
+    shape = context.shape()
+    starts, ends = context.setting("starts", 1), context.setting("ends", 2)
+    axes = context.setting("axes", 3) or range(len(starts))
+    steps = context.setting("steps", 4) or [1] * len(starts)
     ranges = [range(size) for size in shape]
-    for start, end, axis, step in zip(starts, ends, map(site.axis, axes), steps, strict=True):
+    for start, end, axis, step in zip(starts, ends, map(context.axis, axes), steps, strict=True):
         # Going backwards from before the first element, ONNX takes it and Python does not.
         ranges[axis] = range(shape[axis])[max(start, -shape[axis]) : end : step]
     return ranges
 
 
-def split_ranges(site: Site) -> tuple[int, list[range]]:
+def split_ranges(context: NodeContext) -> tuple[int, list[range]]:
     """The axis of a Split, and each output's indices on it."""
-    axis, parts = site.axis(site.attribute("axis", 0)), len(site.node.outputs)
-    size = site.shape()[axis]
+    axis, parts = context.axis(context.attribute("axis", 0)), len(context.node.outputs)
+    size = context.shape()[axis]
     even = -(-size // parts)
-    sizes = site.setting("split", 1) or [even] * (parts - 1) + [size - even * (parts - 1)]
+    sizes = context.setting("split", 1) or [even] * (parts - 1) + [size - even * (parts - 1)]
     if len(sizes) != parts or sum(sizes) != size or min(sizes) < 0:
         raise ModelError(f"cannot split an axis of size {size} into {parts} outputs of {sizes}")
     return axis, [range(*bounds) for bounds in pairwise(accumulate(sizes, initial=0))]
 
 
-def pad_widths(site: Site) -> list[tuple[int, int]]:
+def pad_widths(context: NodeContext) -> list[tuple[int, int]]:
     """What a Pad adds before and after each axis. A negative width crops."""
-    shape, pads = site.shape(), site.setting("pads", 1)
-    axes = site.setting("axes", 3) or range(len(shape))
+    shape, pads = context.shape(), context.setting("pads", 1)
+    axes = context.setting("axes", 3) or range(len(shape))
     if len(pads) != 2 * len(axes):
         raise ModelError(f"pads must have {2 * len(axes)} values; got {pads}")
     widths = [(0, 0)] * len(shape)
-    for axis, before, after in zip(map(site.axis, axes), pads, pads[len(axes) :], strict=False):
+    for axis, before, after in zip(map(context.axis, axes), pads, pads[len(axes) :], strict=False):
         if before + after < -shape[axis]:
             raise ModelError(f"the pads {pads} crop more than the input {list(shape)} has")
         widths[axis] = before, after
     return widths
 
 
-def reduced_axes(site: Site) -> tuple[int, ...]:
-    axes = site.setting("axes", 1)
-    if not axes and not site.attribute("noop_with_empty_axes", 0):
-        return tuple(range(len(site.shape())))
-    return tuple(sorted({site.axis(axis) for axis in axes}))
+def reduced_axes(context: NodeContext) -> tuple[int, ...]:
+    axes = context.setting("axes", 1)
+    if not axes and not context.attribute("noop_with_empty_axes", 0):
+        return tuple(range(len(context.shape())))
+    return tuple(sorted({context.axis(axis) for axis in axes}))
 
 
-def softmax_axes(site: Site) -> range:
+def softmax_axes(context: NodeContext) -> range:
     """Before opset 13, Softmax and its kin work on all axes from `axis` on."""
-    if site.node.opset < 13:
-        return range(site.axis(site.attribute("axis", 1)), len(site.shape()))
-    axis = site.axis(site.attribute("axis", -1))
+    if context.node.opset < 13:
+        return range(context.axis(context.attribute("axis", 1)), len(context.shape()))
+    axis = context.axis(context.attribute("axis", -1))
     return range(axis, axis + 1)

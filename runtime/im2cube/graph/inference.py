@@ -4,10 +4,10 @@ import numpy as np
 import onnx
 
 from im2cube.errors import ModelError
+from im2cube.graph.context import NodeContext, blame
 from im2cube.graph.limits import check_size
 from im2cube.graph.protos import from_node, subgraphs, to_dtype
-from im2cube.graph.site import Site, blame
-from im2cube.graph.steps import Tensor
+from im2cube.graph.tensors import Tensor
 
 # Stands for a value that only the host ever holds: a sequence, or a tensor shaped by its data.
 UNKNOWN = Tensor((0,), np.dtype(object))
@@ -18,28 +18,28 @@ class Inference:
     def __init__(self) -> None:
         self._partial: dict[str, onnx.TypeProto] = {}  # what is known of UNKNOWN tensors
 
-    def outputs(self, site: Site) -> dict[str, Tensor]:
-        with blame(site.node):
-            types = self._infer(site)
-            tensors = {name: _to_tensor(types.get(name)) for name in site.node.writes}
+    def outputs(self, context: NodeContext) -> dict[str, Tensor]:
+        with blame(context.node):
+            types = self._infer(context)
+            tensors = {name: _to_tensor(types.get(name)) for name in context.node.writes}
         self._partial |= {name: types[name] for name in types if tensors.get(name) is UNKNOWN}
         return tensors
 
-    def _infer(self, site: Site) -> dict[str, onnx.TypeProto]:
-        node = site.node
-        types = {name: self._type(name, site.tensors[name]) for name in node.reads}
+    def _infer(self, context: NodeContext) -> dict[str, onnx.TypeProto]:
+        node = context.node
+        types = {name: self._type(name, context.tensors[name]) for name in node.reads}
         typed = all(each.WhichOneof("value") for each in types.values())
         if not typed or not onnx.defs.has(node.op_type, node.opset, node.domain):
             return {}
         settings = {
             name: onnx.numpy_helper.from_array(value)
             for name in node.reads
-            if (value := site.constants.get(name)) is not None and value.size <= _LONGEST_SETTING
+            if (value := context.constants.get(name)) is not None and value.size <= _LONGEST_SETTING
         }
         try:
             return onnx.shape_inference.infer_node_outputs(
                 onnx.defs.get_schema(node.op_type, node.opset, node.domain),
-                _to_proto(site),
+                _to_proto(context),
                 types,
                 settings,
                 opset_imports=[onnx.helper.make_opsetid(node.domain, node.opset)],
@@ -54,11 +54,11 @@ class Inference:
         return onnx.helper.make_tensor_type_proto(element_type, tensor.shape)
 
 
-def _to_proto(site: Site) -> onnx.NodeProto:
+def _to_proto(context: NodeContext) -> onnx.NodeProto:
     """An If whose condition is known has the shapes of the branch that it takes."""
-    proto = from_node(site.node)
-    if site.node.op_type == "If" and site.is_constant(0):
-        taken = site.attribute("then_branch" if site.value(0).item() else "else_branch")
+    proto = from_node(context.node)
+    if context.node.op_type == "If" and context.is_constant(0):
+        taken = context.attribute("then_branch" if context.value(0).item() else "else_branch")
         for branch in subgraphs(proto):
             branch.CopyFrom(taken)
     return proto

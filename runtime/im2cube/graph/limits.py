@@ -3,7 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from im2cube.arrays import DType
+from im2cube.common.arrays import DType
+from im2cube.common.wording import format_bytes
 from im2cube.errors import InputError
 
 MAX_ELEMENTS = 2**31 - 1  # in one tensor: kernels count elements in 32 bits
@@ -21,9 +22,3 @@ def check_size(what: str, shape: Sequence[int], dtype: DType) -> None:
             f"{format_bytes(elements * dtype.itemsize)} of memory, "
             f"and the limit is {MAX_ELEMENTS:,} elements a tensor"
         )
-
-
-def format_bytes(count: int) -> str:
-    units = ("bytes", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB")
-    power = min(max(count.bit_length() - 1, 0) // 10, len(units) - 1)
-    return f"{count / 1024**power:.4g} {units[power]}"

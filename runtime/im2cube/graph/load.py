@@ -7,16 +7,16 @@ from collections.abc import Iterable, Mapping, Sequence
 import numpy as np
 import onnx
 
-from im2cube.arrays import Array
+from im2cube.common.arrays import Array
 from im2cube.errors import InputError, ModelError
+from im2cube.graph.context import NodeContext
 from im2cube.graph.limits import check_size
 from im2cube.graph.model import DOMAIN_VERSION, Model, Node, ValueInfo
 from im2cube.graph.order import sort_nodes
 from im2cube.graph.protos import domain_of, to_array, to_node, to_value_info
 from im2cube.graph.read import read_proto
-from im2cube.graph.site import Site
-from im2cube.graph.steps import Tensor
 from im2cube.graph.support import check_operators
+from im2cube.graph.tensors import Tensor
 from im2cube.graph.translate import translate
 
 # Operators whose inputs after the first are weights or settings, not data.
@@ -131,6 +131,6 @@ def _check_fixed_shapes(model: Model) -> None:
             tensors[value.name] = Tensor(sizes, value.dtype)
     for node in model.nodes:
         if all(name in tensors for name in node.reads):
-            site = Site(node, tensors, model.initializers)
-            if translation := translate(site):
-                tensors.update(translation.tensors(site))
+            context = NodeContext(node, tensors, model.initializers)
+            if translation := translate(context):
+                tensors.update(translation.tensors(context))

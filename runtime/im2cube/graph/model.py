@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from im2cube.arrays import Array, DType, Values
+from im2cube.common.arrays import Array, DType, Values
 
 DOMAIN = "im2cube"
 DOMAIN_VERSION = 1

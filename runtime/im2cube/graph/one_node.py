@@ -6,13 +6,13 @@ from typing import Any
 import onnx
 from onnx import helper
 
-from im2cube.arrays import PRECISIONS, DType, Shape
+from im2cube.common.arrays import PRECISIONS, DType, Shape
 from im2cube.errors import InputError
 from im2cube.graph import arguments
 from im2cube.graph.arguments import Integers
 from im2cube.graph.limits import MAX_ELEMENTS, check_size
 from im2cube.graph.model import DOMAIN, DOMAIN_VERSION
-from im2cube.graph.operators import Pair, Window
+from im2cube.graph.windows import Pair, Window
 
 _OPSET = 22  # the first whose Conv takes bfloat16
 

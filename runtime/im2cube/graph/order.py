@@ -3,6 +3,7 @@
 import heapq
 from collections.abc import Collection, Container, Iterable, Sequence
 
+from im2cube.common.wording import abridge
 from im2cube.errors import ModelError
 from im2cube.graph.model import Node
 
@@ -50,11 +51,6 @@ def _find_cycle(waits_for: Sequence[set[int]]) -> list[int]:
         visited[index] = len(visited)
         index = min(waits_for[index])
     return list(visited)[visited[index] :]
-
-
-def abridge(items: Sequence[str], most: int = 8) -> str:
-    more = f" and {len(items) - most} more" if len(items) > most else ""
-    return ", ".join(items[:most]) + more
 
 
 class Ancestry:

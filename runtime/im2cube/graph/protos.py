@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import onnx
 
-from im2cube.arrays import Array, DType
+from im2cube.common.arrays import Array, DType
 from im2cube.errors import ModelError
 from im2cube.graph.limits import check_size
 from im2cube.graph.model import Node, ValueInfo

@@ -8,8 +8,9 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
+from im2cube.common.wording import format_bytes
 from im2cube.errors import ModelError
-from im2cube.graph.limits import MAX_FILE_BYTES, MAX_NODES, format_bytes
+from im2cube.graph.limits import MAX_FILE_BYTES, MAX_NODES
 from im2cube.graph.protos import nested_nodes, subgraphs
 
 _IMPOSTORS = {

@@ -6,9 +6,9 @@ from fractions import Fraction
 
 import numpy as np
 
-from im2cube.arrays import Array
+from im2cube.common.arrays import Array
 from im2cube.errors import ModelError
-from im2cube.graph.site import Site, Unhandled
+from im2cube.graph.context import NodeContext, Unhandled
 
 
 @dataclass(frozen=True)
@@ -24,15 +24,15 @@ class Stretch:
         return self.size == self.count and self.scale == 1
 
 
-def stretches(site: Site) -> list[Stretch]:
-    shape, modern = site.shape(), site.node.opset >= 11 and site.node.op_type == "Resize"
+def stretches(context: NodeContext) -> list[Stretch]:
+    shape, modern = context.shape(), context.node.opset >= 11 and context.node.op_type == "Resize"
     if (
-        site.attribute("keep_aspect_ratio_policy", "stretch") != "stretch"
-        or _transformation(site) == "tf_crop_and_resize"
+        context.attribute("keep_aspect_ratio_policy", "stretch") != "stretch"
+        or _transformation(context) == "tf_crop_and_resize"
     ):
         raise Unhandled
-    axes = [site.axis(axis) for axis in site.attribute("axes", range(len(shape)))]
-    sizes, scales = site.setting("sizes", 3), site.setting("scales", 2 if modern else 1)
+    axes = [context.axis(axis) for axis in context.attribute("axes", range(len(shape)))]
+    sizes, scales = context.setting("sizes", 3), context.setting("scales", 2 if modern else 1)
     given = sizes or scales
     if len(given) != len(axes) or not all(0 < value < math.inf for value in given):
         raise ModelError(f"scales or sizes must be {len(axes)} positive numbers; got {given}")
@@ -49,25 +49,25 @@ def _as_meant(scale: float) -> Fraction:
     return simple if np.float32(float(simple)) == np.float32(scale) else Fraction(scale)
 
 
-def interpolation(site: Site) -> str:
+def interpolation(context: NodeContext) -> str:
     """Either "nearest" or "linear"."""
-    mode: str = site.attribute("mode", "nearest").removeprefix("bi")
-    if mode not in ("nearest", "linear") or site.attribute("antialias", 0):
+    mode: str = context.attribute("mode", "nearest").removeprefix("bi")
+    if mode not in ("nearest", "linear") or context.attribute("antialias", 0):
         raise Unhandled
     return mode
 
 
-def positions(site: Site, stretch: Stretch) -> Array:
+def positions(context: NodeContext, stretch: Stretch) -> Array:
     """Input coordinates within the image: whole numbers if the mode is nearest."""
-    exact = _coordinates(_transformation(site), stretch)
-    if interpolation(site) == "nearest":
-        exact = _round(site, stretch, exact)
+    exact = _coordinates(_transformation(context), stretch)
+    if interpolation(context) == "nearest":
+        exact = _round(context, stretch, exact)
     return np.clip(exact, 0, stretch.size - 1)
 
 
-def _transformation(site: Site) -> str:
-    default = "half_pixel" if site.node.opset >= 11 else "asymmetric"
-    return str(site.attribute("coordinate_transformation_mode", default))
+def _transformation(context: NodeContext) -> str:
+    default = "half_pixel" if context.node.opset >= 11 else "asymmetric"
+    return str(context.attribute("coordinate_transformation_mode", default))
 
 
 def _coordinates(transformation: str, stretch: Stretch) -> Array:
@@ -92,9 +92,9 @@ def _coordinates(transformation: str, stretch: Stretch) -> Array:
     raise ModelError(f"coordinate_transformation_mode {transformation!r} is not one of ONNX's")
 
 
-def _round(site: Site, stretch: Stretch, coordinates: Array) -> Array:
+def _round(context: NodeContext, stretch: Stretch, coordinates: Array) -> Array:
     default = "round_prefer_floor"
-    if site.node.opset < 11:
+    if context.node.opset < 11:
         default = "ceil" if stretch.scale < 1 else "floor"
     rounded: dict[str, Array] = {
         "round_prefer_floor": np.ceil(coordinates - 0.5),
@@ -102,6 +102,6 @@ def _round(site: Site, stretch: Stretch, coordinates: Array) -> Array:
         "floor": np.floor(coordinates),
         "ceil": np.ceil(coordinates),
     }
-    if (mode := site.attribute("nearest_mode", default)) not in rounded:
+    if (mode := context.attribute("nearest_mode", default)) not in rounded:
         raise ModelError(f"nearest_mode must be one of {', '.join(rounded)}; got {mode!r}")
     return rounded[mode]

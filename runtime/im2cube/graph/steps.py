@@ -1,39 +1,52 @@
 """A model at one set of input shapes: what every device is given."""
 
-import math
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import ClassVar, Self
 
-from im2cube.arrays import Array, DType, Shape, Values
-from im2cube.graph.operators import Conv, ConvTranspose, MatMul, Operator
+from im2cube.common.arrays import DType, Values
+from im2cube.graph.model import Node
+from im2cube.graph.tensors import Tensor, Types
+
+
+class Operator:
+    """What a step computes, with ONNX's opsets, defaults and spellings resolved.
+
+    Each subclass is a frozen dataclass in `graph/ops`, and overrides the traits below that differ.
+    Image operators see their tensors through `Tensor.nchw`, so Conv1d is a conv of height 1.
+    Weights are float32 whatever the model's type.
+    """
+
+    # It only copies elements. It takes any type, and keeps the one that its inputs are stored in.
+    moves_data: ClassVar[bool] = False
+    # One of the step's inputs may be in `Graph.constants`.
+    reads_constants: ClassVar[bool] = False
+    # Each item of a batch depends only on the same item of the inputs.
+    is_batchwise: ClassVar[bool] = False
+
+    @property
+    def weight_count(self) -> int:
+        """Elements of the matrix that it multiplies by."""
+        return 0
+
+    def macs(self, step: "Step", graph: "Graph") -> int:
+        """Useful multiply-adds: padding to a device's tiles is not counted."""
+        return 0
+
+    def working_type(self, requested: DType, source: Tensor) -> DType:
+        """The type to compute in, given the one that the user asked for."""
+        return requested
+
+    def with_batch(self, step: "Step", graph: "Graph", size: int) -> Self | None:
+        """The operator for a batch of another size, or None if it mixes the items of a batch."""
+        return self if self.is_batchwise else None
 
 
 @dataclass(frozen=True)
-class Tensor:
-    shape: Shape
-    dtype: DType
-    # Set where a Transpose was absorbed: ONNX's value is this tensor transposed by `axes`.
-    axes: tuple[int, ...] | None = None
+class Other(Operator):
+    """A standard operator, or a form of one, that only the reference computes."""
 
-    @property
-    def size(self) -> int:
-        return math.prod(self.shape)
-
-    @property
-    def nchw(self) -> tuple[int, int, int, int]:
-        """The same elements as an image: axis 1 is channels, and the last axis after it width."""
-        if len(self.shape) < 2:
-            return 1, self.size, 1, 1
-        batch, channels, *plane = self.shape
-        return batch, channels, math.prod(plane[:-1]), math.prod(plane[-1:])
-
-    def to_onnx(self, value: Array) -> Array:
-        return value if self.axes is None else value.transpose(self.axes)
-
-    def from_onnx(self, value: Array) -> Array:
-        if self.axes is None:
-            return value
-        return value.transpose([self.axes.index(axis) for axis in range(len(self.axes))])
+    op_type: str
 
 
 @dataclass(frozen=True)
@@ -44,9 +57,15 @@ class Step:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]
     nodes: tuple[str, ...]
-    # The steps that a residual add or an activation was fused from, in order, so that a device
-    # can cut elsewhere. Empty for any other step.
+    # The steps that a block, a residual add or an activation was fused from, in order, so that a
+    # device can cut elsewhere. Empty for any other step.
     parts: tuple["Step", ...] = ()
+    assigned_types: Types | None = None
+
+    @property
+    def types(self) -> Types:
+        assert self.assigned_types, "a device is given steps only after the pass `assign_types`"
+        return self.assigned_types
 
 
 @dataclass(frozen=True)
@@ -58,12 +77,13 @@ class Graph:
     outputs: tuple[str, ...]
     tensors: Mapping[str, Tensor]  # every name that a step or a part mentions
     constants: Values  # initializers and folded values
+    op_types: Mapping[str, str]  # by node name
+    # For each node that was decomposed, the simpler nodes that the steps compute instead.
+    decomposed: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)
 
     def macs(self, step: Step) -> int:
-        """Useful multiply-adds: padding to a device's tiles is not counted."""
-        match step.op:
-            case Conv(weight=weight) | MatMul(weight=weight):
-                return self.tensors[step.outputs[0]].size * math.prod(weight.shape[1:])
-            case ConvTranspose(weight=weight):
-                return self.tensors[step.inputs[0]].size * math.prod(weight.shape[1:])
-        return 0
+        return step.op.macs(step, self)
+
+    def onnx_name(self, step: Step) -> str:
+        """The step's ONNX operators, such as "Concat" or "Reshape+Transpose"."""
+        return "+".join(dict.fromkeys(self.op_types[node] for node in step.nodes))

@@ -1,14 +1,39 @@
 """The sliding windows of convs and pools, for any number of spatial axes."""
 
 from dataclasses import dataclass
-from typing import Self
+from typing import Self, TypeAlias
 
-from im2cube.arrays import Shape
+from im2cube.common.arrays import Shape
 from im2cube.errors import ModelError
-from im2cube.graph.operators import Window
-from im2cube.graph.site import Site
+from im2cube.graph.context import NodeContext
 
 _AUTO_PADS = ("NOTSET", "VALID", "SAME_UPPER", "SAME_LOWER")
+
+
+Pair: TypeAlias = tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Window:
+    """A sliding window. Pairs are (height, width); pads are (top, bottom, left, right)."""
+
+    kernel: Pair = (1, 1)
+    strides: Pair = (1, 1)
+    dilations: Pair = (1, 1)
+    pads: tuple[int, int, int, int] = (0, 0, 0, 0)
+
+    @property
+    def span(self) -> Pair:
+        """Rows and columns that one dilated window covers."""
+        (kh, kw), (dh, dw) = self.kernel, self.dilations
+        return (kh - 1) * dh + 1, (kw - 1) * dw + 1
+
+    def output_size(self, height: int, width: int) -> Pair:
+        top, bottom, left, right = self.pads
+        return (
+            (height + top + bottom - self.span[0]) // self.strides[0] + 1,
+            (width + left + right - self.span[1]) // self.strides[1] + 1,
+        )
 
 
 @dataclass(frozen=True)
@@ -46,51 +71,51 @@ def same_pads(size: int, span: int, stride: int) -> tuple[int, int]:
     return total // 2, total - total // 2
 
 
-def conv_groups(site: Site) -> int:
+def conv_groups(context: NodeContext) -> int:
     """The group count of a Conv, DepthwiseConv or ConvTranspose whose operands agree."""
-    shape, weight = site.shape(0), site.shape(1)
+    shape, weight = context.shape(0), context.shape(1)
     if len(shape) < 3 or len(weight) != len(shape):
         raise ModelError(
             f"the input and the weight must have one rank, of 3 or more; "
             f"got {list(shape)} and {list(weight)}"
         )
-    depthwise = site.node.op_type == "DepthwiseConv"
-    groups: int = site.attribute("group", shape[1] if depthwise else 1)
+    depthwise = context.node.op_type == "DepthwiseConv"
+    groups: int = context.attribute("group", shape[1] if depthwise else 1)
     if depthwise and groups != shape[1]:
         raise ModelError(f"group must be the channel count, {shape[1]}; got {groups}")
     if groups < 1 or weight[0] % groups:
         raise ModelError(f"group must divide the weight's {weight[0]} channels; got {groups}")
     inputs, outputs = weight[1] * groups, weight[0]
-    if site.node.op_type == "ConvTranspose":
+    if context.node.op_type == "ConvTranspose":
         inputs, outputs = outputs, inputs
     if shape[1] != inputs:
         raise ModelError(
             f"the input has {shape[1]} channels, but the weight {list(weight)} "
             f"in {groups} group(s) expects {inputs}"
         )
-    if site.has(2) and site.shape(2) != (outputs,):
-        raise ModelError(f"the bias must have shape [{outputs}]; got {list(site.shape(2))}")
+    if context.has(2) and context.shape(2) != (outputs,):
+        raise ModelError(f"the bias must have shape [{outputs}]; got {list(context.shape(2))}")
     return groups
 
 
-def conv_slides(site: Site) -> list[Slide]:
-    return _fit(site, _declared(site, _weight_kernel(site)), ceil=False)
+def conv_slides(context: NodeContext) -> list[Slide]:
+    return _fit(context, _declared(context, _weight_kernel(context)), ceil=False)
 
 
-def pool_slides(site: Site) -> list[Slide]:
-    if site.node.op_type.startswith("Global"):
-        return [Slide(size) for size in site.shape()[2:]]
-    slides = _declared(site, site.attribute("kernel_shape"))
-    return _fit(site, slides, ceil=bool(site.attribute("ceil_mode", 0)))
+def pool_slides(context: NodeContext) -> list[Slide]:
+    if context.node.op_type.startswith("Global"):
+        return [Slide(size) for size in context.shape()[2:]]
+    slides = _declared(context, context.attribute("kernel_shape"))
+    return _fit(context, slides, ceil=bool(context.attribute("ceil_mode", 0)))
 
 
-def transposed_slides(site: Site) -> list[Slide]:
+def transposed_slides(context: NodeContext) -> list[Slide]:
     """The pads are what is cropped from the full result, which zeros extend up to `count`."""
-    sizes, auto_pad = site.shape()[2:], _auto_pad(site)
-    extras = _per_axis(site, "output_padding", len(sizes), 0)
-    targets = site.attribute("output_shape", [])[-len(sizes) :]
+    sizes, auto_pad = context.shape()[2:], _auto_pad(context)
+    extras = _per_axis(context, "output_padding", len(sizes), 0)
+    targets = context.attribute("output_shape", [])[-len(sizes) :]
     slides = []
-    for axis, slide in enumerate(_declared(site, _weight_kernel(site))):
+    for axis, slide in enumerate(_declared(context, _weight_kernel(context))):
         full = (sizes[axis] - 1) * slide.stride + slide.span
         before, count = slide.before, full + extras[axis] - slide.before - slide.after
         if targets or auto_pad.startswith("SAME"):
@@ -103,38 +128,44 @@ def transposed_slides(site: Site) -> list[Slide]:
     return slides
 
 
-def _weight_kernel(site: Site) -> Shape:
-    kernel = site.shape(1)[2:]
-    if (declared := tuple(site.attribute("kernel_shape", kernel))) != kernel:
+def _weight_kernel(context: NodeContext) -> Shape:
+    kernel = context.shape(1)[2:]
+    if (declared := tuple(context.attribute("kernel_shape", kernel))) != kernel:
         raise ModelError(f"kernel_shape is {list(declared)}, but the weight's is {list(kernel)}")
     return kernel
 
 
-def _auto_pad(site: Site) -> str:
-    auto_pad: str = site.attribute("auto_pad", "") or "NOTSET"
+def _auto_pad(context: NodeContext) -> str:
+    auto_pad: str = context.attribute("auto_pad", "") or "NOTSET"
     if auto_pad not in _AUTO_PADS:
         raise ModelError(f"auto_pad must be one of {', '.join(_AUTO_PADS)}; got {auto_pad!r}")
     return auto_pad
 
 
-def _per_axis(site: Site, name: str, length: int, least: int) -> list[int]:
-    values: list[int] = site.attribute(name, []) or [least] * length
+def _per_axis(context: NodeContext, name: str, length: int, least: int) -> list[int]:
+    values: list[int] = context.attribute(name, []) or [least] * length
     if len(values) != length or not all(isinstance(v, int) and v >= least for v in values):
         raise ModelError(f"{name} must be {length} whole numbers of {least} or more; got {values}")
     return values
 
 
-def _declared(site: Site, kernel: Shape) -> list[Slide]:
-    rank = len(site.shape()) - 2
+def _declared(context: NodeContext, kernel: Shape) -> list[Slide]:
+    rank = len(context.shape()) - 2
     if len(kernel) != rank or min(kernel) < 1:
-        raise ModelError(f"the kernel {list(kernel)} does not suit the input {list(site.shape())}")
-    strides, dilations = (_per_axis(site, name, rank, 1) for name in ("strides", "dilations"))
-    pads = _per_axis(site, "pads", 2 * rank, 0) if _auto_pad(site) == "NOTSET" else [0] * 2 * rank
+        raise ModelError(
+            f"the kernel {list(kernel)} does not suit the input {list(context.shape())}"
+        )
+    strides, dilations = (_per_axis(context, name, rank, 1) for name in ("strides", "dilations"))
+    pads = (
+        _per_axis(context, "pads", 2 * rank, 0)
+        if _auto_pad(context) == "NOTSET"
+        else [0] * 2 * rank
+    )
     return list(map(Slide, kernel, strides, dilations, pads[:rank], pads[rank:]))
 
 
-def _fit(site: Site, slides: list[Slide], *, ceil: bool) -> list[Slide]:
-    sizes, auto_pad = site.shape()[2:], _auto_pad(site)
+def _fit(context: NodeContext, slides: list[Slide], *, ceil: bool) -> list[Slide]:
+    sizes, auto_pad = context.shape()[2:], _auto_pad(context)
     fitted = []
     for size, slide in zip(sizes, slides, strict=True):
         before, after = slide.before, slide.after
@@ -148,7 +179,7 @@ def _fit(site: Site, slides: list[Slide], *, ceil: bool) -> list[Slide]:
             steps -= steps * slide.stride >= size + before  # no window starts past the image
         if steps < 0:
             raise ModelError(
-                f"the input {list(site.shape())} is too small: "
+                f"the input {list(context.shape())} is too small: "
                 f"a window spans {slide.span}, and the padded size is {size + before + after}"
             )
         fitted.append(slide.padded(before, after, steps + 1))

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from im2cube.arrays import Array, Shape, Values
+from im2cube.common.arrays import Array, Shape, Values
 from im2cube.errors import InputError
 from im2cube.graph.limits import check_size
 from im2cube.graph.model import Model, ValueInfo

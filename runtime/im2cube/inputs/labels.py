@@ -4,8 +4,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from im2cube.common.files import bundled
 from im2cube.errors import InputError
-from im2cube.files import bundled
 from im2cube.inputs.reading import read_lines
 
 IMAGENET_CLASSES = 1000

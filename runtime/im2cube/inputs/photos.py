@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from im2cube.arrays import Array
+from im2cube.common.arrays import Array
 from im2cube.errors import InputError
 from im2cube.graph.model import ValueInfo
 from im2cube.inputs.preprocessing import Preprocessing

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import replace
 
-from im2cube.arrays import Shape
+from im2cube.common.arrays import Shape
 from im2cube.errors import InputError
 from im2cube.graph.feeds import with_input_shapes
 from im2cube.graph.model import Model, ValueInfo

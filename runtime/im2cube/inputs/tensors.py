@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
-from im2cube.arrays import Array
+from im2cube.common.arrays import Array
 from im2cube.errors import InputError
 from im2cube.graph.feeds import check_feed
 from im2cube.graph.model import ValueInfo

@@ -9,8 +9,8 @@ from typing import Protocol
 import numpy as np
 
 from im2cube.a2.program import Launch, Program, Region
-from im2cube.arrays import Array
-from im2cube.device import Peaks, Profile, StepTime
+from im2cube.common.arrays import Array
+from im2cube.execution.device import Peaks, Profile, StepTime
 from im2cube.npu.card import Card
 from im2cube.npu.lane import Lane
 from im2cube.npu.library import LaunchList, Library

@@ -11,9 +11,9 @@ from pathlib import Path
 
 import jinja2
 
-from im2cube.a2.kernels import kernels, source_files
+from im2cube.a2.target.abi import kernels, source_files
+from im2cube.common.files import bundled, cache_folder
 from im2cube.errors import DeviceError
-from im2cube.files import bundled, cache_folder
 from im2cube.npu.toolkit import Toolkit
 
 _FLAGS = ("-std=c++17", "-shared", "-fPIC", "-O2", "--npu-arch=dav-2201", "-DASCENDC_DUMP=0")

@@ -2,8 +2,8 @@
 
 import weakref
 
-from im2cube.a2.cycles import MODEL
 from im2cube.a2.program import Program
+from im2cube.common.options import Options
 from im2cube.npu.arena import NpuArena
 from im2cube.npu.build import cached_library
 from im2cube.npu.card import Card
@@ -11,7 +11,6 @@ from im2cube.npu.library import Library
 from im2cube.npu.pyacl import start_acl
 from im2cube.npu.socs import chip_named
 from im2cube.npu.toolkit import find_toolkit
-from im2cube.options import Options
 
 
 class NpuDriver:
@@ -29,7 +28,7 @@ class NpuDriver:
         except BaseException:
             self.close()
             raise
-        self.peaks = MODEL.peaks(self.chip, options.precision)
+        self.peaks = self.chip.peaks(options.precision)
 
     def load(self, program: Program) -> NpuArena:
         return NpuArena(self, program)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from im2cube.a2.program import Placed, Region
-from im2cube.arrays import Array
+from im2cube.common.arrays import Array
 from im2cube.npu.card import Resources
 from im2cube.npu.pyacl import DEVICE_TO_DEVICE, DEVICE_TO_HOST, EVENT_SYNC, HOST_TO_DEVICE
 from im2cube.npu.runner import Runner

@@ -4,8 +4,8 @@ import ctypes
 from collections.abc import Sequence
 from pathlib import Path
 
-from im2cube.a2.kernels import kernels
 from im2cube.a2.program import Launch
+from im2cube.a2.target.abi import kernels
 from im2cube.errors import DeviceError
 
 

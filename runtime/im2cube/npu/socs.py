@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from im2cube.a2.chips import CHIPS, GIB, MIB, Chip
+from im2cube.a2.target.chips import CHIPS, Chip
+from im2cube.a2.target.sizes import GIB, MIB
 from im2cube.errors import DeviceError
 
 # Each has the cores and the clock of a chip in `CHIPS`. Ascend910_93xx is the Atlas A3.

@@ -7,15 +7,17 @@ from typing import Any
 
 import numpy as np
 
-from im2cube.arrays import Array
+from im2cube.common.arrays import Array
 from im2cube.graph import indexing, sampling
-from im2cube.graph.site import Site, Unhandled
+from im2cube.graph.context import NodeContext, Unhandled
 
-Function = Callable[[Site], Any]
+Function = Callable[[NodeContext], Any]
 
 
 def _fold(combine: Callable[[Array, Array], Any]) -> Function:
-    return lambda site: functools.reduce(combine, map(site.value, range(len(site.node.inputs))))
+    return lambda context: functools.reduce(
+        combine, map(context.value, range(len(context.node.inputs)))
+    )
 
 
 def _divide(left: Array, right: Array) -> Any:
@@ -40,84 +42,84 @@ def _leaky(x: Array, slope: Array | float) -> Array:
     return np.where(x < 0, x * slope, x)
 
 
-def clip(site: Site) -> Array:
-    x = site.value(0)
-    for low in site.setting("min", 1):
+def clip(context: NodeContext) -> Array:
+    x = context.value(0)
+    for low in context.setting("min", 1):
         x = np.maximum(x, low)
-    for high in site.setting("max", 2):
+    for high in context.setting("max", 2):
         x = np.minimum(x, high)
     return x
 
 
-def gelu(site: Site) -> Any:
-    x = site.value(0)
-    if site.attribute("approximate", "none") == "tanh":
+def gelu(context: NodeContext) -> Any:
+    x = context.value(0)
+    if context.attribute("approximate", "none") == "tanh":
         return x / 2 * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x * x * x)))
     return x / 2 * (1 + _erf(x / math.sqrt(2)))
 
 
-def gemm(site: Site) -> Any:
-    left, beta = site.value(0), site.attribute("beta", 1.0)
-    left = left.mT if site.attribute("transA", 0) and left.ndim > 1 else left
-    right = site.value(1).T if site.attribute("transB", 0) else site.value(1)
-    y = site.attribute("alpha", 1.0) * (left @ right)
-    return y + beta * site.value(2) if site.has(2) and beta else y
+def gemm(context: NodeContext) -> Any:
+    left, beta = context.value(0), context.attribute("beta", 1.0)
+    left = left.mT if context.attribute("transA", 0) and left.ndim > 1 else left
+    right = context.value(1).T if context.attribute("transB", 0) else context.value(1)
+    y = context.attribute("alpha", 1.0) * (left @ right)
+    return y + beta * context.value(2) if context.has(2) and beta else y
 
 
-def batch_normalization(site: Site) -> Any:
-    if site.attribute("training_mode", 0):
+def batch_normalization(context: NodeContext) -> Any:
+    if context.attribute("training_mode", 0):
         raise Unhandled
-    x = site.value(0)
+    x = context.value(0)
     gain, bias, mean, variance = (
         value.reshape(value.shape + (1,) * (x.ndim - 1 - value.ndim))
-        for value in map(site.value, range(1, 5))
+        for value in map(context.value, range(1, 5))
     )
-    return (x - mean) / np.sqrt(variance + site.attribute("epsilon", 1e-5)) * gain + bias
+    return (x - mean) / np.sqrt(variance + context.attribute("epsilon", 1e-5)) * gain + bias
 
 
-def local_response_normalization(site: Site) -> Any:
-    x, size = site.value(0), site.attribute("size")
+def local_response_normalization(context: NodeContext) -> Any:
+    x, size = context.value(0), context.attribute("size")
     widths = [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)]
     squares = np.pad(x * x, widths)
     total = sum(squares[:, start : start + x.shape[1]] for start in range(size))
-    scale = site.attribute("bias", 1.0) + site.attribute("alpha", 1e-4) / size * total
-    return x / scale ** site.attribute("beta", 0.75)
+    scale = context.attribute("bias", 1.0) + context.attribute("alpha", 1e-4) / size * total
+    return x / scale ** context.attribute("beta", 0.75)
 
 
-def log_softmax(site: Site) -> Any:
-    x, axes = site.value(0), tuple(indexing.softmax_axes(site))
+def log_softmax(context: NodeContext) -> Any:
+    x, axes = context.value(0), tuple(indexing.softmax_axes(context))
     shifted = x - x.max(axes, keepdims=True, initial=-np.inf)
     return shifted - np.log(np.exp(shifted).sum(axes, keepdims=True))
 
 
-def softmax(site: Site) -> Any:
-    x, axes = site.value(0), tuple(indexing.softmax_axes(site))
+def softmax(context: NodeContext) -> Any:
+    x, axes = context.value(0), tuple(indexing.softmax_axes(context))
     powers = np.exp(x - x.max(axes, keepdims=True, initial=-np.inf))
     return powers / powers.sum(axes, keepdims=True)
 
 
-def hardmax(site: Site) -> Any:
-    x, axes = site.value(0), indexing.softmax_axes(site)
+def hardmax(context: NodeContext) -> Any:
+    x, axes = context.value(0), indexing.softmax_axes(context)
     rows = x.reshape(math.prod(x.shape[: axes.start]), -1, math.prod(x.shape[axes.stop :]))
     winners = np.arange(rows.shape[1])[:, np.newaxis] == rows.argmax(1, keepdims=True)
     return winners.reshape(x.shape)
 
 
-def reduce_mean(site: Site) -> Any:
-    keep = bool(site.attribute("keepdims", 1))
-    return site.value(0).mean(indexing.reduced_axes(site), np.float64, keepdims=keep)
+def reduce_mean(context: NodeContext) -> Any:
+    keep = bool(context.attribute("keepdims", 1))
+    return context.value(0).mean(indexing.reduced_axes(context), np.float64, keepdims=keep)
 
 
-def _plane(site: Site) -> tuple[int, ...]:
-    return tuple(range(2, len(site.shape())))
+def _plane(context: NodeContext) -> tuple[int, ...]:
+    return tuple(range(2, len(context.shape())))
 
 
-def resize(site: Site) -> Array:
-    x, nearest = site.value(0), sampling.interpolation(site) == "nearest"
-    for axis, stretch in enumerate(sampling.stretches(site)):
+def resize(context: NodeContext) -> Array:
+    x, nearest = context.value(0), sampling.interpolation(context) == "nearest"
+    for axis, stretch in enumerate(sampling.stretches(context)):
         if stretch.is_identity:
             continue
-        positions = sampling.positions(site, stretch)
+        positions = sampling.positions(context, stretch)
         below = x.take(np.floor(positions).astype(np.intp), axis)
         if nearest:
             x = below
@@ -133,19 +135,21 @@ FUNCTIONS: dict[str, Function] = {
     "BatchNormalization": batch_normalization,
     "Clip": clip,
     "Div": _fold(_divide),
-    "Erf": lambda site: _erf(site.value(0)),
-    "Exp": lambda site: np.exp(site.value(0)),
+    "Erf": lambda context: _erf(context.value(0)),
+    "Exp": lambda context: np.exp(context.value(0)),
     "Gelu": gelu,
     "Gemm": gemm,
-    "GlobalAveragePool": lambda site: site.value(0).mean(_plane(site), np.float64, keepdims=True),
-    "GlobalMaxPool": lambda site: site.value(0).max(_plane(site), keepdims=True),
-    "HardSigmoid": lambda site: _hard_sigmoid(
-        site.value(0), site.attribute("alpha", 0.2), site.attribute("beta", 0.5)
+    "GlobalAveragePool": lambda context: context.value(0).mean(
+        _plane(context), np.float64, keepdims=True
     ),
-    "HardSwish": lambda site: site.value(0) * _hard_sigmoid(site.value(0), 1 / 6, 0.5),
+    "GlobalMaxPool": lambda context: context.value(0).max(_plane(context), keepdims=True),
+    "HardSigmoid": lambda context: _hard_sigmoid(
+        context.value(0), context.attribute("alpha", 0.2), context.attribute("beta", 0.5)
+    ),
+    "HardSwish": lambda context: context.value(0) * _hard_sigmoid(context.value(0), 1 / 6, 0.5),
     "Hardmax": hardmax,
     "LRN": local_response_normalization,
-    "LeakyRelu": lambda site: _leaky(site.value(0), site.attribute("alpha", 0.01)),
+    "LeakyRelu": lambda context: _leaky(context.value(0), context.attribute("alpha", 0.01)),
     "LogSoftmax": log_softmax,
     "MatMul": _fold(np.matmul),
     "Max": _fold(np.maximum),
@@ -153,12 +157,14 @@ FUNCTIONS: dict[str, Function] = {
     "Mul": _fold(np.multiply),
     "PRelu": _fold(_leaky),
     "ReduceMean": reduce_mean,
-    "Relu": lambda site: np.maximum(site.value(0), 0),
+    "Relu": lambda context: np.maximum(context.value(0), 0),
     "Resize": resize,
-    "Sigmoid": lambda site: _sigmoid(site.value(0)),
+    "Sigmoid": lambda context: _sigmoid(context.value(0)),
     "Softmax": softmax,
     "Sub": _fold(np.subtract),
     "Sum": _fold(np.add),
-    "Swish": lambda site: site.value(0) * _sigmoid(site.attribute("alpha", 1.0) * site.value(0)),
+    "Swish": lambda context: (
+        context.value(0) * _sigmoid(context.attribute("alpha", 1.0) * context.value(0))
+    ),
     "Upsample": resize,
 }

@@ -5,25 +5,25 @@ from typing import Any
 
 import numpy as np
 
-from im2cube.arrays import Array
+from im2cube.common.arrays import Array
 from im2cube.graph import arguments, indexing
-from im2cube.graph.site import Site, Unhandled
+from im2cube.graph.context import NodeContext, Unhandled
 
 
-def reshape(site: Site) -> Array:
-    return site.value(0).reshape(indexing.RESHAPES[site.node.op_type](site))
+def reshape(context: NodeContext) -> Array:
+    return context.value(0).reshape(indexing.RESHAPES[context.node.op_type](context))
 
 
-def dropout(site: Site) -> list[Array]:
-    if any(site.setting("training_mode", 2)):
+def dropout(context: NodeContext) -> list[Array]:
+    if any(context.setting("training_mode", 2)):
         raise Unhandled
-    x = site.value(0)
-    return [x, np.ones(x.shape, bool if site.node.opset >= 10 else x.dtype)]
+    x = context.value(0)
+    return [x, np.ones(x.shape, bool if context.node.opset >= 10 else x.dtype)]
 
 
-def concat(site: Site) -> Array:
-    parts = [site.value(index) for index in range(len(site.node.inputs))]
-    return np.concatenate(parts, site.attribute("axis"))
+def concat(context: NodeContext) -> Array:
+    parts = [context.value(index) for index in range(len(context.node.inputs))]
+    return np.concatenate(parts, context.attribute("axis"))
 
 
 def _as_slice(indices: range) -> slice:
@@ -32,40 +32,46 @@ def _as_slice(indices: range) -> slice:
     return slice(indices.start, indices.stop if indices.stop >= 0 else None, indices.step)
 
 
-def slice_(site: Site) -> Array:
-    return site.value(0)[*map(_as_slice, indexing.slice_ranges(site))]
+def slice_(context: NodeContext) -> Array:
+    return context.value(0)[*map(_as_slice, indexing.slice_ranges(context))]
 
 
-def split(site: Site) -> list[Array]:
-    axis, ranges = indexing.split_ranges(site)
-    return np.split(site.value(0), [part.stop for part in ranges[:-1]], axis)
+def split(context: NodeContext) -> list[Array]:
+    axis, ranges = indexing.split_ranges(context)
+    return np.split(context.value(0), [part.stop for part in ranges[:-1]], axis)
 
 
-def pad(site: Site) -> Any:
-    x, widths, mode = site.value(0), indexing.pad_widths(site), site.attribute("mode", "constant")
+def pad(context: NodeContext) -> Any:
+    x, widths, mode = (
+        context.value(0),
+        indexing.pad_widths(context),
+        context.attribute("mode", "constant"),
+    )
     if not widths:
         return x
     crop = tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in widths)
     if mode != "constant":
         return np.pad(x[crop], np.maximum(widths, 0), mode)
-    (value,) = site.setting("value", 2) or [0]
+    (value,) = context.setting("value", 2) or [0]
     return np.pad(x, np.maximum(widths, 0), constant_values=np.array(value, x.dtype))[crop]
 
 
-def shape(site: Site) -> Array:
-    sizes = site.shape()
-    return np.array(sizes[site.attribute("start", 0) : site.attribute("end", len(sizes))], np.int64)
+def shape(context: NodeContext) -> Array:
+    sizes = context.shape()
+    return np.array(
+        sizes[context.attribute("start", 0) : context.attribute("end", len(sizes))], np.int64
+    )
 
 
-def constant_of_shape(site: Site) -> Array:
-    value = site.attribute("value", np.zeros(1, np.float32))
-    return np.full(site.value(0).tolist(), value.reshape(()), value.dtype)
+def constant_of_shape(context: NodeContext) -> Array:
+    value = context.attribute("value", np.zeros(1, np.float32))
+    return np.full(context.value(0).tolist(), value.reshape(()), value.dtype)
 
 
-def im2col(site: Site) -> Array:
+def im2col(context: NodeContext) -> Array:
     """The definition, index by index."""
-    window, result = arguments.im2col_window(site.shape(), site.node.attributes)
-    x = site.value(0) if len(site.shape()) == 4 else site.value(0)[..., np.newaxis]
+    window, result = arguments.im2col_window(context.shape(), context.node.attributes)
+    x = context.value(0) if len(context.shape()) == 4 else context.value(0)[..., np.newaxis]
     (batch, channels, height, width), (top, bottom, left, right) = x.shape, window.pads
     padded = np.zeros((batch, channels, top + height + bottom, left + width + right), x.dtype)
     padded[:, :, top : top + height, left : left + width] = x
@@ -75,24 +81,24 @@ def im2col(site: Site) -> Array:
     return padded[:, :, rows, columns].reshape(result)
 
 
-def roll(site: Site) -> Array:
-    shifts, dims = site.attribute("shifts"), site.node.attributes.get("dims", [])
-    return np.roll(site.value(0), shifts, None if dims == [] else dims)
+def roll(context: NodeContext) -> Array:
+    shifts, dims = context.attribute("shifts"), context.node.attributes.get("dims", [])
+    return np.roll(context.value(0), shifts, None if dims == [] else dims)
 
 
-FUNCTIONS: dict[str, Callable[[Site], Any]] = {
+FUNCTIONS: dict[str, Callable[[NodeContext], Any]] = {
     **dict.fromkeys(indexing.RESHAPES, reshape),
     "Concat": concat,
     "ConstantOfShape": constant_of_shape,
     "Dropout": dropout,
-    "Gather": lambda site: site.value(0).take(site.value(1), site.attribute("axis", 0)),
-    "Identity": lambda site: site.value(0),
+    "Gather": lambda context: context.value(0).take(context.value(1), context.attribute("axis", 0)),
+    "Identity": lambda context: context.value(0),
     "Im2col": im2col,
     "Pad": pad,
     "Roll": roll,
     "Shape": shape,
-    "Size": lambda site: np.array(site.value(0).size, np.int64),
+    "Size": lambda context: np.array(context.value(0).size, np.int64),
     "Slice": slice_,
     "Split": split,
-    "Transpose": lambda site: site.value(0).transpose(indexing.permutation(site)),
+    "Transpose": lambda context: context.value(0).transpose(indexing.permutation(context)),
 }

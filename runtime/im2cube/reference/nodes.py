@@ -5,13 +5,13 @@ from typing import TypeAlias
 
 import numpy as np
 
-from im2cube.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, Values
+from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, Values
+from im2cube.graph.context import NodeContext, Unhandled, blame
 from im2cube.graph.model import Node
-from im2cube.graph.site import Site, Unhandled, blame
-from im2cube.graph.steps import Tensor
+from im2cube.graph.tensors import Tensor
 from im2cube.reference import arithmetic, movement, sliding
 
-Function: TypeAlias = Callable[[Site], Array | list[Array]]
+Function: TypeAlias = Callable[[NodeContext], Array | list[Array]]
 
 _ARITHMETIC: dict[str, Function] = {**arithmetic.FUNCTIONS, **sliding.FUNCTIONS}
 FUNCTIONS: dict[str, Function] = {**_ARITHMETIC, **movement.FUNCTIONS}
@@ -45,6 +45,6 @@ def _evaluate(node: Node, values: Values) -> list[Array]:
             for name, value in values.items()
         }
     tensors = {name: Tensor(value.shape, value.dtype) for name, value in values.items()}
-    result = function(Site(node, tensors, values))
+    result = function(NodeContext(node, tensors, values))
     results = result if isinstance(result, list) else [result]
     return [np.asarray(each, dtype if computes else None, order="C") for each in results]

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from im2cube.arrays import BFLOAT16, PRECISIONS, Array, DType, Values
+from im2cube.common.arrays import BFLOAT16, PRECISIONS, Array, DType, Values
 from im2cube.errors import InputError
 from im2cube.graph.model import Model, Node
 from im2cube.graph.order import Ancestry

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
-from im2cube.arrays import Array
+from im2cube.common.arrays import Array
 from im2cube.graph import windows
-from im2cube.graph.site import Site, Unhandled
+from im2cube.graph.context import NodeContext, Unhandled
 from im2cube.graph.windows import Slide
 
 
@@ -63,52 +63,52 @@ def _total(terms: Iterator[Array], combine: np.ufunc = np.add) -> Array:
     return total
 
 
-def _add_bias(site: Site, y: Array) -> Array:
-    return y + site.value(2).reshape(-1, *[1] * (y.ndim - 2)) if site.has(2) else y
+def _add_bias(context: NodeContext, y: Array) -> Array:
+    return y + context.value(2).reshape(-1, *[1] * (y.ndim - 2)) if context.has(2) else y
 
 
-def conv(site: Site) -> Array:
-    weights = _tap_weights(site.value(1), windows.conv_groups(site))
-    views = _views(site.value(0), windows.conv_slides(site), 0, 0)
-    return _add_bias(site, _total(map(_mix, weights, views)))
+def conv(context: NodeContext) -> Array:
+    weights = _tap_weights(context.value(1), windows.conv_groups(context))
+    views = _views(context.value(0), windows.conv_slides(context), 0, 0)
+    return _add_bias(context, _total(map(_mix, weights, views)))
 
 
-def conv_transpose(site: Site) -> Array:
-    x, groups = site.value(0), windows.conv_groups(site)
-    weights = _tap_weights(site.value(1), groups).swapaxes(2, 3)
-    slides = windows.transposed_slides(site)
+def conv_transpose(context: NodeContext) -> Array:
+    x, groups = context.value(0), windows.conv_groups(context)
+    weights = _tap_weights(context.value(1), groups).swapaxes(2, 3)
+    slides = windows.transposed_slides(context)
     plane = [slide.before + slide.count + slide.after for slide in slides]
     full = np.zeros((len(x), groups * weights.shape[2], *plane), x.dtype)
     for tap_weights, tap in zip(weights, _taps(slides, x.shape[2:]), strict=True):
         full[:, :, *tap] += _mix(tap_weights, x)
     crop = [slice(slide.before, slide.before + slide.count) for slide in slides]
-    return _add_bias(site, full[:, :, *crop])
+    return _add_bias(context, full[:, :, *crop])
 
 
-def max_pool(site: Site) -> Array:
-    if site.has_extra_outputs:
+def max_pool(context: NodeContext) -> Array:
+    if context.has_extra_outputs:
         raise Unhandled
-    x = site.value(0)
+    x = context.value(0)
     lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
-    return _total(_views(x, windows.pool_slides(site), lowest, lowest), np.maximum)
+    return _total(_views(x, windows.pool_slides(context), lowest, lowest), np.maximum)
 
 
-def average_pool(site: Site) -> Array:
-    x, slides = site.value(0), windows.pool_slides(site)
+def average_pool(context: NodeContext) -> Array:
+    x, slides = context.value(0), windows.pool_slides(context)
     ones = np.ones((1, 1, *x.shape[2:]), x.dtype)
-    counts = _total(_views(ones, slides, site.attribute("count_include_pad", 0), 0))
+    counts = _total(_views(ones, slides, context.attribute("count_include_pad", 0), 0))
     return np.asarray(_total(_views(x, slides, 0, 0)) / counts)
 
 
-def edge(site: Site) -> Array:
-    x = site.value(0)
+def edge(context: NodeContext) -> Array:
+    x = context.value(0)
     columns = x[..., :-2, :] + x[..., 1:-1, :] + x[..., 2:, :]
     y = np.zeros_like(x)
     y[..., 1:-1, 1:-1] = np.minimum(np.abs(columns[..., 2:] - columns[..., :-2]) / 3, 255)
     return y
 
 
-FUNCTIONS: dict[str, Callable[[Site], Array]] = {
+FUNCTIONS: dict[str, Callable[[NodeContext], Array]] = {
     "AveragePool": average_pool,
     "Conv": conv,
     "ConvTranspose": conv_transpose,

@@ -9,7 +9,7 @@ from onnx.reference import ReferenceEvaluator
 from onnx.reference.op_run import OpRun
 from onnx.reference.ops import op_loop, op_scatter_elements
 
-from im2cube.arrays import Array, Values
+from im2cube.common.arrays import Array, Values
 from im2cube.errors import Error, ModelError
 from im2cube.graph.model import DOMAIN, DOMAIN_VERSION, Evaluate, Node
 from im2cube.graph.protos import from_node, subgraphs, to_node

@@ -4,9 +4,9 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from im2cube.arrays import Shape
 from im2cube.bench.result import PIPES, Benchmark, Layer
-from im2cube.device import PlanStep
+from im2cube.common.arrays import Shape
+from im2cube.execution.device import PlanStep
 from im2cube.report import text
 from im2cube.validate.result import StepCheck, Validation
 

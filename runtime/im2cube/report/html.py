@@ -10,8 +10,8 @@ from typing import Any
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from im2cube.bench.result import Benchmark
-from im2cube.device import Span
-from im2cube.files import write_whole
+from im2cube.common.files import write_whole
+from im2cube.execution.device import Span
 from im2cube.report import columns as c
 from im2cube.report import summary
 from im2cube.report.columns import Column, Row
@@ -30,7 +30,9 @@ def write_page(path: Path, name: str, checked: Validation | None, timed: Benchma
     headlines, notes = [latency], totals
     if checked:
         headlines.insert(0, summary.verdict(checked))
-        advice = summary.advice(checked.advice, checked.subject.precision) if checked.advice else ()
+        advice = (
+            summary.advice(checked.advice, checked.workload.precision) if checked.advice else ()
+        )
         accounts = summary.accounts([check.step for check in checked.steps], checked.idle)
         notes = [*summary.findings(checked), *advice, accounts, *totals]
 
@@ -43,7 +45,7 @@ def write_page(path: Path, name: str, checked: Validation | None, timed: Benchma
     )
     environment.filters["printable"] = printable
     page = environment.get_template("page.html").render(
-        title=summary.title(name, timed.subject),
+        title=summary.title(name, timed.workload),
         headlines=headlines,
         notes=notes,
         checked=checked is not None,

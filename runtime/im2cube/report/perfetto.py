@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from im2cube.bench.result import PIPES, Benchmark
-from im2cube.files import write_whole
+from im2cube.common.files import write_whole
 from im2cube.report.columns import NODES, rows_of
 
 FORMAT_VERSION = 1
@@ -15,7 +15,7 @@ FORMAT_VERSION = 1
 def write_trace(path: Path, result: Benchmark) -> None:
     about = {
         "format_version": FORMAT_VERSION,
-        "device": result.subject.device,
+        "device": result.workload.device,
         "timing": result.timing,
     }
     events = [*_steps(result), *_instructions(result)]
@@ -25,7 +25,7 @@ def write_trace(path: Path, result: Benchmark) -> None:
 
 
 def _steps(result: Benchmark) -> Iterator[dict[str, Any]]:
-    yield _name("process", 0, 0, f"Steps on {result.subject.device} ({result.timing})")
+    yield _name("process", 0, 0, f"Steps on {result.workload.device} ({result.timing})")
     for layer, row in zip(result.layers, rows_of(None, result), strict=True):
         if layer.launch_us:
             yield _slice("launch", 0, 0, layer.start_us - layer.launch_us, layer.launch_us)

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from im2cube.bench.result import PIPES, Benchmark
-from im2cube.files import write_whole
+from im2cube.common.files import write_whole
 from im2cube.report.text import printable
 from im2cube.validate.result import Validation
 
@@ -49,7 +49,7 @@ def write_validation(path: Path, result: Validation) -> None:
 def write_benchmark(path: Path, result: Benchmark) -> None:
     def row(layer: Mapping[str, Any]) -> list[Any]:
         ratios = {f"{pipe}_ratio": layer["pipes"].get(pipe) for pipe in PIPES}
-        cells = {**layer, **ratios, "device": result.subject.device, "timing": result.timing}
+        cells = {**layer, **ratios, "device": result.workload.device, "timing": result.timing}
         return [cells[key] for key in _LAYER_KEYS]
 
     _write(path, _LAYER_KEYS, map(row, result.as_dict()["layers"]))

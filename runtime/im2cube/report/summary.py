@@ -6,12 +6,12 @@ from collections import Counter
 from collections.abc import Sequence
 
 from im2cube.bench.result import Benchmark
-from im2cube.device import PlanStep
-from im2cube.plurals import counted
+from im2cube.common.wording import counted
+from im2cube.execution.device import PlanStep
 from im2cube.report import text
 from im2cube.report.text import Line
-from im2cube.subject import Idle, Subject
 from im2cube.validate.result import Advice, StepCheck, Validation
+from im2cube.workload import Idle, Workload
 
 _EXPLAINED = 3  # failures; the table and the JSON show all
 _NOISY = 0.25  # of spread
@@ -27,9 +27,11 @@ _UNCHECKED = {
 }
 
 
-def title(name: str, subject: Subject) -> str:
-    inputs = text.listed([text.shape(shape) for shape in subject.inputs.values()], 3) or "none"
-    return f"{name} on {subject.device} ({subject.hardware}), {subject.precision}, input {inputs}"
+def title(name: str, workload: Workload) -> str:
+    inputs = text.listed([text.shape(shape) for shape in workload.inputs.values()], 3) or "none"
+    return (
+        f"{name} on {workload.device} ({workload.hardware}), {workload.precision}, input {inputs}"
+    )
 
 
 def accounts(steps: Sequence[PlanStep], idle: Idle) -> Line:
@@ -90,7 +92,7 @@ def verdict(result: Validation, width: float = math.inf) -> Line:
 
 def latency(result: Benchmark) -> list[Line]:
     """The totals, with the latency last."""
-    us, subject = result.latency_us, result.subject
+    us, workload = result.latency_us, result.workload
     work = f"{text.large(result.macs)} MACs."
     if result.peaks and result.floor_us and us:
         peaks = result.peaks
@@ -107,7 +109,7 @@ def latency(result: Benchmark) -> list[Line]:
         )
         costs = f"Kernels take {kernels} µs, and {launches} {text.micros(result.launch_us)} µs"
         if result.timing == "modelled":
-            launch, barrier = subject.options.launch_us, subject.options.barrier_us
+            launch, barrier = workload.options.launch_us, workload.options.barrier_us
             costs += f", assuming {launch:g} µs a launch and {barrier:g} µs a barrier"
         lines.append(Line(f"{costs}."))
     if result.repeats > 1:
@@ -118,7 +120,7 @@ def latency(result: Benchmark) -> list[Line]:
         lines.append(Line("These times are noisy: is something else running?", "yellow"))
     total = f"Latency, {result.timing}: {text.micros(us)} µs"
     if us:
-        total += f" at batch {subject.batch}, or {subject.batch / us * 1e6:,.0f} inputs a second"
+        total += f" at batch {workload.batch}, or {workload.batch / us * 1e6:,.0f} inputs a second"
     if old := result.old_latency_us:
         total += f"; it was {text.micros(old)} µs ({us / old - 1:+.1%})"
     return [*lines, Line(f"{total}.", "cyan")]

@@ -9,8 +9,8 @@ from im2cube.report.columns import Column, Row
 from im2cube.report.folding import folded
 from im2cube.report.table import fitting, table, wrapped
 from im2cube.report.text import Line
-from im2cube.subject import Idle, Subject
 from im2cube.validate.result import Validation
+from im2cube.workload import Idle, Workload
 
 SCREEN_LINES = 80
 SCREEN_WIDTH = 100
@@ -22,7 +22,7 @@ _LEGEND = "error: the step's own. drift: accumulated. worst: an element's error 
 
 def validation_screen(name: str, result: Validation, width: int | None, fold: bool) -> list[Line]:
     width = width or SCREEN_WIDTH
-    head = wrapped([Line(summary.title(name, result.subject))], width)
+    head = wrapped([Line(summary.title(name, result.workload))], width)
     notes = [Line(), Line(_LEGEND), summary.accounts([x.step for x in result.steps], result.idle)]
     foot = wrapped(notes, width) + _conclusion(result, width)
     rows = c.rows_of(result, None)
@@ -40,7 +40,7 @@ def benchmark_screen(name: str, result: Benchmark, width: int | None) -> list[Li
     columns = [c.INDEX, c.NODES, c.OPERATOR, c.SHAPE, c.UNIT, *c.TIME_COLUMNS, *c.BUSY, c.TILING]
     spare = [[c.TILING], c.BUSY, [c.OPERATOR], [c.SPREAD], [c.BYTES], [c.FLOOR], [c.P90], [c.SHAPE]]
     spare += [[c.MACS], [c.UNIT], [c.SHARE], [c.OLD], [c.BOUND], [c.LAUNCH]]
-    head = Line(f"{summary.title(name, result.subject)}; times are {result.timing}")
+    head = Line(f"{summary.title(name, result.workload)}; times are {result.timing}")
     foot = summary.latency(result)
     if result.peaks:
         foot.insert(0, Line("floor: the least µs that MACs and bytes allow. share: floor over µs."))
@@ -49,7 +49,7 @@ def benchmark_screen(name: str, result: Benchmark, width: int | None) -> list[Li
 
 def plan_screen(
     name: str,
-    subject: Subject,
+    workload: Workload,
     rows: list[Row],
     idle: Idle,
     memory: Mapping[str, int],
@@ -62,7 +62,7 @@ def plan_screen(
         summary.accounts([row.step for row in rows], idle),
         Line(f"{text.large(sum(row.step.macs for row in rows))} MACs; {sizes}."),
     ]
-    head = [Line(summary.title(name, subject))]
+    head = [Line(summary.title(name, workload))]
     return _screen(head, [*columns, c.TILING, c.BUFFERS], spare, rows, foot, width)
 
 
@@ -71,7 +71,7 @@ def demo_screen(name: str, checked: Validation, timed: Benchmark, width: int | N
     rows = c.rows_of(checked, timed)
     columns = [c.INDEX, c.NODES, c.OPERATOR, c.SHAPE, c.UNIT, c.TIME, c.BOUND, c.ERROR, c.STATUS]
     columns = fitting(c.filled(columns, rows), rows, width, [[c.SHAPE], [c.BOUND], [c.OPERATOR]])
-    head = Line(f"{summary.title(name, timed.subject)}; times are {timed.timing}")
+    head = Line(f"{summary.title(name, timed.workload)}; times are {timed.timing}")
     foot = [Line(), summary.accounts([row.step for row in rows], checked.idle)]
     return [
         *wrapped([head], width),
@@ -111,7 +111,7 @@ def _conclusion(result: Validation, width: int) -> list[Line]:
     """The flags and the verdict are not wrapped, so that they can be copied."""
     lines = wrapped(summary.findings(result), width)
     if result.advice:
-        sentence, flags = summary.advice(result.advice, result.subject.precision)
+        sentence, flags = summary.advice(result.advice, result.workload.precision)
         lines += [*wrapped([sentence], width), Line(text.printable(flags.text))]
     verdict = summary.verdict(result, width)
     return [*lines, verdict._replace(text=text.printable(verdict.text))]

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from im2cube.a2.program import Program
-from im2cube.cache import read_cached, write_cached
-from im2cube.device import Peaks, Profile, StepTime
-from im2cube.files import cache_folder
-from im2cube.options import Options
+from im2cube.common.cache import read_cached, write_cached
+from im2cube.common.files import cache_folder
+from im2cube.common.options import Options
+from im2cube.execution.device import Peaks, Profile, StepTime
 from im2cube.sim.recorder import library_path
 
 FORMAT_VERSION = 1

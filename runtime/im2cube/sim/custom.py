@@ -13,13 +13,14 @@ from typing import Any
 
 import numpy as np
 
-from im2cube.a2.chips import CHIPS, FRACTAL
-from im2cube.a2.layouts import round_up
 from im2cube.a2.program import Region
-from im2cube.arrays import Array
+from im2cube.a2.target.chips import CHIPS
+from im2cube.a2.target.sizes import FRACTAL
+from im2cube.common.arrays import Array
+from im2cube.common.files import bundled
+from im2cube.common.integers import round_up
+from im2cube.common.options import Options
 from im2cube.errors import DeviceError, InputError
-from im2cube.files import bundled
-from im2cube.options import Options
 from im2cube.sim import races, recorder, rules
 from im2cube.sim.execution import Machine, Runner
 from im2cube.sim.numerics import POISON, holds_poison

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from im2cube.arrays import BFLOAT16, DType
+from im2cube.common.arrays import BFLOAT16, DType
 from im2cube.sim.instructions import copies, cube, elementwise, loads, reductions, shuffles, sync
 from im2cube.sim.instructions.base import Instruction, Memory, Operand
 

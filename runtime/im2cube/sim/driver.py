@@ -6,14 +6,14 @@ from functools import cached_property, partial
 
 import numpy as np
 
-from im2cube.a2.chips import CHIPS, Chip
-from im2cube.a2.kernels import kernels
-from im2cube.a2.layouts import Form
 from im2cube.a2.program import Launch, Program, Region
-from im2cube.arrays import Array
-from im2cube.device import Profile
+from im2cube.a2.target.abi import kernels
+from im2cube.a2.target.chips import CHIPS, Chip
+from im2cube.a2.target.layouts import Form
+from im2cube.common.arrays import Array
+from im2cube.common.options import Options
 from im2cube.errors import DeviceError
-from im2cube.options import Options
+from im2cube.execution.device import Profile
 from im2cube.sim import races, recorder, rules, timing
 from im2cube.sim.cache import Findings
 from im2cube.sim.execution import Machine, Runner

@@ -5,8 +5,8 @@ from typing import TypeAlias
 
 import numpy as np
 
-from im2cube.a2.chips import Chip
-from im2cube.arrays import Array
+from im2cube.a2.target.chips import Chip
+from im2cube.common.arrays import Array
 from im2cube.sim.instructions.base import CAPACITY, Access, Instruction, Memory
 from im2cube.sim.numerics import POISON
 from im2cube.sim.schedule import schedule

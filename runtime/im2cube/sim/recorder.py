@@ -8,10 +8,10 @@ from pathlib import Path
 
 import numpy as np
 
-from im2cube.a2.chips import Chip
-from im2cube.arrays import Array
+from im2cube.a2.target.chips import Chip
+from im2cube.common.arrays import Array
+from im2cube.common.files import bundled
 from im2cube.errors import InputError
-from im2cube.files import bundled
 from im2cube.sim.decoding import decode
 from im2cube.sim.trace import Core, KernelFault, Stream, Trace
 

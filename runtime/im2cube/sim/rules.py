@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from im2cube.a2.program import Region
-from im2cube.arrays import Array
+from im2cube.common.arrays import Array
 from im2cube.sim.instructions.base import (
     CAPACITY,
     Access,

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from im2cube.arrays import Array
+from im2cube.common.arrays import Array
 from im2cube.errors import DeviceError
 from im2cube.sim.instructions.base import Instruction
 from im2cube.sim.instructions.sync import EndPhase

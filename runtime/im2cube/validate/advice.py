@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from im2cube.arrays import Array, Values
+from im2cube.common.arrays import Array, Values
 from im2cube.validate.oracle import out_of_range
 from im2cube.validate.result import Validation
 from im2cube.validate.walk import Checker

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from im2cube.arrays import BFLOAT16, Array
+from im2cube.common.arrays import BFLOAT16, Array
+from im2cube.common.files import write_whole
 from im2cube.errors import InputError
-from im2cube.files import write_whole
 from im2cube.validate.rounding import is_numeric
 from im2cube.validate.walk import Checker, Stop
 

@@ -7,9 +7,9 @@ from numbers import Real
 
 import numpy as np
 
-from im2cube.arrays import Array, Values
-from im2cube.device import PlanStep
+from im2cube.common.arrays import Array, Values
 from im2cube.errors import InputError, ModelError
+from im2cube.execution.device import PlanStep
 from im2cube.validate.metrics import measure
 from im2cube.validate.oracle import Chain, Oracle, format_of, out_of_range
 from im2cube.validate.pattern import locate

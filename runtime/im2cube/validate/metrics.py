@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from im2cube.arrays import Array
+from im2cube.common.arrays import Array
 
 
 @dataclass(frozen=True)

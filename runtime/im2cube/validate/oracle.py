@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from im2cube.arrays import PRECISIONS, Array, Values
-from im2cube.device import PlanStep
+from im2cube.common.arrays import PRECISIONS, Array, Values
 from im2cube.errors import ModelError
+from im2cube.execution.device import PlanStep
 from im2cube.graph.model import Model, Node
 from im2cube.reference import Reference
 from im2cube.validate.rounding import (
@@ -57,7 +57,7 @@ class Oracle:
             for name in set(step.outputs) - set(shared):
                 bridges[name] = _checked_bridge(path, name)
             precision = max((each.precision for each in path), key=lambda p: format_of(p).unit)
-            winograd = any(each.tiling.startswith("Winograd") for each in path)
+            winograd = any(each.winograd for each in path)
             chains.append(Chain(*self._between(written, shared), shared, precision, winograd))
             written.update(shared)
         read = {name for step in steps if step.nodes for name in step.inputs}

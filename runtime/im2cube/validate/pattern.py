@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from im2cube.arrays import Array
+from im2cube.common.arrays import Array
 
 _LISTED_RUNS = 4
 

@@ -3,10 +3,10 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal, TypeAlias
 
-from im2cube.device import PlanStep
-from im2cube.subject import Idle, Subject
+from im2cube.execution.device import PlanStep
 from im2cube.validate.metrics import Metrics
 from im2cube.validate.pattern import Fault
+from im2cube.workload import Idle, Workload
 
 Status: TypeAlias = Literal["pass", "fail", "unchecked"]
 Reason: TypeAlias = Literal[
@@ -62,7 +62,7 @@ class Advice:
 
 @dataclass(frozen=True)
 class Validation:
-    subject: Subject
+    workload: Workload
     steps: tuple[StepCheck, ...]
     idle: Idle
     drift: float  # the largest relative L2 error of an output, against the reference alone
@@ -97,7 +97,7 @@ class Validation:
         return {
             "passed": self.passed,
             "first_bad": self.first_bad,
-            **asdict(self.subject),
+            **asdict(self.workload),
             "drift": self.drift,
             "max_drift": self.max_drift,
             "advice": self.advice and asdict(self.advice),

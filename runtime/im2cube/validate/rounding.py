@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 from onnx.helper import tensor_dtype_to_np_dtype
 
-from im2cube.arrays import FLOAT16, FLOAT32, Array, DType
+from im2cube.common.arrays import FLOAT16, FLOAT32, Array, DType
 from im2cube.graph.model import Node
 from im2cube.reference import evaluate_node
 

@@ -11,14 +11,13 @@ from typing import Any
 import numpy as np
 
 from im2cube import zoo
-from im2cube.arrays import Array, Values
+from im2cube.common.arrays import Array, Values
 from im2cube.errors import HostFallbackWarning, InputError, ModelError
 from im2cube.graph.build import build_graph
 from im2cube.graph.feeds import check_feeds, with_input_shapes
 from im2cube.graph.load import load_model
 from im2cube.reference import evaluate_node
 from im2cube.session import Session
-from im2cube.subject import Idle, ModelSource, Subject, open_subject, reopen
 from im2cube.validate.advice import nodes_to_keep
 from im2cube.validate.dump import Dump
 from im2cube.validate.judge import Tolerance, all_finite, check_limit
@@ -26,6 +25,7 @@ from im2cube.validate.oracle import Oracle, format_of
 from im2cube.validate.result import Advice, StepCheck, Validation
 from im2cube.validate.unfused import check_apart
 from im2cube.validate.walk import Checker, same_values
+from im2cube.workload import Idle, ModelSource, Workload, open_workload, reopen
 
 # Outputs that drift by more roundings than this get advice: 1.6e-2 in fp16, 0.125 in bf16.
 DRIFT_ROUNDINGS = 32
@@ -58,7 +58,7 @@ def validate(
     limit = Tolerance(tolerance, rtol, atol)
     check_limit("max_drift", max_drift)
     # Infinities and NaNs are findings here, not accidents.
-    with open_subject(model, feeds, options) as (session, checked), np.errstate(all="ignore"):
+    with open_workload(model, feeds, options) as (session, checked), np.errstate(all="ignore"):
         if unfit := [name for name, value in checked.items() if not all_finite(value)]:
             raise InputError(f"validation needs finite inputs; {unfit[0]!r} holds NaN or Inf")
         plan = session.plan(checked)
@@ -113,8 +113,8 @@ def _walk(
         checks = _compare_whole_run(checker, checks, outputs)
 
     drifts = [checks[index].drift or 0.0 for index, _ in outputs.values()]
-    subject, idle = Subject.of(session, checker.feeds), Idle.of(session.model, checker.plan)
-    return Validation(subject, tuple(checks), idle, drift=float(np.max(drifts, initial=0)))
+    workload, idle = Workload.of(session, checker.feeds), Idle.of(session.model, checker.plan)
+    return Validation(workload, tuple(checks), idle, drift=float(np.max(drifts, initial=0)))
 
 
 def _compare_whole_run(

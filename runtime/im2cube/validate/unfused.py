@@ -4,10 +4,10 @@ from dataclasses import replace
 
 from im2cube.errors import ModelError
 from im2cube.session import Session
-from im2cube.subject import reopen
 from im2cube.validate.result import StepCheck, Validation
 from im2cube.validate.rounding import WEIGHTED
 from im2cube.validate.walk import Checker
+from im2cube.workload import reopen
 
 
 def check_apart(session: Session, checker: Checker, result: Validation) -> Validation:

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from im2cube.arrays import Array, Values
-from im2cube.device import PlanStep, StepValues
-from im2cube.plan import Plan
+from im2cube.common.arrays import Array, Values
+from im2cube.execution.device import PlanStep, StepValues
+from im2cube.execution.plan import Plan
 from im2cube.validate.judge import Tolerance, all_finite, census, judge
 from im2cube.validate.metrics import relative_l2
 from im2cube.validate.oracle import Chain, Oracle

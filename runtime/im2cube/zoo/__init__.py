@@ -7,8 +7,8 @@ import re
 from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
+from im2cube.common.files import bundled
 from im2cube.errors import InputError, ModelError
-from im2cube.files import bundled
 
 if TYPE_CHECKING:
     from onnx import ModelProto

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from onnx import ModelProto, TensorProto, helper, numpy_helper
 
-from im2cube.arrays import Values
+from im2cube.common.arrays import Values
 from im2cube.errors import InputError
 from im2cube.inputs.labels import IMAGENET_CLASSES
 from im2cube.inputs.shapes import DEFAULT_SIDE

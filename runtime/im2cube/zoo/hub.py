@@ -6,8 +6,8 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
+from im2cube.common.files import cache_folder
 from im2cube.errors import InputError, ModelError
-from im2cube.files import cache_folder
 
 WEIGHTS_FILE = "model.safetensors"
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from onnx import NodeProto, TensorProto, helper
 
-from im2cube.arrays import Shape
+from im2cube.common.arrays import Shape
 
 
 @dataclass(frozen=True)

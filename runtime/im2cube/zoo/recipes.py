@@ -4,7 +4,7 @@ import tomllib
 from dataclasses import dataclass, replace
 from typing import Any
 
-from im2cube.files import bundled
+from im2cube.common.files import bundled
 from im2cube.inputs.preprocessing import Preprocessing
 
 UNTRAINED_KEY = "im2cube.untrained"  # in the metadata of a model with seeded weights

@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 from safetensors import safe_open
 
-from im2cube.arrays import Array, Values
+from im2cube.common.arrays import Array, Values
 from im2cube.errors import ModelError
 from im2cube.inputs.reading import reading
 from im2cube.zoo.network import Parameter

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from im2cube import Session
-from im2cube.arrays import BFLOAT16
+from im2cube.common.arrays import BFLOAT16
 
 NARROW = (np.dtype(bool), np.dtype(np.int8), np.dtype(np.uint8))
 FLOATS = (np.dtype(np.float16), BFLOAT16, np.dtype(np.float32))

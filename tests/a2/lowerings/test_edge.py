@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from im2cube import ops
-from im2cube.a2.lowerings.edge import EdgeStencil
+from im2cube.a2.ops.edge import EdgeStencil
 from im2cube.validate import validate
 from tests.a2.lowerings.moving import run_on_sim
 from tests.models import Net

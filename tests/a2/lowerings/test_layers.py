@@ -58,7 +58,7 @@ def test_concat_then_split(channels, tiling):
     joined = net.Concat(*(blocked(net, net.input((2, c, 5, 3)), c) for c in channels), axis=1)
     parts = net.Split(joined, [16, sum(channels) - 16], axis=1, outputs=2)
     steps = assert_matches(net, *parts).steps
-    assert next(step for step in steps if step.operator == "PickChannels").tiling == tiling
+    assert next(step for step in steps if step.operator == "GatherChannels").tiling == tiling
 
 
 @pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.float16, np.int64])

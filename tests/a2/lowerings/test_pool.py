@@ -4,7 +4,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from im2cube import Session
-from im2cube.arrays import PRECISIONS
+from im2cube.common.arrays import PRECISIONS
 from im2cube.errors import HostFallbackWarning
 from tests.a2.lowerings.moving import run_on_sim
 from tests.models import Net

@@ -1,4 +1,4 @@
-from im2cube.graph.operators import Roll
+from im2cube.graph.ops.roll import Roll
 from tests.conformance.variants import sliced_roll
 from tests.graph.support import kinds
 from tests.models import Net

@@ -1,4 +1,4 @@
-from im2cube.graph.operators import Activation
+from im2cube.graph.ops.activation import Activation
 from tests.graph.support import kinds
 from tests.models import Net
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from im2cube.arrays import BFLOAT16
+from im2cube.common.arrays import BFLOAT16
 from im2cube.sim import KernelFault
 from tests.sim.snippets import Snippets, fractals, values
 

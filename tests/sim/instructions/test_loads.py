@@ -7,7 +7,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
-from im2cube.a2.chips import CHIPS
+from im2cube.a2.target.chips import CHIPS
 from im2cube.sim.execution import Machine, Runner
 from im2cube.sim.instructions.base import Memory
 from tests.sim.snippets import Snippets, fractals

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from im2cube.arrays import BFLOAT16
+from im2cube.common.arrays import BFLOAT16
 from im2cube.sim import KernelFault
 from tests.sim.snippets import Snippets, values
 

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from im2cube.a2.chips import CHIPS
+from im2cube.a2.target.chips import CHIPS
 from im2cube.sim import recorder
 from im2cube.sim.custom import compile_file
 from tests.support import require

@@ -2,9 +2,9 @@ from itertools import pairwise
 
 import pytest
 
-from im2cube.a2.cycles import MODEL
 from im2cube.a2.program import Launch, Program
-from im2cube.options import Options
+from im2cube.a2.target.cycles import MODEL
+from im2cube.common.options import Options
 from im2cube.sim.timing import profile, time_trace
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
-from im2cube.a2.cycles import CycleModel
-from im2cube.options import Options
+from im2cube.a2.target.cycles import CycleModel
+from im2cube.common.options import Options
 from im2cube.sim.timing import time_trace
 from im2cube.sim.timing.memory import Cache
 

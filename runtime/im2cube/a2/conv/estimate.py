@@ -9,11 +9,12 @@ from functools import reduce
 
 import numpy as np
 
-from im2cube.a2.chips import BLOCK, FRACTAL_ROWS, Chip
 from im2cube.a2.conv.problem import ConvProblem, Source
 from im2cube.a2.conv.tiles import ConvTiles
-from im2cube.a2.cycles import MODEL, Numbers, requests
-from im2cube.a2.layouts import ceil_div
+from im2cube.a2.target.chips import Chip
+from im2cube.a2.target.cycles import MODEL, Numbers, requests
+from im2cube.a2.target.sizes import BLOCK, FRACTAL_ROWS
+from im2cube.common.integers import ceil_div
 
 
 @dataclass(frozen=True)
@@ -90,7 +91,7 @@ def estimate_cycles(
         steady = np.maximum(steady, (items - 1) * each + steady / items)
         tail = tail + latency
         moved = moved + items * item.out_bytes * (finish.inputs + 1)
-    shared = moved * all_items / items / MODEL.l2_rate(chip)
+    shared = moved * all_items / items / chip.l2_rate
     # Of equally fast tilings, take the one with the fewest instructions.
     return np.maximum(head + steady, shared) + tail + 0.05 * items * item.scalar
 

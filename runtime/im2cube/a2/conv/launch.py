@@ -1,19 +1,20 @@
 """A conv between two buffers, as one stage."""
 
 from im2cube.a2.activations import finish_fields, float_passes, stays_narrow
-from im2cube.a2.builder import Lowered
 from im2cube.a2.conv.estimate import Finish
 from im2cube.a2.conv.packing import pack_bias, pack_weights
 from im2cube.a2.conv.problem import ConvProblem, conv_problem
 from im2cube.a2.conv.search import best_tiles
 from im2cube.a2.conv.tiles import ConvTiles
-from im2cube.a2.layouts import ceil_div
-from im2cube.a2.splits import Split, input_split
+from im2cube.a2.passes.splits import Split, input_split
 from im2cube.a2.stages import TYPE_CODES, StageList, Stored
-from im2cube.a2.windows import describe_window
-from im2cube.arrays import DType
-from im2cube.graph.operators import Activation, Conv
-from im2cube.plurals import counted
+from im2cube.a2.tiling.windows import describe_window
+from im2cube.common.arrays import DType
+from im2cube.common.integers import ceil_div
+from im2cube.common.wording import counted
+from im2cube.execution.lowering import Lowered
+from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.conv import Conv
 
 
 def vector_finish(activation: Activation | None, residual: bool, dtype: DType) -> Finish | None:

@@ -4,8 +4,8 @@ import numpy as np
 
 from im2cube.a2.conv.problem import ConvProblem, merged_groups
 from im2cube.a2.conv.tiles import ConvTiles
-from im2cube.arrays import Array, DType
-from im2cube.graph.operators import Conv
+from im2cube.common.arrays import Array, DType
+from im2cube.graph.ops.conv import Conv
 
 
 def pack_weights(conv: Conv, problem: ConvProblem, tiles: ConvTiles, dtype: DType) -> Array:

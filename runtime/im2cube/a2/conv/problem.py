@@ -4,11 +4,13 @@ import math
 from dataclasses import dataclass
 from enum import IntEnum
 
-from im2cube.a2.chips import BLOCK, FRACTAL_ROWS, L1_BYTES
-from im2cube.a2.layouts import Form, Layout, ceil_div, round_up
-from im2cube.a2.windows import Axis, window_axes
-from im2cube.arrays import DType, Shape
-from im2cube.graph.operators import Conv, Window
+from im2cube.a2.target.layouts import Form, Layout
+from im2cube.a2.target.sizes import BLOCK, FRACTAL_ROWS, L1_BYTES
+from im2cube.a2.tiling.windows import Axis, window_axes
+from im2cube.common.arrays import DType, Shape
+from im2cube.common.integers import ceil_div, round_up
+from im2cube.graph.ops.conv import Conv
+from im2cube.graph.windows import Window
 
 # The ranges of Load3D's and ND2NZ's fields.
 MAX_BAND_PIXELS = 16384

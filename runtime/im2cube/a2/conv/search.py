@@ -6,13 +6,14 @@ from itertools import product
 
 import numpy as np
 
-from im2cube.a2.chips import FRACTAL_ROWS, L0A_BYTES, Chip
 from im2cube.a2.conv.estimate import Finish, estimate_cycles
 from im2cube.a2.conv.problem import ConvProblem, Source
 from im2cube.a2.conv.tiles import ConvTiles
-from im2cube.a2.layouts import ceil_div, round_up
-from im2cube.a2.splits import Split
-from im2cube.a2.tuning import cross, cuts, remembered
+from im2cube.a2.passes.splits import Split
+from im2cube.a2.target.chips import Chip
+from im2cube.a2.target.sizes import FRACTAL_ROWS, L0A_BYTES
+from im2cube.a2.tiling.search import cross, cuts, remembered
+from im2cube.common.integers import ceil_div, round_up
 
 _M_TILES = (16, 32, 48, 64, 96, 128, 192, 256, 512, 1024)
 _N_TILES = (32, 64, 128, 256)

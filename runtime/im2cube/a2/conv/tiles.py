@@ -5,11 +5,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from im2cube.a2.chips import BIAS_TABLE_BYTES, BLOCK, L0A_BYTES, L0B_BYTES, L0C_BYTES, L1_BYTES
 from im2cube.a2.conv.problem import MAX_BAND_DEPTH, MAX_BAND_PIXELS, ConvProblem
-from im2cube.a2.cycles import Numbers
-from im2cube.a2.layouts import ceil_div, round_up
-from im2cube.a2.splits import Items
+from im2cube.a2.passes.splits import Items
+from im2cube.a2.target.cycles import Numbers
+from im2cube.a2.target.sizes import (
+    BIAS_TABLE_BYTES,
+    BLOCK,
+    L0A_BYTES,
+    L0B_BYTES,
+    L0C_BYTES,
+    L1_BYTES,
+)
+from im2cube.common.integers import ceil_div, round_up
 
 
 @dataclass(frozen=True)

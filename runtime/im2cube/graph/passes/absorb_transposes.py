@@ -7,18 +7,15 @@ as a whole, and only if Transposes (or reshapes that move nothing) close it on e
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
-from im2cube.graph.operators import (
-    Activation,
-    Binary,
-    Operator,
-    Other,
-    PickChannels,
-    Reshape,
-    Transpose,
-)
-from im2cube.graph.passes.draft import Draft
+from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.binary import Binary
+from im2cube.graph.ops.gather import GatherChannels
+from im2cube.graph.ops.reshape import Reshape
+from im2cube.graph.ops.transpose import Transpose
 from im2cube.graph.passes.fold_affines import as_affine
-from im2cube.graph.steps import Step, Tensor
+from im2cube.graph.passes.rewriter import Rewriter
+from im2cube.graph.steps import Operator, Other, Step
+from im2cube.graph.tensors import Tensor
 from im2cube.graph.translate import translate
 
 _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -38,20 +35,20 @@ class _Rewrite:
     joins: tuple[str, ...]
 
 
-def absorb_transposes(draft: Draft) -> None:
+def absorb_transposes(rewriter: Rewriter) -> None:
     seeds = [
         name
-        for step in draft
+        for step in rewriter
         if step.op in (Transpose(_TO_NHWC), Transpose(_TO_NCHW))
         for name in (step.outputs if step.op == Transpose(_TO_NHWC) else step.inputs)
     ]
     if not seeds:
         return
     rewrites: defaultdict[str, list[_Rewrite]] = defaultdict(list)
-    written = {name for step in draft for name in step.outputs}
-    pinned = draft.requested | (draft.tensors.keys() - written)
-    for step in draft:
-        options = _rewrites(draft, step)
+    written = {name for step in rewriter for name in step.outputs}
+    pinned = rewriter.requested | (rewriter.tensors.keys() - written)
+    for step in rewriter:
+        options = _rewrites(rewriter, step)
         for rewrite in options:
             for name in rewrite.joins:
                 rewrites[name].append(rewrite)
@@ -61,7 +58,7 @@ def absorb_transposes(draft: Draft) -> None:
         if seed not in seen:
             seen |= (region := _region(seed, rewrites))
             if pinned.isdisjoint(region):
-                _absorb(draft, region, rewrites)
+                _absorb(rewriter, region, rewrites)
 
 
 def _region(seed: str, rewrites: defaultdict[str, list[_Rewrite]]) -> set[str]:
@@ -73,26 +70,28 @@ def _region(seed: str, rewrites: defaultdict[str, list[_Rewrite]]) -> set[str]:
     return region
 
 
-def _absorb(draft: Draft, region: set[str], rewrites: defaultdict[str, list[_Rewrite]]) -> None:
+def _absorb(
+    rewriter: Rewriter, region: set[str], rewrites: defaultdict[str, list[_Rewrite]]
+) -> None:
     for name in region:
-        tensor = draft.tensors[name]
+        tensor = rewriter.tensors[name]
         shape = tuple(tensor.shape[axis] for axis in _TO_NCHW)
-        draft.tensors[name] = Tensor(shape, tensor.dtype, _TO_NHWC)
+        rewriter.tensors[name] = Tensor(shape, tensor.dtype, _TO_NHWC)
         for rewrite in rewrites[name]:
-            draft.merge([rewrite.step], rewrite.op, rewrite.inputs)
+            rewriter.merge([rewrite.step], rewrite.op, rewrite.inputs)
 
 
-def _rewrites(draft: Draft, step: Step) -> list[_Rewrite]:
-    data = tuple(name for name in step.inputs if name not in draft.constants)
-    images = tuple(name for name in data + step.outputs if len(draft.tensors[name].shape) == 4)
+def _rewrites(rewriter: Rewriter, step: Step) -> list[_Rewrite]:
+    data = tuple(name for name in step.inputs if name not in rewriter.constants)
+    images = tuple(name for name in data + step.outputs if len(rewriter.tensors[name].shape) == 4)
     if step.op == Transpose(_TO_NHWC):
         return [_Rewrite(step, Reshape(), data, step.outputs)]
     if step.op == Transpose(_TO_NCHW):
         return [_Rewrite(step, Reshape(), data, data)]
-    if data and set(data) <= set(images) and (op := _channels_last(draft, step)):
+    if data and set(data) <= set(images) and (op := _channels_last(rewriter, step)):
         return [_Rewrite(step, op, data, images)]
     if isinstance(step.op, Reshape):
-        same_order = [name for name in images if _reads_alike(draft.tensors[name])]
+        same_order = [name for name in images if _reads_alike(rewriter.tensors[name])]
         return [_Rewrite(step, step.op, data, (name,)) for name in same_order]
     return []
 
@@ -103,19 +102,19 @@ def _reads_alike(tensor: Tensor) -> bool:
     return channels == 1 or height * width == 1
 
 
-def _channels_last(draft: Draft, step: Step) -> Operator | None:
+def _channels_last(rewriter: Rewriter, step: Step) -> Operator | None:
     if isinstance(step.op, Activation):
         return step.op
     if isinstance(step.op, Binary):
-        has_constant = any(name in draft.constants for name in step.inputs)
-        return as_affine(draft, step, 3) if has_constant else step.op
-    site = draft.site(step, *_EITHER_LAYOUT)
-    translation = site and translate(replace(site, channels_last=True))
-    if not site or not translation or translation.op is None:
+        has_constant = any(name in rewriter.constants for name in step.inputs)
+        return as_affine(rewriter, step, 3) if has_constant else step.op
+    context = rewriter.context(step, *_EITHER_LAYOUT)
+    translation = context and translate(replace(context, channels_last=True))
+    if not context or not translation or translation.op is None:
         return None
     if isinstance(step.op, Other) and len(step.inputs) != len(translation.operands):
         return None  # it reads one tensor twice, and lists it once
-    if isinstance(translation.op, PickChannels):
-        picks = dict(zip(site.node.outputs, translation.op.picks, strict=True))
-        return PickChannels(tuple(picks[name] for name in step.outputs))
+    if isinstance(translation.op, GatherChannels):
+        picks = dict(zip(context.node.outputs, translation.op.picks, strict=True))
+        return GatherChannels(tuple(picks[name] for name in step.outputs))
     return translation.op

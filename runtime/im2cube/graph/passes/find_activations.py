@@ -10,10 +10,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from im2cube.arrays import PRECISIONS, Array
-from im2cube.graph.operators import Activation
-from im2cube.graph.passes.draft import Draft
-from im2cube.graph.site import Site
+from im2cube.common.arrays import PRECISIONS, Array
+from im2cube.graph.context import NodeContext
+from im2cube.graph.ops.activation import Activation
+from im2cube.graph.passes.rewriter import Rewriter
 from im2cube.graph.steps import Step
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow")
@@ -43,41 +43,47 @@ class _Formula:
     times_x: bool = False
 
 
-def find_activations(draft: Draft, step: Step) -> None:
-    gate = draft.site(step, "Clip", "HardSigmoid", *_SMOOTH)
+def find_activations(rewriter: Rewriter, step: Step) -> None:
+    gate = rewriter.context(step, "Clip", "HardSigmoid", *_SMOOTH)
     if not gate or gate.dtype not in PRECISIONS.values() or step.inputs != gate.node.inputs[:1]:
         return
-    inner = _polynomial(draft, step.inputs[0], _DEPTH)
-    formulas = list(_extensions(draft, _Formula(inner, (*inner.steps, step))))
+    inner = _polynomial(rewriter, step.inputs[0], _DEPTH)
+    formulas = list(_extensions(rewriter, _Formula(inner, (*inner.steps, step))))
     for formula in reversed(formulas):
         if len(formula.steps) > 1 and inner.variable and (op := _recognise(gate, step, formula)):
-            draft.merge(formula.steps, op, [inner.variable])
+            rewriter.merge(formula.steps, op, [inner.variable])
             return
 
 
-def _arithmetic(draft: Draft, step: Step | None) -> Site | None:
+def _arithmetic(rewriter: Rewriter, step: Step | None) -> NodeContext | None:
     """The step's node, if it is arithmetic that broadcasts nothing but single numbers."""
-    if not step or not (site := draft.site(step, *_ARITHMETIC)) or len(site.node.inputs) != 2:
+    if (
+        not step
+        or not (context := rewriter.context(step, *_ARITHMETIC))
+        or len(context.node.inputs) != 2
+    ):
         return None
-    result = draft.tensors[step.outputs[0]]
+    result = rewriter.tensors[step.outputs[0]]
     plain = all(
-        draft.tensors[name].size == 1 if name in draft.constants else draft.tensors[name] == result
-        for name in site.node.inputs
+        rewriter.tensors[name].size == 1
+        if name in rewriter.constants
+        else rewriter.tensors[name] == result
+        for name in context.node.inputs
     )
-    return site if plain else None
+    return context if plain else None
 
 
-def _polynomial(draft: Draft, name: str, depth: int) -> _Polynomial:
+def _polynomial(rewriter: Rewriter, name: str, depth: int) -> _Polynomial:
     """The tensor as a polynomial in one other, through steps that nothing else needs."""
-    if name in draft.constants:
-        return _Polynomial(None, np.array([float(draft.constants[name].item())]))
+    if name in rewriter.constants:
+        return _Polynomial(None, np.array([float(rewriter.constants[name].item())]))
     itself = _Polynomial(name, np.array([0.0, 1.0]))
-    step = draft.source(name) if depth else None
-    if not step or not (site := _arithmetic(draft, step)):
+    step = rewriter.source(name) if depth else None
+    if not step or not (context := _arithmetic(rewriter, step)):
         return itself
-    left, right = (_polynomial(draft, operand, depth - 1) for operand in site.node.inputs)
+    left, right = (_polynomial(rewriter, operand, depth - 1) for operand in context.node.inputs)
     variables = {left.variable, right.variable} - {None}
-    terms = _combine(site.node.op_type, left.terms, right.terms)
+    terms = _combine(context.node.op_type, left.terms, right.terms)
     if terms is None or len(variables) != 1:
         return itself
     return _Polynomial(variables.pop(), terms, (*left.steps, *right.steps, step))
@@ -100,24 +106,24 @@ def _combine(op_type: str, left: Array, right: Array) -> Array | None:
     return None
 
 
-def _extensions(draft: Draft, formula: _Formula | None) -> Iterator[_Formula]:
+def _extensions(rewriter: Rewriter, formula: _Formula | None) -> Iterator[_Formula]:
     """The formula at the gate, and after each further step that keeps it one."""
     for _ in range(_DEPTH):
         if formula is None:
             return
         yield formula
-        formula = _extend(draft, formula)
+        formula = _extend(rewriter, formula)
 
 
-def _extend(draft: Draft, formula: _Formula) -> _Formula | None:
+def _extend(rewriter: Rewriter, formula: _Formula) -> _Formula | None:
     name = formula.steps[-1].outputs[0]
-    step = draft.sole_reader(name)
-    if not step or not (site := _arithmetic(draft, step)) or step.inputs.count(name) > 1:
+    step = rewriter.sole_reader(name)
+    if not step or not (context := _arithmetic(rewriter, step)) or step.inputs.count(name) > 1:
         return None
-    leads = site.node.inputs[0] == name
-    other = _polynomial(draft, site.node.inputs[leads], _DEPTH)
+    leads = context.node.inputs[0] == name
+    other = _polynomial(rewriter, context.node.inputs[leads], _DEPTH)
     formula = replace(formula, steps=(*formula.steps, *other.steps, step))
-    match site.node.op_type, other.terms.tolist():
+    match context.node.op_type, other.terms.tolist():
         case "Add", [addend] if not formula.times_x:
             return replace(formula, shift=formula.shift + addend)
         case "Mul", [factor]:
@@ -131,7 +137,7 @@ def _extend(draft: Draft, formula: _Formula) -> _Formula | None:
     return replace(formula, scale=formula.scale * factor, shift=formula.shift * factor)
 
 
-def _recognise(gate: Site, step: Step, formula: _Formula) -> Activation | None:
+def _recognise(gate: NodeContext, step: Step, formula: _Formula) -> Activation | None:
     # Exporters round constants such as 1/6 to the model's type.
     tolerance = 1e-6 + float(np.spacing(gate.dtype.type(1)))
 

@@ -4,21 +4,24 @@ from dataclasses import replace
 
 import numpy as np
 
-from im2cube.graph.operators import Affine, Binary, Conv, ConvTranspose, MatMul
-from im2cube.graph.passes.draft import Draft
+from im2cube.graph.ops.affine import Affine
+from im2cube.graph.ops.binary import Binary
+from im2cube.graph.ops.conv import Conv, ConvTranspose
+from im2cube.graph.ops.matmul import MatMul
+from im2cube.graph.passes.rewriter import Rewriter
 from im2cube.graph.rules.elementwise import along_axis
 from im2cube.graph.steps import Step
 
 
-def as_affine(draft: Draft, step: Step, axis: int) -> Affine | None:
+def as_affine(rewriter: Rewriter, step: Step, axis: int) -> Affine | None:
     """Arithmetic with a constant as a scale and a shift along `axis` of the other input."""
     if not isinstance(step.op, Binary):
         return None
-    leads = step.inputs[0] in draft.constants
+    leads = step.inputs[0] in rewriter.constants
     data, constant = step.inputs[::-1] if leads else step.inputs
-    if constant not in draft.constants:
+    if constant not in rewriter.constants:
         return None
-    values = along_axis(draft.constants[constant], draft.tensors[data].shape, axis)
+    values = along_axis(rewriter.constants[constant], rewriter.tensors[data].shape, axis)
     if values is None:
         return None
     ones, zeros = np.ones_like(values), np.zeros_like(values)
@@ -32,17 +35,19 @@ def as_affine(draft: Draft, step: Step, axis: int) -> Affine | None:
     return None if leads or not values.all() else Affine(1 / values, zeros)
 
 
-def fold_affines(draft: Draft, step: Step) -> None:
-    data = [name for name in step.inputs if name not in draft.constants]
-    if len(data) != 1 or not (source := draft.source(data[0])):
+def fold_affines(rewriter: Rewriter, step: Step) -> None:
+    data = [name for name in step.inputs if name not in rewriter.constants]
+    if len(data) != 1 or not (source := rewriter.source(data[0])):
         return
     if not isinstance(source.op, Affine | Conv | ConvTranspose | MatMul):
         return
-    axis = len(draft.tensors[data[0]].shape) - 1 if isinstance(source.op, MatMul) else 1
-    affine = step.op if isinstance(step.op, Affine) and axis == 1 else as_affine(draft, step, axis)
+    axis = len(rewriter.tensors[data[0]].shape) - 1 if isinstance(source.op, MatMul) else 1
+    affine = (
+        step.op if isinstance(step.op, Affine) and axis == 1 else as_affine(rewriter, step, axis)
+    )
     # An infinite scale would turn sums of mixed signs into NaN.
     if affine and np.isfinite(affine.scale).all():
-        draft.merge([source, step], _followed_by(source.op, affine), source.inputs)
+        rewriter.merge([source, step], _followed_by(source.op, affine), source.inputs)
 
 
 def _followed_by(

@@ -4,10 +4,10 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
-from im2cube.arrays import DType, Shape
-from im2cube.graph.operators import Operator
-from im2cube.graph.site import Site
-from im2cube.graph.steps import Tensor
+from im2cube.common.arrays import DType, Shape
+from im2cube.graph.context import NodeContext
+from im2cube.graph.steps import Operator
+from im2cube.graph.tensors import Tensor
 
 
 @dataclass(frozen=True)
@@ -17,10 +17,10 @@ class Translation:
     operands: Sequence[int] = (0,)  # the node's inputs that the operator reads
     dtype: DType | None = None  # of the outputs, if not the first input's
 
-    def tensors(self, site: Site) -> dict[str, Tensor]:
-        pairs = zip(site.node.outputs, self.shapes, strict=False)
-        dtype = site.dtype if self.dtype is None else self.dtype
+    def tensors(self, context: NodeContext) -> dict[str, Tensor]:
+        pairs = zip(context.node.outputs, self.shapes, strict=False)
+        dtype = context.dtype if self.dtype is None else self.dtype
         return {name: Tensor(shape, dtype) for name, shape in pairs if name}
 
 
-Rule: TypeAlias = Callable[[Site], Translation]
+Rule: TypeAlias = Callable[[NodeContext], Translation]

@@ -6,12 +6,15 @@ from typing import Literal
 
 import numpy as np
 
-from im2cube.arrays import Array, Shape
+from im2cube.common.arrays import Array, Shape
 from im2cube.errors import ModelError
+from im2cube.graph.context import NodeContext, Unhandled
 from im2cube.graph.indexing import softmax_axes
-from im2cube.graph.operators import Activation, Binary, PRelu, Softmax
+from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.binary import Binary
+from im2cube.graph.ops.prelu import PRelu
+from im2cube.graph.ops.softmax import Softmax
 from im2cube.graph.rules import Rule, Translation
-from im2cube.graph.site import Site, Unhandled
 
 _BINARY_KINDS: dict[str, Literal["add", "sub", "mul", "div"]] = {
     "Add": "add",
@@ -32,35 +35,40 @@ def along_axis(constant: Array, shape: Shape, axis: int) -> Array | None:
     return np.broadcast_to(constant.ravel(), shape[axis]).astype(np.float32)
 
 
-def _clip(site: Site) -> Activation:
-    (low,), (high,) = site.setting("min", 1) or [-math.inf], site.setting("max", 2) or [math.inf]
+def _clip(context: NodeContext) -> Activation:
+    (low,), (high,) = (
+        context.setting("min", 1) or [-math.inf],
+        context.setting("max", 2) or [math.inf],
+    )
     return Activation("clip", float(min(low, high)), float(high))
 
 
-_ACTIVATIONS: dict[str, Callable[[Site], Activation | None]] = {
+_ACTIVATIONS: dict[str, Callable[[NodeContext], Activation | None]] = {
     "Clip": _clip,
-    "Gelu": lambda site: Activation(
-        "gelu_tanh" if site.attribute("approximate", "none") == "tanh" else "gelu"
+    "Gelu": lambda context: Activation(
+        "gelu_tanh" if context.attribute("approximate", "none") == "tanh" else "gelu"
     ),
-    "HardSigmoid": lambda site: Activation(
-        "hard_sigmoid", float(site.attribute("alpha", 0.2)), float(site.attribute("beta", 0.5))
+    "HardSigmoid": lambda context: Activation(
+        "hard_sigmoid",
+        float(context.attribute("alpha", 0.2)),
+        float(context.attribute("beta", 0.5)),
     ),
     "HardSwish": lambda _: Activation("hard_swish", 1 / 6, 0.5),
-    "LeakyRelu": lambda site: Activation("leaky_relu", float(site.attribute("alpha", 0.01))),
+    "LeakyRelu": lambda context: Activation("leaky_relu", float(context.attribute("alpha", 0.01))),
     "Relu": lambda _: Activation("relu"),
     "Sigmoid": lambda _: Activation("sigmoid"),
-    "Swish": lambda site: Activation("silu") if site.attribute("alpha", 1.0) == 1 else None,
+    "Swish": lambda context: Activation("silu") if context.attribute("alpha", 1.0) == 1 else None,
 }
 
 
-def activation(site: Site) -> Translation:
-    return Translation(_ACTIVATIONS[site.node.op_type](site), [site.shape()])
+def activation(context: NodeContext) -> Translation:
+    return Translation(_ACTIVATIONS[context.node.op_type](context), [context.shape()])
 
 
-def _broadcast(site: Site) -> Shape:
-    if len(site.node.inputs) != 2:
+def _broadcast(context: NodeContext) -> Shape:
+    if len(context.node.inputs) != 2:
         raise Unhandled
-    left, right = (site.tensors[name] for name in site.node.inputs)
+    left, right = (context.tensors[name] for name in context.node.inputs)
     if left.dtype != right.dtype:
         raise ModelError(f"the inputs must have one type; got {left.dtype} and {right.dtype}")
     try:
@@ -71,36 +79,43 @@ def _broadcast(site: Site) -> Shape:
         ) from None
 
 
-def binary(site: Site) -> Translation:
-    return Translation(Binary(_BINARY_KINDS[site.node.op_type]), [_broadcast(site)], (0, 1))
+def binary(context: NodeContext) -> Translation:
+    return Translation(Binary(_BINARY_KINDS[context.node.op_type]), [_broadcast(context)], (0, 1))
 
 
-def bound(site: Site) -> Translation:
+def bound(context: NodeContext) -> Translation:
     """Max or Min with a number, which is how some exporters spell ReLU6."""
-    shape = _broadcast(site)
+    shape = _broadcast(context)
     for data, other in ((0, 1), (1, 0)):
-        if site.is_constant(other) and site.value(other).size == 1 and site.shape(data) == shape:
-            limit = float(site.value(other).item())
-            limits = (limit, math.inf) if site.node.op_type == "Max" else (-math.inf, limit)
+        if (
+            context.is_constant(other)
+            and context.value(other).size == 1
+            and context.shape(data) == shape
+        ):
+            limit = float(context.value(other).item())
+            limits = (limit, math.inf) if context.node.op_type == "Max" else (-math.inf, limit)
             return Translation(Activation("clip", *limits), [shape], (data,))
     return Translation(None, [shape])
 
 
-def prelu(site: Site) -> Translation:
-    shape = site.shape()
-    if _broadcast(site) != shape:
-        raise ModelError(f"the slope {list(site.shape(1))} does not broadcast to {list(shape)}")
-    if site.value(1).size == 1:
-        return Translation(Activation("leaky_relu", float(site.value(1).item())), [shape])
-    slope = along_axis(site.value(1), shape, -1 if site.channels_last else 1)
+def prelu(context: NodeContext) -> Translation:
+    shape = context.shape()
+    if _broadcast(context) != shape:
+        raise ModelError(f"the slope {list(context.shape(1))} does not broadcast to {list(shape)}")
+    if context.value(1).size == 1:
+        return Translation(Activation("leaky_relu", float(context.value(1).item())), [shape])
+    slope = along_axis(context.value(1), shape, -1 if context.channels_last else 1)
     return Translation(None if slope is None else PRelu(slope), [shape])
 
 
-def softmax(site: Site) -> Translation:
-    shape, axes = site.stored(site.shape()), sorted(map(site.stored_axis, softmax_axes(site)))
+def softmax(context: NodeContext) -> Translation:
+    shape, axes = (
+        context.stored(context.shape()),
+        sorted(map(context.stored_axis, softmax_axes(context))),
+    )
     first, end = axes[0], axes[-1] + 1
     op = Softmax(math.prod(shape[:first]), math.prod(shape[first:end]), math.prod(shape[end:]))
-    return Translation(op if end - first == len(axes) else None, [site.shape()])
+    return Translation(op if end - first == len(axes) else None, [context.shape()])
 
 
 RULES: dict[str, Rule] = {

@@ -9,8 +9,8 @@ from typing import ClassVar, NamedTuple, TypeAlias
 
 import numpy as np
 
-from im2cube.a2 import chips
-from im2cube.arrays import Array, DType, Shape
+from im2cube.a2.target import sizes
+from im2cube.common.arrays import Array, DType, Shape
 
 Breaches: TypeAlias = Iterator[str]
 
@@ -39,20 +39,20 @@ class Memory(IntEnum):
 
 
 CAPACITY = {
-    Memory.UB: chips.UB_BYTES,
-    Memory.L1: chips.L1_BYTES,
-    Memory.L0A: chips.L0A_BYTES,
-    Memory.L0B: chips.L0B_BYTES,
-    Memory.L0C: chips.L0C_BYTES,
-    Memory.BT: chips.BIAS_TABLE_BYTES,
+    Memory.UB: sizes.UB_BYTES,
+    Memory.L1: sizes.L1_BYTES,
+    Memory.L0A: sizes.L0A_BYTES,
+    Memory.L0B: sizes.L0B_BYTES,
+    Memory.L0C: sizes.L0C_BYTES,
+    Memory.BT: sizes.BIAS_TABLE_BYTES,
 }
 
 ALIGNMENT = {
     Memory.GM: 1,
-    Memory.UB: chips.BLOCK,
-    Memory.L1: chips.BLOCK,
-    Memory.L0A: chips.FRACTAL,
-    Memory.L0B: chips.FRACTAL,
+    Memory.UB: sizes.BLOCK,
+    Memory.L1: sizes.BLOCK,
+    Memory.L0A: sizes.FRACTAL,
+    Memory.L0B: sizes.FRACTAL,
     Memory.L0C: 64,
     Memory.BT: 64,
 }

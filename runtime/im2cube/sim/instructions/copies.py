@@ -6,9 +6,9 @@ from typing import ClassVar
 
 import numpy as np
 
-from im2cube.a2.chips import BLOCK, FRACTAL
-from im2cube.a2.layouts import round_up
-from im2cube.arrays import FLOAT16, FLOAT32, Array, DType
+from im2cube.a2.target.sizes import BLOCK, FRACTAL
+from im2cube.common.arrays import FLOAT16, FLOAT32, Array, DType
+from im2cube.common.integers import round_up
 from im2cube.sim import numerics
 from im2cube.sim.instructions.base import (
     BYTE,

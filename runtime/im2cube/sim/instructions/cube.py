@@ -6,10 +6,11 @@ from typing import ClassVar
 
 import numpy as np
 
-from im2cube.a2.chips import BLOCK, FRACTAL
-from im2cube.a2.chips import FRACTAL_ROWS as SIDE
-from im2cube.a2.layouts import ceil_div, lanes, round_up
-from im2cube.arrays import BFLOAT16, FLOAT16, FLOAT32, Array
+from im2cube.a2.target.layouts import lanes
+from im2cube.a2.target.sizes import BLOCK, FRACTAL
+from im2cube.a2.target.sizes import FRACTAL_ROWS as SIDE
+from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array
+from im2cube.common.integers import ceil_div, round_up
 from im2cube.sim import numerics
 from im2cube.sim.instructions.base import (
     Access,

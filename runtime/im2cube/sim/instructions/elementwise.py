@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from im2cube.a2.chips import BLOCK
-from im2cube.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType
+from im2cube.a2.target.sizes import BLOCK
+from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType
 from im2cube.sim import numerics
 from im2cube.sim.instructions.base import Access, Breaches, Mode, one_of
 from im2cube.sim.instructions.vector import Masked

@@ -6,9 +6,10 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from im2cube.a2.chips import BLOCK, FRACTAL, FRACTAL_ROWS
-from im2cube.a2.layouts import ceil_div, lanes, round_up
-from im2cube.arrays import Array
+from im2cube.a2.target.layouts import lanes
+from im2cube.a2.target.sizes import BLOCK, FRACTAL, FRACTAL_ROWS
+from im2cube.common.arrays import Array
+from im2cube.common.integers import ceil_div, round_up
 from im2cube.sim import numerics
 from im2cube.sim.instructions.base import (
     Access,

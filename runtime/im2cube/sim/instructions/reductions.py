@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from im2cube.a2.layouts import lanes
-from im2cube.arrays import FLOAT16, FLOAT32, Array
+from im2cube.a2.target.layouts import lanes
+from im2cube.common.arrays import FLOAT16, FLOAT32, Array
 from im2cube.sim import numerics
 from im2cube.sim.instructions.base import Access, Breaches, Mode, Operand, one_of
 from im2cube.sim.instructions.vector import REPEAT_BLOCKS, Masked

@@ -5,9 +5,10 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from im2cube.a2.chips import BLOCK, UB_BYTES
-from im2cube.a2.layouts import ceil_div, lanes
-from im2cube.arrays import FLOAT16, Array
+from im2cube.a2.target.layouts import lanes
+from im2cube.a2.target.sizes import BLOCK, UB_BYTES
+from im2cube.common.arrays import FLOAT16, Array
+from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions.base import Access, Breaches, Mode, Operand, multiple_of, one_of
 from im2cube.sim.instructions.vector import REPEAT_BLOCKS, Layout, Masked, VectorInstruction
 from im2cube.sim.numerics import INT16, TWO_OR_FOUR_BYTES, UINT16, UINT32

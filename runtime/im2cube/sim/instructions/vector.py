@@ -7,9 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from im2cube.a2.chips import BLOCK, UB_BYTES
-from im2cube.a2.layouts import ceil_div
-from im2cube.arrays import Array
+from im2cube.a2.target.sizes import BLOCK, UB_BYTES
+from im2cube.common.arrays import Array
+from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions.base import (
     Access,
     Breaches,

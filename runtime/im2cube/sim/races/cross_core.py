@@ -5,7 +5,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from im2cube.arrays import Array
+from im2cube.common.arrays import Array
 from im2cube.sim.instructions.base import Pipe
 from im2cube.sim.instructions.sync import CrossCoreFlag
 from im2cube.sim.races.on_chip import PIPES, CoreChecker

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from im2cube.arrays import Array
+from im2cube.common.arrays import Array
 from im2cube.errors import InputError
 from im2cube.sim.instructions.base import Instruction, Memory, Mode
 from im2cube.sim.instructions.sync import EndPhase

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from im2cube.a2.chips import BLOCK
-from im2cube.a2.layouts import ceil_div
-from im2cube.arrays import Shape
+from im2cube.a2.target.sizes import BLOCK
+from im2cube.common.arrays import Shape
+from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions.base import Access, Instruction, Memory, Mode, Pipe
 from im2cube.sim.instructions.cube import Fixpipe, Mmad
 from im2cube.sim.trace import Trace

@@ -9,8 +9,8 @@ from collections.abc import Collection
 from functools import lru_cache
 from typing import NamedTuple
 
-from im2cube.a2.chips import BLOCK, KIB
-from im2cube.a2.layouts import ceil_div
+from im2cube.a2.target.sizes import BLOCK, KIB
+from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions.elementwise import Elementwise
 from im2cube.sim.instructions.reductions import Reduction
 from im2cube.sim.instructions.shuffles import Brcb, GatherMask, TransDataTo5HD

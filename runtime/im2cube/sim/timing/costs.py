@@ -4,9 +4,10 @@ from enum import Enum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from im2cube.a2.chips import FRACTAL
-from im2cube.a2.cycles import CycleModel
-from im2cube.a2.layouts import ceil_div, lanes
+from im2cube.a2.target.cycles import CycleModel
+from im2cube.a2.target.layouts import lanes
+from im2cube.a2.target.sizes import FRACTAL
+from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions import sync
 from im2cube.sim.instructions.base import Instruction, Memory, Pipe
 from im2cube.sim.instructions.copies import DataCopy, Fill, Move

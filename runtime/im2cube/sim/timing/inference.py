@@ -5,12 +5,11 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from im2cube.a2.chips import CHIPS
-from im2cube.a2.cycles import MODEL
 from im2cube.a2.program import Program
-from im2cube.arrays import Array
-from im2cube.device import Profile, Span, StepTime
-from im2cube.options import Options
+from im2cube.a2.target.chips import CHIPS
+from im2cube.common.arrays import Array
+from im2cube.common.options import Options
+from im2cube.execution.device import Profile, Span, StepTime
 from im2cube.sim.instructions.base import Pipe
 from im2cube.sim.timing.launches import busy_ratios, time_trace
 from im2cube.sim.timing.memory import Cache
@@ -50,4 +49,4 @@ def profile(
             owners[phase].spans.append(replace(span, start_us=now + span.start_us))
         now += timed.us
     steps = tuple(tally.step_time(options.launch_us) for tally in tallies)
-    return Profile("modelled", (now,), steps, MODEL.peaks(chip, options.precision))
+    return Profile("modelled", (now,), steps, chip.peaks(options.precision))

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from im2cube.a2.chips import CHIPS
-from im2cube.a2.cycles import MODEL, CycleModel
-from im2cube.arrays import Array
-from im2cube.device import Span
-from im2cube.options import Options
+from im2cube.a2.target.chips import CHIPS
+from im2cube.a2.target.cycles import MODEL, CycleModel
+from im2cube.common.arrays import Array
+from im2cube.common.options import Options
+from im2cube.execution.device import Span
 from im2cube.sim.instructions.base import Pipe
 from im2cube.sim.timing.costs import cost_of
 from im2cube.sim.timing.meetings import Meetings

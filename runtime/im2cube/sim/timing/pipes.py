@@ -4,7 +4,7 @@ from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from im2cube.a2.cycles import CycleModel
+from im2cube.a2.target.cycles import CycleModel
 from im2cube.sim.instructions.base import Pipe
 from im2cube.sim.timing.costs import Cost, Kind
 from im2cube.sim.timing.meetings import Meetings

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from im2cube.a2.cycles import CycleModel, requests
-from im2cube.arrays import Array
+from im2cube.a2.target.cycles import CycleModel, requests
+from im2cube.common.arrays import Array
 from im2cube.sim.instructions.base import Access, Memory, Mode
 from im2cube.sim.instructions.copies import Move, Nd2Nz
 

@@ -1,0 +1,1 @@
+"""From steps to stages: a file for each operator, with all of its lowering and tiling."""

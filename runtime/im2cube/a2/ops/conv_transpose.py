@@ -1,0 +1,48 @@
+"""ConvTranspose, as a conv of the input with zeros put between its pixels."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from im2cube.a2.builder import Builder
+from im2cube.a2.conv.launch import launch_conv
+from im2cube.a2.conv.problem import fits_load3d
+from im2cube.a2.picking import pick_pixels
+from im2cube.a2.target.layouts import Layout
+from im2cube.a2.tiling.windows import describe_window
+from im2cube.common.arrays import Array
+from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph.ops.conv import Conv, ConvTranspose
+from im2cube.graph.steps import Graph, Step
+from im2cube.graph.windows import Window
+
+
+def accepts(op: ConvTranspose, step: Step, graph: Graph) -> bool:
+    return fits_load3d(Window(op.window.kernel, dilations=op.window.dilations))
+
+
+def lower(op: ConvTranspose, step: Step, builder: Builder) -> Lowered:
+    dtype = step.types.output
+    source = builder.read(step.inputs[0], Layout.BLOCKED, dtype)
+    result = builder.write(step.outputs[0], Layout.BLOCKED, dtype)
+    rows, columns = (
+        _spread(op.window, axis, source.form.nchw[2 + axis], result.form.nchw[2 + axis])
+        for axis in range(2)
+    )
+    grouped = op.weight.reshape(op.groups, -1, *op.weight.shape[1:]).swapaxes(1, 2)
+    weight = grouped.reshape(-1, *grouped.shape[2:])[:, :, ::-1, ::-1]
+    window = Window(op.window.kernel, dilations=op.window.dilations)
+    conv = Conv(weight, op.bias, window, op.groups, op.activation)
+    lowered = launch_conv(builder, conv, pick_pixels(builder, source, rows, columns), result)
+    return replace(lowered, operator=f"ConvTranspose {describe_window(op.window)}")
+
+
+def _spread(window: Window, axis: int, size: int, out_size: int) -> Array:
+    """For each position under the conv's windows, the input's position there, or -1."""
+    reach = window.span[axis] - 1
+    places = np.arange(out_size + reach) - reach + window.pads[2 * axis]
+    index, between = np.divmod(places, window.strides[axis])
+    return np.where((between == 0) & (index >= 0) & (index < size), index, -1)
+
+
+LOWERINGS = (Lowering(ConvTranspose, lower, accepts),)

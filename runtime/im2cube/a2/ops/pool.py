@@ -1,0 +1,80 @@
+"""Max and average pooling, on the stencil template."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from im2cube.a2.builder import Builder
+from im2cube.a2.target.cycles import MODEL
+from im2cube.a2.target.layouts import Layout
+from im2cube.a2.tiling.search import cuts
+from im2cube.a2.tiling.stencil import Needs, Stencil
+from im2cube.a2.tiling.window_tiles import Sweep
+from im2cube.a2.tiling.windows import Axis, describe_window, window_axes
+from im2cube.common.arrays import BFLOAT16, FLOAT16
+from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph.ops.pool import Pool
+from im2cube.graph.steps import Graph, Step
+
+
+@dataclass(frozen=True)
+class PoolStencil(Stencil):
+    widens: bool
+
+    def tap_groups(self, axis: Axis) -> list[int]:
+        return cuts(axis.kernel)
+
+    def needs(self, y: Sweep, x: Sweep) -> Needs:
+        form = self.source.form
+        cell = form.c0 * (4 if self.widens else form.dtype.itemsize)
+        widened = self.widens * y.extent * x.extent * cell
+        folded, totals = y.band * x.extent * cell, y.band * x.band * cell
+        passed = widened + 2 * (y.taps * folded + x.taps * totals)
+        return Needs(
+            in_pitch=x.extent * form.c0,
+            out_pitch=x.band * form.c0,
+            out_rows=y.band,
+            work_bytes=(widened, totals + folded),
+            cycles=passed / 256 + (y.taps + x.taps + 2) * MODEL.vector_latency,
+        )
+
+
+def _axes(pool: Pool, step: Step, graph: Graph) -> tuple[Axis, Axis]:
+    return window_axes(pool.window, graph.tensors[step.inputs[0]].nchw[2:], pool.output_size)
+
+
+def windows_meet_image(pool: Pool, step: Step, graph: Graph) -> bool:
+    """A dilated window can step over a small image, and then has no finite value."""
+    for axis in _axes(pool, step, graph):
+        starts = np.arange(axis.out_size) * axis.stride - axis.pad_before
+        if np.where(starts < 0, starts % axis.dilation, starts).max() >= axis.size:
+            return False
+    return True
+
+
+def lower(pool: Pool, step: Step, builder: Builder) -> Lowered:
+    dtype = step.types.output
+    source = builder.read(step.inputs[0], Layout.BLOCKED, dtype)
+    result = builder.write(step.outputs[0], Layout.BLOCKED, dtype)
+    y, x = _axes(pool, step, builder.graph)
+    is_average = pool.kind == "average"
+    widens = dtype == BFLOAT16 or (dtype == FLOAT16 and is_average)
+
+    def counted(axis: Axis) -> dict[str, int]:
+        if pool.count_include_pad:
+            return {"first": 0, "count": axis.pad_before + axis.size + axis.pad_after}
+        return {"first": axis.pad_before, "count": axis.size}
+
+    return PoolStencil(source, result, y, x, widens).launch(
+        builder,
+        "pool",
+        f"{pool.kind.title()}Pool {describe_window(pool.window)}",
+        outside=0.0 if is_average else -np.inf,
+        isAverage=is_average,
+        widens=widens,
+        rows=counted(y),
+        columns=counted(x),
+    )
+
+
+LOWERINGS = (Lowering(Pool, lower, windows_meet_image),)

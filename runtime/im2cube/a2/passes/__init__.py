@@ -1,0 +1,1 @@
+"""Decisions that span several steps: batch slices, the schedule, barriers and memory."""

@@ -1,0 +1,123 @@
+"""Batches cut into slices whose activations stay in L2."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from im2cube.a2.target.chips import Chip
+from im2cube.a2.target.cycles import MODEL
+from im2cube.common.arrays import Array, Values
+from im2cube.common.integers import ceil_div
+from im2cube.common.options import Options
+from im2cube.execution.device import Executable, Profile, StepValues
+from im2cube.graph.steps import Graph
+
+_STEP_US = 1.0  # what a step costs besides its barrier, however little it does
+
+
+def best_slice(graph: Graph, chip: Chip, options: Options) -> Graph | None:
+    """The graph for one slice, where sparing HBM is worth paying each step's fixed costs again."""
+    batch = _common_batch(graph)
+    if batch is None or not options.fuse:
+        return None
+    sizes = [
+        step.types.output.itemsize
+        * sum(graph.tensors[name].size for name in {*step.inputs, *step.outputs})
+        for step in graph.steps
+    ]
+    fixed_us = options.launch_us + len(sizes) * (options.barrier_us + _STEP_US)
+
+    def extra_us(slices: int) -> float:
+        # L2 drops what was used longest ago, so a step that overflows it finds little there.
+        spilled = sum(size for size in sizes if size / slices > chip.l2_bytes)
+        return slices * fixed_us + spilled / MODEL.hbm_bytes_per_us
+
+    slices = min(range(1, min(batch, ceil_div(max(sizes), chip.l2_bytes)) + 1), key=extra_us)
+    return _with_batch(graph, ceil_div(batch, slices)) if slices > 1 else None
+
+
+class SlicedBatch:
+    """An `Executable` that runs a slice's plan once for each slice of the batch."""
+
+    def __init__(self, whole: Graph, part: Graph, executable: Executable) -> None:
+        self._batch = whole.tensors[whole.inputs[0]].shape[0]
+        self._size = part.tensors[part.inputs[0]].shape[0]
+        self._count = ceil_div(self._batch, self._size)
+        self._executable = executable
+        self.memory = executable.memory
+        self.steps = [
+            replace(
+                step,
+                macs=step.macs // self._size * self._batch,
+                bytes=step.bytes * self._count,
+                tiling=f"{self._count} slices; {step.tiling}".removesuffix("; "),
+            )
+            for step in executable.steps
+        ]
+
+    def run(self, feeds: Values) -> dict[str, Array]:
+        return self._join(list(self._executable.run_many(self._slices(feeds))))
+
+    def run_many(self, feeds: Iterable[Values]) -> Iterator[dict[str, Array]]:
+        results = self._executable.run_many(part for each in feeds for part in self._slices(each))
+        return map(self._join, zip(*[results] * self._count, strict=True))
+
+    def trace(self, feeds: Values) -> Iterator[StepValues]:
+        for parts in zip(*map(self._executable.trace, self._slices(feeds)), strict=True):
+            inputs, outputs = [p.inputs for p in parts], [p.outputs for p in parts]
+            extras = self._join([p.extras for p in parts])
+            yield StepValues(self._join(inputs), self._join(outputs), extras)
+
+    def profile(self, feeds: Values, *, warmup: int, repeats: int, timeline: bool) -> Profile:
+        """Every slice takes as long as the first, which is the one that a timeline shows."""
+        first, count = next(self._slices(feeds)), self._count
+        one = self._executable.profile(first, warmup=warmup, repeats=repeats, timeline=timeline)
+        steps = tuple(
+            replace(
+                step,
+                samples_us=tuple(us * count for us in step.samples_us),
+                launch_us=step.launch_us * count,
+                launches=step.launches * count,
+            )
+            for step in one.steps
+        )
+        return replace(one, samples_us=tuple(us * count for us in one.samples_us), steps=steps)
+
+    def close(self) -> None:
+        self._executable.close()
+
+    def _slices(self, feeds: Values) -> Iterator[Values]:
+        """A short last slice is filled with copies of the last image."""
+        for first in range(0, self._batch, self._size):
+            images = range(first, first + self._size)
+            yield {name: value.take(images, axis=0, mode="clip") for name, value in feeds.items()}
+
+    def _join(self, parts: Sequence[Values]) -> dict[str, Array]:
+        return {name: np.concatenate([p[name] for p in parts])[: self._batch] for name in parts[0]}
+
+
+def _common_batch(graph: Graph) -> int | None:
+    """The size of the first axis, if every activation has the same."""
+    shapes = [graph.tensors[name].shape for name in _activations(graph)]
+    if min(map(len, shapes)) < 2 or len({shape[0] for shape in shapes}) > 1:
+        return None
+    return shapes[0][0]
+
+
+def _activations(graph: Graph) -> set[str]:
+    steps = [each for step in graph.steps for each in (step, *step.parts)]
+    return {name for s in steps for name in (*s.inputs, *s.outputs) if name not in graph.constants}
+
+
+def _with_batch(graph: Graph, size: int) -> Graph | None:
+    """None if a step mixes the items of a batch."""
+    steps = []
+    for step in graph.steps:
+        if (op := step.op.with_batch(step, graph, size)) is None:
+            return None
+        steps.append(replace(step, op=op))
+    tensors = dict(graph.tensors)
+    for name in _activations(graph):
+        tensors[name] = replace(tensors[name], shape=(size, *tensors[name].shape[1:]))
+    return replace(graph, steps=tuple(steps), tensors=tensors)

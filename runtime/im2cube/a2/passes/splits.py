@@ -1,0 +1,69 @@
+"""Ways to divide a tensor among the groups of cores, each a Cube core and its two Vector cores.
+
+Where one layer writes a tensor under the split that the next reads it under, no data crosses
+between groups, and the barrier among all cores can be left out.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from im2cube.a2.target.chips import Chip
+from im2cube.a2.target.cycles import Numbers
+from im2cube.a2.target.layouts import Form
+from im2cube.common.integers import ceil_div
+from im2cube.graph.ops.conv import Conv
+from im2cube.graph.windows import Window
+
+
+@dataclass(frozen=True)
+class Split:
+    """Group g has things g·size to (g + 1)·size. Planes and pixels are of a lone image."""
+
+    by: Literal["images", "planes", "pixels"]
+    size: int
+
+
+def output_splits(result: Form, chip: Chip) -> list[Split]:
+    batch, _, height, width = result.nchw
+    if batch > 1:
+        return [Split("images", ceil_div(batch, chip.cube_cores))]
+    rows = ceil_div(height, chip.cube_cores)
+    return [Split("planes", ceil_div(result.c1, chip.cube_cores)), Split("pixels", rows * width)]
+
+
+def input_split(conv: Conv, split: Split | None) -> Split | None:
+    """Of the input that a conv reads to write its output under `split`. None if parts overlap."""
+    is_local = {
+        "images": True,
+        "planes": conv.weight.shape[:2] == (conv.groups, 1),
+        "pixels": conv.window == Window(),
+    }
+    return split if split and is_local[split.by] else None
+
+
+@dataclass(frozen=True)
+class Items:
+    """A kernel's work for one image: bands of pixels times blocks of planes."""
+
+    bands: Numbers
+    band_pixels: Numbers
+    blocks: Numbers
+    block_planes: Numbers
+
+    def for_each_group(self, split: Split | None, batch: int, chip: Chip) -> Numbers:
+        """The run of items that a group takes, or 0 where none would match the split.
+
+        Under a split by planes the items must be numbered block by block; under any other, band
+        by band.
+        """
+        if split is None:
+            return ceil_div(batch * self.bands * self.blocks, chip.cube_cores)
+        if split.by == "images":
+            return split.size * self.bands * self.blocks
+        is_planes = split.by == "planes"
+        size, others = (
+            (self.block_planes, self.bands) if is_planes else (self.band_pixels, self.blocks)
+        )
+        return np.where(split.size % size == 0, split.size // size * others, 0)

@@ -1,0 +1,165 @@
+"""The cycle model's constants, and what each instruction costs. See docs/cycle-model.md.
+
+An instruction holds its pipe for the cycles that a method here returns. Its result comes one
+latency later, which only work that waits for it pays. Arguments are numbers or NumPy arrays.
+"""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+import numpy as np
+
+from im2cube.a2.target.sizes import BLOCK, FRACTAL, FRACTAL_ROWS
+from im2cube.common.integers import ceil_div
+
+Numbers: TypeAlias = Any  # a number, or an array of them
+Basis: TypeAlias = Literal["documented", "derived", "fitted", "assumed"]
+
+# Cycles for a repeat of (16-bit, 32-bit) data, where that is not 1: the vendor's Vector table.
+REPEAT_CYCLES: dict[str, tuple[float, float]] = {
+    "Div": (4, 2),
+    "Exp": (4, 2),
+    "Ln": (4, 2),
+    "Sqrt": (4, 2),
+    "MulAddDst": (2, 2),
+    "Gather": (128 / 5, 64 / 5),
+    "GatherMask": (2, 2),
+    "BlockReduceSum": (7, 1),
+    "BlockReduceMax": (7, 1),
+    "WholeReduceSum": (7, 7),
+    "WholeReduceMax": (7, 7),
+    "Transpose": (2, 2),  # a repeat is 16 blocks
+    "TransDataTo5HD": (2, 2),
+}
+
+
+def _constant(value: float, basis: Basis, source: str) -> float:
+    return field(default=value, metadata={"basis": basis, "source": source})
+
+
+@dataclass(frozen=True)
+class CycleModel:
+    """Times are cycles, and rates are bytes a cycle unless the name says otherwise.
+
+    "derived" is arithmetic on the vendor's measurements; `scripts/calibrate` sets "fitted".
+    """
+
+    # Scalar unit and flags
+    scalar_instruction: float = _constant(8, "derived", "scalar time of the Add and GEMM samples")
+    scalar_flag: float = _constant(1, "derived", "the same")
+    flag_latency: float = _constant(6, "derived", "idle time of the one-core GEMMs")
+    pair_flag_latency: float = _constant(200, "assumed", "modes 1 and 2: about one trip to L2")
+    queue_depth: float = _constant(32, "documented", "hardware limits, MTE1 and M; others alike")
+    # Cube
+    mmad_issue: float = _constant(9, "derived", "UnitFlag page: eight Mmads against one")
+    mmad_latency: float = _constant(53, "derived", "the same")
+    mte1_issue: float = _constant(5, "derived", "MTE1 time of the GEMM and conv samples")
+    mte1_latency: float = _constant(22, "derived", "the same")
+    l0a_rate: float = _constant(256, "documented", "Cube performance table")
+    l0b_rate: float = _constant(128, "documented", "Cube performance table")
+    table_rate: float = _constant(32, "documented", "Cube performance table: bias, Fixpipe buffer")
+    fill_rate: float = _constant(19, "documented", "PTO cost model: 32 GiB/s, also L1 to GM")
+    fixpipe_elements: float = _constant(64, "documented", "Cube performance table")
+    load3d_rows_each_fractal: float = _constant(0, "assumed", "1 is the faster reading")
+    # Vector
+    vector_latency: float = _constant(23, "derived", "Add sample, and PTO's fits on a 910B3")
+    three_reads_factor: float = _constant(2, "documented", "MulAddDst page; 1 is the other reading")
+    # Global memory, for each core
+    transfer_issue: float = _constant(16, "derived", "a 128-byte load's 21, less its request")
+    cube_read_rate: float = _constant(110, "documented", "platform file: l2_read_rate")
+    cube_write_rate: float = _constant(86, "documented", "platform file: l2_write_rate")
+    vector_read_rate: float = _constant(59, "documented", "PTO cost model: 100.9 GiB/s")
+    vector_write_rate: float = _constant(109, "documented", "PTO cost model: 188.46 GiB/s")
+    l2_latency: float = _constant(204, "derived", "Add sample: a lone store, less its transfer")
+    hbm_latency: float = _constant(436, "fitted", "from a request that misses L2 to its data")
+    requests_in_flight: float = _constant(86.3, "fitted", "for each pipe")
+    shared_read_factor: float = _constant(1.38, "fitted", "cores queue at one address")
+    # Global memory, for the chip
+    l2_rate_each_core: float = _constant(117, "documented", "DataCopy sample: 5.2 TB/s on 24 cores")
+    hbm_bytes_per_us: float = _constant(1380000, "fitted", "of a documented 1.6 to 1.8 TB/s")
+
+    def scalar(self, instructions: Numbers, flags: Numbers = 0) -> Numbers:
+        """Issue, during which the core can issue nothing else. A set and its wait are two flags."""
+        return instructions * self.scalar_instruction + flags * self.scalar_flag
+
+    def mmad(self, m: Numbers, k: Numbers, n: Numbers, itemsize: Numbers = 2) -> Numbers:
+        fractals = (
+            ceil_div(m, FRACTAL_ROWS) * ceil_div(k * itemsize, BLOCK) * ceil_div(n, FRACTAL_ROWS)
+        )
+        return self.mmad_issue + fractals * (1 + (itemsize == 4))
+
+    def load2d(self, fractals: Numbers, to_l0b: Numbers = False) -> Numbers:
+        rate = self.l0a_rate + to_l0b * (self.l0b_rate - self.l0a_rate)
+        return self.mte1_issue + fractals * FRACTAL / rate
+
+    def load3d(
+        self,
+        m: Numbers,
+        k_fractals: Numbers,
+        out_width: Numbers,
+        stride_w: Numbers = 1,
+        m_start: Numbers | None = None,
+        to_l0b: Numbers = False,
+    ) -> Numbers:
+        """`m` output pixels from pixel `m_start`, which by default is the worst place in a row.
+
+        The more output rows the instruction touches, the more every fractal of it costs.
+        """
+        first = np.where(m % out_width, out_width - 1, 0) if m_start is None else m_start
+        fractals = ceil_div(m, FRACTAL_ROWS)
+        rows = ceil_div(first % out_width + m, out_width)
+        if self.load3d_rows_each_fractal:
+            breaks = (FRACTAL_ROWS - np.gcd(out_width, FRACTAL_ROWS)) / out_width  # a fractal
+            row_cycles = np.minimum(2 * breaks, 1 + breaks) * (rows > 1)
+        else:
+            row_cycles = rows * (rows > 1)
+        is_fast = (stride_w & (stride_w - 1)) == 0
+        each = np.where(is_fast, np.minimum(2 * stride_w + row_cycles, 16), 16) + 2 * to_l0b
+        return self.mte1_issue + fractals * k_fractals * each
+
+    def load_table(self, size: Numbers) -> Numbers:
+        """From L1 to the bias table or the Fixpipe buffer."""
+        return self.mte1_issue + size / self.table_rate
+
+    def fill(self, size: Numbers) -> Numbers:
+        return self.mte1_issue + size / self.fill_rate
+
+    def vector(self, name: str, repeats: Numbers, itemsize: int, banks: Numbers = 1) -> Numbers:
+        """`itemsize` is the widest operand's, and `banks` the cycles a repeat waits for UB.
+
+        `banks` is 1 for two contiguous sources that lie an odd multiple of 256 B apart, else 2.
+        """
+        each = REPEAT_CYCLES.get(name, (1, 1))[itemsize > 2]
+        if name == "MulAddDst":
+            each *= self.three_reads_factor
+        return repeats * np.maximum(each, banks)
+
+    def latency(self, miss: Numbers = 0) -> Numbers:
+        """Of a transfer, of which the share `miss` comes from HBM. Stores end in L2."""
+        return self.l2_latency + miss * (self.hbm_latency - self.l2_latency)
+
+    def transfer(self, size: Numbers, count: Numbers, rate: Numbers, miss: Numbers = 0) -> Numbers:
+        """`count` requests of `size` bytes in all (see `requests`), on an otherwise idle chip."""
+        waiting = count * self.latency(miss) / self.requests_in_flight
+        return self.transfer_issue + np.maximum(size / rate, waiting)
+
+    def convert(self, elements: Numbers) -> Numbers:
+        """Fixpipe's own work, which is all that a copy from L0C to L1 takes."""
+        return self.transfer_issue + elements / self.fixpipe_elements
+
+    def fixpipe(self, elements: Numbers, size: Numbers, count: Numbers) -> Numbers:
+        """From L0C to GM, as `count` requests of `size` bytes in all."""
+        return np.maximum(self.convert(elements), self.transfer(size, count, self.cube_write_rate))
+
+
+def requests(burst: Numbers, address: Numbers = 0) -> tuple[Numbers, Numbers]:
+    """The bytes and the number of the requests that move `burst` contiguous bytes of GM.
+
+    A request is an aligned 128, 256 or 512 B, so a short or unaligned burst moves more than itself.
+    """
+    unit = 128 * (1 + (burst > 128)) * (1 + (burst > 256))
+    count = ceil_div(address % unit + burst, unit)
+    return count * unit, count
+
+
+MODEL = CycleModel()

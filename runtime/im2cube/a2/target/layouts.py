@@ -1,0 +1,74 @@
+"""How a tensor lies in global memory."""
+
+import math
+from dataclasses import dataclass
+from enum import Enum
+
+import numpy as np
+
+from im2cube.a2.target.sizes import BLOCK
+from im2cube.common.arrays import Array, DType, Shape
+from im2cube.common.integers import ceil_div
+
+
+class Layout(Enum):
+    PLAIN = "ND"  # row-major, as ONNX has it
+    # [N][C1][H][W][C0]. Lanes past the last channel hold finite values, but not always zeros.
+    BLOCKED = "NC1HWC0"
+    C04 = "NHWC4"  # at most four channels, zero-filled to four: an RGB stem's input
+
+
+def lanes(dtype: DType) -> int:
+    """C0: the elements of one 32-byte block."""
+    return BLOCK // dtype.itemsize
+
+
+@dataclass(frozen=True)
+class Form:
+    """A layout and a type, for a tensor seen as [N, C, H, W]."""
+
+    layout: Layout
+    dtype: DType
+    nchw: tuple[int, int, int, int]
+
+    @property
+    def c0(self) -> int:
+        """Channels that lie side by side."""
+        return {Layout.PLAIN: 1, Layout.BLOCKED: lanes(self.dtype), Layout.C04: 4}[self.layout]
+
+    @property
+    def c1(self) -> int:
+        return ceil_div(self.nchw[1], self.c0)
+
+    @property
+    def pixels(self) -> int:
+        return self.nchw[2] * self.nchw[3]
+
+    @property
+    def size(self) -> int:
+        """Elements, padding lanes included."""
+        return math.prod((self.nchw[0], self.c1, self.pixels, self.c0))
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def resized(self, axis: int, size: int) -> "Form":
+        n, c, h, w = (size if i == axis else old for i, old in enumerate(self.nchw))
+        return Form(self.layout, self.dtype, (n, c, h, w))
+
+    def pack(self, array: Array) -> Array:
+        """The bytes of an array in this form."""
+        batch, channels, _, _ = self.nchw
+        padded = np.zeros((batch, self.c1 * self.c0, self.pixels), self.dtype)
+        with np.errstate(over="ignore"):  # `validate` reports the infinities
+            padded[:, :channels] = array.reshape(batch, channels, self.pixels)
+        blocked = padded.reshape(batch, self.c1, self.c0, self.pixels).swapaxes(2, 3)
+        return np.ascontiguousarray(blocked).reshape(-1).view(np.uint8)
+
+    def unpack(self, data: Array, shape: Shape) -> Array:
+        """The array that bytes in this form stand for."""
+        batch, channels, _, _ = self.nchw
+        blocked = data.view(self.dtype).reshape(batch, self.c1, self.pixels, self.c0)
+        padded = blocked.swapaxes(2, 3).reshape(batch, self.c1 * self.c0, self.pixels)
+        return padded[:, :channels].reshape(shape)

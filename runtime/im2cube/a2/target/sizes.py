@@ -1,0 +1,17 @@
+"""Units of memory, and the on-chip memories that every A2 has."""
+
+KIB = 1024
+MIB = 1024 * KIB
+GIB = 1024 * MIB
+
+BLOCK = 32  # bytes: the unit of most addresses and lengths
+FRACTAL_ROWS = 16
+FRACTAL = FRACTAL_ROWS * BLOCK
+
+# What a kernel may use: Ascend C keeps 128 B of L1 for messages and 8 KiB of UB as scratch.
+L1_BYTES = 512 * KIB - 128
+L0A_BYTES = 64 * KIB
+L0B_BYTES = 64 * KIB
+L0C_BYTES = 128 * KIB
+BIAS_TABLE_BYTES = 1 * KIB
+UB_BYTES = 184 * KIB

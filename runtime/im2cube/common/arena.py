@@ -1,0 +1,29 @@
+"""The arena planner: buffers share memory when their lifetimes do not overlap."""
+
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+Buffer = TypeVar("Buffer")
+
+
+def plan_arena(
+    lifetimes: Mapping[Buffer, tuple[int, int]], size_of: Callable[[Buffer], int], start: int = 0
+) -> tuple[dict[Buffer, int], int]:
+    """Each buffer's offset, and where the arena ends. A buffer takes the lowest gap that fits.
+
+    Lifetimes are in the order in which they begin, and include both ends.
+    """
+    offsets: dict[Buffer, int] = {}
+    live: list[tuple[int, int, int]] = []  # offset, end and last use
+    total = start
+    for buffer, (first, last) in lifetimes.items():
+        live = sorted(block for block in live if block[2] >= first)
+        size, offset = size_of(buffer), start
+        for begin, end, _ in live:
+            if begin - offset >= size:
+                break
+            offset = end
+        offsets[buffer] = offset
+        live.append((offset, offset + size, last))
+        total = max(total, offset + size)
+    return offsets, total

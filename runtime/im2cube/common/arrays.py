@@ -1,0 +1,20 @@
+"""Array types that every layer shares."""
+
+from collections.abc import Mapping
+from typing import Any, TypeAlias
+
+import ml_dtypes
+import numpy as np
+from numpy.typing import NDArray
+
+Array: TypeAlias = NDArray[Any]
+DType: TypeAlias = np.dtype[Any]
+Shape: TypeAlias = tuple[int, ...]
+Values: TypeAlias = Mapping[str, Array]
+
+FLOAT16: DType = np.dtype(np.float16)
+BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
+FLOAT32: DType = np.dtype(np.float32)
+
+PRECISIONS: Mapping[str, DType] = {"fp16": FLOAT16, "bf16": BFLOAT16, "fp32": FLOAT32}
+PRECISION_NAMES: Mapping[DType, str] = {dtype: name for name, dtype in PRECISIONS.items()}

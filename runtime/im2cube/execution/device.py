@@ -1,0 +1,128 @@
+"""The interface that every device stands behind."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal, Protocol, TypeAlias
+
+from im2cube.common.arrays import Array, DType, Values
+from im2cube.graph.steps import Graph, Operator, Step
+from im2cube.graph.tensors import Types
+
+Unit: TypeAlias = Literal["cube", "vector", "mixed", "cpu", "host"]
+
+
+@dataclass(frozen=True)
+class PlanStep:
+    """A row of `inspect`, `validate` and `bench`: work whose inputs and outputs can be read.
+
+    A step with no nodes changes the layout or type of one tensor, its input and its output.
+    """
+
+    nodes: tuple[str, ...]
+    operator: str  # for people, such as "Conv 3×3/2"
+    unit: Unit
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    precision: str  # what weights and results are rounded to: fp16, bf16, fp32 or "exact"
+    macs: int = 0
+    bytes: int = 0  # inputs, weights and outputs, once each
+    tiling: str = ""
+    buffers: Mapping[str, int] = field(default_factory=dict)  # bytes of each on-chip memory
+    winograd: bool = False  # its convs round as Winograd's transforms do
+
+    def as_dict(self) -> dict[str, Any]:
+        """The public fields."""
+        return {name: value for name, value in asdict(self).items() if name != "winograd"}
+
+
+@dataclass(frozen=True)
+class StepValues:
+    """What one step read and wrote: plain layout, and any type that holds the values exactly."""
+
+    inputs: Values
+    outputs: Values
+    extras: Values = field(default_factory=dict)  # made on the way, such as a column matrix
+
+
+@dataclass(frozen=True)
+class Span:
+    """One instruction on a timeline."""
+
+    core: str  # such as "AIC 3"
+    pipe: str
+    name: str
+    start_us: float  # from the start of the inference
+    us: float
+
+
+@dataclass(frozen=True)
+class StepTime:
+    samples_us: tuple[float, ...]  # kernel time; one sample when modelled
+    launch_us: float = 0.0  # launch costs, apart from kernel time
+    launches: int = 0  # launches that begin in this step
+    pipes: Mapping[str, float] = field(default_factory=dict)  # busy ratios, by msprof's names
+    timeline: Sequence[Span] = ()
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """The roofline of a device, at the session's precision and thread count."""
+
+    macs_per_us: float
+    bytes_per_us: float
+
+
+@dataclass(frozen=True)
+class Profile:
+    timing: Literal["modelled", "measured"]
+    samples_us: tuple[float, ...]  # whole inferences, launch costs included
+    steps: tuple[StepTime, ...]  # one for each PlanStep
+    peaks: Peaks | None
+
+
+class Executable(Protocol):
+    """A graph made ready for a device. Feeds are contiguous and of the graph's shapes and types.
+
+    Results are fresh arrays of the graph's shapes and types. Any thread may call.
+    """
+
+    @property
+    def steps(self) -> Sequence[PlanStep]: ...
+
+    @property
+    def memory(self) -> Mapping[str, int]:
+        """Bytes of "weights" and of "activations"."""
+
+    def run(self, feeds: Values) -> dict[str, Array]: ...
+
+    def run_many(self, feeds: Iterable[Values]) -> Iterator[dict[str, Array]]:
+        """Results in order. A device may read ahead to overlap copies with compute."""
+
+    def trace(self, feeds: Values) -> Iterator[StepValues]:
+        """Run the kernels and memory plan of `run`, pausing after each of `steps`."""
+
+    def profile(self, feeds: Values, *, warmup: int, repeats: int, timeline: bool) -> Profile: ...
+
+    def close(self) -> None: ...
+
+
+class Device(Protocol):
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def precision(self) -> str: ...
+
+    @property
+    def description(self) -> str:
+        """The hardware, such as "Ascend910B2" or "AVX-512, 2 threads"."""
+
+    def types(self, op: Operator, working: DType) -> Types:
+        """The device's `TypePolicy`."""
+
+    def supports(self, step: Step, graph: Graph) -> bool: ...
+
+    def compile(self, graph: Graph) -> Executable:
+        """Every step is supported, and every output is written by one."""
+
+    def close(self) -> None: ...

@@ -1,0 +1,88 @@
+"""Steps that the NumPy reference runs: all of them on `numpy`, and any that a device lacks."""
+
+import time
+from collections import ChainMap
+from collections.abc import Iterable, Iterator, Mapping
+from typing import cast
+
+import numpy as np
+
+from im2cube.common.arrays import PRECISIONS, Array, Values
+from im2cube.execution.device import PlanStep, Profile, StepTime, StepValues
+from im2cube.graph.model import Model
+from im2cube.graph.steps import Graph, Step
+from im2cube.reference import Reference
+
+
+class HostSteps:
+    """An `Executable` over the original ONNX nodes, in the model's own types."""
+
+    def __init__(self, graph: Graph, model: Model) -> None:
+        self._graph = graph
+        self._reference = Reference(model)
+        self.steps = [self._summary(step, model.op_types) for step in graph.steps]
+        self.memory: Mapping[str, int] = {"weights": 0, "activations": 0}
+
+    def run(self, feeds: Values) -> dict[str, Array]:
+        return self._compute(feeds, self._graph.outputs)
+
+    def run_many(self, feeds: Iterable[Values]) -> Iterator[dict[str, Array]]:
+        return map(self.run, feeds)
+
+    def trace(self, feeds: Values) -> Iterator[StepValues]:
+        last_reader = {name: step for step in self.steps for name in step.inputs}
+        live = dict(feeds)
+        for step in self.steps:
+            inputs = {name: live[name] for name in step.inputs}
+            outputs = self._compute(inputs, step.outputs)
+            live |= {name: value for name, value in outputs.items() if name in last_reader}
+            for name in inputs:
+                if last_reader[name] is step:
+                    del live[name]
+            yield StepValues(inputs, outputs)
+
+    def profile(self, feeds: Values, *, warmup: int, repeats: int, timeline: bool) -> Profile:
+        runs = [self._time_steps(feeds) for _ in range(warmup + repeats)][warmup:]
+        steps = tuple(StepTime(samples) for samples in zip(*runs, strict=True))
+        return Profile("measured", tuple(map(sum, runs)), steps, peaks=None)
+
+    def close(self) -> None:
+        """Nothing is held."""
+
+    def _compute(self, inputs: Values, outputs: tuple[str, ...]) -> dict[str, Array]:
+        tensors = self._graph.tensors
+        known = ChainMap(
+            {name: tensors[name].to_onnx(value) for name, value in inputs.items()},
+            cast(dict[str, Array], self._graph.constants),
+        )
+        results = self._reference.run(known, outputs)
+        return {name: _fresh(tensors[name].from_onnx(results[name])) for name in outputs}
+
+    def _time_steps(self, feeds: Values) -> list[float]:
+        times = []
+        start = time.perf_counter()
+        for _ in self.trace(feeds):
+            end = time.perf_counter()
+            times.append((end - start) * 1e6)
+            start = end
+        return times
+
+    def _summary(self, step: Step, op_types: Mapping[str, str]) -> PlanStep:
+        graph = self._graph
+        tensors = [graph.tensors[name] for name in (*step.inputs, *step.outputs)]
+        precisions = {dtype: name for name, dtype in PRECISIONS.items()}
+        return PlanStep(
+            nodes=step.nodes,
+            operator="+".join(op_types[node] for node in step.nodes),
+            unit="host",
+            inputs=tuple(name for name in step.inputs if name not in graph.constants),
+            outputs=step.outputs,
+            precision=precisions.get(tensors[-1].dtype, "exact"),
+            macs=graph.macs(step),
+            bytes=sum(tensor.size * tensor.dtype.itemsize for tensor in tensors),
+        )
+
+
+def _fresh(value: Array) -> Array:
+    """The reference may return a view of a feed or a weight, a NumPy scalar, or a sequence."""
+    return np.array(value, order="C") if isinstance(value, np.ndarray | np.generic) else value

@@ -1,0 +1,150 @@
+"""A graph cut into runs of device steps and runs of host steps."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
+from itertools import groupby
+from typing import NamedTuple
+
+from im2cube.common.arrays import Array, Values
+from im2cube.execution.device import Device, Executable, Profile, StepValues
+from im2cube.execution.host import HostSteps
+from im2cube.graph.model import Model
+from im2cube.graph.steps import Graph, Step
+
+
+class _Part(NamedTuple):
+    graph: Graph
+    executable: Executable
+
+    def select(self, values: Values) -> dict[str, Array]:
+        return {name: values[name] for name in self.graph.inputs}
+
+
+class Plan:
+    """An `Executable` for any graph. With no device, every step runs on the host."""
+
+    def __init__(self, model: Model, graph: Graph, device: Device | None) -> None:
+        self.graph = graph
+        self._parts: list[_Part] = []
+        try:
+            for on_device, part in _cut(graph, device):
+                executable = (
+                    device.compile(part) if device and on_device else HostSteps(part, model)
+                )
+                self._parts.append(_Part(part, executable))
+        except BaseException:
+            self.close()
+            raise
+        self.executables = [part.executable for part in self._parts]
+        self.steps = [step for executable in self.executables for step in executable.steps]
+        self._last_reader = {name: part for part in self._parts for name in part.graph.inputs}
+        self._is_one_part = len(self._parts) == 1 and {*graph.outputs} == {
+            *self._parts[0].graph.outputs
+        }
+
+    @property
+    def memory(self) -> Mapping[str, int]:
+        total = Counter({"weights": 0, "activations": 0})
+        for part in self._parts:
+            total.update(part.executable.memory)
+        return dict(total)
+
+    def run(self, feeds: Values) -> dict[str, Array]:
+        if self._is_one_part:
+            return self._parts[0].executable.run(self._parts[0].select(feeds))
+        values = {name: feeds[name].copy() for name in self.graph.outputs if name in feeds}
+        live = dict(feeds)
+        for part in self._parts:
+            results = part.executable.run(self._take_inputs(part, live))
+            live |= results
+            values |= {name: results[name] for name in self.graph.outputs if name in results}
+        return {
+            name: values[name] if name in values else self.graph.constants[name].copy()
+            for name in self.graph.outputs
+        }
+
+    def run_many(self, feeds: Iterable[Values]) -> Iterator[dict[str, Array]]:
+        if self._is_one_part:
+            return self._parts[0].executable.run_many(map(self._parts[0].select, feeds))
+        return map(self.run, feeds)
+
+    def trace(self, feeds: Values) -> Iterator[StepValues]:
+        """As `Executable.trace`, but in ONNX's shapes: absorbed Transposes are undone."""
+        live = dict(feeds)
+        for part in self._parts:
+            for step in part.executable.trace(self._take_inputs(part, live)):
+                for name, value in step.outputs.items():
+                    if name in part.graph.outputs:
+                        live[name] = self._in_model_type(part, name, value)
+                yield StepValues(
+                    self._to_onnx(step.inputs), self._to_onnx(step.outputs), step.extras
+                )
+
+    def profile(self, feeds: Values, *, warmup: int, repeats: int, timeline: bool) -> Profile:
+        """The parts' profiles end to end. Copies between host and device are not counted."""
+        whole = Profile("measured", (0.0,) * repeats, (), peaks=None)
+        live = dict(feeds)
+        for part in self._parts:
+            inputs = self._take_inputs(part, live)
+            profile = part.executable.profile(
+                inputs, warmup=warmup, repeats=repeats, timeline=timeline
+            )
+            whole = _append(whole, profile) if whole.steps else profile
+            if part is not self._parts[-1]:
+                live |= part.executable.run(inputs)
+        return whole
+
+    def close(self) -> None:
+        for part in self._parts:
+            part.executable.close()
+
+    def _take_inputs(self, part: _Part, live: dict[str, Array]) -> dict[str, Array]:
+        inputs = part.select(live)
+        for name in inputs:
+            if self._last_reader[name] is part:
+                del live[name]
+        return inputs
+
+    def _in_model_type(self, part: _Part, name: str, value: Array) -> Array:
+        if isinstance(part.executable, HostSteps):
+            return value
+        return value.astype(self.graph.tensors[name].dtype, order="C")
+
+    def _to_onnx(self, values: Values) -> Values:
+        return {name: self.graph.tensors[name].to_onnx(value) for name, value in values.items()}
+
+
+def _cut(graph: Graph, device: Device | None) -> Iterator[tuple[bool, Graph]]:
+    """Each run of steps as a graph of its own, and whether the device runs it."""
+
+    def on_device(step: Step) -> bool:
+        return device is not None and device.supports(step, graph)
+
+    runs = [(key, tuple(steps)) for key, steps in groupby(graph.steps, on_device)]
+    last_read = {
+        name: index for index, (_, run) in enumerate(runs) for step in run for name in step.inputs
+    }
+    last_read |= dict.fromkeys(graph.outputs, len(runs))
+    for index, (key, steps) in enumerate(runs):
+        written = dict.fromkeys(name for step in steps for name in step.outputs)
+        read = dict.fromkeys(name for step in steps for name in step.inputs)
+        inputs = tuple(name for name in read if name not in written and name not in graph.constants)
+        outputs = tuple(name for name in written if last_read.get(name, index) > index)
+        yield key, replace(graph, steps=steps, inputs=inputs, outputs=outputs)
+
+
+def _append(first: Profile, second: Profile) -> Profile:
+    # A modelled part has one sample, which stands for every repeat of a measured one.
+    count = max(len(first.samples_us), len(second.samples_us))
+    ones, twos = (part.samples_us * (count // len(part.samples_us)) for part in (first, second))
+    later = tuple(
+        replace(step, timeline=[replace(s, start_us=s.start_us + ones[0]) for s in step.timeline])
+        for step in second.steps
+    )
+    return Profile(
+        "modelled" if "modelled" in (first.timing, second.timing) else "measured",
+        tuple(one + two for one, two in zip(ones, twos, strict=True)),
+        first.steps + later,
+        first.peaks or second.peaks,
+    )

@@ -1,0 +1,88 @@
+"""A graph while it is being fused."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from im2cube.graph.context import NodeContext
+from im2cube.graph.model import Model, Node
+from im2cube.graph.steps import Graph, Operator, Step
+
+_MOST_NODES = 256  # a step stops growing here, or folding a long chain would take quadratic time
+
+
+class Rewriter:
+    """Every query and edit takes time in proportion to the steps that it touches."""
+
+    def __init__(self, model: Model, graph: Graph) -> None:
+        self.tensors = dict(graph.tensors)
+        self.constants = graph.constants
+        self.requested = set(graph.outputs)
+        self._graph = graph
+        self._nodes = {node.name: node for node in model.nodes}
+        self._steps: list[Step | None] = [None] * len(graph.steps)
+        self._writers: dict[str, int] = {}
+        self._readers: defaultdict[str, set[int]] = defaultdict(set)
+        for place, step in enumerate(graph.steps):
+            self._put(place, step)
+
+    def __iter__(self) -> Iterator[Step]:
+        """In running order. Edits ahead of the current step are seen."""
+        return (step for step in self._steps if step is not None)
+
+    def finish(self) -> Graph:
+        return replace(self._graph, steps=tuple(self), tensors=self.tensors)
+
+    def node(self, step: Step) -> Node | None:
+        """The ONNX node of a step that has not been merged."""
+        return self._nodes[step.nodes[0]] if len(step.nodes) == 1 else None
+
+    def context(self, step: Step, *op_types: str) -> NodeContext | None:
+        """The same with its operands, if it is one of `op_types` and their shapes are known."""
+        node = self.node(step)
+        if node is None or node.op_type not in op_types:
+            return None
+        if any(self.tensors[name].dtype.hasobject for name in node.reads):
+            return None
+        return NodeContext(node, self._graph.tensors, self.constants)
+
+    def sole_reader(self, name: str) -> Step | None:
+        """The one step that needs this tensor, if the caller does not need it too."""
+        places = self._readers[name]
+        if len(places) != 1 or name in self.requested:
+            return None
+        return self._steps[next(iter(places))]
+
+    def source(self, name: str) -> Step | None:
+        """The step that writes only this tensor, if it is read once: it may then be merged away."""
+        reader = self.sole_reader(name)
+        if reader is None or reader.inputs.count(name) > 1 or name not in self._writers:
+            return None
+        writer = self._steps[self._writers[name]]
+        mergeable = writer and len(writer.outputs) == 1 and len(writer.nodes) < _MOST_NODES
+        return writer if mergeable else None
+
+    def merge(
+        self,
+        steps: Sequence[Step],
+        op: Operator,
+        inputs: Sequence[str],
+        parts: tuple[Step, ...] = (),
+    ) -> Step:
+        """Replace steps with one that writes the outputs of the last, and runs in its place."""
+        by_place = {self._writers[step.outputs[0]]: step for step in steps}
+        places = sorted(by_place)
+        for place, step in by_place.items():
+            self._steps[place] = None
+            for name in step.inputs:
+                self._readers[name].discard(place)
+        nodes = sum((by_place[place].nodes for place in places), ())
+        merged = Step(op, tuple(inputs), by_place[places[-1]].outputs, nodes, parts)
+        self._put(places[-1], merged)
+        return merged
+
+    def _put(self, place: int, step: Step) -> None:
+        self._steps[place] = step
+        self._writers.update(dict.fromkeys(step.outputs, place))
+        for name in step.inputs:
+            self._readers[name].add(place)

@@ -1,0 +1,64 @@
+"""What is known of a tensor before anything runs, and the types that a step computes in."""
+
+import math
+from dataclasses import dataclass
+
+from im2cube.common.arrays import FLOAT32, PRECISION_NAMES, Array, DType, Shape
+
+
+@dataclass(frozen=True)
+class Quantisation:
+    """An integer q stands for (q − zero_point)·scale. With an axis, each index has its own pair."""
+
+    scale: tuple[float, ...]
+    zero_point: tuple[int, ...]
+    axis: int | None = None
+
+
+@dataclass(frozen=True)
+class Tensor:
+    shape: Shape
+    dtype: DType
+    # Set where a Transpose was absorbed: ONNX's value is this tensor transposed by `axes`.
+    axes: tuple[int, ...] | None = None
+    quantisation: Quantisation | None = None
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nchw(self) -> tuple[int, int, int, int]:
+        """The same elements as an image: axis 1 is channels, and the last axis after it width."""
+        if len(self.shape) < 2:
+            return 1, self.size, 1, 1
+        batch, channels, *plane = self.shape
+        return batch, channels, math.prod(plane[:-1]), math.prod(plane[-1:])
+
+    def to_onnx(self, value: Array) -> Array:
+        return value if self.axes is None else value.transpose(self.axes)
+
+    def from_onnx(self, value: Array) -> Array:
+        if self.axes is None:
+            return value
+        return value.transpose([self.axes.index(axis) for axis in range(len(self.axes))])
+
+
+@dataclass(frozen=True)
+class Types:
+    """What a step converts its inputs and weights to, sums in, and stores."""
+
+    input: DType
+    weight: DType
+    accumulator: DType
+    output: DType
+
+    @classmethod
+    def of(cls, dtype: DType) -> "Types":
+        """One float type throughout, with sums in fp32."""
+        return cls(dtype, dtype, FLOAT32, dtype)
+
+    @property
+    def precision(self) -> str:
+        """The name of the narrowest type, which is what reports show."""
+        return PRECISION_NAMES[min(self.input, self.weight, self.output, key=lambda t: t.itemsize)]

@@ -1,0 +1,95 @@
+"""What `validate`, `bench` and `inspect` look at: a session, with the feeds that fix its plan."""
+
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import asdict, dataclass, replace
+from typing import Any, TypeAlias
+
+from onnx import ModelProto
+
+from im2cube.common.arrays import Array, Shape, Values
+from im2cube.common.options import Options
+from im2cube.devices import resolve_auto
+from im2cube.errors import InputError
+from im2cube.execution.device import PlanStep
+from im2cube.execution.plan import Plan
+from im2cube.graph.feeds import check_feeds
+from im2cube.graph.model import Model
+from im2cube.inputs import seeded_feeds
+from im2cube.session import Session
+
+ModelSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto | Model
+
+
+@dataclass(frozen=True)
+class Workload:
+    """What a result was taken on."""
+
+    device: str
+    hardware: str
+    precision: str
+    batch: int
+    inputs: Mapping[str, Shape]
+    options: Options
+
+    @classmethod
+    def of(cls, session: Session, feeds: Values) -> "Workload":
+        shapes = {name: value.shape for name, value in feeds.items()}
+        batch = next((shape[0] for shape in shapes.values() if shape), 1)
+        return cls(
+            session.device, session.hardware, session.precision, batch, shapes, session.options
+        )
+
+
+@dataclass(frozen=True)
+class Idle:
+    """The ONNX nodes that are in no step."""
+
+    folded: tuple[str, ...] = ()  # into constants
+    unused: tuple[str, ...] = ()  # by any output
+
+    @classmethod
+    def of(cls, model: Model, plan: Plan) -> "Idle":
+        running = {node for step in plan.steps for node in step.nodes}
+        needed = {*plan.graph.outputs}
+        folded, unused = [], []
+        for node in reversed(model.nodes):
+            if needed.isdisjoint(node.writes):
+                unused.append(node.name)
+            else:
+                needed.update(node.reads)
+                folded.append(node.name)
+        return cls(
+            *(tuple(n for n in names[::-1] if n not in running) for names in (folded, unused))
+        )
+
+
+@contextmanager
+def open_workload(
+    model: Session | ModelSource, feeds: Mapping[str, Any] | None, options: Mapping[str, Any]
+) -> Iterator[tuple[Session, dict[str, Array]]]:
+    """The caller's session, or a new one for which `auto` without a card means `sim`."""
+    if not isinstance(model, Session):
+        device = resolve_auto(options.get("device", "auto"), without_card="sim")
+        with Session(model, **{**options, "device": device}) as session:
+            yield session, _checked(session, feeds)
+    elif options:
+        raise InputError(f"a Session has its own options; got {', '.join(options)} as well")
+    else:
+        yield model, _checked(model, feeds)
+
+
+def reopen(session: Session, **changes: Any) -> Session:
+    """Another session of the same model, with some options changed."""
+    return Session(session.model, **asdict(replace(session.options, **changes)))
+
+
+def output_shape(plan: Plan, step: PlanStep) -> Shape:
+    """The shape of a step's first output, as ONNX has it."""
+    tensor = plan.graph.tensors[step.outputs[0]]
+    return tuple(tensor.shape[axis] for axis in tensor.axes or range(len(tensor.shape)))
+
+
+def _checked(session: Session, feeds: Mapping[str, Any] | None) -> dict[str, Array]:
+    return check_feeds(session.model, seeded_feeds(session.model) if feeds is None else feeds)
