@@ -7,7 +7,7 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from im2cube import ops
 from im2cube.errors import InputError
-from im2cube.graph.arguments import TYPES
+from im2cube.graph.ops.roll import TYPES
 from tests.conformance.support import DEVICES, FP16_TOLERANCE, assert_close
 
 pytestmark = pytest.mark.filterwarnings("error::im2cube.errors.HostFallbackWarning")

@@ -9,6 +9,9 @@ from im2cube.errors import HostFallbackWarning
 
 DEVICES = ("numpy", "cpu", "sim")
 FP16_TOLERANCE = 5e-3
+from im2cube.graph.registry import onnx_ops
+
+DEVICE_OPS = {name for name, op in onnx_ops().items() if op.importer or op.decomposition}
 
 
 def run_allowing_host(model, device, feeds, **options):

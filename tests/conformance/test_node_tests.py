@@ -12,8 +12,7 @@ from onnx.backend.test.runner import Runner
 
 from im2cube import Error, backend
 from im2cube.errors import HostFallbackWarning
-from im2cube.graph.translate import RULES
-from tests.conformance.support import DEVICES
+from tests.conformance.support import DEVICE_OPS, DEVICES
 
 PAGE = (Path(__file__).parents[2] / "docs/models.md").read_text()
 
@@ -29,7 +28,7 @@ def cases():
         case
         for case in every
         if "_expanded" not in case.name
-        and [("", node.op_type) in RULES for node in case.model.graph.node] == [True]
+        and [node.op_type in DEVICE_OPS for node in case.model.graph.node] == [True]
     ]
 
 

@@ -7,7 +7,7 @@ import pytest
 
 from im2cube import Session
 from im2cube.graph.feeds import check_feeds
-from im2cube.graph.translate import RULES
+from tests.conformance.support import DEVICE_OPS
 from tests.conformance.variants import VARIANTS
 
 PAGE = (Path(__file__).parents[2] / "docs/models.md").read_text()
@@ -15,8 +15,8 @@ ROWS = re.findall(r"^\| ([A-Z][\w, ]*) \| (Cube|Vector|Cube or Vector) \| yes \|
 UNITS = {op_type: units for names, units in ROWS for op_type in names.split(", ")}
 
 
-def test_the_table_lists_the_operators_that_have_a_rule():
-    assert set(UNITS) == {op_type for _, op_type in RULES}
+def test_the_table_lists_the_operators_that_a_device_can_run():
+    assert set(UNITS) == DEVICE_OPS
 
 
 @pytest.mark.parametrize("device", ["cpu", "sim"])

@@ -7,8 +7,8 @@ from hypothesis import strategies as st
 
 from im2cube.common.arrays import FLOAT32, PRECISIONS
 from im2cube.graph.load import load_model
-from im2cube.validate.oracle import Chain, Oracle
-from im2cube.validate.rounding import Format
+from im2cube.graph.rounding import Format
+from im2cube.validate.oracle import Oracle, Subgraph
 from tests.models import Net
 
 precisions = st.sampled_from(list(PRECISIONS))
@@ -19,8 +19,8 @@ seeds = st.integers(0, 1000)
 def bounded(net, precision):
     model = load_model(net.model())
     output = model.outputs[0].name
-    chain = Chain(model.nodes, tuple(net.feeds), (output,), precision)
-    return Oracle(model, model.initializers).bounded(chain, net.feeds)[output]
+    subgraph = Subgraph(model.nodes, tuple(net.feeds), (output,), precision)
+    return Oracle(model, model.initializers).bounded(subgraph, net.feeds)[output]
 
 
 def rounded(value, precision):

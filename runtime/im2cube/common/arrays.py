@@ -18,3 +18,16 @@ FLOAT32: DType = np.dtype(np.float32)
 
 PRECISIONS: Mapping[str, DType] = {"fp16": FLOAT16, "bf16": BFLOAT16, "fp32": FLOAT32}
 PRECISION_NAMES: Mapping[DType, str] = {dtype: name for name, dtype in PRECISIONS.items()}
+
+
+def is_float(dtype: DType) -> bool:
+    return "float" in dtype.name
+
+
+def is_numeric(value: object) -> bool:
+    """Host steps also pass strings and sequences."""
+    return isinstance(value, np.ndarray) and value.dtype.kind not in "OSU"
+
+
+def as_float32(array: Array) -> Array:
+    return np.ascontiguousarray(array, np.float32)

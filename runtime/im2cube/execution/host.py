@@ -7,7 +7,7 @@ from typing import cast
 
 import numpy as np
 
-from im2cube.common.arrays import PRECISIONS, Array, Values
+from im2cube.common.arrays import PRECISION_NAMES, Array, Values
 from im2cube.execution.device import PlanStep, Profile, StepTime, StepValues
 from im2cube.graph.model import Model
 from im2cube.graph.steps import Graph, Step
@@ -70,14 +70,13 @@ class HostSteps:
     def _summary(self, step: Step, op_types: Mapping[str, str]) -> PlanStep:
         graph = self._graph
         tensors = [graph.tensors[name] for name in (*step.inputs, *step.outputs)]
-        precisions = {dtype: name for name, dtype in PRECISIONS.items()}
         return PlanStep(
             nodes=step.nodes,
             operator="+".join(op_types[node] for node in step.nodes),
             unit="host",
             inputs=tuple(name for name in step.inputs if name not in graph.constants),
             outputs=step.outputs,
-            precision=precisions.get(tensors[-1].dtype, "exact"),
+            precision=PRECISION_NAMES.get(tensors[-1].dtype, "exact"),
             macs=graph.macs(step),
             bytes=sum(tensor.size * tensor.dtype.itemsize for tensor in tensors),
         )

@@ -116,7 +116,7 @@ class Plan:
 
 
 def _cut(graph: Graph, device: Device | None) -> Iterator[tuple[bool, Graph]]:
-    """Each run of steps as a graph of its own, and whether the device runs it."""
+    """Each run of neighbouring steps, as a graph of its own, and whether the device runs it."""
 
     def on_device(step: Step) -> bool:
         return device is not None and device.supports(step, graph)

@@ -13,13 +13,11 @@ from im2cube.graph.context import NodeContext
 from im2cube.graph.inference import UNKNOWN, Inference
 from im2cube.graph.limits import MAX_FOLDED_BYTES
 from im2cube.graph.model import Evaluate, Model, Node
-from im2cube.graph.ops.gather import GatherChannels
 from im2cube.graph.order import Ancestry
 from im2cube.graph.passes.pipeline import fuse_graph
-from im2cube.graph.rules import Translation
+from im2cube.graph.registry import import_node
 from im2cube.graph.steps import Graph, Other, Step
 from im2cube.graph.tensors import Tensor
-from im2cube.graph.translate import translate
 
 
 def build_graph(
@@ -79,8 +77,8 @@ class _Builder:
             tensor = self.tensors[node.reads[0]]
             self._fold(node, [np.broadcast_to(np.False_, tensor.shape)])
             return None
-        translation = translate(context) if shaped else None
-        results = translation.tensors(context) if translation else self._inference.outputs(context)
+        imported = import_node(context) if shaped else None
+        results = imported.tensors(context) if imported else self._inference.outputs(context)
         self.tensors |= results
         if all(name in self.constants for name in node.reads) and not node.is_random:
             self._fold(node, [self.constants.get(name) for name in node.inputs + node.captures])
@@ -88,17 +86,11 @@ class _Builder:
         for name, tensor in results.items():
             if tensor is not UNKNOWN and tensor.size == 0:
                 self.constants[name] = np.empty(tensor.shape, tensor.dtype)
-        return self._step(node, translation, [n for n in results if n not in self.constants])
-
-    def _step(self, node: Node, translation: Translation | None, outputs: list[str]) -> Step:
-        if translation is None or (op := translation.op) is None:
-            inputs = dict.fromkeys(name for name in node.reads if name not in self.constants)
-            return Step(Other(node.op_type), tuple(inputs), tuple(outputs), (node.name,))
-        if isinstance(op, GatherChannels):
-            picks = dict(zip(node.outputs, op.picks, strict=True))
-            op = GatherChannels(tuple(picks[name] for name in outputs))
-        operands = tuple(node.inputs[index] for index in translation.operands)
-        return Step(op, operands, tuple(outputs), (node.name,))
+        outputs = tuple(name for name in results if name not in self.constants)
+        if imported and (step := imported.step(node, outputs)):
+            return step
+        inputs = dict.fromkeys(name for name in node.reads if name not in self.constants)
+        return Step(Other(node.op_type), tuple(inputs), outputs, (node.name,))
 
     def _fold(self, node: Node, inputs: Sequence[Array | None]) -> None:
         tensors = [self.tensors[name] for name in node.writes if name in self.tensors]
@@ -123,9 +115,8 @@ def _prune(steps: Sequence[Step], outputs: Sequence[str]) -> tuple[list[Step], s
         if not wanted:
             continue
         if len(wanted) < len(step.outputs):
-            step = replace(step, outputs=tuple(step.outputs[index] for index in wanted))
-            if isinstance(step.op, GatherChannels):
-                step = replace(step, op=GatherChannels(tuple(step.op.picks[i] for i in wanted)))
+            kept_outputs = tuple(step.outputs[index] for index in wanted)
+            step = replace(step, op=step.op.with_outputs(wanted), outputs=kept_outputs)
         live.update(step.inputs)
         kept.append(step)
     return kept[::-1], live

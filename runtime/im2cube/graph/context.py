@@ -1,4 +1,4 @@
-"""A node together with what is known of its inputs."""
+"""A node together with what is known of its inputs: what an importer or the reference reads."""
 
 from collections.abc import Container, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -35,6 +35,10 @@ class NodeContext:
     def has_extra_outputs(self) -> bool:
         return any(name and name not in self.unused for name in self.node.outputs[1:])
 
+    @property
+    def has_constant_weights(self) -> bool:
+        return all(name in self.constants for name in self.node.reads[1:])
+
     def has(self, index: int) -> bool:
         return index < len(self.node.inputs) and self.node.inputs[index] != ""
 
@@ -56,7 +60,7 @@ class NodeContext:
         return value
 
     def setting(self, name: str, index: int) -> list[Any]:
-        """What older opsets give as an attribute and newer ones as an input; empty if neither."""
+        """A value that older opsets give as an attribute and newer ones as an input, as a list."""
         if self.has(index):
             return list(self.value(index).ravel().tolist())
         value = self.node.attributes.get(name, [])
@@ -85,7 +89,7 @@ class NodeContext:
 
 @contextmanager
 def blame(node: Node) -> Iterator[None]:
-    """Name the node in whatever its attributes or inputs make go wrong."""
+    """Turns an error that bad attributes or inputs cause into a ModelError that names the node."""
     try:
         yield
     except Error as error:

@@ -11,9 +11,7 @@ from im2cube.common.wording import abridge
 from im2cube.errors import InputError
 from im2cube.graph.limits import MAX_ELEMENTS, check_size
 from im2cube.graph.model import Model, ValueInfo
-
-# Where exporters write a fixed batch size into a constant: the input that holds a whole shape.
-_SHAPE_INPUTS = {"Reshape": 1, "Expand": 1, "Resize": 3}
+from im2cube.graph.registry import onnx_op
 
 
 def check_feeds(model: Model, feeds: Mapping[str, ArrayLike]) -> dict[str, Array]:
@@ -51,7 +49,7 @@ def check_feed(value: ValueInfo, feed: ArrayLike) -> Array:
 
 
 def _converts(array: Array, dtype: DType) -> bool:
-    """Floats may be rounded. Integers fed as floats are refused: they are raw pixels, as a rule."""
+    """Floats may be rounded. Integers fed as floats are refused: they are usually raw pixels."""
     if all(each.kind == "f" or each == BFLOAT16 for each in (array.dtype, dtype)):
         return True
     if array.dtype.kind in "iu" and dtype.kind in "iu":
@@ -109,7 +107,8 @@ def _rebatch(model: Model, batches: Mapping[int, int]) -> Model:
         if node.op_type == "Shape" or activations.isdisjoint(node.reads):
             continue
         activations.update(node.writes)
-        index = _SHAPE_INPUTS.get(node.op_type, len(node.inputs))
+        if not (op := onnx_op(node)) or (index := op.shape_input) is None:
+            continue
         sizes = initializers.get(node.inputs[index]) if index < len(node.inputs) else None
         if sizes is not None and sizes.ndim == 1 and sizes.size > 1 and sizes[0] in batches:
             name = f"{node.name}:batched shape"  # the constant may have other readers

@@ -1,11 +1,13 @@
-"""What the operators that move elements ask for, in any opset's spelling."""
+"""Shapes, axes and index ranges from a node's attributes and inputs, for any opset."""
 
 import math
 from itertools import accumulate, pairwise
 
-from im2cube.common.arrays import Shape
+import numpy as np
+
+from im2cube.common.arrays import Array, Shape
 from im2cube.errors import ModelError
-from im2cube.graph.context import NodeContext
+from im2cube.graph.context import NodeContext, Unhandled
 
 
 def reshaped(context: NodeContext) -> Shape:
@@ -102,3 +104,36 @@ def softmax_axes(context: NodeContext) -> range:
         return range(context.axis(context.attribute("axis", 1)), len(context.shape()))
     axis = context.axis(context.attribute("axis", -1))
     return range(axis, axis + 1)
+
+
+def along_axis(constant: Array, shape: Shape, axis: int) -> Array | None:
+    """One value for each index of `axis`, if broadcast to `shape` it varies along no other."""
+    sizes = (1,) * (len(shape) - constant.ndim) + constant.shape
+    if len(sizes) != len(shape) or len(shape) < 2 or sizes[axis] not in (1, shape[axis]):
+        return None
+    if constant.size != sizes[axis]:
+        return None
+    return np.broadcast_to(constant.ravel(), shape[axis]).astype(np.float32)
+
+
+def broadcast_shape(context: NodeContext) -> Shape:
+    """The result's shape, for a node of two inputs."""
+    if len(context.node.inputs) != 2:
+        raise Unhandled
+    left, right = (context.tensors[name] for name in context.node.inputs)
+    if left.dtype != right.dtype:
+        raise ModelError(f"the inputs must have one type; got {left.dtype} and {right.dtype}")
+    try:
+        return np.broadcast_shapes(left.shape, right.shape)
+    except ValueError:
+        raise ModelError(
+            f"the shapes {list(left.shape)} and {list(right.shape)} do not broadcast"
+        ) from None
+
+
+def with_size(shape: Shape, axis: int, size: int) -> Shape:
+    return *shape[:axis], size, *shape[axis + 1 :]
+
+
+def to_indices(indices: range) -> Array:
+    return np.arange(indices.start, indices.stop, indices.step)

@@ -1,4 +1,4 @@
-"""ONNX's own checks and shape inference, for nodes that no rule covers."""
+"""ONNX's own checks and shape inference, for nodes that no importer covers."""
 
 import numpy as np
 import onnx

@@ -15,16 +15,10 @@ from im2cube.graph.model import DOMAIN_VERSION, Model, Node, ValueInfo
 from im2cube.graph.order import sort_nodes
 from im2cube.graph.protos import domain_of, to_array, to_node, to_value_info
 from im2cube.graph.read import read_proto
+from im2cube.graph.registry import import_node, onnx_op
 from im2cube.graph.support import check_operators
 from im2cube.graph.tensors import Tensor
-from im2cube.graph.translate import translate
 
-# Operators whose inputs after the first are weights or settings, not data.
-_PARAMETRIC = {
-    *("BatchNormalization", "Conv", "ConvTranspose", "DepthwiseConv", "Gemm", "MatMul", "PRelu"),
-    *("Clip", "Dropout", "Expand", "Pad", "ReduceMax", "ReduceMean", "Reshape", "Resize"),
-    *("Slice", "Split", "Squeeze", "Tile", "Unsqueeze", "Upsample"),
-}
 _CONSTANT_TYPES = {
     "value": None,
     "value_float": np.float32,
@@ -112,7 +106,8 @@ def _static_inputs(inputs: Sequence[ValueInfo], nodes: Iterable[Node]) -> tuple[
         reads = node.reads
         if varying.isdisjoint(reads):
             continue
-        parametric = node.op_type in _PARAMETRIC and reads[0] in varying
+        op = onnx_op(node)
+        parametric = op is not None and op.is_parametric and reads[0] in varying
         if node.op_type == "MatMul":
             parametric = parametric and ranks.get(reads[-1]) == 2
         data.update(reads[:1] if parametric else reads)
@@ -122,7 +117,7 @@ def _static_inputs(inputs: Sequence[ValueInfo], nodes: Iterable[Node]) -> tuple[
 
 
 def _check_fixed_shapes(model: Model) -> None:
-    """Find now the faults that do not depend on what is fed."""
+    """Imports the nodes whose shapes are fixed, so that their faults show on opening."""
     tensors = {name: Tensor(array.shape, array.dtype) for name, array in model.initializers.items()}
     for value in model.inputs:
         sizes = tuple(size for size in value.shape if isinstance(size, int))
@@ -132,5 +127,5 @@ def _check_fixed_shapes(model: Model) -> None:
     for node in model.nodes:
         if all(name in tensors for name in node.reads):
             context = NodeContext(node, tensors, model.initializers)
-            if translation := translate(context):
-                tensors.update(translation.tensors(context))
+            if imported := import_node(context):
+                tensors.update(imported.tensors(context))

@@ -12,6 +12,8 @@ from im2cube.graph import arguments
 from im2cube.graph.arguments import Integers
 from im2cube.graph.limits import MAX_ELEMENTS, check_size
 from im2cube.graph.model import DOMAIN, DOMAIN_VERSION
+from im2cube.graph.ops import edge, im2col, roll
+from im2cube.graph.registry import onnx_ops
 from im2cube.graph.windows import Pair, Window
 
 _OPSET = 22  # the first whose Conv takes bfloat16
@@ -57,7 +59,8 @@ def im2col_model(
     stride: Integers = 1,
 ) -> onnx.ModelProto:
     given = {"kernel_size": kernel_size, "dilation": dilation, "padding": padding, "stride": stride}
-    window, result = arguments.im2col_window(shape, given)
+    window, result = im2col.im2col_window(shape, given)
+    arguments.check_type("Im2col", dtype, im2col.TYPES)
     return _model(
         "Im2col",
         dtype,
@@ -73,13 +76,15 @@ def im2col_model(
 def roll_model(
     shape: Shape, dtype: DType, shifts: Integers, dims: Integers | None = None
 ) -> onnx.ModelProto:
-    roll = arguments.normal_roll(shape, {"shifts": shifts, "dims": () if dims is None else dims})
-    every_dim = range(len(shape)) if len(roll.shape) > 1 else None
-    return _model("Roll", dtype, {"x": shape}, shape, shifts=roll.shifts, dims=every_dim)
+    normal = roll.normal_roll(shape, {"shifts": shifts, "dims": () if dims is None else dims})
+    arguments.check_type("Roll", dtype, roll.TYPES)
+    every_dim = range(len(shape)) if len(normal.shape) > 1 else None
+    return _model("Roll", dtype, {"x": shape}, shape, shifts=normal.shifts, dims=every_dim)
 
 
 def edge_model(shape: Shape, dtype: DType) -> onnx.ModelProto:
-    arguments.check_edge(shape)
+    edge.check_edge(shape)
+    arguments.check_type("Edge", dtype, edge.TYPES)
     return _model("Edge", dtype, {"x": shape}, shape)
 
 
@@ -110,9 +115,7 @@ def _check_conv_shapes(shape: Shape, weight: Shape, bias: Shape | None, groups: 
 def _model(
     op_type: str, dtype: DType, inputs: Mapping[str, Shape], result: Shape, **attributes: Any
 ) -> onnx.ModelProto:
-    domain = DOMAIN if op_type in arguments.TYPES else ""
-    if domain:
-        arguments.check_type(op_type, dtype)
+    domain = onnx_ops()[op_type].domain
     values = []
     for name, shape in {**inputs, "y": result}.items():
         check_size("the output" if name == "y" else name, shape, dtype)

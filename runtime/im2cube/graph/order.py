@@ -54,7 +54,7 @@ def _find_cycle(waits_for: Sequence[set[int]]) -> list[int]:
 
 
 class Ancestry:
-    """Finds the nodes behind some tensors, in time proportional to the answer."""
+    """Finds the nodes that some tensors depend on, in time proportional to the answer."""
 
     def __init__(self, nodes: Sequence[Node]) -> None:
         self._nodes = nodes

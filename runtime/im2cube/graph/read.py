@@ -83,7 +83,7 @@ def _names(proto: onnx.ModelProto) -> Iterator[str]:
 
 
 def _count_nodes(proto: onnx.ModelProto) -> int:
-    """What inlining would give, without doing it: functions can multiply each other."""
+    """The node count after inlining, found without inlining: nested functions can be huge."""
     bodies = {(f.domain, f.name, f.overload): f.node for f in proto.functions}
     counts: dict[tuple[str, str, str], int] = {}
 

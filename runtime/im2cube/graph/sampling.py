@@ -38,12 +38,12 @@ def stretches(context: NodeContext) -> list[Stretch]:
         raise ModelError(f"scales or sizes must be {len(axes)} positive numbers; got {given}")
     result = [Stretch(size, size, Fraction(1)) for size in shape]
     for axis, value in zip(axes, given, strict=True):
-        scale = Fraction(value, shape[axis]) if sizes else _as_meant(value)
+        scale = Fraction(value, shape[axis]) if sizes else _as_fraction(value)
         result[axis] = Stretch(shape[axis], int(shape[axis] * scale), scale)
     return result
 
 
-def _as_meant(scale: float) -> Fraction:
+def _as_fraction(scale: float) -> Fraction:
     """The float32 nearest to 0.7 stands for 7/10: it must turn 10 pixels into 7, not 6."""
     simple = Fraction(scale).limit_denominator(4096)
     return simple if np.float32(float(simple)) == np.float32(scale) else Fraction(scale)

@@ -1,6 +1,6 @@
 """A model at one set of input shapes: what every device is given."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar, Self
 
@@ -32,6 +32,10 @@ class Operator:
     def macs(self, step: "Step", graph: "Graph") -> int:
         """Useful multiply-adds: padding to a device's tiles is not counted."""
         return 0
+
+    def with_outputs(self, wanted: Sequence[int]) -> Self:
+        """The operator that writes only these of its outputs."""
+        return self
 
     def working_type(self, requested: DType, source: Tensor) -> DType:
         """The type to compute in, given the one that the user asked for."""

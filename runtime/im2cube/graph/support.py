@@ -8,7 +8,7 @@ import onnx
 from im2cube.errors import ModelError
 from im2cube.graph.model import DOMAIN, DOMAIN_VERSION
 from im2cube.graph.protos import domain_of, nested_nodes
-from im2cube.graph.translate import RULES
+from im2cube.graph.registry import onnx_ops
 
 OLDEST_OPSET = 7
 _QUANTISED = ("Quantize", "Dequantize", "QLinear", "Integer", "QGemm", "NBits")
@@ -60,7 +60,7 @@ def _check_opset(opset: int | None) -> None:
 def _is_known(domain: str, op_type: str, opsets: Mapping[str, int]) -> bool:
     # ONNX's schemas take 25 ms to load, so they are asked last.
     return (
-        (domain, op_type) in RULES
+        ((op := onnx_ops().get(op_type)) is not None and op.domain == domain and bool(op.importer))
         or (domain, op_type) == ("", "Constant")
         or (domain in opsets and onnx.defs.has(op_type, opsets[domain], domain))
     )

@@ -6,8 +6,9 @@ from typing import Any
 import numpy as np
 
 from im2cube.common.arrays import Array
-from im2cube.graph import arguments, indexing
+from im2cube.graph import indexing
 from im2cube.graph.context import NodeContext, Unhandled
+from im2cube.graph.ops.im2col import im2col_window
 
 
 def reshape(context: NodeContext) -> Array:
@@ -69,8 +70,8 @@ def constant_of_shape(context: NodeContext) -> Array:
 
 
 def im2col(context: NodeContext) -> Array:
-    """The definition, index by index."""
-    window, result = arguments.im2col_window(context.shape(), context.node.attributes)
+    """Follows the operator's definition, index by index."""
+    window, result = im2col_window(context.shape(), context.node.attributes)
     x = context.value(0) if len(context.shape()) == 4 else context.value(0)[..., np.newaxis]
     (batch, channels, height, width), (top, bottom, left, right) = x.shape, window.pads
     padded = np.zeros((batch, channels, top + height + bottom, left + width + right), x.dtype)

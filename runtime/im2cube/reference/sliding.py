@@ -13,7 +13,7 @@ from im2cube.graph.windows import Slide
 
 
 def _taps(slides: Sequence[Slide], counts: Sequence[int]) -> Iterator[tuple[slice, ...]]:
-    """For each tap, in row-major order: the `counts` padded pixels that it meets."""
+    """For each tap, in row-major order: the slices of the padded image that it multiplies."""
     per_axis = [
         [
             slice(start, start + (count - 1) * slide.stride + 1, slide.stride)

@@ -13,7 +13,7 @@ from im2cube.common.arrays import Array, Values
 from im2cube.errors import Error, ModelError
 from im2cube.graph.model import DOMAIN, DOMAIN_VERSION, Evaluate, Node
 from im2cube.graph.protos import from_node, subgraphs, to_node
-from im2cube.graph.rules import custom
+from im2cube.graph.registry import onnx_ops
 
 
 def evaluate(node: Node, values: Values, own: Mapping[str, Evaluate]) -> list[Array]:
@@ -81,7 +81,7 @@ def _patch(op_type: str, evaluate_node: Evaluate, opset: int) -> type[OpRun]:
         return tuple(evaluate_node(to_node(self.onnx_node, self.onnx_node.name, opset), inputs))
 
     members: dict[str, str | Callable[..., Any] | None] = {
-        "op_domain": DOMAIN if op_type in custom.RULES else "",
+        "op_domain": op.domain if (op := onnx_ops().get(op_type)) else "",
         "op_schema": None,
         "_run": run,
     }

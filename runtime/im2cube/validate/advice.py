@@ -14,7 +14,7 @@ _MAX_PROBES = 64
 
 
 def nodes_to_keep(checker: Checker, result: Validation, precision: str, limit: float) -> set[str]:
-    """None for a failure that no wider type would cure, or for a drift within the limit."""
+    """The set is empty if no wider type would cure the failure, or the drift is in bounds."""
     if overflows := [check for check in result.failures if check.reason == "overflow"]:
         named = {check.bad_node for check in overflows if check.bad_node}
         return named | _overflowing_nodes(checker, precision)
@@ -24,35 +24,35 @@ def nodes_to_keep(checker: Checker, result: Validation, precision: str, limit: f
 
 
 def _overflowing_nodes(checker: Checker, precision: str) -> set[str]:
-    """Nodes that touch a value out of range in the reference, those behind the first included."""
+    """Every node that reads or writes a value out of range, as the reference computes them."""
     oracle, plan = checker.oracle, checker.plan
-    chains = oracle.chains(plan.steps, checker.feeds)
-    last_use = {name: chain for chain in chains for name in chain.inputs}
+    subgraphs = oracle.subgraphs(plan.steps, checker.feeds)
+    last_use = {name: subgraph for subgraph in subgraphs for name in subgraph.inputs}
     live, found = dict(checker.feeds), set[str]()
-    for step, chain in zip(plan.steps, chains, strict=True):
-        values = oracle.values(chain.nodes, {name: live[name] for name in chain.inputs})
-        narrow = {node.name for node in chain.nodes if out_of_range(node, values, precision)}
+    for step, subgraph in zip(plan.steps, subgraphs, strict=True):
+        values = oracle.values(subgraph.nodes, {name: live[name] for name in subgraph.inputs})
+        narrow = {node.name for node in subgraph.nodes if out_of_range(node, values, precision)}
         # A golden model may name its nodes otherwise.
         found |= narrow if narrow <= {*step.nodes} else {*step.nodes}
-        live |= {name: values[name] for name in chain.outputs}
-        live = {n: v for n, v in live.items() if last_use.get(n, chain) is not chain}
+        live |= {name: values[name] for name in subgraph.outputs}
+        live = {n: v for n, v in live.items() if last_use.get(n, subgraph) is not subgraph}
     return found
 
 
 def _drifting_nodes(checker: Checker, target: float) -> set[str]:
     """The nodes whose rounding moves the outputs most: enough to leave a drift of `target`.
 
-    The reference finishes the run from the device's tensors after each step. The change from one
-    such finish to the next is that step's share of the outputs' error.
+    After each step, the reference completes the run from the device's tensors. The change from one
+    such run to the next is that step's share of the outputs' error.
     """
     steps = checker.plan.steps
     stride = math.ceil(len(steps) / _MAX_PROBES)
-    exact = _finish(checker, checker.feeds)
+    exact = _completed(checker, checker.feeds)
     scales = [float(np.linalg.norm(output)) or 1.0 for output in exact]
 
     def error_from(known: Values) -> Array:
-        finished = zip(_finish(checker, known), exact, scales, strict=True)
-        return np.concatenate([(output - true) / scale for output, true, scale in finished])
+        completed = zip(_completed(checker, known), exact, scales, strict=True)
+        return np.concatenate([(output - true) / scale for output, true, scale in completed])
 
     shares: list[tuple[range, Array]] = []
     start, before = 0, error_from(checker.feeds)
@@ -71,7 +71,7 @@ def _drifting_nodes(checker: Checker, target: float) -> set[str]:
     return {node for step in steps if wide & {*step.inputs, *step.outputs} for node in step.nodes}
 
 
-def _finish(checker: Checker, known: Values) -> list[Array]:
+def _completed(checker: Checker, known: Values) -> list[Array]:
     outputs = checker.plan.graph.outputs
-    values = checker.oracle.finish(known, outputs)
+    values = checker.oracle.complete(known, outputs)
     return [np.asarray(values[name], np.float64).reshape(-1) for name in outputs]

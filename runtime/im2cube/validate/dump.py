@@ -7,10 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from im2cube.common.arrays import BFLOAT16, Array
+from im2cube.common.arrays import BFLOAT16, Array, is_numeric
 from im2cube.common.files import write_whole
 from im2cube.errors import InputError
-from im2cube.validate.rounding import is_numeric
 from im2cube.validate.walk import Checker, Stop
 
 FORMAT_VERSION = 1
@@ -30,14 +29,14 @@ class Dump:
 
     def add(self, checker: Checker, stop: Stop) -> None:
         """Write the device's outputs, and the reference's from the device's inputs."""
-        expected = checker.oracle.values(stop.chain.nodes, stop.known)
+        expected = checker.oracle.values(stop.subgraph.nodes, stop.known)
         for name, value in {**stop.values.extras, **stop.values.outputs}.items():
             if not is_numeric(value):
                 continue
             stem = f"{len(self._entries):04}-{re.sub(r'[^A-Za-z0-9]+', '_', name)[:_NAME_LENGTH]}"
             entry = {"step": stop.index, "nodes": stop.step.nodes, "tensor": name}
             entry |= {"shape": value.shape, "device": self._save(f"{stem}.device.npy", value)}
-            if name in stop.chain.outputs:
+            if name in stop.subgraph.outputs:
                 entry["reference"] = self._save(f"{stem}.reference.npy", expected[name])
             self._entries.append(entry)
 

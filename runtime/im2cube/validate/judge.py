@@ -7,14 +7,14 @@ from numbers import Real
 
 import numpy as np
 
-from im2cube.common.arrays import Array, Values
+from im2cube.common.arrays import Array, Values, is_float, is_numeric
 from im2cube.errors import InputError, ModelError
 from im2cube.execution.device import PlanStep
+from im2cube.graph.rounding import Bounded, Format
 from im2cube.validate.metrics import measure
-from im2cube.validate.oracle import Chain, Oracle, format_of, out_of_range
+from im2cube.validate.oracle import Oracle, Subgraph, format_of, out_of_range
 from im2cube.validate.pattern import locate
 from im2cube.validate.result import StepCheck
-from im2cube.validate.rounding import Bounded, Format, is_float, is_numeric
 
 
 @dataclass(frozen=True)
@@ -41,18 +41,23 @@ def check_limit(name: str, value: float | None) -> None:
 
 
 def judge(
-    step: PlanStep, chain: Chain, known: Values, actual: Values, oracle: Oracle, limit: Tolerance
+    step: PlanStep,
+    subgraph: Subgraph,
+    known: Values,
+    actual: Values,
+    oracle: Oracle,
+    limit: Tolerance,
 ) -> StepCheck:
     """Compare a step's outputs with the reference's from the same inputs; keep the worst."""
-    expected = oracle.bounded(chain, known)
+    expected = oracle.bounded(subgraph, known)
     checks = [
-        _compare(step, name, actual[name], expected[name], format_of(chain.precision), limit)
-        for name in chain.outputs
+        _compare(step, name, actual[name], expected[name], format_of(subgraph.precision), limit)
+        for name in subgraph.outputs
     ]
     check = max(checks, key=lambda each: (each.worst or 0, each.nan))
     if check.status == "pass" and not check.nan:
         return check
-    culprit = _overflows(chain, expected) if check.fault else None
+    culprit = _overflows(subgraph, expected) if check.fault else None
     if culprit or check.overflow:
         named = culprit if culprit in step.nodes else None
         return replace(check, status="fail", reason="overflow", bad_node=named)
@@ -60,7 +65,7 @@ def judge(
 
 
 def census(step: PlanStep, actual: Array) -> StepCheck:
-    """What can be said of an output without a reference."""
+    """An output's shape and its counts of NaN and Inf, which need no reference."""
     if not is_numeric(actual):
         return StepCheck(step, "unchecked")
     check = StepCheck(step, "unchecked", shape=actual.shape)
@@ -110,7 +115,9 @@ def _shares(actual: Array, expected: Array, allowed: Array) -> Array:
     return shares
 
 
-def _overflows(chain: Chain, tensors: Mapping[str, Bounded]) -> str | None:
+def _overflows(subgraph: Subgraph, tensors: Mapping[str, Bounded]) -> str | None:
     """The first node that the working type is too narrow for."""
     values = {name: tensor.value for name, tensor in tensors.items()}
-    return next((n.name for n in chain.nodes if out_of_range(n, values, chain.precision)), None)
+    return next(
+        (n.name for n in subgraph.nodes if out_of_range(n, values, subgraph.precision)), None
+    )

@@ -5,20 +5,13 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from im2cube.common.arrays import PRECISIONS, Array, Values
+from im2cube.common.arrays import PRECISIONS, Array, Values, is_float, is_numeric
 from im2cube.errors import ModelError
 from im2cube.execution.device import PlanStep
 from im2cube.graph.model import Model, Node
+from im2cube.graph.rounding import Bounded, Format
 from im2cube.reference import Reference
-from im2cube.validate.rounding import (
-    Bounded,
-    Format,
-    evaluate,
-    is_float,
-    is_numeric,
-    propagate,
-    widen,
-)
+from im2cube.validate.rounding import evaluate, propagate, widen
 
 # Steps in a row whose results the reference may lack. Bounds grow too loose over more.
 MAX_BRIDGED = 4
@@ -26,7 +19,7 @@ _SAME_NAMES = "the golden model must have the same tensor names"
 
 
 @dataclass(frozen=True)
-class Chain:
+class Subgraph:
     """The reference's nodes between tensors that the device has written and a step's outputs."""
 
     nodes: tuple[Node, ...]
@@ -45,11 +38,11 @@ class Oracle:
         self._reference = Reference(model)
         self._writers = {name: at for at, node in enumerate(model.nodes) for name in node.writes}
 
-    def chains(self, steps: Sequence[PlanStep], feeds: Values) -> list[Chain]:
-        """One chain a step. A tensor that only the device has is bridged by the next chain."""
+    def subgraphs(self, steps: Sequence[PlanStep], feeds: Values) -> list[Subgraph]:
+        """One for each step. Where the reference lacks an output, the next also covers this step."""
         written = set(feeds)
         bridges: dict[str, list[PlanStep]] = {}
-        chains = []
+        subgraphs = []
         for step in steps:
             before = max((bridges.get(name, []) for name in step.inputs), key=len, default=[])
             path = [*before, step] if step.nodes else before or [step]
@@ -58,12 +51,12 @@ class Oracle:
                 bridges[name] = _checked_bridge(path, name)
             precision = max((each.precision for each in path), key=lambda p: format_of(p).unit)
             winograd = any(each.winograd for each in path)
-            chains.append(Chain(*self._between(written, shared), shared, precision, winograd))
+            subgraphs.append(Subgraph(*self._between(written, shared), shared, precision, winograd))
             written.update(shared)
         read = {name for step in steps if step.nodes for name in step.inputs}
         if unread := bridges.keys() - read:
             raise ModelError(f"{_SAME_NAMES}, but it lacks the output {min(unread)!r}")
-        return chains
+        return subgraphs
 
     def values(self, nodes: Iterable[Node], known: Values) -> dict[str, Array]:
         """Every tensor that the nodes read or write."""
@@ -74,15 +67,15 @@ class Oracle:
             values.update(zip(node.outputs, results, strict=False))
         return values
 
-    def finish(self, known: Values, outputs: Sequence[str]) -> Values:
-        """The outputs, from any tensors that cut them off from the model's inputs."""
+    def complete(self, known: Values, outputs: Sequence[str]) -> Values:
+        """The model's outputs, computed from the tensors that are live at some point of a run."""
         return self._reference.run({**self._constants, **known}, outputs, np.dtype(np.float64))
 
-    def bounded(self, chain: Chain, known: Values) -> Mapping[str, Bounded]:
-        """The chain's tensors, each with what rounding may do to it."""
-        working = replace(format_of(chain.precision), winograd=chain.winograd)
-        values = {name: _rounded(known[name], chain.precision) for name in chain.inputs}
-        for node in chain.nodes:
+    def bounded(self, subgraph: Subgraph, known: Values) -> Mapping[str, Bounded]:
+        """The subgraph's tensors, each with what rounding may do to it."""
+        working = replace(format_of(subgraph.precision), winograd=subgraph.winograd)
+        values = {name: _rounded(known[name], subgraph.precision) for name in subgraph.inputs}
+        for node in subgraph.nodes:
             values |= {n: Bounded(widen(self._constants[n])) for n in node.reads if n not in values}
             results = propagate(node, [values[name] for name in node.reads], working)
             values.update(zip(node.outputs, results, strict=False))

@@ -5,20 +5,20 @@ from dataclasses import replace
 from im2cube.errors import ModelError
 from im2cube.session import Session
 from im2cube.validate.result import StepCheck, Validation
-from im2cube.validate.rounding import WEIGHTED
+from im2cube.validate.rounding import has_weights
 from im2cube.validate.walk import Checker
 from im2cube.workload import reopen
 
 
 def check_apart(session: Session, checker: Checker, result: Validation) -> Validation:
-    """Name the bad node of each failing fused step, and find those that a loose bound hid."""
-    op_types = session.model.op_types
+    """Names the bad node of each failing fused step, and finds faults that a wide bound hid."""
+    weighted = {node.name for node in session.model.nodes if has_weights(node)}
 
     def is_doubtful(check: StepCheck) -> bool:
         step = check.step
         if check.status == "pass":
             # Through several convs in a 16-bit type, the worst case is wide enough to hide faults.
-            convs = sum(op_types[node] in WEIGHTED for node in step.nodes)
+            convs = len(weighted.intersection(step.nodes))
             return convs > 1 and step.precision != "fp32"
         return check.reason in ("mismatch", "nan") and len(step.nodes) > 1
 

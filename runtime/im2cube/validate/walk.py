@@ -5,25 +5,24 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from im2cube.common.arrays import Array, Values
+from im2cube.common.arrays import Array, Values, is_numeric
 from im2cube.execution.device import PlanStep, StepValues
 from im2cube.execution.plan import Plan
 from im2cube.validate.judge import Tolerance, all_finite, census, judge
 from im2cube.validate.metrics import relative_l2
-from im2cube.validate.oracle import Chain, Oracle
+from im2cube.validate.oracle import Oracle, Subgraph
 from im2cube.validate.result import Reason, StepCheck
-from im2cube.validate.rounding import is_numeric
 
 
 @dataclass(frozen=True)
 class Stop:
-    """The pause after one step."""
+    """What can be seen of a run that is paused after one step."""
 
     index: int
     step: PlanStep
-    chain: Chain
+    subgraph: Subgraph
     values: StepValues
-    known: Values  # the device's value of each of the chain's inputs
+    known: Values  # the device's value of each of the subgraph's inputs
     live: Values  # the device's latest value of each tensor that is still needed
     overwritten: bool  # an input is not what any earlier step wrote
 
@@ -40,13 +39,13 @@ class Checker:
 
     def stops(self) -> Iterator[Stop]:
         steps = self.plan.steps
-        chains = self.oracle.chains(steps, self.feeds)
-        last_use = _last_uses(steps, chains) | dict.fromkeys(self.plan.graph.outputs, len(steps))
+        subgraphs = self.oracle.subgraphs(steps, self.feeds)
+        last_use = _last_uses(steps, subgraphs) | dict.fromkeys(self.plan.graph.outputs, len(steps))
         # A tensor has a version for each layout and type that it has been changed to.
         versions = {name: [value] for name, value in self.feeds.items()}
-        traced = zip(steps, chains, self.plan.trace(self.feeds), strict=True)
-        for index, (step, chain, values) in enumerate(traced):
-            known = {name: values.inputs.get(name, versions[name][-1]) for name in chain.inputs}
+        traced = zip(steps, subgraphs, self.plan.trace(self.feeds), strict=True)
+        for index, (step, subgraph, values) in enumerate(traced):
+            known = {name: values.inputs.get(name, versions[name][-1]) for name in subgraph.inputs}
             overwritten = not all(
                 any(same_values(read, written) for written in versions[name])
                 for name, read in values.inputs.items()
@@ -56,18 +55,20 @@ class Checker:
                 versions.setdefault(name, []).append(value)
             versions = {n: each for n, each in versions.items() if last_use.get(n, 0) > index}
             live = {name: each[-1] for name, each in versions.items()}
-            yield Stop(index, step, chain, values, known, live, overwritten)
+            yield Stop(index, step, subgraph, values, known, live, overwritten)
 
     def checks(self) -> Iterator[tuple[Stop, StepCheck]]:
         """Each step's verdict, with its drift from a run of the reference alone."""
         pure: dict[str, Array] = dict(self.feeds)
         for stop in self.stops():
-            chain, outputs = stop.chain, stop.values.outputs
+            subgraph, outputs = stop.subgraph, stop.values.outputs
             check = self.check(stop)
-            pure |= self.oracle.values(chain.nodes, {name: pure[name] for name in chain.inputs})
+            pure |= self.oracle.values(
+                subgraph.nodes, {name: pure[name] for name in subgraph.inputs}
+            )
             drifts = [
                 relative_l2(outputs[name], pure[name])
-                for name in chain.outputs
+                for name in subgraph.outputs
                 # A shape that depends on data may have drifted too.
                 if is_numeric(outputs[name]) and outputs[name].shape == pure[name].shape
             ]
@@ -78,7 +79,7 @@ class Checker:
         step, outputs = stop.step, stop.values.outputs
         if reason := self._why_unchecked(stop):
             return replace(census(step, outputs[step.outputs[0]]), reason=reason)
-        check = judge(step, stop.chain, stop.known, outputs, self.oracle, self.tolerance)
+        check = judge(step, stop.subgraph, stop.known, outputs, self.oracle, self.tolerance)
         if stop.overwritten:
             check = replace(check, status="fail", reason="overwritten")
         if check.status == "fail" and check.bad_node is None:
@@ -101,7 +102,7 @@ class Checker:
                 yield check
 
     def _why_unchecked(self, stop: Stop) -> Reason:
-        if not stop.chain.outputs:
+        if not stop.subgraph.outputs:
             return "not in reference"
         tensors = (*stop.known.values(), *stop.values.outputs.values())
         if stop.step.unit == "host" and not (self.golden and all(map(is_numeric, tensors))):
@@ -112,16 +113,16 @@ class Checker:
 
 
 def same_values(read: Array, written: Array) -> bool:
-    """Equal, but for a change to the reader's type."""
+    """Whether what was read equals what was written, once converted to the reader's type."""
     if read.dtype == written.dtype and read.tobytes() == written.tobytes():
         return True
     converted = written.astype(read.dtype)
     return bool(np.all((read == converted) | ((read != read) & (converted != converted))))
 
 
-def _last_uses(steps: Sequence[PlanStep], chains: Sequence[Chain]) -> dict[str, int]:
+def _last_uses(steps: Sequence[PlanStep], subgraphs: Sequence[Subgraph]) -> dict[str, int]:
     return {
         name: index
-        for index, (step, chain) in enumerate(zip(steps, chains, strict=True))
-        for name in step.inputs + chain.inputs
+        for index, (step, subgraph) in enumerate(zip(steps, subgraphs, strict=True))
+        for name in step.inputs + subgraph.inputs
     }

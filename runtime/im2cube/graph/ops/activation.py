@@ -1,6 +1,16 @@
+"""Element-wise functions of one tensor, and Max or Min with a number."""
+
+import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
+
+from im2cube.graph.context import NodeContext
+from im2cube.graph.indexing import broadcast_shape
+from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph.rounding import EXACT, ErrorBound, product_error
 from im2cube.graph.steps import Operator
 
 
@@ -26,3 +36,68 @@ class WithEpilogue(Operator):
 
     def with_activation(self, activation: Activation) -> Self:
         return replace(self, activation=activation)  # type: ignore[type-var]
+
+
+def _clip(context: NodeContext) -> Activation:
+    (low,), (high,) = (
+        context.setting("min", 1) or [-math.inf],
+        context.setting("max", 2) or [math.inf],
+    )
+    return Activation("clip", float(min(low, high)), float(high))
+
+
+def _importer(
+    read: Callable[[NodeContext], Activation | None],
+) -> Callable[[NodeContext], Imported]:
+    return lambda context: Imported(read(context), [context.shape()])
+
+
+def _gelu(context: NodeContext) -> Activation:
+    return Activation("gelu_tanh" if context.attribute("approximate", "none") == "tanh" else "gelu")
+
+
+def _hard_sigmoid(context: NodeContext) -> Activation:
+    alpha, beta = context.attribute("alpha", 0.2), context.attribute("beta", 0.5)
+    return Activation("hard_sigmoid", float(alpha), float(beta))
+
+
+def _leaky_relu(context: NodeContext) -> Activation:
+    return Activation("leaky_relu", float(context.attribute("alpha", 0.01)))
+
+
+def _swish(context: NodeContext) -> Activation | None:
+    return Activation("silu") if context.attribute("alpha", 1.0) == 1 else None
+
+
+def _limit(context: NodeContext) -> Imported:
+    """Max or Min with a number, which is how some exporters spell ReLU6."""
+    shape = broadcast_shape(context)
+    for data, other in ((0, 1), (1, 0)):
+        if (
+            context.is_constant(other)
+            and context.value(other).size == 1
+            and context.shape(data) == shape
+        ):
+            limit = float(context.value(other).item())
+            limits = (limit, math.inf) if context.node.op_type == "Max" else (-math.inf, limit)
+            return Imported(Activation("clip", *limits), [shape], (data,))
+    return Imported(None, [shape])
+
+
+# A curve between −1 and 1 is good to a few roundings of 1, rather than of its own value.
+CURVE = ErrorBound(lambda run: 4 * run.working.unit)
+_TIMES_CURVE = ErrorBound(lambda run: 4 * run.working.unit * np.abs(run.data.value))
+
+ONNX_OPS = (
+    OnnxOp("Clip", EXACT, _importer(_clip), is_parametric=True),
+    OnnxOp("Erf", CURVE),
+    OnnxOp("Gelu", _TIMES_CURVE, _importer(_gelu)),
+    OnnxOp("HardSigmoid", CURVE, _importer(_hard_sigmoid)),
+    OnnxOp("HardSwish", _TIMES_CURVE, _importer(lambda _: Activation("hard_swish", 1 / 6, 0.5))),
+    OnnxOp("LeakyRelu", ErrorBound(product_error), _importer(_leaky_relu)),
+    OnnxOp("Max", EXACT, _limit),
+    OnnxOp("Min", EXACT, _limit),
+    OnnxOp("Relu", EXACT, _importer(lambda _: Activation("relu"))),
+    OnnxOp("Sigmoid", CURVE, _importer(lambda _: Activation("sigmoid"))),
+    OnnxOp("Swish", _TIMES_CURVE, _importer(_swish)),
+)

@@ -1,9 +1,17 @@
+"""BatchNormalization, and the operators that it can be folded into."""
+
 from abc import abstractmethod
 from dataclasses import dataclass, replace
 from typing import ClassVar, Self
 
-from im2cube.common.arrays import Array
+import numpy as np
+
+from im2cube.common.arrays import Array, as_float32
+from im2cube.errors import ModelError
+from im2cube.graph.context import NodeContext, Unhandled
+from im2cube.graph.onnx_op import Imported, OnnxOp
 from im2cube.graph.ops.activation import Activation, WithEpilogue
+from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation
 
 
 class Linear(WithEpilogue):
@@ -26,3 +34,38 @@ class Affine(Linear):
 
     def scaled(self, scale: Array, shift: Array) -> Self:
         return replace(self, scale=self.scale * scale, shift=self.shift * scale + shift)
+
+
+def _batch_normalization(context: NodeContext) -> Imported:
+    shape = context.shape()
+    if context.attribute("training_mode", 0) or context.has_extra_outputs:
+        raise Unhandled
+    if len(shape) < 2 or not context.attribute("spatial", 1) or not context.has_constant_weights:
+        return Imported(None, [shape])
+    for index in range(1, 5):
+        if context.shape(index) != shape[1:2]:
+            raise ModelError(
+                f"the input has {shape[1]} channels, but {context.node.inputs[index]!r} "
+                f"has shape {list(context.shape(index))}"
+            )
+    gain, bias, mean, variance = (context.value(index).astype(np.float64) for index in range(1, 5))
+    scale = gain / np.sqrt(variance + context.attribute("epsilon", 1e-5))
+    return Imported(Affine(as_float32(scale), as_float32(bias - mean * scale)), [shape])
+
+
+def _error(run: Evaluation) -> Bound:
+    """x·scale + shift, whose terms may be far larger than their sum."""
+    data, scale, bias, mean, variance = (operand.value for operand in run.operands)
+    sizes = [2 * np.abs(data), np.abs(scale), np.abs(bias), -np.abs(mean), variance]
+    share = run.working.unit + (run.data.terms + 4) * SUMS.unit
+    return share * run.evaluate(run.node, sizes)[0] + run.working.tiny * np.abs(data)
+
+
+ONNX_OPS = (
+    OnnxOp(
+        "BatchNormalization",
+        ErrorBound(_error, scales_weights=True),
+        _batch_normalization,
+        is_parametric=True,
+    ),
+)

@@ -1,15 +1,26 @@
+"""Arithmetic on two tensors, with broadcasting."""
+
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal, Self
 
+import numpy as np
+
+from im2cube.graph.context import NodeContext
+from im2cube.graph.indexing import broadcast_shape
+from im2cube.graph.onnx_op import Imported, OnnxOp
 from im2cube.graph.ops.activation import Activation, WithEpilogue
+from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation, product_error
 from im2cube.graph.steps import Graph, Step
+
+Kind = Literal["add", "sub", "mul", "div"]
 
 
 @dataclass(frozen=True)
 class Binary(WithEpilogue):
     """Two inputs, broadcast as NumPy does. One of them may be in `Graph.constants`."""
 
-    kind: Literal["add", "sub", "mul", "div"]
+    kind: Kind
     activation: Activation | None = None
 
     reads_constants = True
@@ -23,3 +34,25 @@ class Binary(WithEpilogue):
             if spans_batch == (name in graph.constants):
                 return None
         return self
+
+
+def _importer(kind: Kind) -> Callable[[NodeContext], Imported]:
+    return lambda context: Imported(Binary(kind), [broadcast_shape(context)], (0, 1))
+
+
+def _sum_error(run: Evaluation) -> Bound:
+    """Each operand may be rounded first. One folded into a bias is rounded with every product."""
+    share = run.working.unit + max(operand.terms for operand in run.operands) * SUMS.unit
+    return sum(share * np.abs(operand.value) + run.working.tiny for operand in run.operands)
+
+
+_SUM, _SCALING = ErrorBound(_sum_error), ErrorBound(product_error, scales_weights=True)
+
+ONNX_OPS = (
+    OnnxOp("Add", _SUM, _importer("add")),
+    OnnxOp("Div", _SCALING, _importer("div")),
+    OnnxOp("Mul", _SCALING, _importer("mul")),
+    OnnxOp("Pow", ErrorBound(product_error)),
+    OnnxOp("Sub", _SUM, _importer("sub")),
+    OnnxOp("Sum", _SUM, _importer("add")),
+)

@@ -1,35 +1,19 @@
+"""Conv, DepthwiseConv and ConvTranspose, over one or two spatial axes."""
+
 import math
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 
-from im2cube.common.arrays import Array
+from im2cube.common.arrays import Array, as_float32
+from im2cube.graph import windows
+from im2cube.graph.context import NodeContext
+from im2cube.graph.model import DOMAIN
+from im2cube.graph.onnx_op import Imported, OnnxOp
 from im2cube.graph.ops.activation import Activation
-from im2cube.graph.ops.affine import Linear
+from im2cube.graph.ops.weighted import SUM_OF_PRODUCTS, Weighted
 from im2cube.graph.steps import Graph, Step
 from im2cube.graph.windows import Window
-
-
-class Weighted(Linear):
-    """Sums of products with constant weights, which have output channels on their first axis."""
-
-    weight: Array
-    bias: Array
-
-    @property
-    def weight_count(self) -> int:
-        return self.weight.size
-
-    def macs(self, step: Step, graph: Graph) -> int:
-        return graph.tensors[step.outputs[0]].size * math.prod(self.weight.shape[1:])
-
-    def scaled(self, scale: Array, shift: Array) -> Self:
-        weight = self.weight * self._along_weight(scale) if (scale != 1).any() else self.weight
-        return replace(self, weight=weight, bias=self.bias * scale + shift)  # type: ignore[type-var]
-
-    def _along_weight(self, scale: Array) -> Array:
-        return scale.reshape(-1, *[1] * (self.weight.ndim - 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,3 +52,25 @@ class ConvTranspose(Weighted):
     def _along_weight(self, scale: Array) -> Array:
         scales = np.repeat(scale.reshape(self.groups, -1), len(self.weight) // self.groups, axis=0)
         return scales[..., np.newaxis, np.newaxis]
+
+
+def _conv(context: NodeContext) -> Imported:
+    groups = windows.conv_groups(context)
+    transposed = context.node.op_type == "ConvTranspose"
+    slides = windows.transposed_slides(context) if transposed else windows.conv_slides(context)
+    channels = context.shape(1)[1] * groups if transposed else context.shape(1)[0]
+    shape = (context.shape()[0], channels, *(slide.count for slide in slides))
+    if len(slides) > 2 or not context.has_constant_weights:
+        return Imported(None, [shape])
+    window = windows.to_window(slides)
+    weight = as_float32(context.value(1)).reshape(context.shape(1)[:2] + window.kernel)
+    bias = as_float32(context.value(2)) if context.has(2) else np.zeros(channels, np.float32)
+    op = ConvTranspose if transposed else Conv
+    return Imported(op(weight, bias, window, groups), [shape])
+
+
+ONNX_OPS = (
+    OnnxOp("Conv", SUM_OF_PRODUCTS, _conv, is_parametric=True),
+    OnnxOp("ConvTranspose", SUM_OF_PRODUCTS, _conv, is_parametric=True),
+    OnnxOp("DepthwiseConv", SUM_OF_PRODUCTS, _conv, domain=DOMAIN, is_parametric=True),
+)

@@ -1,8 +1,20 @@
+"""Edge, of the domain im2cube. It keeps its input's type, and sums in fp32."""
+
 from dataclasses import dataclass
 
-from im2cube.common.arrays import DType
+import numpy as np
+
+from im2cube.common.arrays import DType, Shape
+from im2cube.errors import InputError
+from im2cube.graph.arguments import check_own_node
+from im2cube.graph.context import NodeContext
+from im2cube.graph.model import DOMAIN
+from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph.rounding import Bound, ErrorBound, Evaluation, peak
 from im2cube.graph.steps import Operator
 from im2cube.graph.tensors import Tensor
+
+TYPES = ("float16", "float32")
 
 
 @dataclass(frozen=True)
@@ -11,3 +23,23 @@ class Edge(Operator):
 
     def working_type(self, requested: DType, source: Tensor) -> DType:
         return source.dtype
+
+
+def check_edge(shape: Shape) -> None:
+    if len(shape) < 2:
+        raise InputError(f"Edge takes [..., H, W], a rank of at least 2; got shape {list(shape)}")
+
+
+def _edge(context: NodeContext) -> Imported:
+    check_own_node(context, TYPES)
+    check_edge(context.shape())
+    return Imported(Edge(), [context.shape()])
+
+
+def _error(run: Evaluation) -> Bound:
+    """The result sums six pixels, each divided by 3."""
+    data = run.data
+    return 2 * (float(np.max(data.error)) + 4 * run.working.unit * peak(data.value))
+
+
+ONNX_OPS = (OnnxOp("Edge", ErrorBound(_error, covers_inputs=True), _edge, domain=DOMAIN),)

@@ -1,8 +1,18 @@
+"""Pools, and reductions over the plane."""
+
+import math
 from dataclasses import dataclass
 from typing import Literal
 
+import numpy as np
+
+from im2cube.errors import ModelError
+from im2cube.graph.context import NodeContext, Unhandled
+from im2cube.graph.indexing import reduced_axes
+from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, Evaluation
 from im2cube.graph.steps import Operator
-from im2cube.graph.windows import Pair, Window
+from im2cube.graph.windows import Pair, Slide, Window, pool_slides, to_window
 
 
 @dataclass(frozen=True)
@@ -22,3 +32,73 @@ class GlobalAverage(Operator):
     """The mean of each plane. The output may or may not keep the axes of size 1."""
 
     is_batchwise = True
+
+
+def _operator(context: NodeContext, slides: list[Slide]) -> Operator | None:
+    plane = context.stored(context.shape())[2:]
+    is_max = "Max" in context.node.op_type
+    whole = all(
+        (slide.kernel, slide.dilation, slide.before, slide.after) == (size, 1, 0, 0)
+        for slide, size in zip(slides, plane, strict=True)
+    )
+    if whole and not is_max:
+        return GlobalAverage()
+    # A window that holds only padding has no agreed value.
+    if len(slides) > 2 or any(max(slide.before, slide.after) >= slide.span for slide in slides):
+        return None
+    rows, columns = [1, *(slide.count for slide in slides)][-2:]
+    include_pad = bool(context.attribute("count_include_pad", 0))
+    return Pool("max" if is_max else "average", to_window(slides), (rows, columns), include_pad)
+
+
+def _pool(context: NodeContext) -> Imported:
+    if context.has_extra_outputs:
+        raise Unhandled
+    if len(context.shape()) < 3:
+        raise ModelError(f"the input must have a rank of 3 or more; got {list(context.shape())}")
+    slides = pool_slides(context)
+    shape = (*context.shape()[:2], *(slide.count for slide in slides))
+    return Imported(_operator(context, slides), [shape])
+
+
+def _reduce(context: NodeContext) -> Imported:
+    axes, keep = reduced_axes(context), context.attribute("keepdims", 1)
+    sizes = enumerate(context.shape())
+    shape = tuple(1 if axis in axes else size for axis, size in sizes if keep or axis not in axes)
+    stored_axes, stored_shape = (
+        sorted(map(context.stored_axis, axes)),
+        context.stored(context.shape()),
+    )
+    plane = list(range(2, len(stored_shape)))
+    # Without its last axis, an image's rows would become its columns.
+    keeps_layout = (
+        keep or stored_axes == plane or (stored_axes == [2] and not context.channels_last)
+    )
+    if not axes or stored_axes[0] < 2 or not keeps_layout:
+        return Imported(None, [shape])
+    slides = [
+        Slide(stored_shape[axis]) if axis in stored_axes else Slide(count=stored_shape[axis])
+        for axis in plane
+    ]
+    return Imported(_operator(context, slides), [shape])
+
+
+def _mean_error(run: Evaluation) -> Bound:
+    data, *axes = (operand.value for operand in run.operands)
+    count = math.prod(
+        run.node.attributes.get("kernel_shape", [data.size // max(run.result.size, 1)])
+    )
+    share = run.working.unit + (count + 2) * SUMS.unit
+    return share * run.evaluate(run.node, [np.abs(data), *axes])[0]
+
+
+_MEAN = ErrorBound(_mean_error)
+
+ONNX_OPS = (
+    OnnxOp("AveragePool", _MEAN, _pool),
+    OnnxOp("GlobalAveragePool", _MEAN, _pool),
+    OnnxOp("GlobalMaxPool", EXACT, _pool),
+    OnnxOp("MaxPool", EXACT, _pool),
+    OnnxOp("ReduceMax", EXACT, _reduce, is_parametric=True, takes_either_layout=True),
+    OnnxOp("ReduceMean", _MEAN, _reduce, is_parametric=True, takes_either_layout=True),
+)

@@ -1,6 +1,22 @@
-from dataclasses import dataclass
+"""Roll, of the domain im2cube: a cyclic shift along any axes."""
 
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from im2cube.common.arrays import Shape
+from im2cube.errors import InputError
+from im2cube.graph.arguments import check_own_node, integers
+from im2cube.graph.context import NodeContext
+from im2cube.graph.model import DOMAIN
+from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph.rounding import EXACT
 from im2cube.graph.steps import Operator
+
+TYPES = ("float16", "float32", "bfloat16", "bool", "int8", "uint8", "int32", "uint32", "int64")
+MAX_ROLL_RANK = 8
 
 
 @dataclass(frozen=True)
@@ -11,3 +27,33 @@ class Roll(Operator):
     shifts: tuple[int, ...]
 
     moves_data = True
+
+
+def normal_roll(shape: Shape, arguments: Mapping[str, Any]) -> Roll:
+    rank = len(shape)
+    if rank > MAX_ROLL_RANK:
+        raise InputError(f"Roll takes a rank from 0 to {MAX_ROLL_RANK}; got {rank}")
+    shifts = integers("shifts", arguments.get("shifts"))
+    dims = integers("dims", arguments.get("dims", ()))
+    if not dims:
+        if len(shifts) != 1:
+            raise InputError(f"shifts must be 1 value when there are no dims; got {shifts}")
+        shape, dims = (int(np.prod(shape)),), (0,)
+    elif rank == 0:
+        raise InputError(f"dims must be empty for a 0-D input; got {dims}")
+    elif len(shifts) != len(dims):
+        raise InputError(f"shifts and dims must have the same length; got {shifts} and {dims}")
+    elif not all(-rank <= dim < rank for dim in dims):
+        raise InputError(f"dims must be from {-rank} to {rank - 1}; got {dims}")
+    totals = [0] * len(shape)
+    for shift, dim in zip(shifts, dims, strict=True):
+        totals[dim] = (totals[dim] + shift) % max(shape[dim], 1)
+    return Roll(shape, tuple(totals))
+
+
+def _roll(context: NodeContext) -> Imported:
+    check_own_node(context, TYPES, "shifts", "dims")
+    return Imported(normal_roll(context.shape(), context.node.attributes), [context.shape()])
+
+
+ONNX_OPS = (OnnxOp("Roll", EXACT, _roll, domain=DOMAIN),)

@@ -1,6 +1,13 @@
+"""Transpose. One that moves only axes of size 1 is a Reshape."""
+
 from dataclasses import dataclass
 from typing import Self
 
+from im2cube.graph import indexing
+from im2cube.graph.context import NodeContext
+from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph.ops.reshape import Reshape
+from im2cube.graph.rounding import EXACT
 from im2cube.graph.steps import Graph, Operator, Step
 
 
@@ -12,3 +19,13 @@ class Transpose(Operator):
 
     def with_batch(self, step: Step, graph: Graph, size: int) -> Self | None:
         return self if self.perm[0] == 0 else None
+
+
+def _transpose(context: NodeContext) -> Imported:
+    perm = indexing.permutation(context)
+    moved = [axis for axis in perm if context.shape()[axis] != 1]
+    op = Reshape() if moved == sorted(moved) else Transpose(perm)
+    return Imported(op, [tuple(context.shape()[axis] for axis in perm)])
+
+
+ONNX_OPS = (OnnxOp("Transpose", EXACT, _transpose),)

@@ -1,1 +1,1 @@
-"""Fusion. Each pass looks at one step, and may merge it with its neighbours."""
+"""Rewrites of a graph, one a file. Each keeps what the graph's outputs are, up to rounding."""

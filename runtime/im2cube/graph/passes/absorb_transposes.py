@@ -2,6 +2,9 @@
 
 A region is a set of NHWC tensors joined by steps that work in either layout. It changes layout
 as a whole, and only if Transposes (or reshapes that move nothing) close it on every side.
+
+Before: every tensor is in ONNX's layout. After: the tensors of such a region have `axes`, and the
+Transposes around it are Reshapes that change nothing.
 """
 
 from collections import defaultdict
@@ -9,20 +12,15 @@ from dataclasses import dataclass, replace
 
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.binary import Binary
-from im2cube.graph.ops.gather import GatherChannels
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.ops.transpose import Transpose
 from im2cube.graph.passes.fold_affines import as_affine
 from im2cube.graph.passes.rewriter import Rewriter
+from im2cube.graph.registry import import_node, onnx_op
 from im2cube.graph.steps import Operator, Other, Step
 from im2cube.graph.tensors import Tensor
-from im2cube.graph.translate import translate
 
 _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
-_EITHER_LAYOUT = (
-    *("Cast", "Concat", "Dropout", "Gather", "Identity", "Pad", "PRelu", "ReduceMax"),
-    *("ReduceMean", "Resize", "Slice", "Softmax", "Split", "Upsample"),
-)
 
 
 @dataclass(frozen=True)
@@ -76,7 +74,7 @@ def _absorb(
     for name in region:
         tensor = rewriter.tensors[name]
         shape = tuple(tensor.shape[axis] for axis in _TO_NCHW)
-        rewriter.tensors[name] = Tensor(shape, tensor.dtype, _TO_NHWC)
+        rewriter.tensors[name] = replace(tensor, shape=shape, axes=_TO_NHWC)
         for rewrite in rewrites[name]:
             rewriter.merge([rewrite.step], rewrite.op, rewrite.inputs)
 
@@ -91,12 +89,12 @@ def _rewrites(rewriter: Rewriter, step: Step) -> list[_Rewrite]:
     if data and set(data) <= set(images) and (op := _channels_last(rewriter, step)):
         return [_Rewrite(step, op, data, images)]
     if isinstance(step.op, Reshape):
-        same_order = [name for name in images if _reads_alike(rewriter.tensors[name])]
+        same_order = [name for name in images if _has_same_order(rewriter.tensors[name])]
         return [_Rewrite(step, step.op, data, (name,)) for name in same_order]
     return []
 
 
-def _reads_alike(tensor: Tensor) -> bool:
+def _has_same_order(tensor: Tensor) -> bool:
     """Whether NHWC and NCHW put its elements in the same order."""
     _, height, width, channels = tensor.shape
     return channels == 1 or height * width == 1
@@ -108,13 +106,13 @@ def _channels_last(rewriter: Rewriter, step: Step) -> Operator | None:
     if isinstance(step.op, Binary):
         has_constant = any(name in rewriter.constants for name in step.inputs)
         return as_affine(rewriter, step, 3) if has_constant else step.op
-    context = rewriter.context(step, *_EITHER_LAYOUT)
-    translation = context and translate(replace(context, channels_last=True))
-    if not context or not translation or translation.op is None:
+    node = rewriter.node(step)
+    if not node or not (op := onnx_op(node)) or not op.takes_either_layout:
         return None
-    if isinstance(step.op, Other) and len(step.inputs) != len(translation.operands):
+    context = rewriter.context(step, node.op_type)
+    imported = context and import_node(replace(context, channels_last=True))
+    if not imported or not (changed := imported.step(node, step.outputs)):
+        return None
+    if isinstance(step.op, Other) and len(step.inputs) != len(changed.inputs):
         return None  # it reads one tensor twice, and lists it once
-    if isinstance(translation.op, GatherChannels):
-        picks = dict(zip(context.node.outputs, translation.op.picks, strict=True))
-        return GatherChannels(tuple(picks[name] for name in step.outputs))
-    return translation.op
+    return changed.op

@@ -1,4 +1,8 @@
-"""A step that changes nothing, such as Identity or an absorbed Transpose, joins a neighbour."""
+"""Merges a step that changes nothing, such as Identity, into a neighbour.
+
+Before: Transposes are absorbed, which leaves such steps behind.
+After: no Reshape follows another that only it reads.
+"""
 
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.passes.rewriter import Rewriter

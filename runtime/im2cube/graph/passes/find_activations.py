@@ -1,7 +1,9 @@
 """Activations that an exporter spelled out: SiLU, HardSigmoid, HardSwish and GELU.
 
-Each is x^k · (scale · gate(polynomial(x)) + shift), with k of 0 or 1. Reading the nodes around a
-gate as that formula finds them however their factors are ordered and grouped.
+Each is x^k · (scale · curve(polynomial(x)) + shift), with k of 0 or 1. Reading the nodes around a
+curve as that formula finds them however their factors are ordered and grouped.
+
+Before: those nodes are still steps of their own. After: each formula is one `Activation`.
 """
 
 import math
@@ -17,9 +19,9 @@ from im2cube.graph.passes.rewriter import Rewriter
 from im2cube.graph.steps import Step
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow")
-_DEPTH = 5  # the most steps in a row that any spelling has before its gate, or after it
+_DEPTH = 5  # the most steps in a row that any spelling has before its curve, or after it
 _TANH_SLOPE = math.sqrt(2 / math.pi)
-# Each gate's polynomial, from the constant term up; its scale and shift; and what that makes.
+# Each curve's polynomial, from the constant term up; its scale and shift; and what that makes.
 _SMOOTH = {
     "Sigmoid": ((0, 1), (1, 0), Activation("silu")),
     "Erf": ((0, math.sqrt(0.5)), (0.5, 0.5), Activation("gelu")),
@@ -44,13 +46,13 @@ class _Formula:
 
 
 def find_activations(rewriter: Rewriter, step: Step) -> None:
-    gate = rewriter.context(step, "Clip", "HardSigmoid", *_SMOOTH)
-    if not gate or gate.dtype not in PRECISIONS.values() or step.inputs != gate.node.inputs[:1]:
+    curve = rewriter.context(step, "Clip", "HardSigmoid", *_SMOOTH)
+    if not curve or curve.dtype not in PRECISIONS.values() or step.inputs != curve.node.inputs[:1]:
         return
     inner = _polynomial(rewriter, step.inputs[0], _DEPTH)
     formulas = list(_extensions(rewriter, _Formula(inner, (*inner.steps, step))))
     for formula in reversed(formulas):
-        if len(formula.steps) > 1 and inner.variable and (op := _recognise(gate, step, formula)):
+        if len(formula.steps) > 1 and inner.variable and (op := _recognise(curve, step, formula)):
             rewriter.merge(formula.steps, op, [inner.variable])
             return
 
@@ -107,7 +109,7 @@ def _combine(op_type: str, left: Array, right: Array) -> Array | None:
 
 
 def _extensions(rewriter: Rewriter, formula: _Formula | None) -> Iterator[_Formula]:
-    """The formula at the gate, and after each further step that keeps it one."""
+    """The formula at the curve, and after each further step that keeps it one."""
     for _ in range(_DEPTH):
         if formula is None:
             return
@@ -137,9 +139,9 @@ def _extend(rewriter: Rewriter, formula: _Formula) -> _Formula | None:
     return replace(formula, scale=formula.scale * factor, shift=formula.shift * factor)
 
 
-def _recognise(gate: NodeContext, step: Step, formula: _Formula) -> Activation | None:
+def _recognise(curve: NodeContext, step: Step, formula: _Formula) -> Activation | None:
     # Exporters round constants such as 1/6 to the model's type.
-    tolerance = 1e-6 + float(np.spacing(gate.dtype.type(1)))
+    tolerance = 1e-6 + float(np.spacing(curve.dtype.type(1)))
 
     def near(values: Sequence[float], wanted: Sequence[float]) -> bool:
         return len(values) == len(wanted) and all(
@@ -147,8 +149,8 @@ def _recognise(gate: NodeContext, step: Step, formula: _Formula) -> Activation |
         )
 
     terms, scale, shift = formula.inner.terms.tolist(), formula.scale, formula.shift
-    if gate.node.op_type in _SMOOTH:
-        inner, outer, op = _SMOOTH[gate.node.op_type]
+    if curve.node.op_type in _SMOOTH:
+        inner, outer, op = _SMOOTH[curve.node.op_type]
         matches = formula.times_x and near(terms, inner) and near((scale, shift), outer)
         return op if matches else None
     if not isinstance(step.op, Activation) or len(terms) != 2:

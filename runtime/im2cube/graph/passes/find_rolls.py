@@ -1,9 +1,11 @@
-"""PyTorch exports a roll as two Slices and a Concat for each axis. Each roll becomes one step."""
+"""Finds rolls, which PyTorch exports as two Slices and a Concat for each axis.
 
-from im2cube.graph.arguments import MAX_ROLL_RANK, TYPES
+Before: those nodes are still steps of their own. After: each roll is one `Roll`.
+"""
+
 from im2cube.graph.indexing import slice_ranges
 from im2cube.graph.ops.reshape import Reshape
-from im2cube.graph.ops.roll import Roll
+from im2cube.graph.ops.roll import MAX_ROLL_RANK, TYPES, Roll
 from im2cube.graph.passes.rewriter import Rewriter
 from im2cube.graph.steps import Step
 
@@ -35,7 +37,7 @@ def _swap_of_halves(rewriter: Rewriter, step: Step) -> Step | None:
     if len(contexts) != 2 or {half.inputs for half in halves} != {contexts[0].node.inputs[:1]}:
         return None
     shape, axis = contexts[0].shape(), concat.axis(concat.attribute("axis"))
-    if len(shape) > MAX_ROLL_RANK or concat.dtype.name not in TYPES["Roll"]:
+    if len(shape) > MAX_ROLL_RANK or concat.dtype.name not in TYPES:
         return None
     cut = concat.shape(1)[axis]
     for context, taken in zip(contexts, (range(cut, shape[axis]), range(cut)), strict=True):

@@ -1,4 +1,7 @@
-"""Reshape, Transpose, Reshape is a channel shuffle, and picks that follow each other are one."""
+"""Finds channel shuffles, and joins gathers of channels that follow each other.
+
+Before: a shuffle is a Reshape, a Transpose and a Reshape. After: it is one `GatherChannels`.
+"""
 
 import math
 
@@ -27,11 +30,11 @@ def find_shuffles(rewriter: Rewriter, step: Step) -> None:
         rewriter.merge([split, step, join], GatherChannels((picks,)), split.inputs)
 
 
-def join_picks(rewriter: Rewriter, step: Step) -> None:
+def join_gathers(rewriter: Rewriter, step: Step) -> None:
     if not isinstance(step.op, GatherChannels) or len(step.inputs) != 1:
         return
     source = rewriter.source(step.inputs[0])
     if source and isinstance(source.op, GatherChannels):
-        first = np.append(source.op.picks[0], -1)  # so that a pick of -1 stays -1
+        first = np.append(source.op.picks[0], -1)  # so that an index of -1 stays -1
         op = GatherChannels(tuple(first[picks] for picks in step.op.picks))
         rewriter.merge([source, step], op, source.inputs)

@@ -1,4 +1,7 @@
-"""A Pad becomes padding of the conv or pool after it."""
+"""Folds a Pad into the padding of the conv or pool after it, where the result is the same.
+
+Before: no conv has a residual input. After: the window's pads include the Pad's.
+"""
 
 import math
 from dataclasses import replace

@@ -1,12 +1,11 @@
-"""A residual add joins the conv before it, and an activation the step before it."""
+"""Fuses a residual add into the conv before it, and an activation into the step before it.
 
-from dataclasses import replace
+Before: scales and shifts are folded. After: each fused step lists its `parts`.
+"""
 
-from im2cube.graph.ops.activation import Activation
-from im2cube.graph.ops.affine import Affine
+from im2cube.graph.ops.activation import Activation, WithEpilogue
 from im2cube.graph.ops.binary import Binary
-from im2cube.graph.ops.conv import Conv, ConvTranspose
-from im2cube.graph.ops.matmul import MatMul
+from im2cube.graph.ops.conv import Conv
 from im2cube.graph.passes.rewriter import Rewriter
 from im2cube.graph.steps import Step
 
@@ -27,9 +26,9 @@ def _fuse_activation(rewriter: Rewriter, step: Step) -> None:
     if not isinstance(step.op, Activation) or not (source := rewriter.source(step.inputs[0])):
         return
     op = source.op
-    if isinstance(op, Affine | Binary | Conv | ConvTranspose | MatMul) and op.activation is None:
+    if isinstance(op, WithEpilogue) and op.activation is None:
         parts = (*(source.parts or (source,)), step)
-        rewriter.merge([source, step], replace(op, activation=step.op), source.inputs, parts)
+        rewriter.merge([source, step], op.with_activation(step.op), source.inputs, parts)
 
 
 def fuse_epilogues(rewriter: Rewriter, step: Step) -> None:

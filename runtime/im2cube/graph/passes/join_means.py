@@ -1,4 +1,7 @@
-"""A mean over the columns and one over the rows are a global average."""
+"""Joins a mean over the columns and a mean over the rows.
+
+Before: each ReduceMean is still a step of its own. After: such a pair is one `GlobalAverage`.
+"""
 
 from im2cube.common.arrays import PRECISIONS
 from im2cube.graph.indexing import reduced_axes

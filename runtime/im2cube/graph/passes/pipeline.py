@@ -1,4 +1,4 @@
-"""The order of the fusion passes."""
+"""The fusion passes, in order. Most look at one step at a time, and merge it with neighbours."""
 
 from collections.abc import Callable
 
@@ -9,7 +9,7 @@ from im2cube.graph.passes.absorb_transposes import absorb_transposes
 from im2cube.graph.passes.drop_copies import drop_copies
 from im2cube.graph.passes.find_activations import find_activations
 from im2cube.graph.passes.find_rolls import find_rolls
-from im2cube.graph.passes.find_shuffles import find_shuffles, join_picks
+from im2cube.graph.passes.find_shuffles import find_shuffles, join_gathers
 from im2cube.graph.passes.fold_affines import fold_affines
 from im2cube.graph.passes.fold_pads import fold_pads
 from im2cube.graph.passes.fuse_epilogues import fuse_epilogues
@@ -24,7 +24,7 @@ def fuse_graph(model: Model, graph: Graph) -> Graph:
         # Patterns of ONNX nodes come first, while each node is still a step in its own layout.
         _apply(rewriter, find_rolls, find_shuffles, find_activations, join_means)
         absorb_transposes(rewriter)
-        _apply(rewriter, drop_copies, join_picks, fold_pads, fold_affines, fuse_epilogues)
+        _apply(rewriter, drop_copies, join_gathers, fold_pads, fold_affines, fuse_epilogues)
     return rewriter.finish()
 
 

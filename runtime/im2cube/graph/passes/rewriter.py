@@ -1,4 +1,4 @@
-"""A graph while it is being fused."""
+"""A graph that passes edit in place."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -38,7 +38,7 @@ class Rewriter:
         return self._nodes[step.nodes[0]] if len(step.nodes) == 1 else None
 
     def context(self, step: Step, *op_types: str) -> NodeContext | None:
-        """The same with its operands, if it is one of `op_types` and their shapes are known."""
+        """The context of an unmerged step's node, if it is of `op_types` and has known shapes."""
         node = self.node(step)
         if node is None or node.op_type not in op_types:
             return None
@@ -47,14 +47,14 @@ class Rewriter:
         return NodeContext(node, self._graph.tensors, self.constants)
 
     def sole_reader(self, name: str) -> Step | None:
-        """The one step that needs this tensor, if the caller does not need it too."""
+        """The only step that reads this tensor. None if there are more, or it is an output."""
         places = self._readers[name]
         if len(places) != 1 or name in self.requested:
             return None
         return self._steps[next(iter(places))]
 
     def source(self, name: str) -> Step | None:
-        """The step that writes only this tensor, if it is read once: it may then be merged away."""
+        """The step that writes this tensor, if it can be merged into the tensor's only reader."""
         reader = self.sole_reader(name)
         if reader is None or reader.inputs.count(name) > 1 or name not in self._writers:
             return None

@@ -11,15 +11,7 @@ from im2cube.a2.target.sizes import BLOCK, FRACTAL, FRACTAL_ROWS
 from im2cube.common.arrays import Array
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.sim import numerics
-from im2cube.sim.instructions.base import (
-    Access,
-    Breaches,
-    Memory,
-    Mode,
-    Pipe,
-    multiple_of,
-    one_of,
-)
+from im2cube.sim.instructions.base import Access, Breaches, Memory, Mode, Pipe, multiple_of, one_of
 from im2cube.sim.instructions.copies import Move
 
 _FROM_L1 = {(Memory.L1, Memory.L0A): Pipe.MTE1, (Memory.L1, Memory.L0B): Pipe.MTE1}

@@ -1,0 +1,57 @@
+"""What a file in `graph/ops` declares for each ONNX operator, in its tuple `ONNX_OPS`."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TypeAlias
+
+from im2cube.common.arrays import DType, Shape
+from im2cube.graph.context import NodeContext
+from im2cube.graph.model import Node
+from im2cube.graph.rounding import ErrorBound
+from im2cube.graph.steps import Operator, Step
+from im2cube.graph.tensors import Tensor
+
+
+@dataclass(frozen=True)
+class Imported:
+    op: Operator | None  # None where no operator expresses this form of the node
+    shapes: Sequence[Shape]  # of the leading outputs
+    operands: Sequence[int] = (0,)  # the node's inputs that the operator reads
+    dtype: DType | None = None  # of the outputs, if not the first input's
+
+    def tensors(self, context: NodeContext) -> dict[str, Tensor]:
+        pairs = zip(context.node.outputs, self.shapes, strict=False)
+        dtype = context.dtype if self.dtype is None else self.dtype
+        return {name: Tensor(shape, dtype) for name, shape in pairs if name}
+
+    def step(self, node: Node, outputs: Sequence[str]) -> Step | None:
+        """The step that writes these of the node's outputs."""
+        if self.op is None:
+            return None
+        op = self.op.with_outputs([node.outputs.index(name) for name in outputs])
+        inputs = tuple(node.inputs[index] for index in self.operands)
+        return Step(op, inputs, tuple(outputs), (node.name,))
+
+
+# emit(op_type, *inputs, **attributes) adds a node, and returns the name of its output.
+# An input is a tensor's name, or else a constant.
+Emit: TypeAlias = Callable[..., str]
+
+
+@dataclass(frozen=True)
+class OnnxOp:
+    """With neither an importer nor a decomposition, the operator runs on the host."""
+
+    op_type: str
+    error_bound: ErrorBound
+    # Checks a node, and gives its shapes and its step's operator. It may raise `Unhandled`.
+    importer: Callable[[NodeContext], Imported] | None = None
+    # Emits simpler nodes, the last of which gives the result. It may raise `Unhandled`.
+    decomposition: Callable[[NodeContext, Emit], object] | None = None
+    domain: str = ""
+    # Inputs after the first are weights or settings: if they are fed, each value gets a plan.
+    is_parametric: bool = False
+    # The importer heeds `NodeContext.channels_last`.
+    takes_either_layout: bool = False
+    # The input that holds the output's whole shape, into which exporters write the batch size.
+    shape_input: int | None = None

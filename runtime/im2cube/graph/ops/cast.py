@@ -1,0 +1,29 @@
+"""Cast between float types."""
+
+import numpy as np
+
+from im2cube.common.arrays import PRECISIONS
+from im2cube.graph.context import NodeContext, Unhandled
+from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.reshape import identity
+from im2cube.graph.protos import to_dtype
+from im2cube.graph.rounding import Bound, ErrorBound, Evaluation, Format
+
+
+def _cast(context: NodeContext) -> Imported:
+    """A device keeps its own precision, so the step is a clip that changes nothing."""
+    dtype = to_dtype(context.attribute("to"))
+    if dtype == context.dtype:
+        return identity(context)
+    if dtype not in PRECISIONS.values():
+        raise Unhandled
+    return Imported(Activation("clip", -np.inf, np.inf), [context.shape()], dtype=dtype)
+
+
+def _error(run: Evaluation) -> Bound:
+    """A device may skip a cast to a type narrower than its own."""
+    return Format.of(to_dtype(run.node.attributes["to"])).rounding(run.result)
+
+
+ONNX_OPS = (OnnxOp("Cast", ErrorBound(_error), _cast, takes_either_layout=True),)

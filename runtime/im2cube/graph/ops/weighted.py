@@ -1,0 +1,65 @@
+"""What convs and matrix products share."""
+
+import math
+from dataclasses import replace
+from typing import Self
+
+import numpy as np
+
+from im2cube.common.arrays import Array
+from im2cube.graph.ops.affine import Linear
+from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation
+from im2cube.graph.steps import Graph, Step
+
+
+class Weighted(Linear):
+    """Sums of products with constant weights, which have output channels on their first axis."""
+
+    weight: Array
+    bias: Array
+
+    @property
+    def weight_count(self) -> int:
+        return self.weight.size
+
+    def macs(self, step: Step, graph: Graph) -> int:
+        return graph.tensors[step.outputs[0]].size * math.prod(self.weight.shape[1:])
+
+    def scaled(self, scale: Array, shift: Array) -> Self:
+        weight = self.weight * self._along_weight(scale) if (scale != 1).any() else self.weight
+        return replace(self, weight=weight, bias=self.bias * scale + shift)  # type: ignore[type-var]
+
+    def _along_weight(self, scale: Array) -> Array:
+        return scale.reshape(-1, *[1] * (self.weight.ndim - 1))
+
+
+def _terms(run: Evaluation) -> int:
+    if run.node.op_type == "MatMul":  # it alone has its outputs on the last axis
+        return int(run.data.value.shape[-1])
+    return run.operands[1].value.size // max(run.result.shape[1], 1)
+
+
+def _error(run: Evaluation) -> Bound:
+    """Weights and bias are rounded, and products are summed in fp32."""
+    data, *weights = run.operands
+    # No partial sum is larger than all terms of one sign: half of |result| + Σ|terms|.
+    summing = (_terms(run) + 2) * SUMS.unit / 2
+    share = run.working.unit + summing
+    scales = {
+        name: abs(run.node.attributes[name]) for name in {"alpha", "beta"} & {*run.node.attributes}
+    }
+    sizes = np.abs(weights[0].value)
+    if run.working.winograd and sizes.ndim == 4:
+        sizes = sizes + sizes.sum(axis=(2, 3), keepdims=True)
+    magnitudes = [
+        share * np.abs(data.value) + (1 + share) * data.error,
+        sizes,
+        *(share * np.abs(bias.value) for bias in weights[1:]),
+    ]
+    spread = run.evaluate(
+        replace(run.node, attributes={**run.node.attributes, **scales}), magnitudes
+    )[0]
+    return spread + summing * np.abs(run.result)
+
+
+SUM_OF_PRODUCTS = ErrorBound(_error, covers_inputs=True, terms=_terms)

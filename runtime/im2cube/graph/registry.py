@@ -1,0 +1,51 @@
+"""The ONNX operators that the files in `graph/ops` declare, and the import of a node."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cache
+
+import numpy as np
+
+from im2cube.common.arrays import PRECISIONS
+from im2cube.common.discovery import collect
+from im2cube.errors import ModelError
+from im2cube.graph.context import NodeContext, Unhandled, blame
+from im2cube.graph.limits import check_size
+from im2cube.graph.model import Node
+from im2cube.graph.onnx_op import Imported, OnnxOp
+
+
+@cache
+def onnx_ops() -> Mapping[str, OnnxOp]:
+    """By operator type, which no two domains share."""
+    return {op.op_type: op for op in collect("im2cube.graph.ops", "ONNX_OPS")}
+
+
+def onnx_op(node: Node) -> OnnxOp | None:
+    op = onnx_ops().get(node.op_type)
+    return op if op and op.domain == node.domain else None
+
+
+def import_node(context: NodeContext) -> Imported | None:
+    """None where no importer covers the node, so that not even its shapes are known."""
+    node = context.node
+    if not (op := onnx_op(node)) or op.importer is None:
+        return None
+    with blame(node), np.errstate(all="ignore"):
+        if not context.has(0) or not node.writes:
+            raise ModelError("it has no input or no output")
+        try:
+            imported = op.importer(context)
+        except Unhandled:
+            return None
+        for shape in imported.shapes:
+            check_size("the output", shape, context.dtype)
+    return imported if _suits_a_device(context, imported) else replace(imported, op=None)
+
+
+def _suits_a_device(context: NodeContext, imported: Imported) -> bool:
+    if (op := imported.op) is None:
+        return False
+    if not op.reads_constants and any(map(context.is_constant, imported.operands)):
+        return False
+    return not context.dtype.hasobject if op.moves_data else context.dtype in PRECISIONS.values()

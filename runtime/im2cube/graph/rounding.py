@@ -1,0 +1,102 @@
+"""The terms in which an operator says how much rounding can change each element of its result.
+
+The bounds are worst cases, so they hold for any order of summation and for any input.
+"""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeAlias
+
+import ml_dtypes
+import numpy as np
+
+from im2cube.common.arrays import FLOAT16, FLOAT32, Array, DType, is_float
+from im2cube.graph.model import Node
+
+Bound: TypeAlias = Array | float
+
+
+@dataclass(frozen=True)
+class Format:
+    """How a step rounds: by at most `unit` times the value, plus `tiny`."""
+
+    unit: float = 0.0
+    tiny: float = 0.0
+    largest: float = math.inf
+    dtype: DType | None = field(default=None, compare=False)
+    winograd: bool = False  # convs multiply every tap with every pixel of the window
+
+    @classmethod
+    def of(cls, dtype: DType | None) -> "Format":
+        if dtype is None or not is_float(dtype):
+            return cls()
+        info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+        # fp16's subnormals are in everyday use. Those of wider types may be flushed to zero.
+        tiny = float(info.smallest_subnormal) / 2 if dtype == FLOAT16 else float(info.tiny)
+        return cls(float(info.eps) / 2, tiny, float(info.max), dtype)
+
+    def rounding(self, value: Array) -> Array:
+        return self.unit * np.abs(value) + self.tiny
+
+
+@dataclass(frozen=True)
+class Bounded:
+    """A float64 value, and how far from it a correct device can be."""
+
+    value: Array
+    error: Bound = 0.0
+    # A device may fold later scales and shifts into the last node with weights. These describe it.
+    terms: int = 0  # products in each sum; a folded shift is rounded again with each of them
+    underflow: float = 0.0  # the error of subnormal weights, which a folded scale does not shrink
+
+    @property
+    def exact(self) -> bool:
+        return isinstance(self.error, float) and self.error == 0
+
+
+@dataclass(frozen=True, eq=False)
+class Evaluation:
+    """A node as the float64 reference computed it, and the type that the device worked in."""
+
+    node: Node
+    operands: Sequence[Bounded]  # one for each of `node.reads`
+    result: Array
+    working: Format
+    evaluate: Callable[[Node, Sequence[Array]], list[Array]]  # the reference, for other operands
+
+    @property
+    def data(self) -> Bounded:
+        return self.operands[0]
+
+
+@dataclass(frozen=True)
+class ErrorBound:
+    """What a node's own arithmetic may add to the error, before its result is rounded.
+
+    The error that it inherits is found by moving each input to both ends of its range. That is
+    sound only for element-wise and monotone nodes, so any other must set `covers_inputs`.
+    """
+
+    own: Callable[[Evaluation], Bound]
+    covers_inputs: bool = False
+    # For a node with weights: how many products each output sums.
+    terms: Callable[[Evaluation], int] | None = None
+    # A device may fold it into earlier weights, and so make them subnormal.
+    scales_weights: bool = False
+
+
+EXACT = ErrorBound(lambda _: 0.0)  # for a node that only selects or copies elements
+
+
+def peak(value: Array) -> float:
+    return float(np.abs(value).max(initial=0))
+
+
+SUMS = Format.of(FLOAT32)  # the accumulator of every float step
+
+
+def product_error(run: Evaluation) -> Bound:
+    """A constant factor or its reciprocal is rounded, and may be subnormal."""
+    sizes = sum(np.abs(operand.value) for operand in run.operands)
+    return 2 * run.working.unit * np.abs(run.result) + run.working.tiny * sizes
