@@ -7,7 +7,8 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from im2cube import ops
 from im2cube.errors import InputError
-from im2cube.graph.ops.roll import TYPES
+from im2cube.graph.ops.im2col import TYPES as IM2COL_TYPES
+from im2cube.graph.ops.roll import TYPES as ROLL_TYPES
 from tests.conformance.support import DEVICES, FP16_TOLERANCE, assert_close
 
 pytestmark = pytest.mark.filterwarnings("error::im2cube.errors.HostFallbackWarning")
@@ -49,7 +50,7 @@ def pairs(low, high):
 
 @on_every_device
 @given(
-    st.sampled_from(TYPES["Im2col"]),
+    st.sampled_from(IM2COL_TYPES),
     pairs(1, 3),
     pairs(1, 2),
     pairs(0, 2),
@@ -80,7 +81,7 @@ def test_a_3d_input_to_im2col_has_a_width_of_one(device):
 
 
 @on_every_device
-@given(st.sampled_from(TYPES["Roll"]), st.lists(st.integers(1, 4), max_size=8), st.data())
+@given(st.sampled_from(ROLL_TYPES), st.lists(st.integers(1, 4), max_size=8), st.data())
 def test_roll_is_exact(device, dtype, shape, data):
     x = random_bits(shape, dtype).T
     dims = data.draw(st.lists(st.integers(-x.ndim, x.ndim - 1), max_size=3)) if shape else []

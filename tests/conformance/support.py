@@ -6,10 +6,10 @@ import numpy as np
 
 from im2cube import Session
 from im2cube.errors import HostFallbackWarning
+from im2cube.graph.registry import onnx_ops
 
 DEVICES = ("numpy", "cpu", "sim")
 FP16_TOLERANCE = 5e-3
-from im2cube.graph.registry import onnx_ops
 
 DEVICE_OPS = {name for name, op in onnx_ops().items() if op.importer or op.decomposition}
 

@@ -237,3 +237,15 @@ def test_memory_does_not_grow_with_depth():
         return size
 
     assert peak(60) < 1.5 * peak(6)
+
+
+def test_a_host_normalisation_is_allowed_the_digits_that_it_loses():
+    def model(scale):
+        net = Net()
+        x = net.input(net.random(1, 4, 64) + np.float32(3000))
+        net.InstanceNormalization(x, [scale] * 4, [0.0] * 4, name="norm")
+        return net.model(), net.feeds
+
+    (right, feeds), (wrong, _) = model(1.0), model(1.02)
+    assert validate(right, feeds, golden=right, device="numpy").steps[0].status == "pass"
+    assert validate(wrong, feeds, golden=right, device="numpy").first_bad == "norm"

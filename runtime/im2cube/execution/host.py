@@ -3,6 +3,7 @@
 import time
 from collections import ChainMap
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -19,8 +20,10 @@ class HostSteps:
 
     def __init__(self, graph: Graph, model: Model) -> None:
         self._graph = graph
-        self._reference = Reference(model)
-        self.steps = [self._summary(step, model.op_types) for step in graph.steps]
+        # A device may have taken only some of a decomposed node's steps.
+        nodes = (each for node in model.nodes for each in graph.decomposed.get(node.name, (node,)))
+        self._reference = Reference(replace(model, nodes=tuple(nodes)))
+        self.steps = [self._summary(step) for step in graph.steps]
         self.memory: Mapping[str, int] = {"weights": 0, "activations": 0}
 
     def run(self, feeds: Values) -> dict[str, Array]:
@@ -67,12 +70,12 @@ class HostSteps:
             start = end
         return times
 
-    def _summary(self, step: Step, op_types: Mapping[str, str]) -> PlanStep:
+    def _summary(self, step: Step) -> PlanStep:
         graph = self._graph
         tensors = [graph.tensors[name] for name in (*step.inputs, *step.outputs)]
         return PlanStep(
             nodes=step.nodes,
-            operator="+".join(op_types[node] for node in step.nodes),
+            operator="+".join(graph.op_types[node] for node in step.nodes),
             unit="host",
             inputs=tuple(name for name in step.inputs if name not in graph.constants),
             outputs=step.outputs,

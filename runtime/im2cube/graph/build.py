@@ -14,6 +14,7 @@ from im2cube.graph.inference import UNKNOWN, Inference
 from im2cube.graph.limits import MAX_FOLDED_BYTES
 from im2cube.graph.model import Evaluate, Model, Node
 from im2cube.graph.order import Ancestry
+from im2cube.graph.passes.decompose import decompose
 from im2cube.graph.passes.pipeline import fuse_graph
 from im2cube.graph.registry import import_node
 from im2cube.graph.steps import Graph, Other, Step
@@ -21,9 +22,18 @@ from im2cube.graph.tensors import Tensor
 
 
 def build_graph(
-    model: Model, feeds: Values, outputs: Sequence[str], *, fuse: bool, evaluate: Evaluate
+    model: Model,
+    feeds: Values,
+    outputs: Sequence[str],
+    *,
+    fuse: bool,
+    evaluate: Evaluate,
+    for_device: bool = True,
 ) -> Graph:
-    """`evaluate` computes a node from its `inputs` and then its `captures`."""
+    """`evaluate` computes a node from its `inputs` and then its `captures`.
+
+    Unless the graph is `for_device`, each step is one of the model's nodes, whole.
+    """
     _check_names(model, outputs)
     nodes = Ancestry(model.nodes).nodes_for(outputs)
     read = set(outputs).union(*(node.reads for node in nodes))
@@ -40,6 +50,9 @@ def build_graph(
         builder.constants,
         model.op_types,
     )
+    if not for_device:
+        return graph
+    graph = decompose(model, graph)
     return fuse_graph(model, graph) if fuse else graph
 
 

@@ -46,7 +46,7 @@ class OnnxOp:
     error_bound: ErrorBound
     # Checks a node, and gives its shapes and its step's operator. It may raise `Unhandled`.
     importer: Callable[[NodeContext], Imported] | None = None
-    # Emits simpler nodes, the last of which gives the result. It may raise `Unhandled`.
+    # For forms that the importer leaves: emits simpler nodes, the last of which gives the result.
     decomposition: Callable[[NodeContext, Emit], object] | None = None
     domain: str = ""
     # Inputs after the first are weights or settings: if they are fed, each value gets a plan.

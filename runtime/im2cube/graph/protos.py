@@ -99,5 +99,5 @@ def _captures(graph: onnx.GraphProto) -> list[str]:
 def from_node(node: Node) -> onnx.NodeProto:
     proto: onnx.NodeProto = onnx.NodeProto.FromString(node.encoded)
     proto.name, proto.domain = node.name, node.domain
-    proto.input[:] = node.inputs
+    proto.input[:], proto.output[:] = node.inputs, node.outputs
     return proto

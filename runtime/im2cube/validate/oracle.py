@@ -39,7 +39,7 @@ class Oracle:
         self._writers = {name: at for at, node in enumerate(model.nodes) for name in node.writes}
 
     def subgraphs(self, steps: Sequence[PlanStep], feeds: Values) -> list[Subgraph]:
-        """One for each step. Where the reference lacks an output, the next also covers this step."""
+        """One for each step. A step whose output the reference lacks is covered by the next."""
         written = set(feeds)
         bridges: dict[str, list[PlanStep]] = {}
         subgraphs = []
@@ -121,7 +121,8 @@ def _rounded(array: Array, precision: str) -> Bounded:
 
 
 def _checked_bridge(path: list[PlanStep], name: str) -> list[PlanStep]:
-    if len(path) > MAX_BRIDGED:
+    # The steps of a decomposed node count once: no model has the tensors between them.
+    if len({step.nodes for step in path}) > MAX_BRIDGED:
         raise ModelError(
             f"{_SAME_NAMES}, but it lacks those of {len(path)} steps in a row,"
             f" from {path[0].outputs[0]!r} to {name!r}"

@@ -19,7 +19,7 @@ class Rewriter:
         self.constants = graph.constants
         self.requested = set(graph.outputs)
         self._graph = graph
-        self._nodes = {node.name: node for node in model.nodes}
+        self._nodes = {node.name: node for node in model.nodes if node.name not in graph.decomposed}
         self._steps: list[Step | None] = [None] * len(graph.steps)
         self._writers: dict[str, int] = {}
         self._readers: defaultdict[str, set[int]] = defaultdict(set)
@@ -34,8 +34,8 @@ class Rewriter:
         return replace(self._graph, steps=tuple(self), tensors=self.tensors)
 
     def node(self, step: Step) -> Node | None:
-        """The ONNX node of a step that has not been merged."""
-        return self._nodes[step.nodes[0]] if len(step.nodes) == 1 else None
+        """The ONNX node of a step that stands for exactly one: neither merged nor decomposed."""
+        return self._nodes.get(step.nodes[0]) if len(step.nodes) == 1 else None
 
     def context(self, step: Step, *op_types: str) -> NodeContext | None:
         """The context of an unmerged step's node, if it is of `op_types` and has known shapes."""
@@ -76,7 +76,7 @@ class Rewriter:
             self._steps[place] = None
             for name in step.inputs:
                 self._readers[name].discard(place)
-        nodes = sum((by_place[place].nodes for place in places), ())
+        nodes = tuple(dict.fromkeys(node for place in places for node in by_place[place].nodes))
         merged = Step(op, tuple(inputs), by_place[places[-1]].outputs, nodes, parts)
         self._put(places[-1], merged)
         return merged
