@@ -6,6 +6,8 @@ from hypothesis.internal.conjecture import providers
 
 from tests.support import require
 
+pytest_plugins = ["tests.skips"]
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 settings.register_profile(
@@ -24,7 +26,10 @@ providers._get_local_constants = lambda: providers._local_constants
 
 @pytest.fixture(scope="session")
 def shared():
-    """The models, photos and cases that are kept beside the checkout."""
+    """The folder beside the checkout with real weights, and files that other tools wrote.
+
+    A clone lacks it, so a test that needs only some model or photo builds its own.
+    """
     require(SHARED.is_dir(), "the test data folder ../shared is missing")
     return SHARED
 

@@ -1,18 +1,13 @@
 """What tests of every layer share."""
 
-import os
-
 import numpy as np
 import pytest
 
 
 def require(condition, reason):
-    """Skip without something from outside the checkout. CI must have everything."""
-    if condition:
-        return
-    if os.environ.get("CI"):
-        pytest.fail(reason)
-    pytest.skip(reason)
+    """Skip if something from outside the checkout is missing. `--no-skips` fails instead."""
+    if not condition:
+        pytest.skip(reason)
 
 
 def relative_l2(actual, expected):

@@ -15,13 +15,11 @@ from im2cube.errors import HostFallbackWarning
 from tests.conformance.support import DEVICE_OPS, DEVICES
 
 PAGE = (Path(__file__).parents[2] / "docs/models.md").read_text()
+COUNTED_VERSION = re.search(r"node tests of onnx (\d+\.\d+)", PAGE)[1]
 
 
 @pytest.fixture(scope="module")
 def cases():
-    version = re.search(r"node tests of onnx (\d+\.\d+)", PAGE)[1]
-    if not onnx.__version__.startswith(f"{version}."):
-        pytest.skip(f"docs/models.md counts the node tests of onnx {version}")
     with warnings.catch_warnings(action="ignore"):
         every = load_model_tests(kind="node")
     return [
@@ -56,6 +54,7 @@ def outcome(case, device):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_docs_give_the_counts_and_explain_each_failure(cases, device):
+    """Another version of onnx has other tests. They must pass too, but the counts are not its."""
     outcomes = {case.name: outcome(case, device) for case in cases}
     explained = {
         name
@@ -63,7 +62,11 @@ def test_the_docs_give_the_counts_and_explain_each_failure(cases, device):
         if devices == "all" or device in devices
         for name in re.findall(r"`(\w+)`", names)
     }
-    assert {name for name, result in outcomes.items() if result == "failed"} == explained
+    failed = {name for name, result in outcomes.items() if result == "failed"}
+    assert failed <= explained
     counts = Counter(outcomes.values())
     passed = counts["device"] + counts["host"]
-    assert f"| `{device}` | {passed} of {len(cases)} | {counts['host']} |" in PAGE
+    assert passed > 0
+    if onnx.__version__.startswith(f"{COUNTED_VERSION}."):
+        assert failed == explained
+        assert f"| `{device}` | {passed} of {len(cases)} | {counts['host']} |" in PAGE

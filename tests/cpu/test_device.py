@@ -7,7 +7,7 @@ from im2cube.errors import DeviceError
 from tests.cpu.cases import Case, block
 from tests.support import relative_l2
 
-needs_bf16 = pytest.mark.skipif("bf16" not in features().precisions, reason="needs AVX-512 BF16")
+needs_bf16 = pytest.mark.skipif("bf16" not in features().precisions, reason="this CPU has no bf16")
 
 
 def compiled(net, *outputs, **options):

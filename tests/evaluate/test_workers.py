@@ -22,6 +22,14 @@ def scratch(tmp_path, monkeypatch):
     Path("long.txt").write_text(lines * 2000)
 
 
+@pytest.fixture(autouse=True)
+def ctrl_c_reaches_children():
+    """A shell starts a background job with SIGINT ignored, and its children would inherit that."""
+    previous = signal.signal(signal.SIGINT, signal.default_int_handler)
+    yield
+    signal.signal(signal.SIGINT, previous)
+
+
 @contextmanager
 def running():
     """An eval with some results, and all the processes that it started."""
