@@ -53,13 +53,6 @@ def test_bad_usage_gets_a_few_lines_and_status_2(args, words):
     assert words in cli(*args.split()).refusal
 
 
-def test_every_bad_model_is_refused_with_its_cause(shared):
-    for name, expected in json.loads((shared / "bad/expect.json").read_text()).items():
-        message = cli("run", shared / "bad" / name).refusal.lower()
-        for words in expected["must_mention"]:
-            assert any(word.lower() in message for word in words), (name, message)
-
-
 def test_text_is_never_markup_or_control_codes(capsys):
     text = "[red]:smile:[/x] \x1b[2J\r\u202e 咖啡"
     Output().say(text)

@@ -1,4 +1,5 @@
 from tests.cli.support import cli
+from tests.models import Net
 from tests.validate.support import block
 
 
@@ -15,6 +16,11 @@ def test_the_plan_as_json_and_as_a_table(tmp_path):
     assert head["buffers"] and all(name in row for name in head["buffers"])
 
 
-def test_a_pytorch_roll_is_one_step(shared):
-    plan = cli("inspect", shared / "models/roll-dynamo.onnx", "--device", "cpu", "--json", "-").json
+def test_a_roll_as_pytorch_exports_it_is_one_step(tmp_path):
+    net = Net()
+    x = net.input((1, 8, 14, 14))
+    for axis, cut in ((2, 3), (3, 12)):
+        head, tail = net.Slice(x, [0], [cut], [axis]), net.Slice(x, [cut], [14], [axis])
+        x = net.Concat(tail, head, axis=axis)
+    plan = cli("inspect", net.save(tmp_path / "roll.onnx"), "--device", "cpu", "--json", "-").json
     assert [(step["operator"][:4], len(step["nodes"])) for step in plan["steps"]] == [("Roll", 6)]

@@ -72,8 +72,10 @@ def test_refusals(model, args, cause):
     assert cause in cli("validate", model, "--device", "cpu", *args).refusal
 
 
-def test_mobilenet_fits_one_screen(shared):
-    run = cli("validate", shared / "models/mobilenet-v2.onnx", "--device", "cpu")
+def test_mobilenet_fits_one_screen():
+    flags = ("--untrained", "--shape", "input:1,3,64,64", "--device", "cpu")
+    run = cli("validate", "mobilenet-v2", *flags)
     lines = run.out.splitlines()
     assert len(lines) <= 80 and max(map(len, lines)) <= 100
-    assert (run.status, run.err) == (0, "") and lines[-1].startswith("PASS")
+    assert run.status == 0 and lines[-1].startswith("PASS")
+    assert run.err == "warning: the weights are untrained, so the classes mean nothing\n"

@@ -50,11 +50,14 @@ def test_an_export_with_a_fixed_batch_takes_another(shared, name):
         assert relative_l2(outputs[0][1:], recorded[model.outputs[0].name]) < 1e-4
 
 
-@pytest.mark.parametrize("name", ["roll-dynamo", "roll-flat", "roll-legacy"])
-def test_an_exported_roll_is_one_exact_step(shared, name):
+@pytest.mark.parametrize(
+    ("name", "device"),
+    [("roll-dynamo", "cpu"), ("roll-dynamo", "sim"), ("roll-flat", "sim"), ("roll-legacy", "sim")],
+)
+def test_an_exported_roll_is_one_exact_step(shared, name, device):
     with np.load(shared / f"models/{name}.npz") as recorded:
         feeds, expected = {"input": recorded["input"]}, recorded["output"]
-    with Session(shared / f"models/{name}.onnx", "sim") as session:
+    with Session(shared / f"models/{name}.onnx", device) as session:
         assert [step.operator.split()[0] for step in session.plan(feeds).steps] == ["Roll"]
         np.testing.assert_array_equal(session.run(None, feeds)[0], expected)
 

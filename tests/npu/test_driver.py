@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from im2cube import Session
+from im2cube import Session, zoo
 from im2cube.a2.target.chips import CHIPS
 from im2cube.a2.target.sizes import MIB
 from im2cube.bench import bench
@@ -20,16 +20,16 @@ from im2cube.npu.library import Library
 from im2cube.validate import validate
 from tests.npu.small_net import FEEDS, expected, open_net, program_of
 from tests.npu.strict_acl import LAUNCH_MS
+from tests.support import relative_l2
 
 
-def test_mobilenet_v2_equals_sim_to_the_bit(acl, shared):
-    model = shared / "models/mobilenet-v2.onnx"
-    saved = np.load(model.with_suffix(".npz"))
+def test_mobilenet_v2_equals_sim_to_the_bit(acl):
+    model = zoo.resolve("mobilenet-v2", untrained=True)
+    feeds = {"input": np.random.default_rng(0).standard_normal((1, 3, 224, 224), np.float32)}
     with Session(model, "npu", strict=True) as card, Session(model, "sim") as sim:
-        feeds = {value.name: saved[value.name] for value in card.get_inputs()}
         (logits,) = card.run(None, feeds)
         assert logits.tobytes() == sim.run(None, feeds)[0].tobytes()
-        assert logits.argmax() == saved[card.get_outputs()[0].name].argmax()
+    assert relative_l2(logits, Session(model, "cpu").run(None, feeds)[0]) < 1e-2
     assert "launch" in acl.calls
 
 

@@ -2,8 +2,10 @@
 
 import pytest
 
+from im2cube import zoo
 from im2cube.cpu import features
 from im2cube.validate import validate
+from tests.cli.support import cli
 from tests.conformance.variants import VARIANTS
 from tests.models import Net
 from tests.validate.support import block
@@ -30,7 +32,22 @@ def test_every_operator_in_every_spelling():
         assert failures(net.model(*outputs), net.feeds, device="cpu") == [], name
 
 
-@pytest.mark.parametrize("name", ["mobilenet-v3-large-untrained", "ultraface", "roll-flat"])
+def test_each_kind_of_operator_on_sim():
+    for name, make in VARIANTS.items():
+        if name.endswith("-0"):
+            net, outputs = make()
+            assert failures(net.model(*outputs), net.feeds, device="sim") == [], name
+
+
+def test_a_whole_seeded_network_on_a_photo():
+    flags = ("--untrained", "--shape", "input:1,3,64,64", "--device", "cpu", "--json", "-")
+    steps = cli("validate", "mobilenet-v3-small", zoo.sample_photo(), *flags).json["steps"]
+    assert {step["status"] for step in steps} == {"pass"}
+
+
+@pytest.mark.parametrize(
+    "name", ["mobilenet-v2", "mobilenet-v3-large-untrained", "ultraface", "roll-flat"]
+)
 def test_shared_models(shared, name):
     assert failures(shared / f"models/{name}.onnx", device="cpu") == []
 
