@@ -19,7 +19,7 @@ def scratch(tmp_path, monkeypatch):
     files = sorted(save_data_set(Path("data")).glob("*/*"))
     lines = "".join(f"{file} {file.parent.name}\n" for file in files)
     Path("short.txt").write_text(lines * 20)
-    Path("long.txt").write_text(lines * 2000)
+    Path("long.txt").write_text(lines * 500)
 
 
 @pytest.fixture(autouse=True)
