@@ -1,4 +1,4 @@
-"""What tests of every layer share."""
+"""Helpers for tests of every layer."""
 
 import numpy as np
 import pytest

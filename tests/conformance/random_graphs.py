@@ -32,24 +32,24 @@ class _Grower:
     def int(self, low, high):
         return int(self.rng.integers(low, high + 1))
 
-    def pick(self, *choices):
+    def choose(self, *choices):
         return choices[self.int(0, len(choices) - 1)]
 
     def grow(self):
         layers = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
         layers += [self.add_conv, self.add_activation, self.add_binary] * 3
         for _ in range(self.int(4, 10)):
-            source = self.images[-1] if self.int(0, 3) else self.pick(*self.images)
-            self.images.append(Image(*self.pick(*layers)(source.name, source.shape)))
+            source = self.images[-1] if self.int(0, 3) else self.choose(*self.images)
+            self.images.append(Image(*self.choose(*layers)(source.name, source.shape)))
         inner = [node.output[0] for node in self.net.nodes if node.op_type in ("Conv", "Transpose")]
-        extras = [self.pick(*inner, *(image.name for image in self.images)) for _ in range(2)]
+        extras = [self.choose(*inner, *(image.name for image in self.images)) for _ in range(2)]
         return self.net, list(dict.fromkeys([self.images[-1].name, *extras[: self.int(0, 2)]]))
 
     def add_conv(self, x, shape):
         batch, channels, *plane = shape
-        outputs = self.pick(channels, channels, self.int(1, 20))
-        group = self.pick(1, channels) if outputs == channels else 1
-        kernel, stride = self.pick(1, 3), self.pick(1, 1, 2)
+        outputs = self.choose(channels, channels, self.int(1, 20))
+        group = self.choose(1, channels) if outputs == channels else 1
+        kernel, stride = self.choose(1, 3), self.choose(1, 1, 2)
         key = (outputs, channels // group, kernel, kernel)
         if key not in self.weights:
             weight = self.net.random(*key, scale=np.prod(key[1:]) ** -0.5)
@@ -65,28 +65,28 @@ class _Grower:
 
     def add_activation(self, x, shape):
         if self.int(0, 2) == 0:
-            return self.pick(*SPELLINGS.values())(self.net, x), shape
-        return self.net.node(self.pick("Relu", "HardSwish", "LeakyRelu", "Identity"), x), shape
+            return self.choose(*SPELLINGS.values())(self.net, x), shape
+        return self.net.node(self.choose("Relu", "HardSwish", "LeakyRelu", "Identity"), x), shape
 
     def add_binary(self, x, shape):
-        other = self.pick(*(image.name for image in self.images if image.shape == shape))
+        other = self.choose(*(image.name for image in self.images if image.shape == shape))
         return self.net.node(
-            self.pick("Add", "Add", "Sum"), *self.pick((x, other), (other, x))
+            self.choose("Add", "Add", "Sum"), *self.choose((x, other), (other, x))
         ), shape
 
     def add_constant(self, x, shape):
-        constant = self.rng.uniform(0.5, 1.5, self.pick((1,), (shape[1], 1, 1), shape[2:]))
-        op_type = self.pick("Add", "Sub", "Mul", "Div")
+        constant = self.rng.uniform(0.5, 1.5, self.choose((1,), (shape[1], 1, 1), shape[2:]))
+        op_type = self.choose("Add", "Sub", "Mul", "Div")
         operands = [x, constant.astype(np.float32)]
         return self.net.node(
-            op_type, *operands[:: 1 if op_type == "Div" else self.pick(1, -1)]
+            op_type, *operands[:: 1 if op_type == "Div" else self.choose(1, -1)]
         ), shape
 
     def add_batch_norm(self, x, shape):
         return self.net.batch_norm(x, shape[1]), shape
 
     def add_pool(self, x, shape):
-        op_type = self.pick("MaxPool", "AveragePool")
+        op_type = self.choose("MaxPool", "AveragePool")
         return self.net.node(op_type, x, kernel_shape=[3, 3], pads=[1] * 4), shape
 
     def add_excitation(self, x, shape):
@@ -94,7 +94,7 @@ class _Grower:
         return self.net.Mul(self.net.HardSigmoid(squeezed), x), shape
 
     def add_concat(self, x, shape):
-        other = self.pick(*(image for image in self.images if image.shape[2:] == shape[2:]))
+        other = self.choose(*(image for image in self.images if image.shape[2:] == shape[2:]))
         y = self.net.Concat(x, other.name, axis=1)
         return y, (shape[0], shape[1] + other.shape[1], *shape[2:])
 
@@ -113,7 +113,7 @@ class _Grower:
     def add_nhwc(self, x, shape):
         y = to_nhwc(self.net, x)
         z, _ = self.add_activation(self.net.Add(y, self.net.random(shape[1])), shape)
-        return to_nchw(self.net, self.pick(z, self.net.Add(y, z))), shape
+        return to_nchw(self.net, self.choose(z, self.net.Add(y, z))), shape
 
     def add_host(self, x, shape):
         return self.net.Softsign(x), shape

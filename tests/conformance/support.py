@@ -1,4 +1,4 @@
-"""What the tests that run on every device share."""
+"""Helpers for the tests that run on every device."""
 
 import warnings
 

@@ -54,7 +54,7 @@ def outcome(case, device):
 
 @pytest.mark.parametrize("device", DEVICES)
 def test_the_docs_give_the_counts_and_explain_each_failure(cases, device):
-    """Another version of onnx has other tests. They must pass too, but the counts are not its."""
+    """Another version of onnx has other tests. They must pass too, but are not counted."""
     outcomes = {case.name: outcome(case, device) for case in cases}
     explained = {
         name

@@ -294,7 +294,7 @@ def reshape(net, change):
     ("opset", 11, lambda net, x: net.Split(x, split=[2, 1, 2], axis=1, outputs=3)[::2]),
     ("opset", 18, lambda net, x: net.Split(x, num_outputs=2, axis=1, outputs=2)),
 )
-def pick(net, take):
+def selection(net, take):
     return take(net, features(net))
 
 

@@ -1,1 +1,1 @@
-"""A classifier's answers: for one input, and over a data set."""
+"""Ranking a classifier's outputs, and measuring its accuracy over a data set."""

@@ -1,4 +1,4 @@
-"""Which class a folder's name, or a word in a list file, stands for."""
+"""Looking up the class of a folder's name, or of a word in a list file."""
 
 import difflib
 import re
@@ -50,5 +50,5 @@ class Classes:
 
 
 def _plain(text: str) -> str:
-    # macOS keeps the accents of a folder's name apart from their letters.
+    # macOS stores folder names with their accents decomposed.
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", text)).strip().casefold()

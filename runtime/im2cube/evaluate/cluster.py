@@ -73,7 +73,7 @@ def actor_needs(job: Job) -> dict[str, int]:
 
 
 def worker_count(needs: dict[str, int], resources: dict[str, float], wanted: int | None) -> int:
-    """As many as asked for, or as fit. Ray would wait for ever for one that does not."""
+    """The workers asked for, or all that fit. Too many are refused, since Ray would hang."""
     room, scarce = min((int(resources.get(name, 0) // need), name) for name, need in needs.items())
     workers = wanted or max(room, 1)
     if workers > room:
@@ -96,7 +96,7 @@ def _connected(address: str) -> Iterator[Any]:
     if address not in (LOCAL, "auto"):
         _check_answers(address)
     settings = QUIET | (LOOPBACK_ONLY if address == LOCAL else {})
-    # Ray prints the news of a lost worker where the results go.
+    # Ray reports a lost worker on standard output, which is for results.
     with mock.patch.dict(os.environ, settings), redirect_stdout(sys.stderr):
         ray = import_module("ray")
         try:
@@ -107,7 +107,7 @@ def _connected(address: str) -> Iterator[Any]:
 
 
 def _check_answers(address: str) -> None:
-    """Ray itself would keep trying for minutes."""
+    """Refuse an address where nothing listens. Ray itself would keep trying for minutes."""
     host, _, port = address.removeprefix("ray://").rpartition(":")
     try:
         socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()

@@ -10,10 +10,10 @@ from im2cube.errors import InputError
 from im2cube.evaluate.classes import Classes
 from im2cube.inputs.reading import read_lines, reading
 
-# What systems and data sets leave beside images. Any other file is tried.
+# Endings of metadata files, which are ignored. Any other file is tried as an image.
 SIDE_FILES = (".csv", ".db", ".ini", ".json", ".md", ".txt", ".xml")
 ENDING = r"\.[A-Za-z]\w{1,3}"
-# Both the file's name and the class's may hold spaces, so the file's ending divides them.
+# Both the file's name and the class's may hold spaces, so split at the file's ending.
 LIST_LINE = re.compile(rf"""(?P<file>.+{ENDING})["']?\s*[\s,;]\s*(?P<label>.+)""")
 # pandas and R number the rows, in a first column that has no name.
 NAMELESS_COLUMN = re.compile(r'("")?[,;]')
@@ -24,12 +24,12 @@ PADDING = "\"',; \t"
 @dataclass(frozen=True)
 class Example:
     index: int
-    file: str  # from the data set's root
+    file: str  # relative to the data set's root
     label: int
 
 
 class Dataset:
-    """Always in the same order, and never held in memory."""
+    """Iterates over the examples, always in the same order, without holding them in memory."""
 
     def __init__(self, source: Path, classes: Classes) -> None:
         if not source.exists():
@@ -89,5 +89,5 @@ def _images(folder: Path) -> Iterator[Path]:
         if not path.is_dir():
             if path.suffix.lower() not in SIDE_FILES:
                 yield path
-        elif not folder.resolve().is_relative_to(path.resolve()):  # a link may lead back up
+        elif not folder.resolve().is_relative_to(path.resolve()):  # a symlink may form a loop
             yield from _images(path)

@@ -1,4 +1,4 @@
-"""A whole evaluation: set it up, take up earlier results, and score the rest."""
+"""A whole evaluation: set it up, resume from earlier results, and score the rest."""
 
 from collections.abc import Callable, Generator
 from contextlib import closing
@@ -32,7 +32,10 @@ DEFAULT_BATCHES = {"npu": 32, "cpu": 4}  # for a model that leaves it open; else
 
 
 class Evaluation:
-    """Making one reads every file's name and class, so a mistake shows before any image runs."""
+    """One model on one data set.
+
+    The constructor reads every file's name and class, so a mistake shows before any image runs.
+    """
 
     def __init__(
         self,
@@ -42,7 +45,7 @@ class Evaluation:
         preprocessing: Preprocessing,
         labels_file: Path | None,
     ) -> None:
-        model = _settled(model, DEFAULT_BATCHES.get(devices[0].device, 1))
+        model = _with_fixed_shape(model, DEFAULT_BATCHES.get(devices[0].device, 1))
         count = _count_classes(model)
         self.classes = Classes(count, labels_for(count, labels_file))
         self.dataset = Dataset(source, self.classes)
@@ -57,7 +60,7 @@ class Evaluation:
         workers: int | None,
         advance: Callable[[int], None],
     ) -> Tally:
-        """Without a `results` file, one in the cache serves until the run is complete."""
+        """Score all images. Without `results`, a cache file holds them until the run ends."""
         path = results or cache_folder("eval") / f"{self._run}.jsonl"
         tally = Tally([Accuracy() for _ in self.job.devices])
         with open_journal(path, self._run) as journal:
@@ -91,8 +94,8 @@ class Evaluation:
                 yield from scorer.score(examples)
 
 
-def _settled(model: Model, batch: int) -> Model:
-    """The model at one input shape, with this batch size if it leaves that open."""
+def _with_fixed_shape(model: Model, batch: int) -> Model:
+    """The model with a fixed input shape. `batch` applies if its batch size is dynamic."""
     if len(model.inputs) != 1 or len(model.inputs[0].shape) != 4:
         given = ", ".join(f"{info.name!r} {info.shape}" for info in model.inputs) or "none"
         raise InputError(f"eval needs one input, a batch of images; the model has {given}")
@@ -103,7 +106,7 @@ def _settled(model: Model, batch: int) -> Model:
 
 
 def _count_classes(model: Model) -> int:
-    """From the graph itself, since a file need not declare the shape of its output."""
+    """The number of classes, from the graph, since a file need not declare its output shape."""
     (info,), name = model.inputs, model.outputs[0].name
     feeds = {info.name: np.zeros(default_shape(info), info.dtype)}
     output = build_graph(model, feeds, [name], fuse=False, evaluate=evaluate_node).tensors[name]

@@ -1,4 +1,4 @@
-"""Results on disk as they come, so that a killed run resumes."""
+"""The results file, written image by image so that a killed run can resume."""
 
 import fcntl
 import json
@@ -24,7 +24,7 @@ class Journal:
         self._header = _line({"format_version": FORMAT_VERSION, "run": run})
 
     def resume(self) -> Iterator[Record]:
-        """The records so far. What a kill left unfinished is cut off, and will be done again."""
+        """Yield the records so far, and truncate any partial line that a kill left."""
         file = self._file
         file.seek(0)
         header = file.readline(LONGEST_HEADER)
@@ -89,6 +89,7 @@ def _record(line: bytes) -> Record | None:
 
 
 def _foreign(header: bytes) -> str:
+    """Why a file with this header cannot be resumed."""
     try:
         fields = json.loads(header)
         if (version := fields["format_version"]) > FORMAT_VERSION:

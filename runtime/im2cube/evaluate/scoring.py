@@ -30,9 +30,9 @@ Done = TypeVar("Done")
 
 @dataclass(frozen=True)
 class Job:
-    """All that a process needs to score examples."""
+    """Everything that a process needs to score examples."""
 
-    model: Model  # a classifier whose one input has a settled shape
+    model: Model  # a classifier whose one input has a fixed shape
     preprocessing: Preprocessing
     devices: tuple[Options, ...]  # the one under test, and any to compare it with
     root: Path
@@ -83,7 +83,7 @@ class Scorer:
     def score(self, examples: Iterable[Example]) -> Iterator[Record]:
         """A record for each example, in order."""
         groups = in_groups(examples, self._job.batch)
-        if self._job.on_cpu:  # decoders would hold up the threads that share a layer
+        if self._job.on_cpu:  # decoder threads would stall the inference threads
             return self._run(map(self._decode, groups))
         return self._run(map_ahead(self._pool, self._decode, groups, 2 * self._decoders))
 
@@ -102,7 +102,7 @@ class Scorer:
                 yield Record(example.index, example.file, example.label, top, error)
 
     def _decode(self, examples: list[Example]) -> _Decoded:
-        """A whole batch, with zeros where an image is lacking, so that one plan serves all."""
+        """Decode a batch, padded with zeros to its full size so that every batch uses one plan."""
         job, info = self._job, self._job.model.inputs[0]
         pixels = np.zeros(default_shape(info), info.dtype)
         errors = {}
@@ -127,7 +127,7 @@ def map_ahead(
     groups: Iterable[list[Example]],
     ahead: int,
 ) -> Iterator[Done]:
-    """As the pool's own `map`, but only so many groups ahead of the reader."""
+    """Like `pool.map`, but it submits at most `ahead` groups before their results are read."""
     pending: deque[Future[Done]] = deque()
     for group in groups:
         pending.append(pool.submit(work, group))
@@ -138,7 +138,7 @@ def map_ahead(
 
 
 def _fan_out(batches: Iterator[_Decoded], count: int) -> list[Iterator[_Decoded]]:
-    """As itertools.tee, which would keep dozens of batches that every reader has had."""
+    """Like `itertools.tee`, but it frees a batch as soon as every reader has had it."""
     queues: list[deque[_Decoded]] = [deque() for _ in range(count)]
 
     def read(queue: deque[_Decoded]) -> Iterator[_Decoded]:

@@ -9,7 +9,7 @@ from im2cube.evaluate.scoring import Record
 class Accuracy:
     images: int = 0
     first: int = 0  # images whose class came first
-    placed: int = 0  # and among the first five
+    placed: int = 0  # images whose class was among the first five
 
     def add(self, label: int, top: list[int]) -> None:
         self.images += 1

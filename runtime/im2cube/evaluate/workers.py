@@ -16,12 +16,12 @@ from im2cube.evaluate.dataset import Example
 from im2cube.evaluate.scoring import Job, Record, Scorer, in_groups, map_ahead
 
 IMAGES_A_TASK = 16
-IMAGES_A_PROCESS = 128  # fewer do not repay its start
+IMAGES_A_PROCESS = 128  # with fewer, starting a process costs more than it saves
 TASKS_AHEAD = 4  # for each process, so that a slow one does not leave the rest idle
 
 
 class Answer(NamedTuple):
-    """A user's errors and warnings travel back as data, to be shown once and plainly."""
+    """A task's records or its error, and its warnings, for the parent process to report."""
 
     outcome: list[Record] | Error
     warnings: list[str]
@@ -35,7 +35,7 @@ class Answer(NamedTuple):
 
 
 class Worker:
-    """Opens its sessions at its first task."""
+    """Scores tasks in a worker process. It opens its sessions at the first task."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
@@ -76,12 +76,12 @@ def score_in_processes(job: Job, examples: Iterable[Example], count: int) -> Ite
 def _start(job: Job) -> None:
     global _worker
     _worker = Worker(job)
-    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
 
 def _end_with_parent() -> None:
-    """A killed parent cannot stop its pool."""
+    """Exit when the parent dies, since a killed parent cannot stop its pool."""
     if parent := multiprocessing.parent_process():
         parent.join()
         os._exit(1)

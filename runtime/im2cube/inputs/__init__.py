@@ -1,4 +1,4 @@
-"""Users' files in, a model's feeds out: photos, tensors, labels and seeded values."""
+"""Reading a model's inputs from photos and tensor files, or seeding them; and class labels."""
 
 from im2cube.inputs.feeds import Batch, read_feeds, seeded_feeds
 from im2cube.inputs.preprocessing import Preprocessing

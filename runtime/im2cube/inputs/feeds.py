@@ -23,12 +23,12 @@ SEEDED = "seeded input"
 class Batch:
     """The feeds of one run."""
 
-    names: tuple[str, ...]  # of the files behind it
+    names: tuple[str, ...]  # of its input files
     feeds: dict[str, Array]
-    stacked: int = 0  # if single items were stacked, the rows in all; the last item fills the rest
+    stacked: int = 0  # the batch size, if single items were stacked; copies of the last one pad it
 
     def split(self, outputs: Values) -> Iterator[tuple[str, Values]]:
-        """Each name, with its share of the run's outputs."""
+        """Each file's name, with its rows of the run's outputs."""
         if not self.stacked:
             yield self.names[0], outputs
             return
@@ -45,9 +45,9 @@ class Batch:
 def read_feeds(
     model: Model, files: Sequence[str], preprocessing: Preprocessing | None = None
 ) -> Iterator[Batch]:
-    """The runs that these files ask for, read as they are needed. No files mean seeded values.
+    """The feeds of each run, read lazily from these files. With no files, seeded values.
 
-    Files feed the inputs in order, and then start again; `NAME=FILE` picks the input.
+    Files feed the inputs in order, and then start again; `NAME=FILE` names the input.
     """
     if not files:
         return iter([Batch((SEEDED,), seeded_feeds(model))])
@@ -74,7 +74,7 @@ def seeded_feeds(
 
 
 def _stack(model: Model, items: Iterable[tuple[str, dict[str, Array]]]) -> Iterator[Batch]:
-    """Gather neighbours that are single items of one shape into the batch that the model takes."""
+    """Stack consecutive single items of one shape into batches of the model's batch size."""
     for shapes, alike in groupby(items, lambda item: {k: v.shape for k, v in item[1].items()}):
         rows = _rows_wanted(model, shapes)
         if rows == 1:
@@ -98,7 +98,7 @@ def _rows_wanted(model: Model, shapes: Mapping[str, Shape]) -> int:
 def _read_items(
     model: Model, files: Sequence[str], preprocessing: Preprocessing
 ) -> Iterator[tuple[str, dict[str, Array]]]:
-    """Whole sets of feeds, each under the name of its first file."""
+    """A value for every input, run by run, with the name of the run's first file."""
     if not model.inputs:
         raise InputError(f"the model has no inputs; got {files[0]}")
     feeds: dict[str, Array] = {}

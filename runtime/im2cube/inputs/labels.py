@@ -22,7 +22,7 @@ class Label:
 
 
 def labels_for(classes: int, file: Path | None = None) -> list[Label] | None:
-    """The file's labels, or ImageNet's if they fit. One class more means a background at 0."""
+    """The file's labels, or ImageNet's if they fit. Of 1001 classes, 0 is the background."""
     if file is None and classes - IMAGENET_CLASSES not in (0, 1):
         return None
     labels = _read_labels(file or bundled("models") / "imagenet.txt", classes)
@@ -39,7 +39,7 @@ def labels_for(classes: int, file: Path | None = None) -> list[Label] | None:
 def _read_labels(path: Path, classes: int) -> list[Label]:
     lines = [_unquoted(line.rstrip(",; \t")) for line in read_lines(path, "a list of labels")]
     rows = sorted((int(m[1]), m[2]) for line in lines if (m := NUMBERED_LINE.fullmatch(line)))
-    # Where indices place every class, any other line is a header or a gap.
+    # If every class has a numbered line, the other lines are headers or blank.
     complete = len(rows) in (classes, IMAGENET_CLASSES, sum(map(bool, lines)))
     if complete and [index for index, _ in rows] == list(range(len(rows))):
         lines = [_unquoted(name) for _, name in rows]

@@ -35,7 +35,7 @@ def read_photo(path: Path, info: ValueInfo, preprocessing: Preprocessing) -> Arr
 
 
 def check_takes_photos(info: ValueInfo) -> int:
-    """The axis of the input's channels."""
+    """Refuse an input that cannot take a photo. Returns its channel axis."""
     axis = channel_axis(info)
     if axis is None or not ("float" in info.dtype.name or info.dtype == np.uint8):
         raise InputError(
@@ -49,7 +49,7 @@ def _decode(path: Path) -> Image.Image:
     with reading(path, "a photo"):
         try:
             with Image.open(path) as photo:
-                # Once read, the EXIF block goes: Pillow would rewrite it, and fail on odd tags.
+                # Drop the EXIF block once it is read: Pillow fails to rewrite odd tags.
                 photo.getexif()
                 photo.info.pop("exif", None)
                 ImageOps.exif_transpose(photo, in_place=True)

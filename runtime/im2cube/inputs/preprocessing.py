@@ -1,4 +1,4 @@
-"""What a model expects of a photo's pixels, and how an ONNX file carries that."""
+"""A model's preprocessing of photos, and its entry in the ONNX metadata."""
 
 import json
 import math
@@ -49,7 +49,7 @@ class Preprocessing:
 
     @classmethod
     def of(cls, model: Model) -> Self:
-        """What the model carries. Failing that, ImageNet's, and only classifiers are cropped."""
+        """The settings in the model's metadata, or else ImageNet's, cropping only classifiers."""
         if METADATA_KEY not in model.metadata:
             return cls() if class_count(model) else cls(crop=None)
         try:

@@ -1,4 +1,4 @@
-"""What every reader of a user's file shares."""
+"""Error handling and text decoding for users' files."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager

@@ -26,7 +26,7 @@ def with_shapes(model: Model, shapes: Mapping[str, Shape], batch: int | None) ->
             refixed[info.name] = default_shape(inputs[-1])
     resized = with_input_shapes(model, refixed)
     outputs = list(resized.outputs)
-    if class_count(model):  # a classifier stays one
+    if class_count(model):  # keep the declared classes, so that it still counts as a classifier
         outputs[0] = replace(outputs[0], shape=outputs[0].shape[:1] + model.outputs[0].shape[1:])
     return replace(resized, inputs=tuple(inputs), outputs=tuple(outputs))
 

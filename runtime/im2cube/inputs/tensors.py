@@ -43,7 +43,7 @@ def _read_pb(path: Path, info: ValueInfo) -> Array:
 
 
 def _read_bin(path: Path, info: ValueInfo) -> Array:
-    """Raw values of the input's type. The file's size settles an open batch."""
+    """Raw values of the input's type. The file's size gives a dynamic batch size."""
     item = [size for size in info.shape[1:] if isinstance(size, int)]
     if len(item) < len(info.shape[1:]) or not info.ranked:
         raise InputError(
@@ -75,7 +75,7 @@ READERS: Mapping[str, Callable[[Path, ValueInfo], Array]] = {
 
 
 def _fit(path: Path, array: Array, info: ValueInfo) -> Array:
-    """The array as the input takes it. A single item suits any batch, which is gathered later."""
+    """Check and convert an array for an input. A single item passes, to be stacked later."""
     if info.shape and (array.ndim < len(info.shape) or array.shape[:1] == (1,)):
         info = replace(info, shape=[1, *info.shape[1:]])
     try:

@@ -6,9 +6,9 @@ from im2cube.zoo.network import Network, Tensor
 from im2cube.zoo.recipes import Architecture, Block
 
 INPUT = Tensor("input", 3)
-# Untrained, a residual branch adds little to its trunk, and a gate is mostly open.
+# For untrained weights: a residual branch adds little, and squeeze-and-excite scales by nearly 1.
 BRANCH_SCALE = 0.4
-GATE_BIAS = 2.5
+EXCITE_BIAS = 2.5
 
 
 def build_network(architecture: Architecture, classes: int) -> Network:
@@ -70,12 +70,12 @@ def _depthwise(net: Network, name: str, norm: str, x: Tensor, block: Block) -> T
 
 
 def _squeeze_and_excite(net: Network, name: str, x: Tensor, channels: int) -> Tensor:
-    gate = net.node("GlobalAveragePool", f"{name}.pool", x)
-    gate = net.conv(f"{name}.conv_reduce", gate, channels, typical_bias=1.0)
-    gate = net.activate(f"{name}.act1", gate, "relu")
-    gate = net.conv(f"{name}.conv_expand", gate, x.channels, typical_bias=GATE_BIAS)
-    gate = net.activate(f"{name}.gate", gate, "hardsigmoid")
-    return net.node("Mul", f"{name}.mul", x, gate.name)
+    scale = net.node("GlobalAveragePool", f"{name}.pool", x)
+    scale = net.conv(f"{name}.conv_reduce", scale, channels, typical_bias=1.0)
+    scale = net.activate(f"{name}.act1", scale, "relu")
+    scale = net.conv(f"{name}.conv_expand", scale, x.channels, typical_bias=EXCITE_BIAS)
+    scale = net.activate(f"{name}.gate", scale, "hardsigmoid")
+    return net.node("Mul", f"{name}.mul", x, scale.name)
 
 
 def _basic(net: Network, name: str, x: Tensor, block: Block) -> Tensor:

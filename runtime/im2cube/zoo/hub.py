@@ -13,7 +13,7 @@ WEIGHTS_FILE = "model.safetensors"
 
 
 def download_weights(repository: str) -> Path:
-    """Once they are in the hub's own cache, the network is left alone."""
+    """The path of a repository's weights. If the hub's cache has them, no request is made."""
     from huggingface_hub import try_to_load_from_cache
 
     if isinstance(cached := try_to_load_from_cache(repository, WEIGHTS_FILE), str):
@@ -64,7 +64,7 @@ def _download(repository: str, file: str, folder: Path | None, advice: str) -> P
 
 
 def _cause(error: BaseException) -> str:
-    """The client wraps what went wrong in long, general advice."""
+    """The cause of a failed download, without the client's long, general advice."""
     from huggingface_hub.errors import LocalEntryNotFoundError
 
     if isinstance(error, LocalEntryNotFoundError):

@@ -11,7 +11,7 @@ from im2cube.common.arrays import Shape
 @dataclass(frozen=True)
 class Parameter:
     shape: Shape
-    typical: float = 0.0  # of a vector: what its untrained values lie around
+    typical: float = 0.0  # the mean of a vector's untrained values
     learned: bool = True  # False for the running statistics of BatchNormalization
 
 
@@ -23,7 +23,7 @@ class Tensor:
 
 @dataclass
 class Network:
-    """A layer's node and its result take the layer's name, and its parameters PyTorch's."""
+    """Nodes and their outputs are named after their layer, and parameters as in PyTorch."""
 
     nodes: list[NodeProto] = field(default_factory=list)
     parameters: dict[str, Parameter] = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""What a TOML file in `models/` says of a model."""
+"""A zoo model's recipe, read from its TOML file in `models/`."""
 
 import tomllib
 from dataclasses import dataclass, replace
@@ -25,7 +25,7 @@ class Block:
 class Architecture:
     family: str
     activation: str
-    stem: int  # channels, as are the heads
+    stem: int  # channels; `head` and `pooled_head` are channels too
     stages: list[list[Block]]
     head: int = 0  # a pointwise conv before the global pool
     pooled_head: int = 0  # or one after it
@@ -51,7 +51,7 @@ def read_recipe(name: str) -> Recipe:
 
 
 def _blocks(activation: str, entry: dict[str, Any]) -> list[Block]:
-    """Of a repeated block, only the first has a stride."""
+    """Expand an entry's `repeat`. Only the first block has the stride."""
     repeat: int = entry.pop("repeat", 1)
     entry.setdefault("activation", activation)
     first = Block(**entry)

@@ -19,7 +19,7 @@ def seeded_weights(parameters: Mapping[str, Parameter]) -> dict[str, Array]:
     """Untrained weights whose activations stay near 1 at every depth.
 
     Each filter sums to zero, so no offset builds up. Its norm is a little over 1, and the biases
-    hold activations open: a weak signal passes whole and grows, while a strong one is cut.
+    keep activations in their linear range: a weak signal grows, while a strong one is clipped.
     """
     generator = np.random.default_rng(0)
     weights = {}
@@ -38,14 +38,14 @@ def seeded_weights(parameters: Mapping[str, Parameter]) -> dict[str, Array]:
 def read_weights(path: Path) -> dict[str, Array]:
     """The tensors of a timm state dict, as float32."""
     with reading(path, "safetensors weights"):
-        path.open("rb").close()  # for the system's own word on a folder or a locked file
+        path.open("rb").close()  # for the system's own error on a folder or an unreadable file
         with safe_open(path, "numpy") as file:
             names = [name for name in file.offset_keys() if "num_batches_tracked" not in name]
             return {name: file.get_tensor(name).astype(np.float32, copy=False) for name in names}
 
 
 def check_weights(weights: Values, parameters: Mapping[str, Parameter], owner: str) -> None:
-    """Spare tensors are refused too: a deeper ResNet holds all those of a shallower one."""
+    """Refuse missing, misshapen and extra tensors. A deeper ResNet differs only by extra ones."""
     faults = [f"{name} is missing" for name in parameters if name not in weights]
     for name, values in weights.items():
         if name not in parameters:
