@@ -1,9 +1,12 @@
+"""Small models give the right outputs, and `validate` raises no false alarm on them."""
+
 import json
 
 import onnx
 import pytest
 
 from im2cube import Session
+from im2cube.validate import validate
 from tests.conformance.support import DEVICES, FP16_TOLERANCE, assert_close
 from tests.conformance.variants import VARIANTS
 from tests.conftest import SHARED
@@ -32,6 +35,8 @@ def test_case(shared, name, device):
             outputs, expected = session.run(None, feeds), read_tensors(folder, "output")
             assert [each.dtype for each in outputs] == [each.dtype for each in expected]
             assert_close(outputs, expected, FP16_TOLERANCE if device == "sim" else tolerance)
+        if device != "numpy":
+            assert not validate(session).failures
 
 
 @pytest.mark.parametrize("device", ["cpu", "sim"])
@@ -40,5 +45,7 @@ def test_variant(name, device):
     net, names = VARIANTS[name]()
     with Session(net.model(*names), device, strict=True) as session:
         outputs = session.run(None, net.feeds)
+        if device == "cpu" or name.endswith("-0"):  # on sim, one of each kind, for time
+            assert not validate(session, net.feeds).failures
     tolerance = FP16_TOLERANCE if device == "sim" or net.dtype.itemsize == 2 else 1e-5
     assert_close(outputs, net.expected(*names), tolerance)

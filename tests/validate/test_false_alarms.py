@@ -1,4 +1,7 @@
-"""Correct kernels never fail. `scripts/validate_all.py` tries every model at every precision."""
+"""Correct kernels never fail. `scripts/validate_all.py` tries every model at every precision.
+
+tests/conformance/test_cases.py validates each operator, since it has their plans made already.
+"""
 
 import pytest
 
@@ -6,7 +9,6 @@ from im2cube import zoo
 from im2cube.cpu import features
 from im2cube.validate import validate
 from tests.cli.support import cli
-from tests.conformance.variants import VARIANTS
 from tests.models import Net
 from tests.validate.support import block
 
@@ -17,26 +19,6 @@ SETTINGS += [("sim", precision) for precision in ("fp16", "bf16", "fp32")]
 
 def failures(*args, **options):
     return [(check.bad_node, check.worst) for check in validate(*args, **options).failures]
-
-
-@pytest.mark.parametrize("device", ["cpu", "sim"])
-def test_the_shared_cases(shared, device):
-    paths = sorted(shared.glob("cases/*/model.onnx"))
-    found = {path.parent.name: failures(path, device=device) for path in paths}
-    assert len(found) == 35 and not any(found.values()), found
-
-
-def test_every_operator_in_every_spelling():
-    for name, make in VARIANTS.items():
-        net, outputs = make()
-        assert failures(net.model(*outputs), net.feeds, device="cpu") == [], name
-
-
-def test_each_kind_of_operator_on_sim():
-    for name, make in VARIANTS.items():
-        if name.endswith("-0"):
-            net, outputs = make()
-            assert failures(net.model(*outputs), net.feeds, device="sim") == [], name
 
 
 def test_a_whole_seeded_network_on_a_photo():
