@@ -1,5 +1,7 @@
 """From a device's name to the device. Each is imported only when it is asked for."""
 
+from pathlib import Path
+
 from im2cube.common.options import Options
 from im2cube.execution.device import Device
 
@@ -18,6 +20,11 @@ def resolve_auto(device: str, without_card: str) -> str:
 
 def open_device(options: Options) -> Device | None:
     """None stands for `numpy`, which runs every step on the host."""
+    if options.calibration and options.device in ("numpy", "cpu"):
+        from im2cube.a2.target.calibration import read_calibration
+        from im2cube.a2.target.cycles import RANGES
+
+        read_calibration(Path(options.calibration), RANGES)  # unused here, but refuse a bad one
     if options.device == "numpy":
         return None
     if options.device == "cpu":

@@ -13,7 +13,7 @@ from onnx import ModelProto
 
 from im2cube import zoo
 from im2cube.common.arrays import PRECISIONS, Array, Values
-from im2cube.common.options import Options
+from im2cube.common.options import Options, calibration_path
 from im2cube.common.wording import abridge
 from im2cube.devices import open_device, resolve_auto
 from im2cube.errors import HostFallbackWarning, InputError, ModelError
@@ -49,6 +49,7 @@ class Session:
         device_id: int = 0,
         launch_us: float = 5.0,
         barrier_us: float = 2.0,
+        calibration: str | os.PathLike[str] | None = None,
     ) -> None:
         options = Options(
             device=device,
@@ -64,6 +65,7 @@ class Session:
             device_id=device_id,
             launch_us=launch_us,
             barrier_us=barrier_us,
+            calibration=calibration_path(calibration),
         )
         self.options = replace(options, device=resolve_auto(device, without_card="cpu"))
         self.model = load_model(model if isinstance(model, Model) else zoo.resolve(model))

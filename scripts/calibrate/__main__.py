@@ -8,13 +8,19 @@ from pathlib import Path
 
 import numpy as np
 
-from im2cube.a2.target import cycles
-from im2cube.a2.target.cycles import MODEL, CycleModel
+from im2cube.a2.target.calibration import (
+    DEFAULT_PROFILE,
+    Calibration,
+    read_calibration,
+    write_calibration,
+)
+from im2cube.a2.target.cycles import MODEL, RANGES, CycleModel
+from im2cube.cli.paths import check_paths, check_writable
 from im2cube.common.arrays import Array
 from im2cube.common.options import Options
 from im2cube.errors import Error
 from scripts.calibrate.card import Measurement, read_selftest
-from scripts.calibrate.fitting import FITTED_CONSTANTS, fit, write_constants
+from scripts.calibrate.fitting import FITTED_CONSTANTS, fit
 from scripts.calibrate.published import FITTED, HELD_OUT, Row
 from scripts.calibrate.readings import print_readings
 
@@ -29,7 +35,14 @@ def main(arguments: Sequence[str]) -> int:
     source.add_argument("--fit", action="store_true", help="refit on half the published rows")
     source.add_argument("--selftest", type=Path, metavar="FILE", help="refit on a card's self-test")
     source.add_argument("--readings", action="store_true", help="try doubtful constants instead")
-    parser.add_argument("--write", action="store_true", help="put the fit into a2/cycles.py")
+    parser.add_argument(
+        "--write",
+        type=Path,
+        nargs="?",
+        const=DEFAULT_PROFILE,
+        metavar="FILE",
+        help="save the fit as a profile; with no FILE, make it the default",
+    )
     given = parser.parse_args(arguments)
     if given.write and not (given.fit or given.selftest):
         parser.error("--write needs --fit or --selftest")
@@ -37,17 +50,32 @@ def main(arguments: Sequence[str]) -> int:
         print_readings()
         return 0
     try:
-        found = (
-            refit_card(read_selftest(given.selftest)) if given.selftest else published(given.fit)
-        )
+        if given.write:
+            check_paths({"source": given.selftest, "file": given.write})
+            check_writable(given.write)
+        measurements = read_selftest(given.selftest) if given.selftest else []
+        found = refit_card(measurements) if measurements else published(given.fit)
         for name, value in found.items():
             print(f"{name}: {ASSUMPTIONS.get(name) or getattr(MODEL, name):g} -> {value:g}")
         if given.write:
-            write_constants(Path(cycles.__file__), found)
+            save(
+                given.write, measurements[0].inference.options.soc if measurements else None, found
+            )
     except Error as error:
         print(error, file=sys.stderr)
         return 2
     return 0
+
+
+def save(path: Path, soc: str | None, found: Mapping[str, float]) -> None:
+    """Write a new profile. The default one instead keeps its other constants, for every chip."""
+    constants = {name: value for name, value in found.items() if name not in ASSUMPTIONS}
+    if path.resolve() == DEFAULT_PROFILE.resolve():
+        soc, constants = None, {**read_calibration(path, RANGES).constants, **constants}
+    write_calibration(path, Calibration(soc, constants), RANGES)
+    print(f"Wrote {path}")
+    if flags := [f"--{n.replace('_', '-')} {found[n]:g}" for n in ASSUMPTIONS if n in found]:
+        print(f"A profile holds no options, so also pass {' '.join(flags)}")
 
 
 def published(refit: bool) -> dict[str, float]:

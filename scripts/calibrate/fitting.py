@@ -1,15 +1,12 @@
-"""Least squares on the logarithms of times and of constants, and writing the result back."""
+"""Least squares on the logarithms of times and of constants."""
 
-import re
 from collections.abc import Callable, Mapping
 from dataclasses import fields
-from pathlib import Path
 
 import numpy as np
 
 from im2cube.a2.target.cycles import CycleModel
 from im2cube.common.arrays import Array
-from im2cube.common.files import write_whole
 
 FITTED_CONSTANTS = tuple(
     each.name for each in fields(CycleModel) if each.metadata["basis"] == "fitted"
@@ -47,12 +44,3 @@ def fit(
         else:
             break
     return values(logs)
-
-
-def write_constants(path: Path, constants: Mapping[str, float]) -> None:
-    """Replace the values in the table of `cycles.py`."""
-    text = path.read_text(encoding="utf-8")
-    for name, value in constants.items():
-        text = re.sub(rf"(\b{name}: float = _constant\(\s*)[^,]+", rf"\g<1>{value:.10g}", text)
-    with write_whole(path) as file:
-        file.write(text.encode())

@@ -23,17 +23,21 @@ class Inference:
 
     @classmethod
     def record(cls, session: Session, feeds: Values) -> Self:
+        options = session.options
         traces: list[Trace] = []
         for executable in session.plan(feeds).executables:
             if isinstance(executable, A2Executable):
-                arena = SimArena(executable.program, session.options)
+                arena = SimArena(executable.program, CHIPS[options.soc], options)
                 traces += map(arena.trace, executable.program.launches)
-        return cls(session.options, traces)
+        return cls(options, traces)
 
     def us(self, model: CycleModel, *, warm: bool, **assumptions: Any) -> float:
         """With `warm`, it is the second of two inferences and finds L2 filled."""
         options = replace(self.options, **assumptions)
-        cache = Cache(CHIPS[options.soc].l2_bytes)
+        chip = replace(CHIPS[options.soc], model=model)
+        cache = Cache(chip.l2_bytes)
         for _ in range(1 + warm):
-            us = sum(time_trace(each, options, model=model, cache=cache).us for each in self.traces)
+            us = sum(
+                time_trace(each, chip, options.barrier_us, cache=cache).us for each in self.traces
+            )
         return us + len(self.traces) * options.launch_us

@@ -6,7 +6,7 @@ and `data_copy` samples.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 from im2cube.a2.target.chips import CHIPS
@@ -40,11 +40,11 @@ class Row:
 
     def modelled(self, model: CycleModel) -> tuple[float, Mapping[str, float]]:
         """Microseconds with one launch cost, and busy ratios."""
-        options, cache = Options(soc=SOC), Cache(CHIPS[SOC].l2_bytes)
-        first = later = time_trace(self.trace, options, model=model, cache=cache)
+        chip, cache = replace(CHIPS[SOC], model=model), Cache(CHIPS[SOC].l2_bytes)
+        first = later = time_trace(self.trace, chip, Options.barrier_us, cache=cache)
         if self.schedule.parts > 1 and self.schedule.reuses_l2:
-            later = time_trace(self.trace, options, model=model, cache=cache)
-        return options.launch_us + first.us + (self.schedule.parts - 1) * later.us, later.pipes
+            later = time_trace(self.trace, chip, Options.barrier_us, cache=cache)
+        return Options.launch_us + first.us + (self.schedule.parts - 1) * later.us, later.pipes
 
 
 def _cube(name: str, schedule: Schedule, us: float, *percent: float) -> Row:

@@ -1,20 +1,19 @@
 import json
-import runpy
 import shutil
-from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
-from im2cube.a2.target import cycles
-from im2cube.a2.target.cycles import MODEL
+from im2cube.a2.target.calibration import DEFAULT_PROFILE, Calibration, read_calibration
+from im2cube.a2.target.cycles import MODEL, RANGES
 from im2cube.doctor.cases import CASES
 from im2cube.sim import KernelFile
+from scripts.calibrate import __main__ as calibrate
 from scripts.calibrate import schedules
 from scripts.calibrate.__main__ import main
 from scripts.calibrate.card import read_selftest
-from scripts.calibrate.fitting import fit, write_constants
+from scripts.calibrate.fitting import fit
 from scripts.calibrate.published import FITTED, HELD_OUT, ROWS
 from tests.support import relative_l2, require
 
@@ -87,23 +86,53 @@ def test_a_fit_finds_what_made_the_times_and_leaves_the_rest():
     assert found == pytest.approx({"latency": 300, "rate": 40, "unseen": 7}, rel=0.02)
 
 
-def test_written_constants_replace_only_their_own_values(tmp_path):
-    copy = Path(shutil.copy(cycles.__file__, tmp_path))
-    found = {"l2_latency": 123.0, "hbm_bytes_per_us": 1.23e6, "shared_read_factor": 1.05}
-    write_constants(copy, found)
-    assert asdict(runpy.run_path(str(copy))["MODEL"]) == asdict(replace(MODEL, **found))
+@pytest.fixture
+def default_profile(tmp_path, monkeypatch):
+    copy = Path(shutil.copy(DEFAULT_PROFILE, tmp_path))
+    monkeypatch.setattr(calibrate, "DEFAULT_PROFILE", copy)
+    return copy
 
 
-def test_a_selftest_refits_the_launch_cost(tmp_path, capsys):
+def test_a_bare_write_updates_the_default_profile_for_every_chip(
+    tmp_path, monkeypatch, default_profile
+):
+    before = read_calibration(default_profile, RANGES).constants
+    monkeypatch.setattr(calibrate, "published", lambda refit: {"hbm_latency": 500.0})
+    monkeypatch.setattr(calibrate, "refit_card", lambda _: {"l2_latency": 123.0, "launch_us": 9.0})
+    assert main(["--fit", "--write"]) == 0
+    report = selftest(tmp_path / "card.json", {CASES[0].name: 9})
+    assert main(["--selftest", str(report), "--write"]) == 0
+    after = {**before, "hbm_latency": 500, "l2_latency": 123}
+    assert read_calibration(default_profile, RANGES) == Calibration(None, after)
+
+
+def test_a_fit_out_of_range_is_not_written(monkeypatch, capsys, default_profile):
+    monkeypatch.setattr(calibrate, "published", lambda refit: {"requests_in_flight": 0.5})
+    assert main(["--fit", "--write"]) == 2
+    assert "requests_in_flight must be" in capsys.readouterr().err
+    assert default_profile.read_bytes() == DEFAULT_PROFILE.read_bytes()
+
+
+def test_a_profile_does_not_replace_its_report(tmp_path, capsys):
+    report = str(selftest(tmp_path / "card.json", {CASES[0].name: 9}))
+    assert main(["--selftest", report, "--write", report]) == 2
+    assert "also an input" in capsys.readouterr().err
+
+
+def test_a_selftest_refits_the_launch_cost_and_gives_a_profile(tmp_path, capsys, default_profile):
     names = [case.name for case in CASES if case.name.startswith("conv 1x1")]
-    path = selftest(tmp_path / "card.json", dict.fromkeys(names, 1))
+    path, profile = selftest(tmp_path / "card.json", dict.fromkeys(names, 1)), tmp_path / "b2.json"
     times = {
         each.name: each.inference.us(MODEL, warm=True, launch_us=12) for each in read_selftest(path)
     }
-    assert main(["--selftest", str(selftest(path, times))]) == 0
+    assert main(["--selftest", str(selftest(path, times)), "--write", str(profile)]) == 0
     printed = capsys.readouterr().out
     assert "Held-out cases" in printed
     assert float(printed.split("launch_us: 5 -> ")[1].split()[0]) == pytest.approx(12, rel=0.1)
+    assert float(printed.split("--launch-us ")[1].split()[0]) == pytest.approx(12, rel=0.1)
+    written = read_calibration(profile, RANGES)
+    assert (written.soc, tuple(written.constants)) == ("Ascend910B2", calibrate.CARD_CONSTANTS)
+    assert default_profile.read_bytes() == DEFAULT_PROFILE.read_bytes()
 
 
 @pytest.mark.parametrize(

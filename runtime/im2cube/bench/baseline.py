@@ -18,6 +18,7 @@ class Baseline:
     device: str
     timing: str
     batch: int
+    calibration: str | None
     latency_us: float
     layers: Sequence[tuple[frozenset[str], float]]  # each step's key and time
 
@@ -34,6 +35,7 @@ class Baseline:
                 str(document["device"]),
                 str(document["timing"]),
                 int(document["batch"]),
+                document.get("options", {}).get("calibration"),
                 float(document["latency_us"]),
                 [(_key(layer), float(layer["us"])) for layer in document["layers"]],
             )
@@ -45,10 +47,10 @@ class Baseline:
 
     def difference(self, result: Benchmark) -> str | None:
         """Why the two may not be comparable."""
-        old = (self.timing, self.device, self.batch)
-        new = (result.timing, result.workload.device, result.workload.batch)
-        taken = "{} on {} at batch {}".format
-        return None if old == new else f"was {taken(*old)}, and this is {taken(*new)}"
+        now = result.workload
+        old = _conditions(self.timing, self.device, self.batch, self.calibration)
+        new = _conditions(result.timing, now.device, now.batch, result.calibration)
+        return None if old == new else f"was {old}, and this is {new}"
 
     def compare(self, result: Benchmark) -> Benchmark:
         """Give each layer the time of the old steps that make up exactly its nodes."""
@@ -68,6 +70,11 @@ class Baseline:
             for layer, key in zip(result.layers, keys, strict=True)
         )
         return replace(result, layers=tuple(layers), old_latency_us=self.latency_us)
+
+
+def _conditions(timing: str, device: str, batch: int, calibration: str | None) -> str:
+    profile = f" with the profile {calibration}" if calibration and timing == "modelled" else ""
+    return f"{timing} on {device} at batch {batch}{profile}"
 
 
 def _key(layer: Mapping[str, Any]) -> frozenset[str]:

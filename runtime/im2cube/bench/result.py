@@ -120,6 +120,11 @@ class Benchmark:
         """On the A2: device time with launch costs, without copies to and from the host."""
         return self.times.us
 
+    @property
+    def calibration(self) -> str | None:
+        """The calibration profile that its modelled times come from, if one was given."""
+        return self.workload.options.calibration if self.timing == "modelled" else None
+
     def select(self, patterns: Sequence[str]) -> "Benchmark":
         """Keep the layers with a node whose name is one of these, or matches it as a glob."""
 

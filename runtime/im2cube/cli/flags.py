@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from im2cube.common.options import CHOICES, Options
+from im2cube.common.options import CHOICES, Options, calibration_path
 from im2cube.errors import InputError
 
 if TYPE_CHECKING:
@@ -81,6 +81,10 @@ class SharedFlags:
     barrier_us: Annotated[
         float, Option(metavar="US", help="The modelled cost of an all-core barrier.")
     ] = Options.barrier_us
+    calibration: Annotated[
+        Path | None,
+        Option(metavar="FILE", help="A card's calibration profile for the cycle model."),
+    ] = None
     batch: Annotated[int | None, Option(metavar="N", help="The batch size.")] = None
     shape: Annotated[
         list[str] | None,
@@ -98,6 +102,7 @@ class SharedFlags:
 
         given = {field.name: getattr(self, field.name) for field in fields(Options)}
         given["keep_fp32"] = tuple(self.keep_fp32 or ())
+        given["calibration"] = calibration_path(self.calibration)
         options = Options(**given)
         return replace(options, device=resolve_auto(options.device, without_card))
 

@@ -8,7 +8,7 @@ from typing import Any
 from im2cube.errors import InputError
 
 # By the names of the commands' parameters. `--compare` is left out: a new result may replace it.
-READ = ("model", "inputs", "source", "labels", "golden", "weights")
+READ = ("model", "inputs", "source", "labels", "golden", "weights", "calibration")
 REPORTS = ("json", "csv", "html", "trace", "results")
 WRITTEN = (*REPORTS, "file", "save", "dump")
 INPUT_ENDINGS = {

@@ -1,7 +1,9 @@
 """The settings of a session, checked once."""
 
 import math
+import os
 from dataclasses import dataclass
+from pathlib import Path
 
 from im2cube.errors import InputError
 
@@ -32,6 +34,7 @@ class Options:
     # Assumptions of the cycle model: neither has a trustworthy source.
     launch_us: float = 5.0
     barrier_us: float = 2.0
+    calibration: str | None = None  # the absolute path of a calibration profile
 
     def __post_init__(self) -> None:
         for name, choices in CHOICES.items():
@@ -45,3 +48,10 @@ class Options:
         for name in ("launch_us", "barrier_us"):
             if not isinstance(us := getattr(self, name), int | float) or not 0 <= us < math.inf:
                 raise InputError(f"{name} must be a number from 0; got {us!r}")
+
+
+def calibration_path(given: str | os.PathLike[str] | None) -> str | None:
+    """The path as `Options` holds it: absolute, since later sessions and workers read it too."""
+    if given is not None and not isinstance(given, str | os.PathLike):
+        raise InputError(f"calibration must be the path of a profile; got {given!r}")
+    return None if given is None else str(Path(given).absolute())

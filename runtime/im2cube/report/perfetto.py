@@ -18,6 +18,8 @@ def write_trace(path: Path, result: Benchmark) -> None:
         "device": result.workload.device,
         "timing": result.timing,
     }
+    if result.calibration:
+        about["calibration"] = result.calibration
     events = [*_steps(result), *_instructions(result)]
     trace = {"displayTimeUnit": "ns", "otherData": about, "traceEvents": events}
     with write_whole(path) as file:

@@ -47,12 +47,14 @@ def write_validation(path: Path, result: Validation) -> None:
 
 
 def write_benchmark(path: Path, result: Benchmark) -> None:
+    profile = {"calibration": result.calibration} if result.calibration else {}
+
     def row(layer: Mapping[str, Any]) -> list[Any]:
         ratios = {f"{pipe}_ratio": layer["pipes"].get(pipe) for pipe in PIPES}
         cells = {**layer, **ratios, "device": result.workload.device, "timing": result.timing}
-        return [cells[key] for key in _LAYER_KEYS]
+        return [*(cells[key] for key in _LAYER_KEYS), *profile.values()]
 
-    _write(path, _LAYER_KEYS, map(row, result.as_dict()["layers"]))
+    _write(path, [*_LAYER_KEYS, *profile], map(row, result.as_dict()["layers"]))
 
 
 def _write(path: Path, header: Iterable[str], rows: Iterable[Sequence[Any]]) -> None:

@@ -112,6 +112,8 @@ def latency(result: Benchmark) -> list[Line]:
             launch, barrier = workload.options.launch_us, workload.options.barrier_us
             costs += f", assuming {launch:g} µs a launch and {barrier:g} µs a barrier"
         lines.append(Line(f"{costs}."))
+    if result.calibration:
+        lines.append(Line(f"Modelled with the calibration profile {result.calibration}."))
     if result.repeats > 1:
         runs = f"{counted(result.repeats, 'run')} after {result.warmup} to warm up"
         spread = f"p90 {text.micros(result.times.p90_us)} µs, spread {result.times.spread:.1%}"

@@ -2,13 +2,14 @@
 
 import ctypes
 from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
 from functools import cached_property, partial
 
 import numpy as np
 
 from im2cube.a2.program import Launch, Program, Region
 from im2cube.a2.target.abi import kernels
-from im2cube.a2.target.chips import CHIPS, Chip
+from im2cube.a2.target.chips import Chip, calibrated_chip
 from im2cube.a2.target.layouts import Form
 from im2cube.common.arrays import Array
 from im2cube.common.options import Options
@@ -26,22 +27,18 @@ class SimDriver:
     name = "sim"
 
     def __init__(self, options: Options) -> None:
-        self._options = options
-
-    @property
-    def chip(self) -> Chip:
-        return CHIPS[self._options.soc]
+        self.chip, self._options = calibrated_chip(options), options
 
     def load(self, program: Program) -> "SimArena":
-        return SimArena(program, self._options)
+        return SimArena(program, self.chip, self._options)
 
     def close(self) -> None:
         pass
 
 
 class SimArena:
-    def __init__(self, program: Program, options: Options) -> None:
-        self._program, self._options, self._chip = program, options, CHIPS[options.soc]
+    def __init__(self, program: Program, chip: Chip, options: Options) -> None:
+        self._program, self._chip, self._options = program, chip, options
         try:
             # Pages cost nothing until they are touched, and timing touches next to none.
             self._memory = np.zeros(program.arena_bytes, np.uint8)
@@ -50,7 +47,9 @@ class SimArena:
         self._memory[: len(program.constants)] = np.frombuffer(program.constants, np.uint8)
         self._traces: dict[Launch, Trace] = {}
         self._room = recorder.MAX_RECORDS
-        self._findings = Findings(program, options)
+        # Cached times depend on the chip's constants, and not on which file they came from.
+        settings = chip, replace(options, calibration=None)
+        self._findings = Findings(program, settings)  # type: ignore[arg-type]
         self._checked = set(program.launches if self._findings.passed else ())
         self._runners: dict[Launch, Runner] = {}
         self._given = {Region(0, len(program.constants)): False}  # whether it looks like poison
@@ -99,7 +98,9 @@ class SimArena:
             return self._findings.profile
         self._check_program()
         traces = [self.trace(launch) for launch in self._program.launches]
-        profile = timing.profile(self._program, traces, self._options, timeline=timeline)
+        profile = timing.profile(
+            self._program, traces, self._chip, self._options, timeline=timeline
+        )
         if not timeline:
             self._findings.save(profile)
         return profile

@@ -3,6 +3,7 @@ from itertools import pairwise
 import pytest
 
 from im2cube.a2.program import Launch, Program
+from im2cube.a2.target.chips import CHIPS, calibrated_chip
 from im2cube.a2.target.cycles import MODEL
 from im2cube.common.options import Options
 from im2cube.sim.timing import profile, time_trace
@@ -13,7 +14,8 @@ def run(steps_and_traces, *, timeline=False, **options):
     count = 1 + max(step for launch in launches for step in launch.steps)
     program = Program(0, b"", launches, (None,) * count, {}, {})
     traces = [trace for _, trace in steps_and_traces]
-    return profile(program, traces, Options(**options), timeline=timeline)
+    options = Options(**options)
+    return profile(program, traces, calibrated_chip(options), options, timeline=timeline)
 
 
 def test_steps_and_launch_costs_add_up_to_the_latency(record):
@@ -43,7 +45,7 @@ def test_each_step_has_the_ratios_of_its_own_phases(record):
 def test_l2_starts_empty_and_lasts_from_launch_to_launch(record):
     trace = record("load", 0, 1, 8192, 0, 0, 0)
     first, second = (step.samples_us[0] for step in run([((0,), trace), ((1,), trace)]).steps)
-    assert first == time_trace(trace, Options()).us
+    assert first == time_trace(trace, CHIPS["Ascend910B2"], 2).us
     assert first - second == pytest.approx((MODEL.hbm_latency - MODEL.l2_latency) / 1800)
 
 

@@ -4,8 +4,8 @@ from dataclasses import replace
 
 import pytest
 
+from im2cube.a2.target.chips import CHIPS
 from im2cube.a2.target.cycles import CycleModel
-from im2cube.common.options import Options
 from im2cube.sim.timing import time_trace
 from im2cube.sim.timing.memory import Cache
 
@@ -35,12 +35,16 @@ PIECE = 8192
 HIT, MISS = 10 + 20 + PIECE / 64 + 200, 10 + 20 + PIECE / 64 + 400
 
 
+def timing(trace, model=ROUND, barrier_us=2, **options):
+    return time_trace(trace, replace(CHIPS["Ascend910B2"], model=model), barrier_us, **options)
+
+
 def cycles(trace, model=ROUND, cache=None, **options):
-    return round(time_trace(trace, Options(**options), model=model, cache=cache).us * MHZ, 3)
+    return round(timing(trace, model, cache=cache, **options).us * MHZ, 3)
 
 
 def pipe_cycles(trace, name, model=ROUND):
-    spans = time_trace(trace, Options(), model=model, timeline=True).spans
+    spans = timing(trace, model, timeline=True).spans
     return round(sum(span.us for _, span in spans if span.name == name) * MHZ, 3)
 
 
@@ -129,7 +133,7 @@ def test_latency_is_paid_only_at_a_barrier(record):
 
 
 def test_tiny_instructions_are_bound_by_issue(record):
-    timed = time_trace(record("fills", 100, 1, 0), Options(), model=ROUND)
+    timed = timing(record("fills", 100, 1, 0))
     assert timed.us * MHZ == pytest.approx(100 * 10 + 1 + 25)
     assert timed.pipes["scalar"] == pytest.approx(1000 / 1026)
 
@@ -170,7 +174,7 @@ def test_load3d_by_stride_and_width(record, width, stride, each_fractal, faster_
 
 @pytest.mark.parametrize(("count", "start"), [(33, 34 * 10), (40, 10 + 7 * 330 + 2 * 10)])
 def test_a_full_queue_holds_up_other_pipes(record, count, start):
-    _, last = time_trace(record("backlog", count), Options(), model=ROUND, timeline=True).spans[-1]
+    _, last = timing(record("backlog", count), timeline=True).spans[-1]
     assert (last.pipe, last.start_us * MHZ) == ("mte2", pytest.approx(start))
 
 

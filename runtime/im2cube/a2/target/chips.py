@@ -1,9 +1,13 @@
 """The Atlas A2 chips, from the vendor's platform files."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from pathlib import Path
 
-from im2cube.a2.target.cycles import MODEL, CycleModel
+from im2cube.a2.target.calibration import read_calibration
+from im2cube.a2.target.cycles import MODEL, RANGES, CycleModel
 from im2cube.a2.target.sizes import FRACTAL_ROWS, GIB, MIB
+from im2cube.common.options import Options
+from im2cube.errors import InputError
 from im2cube.execution.device import Peaks
 
 
@@ -46,3 +50,19 @@ CHIPS = {
         Chip("Ascend910B4", 20, 1500, 96 * MIB, 32 * GIB),
     )
 }
+
+
+def calibrated_chip(options: Options, card: Chip | None = None) -> Chip:
+    """The card's chip, or else that of `options.soc`, with the calibration profile applied."""
+    chip = card or CHIPS[options.soc]
+    if options.calibration is None:
+        return chip
+    calibration = read_calibration(Path(options.calibration), RANGES)
+    # A card such as the 910B2C is calibrated as the listed chip that has its cores and clock.
+    fitted_on = CHIPS[calibration.soc] if calibration.soc else chip
+    if (fitted_on.cube_cores, fitted_on.mhz) != (chip.cube_cores, chip.mhz):
+        other = f"the card is {chip.name}" if card else f"soc is {chip.name}"
+        raise InputError(
+            f"the calibration profile {options.calibration} is for {fitted_on.name}, but {other}"
+        )
+    return replace(chip, model=replace(chip.model, **calibration.constants))

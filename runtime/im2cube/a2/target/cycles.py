@@ -4,16 +4,26 @@ An instruction holds its pipe for the cycles that a method here returns. Its res
 latency later, which only work that waits for it pays. Arguments are numbers or NumPy arrays.
 """
 
-from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+# ruff: noqa: RUF009 (`_constant` and `_fitted` return dataclass fields)
+
+from dataclasses import dataclass, field, fields
+from typing import Annotated, Any, Literal, TypeAlias, get_args
 
 import numpy as np
 
+from im2cube.a2.target.calibration import DEFAULT_PROFILE, read_calibration
 from im2cube.a2.target.sizes import BLOCK, FRACTAL, FRACTAL_ROWS
 from im2cube.common.integers import ceil_div
 
 Numbers: TypeAlias = Any  # a number, or an array of them
-Basis: TypeAlias = Literal["documented", "derived", "fitted", "assumed"]
+Basis: TypeAlias = Literal["documented", "derived", "assumed"]
+
+# The kinds of constant, each with the range that a calibration profile may set it within.
+Time: TypeAlias = Annotated[float, 0, 100_000]
+Rate: TypeAlias = Annotated[float, 1, 100_000_000]
+Count: TypeAlias = Annotated[float, 1, 10_000]
+Ratio: TypeAlias = Annotated[float, 0.01, 100]
+Switch: TypeAlias = Annotated[float, 0, 1]
 
 # Cycles for a repeat of (16-bit, 32-bit) data, where that is not 1: the vendor's Vector table.
 REPEAT_CYCLES: dict[str, tuple[float, float]] = {
@@ -37,46 +47,51 @@ def _constant(value: float, basis: Basis, source: str) -> float:
     return field(default=value, metadata={"basis": basis, "source": source})
 
 
-@dataclass(frozen=True)
+def _fitted(source: str) -> Any:
+    return field(metadata={"basis": "fitted", "source": source})
+
+
+@dataclass(frozen=True, kw_only=True)
 class CycleModel:
     """Times are cycles, and rates are bytes a cycle unless the name says otherwise.
 
-    "derived" is arithmetic on the vendor's measurements; `scripts/calibrate` sets "fitted".
+    "derived" is arithmetic on the vendor's measurements. The fitted values are in the default
+    profile, `calibration.json`, which may also override any other constant.
     """
 
     # Scalar unit and flags
-    scalar_instruction: float = _constant(8, "derived", "scalar time of the Add and GEMM samples")
-    scalar_flag: float = _constant(1, "derived", "the same")
-    flag_latency: float = _constant(6, "derived", "idle time of the one-core GEMMs")
-    pair_flag_latency: float = _constant(200, "assumed", "modes 1 and 2: about one trip to L2")
-    queue_depth: float = _constant(32, "documented", "hardware limits, MTE1 and M; others alike")
+    scalar_instruction: Time = _constant(8, "derived", "scalar time of the Add and GEMM samples")
+    scalar_flag: Time = _constant(1, "derived", "the same")
+    flag_latency: Time = _constant(6, "derived", "idle time of the one-core GEMMs")
+    pair_flag_latency: Time = _constant(200, "assumed", "modes 1 and 2: about one trip to L2")
+    queue_depth: Count = _constant(32, "documented", "hardware limits, MTE1 and M; others alike")
     # Cube
-    mmad_issue: float = _constant(9, "derived", "UnitFlag page: eight Mmads against one")
-    mmad_latency: float = _constant(53, "derived", "the same")
-    mte1_issue: float = _constant(5, "derived", "MTE1 time of the GEMM and conv samples")
-    mte1_latency: float = _constant(22, "derived", "the same")
-    l0a_rate: float = _constant(256, "documented", "Cube performance table")
-    l0b_rate: float = _constant(128, "documented", "Cube performance table")
-    table_rate: float = _constant(32, "documented", "Cube performance table: bias, Fixpipe buffer")
-    fill_rate: float = _constant(19, "documented", "PTO cost model: 32 GiB/s, also L1 to GM")
-    fixpipe_elements: float = _constant(64, "documented", "Cube performance table")
-    load3d_rows_each_fractal: float = _constant(0, "assumed", "1 is the faster reading")
+    mmad_issue: Time = _constant(9, "derived", "UnitFlag page: eight Mmads against one")
+    mmad_latency: Time = _constant(53, "derived", "the same")
+    mte1_issue: Time = _constant(5, "derived", "MTE1 time of the GEMM and conv samples")
+    mte1_latency: Time = _constant(22, "derived", "the same")
+    l0a_rate: Rate = _constant(256, "documented", "Cube performance table")
+    l0b_rate: Rate = _constant(128, "documented", "Cube performance table")
+    table_rate: Rate = _constant(32, "documented", "Cube performance table: bias, Fixpipe buffer")
+    fill_rate: Rate = _constant(19, "documented", "PTO cost model: 32 GiB/s, also L1 to GM")
+    fixpipe_elements: Rate = _constant(64, "documented", "Cube performance table")
+    load3d_rows_each_fractal: Switch = _constant(0, "assumed", "1 is the faster reading")
     # Vector
-    vector_latency: float = _constant(23, "derived", "Add sample, and PTO's fits on a 910B3")
-    three_reads_factor: float = _constant(2, "documented", "MulAddDst page; 1 is the other reading")
+    vector_latency: Time = _constant(23, "derived", "Add sample, and PTO's fits on a 910B3")
+    three_reads_factor: Ratio = _constant(2, "documented", "MulAddDst page; 1 is the other reading")
     # Global memory, for each core
-    transfer_issue: float = _constant(16, "derived", "a 128-byte load's 21, less its request")
-    cube_read_rate: float = _constant(110, "documented", "platform file: l2_read_rate")
-    cube_write_rate: float = _constant(86, "documented", "platform file: l2_write_rate")
-    vector_read_rate: float = _constant(59, "documented", "PTO cost model: 100.9 GiB/s")
-    vector_write_rate: float = _constant(109, "documented", "PTO cost model: 188.46 GiB/s")
-    l2_latency: float = _constant(204, "derived", "Add sample: a lone store, less its transfer")
-    hbm_latency: float = _constant(436, "fitted", "from a request that misses L2 to its data")
-    requests_in_flight: float = _constant(86.3, "fitted", "for each pipe")
-    shared_read_factor: float = _constant(1.38, "fitted", "cores queue at one address")
+    transfer_issue: Time = _constant(16, "derived", "a 128-byte load's 21, less its request")
+    cube_read_rate: Rate = _constant(110, "documented", "platform file: l2_read_rate")
+    cube_write_rate: Rate = _constant(86, "documented", "platform file: l2_write_rate")
+    vector_read_rate: Rate = _constant(59, "documented", "PTO cost model: 100.9 GiB/s")
+    vector_write_rate: Rate = _constant(109, "documented", "PTO cost model: 188.46 GiB/s")
+    l2_latency: Time = _constant(204, "derived", "Add sample: a lone store, less its transfer")
+    hbm_latency: Time = _fitted("from a request that misses L2 to its data")
+    requests_in_flight: Count = _fitted("for each pipe")
+    shared_read_factor: Ratio = _fitted("cores queue at one address")
     # Global memory, for the chip
-    l2_rate_each_core: float = _constant(117, "documented", "DataCopy sample: 5.2 TB/s on 24 cores")
-    hbm_bytes_per_us: float = _constant(1380000, "fitted", "of a documented 1.6 to 1.8 TB/s")
+    l2_rate_each_core: Rate = _constant(117, "documented", "DataCopy sample: 5.2 TB/s on 24 cores")
+    hbm_bytes_per_us: Rate = _fitted("of a documented 1.6 to 1.8 TB/s")
 
     def scalar(self, instructions: Numbers, flags: Numbers = 0) -> Numbers:
         """Issue, during which the core can issue nothing else. A set and its wait are two flags."""
@@ -162,4 +177,5 @@ def requests(burst: Numbers, address: Numbers = 0) -> tuple[Numbers, Numbers]:
     return count * unit, count
 
 
-MODEL = CycleModel()
+RANGES = {constant.name: get_args(constant.type)[1:] for constant in fields(CycleModel)}
+MODEL = CycleModel(**read_calibration(DEFAULT_PROFILE, RANGES).constants)

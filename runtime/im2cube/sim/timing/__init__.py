@@ -1,4 +1,4 @@
-"""The cycle model: how long recorded launches take. Its constants are in `a2/cycles.py`."""
+"""The cycle model: how long recorded launches take. Constants are in `a2/target/cycles.py`."""
 
 from im2cube.sim.timing.inference import profile
 from im2cube.sim.timing.launches import LaunchTime, time_trace

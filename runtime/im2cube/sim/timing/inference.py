@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from im2cube.a2.program import Program
-from im2cube.a2.target.chips import CHIPS
+from im2cube.a2.target.chips import Chip
 from im2cube.common.arrays import Array
 from im2cube.common.options import Options
 from im2cube.execution.device import Profile, Span, StepTime
@@ -29,15 +29,14 @@ class _Tally:
 
 
 def profile(
-    program: Program, traces: Sequence[Trace], options: Options, *, timeline: bool
+    program: Program, traces: Sequence[Trace], chip: Chip, options: Options, *, timeline: bool
 ) -> Profile:
     """`traces` are those of `program.launches`. The inference starts with an empty L2."""
-    chip = CHIPS[options.soc]
     cache = Cache(chip.l2_bytes)
     tallies = [_Tally() for _ in program.steps]
     now = 0.0
     for launch, trace in zip(program.launches, traces, strict=True):
-        timed = time_trace(trace, options, cache=cache, timeline=timeline)
+        timed = time_trace(trace, chip, options.barrier_us, cache=cache, timeline=timeline)
         last = len(launch.steps) - 1
         owners = [tallies[launch.steps[min(phase, last)]] for phase in range(len(timed.phase_us))]
         owners[0].launches += 1

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from im2cube.a2.target.chips import CHIPS
-from im2cube.a2.target.cycles import MODEL, CycleModel
+from im2cube.a2.target.chips import Chip
 from im2cube.common.arrays import Array
-from im2cube.common.options import Options
 from im2cube.execution.device import Span
 from im2cube.sim.instructions.base import Pipe
 from im2cube.sim.timing.costs import cost_of
@@ -58,19 +56,19 @@ def busy_ratios(busy_us: Array, us: float) -> dict[str, float]:
 
 def time_trace(
     trace: Trace,
-    options: Options,
+    chip: Chip,
+    barrier_us: float,
     *,
-    model: CycleModel = MODEL,
     cache: Cache | None = None,
     timeline: bool = False,
 ) -> LaunchTime:
     """Time a trace that has passed the race check. L2 starts empty unless a `cache` is given."""
-    chip = CHIPS[options.soc]
+    model = chip.model
     costs = [cost_of(instruction, model) for instruction in trace.instructions]
-    memory = GlobalMemory(cache or Cache(chip.l2_bytes), chip, model)
+    memory = GlobalMemory(cache or Cache(chip.l2_bytes), chip)
     cores = [Pipes(stream, model, timeline=timeline) for stream in trace.streams]
     meetings = Meetings(
-        [each.core for each in cores], options.barrier_us * chip.mhz, model.pair_flag_latency
+        [each.core for each in cores], barrier_us * chip.mhz, model.pair_flag_latency
     )
     runs = [core.run(costs, memory, meetings) for core in cores]
 

@@ -2,12 +2,10 @@
 
 from bisect import bisect_left
 from collections import deque
-from dataclasses import replace
 
 import numpy as np
 
 from im2cube.a2.target.chips import Chip
-from im2cube.a2.target.cycles import CycleModel
 from im2cube.common.arrays import Array
 from im2cube.sim.instructions.base import Mode
 from im2cube.sim.timing.transfers import SECTOR, Transfer
@@ -65,12 +63,9 @@ class Cache:
 class GlobalMemory:
     """GM as one launch sees it. The cache outlives the launch."""
 
-    def __init__(self, cache: Cache, chip: Chip, model: CycleModel) -> None:
-        self._cache, self._model = cache, model
-        self._l2, self._hbm = (
-            Channel(replace(chip, model=model).l2_rate),
-            Channel(replace(chip, model=model).hbm_rate),
-        )
+    def __init__(self, cache: Cache, chip: Chip) -> None:
+        self._cache, self._model = cache, chip.model
+        self._l2, self._hbm = Channel(chip.l2_rate), Channel(chip.hbm_rate)
         # By phase and address: the first core to read there, and when its miss was made good.
         self._first_reads: dict[tuple[int, int], tuple[Core, float]] = {}
 
