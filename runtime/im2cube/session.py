@@ -123,11 +123,11 @@ class Session:
         with self._lock:
             if self._closed:
                 raise InputError("this session is closed")
-            # Put back last, so that the first is the one least recently used.
+            # Reinsert it at the end, so that the first plan is the least recently used.
             plan = self._plans.pop(key, None) or self._make_plan(feeds, names)
             self._plans[key] = plan
             if len(self._plans) > MAX_PLANS:
-                # Not closed, since another thread may be running it: it goes with its last user.
+                # Not closed, since another thread may be running it: it is garbage-collected.
                 del self._plans[next(iter(self._plans))]
         return plan
 

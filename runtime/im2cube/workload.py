@@ -24,7 +24,7 @@ ModelSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto | Model
 
 @dataclass(frozen=True)
 class Workload:
-    """What a result was taken on."""
+    """The device, inputs and options that a result was taken with."""
 
     device: str
     hardware: str

@@ -24,7 +24,7 @@ from scripts.calibrate.fitting import FITTED_CONSTANTS, fit
 from scripts.calibrate.published import FITTED, HELD_OUT, Row
 from scripts.calibrate.readings import print_readings
 
-# What small kernels show, and the published rows hide.
+# Constants that matter for small kernels, which the published rows are too long to reveal.
 CARD_CONSTANTS = ("scalar_instruction", "pair_flag_latency", "l2_latency", "requests_in_flight")
 ASSUMPTIONS = {"launch_us": Options.launch_us, "barrier_us": Options.barrier_us}
 
@@ -103,7 +103,7 @@ def print_rows(title: str, rows: Sequence[Row], model: CycleModel) -> None:
 
 
 def refit_card(measurements: Sequence[Measurement]) -> dict[str, float]:
-    """Every other case is fitted. The two assumptions are options, so they are only printed."""
+    """Fit the card constants and both assumptions on half of the cases; hold out the rest."""
 
     def modelled(each: Measurement, values: Mapping[str, float]) -> float:
         model = replace(MODEL, **{name: values[name] for name in CARD_CONSTANTS})

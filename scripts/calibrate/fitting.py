@@ -13,7 +13,7 @@ FITTED_CONSTANTS = tuple(
 )
 
 _PROBE = 0.1  # wide, since the model is only piecewise smooth
-_DAMPING = 0.03  # a constant that the measurements cannot see stays where it is
+_DAMPING = 0.03  # a constant that affects no measurement keeps its value
 _LONGEST_STEP = 0.7
 _ROUNDS = 4
 

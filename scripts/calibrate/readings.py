@@ -1,4 +1,4 @@
-"""What the doubtful constants are worth on MobileNetV2. The plan stays as it is."""
+"""How much the uncertain constants change MobileNetV2's modelled latency, for one fixed plan."""
 
 from dataclasses import replace
 

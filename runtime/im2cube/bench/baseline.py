@@ -53,7 +53,7 @@ class Baseline:
         return None if old == new else f"was {old}, and this is {new}"
 
     def compare(self, result: Benchmark) -> Benchmark:
-        """Give each layer the time of the old steps that make up exactly its nodes."""
+        """Give each layer its old time, if some old steps together cover exactly its nodes."""
         steps_of: dict[str, list[int]] = defaultdict(list)
         for index, (key, _) in enumerate(self.layers):
             for name in key:
@@ -78,5 +78,5 @@ def _conditions(timing: str, device: str, batch: int, calibration: str | None) -
 
 
 def _key(layer: Mapping[str, Any]) -> frozenset[str]:
-    """A step's nodes. A change of layout or type goes by what it does, and to which tensor."""
+    """What matches a step across runs: its nodes, or with none, its operator and output."""
     return frozenset(layer["nodes"] or [f"{layer['operator']} of {layer['outputs'][0]}"])

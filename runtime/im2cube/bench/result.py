@@ -31,7 +31,7 @@ class Times:
 
 @dataclass(frozen=True)
 class Layer:
-    """One step of the plan. Its times are the kernel's; launch costs stand apart."""
+    """One step of the plan. Its times are the kernel's alone, without launch costs."""
 
     index: int
     step: PlanStep
@@ -51,7 +51,7 @@ class Layer:
 
     @property
     def floor_us(self) -> float | None:
-        """The time of its MACs at the peak rate or of its bytes at full bandwidth, if longer."""
+        """The roofline time: the longer of its MACs at peak rate and its bytes at peak rate."""
         return max(self._limits().values(), default=None)
 
     @property
@@ -100,7 +100,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Benchmark:
-    """Totals are those of a whole inference, also after `select`."""
+    """Totals are those of a whole inference, even after `select`."""
 
     workload: Workload
     timing: Literal["modelled", "measured"]

@@ -1,4 +1,4 @@
-"""`bench`: a device's profile, set against its roofline."""
+"""`bench`: times a plan on its device, and compares each step with the roofline."""
 
 from collections.abc import Iterator, Mapping
 from numbers import Integral

@@ -38,7 +38,7 @@ class _Spec:
             self._values[key] = value
 
     def numbers(self, key: str, default: Any = None) -> Any:
-        """One number, or a tuple of those that an x joins."""
+        """One number, or a tuple if the value is like 3x3."""
         if key not in self._values:
             if default is None:
                 raise self._error(f"{key} is missing")
@@ -63,7 +63,7 @@ class _Spec:
         return self.sizes(key, 1, default)[0]
 
     def dtype(self) -> DType:
-        """By default, the example's."""
+        """The type that `dtype=` names, or else the example's."""
         name = self._values.get("dtype", self._example.rpartition("=")[2])
         if name not in _TYPES:
             raise self._error(f"dtype must be one of {', '.join(_TYPES)}; got {name!r}")

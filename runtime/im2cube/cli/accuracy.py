@@ -8,7 +8,7 @@ from im2cube.evaluate.scoring import Record
 from im2cube.evaluate.tally import Tally
 from im2cube.report.text import printable
 
-LISTED = 20  # files of each kind; JSON has them all
+LISTED = 20  # files listed of each kind; JSON lists them all
 
 
 def show_accuracy(evaluation: Evaluation, tally: Tally, output: Output) -> None:

@@ -1,4 +1,4 @@
-"""The table of commands, and what every command does on its way out."""
+"""The table of commands, and how errors become messages and exit statuses."""
 
 import os
 import sys
@@ -46,7 +46,7 @@ def main(args: Sequence[str] | None = None) -> None:
     sys.stderr = sys.stderr or Path(os.devnull).open("w")  # noqa: SIM115
     with warnings.catch_warnings():
         warnings.showwarning = lambda message, *_: tell(f"warning: {message}")
-        # Pillow calls a phone's 108 megapixels an attack. It still refuses what is past its limit.
+        # Pillow warns about a phone's 108-megapixel photos. Its hard limit still applies.
         warnings.filterwarnings("ignore", "Image size .* decompression bomb")
         try:
             _app()(with_ray_address(args), prog_name="im2cube")

@@ -46,7 +46,7 @@ def bench(
     from im2cube.inputs import seeded_feeds
     from im2cube.report import html, perfetto, sheets, terminal
 
-    name, source = _subject(model, conv, op)
+    name, source = _workload(model, conv, op)
     check_files(trace)
     baseline = Baseline.read(compare) if compare else None
     with shared.open(source, without_card="sim") as session:
@@ -71,8 +71,8 @@ def bench(
     show(output, terminal.benchmark_screen(name, result, terminal_width()))
 
 
-def _subject(model: str | None, conv: str | None, op: str | None) -> tuple[str, str | bytes]:
-    """What to call the model, and where to load it from."""
+def _workload(model: str | None, conv: str | None, op: str | None) -> tuple[str, str | bytes]:
+    """The workload's name for reports, and the model to load for it."""
     from im2cube.bench import specs
 
     match model, conv, op:

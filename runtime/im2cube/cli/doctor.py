@@ -97,7 +97,7 @@ def _selftest(flags: SelfTestFlags, output: Output) -> None:
 
     output.say(f"Self-test on {device} ({test.hardware})")
     row("case", "status", "measured µs", "modelled µs")
-    # Row by row, so that the last line on the screen tells how far a dying machine got.
+    # Row by row, so that the last line on the screen shows how far it got before a crash.
     for case in test.run():
         row(case.name, case.status, _time(case.measured_us), _time(case.modelled_us), case.detail)
     report.write_json(test.as_dict())

@@ -121,7 +121,7 @@ class SharedFlags:
         return with_shapes(loaded, shapes, self.batch)
 
     def open(self, model: str | bytes, without_card: str = "cpu") -> Session:
-        """A session, on `without_card` if the device is `auto` and no card answers."""
+        """A session. If the device is `auto` and there is no card, it runs on `without_card`."""
         from im2cube.session import Session
 
         options = self.options(without_card)

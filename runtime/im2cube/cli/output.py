@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 FORMAT_VERSION = 1
 UNWRAPPED = 10_000  # columns: a table in a pipe or a file keeps each row on one line
-# For encodings that lack them, such as GBK. Those in tables keep their width.
+# ASCII stand-ins for encodings such as GBK. Those used in tables have the same width.
 PLAIN_SIGNS = {"×": "x", "µ": "u", "…": "~", "±": "+-", "·": "*", "–": "-", "−": "-", "→": "->"}
 
 
@@ -105,7 +105,7 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
 
 
 def describe(session: "Session") -> str:
-    """Where results come from, such as "cpu (AVX2, 4 threads), fp32"."""
+    """The device and precision, such as "cpu (AVX2, 4 threads), fp32"."""
     return f"{session.device} ({session.hardware}), {session.precision}"
 
 

@@ -1,4 +1,4 @@
-"""What the commands with a row a step share."""
+"""Helpers for the commands that print a table of steps."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ HtmlOption = Annotated[
 
 @dataclass(frozen=True)
 class ReportFlags:
-    """Further forms of a result."""
+    """Flags that also write the result as CSV or HTML."""
 
     csv: Annotated[Path | None, Option(metavar="FILE", help="Write the table as CSV.")] = None
     html: HtmlOption = None
@@ -50,7 +50,7 @@ def plan_for(session: Session, feeds: Values) -> Plan:
 
 
 def terminal_width() -> int | None:
-    """None in a pipe or a file."""
+    """The terminal's columns, or None if the output goes to a pipe or a file."""
     return max(shutil.get_terminal_size().columns, 40) if sys.stdout.isatty() else None
 
 

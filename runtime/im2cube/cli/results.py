@@ -29,7 +29,7 @@ class Results:
             self._labels_for(classes)  # a wrong file is refused before anything runs
 
     def add(self, name: str, outputs: Values, saved: Path | None) -> None:
-        """Show one input's top classes if the first output scores any, and otherwise a summary."""
+        """Show one input's top classes if the model is a classifier, and otherwise a summary."""
         first = next(iter(outputs.values()))
         scores = class_scores(first)
         if scores is None and self._labels_file:

@@ -76,7 +76,7 @@ def validate(
 def _check_each(
     session: "Session", batches: Iterable["Batch"], dump: Path | None, **options: Any
 ) -> tuple["Validation", "Batch", list[dict[str, Any]]]:
-    """The worst result with its batch, and the outcome of each."""
+    """Validate every batch. Returns the worst result, its batch, and a summary of each run."""
     from im2cube.validate import validate as check
 
     runs = []

@@ -20,7 +20,7 @@ class Row:
     shape: Shape
     check: StepCheck | None = None
     layer: Layer | None = None
-    last: int | None = None  # the index of its last step, where it stands for several
+    last: int | None = None  # the index of its last step, if the row merges several
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,12 +50,12 @@ def _words(header: str, value: Callable[[Row], Any]) -> Column:
     return Column(header, value, numeric=False)
 
 
-def _checked(header: str, value: Callable[[StepCheck], Any], form: Callable[[Any], str]) -> Column:
-    return Column(header, lambda row: row.check and value(row.check), form)
+def _checked(header: str, value: Callable[[StepCheck], Any], show: Callable[[Any], str]) -> Column:
+    return Column(header, lambda row: row.check and value(row.check), show)
 
 
-def _timed(header: str, value: Callable[[Layer], Any], form: Callable[[Any], str]) -> Column:
-    return Column(header, lambda row: row.layer and value(row.layer), form)
+def _timed(header: str, value: Callable[[Layer], Any], show: Callable[[Any], str]) -> Column:
+    return Column(header, lambda row: row.layer and value(row.layer), show)
 
 
 def _pipe(name: str) -> Column:

@@ -7,7 +7,7 @@ from im2cube.report.columns import Row
 
 
 def folded(rows: list[Row], room: int) -> list[Row]:
-    """Join neighbours with the same outcome, as few as it takes to fit."""
+    """Merge adjacent rows with the same outcome, just enough to fit in `room` lines."""
     runs = [list(run) for _, run in groupby(rows, _outcome)]
     for size in range(1, len(rows) + 1):
         groups = [group for run in runs for group in _split(run, size)]

@@ -18,8 +18,8 @@ from im2cube.report.columns import Column, Row
 from im2cube.report.text import printable
 from im2cube.validate.result import Validation
 
-_SPANS_A_CORE = 1200  # of one step: more could not be told apart
-_FLOW = ("scalar", "mte2", "mte1", "mac", "vec", "fixpipe", "mte3")  # the order that data takes
+_SPANS_A_CORE = 1200  # drawn for one step; more would be too thin to see
+_FLOW = ("scalar", "mte2", "mte1", "mac", "vec", "fixpipe", "mte3")  # in the order of data flow
 
 
 def write_page(path: Path, name: str, checked: Validation | None, timed: Benchmark) -> None:
@@ -89,7 +89,7 @@ def _step(row: Row) -> dict[str, Any]:
 
 
 def _timeline(spans: Sequence[Span]) -> dict[str, Any]:
-    """The pipes of the busiest core of each kind, from the step's start."""
+    """A track for each pipe of the busiest Cube and Vector core, timed from the step's start."""
     busy = Counter[str]()
     for span in spans:
         busy[span.core] += math.ceil(span.us * 1e3)

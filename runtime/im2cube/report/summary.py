@@ -1,4 +1,4 @@
-"""What a result comes to, in sentences. The terminal and the page say the same."""
+"""The sentences that sum up a result, shared by the terminal and the HTML page."""
 
 import math
 import shlex
@@ -13,8 +13,8 @@ from im2cube.report.text import Line
 from im2cube.validate.result import Advice, StepCheck, Validation
 from im2cube.workload import Idle, Workload
 
-_EXPLAINED = 3  # failures; the table and the JSON show all
-_NOISY = 0.25  # of spread
+_EXPLAINED = 3  # failures explained in full; the table and the JSON show all
+_NOISY = 0.25  # a spread above this gets a warning
 _CAUSES = {
     "nan": "it gives NaN from finite inputs, and so does the reference: look at its weights",
     "overwritten": "an input changed in memory after the step that wrote it",
@@ -35,7 +35,7 @@ def title(name: str, workload: Workload) -> str:
 
 
 def accounts(steps: Sequence[PlanStep], idle: Idle) -> Line:
-    """Where every ONNX node went."""
+    """How many ONNX nodes run in steps, were folded into constants, or are unused."""
     running = len({node for step in steps for node in step.nodes})
     units = ", ".join(f"{n} {unit}" for unit, n in Counter(s.unit for s in steps).most_common())
     parts = [f"{counted(running, 'node')} in {counted(len(steps), 'step')} ({units or 'none'})"]
@@ -60,7 +60,7 @@ def findings(result: Validation) -> list[Line]:
 
 
 def advice(given: Advice, precision: str) -> tuple[Line, Line]:
-    """A sentence, and the flags that it speaks of."""
+    """A sentence that recommends fp32 for some nodes, and the flags that do so."""
     trouble = f"{precision} {'overflows' if given.reason == 'overflow' else 'drifts'}"
     trial = "passes" if given.works else "is still not right"
     nodes = counted(len(given.keep_fp32), "node")
@@ -70,7 +70,7 @@ def advice(given: Advice, precision: str) -> tuple[Line, Line]:
 
 
 def verdict(result: Validation, width: float = math.inf) -> Line:
-    """One line. Where the fault lies is left to the findings if the width is short."""
+    """The PASS or FAIL line. It leaves out the fault's position if `width` is too short."""
     steps, failures = len(result.steps), result.failures
     drift = f"The outputs drift by {text.small(result.drift)}"
     if failures:

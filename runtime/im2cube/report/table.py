@@ -17,7 +17,7 @@ _WIDEST_NODES = 60
 def fitting(
     columns: Sequence[Column], rows: Sequence[Row], width: int, spare: Sequence[Sequence[Column]]
 ) -> list[Column]:
-    """The columns, less as many of the `spare` groups as it takes to fit, first group first."""
+    """The columns that fit in `width`, after dropping `spare` groups in order as needed."""
     kept = list(columns)
     for group in spare:
         if _room_for_nodes(kept, rows, width) < min(_NARROWEST_NODES, _width(NODES, rows)):
@@ -26,7 +26,7 @@ def fitting(
 
 
 def table(columns: Sequence[Column], rows: Sequence[Row], width: int) -> list[Line]:
-    """A header, then a line a row. Node names give way when the width is short."""
+    """A header, then a line a row. Node names are shortened if the width is short."""
     room = min(max(_room_for_nodes(columns, rows, width), _NARROWEST_NODES), _WIDEST_NODES)
     widths = [min(_width(c, rows), room) if c is NODES else _width(c, rows) for c in columns]
 
@@ -71,7 +71,7 @@ def _padded(text: str, width: int) -> str:
 
 
 def _nodes(row: Row, width: int) -> str:
-    """As many names as fit and a count of the rest. Of a long name, the end says most."""
+    """As many names as fit and a count of the rest. A long name is cut at its start."""
     if cell_len(whole := printable(NODES.text(row))) <= width:
         return whole
     names = [printable(name) for name in row.step.nodes] or [whole]

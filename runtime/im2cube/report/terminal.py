@@ -15,7 +15,7 @@ from im2cube.workload import Idle, Workload
 SCREEN_LINES = 80
 SCREEN_WIDTH = 100
 _UNLIMITED = 10_000
-_FEW_ROWS = 16  # columns that do not fit get a second table
+_FEW_ROWS = 16  # up to this many rows, columns that do not fit get a second table
 _FOLDED = "Steps that do not fail may share a row, at their worst; --all lists each."
 _LEGEND = "error: the step's own. drift: accumulated. worst: an element's error over its tolerance."
 
@@ -89,7 +89,7 @@ def _screen(
     foot: list[Line],
     width: int | None,
 ) -> list[Line]:
-    """A table between prose. Columns that do not fit follow it, or are named."""
+    """A heading, a table and notes. Columns that do not fit get another table, or a note."""
     columns, room = c.filled(columns, rows), width or _UNLIMITED
     shown = fitting(columns, rows, room, spare)
     lines = table(shown, rows, room)

@@ -43,7 +43,7 @@ def _operand(numbers: Iterator[Any]) -> Operand:
 
 
 def _instruction(name: str, file: str, line: int, operand_count: int, *rest: int) -> Instruction:
-    """A class's fields take the operands and the values in order. A tuple takes all that remain."""
+    """Fill the class's fields in order from the record. A tuple field takes all that remain."""
     (kind, types), values = _signature(name), iter(rest)
     operands = iter([_operand(values) for _ in range(operand_count)])
     arguments: list[Any] = []

@@ -52,7 +52,7 @@ class SimArena:
         self._findings = Findings(program, settings)  # type: ignore[arg-type]
         self._checked = set(program.launches if self._findings.passed else ())
         self._runners: dict[Launch, Runner] = {}
-        self._given = {Region(0, len(program.constants)): False}  # whether it looks like poison
+        self._given = {Region(0, len(program.constants)): False}  # True if the host wrote poison
         self._results: dict[Region, tuple[str, Form]] = {}
         self._last_launches: Sequence[Launch] = ()
 
@@ -128,7 +128,7 @@ class SimArena:
 
     @cached_property
     def _machine(self) -> Machine:
-        """Memory starts as poison, but for what the host has written."""
+        """Memory starts as poison, except for what the host has written."""
         start = 0
         for region in sorted(self._given, key=lambda region: region.offset):
             self._memory[start : region.offset] = POISON
@@ -140,7 +140,7 @@ class SimArena:
         return self._memory[region.offset : region.offset + region.size]
 
     def _check_program(self) -> None:
-        """All of it, even if its steps only ever run on their own."""
+        """Check the whole Program, even if its steps are only ever run one by one."""
         if not self._findings.passed:
             # Record all first, so that a Program past the limit is refused at once.
             for launch in self._program.launches:

@@ -12,7 +12,7 @@ from im2cube.sim.numerics import POISON
 from im2cube.sim.schedule import schedule
 from im2cube.sim.trace import Trace
 
-Action: TypeAlias = Callable[[int, int], None]  # of a core's index and a GM address
+Action: TypeAlias = Callable[[int, int], None]  # takes a core's index and a GM address
 
 
 class Machine:
@@ -25,10 +25,10 @@ class Machine:
             self.memories[memory] = np.empty((cores, capacity), np.uint8)
 
     def _view(self, access: Access) -> Array:
-        """The access as an array, behind a first axis for the core or for the GM address."""
+        """The access as an array, with an extra first axis that selects the core or GM address."""
         memory = self.memories[access.memory]
         if access.memory is Memory.GM:
-            # The rules have seen to it that the addresses in use keep it inside the arena.
+            # `rules.check` has made sure that every address in use lies inside the arena.
             count, stride, offset = len(memory) - (access.end - access.address) + 1, 1, 0
         else:
             count, stride, offset = len(memory), memory.strides[0], access.address
@@ -72,7 +72,7 @@ class Runner:
 
 
 def _used_parts(trace: Trace, machine: Machine) -> list[Array]:
-    """What the launch touches of each core's memories, which hold nothing defined at its start."""
+    """The parts of the cores' memories that the launch uses, to poison before each run."""
     ends = dict.fromkeys(Memory, 0)
     for instruction in trace.instructions:
         for access in instruction.accesses:

@@ -19,7 +19,7 @@ _FORMATS = {FLOAT16: (10, -14), BFLOAT16: (7, -126), FLOAT32: (23, -126)}
 with np.errstate(invalid="ignore"):  # Arm reports each signalling NaN that it converts
     EVERY_FLOAT16 = np.arange(1 << 16, dtype=UINT16).view(FLOAT16).astype(FLOAT32)
 
-# Bytes of ones are a NaN in every float type. No operation makes that payload, and all pass it on.
+# 0xFF bytes are a NaN in every float type. Operations propagate its payload, and never create it.
 POISON = 0xFF
 _POISON_BITS = {FLOAT16: 0x7FF8, BFLOAT16: 0x7FFF, FLOAT32: 0x7FFF_0000}
 
@@ -58,7 +58,7 @@ def poison(values: Array) -> None:
 
 
 def holds_poison(values: Array) -> bool:
-    """Whether any value came from undefined bytes. Only floats can tell."""
+    """Whether any value came from undefined bytes. Only float types can show this."""
     pattern = _POISON_BITS.get(values.dtype)
     return pattern is not None and bool((bits(values) & pattern == pattern).any())
 

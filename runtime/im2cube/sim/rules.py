@@ -34,7 +34,7 @@ class Permissions:
 
 
 def check(trace: Trace, permissions: Permissions) -> None:
-    """Raise a KernelFault for the first breach."""
+    """Raise a KernelFault for the first hardware limit that the trace breaks."""
     for index, instruction in enumerate(trace.instructions):
         if breach := next(_breaches(instruction), None):
             _refuse(trace, np.arange(len(trace.instructions)) == index, breach)
@@ -43,7 +43,7 @@ def check(trace: Trace, permissions: Permissions) -> None:
 
 
 def _refuse(trace: Trace, guilty: Array, text: str, cube: bool | None = None) -> None:
-    """Fault the first record of any guilty instruction, on either kind of core or on one."""
+    """Raise a fault at the first use of a `guilty` instruction. `cube` limits the core kind."""
     for stream in trace.streams:
         if cube in (None, stream.core.cube) and (found := guilty[stream.ids]).any():
             raise trace.fault(stream, int(found.argmax()), text)
@@ -77,7 +77,7 @@ def _overlaps(access: Access) -> bool:
 
 
 def _needs(instruction: Instruction) -> tuple[bool, bool]:
-    """Whether it needs a Cube core, and whether a Vector core."""
+    """Whether it needs a Cube core, and whether it needs a Vector core."""
     memories = {operand.memory for operand in instruction.operands}
     pipes = {instruction.pipe}
     if isinstance(instruction, Flag):

@@ -8,7 +8,7 @@ import numpy as np
 from im2cube.sim.instructions.sync import CrossCoreFlag, CrossCoreSetFlag
 from im2cube.sim.trace import Trace
 
-# The sets that together raise a counter once, each as an index of a segment and a position.
+# The CrossCoreSetFlag calls that together raise a counter by one, each as (segment, position).
 Signal: TypeAlias = tuple[tuple[int, int], ...]
 
 
@@ -18,11 +18,11 @@ class Segment(NamedTuple):
     stream: int
     start: int
     stop: int
-    signal: Signal  # what ends that wait
+    signal: Signal  # the sets that release its opening wait
 
 
 def schedule(trace: Trace) -> list[Segment]:
-    """Segments in an order that keeps every wait. Faults a deadlock or a flag left raised."""
+    """Segments in an order that satisfies every wait. Raises on a deadlock or an unused set."""
     return _Scheduler(trace).run()
 
 
@@ -33,9 +33,9 @@ class _Scheduler:
         self.flags = [deque(np.flatnonzero(crossing[each.ids]).tolist()) for each in trace.streams]
         self.segments: list[Segment] = []
         self.counters: dict[tuple[int, int], deque[Signal]] = defaultdict(deque)  # by stream, flag
-        # Sets that wait for their fellows, by mode, flag and first stream to take part.
+        # Sets that still lack other cores' sets, by mode, flag and first participating stream.
         self.gathering: dict[tuple[int, int, int], dict[int, deque[tuple[int, int]]]] = {}
-        self.parties: dict[tuple[int, int], tuple[list[int], list[int]]] = {}
+        self.participants: dict[tuple[int, int], tuple[list[int], list[int]]] = {}
 
     def run(self) -> list[Segment]:
         for index in range(len(self.flags)):
@@ -67,7 +67,7 @@ class _Scheduler:
         self.segments.append(Segment(index, start, stop, signal))
 
     def _set(self, index: int, instruction: CrossCoreSetFlag, where: tuple[int, int]) -> None:
-        senders, receivers = self._parties(index, instruction.mode)
+        senders, receivers = self._participants(index, instruction.mode)
         key = (instruction.mode, instruction.flag, senders[0])
         sets = self.gathering.setdefault(key, defaultdict(deque))
         sets[index].append(where)
@@ -76,9 +76,9 @@ class _Scheduler:
             for receiver in receivers:
                 self.counters[receiver, instruction.flag].append(signal)
 
-    def _parties(self, index: int, mode: int) -> tuple[list[int], list[int]]:
+    def _participants(self, index: int, mode: int) -> tuple[list[int], list[int]]:
         """The streams that must set a flag with this one, and those whose counters then rise."""
-        if (index, mode) not in self.parties:
+        if (index, mode) not in self.participants:
             own = self.trace.streams[index].core
             near = [
                 (other, stream.core.cube == own.cube)
@@ -87,8 +87,8 @@ class _Scheduler:
             ]
             alike = [other for other, same in near if same]
             unlike = [other for other, same in near if not same]
-            self.parties[index, mode] = alike, unlike if mode == 2 else alike
-        return self.parties[index, mode]
+            self.participants[index, mode] = alike, unlike if mode == 2 else alike
+        return self.participants[index, mode]
 
     def _check_nothing_is_left(self) -> None:
         left = [signal[0] for counter in self.counters.values() for signal in counter]

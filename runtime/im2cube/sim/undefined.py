@@ -1,4 +1,4 @@
-"""Names the likely source of poison that has reached a result."""
+"""Finds the instructions that likely read undefined memory into a result."""
 
 from collections.abc import Iterable, Iterator, Sequence
 
@@ -16,7 +16,7 @@ _MOST_NAMED = 4
 def poisoned(
     result: str, traces: Sequence[Trace], size: int, given: Iterable[Region]
 ) -> KernelFault:
-    """`given` is what the host wrote of an arena of this size."""
+    """The fault for a poisoned result. `given` is what the host wrote; `size` is the arena's."""
     readers = list(_global_readers(traces, size, given))
     readers += [instruction for trace in traces for instruction in races.check(trace)]
     named = list(dict.fromkeys(map(str, readers)))[:_MOST_NAMED]

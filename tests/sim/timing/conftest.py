@@ -10,7 +10,7 @@ from im2cube.sim import recorder
 from im2cube.sim.custom import compile_file
 from tests.support import require
 
-KINDS = {"multiply": "cube", "stores": "cube", "backlog": "cube", "meet": "mix"}
+KINDS = {"multiply": "cube", "stores": "cube", "backlog": "cube", "barrier": "mix"}
 
 
 @pytest.fixture(scope="session")

@@ -179,7 +179,7 @@ def test_a_full_queue_holds_up_other_pipes(record, count, start):
 
 
 def test_a_barrier_costs_the_same_however_it_is_written(record):
-    sync_all, split, group = (record("meet", how, blocks=3) for how in range(3))
+    sync_all, split, group = (record("barrier", how, blocks=3) for how in range(3))
     late, after = 10 + 100 + 25, 10 + 50 + 25
     assert cycles(group) == late + 2 * 200 + 1 + after
     assert cycles(split) == cycles(group) + 1 + 2 * MHZ

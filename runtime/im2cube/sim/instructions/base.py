@@ -65,7 +65,7 @@ class Mode(IntEnum):
 
 
 class Operand(NamedTuple):
-    """A tensor as a call was given it."""
+    """A tensor argument of an Ascend C call."""
 
     memory: Memory
     dtype: DType
@@ -80,7 +80,7 @@ class Operand(NamedTuple):
         return Access(self.memory, mode, self.address + offset, dtype, shape, strides, self.limit)
 
     def span(self, mode: Mode, *shape: int) -> "Access":
-        """Elements that lie packed from the tensor's start."""
+        """An access to contiguous elements from the tensor's start."""
         strides = [math.prod(shape[axis + 1 :]) * self.dtype.itemsize for axis in range(len(shape))]
         return self.access(mode, shape, tuple(strides))
 
@@ -106,7 +106,7 @@ class Access(NamedTuple):
         return self.address + sum((n - 1) * stride for n, stride in steps) + self.dtype.itemsize
 
     def bursts(self) -> tuple[Array, int]:
-        """The starts of its unbroken runs of bytes, and their one length."""
+        """The start of each contiguous run of bytes, and the length that they all have."""
         length, starts = self.dtype.itemsize, np.array([self.address])
         for stride, count in sorted(zip(self.strides, self.shape, strict=True)):
             if stride <= length:
@@ -115,7 +115,7 @@ class Access(NamedTuple):
                 starts = (np.arange(0, count * stride, stride)[:, None] + starts).ravel()
         return starts, length
 
-    def meets(self, other: "Access") -> bool:
+    def overlaps(self, other: "Access") -> bool:
         """Whether two accesses to one memory share a byte."""
         if self.end <= other.address or other.end <= self.address:
             return False
@@ -132,7 +132,7 @@ class Instruction:
     calls: ClassVar[Collection[str]] = ()  # the record names that the class stands for
 
     name: str
-    site: str  # file:line
+    site: str  # the call site, as file:line
 
     @property
     def pipe(self) -> Pipe:
@@ -151,11 +151,11 @@ class Instruction:
         return False
 
     def rules(self) -> Breaches:
-        """What it breaks, beyond the capacity and alignment rules that hold for every access."""
+        """A message for each hardware limit that it breaks, other than capacity and alignment."""
         return iter(())
 
     def footprint(self) -> list[Access]:
-        """Only asked of an instruction that keeps its rules and is not idle."""
+        """The memory that it accesses. Called only if it breaks no rule and is not idle."""
         return []
 
     def execute(self, *views: Array) -> None:

@@ -36,7 +36,7 @@ class Move(Instruction):
 
     dst: Operand
     src: Operand
-    atomic: DType | None  # a store to GM adds, in this type
+    atomic: DType | None  # if set, a store to GM is an atomic add in this type
 
     @property
     def path(self) -> tuple[Memory, Memory]:
@@ -124,7 +124,7 @@ class DataCopy(Move):
             yield from one_of("the target's type", self.dst.dtype, [self.src.dtype])
         if self.src.memory is self.dst.memory and not self.idle:
             in_place = (self.src.address, self.src_gap) == (self.dst.address, self.dst_gap)
-            if not in_place and Access.meets(*self.accesses):
+            if not in_place and Access.overlaps(*self.accesses):
                 yield "the source and the target overlap in part"
 
     def footprint(self) -> list[Access]:
@@ -221,8 +221,8 @@ class Nd2Nz(Move):
         yield from self.within(1, 65535, "src_row_stride")
         yield from self.within(1, 16384, "dst_column_stride", "dst_row_stride")
         if self.matrices > 1:
-            lanes = BLOCK // self.dst.dtype.itemsize
-            yield from multiple_of("dst_matrix_stride", self.dst_matrix_stride, lanes)
+            c0 = BLOCK // self.dst.dtype.itemsize
+            yield from multiple_of("dst_matrix_stride", self.dst_matrix_stride, c0)
 
     def footprint(self) -> list[Access]:
         size = self.dst.dtype.itemsize
@@ -248,7 +248,7 @@ class Nd2Nz(Move):
 
 @dataclass(eq=False)
 class Fill(Instruction):
-    """One value into blocks of L1, or into fractals of L0A or L0B."""
+    """Writes one value to blocks of L1, or to fractals of L0A or L0B."""
 
     calls = ("Fill",)
 

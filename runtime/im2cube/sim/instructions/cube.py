@@ -65,7 +65,7 @@ class Mmad(Instruction):
 
     @property
     def orders_itself(self) -> bool:
-        """Whether it is long enough for the next Mmad on its tile to need no barrier."""
+        """Whether it runs so long that the next Mmad on the same tile needs no barrier."""
         return (self.m // SIDE) * (self.n // SIDE) >= 10
 
     def alignment(self, operand: Operand) -> int:

@@ -16,7 +16,7 @@ from im2cube.sim.numerics import INT8, INT16, INT32, INT64, UINT8, UINT16, UINT3
 
 
 class Operation(NamedTuple):
-    function: Callable[..., Any]  # of the target if it is updated, the sources, and any scalar
+    function: Callable[..., Any]  # takes the target if it is updated, the sources, and any scalar
     types: Collection[DType]
     scalar: bool = False
     updates: bool = False
@@ -93,7 +93,7 @@ class Elementwise(Masked):
         return self.name in _ACCUMULATING and self.dst.dtype != INT16 and standing
 
     def _apart(self, index: int) -> bool:
-        """Whether an operand plainly misses the target, or meets it only lane for lane."""
+        """A quick test: the operand is disjoint from the target, or is exactly the target."""
         width = len(self.operands)
         target, other = self.accesses[::width], self.accesses[index::width]
         if max(each.end for each in other) <= self.dst.address:
@@ -164,13 +164,13 @@ def _bound(name: str, scalar_bits: int, dtype: DType) -> Callable[..., Array]:
 
 @lru_cache(maxsize=256)
 def _table(name: str, scalar_bits: int) -> Array:
-    """The result for every fp16 value."""
+    """A lookup table of the operation's result for every fp16 value."""
     return _bound(name, scalar_bits, FLOAT16)(numerics.EVERY_FLOAT16).astype(FLOAT16)
 
 
 @dataclass(eq=False)
 class Arithmetic(Elementwise):
-    """fp16 is worked in fp32 and rounded once. For +, −, × and ÷ that is exact."""
+    """fp16 is computed in fp32 and rounded once. For +, −, × and ÷ that is exact."""
 
     calls = tuple(OPERATIONS)
 

@@ -124,9 +124,9 @@ class _Axis(NamedTuple):
 def _window(
     down: _Axis, across: _Axis, rows: range, pixels: range, per_block: int, band: range
 ) -> tuple[Array, Array, Array]:
-    """For each pixel-sized piece of the Zz target, its pixel in a band of the image's rows.
+    """For each pixel-sized piece of the Zz target, the index of its source pixel in `band`.
 
-    Then the pieces that are padding, and those beyond the last row or column.
+    Also returns the pieces that are padding, and those past the matrix's last row or column.
     """
     m = rows.start + np.arange(round_up(len(rows), FRACTAL_ROWS)).reshape(-1, 1, FRACTAL_ROWS, 1)
     k = pixels.start + np.arange(round_up(len(pixels), per_block)).reshape(-1, 1, per_block)
@@ -142,7 +142,7 @@ def _window(
 
 @dataclass(eq=False)
 class Load3D(Move):
-    """Part of the matrix with a row for each stop of a window over a [C1][H][W][C0] image.
+    """Loads part of the im2col matrix of a [C1][H][W][C0] image: a row for each output pixel.
 
     Row m is ho·Wo + wo, and column k is ((c1·Kh + kh)·Kw + kw)·C0 + c0.
     """
@@ -224,7 +224,10 @@ class Load3D(Move):
 
     @cached_property
     def _part(self) -> tuple[range, range, range, range]:
-        """The matrix's rows; its columns, in pixels from the first plane; image planes and rows."""
+        """What it loads: matrix rows, matrix columns, the image's C1 planes, and image rows.
+
+        Columns are counted in pixels, from the first of those planes.
+        """
         rows, columns = self._matrix
         depth, taps = min(self.channels, lanes(self.dst.dtype)), self.filter_h * self.filter_w
         m = range(self.m_start, min(self.m_start + self.m_extension, rows))
@@ -292,7 +295,7 @@ class Load3D(Move):
 
 
 def _extent(axis: str, start: int, extension: int, total: int, fractal: int, step: int) -> Breaches:
-    """Only a part that reaches the last fractal may be ragged, and none may pass it."""
+    """A load may not pass the last fractal, and must be aligned unless it ends within that one."""
     if start >= total or start + extension >= total + fractal:
         yield f"{axis} runs from {start} to {start + extension}, in a matrix that has {total}"
     elif start + extension <= round_up(total, fractal) - fractal:

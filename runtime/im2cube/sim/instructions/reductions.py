@@ -26,7 +26,7 @@ class Reduction(Masked):
 
     @property
     def result_bytes(self) -> int:
-        """What one repeat makes: the unit of the target's stride and alignment."""
+        """The bytes that one repeat writes: the unit of the target's stride and alignment."""
         raise NotImplementedError
 
     def results(self) -> list[Access]:

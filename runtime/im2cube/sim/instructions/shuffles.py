@@ -53,7 +53,7 @@ class Brcb(Shuffle):
         yield from self.within(0, 255, "repeat_times")
         yield from self.within(1, 65535, "block_stride")
         yield from self.within(0, 65535, "repeat_stride")
-        if not self.idle and Access.meets(*self.accesses):
+        if not self.idle and Access.overlaps(*self.accesses):
             yield "the source and the target overlap"
 
     def footprint(self) -> list[Access]:
@@ -72,7 +72,7 @@ class Transpose(Shuffle):
     def rules(self) -> Breaches:
         yield from super().rules()
         yield from one_of("the type", self.dst.dtype, (FLOAT16, INT16, UINT16))
-        if self.dst.address != self.src.address and Access.meets(*self.accesses):
+        if self.dst.address != self.src.address and Access.overlaps(*self.accesses):
             yield "the source and the target overlap in part"
 
     def footprint(self) -> list[Access]:
@@ -177,7 +177,7 @@ class TransDataTo5HD(VectorInstruction):
         yield from self.within(0, 65535, "dst_repeat_stride", "src_repeat_stride")
         addresses = [operand.address for operand in self.operands]
         if addresses[:_LIST] != addresses[_LIST:] and any(
-            target.meets(source)
+            target.overlaps(source)
             for target, source in product(self.accesses, repeat=2)
             if (target.mode, source.mode) == (Mode.WRITE, Mode.READ)
         ):

@@ -13,7 +13,7 @@ class Flag(Instruction):
     source: Pipe
     target: Pipe
     event: int
-    from_tpipe: bool  # TPipe handed the id out
+    from_tpipe: bool  # TPipe allocated the event id
 
     @cached_property
     def key(self) -> tuple[Pipe, Pipe, int]:
@@ -72,7 +72,7 @@ class CrossCoreFlag(Instruction):
 
 @dataclass(eq=False)
 class CrossCoreSetFlag(CrossCoreFlag):
-    """Mode 0 joins all cores of a kind, 1 a pair of Vector cores, and 2 the pair and its Cube."""
+    """Mode 0 syncs all cores of a kind, 1 a pair of Vector cores, and 2 the pair and its Cube."""
 
     calls = ("CrossCoreSetFlag",)
 

@@ -1,4 +1,7 @@
-"""What Vector instructions share: repeats of eight blocks, their strides, and the mask."""
+"""What Vector instructions share: repeats of eight blocks, their strides, and the mask.
+
+A lane is the position of one element within a repeat. The mask has a bit for each lane.
+"""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -59,7 +62,7 @@ class Layout(NamedTuple):
 
 
 class Piece(NamedTuple):
-    """Active lanes that every operand can show as one array: [repeats, groups, length]."""
+    """Active lanes that form one strided array in every operand: [repeats, groups, length]."""
 
     repeat: int
     repeats: int
@@ -81,7 +84,7 @@ class Piece(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def _lane_groups(mask: int, layouts: tuple[Layout, ...]) -> list[tuple[int, int, int, int]]:
-    """A mask's lanes as few evenly spaced groups: first lane, groups, step and length."""
+    """Merge a mask's lanes into evenly spaced runs: (first lane, runs, step, run length)."""
     runs: list[list[int]] = []
     for lane in (lane for lane in range(mask.bit_length()) if mask >> lane & 1):
         adjacent = all(each.offset(lane) - each.offset(lane - 1) == each.size for each in layouts)
@@ -130,7 +133,7 @@ class Masked(VectorInstruction):
 
     @property
     def largest_strides(self) -> tuple[int, int]:
-        """What the fields for a block stride and for a repeat stride can hold."""
+        """The largest block stride and repeat stride that the instruction can encode."""
         return 65535, 65535
 
     @cached_property

@@ -1,4 +1,4 @@
-"""Finds two accesses to the same bytes, one a write, that no flag or barrier puts in order.
+"""Finds data races: two accesses to the same bytes, one a write, that no flag or barrier orders.
 
 Order is tracked with vector clocks. A clock holds a position in the stream for each pipe of a
 core: all of that pipe's instructions before that position are known to have finished.
@@ -15,9 +15,9 @@ from im2cube.sim.trace import Trace
 
 
 def check(trace: Trace) -> list[Instruction]:
-    """Raise a KernelFault for a race, a deadlock, a flag left raised or a read of nothing.
+    """Raise a KernelFault for a race, a deadlock, a flag left raised or an undefined read.
 
-    Returns the instructions that read some unwritten bytes among others, as kernels may.
+    Returns the instructions whose reads are only partly undefined, which is allowed.
     """
     segments, touches = schedule(trace), Touches(trace)
     known = Knowledge(trace, segments)

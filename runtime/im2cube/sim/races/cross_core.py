@@ -17,10 +17,10 @@ _GROUP = 3  # a Cube core and its two Vector cores
 
 
 class Knowledge:
-    """For each segment, a clock for every core of the launch.
+    """For each segment, how far every core is known to have run: a vector clock for each.
 
-    Most flags stay within a group. So a segment has clocks of its own for that group, and shares
-    those of the whole chip with the other segments that have heard the same.
+    Most flags stay within a group. So each segment has its own clocks for its group (`_near`),
+    while segments with equal clocks for the whole chip share one copy of them (`_far`).
     """
 
     def __init__(self, trace: Trace, segments: Sequence[Segment]) -> None:
@@ -36,7 +36,7 @@ class Knowledge:
         self._broadcasts: dict[Signal, int] = {}
 
     def walk(self, checkers: Sequence[CoreChecker]) -> None:
-        """Take each core's checker through its segments, telling it what each wait teaches."""
+        """Run each core's checker over its segments, advancing its clocks at each wait."""
         latest: dict[int, int] = {}
         waits: dict[tuple[int, int], list[int]] = defaultdict(list)
         for number, (index, start, stop, signal) in enumerate(self._segments):
@@ -58,7 +58,7 @@ class Knowledge:
             checkers[index].run(start, stop)
 
     def finished(self, segments: Array, streams: Array, pipes: Array) -> Array:
-        """Element by element: the position that a segment knows a stream's pipe to have passed."""
+        """For each (segment, stream, pipe): how far the segment knows that pipe to have run."""
         group, seat = self._group[streams], self._seat[streams]
         chips, which = np.unique(self._far[segments], return_inverse=True)
         far = np.stack([self._chips[chip] for chip in (*chips, 0)])[which, group, seat, pipes]
@@ -66,7 +66,7 @@ class Knowledge:
         return np.asarray(np.where(neighbours, self._near[segments, seat, pipes], far))
 
     def finished_for_all(self, segments: Array) -> Array:
-        """Positions, by stream and pipe, that all of these segments know to have been passed."""
+        """By stream and pipe: how far all of these segments know that pipe to have run."""
         clocks = np.min([self._chips[chip] for chip in np.unique(self._far[segments])], axis=0)
         return np.asarray(clocks[self._group, self._seat])
 

@@ -62,9 +62,9 @@ def _spread(first: Array, count: Array) -> tuple[Array, Array]:
 
 
 def _neighbours(cell: Array, mode: Array) -> Iterator[tuple[Array, Array]]:
-    """Pairs of places, earlier and later, whose order implies that of all conflicts in a cell.
+    """Index pairs (earlier, later) to check: if these are ordered, no cell has a race.
 
-    Each access goes with the last and the next plain write, and each read with every atomic add.
+    An access pairs with the plain writes before and after it, and a read with every atomic add.
     """
     writes, reads, adds = (
         np.flatnonzero(mode == each) for each in (Mode.WRITE, Mode.READ, Mode.UPDATE)
@@ -117,7 +117,7 @@ class _Accesses:
         )
 
     def near_writes(self, chosen: Array) -> Array:
-        """Without the reads whose whole extent misses that of every write."""
+        """Drop the reads whose address range overlaps no write's, since they cannot race."""
         ids, gm = self.ids[chosen], self.gm[chosen]
         low, high, writes = (
             gm + self.bursts.low[ids],
@@ -172,7 +172,7 @@ class _Accesses:
 def check_global_memory(
     trace: Trace, segments: Sequence[Segment], known: Knowledge, clocks: Sequence[Sequence[int]]
 ) -> None:
-    """`clocks` has, for each stream, its own clock at each access, end to end."""
+    """`clocks` holds, for each stream, the core's clocks at its GM accesses, concatenated."""
     accesses = _Accesses(trace, segments, known, clocks)
     for phase in np.unique(accesses.phase):
         accesses.check(accesses.near_writes(accesses.live(phase)))

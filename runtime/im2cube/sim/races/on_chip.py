@@ -21,14 +21,14 @@ def _latest(one: Sequence[int], other: Sequence[int]) -> Clock:
 
 class CoreChecker:
     def __init__(self, trace: Trace, stream: Stream, touches: Touches) -> None:
-        self.global_clocks = array("i")  # of each access to global memory
-        self.sent: dict[int, Clock] = {}  # of each cross-core set, by position
+        self.global_clocks = array("i")  # the clock at each access to global memory
+        self.sent: dict[int, Clock] = {}  # the clock at each cross-core set, by position
         self.filler: dict[int, None] = {}  # instructions that read some unwritten blocks
         self._trace, self._stream, self._touches = trace, stream, touches
-        self._clocks: list[Clock] = [[0] * PIPES] * PIPES  # what each pipe knows
+        self._clocks: list[Clock] = [[0] * PIPES] * PIPES  # each pipe's vector clock
         self._fences = [-1] * PIPES  # each pipe's last set or barrier
         self._raised: dict[tuple[Pipe, Pipe, int], tuple[int, Clock]] = {}
-        # For each role, a first position and the blocks touched from there to the next fence.
+        # For each role, [first position, blocks touched] of the accesses between two fences.
         self._history: list[list[list[int]]] = [[] for _ in touches.roles]
         self._written = [0] * len(Memory)
         self._seen: set[int] = set()
@@ -37,7 +37,7 @@ class CoreChecker:
         self._last_passed = 0
 
     def learn(self, clock: Sequence[int]) -> None:
-        """A wait that stalls issue informs every pipe."""
+        """Advance every pipe's clock, after a wait that stalls the whole core."""
         if clock != self._learned:
             self._learned, self._clocks = clock, [_latest(own, clock) for own in self._clocks]
 
@@ -96,7 +96,7 @@ class CoreChecker:
             self._clocks[pipe] = self._drain(position, pipe)
 
     def _first_sight(self, position: int, index: int, effect: Effect) -> None:
-        """What is written stays written, so an instruction's first run is the one to check."""
+        """Check for reads of unwritten memory. If the first run passes, later ones do too."""
         self._seen.add(index)
         for memory, blocks in effect.reads:
             if not (written := self._written[memory] & blocks):

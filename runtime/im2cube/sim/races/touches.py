@@ -28,13 +28,13 @@ def _pattern(shape: Shape, strides: Shape, length: int, unit: int) -> int:
 
 
 def bit_set(access: Access, unit: int) -> int:
-    """A bit for each unit of memory that an access touches, or passes over within a row."""
+    """A bit for each `unit` bytes that an access touches. Unaligned strides count as dense."""
     first, skipped = divmod(access.address, unit)
     return _pattern(access.shape, access.strides, skipped + access.dtype.itemsize, unit) << first
 
 
 class Role(NamedTuple):
-    """All that decides whether two accesses to the same bytes need ordering."""
+    """The properties that decide whether two accesses to the same bytes need ordering."""
 
     memory: Memory
     pipe: Pipe

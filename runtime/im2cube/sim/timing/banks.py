@@ -1,7 +1,7 @@
 """UB bank conflicts.
 
-UB is 16 groups of three banks. In one cycle a group gives one block and takes one, and a bank
-does only one of the two. The hardware can hold writes back by a repeat to keep out of reads' way.
+UB is 16 groups of three banks. In one cycle a group can read one block and write one, but a bank
+cannot do both. The hardware can delay writes by one repeat to avoid a conflict with reads.
 """
 
 import math
@@ -21,7 +21,7 @@ _THIRD = 64 * KIB // BLOCK  # blocks: each third of UB has its own bank in every
 
 
 class _Walk(NamedTuple):
-    """An operand's way through UB, in blocks."""
+    """The blocks of UB that an operand touches, repeat by repeat."""
 
     first: int
     block_stride: int

@@ -1,4 +1,4 @@
-"""Each instruction as the pipes see it."""
+"""The cost of each instruction: its pipe, its cycles and what it waits for."""
 
 from enum import Enum, auto
 from functools import lru_cache
@@ -36,7 +36,7 @@ class Cost(NamedTuple):
     kind: Kind
     pipe: int
     issue: float  # on the scalar unit
-    cycles: float = 0.0  # on its pipe; the least, for a transfer
+    cycles: float = 0.0  # on its pipe; a lower bound for a transfer
     latency: float = 0.0
     after: tuple[int, ...] = ()  # pipes whose work it waits for
     detail: Any = None
@@ -51,7 +51,7 @@ def cost_of(instruction: Instruction, model: CycleModel) -> Cost:
         return Cost(kind, int(pipe), model.scalar_flag, detail=detail)
 
     cost = Cost(Kind.WORK, int(instruction.pipe), model.scalar_instruction)
-    # A unit flag is charged as the flag that it replaces: it earns no overlap within a tile.
+    # A unit flag is timed as an ordinary flag: Mmad and Fixpipe do not overlap within a tile.
     if isinstance(instruction, Mmad | Fixpipe) and instruction.unit_flag:
         cost = cost._replace(after=(Pipe.FIX if isinstance(instruction, Mmad) else Pipe.M,))
     if isinstance(instruction, Fixpipe) and instruction.drains:

@@ -1,4 +1,4 @@
-"""A whole Program: launches one after another, with L2 carried from each to the next."""
+"""Times a whole Program: launches one after another, with L2 carried from each to the next."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace

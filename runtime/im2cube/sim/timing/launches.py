@@ -1,4 +1,4 @@
-"""One launch: its cores advance together, so that they meet GM in the order of time."""
+"""Times one launch. Its cores advance together, so that their GM transfers start in time order."""
 
 import heapq
 from collections import deque
@@ -11,7 +11,7 @@ from im2cube.common.arrays import Array
 from im2cube.execution.device import Span
 from im2cube.sim.instructions.base import Pipe
 from im2cube.sim.timing.costs import cost_of
-from im2cube.sim.timing.meetings import Meetings
+from im2cube.sim.timing.cross_core import CrossCoreSync
 from im2cube.sim.timing.memory import Cache, GlobalMemory
 from im2cube.sim.timing.pipes import Pipes
 from im2cube.sim.trace import Trace
@@ -31,7 +31,7 @@ MSPROF_NAMES = {
 class LaunchTime:
     """Kernel time, without the launch cost. The last phase is what follows the last Reset."""
 
-    phase_us: Array  # until the last core is done with each phase, from the end of the one before
+    phase_us: Array  # each phase's length; a phase ends when its last core is done
     busy_us: Array  # [phase][Vector cores, Cube cores][pipe]: the mean over the launched cores
     mean_core_us: float
     spans: list[tuple[int, Span]]  # each with its phase
@@ -42,12 +42,12 @@ class LaunchTime:
 
     @property
     def pipes(self) -> dict[str, float]:
-        """As msprof gives them: over the mean time of a core."""
+        """Each pipe's busy time divided by the mean time of a core, as msprof gives it."""
         return busy_ratios(self.busy_us.sum(axis=0), self.mean_core_us)
 
 
 def busy_ratios(busy_us: Array, us: float) -> dict[str, float]:
-    """A pipe that both kinds of core have is given for the busier kind."""
+    """Each pipe's busy share of `us`. For a pipe on both kinds of core, the higher share."""
     return {
         name: min(float(busy_us[:, pipe].max()) / us, 1.0) if us else 0.0
         for pipe, name in MSPROF_NAMES.items()
@@ -67,10 +67,10 @@ def time_trace(
     costs = [cost_of(instruction, model) for instruction in trace.instructions]
     memory = GlobalMemory(cache or Cache(chip.l2_bytes), chip)
     cores = [Pipes(stream, model, timeline=timeline) for stream in trace.streams]
-    meetings = Meetings(
+    sync = CrossCoreSync(
         [each.core for each in cores], barrier_us * chip.mhz, model.pair_flag_latency
     )
-    runs = [core.run(costs, memory, meetings) for core in cores]
+    runs = [core.run(costs, memory, sync) for core in cores]
 
     ready = [(0.0, number) for number in range(len(runs))]
     waiting: dict[int, deque[float]] = {}
@@ -81,7 +81,7 @@ def time_trace(
             waiting[number] = pause
         elif pause is not None:
             heapq.heappush(ready, (pause, number))
-        if meetings.take_news():
+        if sync.take_changed():
             for released in [each for each, counter in waiting.items() if counter]:
                 heapq.heappush(ready, (waiting.pop(released)[0], released))
     if waiting:

@@ -13,15 +13,15 @@ from im2cube.sim.trace import Core
 
 
 class Channel:
-    """Bandwidth that is handed out first come, first served, to requests in any order of time."""
+    """Shared bandwidth, reserved in the order of the calls, whose start times may be unsorted."""
 
     def __init__(self, rate: float) -> None:
         self._rate = rate
-        self._starts: list[float] = []  # of the periods in which it is taken, sorted and apart
+        self._starts: list[float] = []  # of the reserved periods, which are sorted and disjoint
         self._ends: list[float] = []
 
     def serve(self, start: float, size: float) -> float:
-        """Take the earliest free time from `start` on, and say when the last byte has passed."""
+        """Reserve the earliest free time from `start` on, and return when the transfer ends."""
         starts, ends = self._starts, self._ends
         first = last = bisect_left(ends, start)
         at, left = start, size / self._rate
@@ -39,11 +39,11 @@ class Cache:
     def __init__(self, size: int) -> None:
         self._capacity = size // SECTOR
         self._filled = 0  # sectors ever brought in
-        self._expiry = np.zeros(0, np.int64)  # for each sector of GM, `_filled` when it leaves
+        self._expiry = np.zeros(0, np.int64)  # for each GM sector, `_filled` at its eviction
         self._written: deque[tuple[int, int]] = deque()  # expiry, sectors
 
     def touch(self, first: int, offsets: Array, *, write: bool, keep: bool) -> tuple[int, int]:
-        """How many of these sectors were absent, and how many written ones they push out."""
+        """Access sectors. Returns the number of misses, and of dirty sectors evicted."""
         if (needed := first + offsets[-1] + 1) > len(self._expiry):
             self._expiry = np.pad(self._expiry, (0, needed))
         expiry = self._expiry[first:]
@@ -66,7 +66,7 @@ class GlobalMemory:
     def __init__(self, cache: Cache, chip: Chip) -> None:
         self._cache, self._model = cache, chip.model
         self._l2, self._hbm = Channel(chip.l2_rate), Channel(chip.hbm_rate)
-        # By phase and address: the first core to read there, and when its miss was made good.
+        # By phase and address: the first core to read there, and when its data arrived from HBM.
         self._first_reads: dict[tuple[int, int], tuple[Core, float]] = {}
 
     def move(

@@ -7,7 +7,7 @@ from typing import NamedTuple
 from im2cube.a2.target.cycles import CycleModel
 from im2cube.sim.instructions.base import Pipe
 from im2cube.sim.timing.costs import Cost, Kind
-from im2cube.sim.timing.meetings import Meetings
+from im2cube.sim.timing.cross_core import CrossCoreSync
 from im2cube.sim.timing.memory import GlobalMemory
 from im2cube.sim.trace import Stream
 
@@ -32,9 +32,9 @@ class Pipes:
         self._stream, self._model = stream, model
 
     def run(
-        self, costs: Sequence[Cost], memory: GlobalMemory, meetings: Meetings
+        self, costs: Sequence[Cost], memory: GlobalMemory, sync: CrossCoreSync
     ) -> Iterator[float | deque[float]]:
-        """Pauses with the start time of its next GM transfer, or with an empty cross-core counter.
+        """Time the stream. Yields the start of each GM transfer, and any counter it must wait on.
 
         Every record of a launch passes through this loop, so it is kept flat.
         """
@@ -45,7 +45,7 @@ class Pipes:
         free = [0.0] * len(Pipe)  # when each pipe can start an instruction
         done = [0.0] * len(Pipe)  # when all that it has started is finished
         busy = [0.0] * len(Pipe)
-        queues = [deque([0.0] * depth, depth) for _ in Pipe]  # when the last entries left
+        queues = [deque([0.0] * depth, depth) for _ in Pipe]  # when each queued instruction started
         flags: defaultdict[object, deque[float]] = defaultdict(deque)
 
         for index, address in zip(self._stream.ids.tolist(), self._stream.gm.tolist(), strict=True):
@@ -81,9 +81,9 @@ class Pipes:
                 clock = max(clock, *free, *done)
             elif kind is Kind.CROSS_SET:
                 mode, flag = detail
-                meetings.set(core, mode, flag, max(start, done[pipe]))
+                sync.set(core, mode, flag, max(start, done[pipe]))
             elif kind is Kind.CROSS_WAIT:
-                if not (counter := meetings.counter(core, detail)):
+                if not (counter := sync.counter(core, detail)):
                     yield counter
                 clock = max(clock, counter.popleft())
             else:

@@ -1,4 +1,4 @@
-"""What a copy to or from GM asks of the memory system."""
+"""The memory requests and L2 sectors of a copy to or from GM."""
 
 from dataclasses import dataclass, field
 from functools import lru_cache
@@ -40,7 +40,7 @@ class Transfer:
         return self._demands[offset]
 
     def miss_share(self, absent: int) -> float:
-        """How much of it goes to HBM when L2 lacks so many of its sectors. A store needs none."""
+        """The share that goes to HBM if `absent` sectors miss L2. A store into L2 never does."""
         if self.mode is Mode.WRITE and not self.bypass_l2:
             return 0.0
         return min(absent * SECTOR / self.payload, 1.0)
@@ -71,7 +71,7 @@ def transfer_of(move: Move, model: CycleModel) -> Transfer:
 def _shared_transfer(
     model: CycleModel, accesses: tuple[Access, ...], row: int, rate: float, bypass_l2: bool
 ) -> Transfer:
-    """Copies that differ only on the chip share one. ND to NZ asks for each `row` on its own."""
+    """One Transfer for all copies with the same GM side. ND to NZ reads `row` bytes a burst."""
     first = accesses[0]
     if row:
         matrices, rows = np.indices(first.shape[:2]).reshape(2, -1)
