@@ -161,9 +161,16 @@ class Session:
         )
 
     def _make_plan(self, feeds: Values, outputs: tuple[str, ...]) -> Plan:
-        fuse = self.options.fuse and self._device is not None
-        graph = build_graph(self.model, feeds, outputs, fuse=fuse, evaluate=evaluate_node)
-        if device := self._device:
+        device = self._device
+        graph = build_graph(
+            self.model,
+            feeds,
+            outputs,
+            fuse=self.options.fuse,
+            evaluate=evaluate_node,
+            for_device=device is not None,
+        )
+        if device:
             graph = assign_types(graph, device.precision, self.options.keep_fp32, device.types)
         self._announce_host_steps(graph)
         return Plan(self.model, graph, self._device)
