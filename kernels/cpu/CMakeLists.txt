@@ -2,9 +2,16 @@ find_package(Threads REQUIRED)
 set(OPTIMIZE -O2 CACHE STRING "Sanitized builds compile sooner at a lower level")
 # Only explicit multiply-adds fuse, so an element rounds alike in every tile shape.
 add_compile_options(${OPTIMIZE} -ffp-contract=off -fvisibility=hidden -Wall -Wextra)
-add_library(im2cube_cpu SHARED api.cpp pool.cpp)
+add_library(im2cube_cpu SHARED api.cpp threads.cpp)
 target_link_libraries(im2cube_cpu PRIVATE Threads::Threads)
 set_target_properties(im2cube_cpu PROPERTIES SUFFIX .so)
+
+include(../registry.cmake)
+set(here ${CMAKE_CURRENT_SOURCE_DIR})
+set(generated ${CMAKE_CURRENT_BINARY_DIR}/generated)
+register(Kernel int64_t "^inline void run[(]const ([A-Za-z0-9]+)&" ${here} ops/*.h)
+register(Activation int64_t "^INLINE Vec ([a-z0-9_]+)[(]Vec x, float" ${here} activations/*.h)
+include_directories(${here} ${generated})
 
 # Builds every kernel once more, with the given compiler flags.
 function(add_instruction_set name)
@@ -15,7 +22,7 @@ function(add_instruction_set name)
     target_link_libraries(im2cube_cpu PRIVATE cpu_${name})
 endfunction()
 
-# Plainest first: the linker keeps the first copy of a standard inline function.
+# Portable goes first: the linker keeps the first copy of an inline function that they all use.
 add_instruction_set(portable -DPORTABLE)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     add_instruction_set(avx2 -mavx2 -mfma)
@@ -25,3 +32,5 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
 endif()
 
 install(TARGETS im2cube_cpu LIBRARY DESTINATION ${BUNDLE})
+# Python reads the structs, enums and constants from the headers.
+install(DIRECTORY ./ ${generated} DESTINATION ${BUNDLE}/cpu FILES_MATCHING PATTERN *.h)

@@ -1,8 +1,10 @@
-// Element-wise functions. Each gives NaN for NaN.
+// Activations, and the epilogue of a conv.
 #pragma once
 
-#include "layers.h"
-#include "simd.h"
+#include <cstdint>
+
+#include "activation_kinds.h"
+#include "geometry.h"
 
 namespace im2cube::INSTRUCTION_SET {
 
@@ -35,73 +37,64 @@ INLINE Vec exp(Vec x) {
 #endif
 }
 
-// x · (1 + tanh(u)) / 2 = x / (1 + exp(-2u)), where u = sqrt(2 / pi) · (x + 0.044715 x³).
-INLINE Vec gelu_tanh(Vec x) {
-    return x / (1.f + exp(x * polynomial(x * x, {-0.0713548163f, -1.59576912f})));
-}
+// Each header in activations/ defines one `INLINE Vec kind(Vec x, float alpha, float beta)`, which
+// gives NaN for NaN. They are included here, inside the namespace.
+#include "activation_list.h"
 
-// The normal distribution function, within 1e-7: Abramowitz and Stegun, formula 7.1.26.
-INLINE Vec normal_cdf(Vec x) {
-    const Vec z = at_least(x, -x) * 0.707106781f;
-    const Vec t = 1.f / multiply_add(z, splat(0.3275911f), splat(1));
-    const Vec series = polynomial(
-        t, {1.061405429f, -1.453152027f, 1.421413741f, -0.284496736f, 0.254829592f, 0.f});
-    const Vec tail = .5f * series * exp(-z * z);
-    return x < 0 ? tail : 1.f - tail;
-}
+struct Activation {
+    ActivationKind kind;
+    double alpha, beta;
+};
 
-// An Activation, ready to apply.
+// What is applied to a sum before it is stored: activation(sum + bias + residual).
+struct Epilogue {
+    Index bias;
+    Image residual;
+    Activation activation;
+};
+
+// Applies an Activation. Clip and hard-swish, which MobileNets use, are inlined and work on values
+// in registers. Any other kind costs a call, and works on values in memory.
 class Activator {
 public:
-    Activator(const Activation& from)
-        : function_(from.function), alpha_(from.alpha), beta_(from.beta) {}
+    Activator() = default;
+    Activator(const Activation& from) : kind_(from.kind), alpha_(from.alpha), beta_(from.beta) {}
 
-    // The functions of MobileNets do. The others cost a call.
-    bool stays_in_registers() const { return function_ <= Function::kHardSwish; }
-
-    INLINE Vec in_registers(Vec x) const {
-        if (LIKELY(function_ == Function::kClip)) {
-            return clip(x);
-        }
-        return function_ == Function::kHardSwish ? x * hard_sigmoid(x) : x;
+    bool stays_in_registers() const {
+        return kind_ == Kind::identity || kind_ == Kind::clip || kind_ == Kind::hard_swish;
     }
 
-    // `count` is a whole number of vectors.
-    __attribute__((noinline)) void in_memory(float* values, Index count) const {
-        const auto map = [=](auto function) {
-            for (Index i = 0; i < count; i += kLanes) {
-                store(values + i, function(load(values + i)));
-            }
-        };
-        switch (function_) {
-            case Function::kHardSigmoid:
-                return map([this](Vec x) { return hard_sigmoid(x); });
-            case Function::kLeakyRelu:
-                return map([this](Vec x) { return x < 0 ? x * alpha_ : x; });
-            case Function::kSigmoid:
-                return map([](Vec x) { return 1.f / (1.f + exp(-x)); });
-            case Function::kSilu:
-                return map([](Vec x) { return x / (1.f + exp(-x)); });
-            case Function::kGelu:
-                return map([](Vec x) { return x * normal_cdf(x); });
-            case Function::kGeluTanh:
-                return map([](Vec x) { return gelu_tanh(x); });
-            default:
-                return map([this](Vec x) { return in_registers(x); });
+    INLINE Vec in_registers(Vec x) const {
+        if (LIKELY(kind_ == Kind::clip)) {
+            return clip(x, alpha_, beta_);
         }
+        return kind_ == Kind::hard_swish ? hard_swish(x, alpha_, beta_) : x;
+    }
+
+    // `count` is a multiple of kLanes.
+    __attribute__((noinline)) void in_memory(float* values, Index count) const {
+#define APPLY(function)                                                   \
+    case Kind::function:                                                  \
+        for (Index i = 0; i < count; i += kLanes) {                       \
+            store(values + i, function(load(values + i), alpha_, beta_)); \
+        }                                                                 \
+        return;
+        switch (kind_) { FOR_EACH_ACTIVATION(APPLY) }
+#undef APPLY
+        unknown_code("activation", Index(kind_));
     }
 
     template <int N>
     INLINE void apply(Vec (&values)[N]) const {
-        if (function_ == Function::kClip) {
+        if (kind_ == Kind::clip) {
             UNROLL for (int i = 0; i < N; ++i) {
-                values[i] = clip(values[i]);
+                values[i] = clip(values[i], alpha_, beta_);
             }
-        } else if (function_ == Function::kHardSwish) {
+        } else if (kind_ == Kind::hard_swish) {
             UNROLL for (int i = 0; i < N; ++i) {
-                values[i] *= hard_sigmoid(values[i]);
+                values[i] = hard_swish(values[i], alpha_, beta_);
             }
-        } else if (function_ != Function::kIdentity) {
+        } else if (kind_ != Kind::identity) {
             alignas(Vec) float spilled[N * kLanes];
             UNROLL for (int i = 0; i < N; ++i) {
                 store(spilled + i * kLanes, values[i]);
@@ -120,14 +113,9 @@ public:
     }
 
 private:
-    INLINE Vec clip(Vec x) const { return clamp(x, splat(alpha_), splat(beta_)); }
-
-    INLINE Vec hard_sigmoid(Vec x) const {
-        return clamp(multiply_add(x, splat(alpha_), splat(beta_)), Vec{}, splat(1));
-    }
-
-    Function function_;
-    float alpha_, beta_;
+    using Kind = ActivationKind;
+    Kind kind_ = Kind::identity;
+    float alpha_ = 0, beta_ = 0;
 };
 
 }  // namespace im2cube::INSTRUCTION_SET

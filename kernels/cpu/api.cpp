@@ -4,16 +4,16 @@
 
 namespace im2cube {
 // clang-format off
-namespace portable { extern const Kernel kKernels[]; }
-namespace avx2 { extern const Kernel kKernels[]; }
-namespace avx512 { extern const Kernel kKernels[]; }
-namespace neon { extern const Kernel kKernels[]; }
+namespace portable { Kernels run_piece; }
+namespace avx2 { Kernels run_piece; }
+namespace avx512 { Kernels run_piece; }
+namespace neon { Kernels run_piece; }
 // clang-format on
 }  // namespace im2cube
 
 using namespace im2cube;
 
-const Kernel* im2cube_kernels(const char* instruction_set) {
+Kernels* im2cube_kernels(const char* instruction_set) {
     const std::string_view name = instruction_set;
 #if defined(__x86_64__)
     const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
@@ -21,18 +21,18 @@ const Kernel* im2cube_kernels(const char* instruction_set) {
                             __builtin_cpu_supports("avx512dq") &&
                             __builtin_cpu_supports("avx512vl");
     if (name == "avx2" && has_avx2) {
-        return avx2::kKernels;
+        return avx2::run_piece;
     }
     if (has_avx512 &&
         (name == "avx512" || (name == "avx512_bf16" && __builtin_cpu_supports("avx512bf16")))) {
-        return avx512::kKernels;
+        return avx512::run_piece;
     }
 #elif defined(__aarch64__)
     if (name == "neon") {
-        return neon::kKernels;
+        return neon::run_piece;
     }
 #endif
-    return name == "portable" ? portable::kKernels : nullptr;
+    return name == "portable" ? portable::run_piece : nullptr;
 }
 
 ThreadPool* im2cube_start_pool(Index threads) {

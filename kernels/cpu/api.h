@@ -1,14 +1,14 @@
 // The C interface, which cpu/native.py calls.
 #pragma once
 
-#include "pool.h"
+#include "threads.h"
 
 #pragma GCC visibility push(default)
 extern "C" {
 
 // The kernels of an instruction set, or null if this build or this processor lacks it.
-// "avx512_bf16" names the AVX-512 kernels on a processor that can run their bfloat16 forms.
-const im2cube::Kernel* im2cube_kernels(const char* instruction_set);
+// "avx512_bf16" names the AVX-512 kernels on a processor that can run their bfloat16 code.
+im2cube::Kernels* im2cube_kernels(const char* instruction_set);
 
 // Null if the threads cannot be started.
 im2cube::ThreadPool* im2cube_start_pool(im2cube::Index threads);

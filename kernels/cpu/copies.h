@@ -10,7 +10,7 @@ namespace im2cube::INSTRUCTION_SET {
 
 constexpr Index kShortBytes = 64;
 
-// A short copy goes as two of a fixed size that overlap, which spares narrow rows a call.
+// Copies a few bytes as two overlapping blocks of a fixed size, which avoids a call to memcpy.
 template <Index Size = kShortBytes / 2>
 INLINE void copy_short(const char* from, char* to, Index bytes) {
     if (bytes >= Size) {
@@ -39,7 +39,7 @@ INLINE void clear(T* to, Index count) {
     }
 }
 
-// Picks lanes of two integer vectors laid end to end.
+// Selects lanes of two integer vectors laid end to end.
 template <std::size_t... Lane, class Elements>
 INLINE Elements shuffle(Elements low, Elements high) {
 #ifdef __clang__
@@ -80,8 +80,8 @@ INLINE void copy_every(Index stride, const T* from, T* to, Index count) {
     }
 }
 
-// Transposes at most a vector's lanes of lines, of at most as many floats each.
-// Interleaving the first half of the lines with the second, log2(kLanes) times, does that.
+// Transposes a block of at most kLanes × kLanes floats, by interleaving the first half of its lines
+// with the second half, log2(kLanes) times.
 template <std::size_t... Lane>
 INLINE void transpose_square(const float* from, Index from_pitch, Index lines, Index length,
                              float* to, Index to_pitch, std::index_sequence<Lane...>) {
@@ -125,9 +125,10 @@ INLINE void with_element(Index size, Body body) {
             return body(std::uint16_t{});
         case 4:
             return body(std::uint32_t{});
-        default:
+        case 8:
             return body(std::uint64_t{});
     }
+    unknown_code("element size", size);
 }
 
 }  // namespace im2cube::INSTRUCTION_SET

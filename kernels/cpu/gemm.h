@@ -14,12 +14,12 @@ struct Product {
     Index left_pitch, left_step;  // to the next row, and along one
     const float* right;           // [vector][depth][lane]
     Index depth;
-    const float* bias;      // or null
-    const float* residual;  // or null
-    Index residual_pitch;
     float* out;
     Index out_pitch;
-    Activator activator;
+    const float* bias = nullptr;
+    const float* residual = nullptr;
+    Index residual_pitch = 0;
+    Activator activator{};
 };
 
 struct Float32 {
@@ -27,7 +27,7 @@ struct Float32 {
 };
 
 #ifdef AVX512
-// Each float's place holds two neighbours along the depth.
+// Each lane holds two bfloat16 values that are neighbours along the depth.
 struct Bfloat16 {
     static INLINE Vec dot(Vec a, Vec b, Vec sum) {
         return _mm512_dpbf16_ps(sum, __m512bh(a), __m512bh(b));
@@ -36,10 +36,11 @@ struct Bfloat16 {
 #endif
 
 constexpr int kTileVectors = 3;
+constexpr int kTileRows = 7;  // divides the planes of ImageNet models
 
-// As many rows as the registers hold, up to 7, which divides the planes of ImageNet models.
+// A tile has as many rows as the registers hold, up to kTileRows.
 constexpr int tile_rows(int vectors) {
-    return std::min(7, (kRegisters - vectors - 1) / vectors);
+    return std::min(kTileRows, (kRegisters - vectors - 1) / vectors);
 }
 
 // Weights that a later tile will need, fetched a little at each step along the depth.
@@ -96,7 +97,7 @@ void multiply_panel(const Product& p, Index rows, Index vector,
     constexpr std::array kTiles{multiply_tiles<Type, Rows + 1, Vectors>...};
     constexpr Index kRows = kTiles.size();
     const Index whole = rows / kRows, rest = rows % kRows;
-    // The whole tiles share out the fetching of the next panel.
+    // Each whole tile prefetches a part of the next panel of weights.
     const float* next = p.right + (vector + Vectors) * p.depth * kLanes;
     Lookahead ahead{reinterpret_cast<std::uintptr_t>(next), 0};
     if (whole) {
@@ -110,7 +111,7 @@ void multiply_panel(const Product& p, Index rows, Index vector,
 
 template <class Type, int Vectors = kTileVectors>
 void multiply(const Product& p, Index rows, Index vectors, Index vector = 0) {
-    // One vector alone is slow, so four go as two and two.
+    // A tile one vector wide is slow, so the last four vectors are split 2 + 2, not 3 + 1.
     for (; vectors - vector >= Vectors && (Vectors != 3 || vectors - vector != 4);
          vector += Vectors) {
         multiply_panel<Type, Vectors>(p, rows, vector,
@@ -119,37 +120,6 @@ void multiply(const Product& p, Index rows, Index vectors, Index vector = 0) {
     if constexpr (Vectors > 1) {
         multiply<Type, Vectors - 1>(p, rows, vectors, vector);
     }
-}
-
-// Rows: rounds of multiply-adds on kPeakSums vectors, with nothing to wait for.
-constexpr int kPeakSums = 12;
-
-template <class Type>
-void saturate(float* target, Index rounds) {
-    Vec sums[kPeakSums];
-    UNROLL for (int i = 0; i < kPeakSums; ++i) {
-        sums[i] = splat(i + 1);
-    }
-    const Vec zero = load(target);  // unknown to the compiler
-    for (Index round = 0; round < rounds; ++round) {
-        UNROLL for (int i = 0; i < kPeakSums; ++i) {
-            sums[i] = Type::dot(zero, zero, sums[i]);
-        }
-    }
-    UNROLL for (int i = 0; i < kPeakSums; ++i) {
-        store(target + (i + 1) * kLanes, sums[i]);
-    }
-}
-
-inline void run(const Peak& layer, const Piece& piece, const Memory& memory) {
-    float* target = memory.at(layer.target);
-    store(target, Vec{});
-    auto kernel = saturate<Float32>;
-#ifdef AVX512
-    kernel = layer.bfloat ? saturate<Bfloat16> : kernel;
-#endif
-    asm volatile("" ::: "memory");
-    kernel(target, piece.end - piece.begin);
 }
 
 }  // namespace im2cube::INSTRUCTION_SET

@@ -1,10 +1,31 @@
-// Finding pixels, window taps and the rows of strided arrays.
+// The layouts of images and strided arrays, and finding pixels, window taps and rows in them.
 #pragma once
 
-#include "layers.h"
 #include "simd.h"
 
 namespace im2cube::INSTRUCTION_SET {
+
+constexpr Index kNoBuffer = -1;
+constexpr int kMaxRank = 8;
+
+// A float32 image with its channels last and padded to whole vectors. The padding is undefined.
+// A band of a larger image keeps only `pixels` pixels of `channels` channels, and wraps around.
+struct Image {
+    Index buffer;
+    Index pitch;
+    Index pixels;
+    Index channels;
+};
+
+// A window sliding over images of height × width.
+struct Slide {
+    Index height, width;
+    Index out_height, out_width;
+    Index kernel_height, kernel_width;
+    Index stride_y, stride_x;
+    Index dilation_y, dilation_x;
+    Index top, bottom, left, right;
+};
 
 // Null for an image that is absent.
 INLINE float* locate(const Memory& memory, const Image& image, Index pixel, Index channel = 0) {
@@ -43,30 +64,42 @@ struct WindowRow {
     }
 };
 
-// Rows of a Walk that differ only along its last axis, and so lie evenly apart.
-struct Stretch {
-    const Walk& walk;
-    Index first[kMaxRank];  // the place of the first row on each axis
+// The axes that number the rows of a strided array: all but its last. The rank is at least 1.
+struct RowAxes {
+    Index rank;
+    Index shape[kMaxRank];
+};
+
+struct Strided {
+    Index buffer;
+    Index step;  // along a row
+    Index strides[kMaxRank];
+};
+
+// Consecutive rows that differ only along the last of their axes, and so are evenly spaced.
+struct RowRun {
+    const RowAxes& axes;
+    Index first[kMaxRank];  // the index of the first row on each axis
     Index rows;
 
-    // The longest that begins at `row` and stops by `end`.
-    Stretch(const Walk& of, Index row, Index end) : walk(of), rows(end - row) {
-        for (Index axis = walk.rank; axis--; row /= walk.shape[axis]) {
-            first[axis] = row % walk.shape[axis];
+    // The longest run that begins at `row` and stops by `end`.
+    RowRun(const RowAxes& of, Index row, Index end) : axes(of), rows(end - row) {
+        for (Index axis = axes.rank; axis--; row /= axes.shape[axis]) {
+            first[axis] = row % axes.shape[axis];
         }
-        rows = std::min(rows, walk.shape[walk.rank - 1] - first[walk.rank - 1]);
+        rows = std::min(rows, axes.shape[axes.rank - 1] - first[axes.rank - 1]);
     }
 
     template <class T>
     T* start(const Memory& memory, const Strided& array) const {
         T* at = memory.at<T>(array.buffer);
-        for (Index axis = 0; axis < walk.rank; ++axis) {
+        for (Index axis = 0; axis < axes.rank; ++axis) {
             at += first[axis] * array.strides[axis];
         }
         return at;
     }
 
-    Index pitch(const Strided& array) const { return array.strides[walk.rank - 1]; }
+    Index pitch(const Strided& array) const { return array.strides[axes.rank - 1]; }
 };
 
 }  // namespace im2cube::INSTRUCTION_SET

@@ -1,10 +1,8 @@
-// Every kernel, compiled once for each instruction set.
-#include "conv.h"
-#include "depthwise.h"
-#include "elementwise.h"
-#include "images.h"
-#include "movers.h"
-#include "winograd.h"
+// Every kernel, compiled once for each instruction set. A kernel is a header in ops/ with a struct
+// of arguments, whose fields are all 8 bytes wide, and an `inline void run` that takes the struct.
+#include <array>
+
+#include "kernel_list.h"
 
 namespace im2cube::INSTRUCTION_SET {
 
@@ -13,12 +11,10 @@ void kernel(const void* arguments, const Piece& piece, const Memory& memory) {
     run(*static_cast<const Layer*>(arguments), piece, memory);
 }
 
-// In the order of KERNELS in cpu/layers.py.
-extern const Kernel kKernels[] = {
-    kernel<Conv>,   kernel<Depthwise>,     kernel<Winograd>, kernel<Col2im>,
-    kernel<Pool>,   kernel<GlobalAverage>, kernel<Resize>,   kernel<Pick>,
-    kernel<Binary>, kernel<Softmax>,       kernel<Edge>,     kernel<Copy>,
-    kernel<Cast>,   kernel<Roll>,          kernel<Im2col>,   kernel<Peak>,
-};
+void run_piece(const Index* layer, const Piece& piece, const Memory& memory) {
+#define ENTRY(Layer) kernel<Layer>,
+    static constexpr std::array kKernels{FOR_EACH_KERNEL(ENTRY)};
+    kKernels.at (*layer)(layer + 1, piece, memory);
+}
 
 }  // namespace im2cube::INSTRUCTION_SET

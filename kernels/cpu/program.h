@@ -3,10 +3,17 @@
 #pragma once
 
 #include <cstdint>
+#include <cstdio>
+#include <cstdlib>
 
 namespace im2cube {
 
 using Index = std::int64_t;
+
+[[noreturn]] inline void unknown_code(const char* what, long long code) {
+    std::fprintf(stderr, "im2cube: unknown %s %lld\n", what, code);
+    std::abort();
+}
 
 // A rectangle of one layer's work. Each kernel says what its rows and columns are.
 struct Piece {
@@ -16,7 +23,7 @@ struct Piece {
 };
 
 struct Buffer {
-    char* address;
+    Index address;
     Index thread_stride;  // non-zero for scratch, of which each thread has its own
 };
 
@@ -32,10 +39,11 @@ struct Memory {
     }
 };
 
-using Kernel = void (*)(const void* arguments, const Piece&, const Memory&);
+// Runs a piece on one instruction set. `layer` points at a KernelKind, and then its arguments.
+using Kernels = void(const Index* layer, const Piece&, const Memory&);
 
 struct Program {
-    const Kernel* kernels;
+    Kernels* kernels;
     const Index* layers;
     const Piece* pieces;
     const Index* tasks;   // the first piece of each task, and then the number of pieces

@@ -4,6 +4,7 @@
 
 #include <algorithm>
 #include <cstring>
+#include <limits>
 
 #include "program.h"
 
@@ -84,6 +85,8 @@ INLINE Vec at_most(Vec x, Vec high) {
 
 #endif
 
+constexpr float kInfinity = std::numeric_limits<float>::infinity();
+
 using Integers = std::int32_t __attribute__((vector_size(sizeof(Vec))));
 using Unaligned [[gnu::aligned(4)]] = Vec;
 
@@ -95,7 +98,7 @@ INLINE Vec load(const float* from) {
     return *reinterpret_cast<const Unaligned*>(from);
 }
 
-// For a value with several uses, which the x86 compiler would otherwise load for each.
+// Keeps the value in a register. On x86, the compiler would otherwise load it again for each use.
 INLINE Vec load_once(const float* from) {
     Vec x = load(from);
 #ifdef __x86_64__
@@ -142,13 +145,13 @@ INLINE Vec clamp(Vec x, Vec low, Vec high) {
     return at_most(at_least(x, low), high);
 }
 
-// NaN if either is.
+// The larger of two values, or NaN if either is NaN.
 INLINE Vec maximum(Vec a, Vec b) {
     return b != b ? b : at_least(a, b);
 }
 
-// Makes the compiler step a value as written. It would keep every multiple of a stride instead,
-// and run out of registers.
+// Adds a stride, and hides the sum from the optimiser. In an unrolled loop, it would otherwise keep
+// every multiple of the stride in a register, and run out of them.
 template <class T>
 INLINE void step_by(T& value, Index stride) {
     value += stride;

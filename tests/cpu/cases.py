@@ -32,7 +32,7 @@ class Case(Net):
         return self.choose(*ACTIVATIONS.values())(self, x)
 
     def in_pixels(self, x):
-        """The same values, as a step that writes its channels last leaves them."""
+        """The same values, held as an image with its channels last."""
         return self.MaxPool(x, kernel_shape=[1, 1])
 
     def in_either_layout(self, x):
@@ -48,7 +48,7 @@ class Case(Net):
         return attributes, plane.tolist(), ((plane - spans) // strides + 1).tolist()
 
     def any_bits(self, shape, dtype):
-        """NaN payloads and subnormal numbers included."""
+        """Random bit patterns, which include NaN payloads and subnormal numbers."""
         dtype = np.dtype(dtype)
         limit = 2 if dtype.kind == "b" else 256
         data = self.rng.integers(0, limit, int(np.prod(shape)) * dtype.itemsize, np.uint8)

@@ -11,15 +11,15 @@ from im2cube.common.options import Options
 from im2cube.cpu import CpuDevice, builder
 from im2cube.cpu.compiler import compile_graph
 from im2cube.cpu.native import INSTRUCTION_SETS
-from im2cube.cpu.ops import chains, convolution, winograd
+from im2cube.cpu.ops.conv import block, dense, winograd
 from im2cube.graph.passes.assign_types import assign_types
 
-# Budgets at which a test's small tensors are cut up as large ones are.
+# With these budgets, a test's small tensors are divided into many tasks, as large ones are.
 SMALL_BUDGETS = (
     mock.patch.object(builder, "TASK_ELEMENTS", 16),
-    mock.patch.multiple(convolution, LEFT_BLOCK_BYTES=1, TASK_PIXELS=7, TASK_VECTORS=1),
-    mock.patch.object(winograd, "SPREAD_BYTES", 1),
-    mock.patch.multiple(chains, BAND_BYTES=16_384, STRIP_ROWS=3, SMALL_PLANE=60),
+    mock.patch.multiple(dense, LEFT_BLOCK_BYTES=1, TASK_PIXELS=7, TASK_VECTORS=1),
+    mock.patch.object(winograd, "TRANSFORMED_BYTES", 1),
+    mock.patch.multiple(block, BAND_BYTES=16_384, STRIP_ROWS=3, SMALL_PLANE=60),
 )
 
 
@@ -61,8 +61,7 @@ class Machine:
         feeds = {buffer: net.feeds[name] for name, buffer in compiled.inputs.items()}
         names = {buffer: name for name, buffer in compiled.outputs.items()}
         infos = [(buffer.size, buffer.per_thread, buffer in names) for buffer in program.buffers]
-        tables = program.words, program.pieces, program.tasks, program.stages, infos
-        arrays = [np.array(table, np.int64) for table in tables]
+        arrays = [*program.tables(), np.array(infos, np.int64)]
         arrays += [feeds.get(buffer, buffer.data) for buffer in program.buffers]
         blocks = [b"" if array is None else array.tobytes() for array in arrays]
         done = subprocess.run(

@@ -7,7 +7,7 @@ from im2cube.cpu import CpuDevice, features
 from tests.cpu.cases import Case, cases
 
 
-def finish(net, y, shape):
+def epilogue(net, y, shape):
     if net.choose(True, False):
         y = net.Add(y, net.input(shape))
     return net.activate(y)
@@ -18,7 +18,7 @@ def random_conv(net, groups, group_inputs, group_outputs, kernel, **limits):
     batch, channels, outputs = net.between(1, 2), groups * group_inputs, groups * group_outputs
     x = net.in_either_layout(net.input((batch, channels, *plane)))
     y = net.conv(x, channels, outputs, tuple(kernel), groups, **attributes)
-    return finish(net, y, (batch, outputs, *out_plane))
+    return epilogue(net, y, (batch, outputs, *out_plane))
 
 
 def test_dense_conv(machine):
@@ -60,7 +60,9 @@ def test_winograd_conv(machine):
         plane, pads = net.between(8, 17, 2), net.between(0, 2, 4)
         batch, inputs, outputs = net.between(1, 2), net.between(32, 45), net.between(32, 80)
         y = net.conv(net.input((batch, inputs, *plane)), inputs, outputs, 3, pads=pads)
-        y = finish(net, y, (batch, outputs, *(np.array(plane) + pads[:2] + pads[2:] - 2).tolist()))
+        y = epilogue(
+            net, y, (batch, outputs, *(np.array(plane) + pads[:2] + pads[2:] - 2).tolist())
+        )
         device = CpuDevice(Options())
         (step,) = device.compile(net.typed_graph(device, y)).steps
         assert step.tiling.startswith("Winograd")
@@ -91,10 +93,10 @@ def inverted_residual(net):
     y = net.activate(net.conv(net.activate(x), wide, wide, tuple(kernel), wide, **attributes))
     if start != "depthwise" and net.choose(True, False, False):
         return y
-    return finish(net, net.conv(y, wide, outputs), (batch, outputs, *out_plane))
+    return epilogue(net, net.conv(y, wide, outputs), (batch, outputs, *out_plane))
 
 
-def test_chains_give_the_same_bits_however_they_are_cut(machine):
+def test_blocks_give_the_same_bits_however_they_are_cut(machine):
     for net in cases(24):
         y = inverted_residual(net)
         threads = net.between(1, 4)

@@ -25,7 +25,7 @@ def test_an_inverted_residual_is_one_step():
 
 
 @pytest.mark.parametrize("inner", [0, 1])
-def test_a_tensor_inside_a_chain_can_be_an_output(machine, inner):
+def test_a_tensor_inside_a_block_can_be_an_output(machine, inner):
     net, names = block()
     machine.check(net, names[inner], names[2])
 

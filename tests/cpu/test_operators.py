@@ -69,8 +69,8 @@ def test_squeeze_and_excite(machine):
         x, (_, channels, _, _) = random_image(net)
         x = net.conv(x, channels, channels, 3, channels, pads=[1] * 4)
         squeezed = net.Relu(net.conv(net.GlobalAveragePool(x), channels, 6))
-        gate = net.HardSigmoid(net.conv(squeezed, 6, channels))
-        machine.check(net, net.conv(net.Mul(*net.choose((x, gate), (gate, x))), channels, 21))
+        scale = net.HardSigmoid(net.conv(squeezed, 6, channels))
+        machine.check(net, net.conv(net.Mul(*net.choose((x, scale), (scale, x))), channels, 21))
 
 
 def test_channels_are_joined_split_padded_and_shuffled(machine):

@@ -1,23 +1,22 @@
-"""What lowerings build a program with: buffers, and work cut up for the threads."""
+"""Builds a program: makes buffers, and divides each layer's work among the threads."""
 
 import itertools
 import math
 from collections.abc import Hashable, MutableMapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Array
-from im2cube.common.integers import round_up
-from im2cube.cpu import layers
-from im2cube.cpu.layers import MAX_RANK, Buffer, Image, Layer
+from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu.memory import CACHE_LINE, WeightStore
 from im2cube.cpu.native import InstructionSet
-from im2cube.cpu.program import Piece, Program
+from im2cube.cpu.program import Buffer, Image, Program, Range
 
-TASK_ELEMENTS = 16_384  # fewer are done sooner than another core could be told of them
-TASKS_PER_THREAD = 4  # lets a quick thread relieve a slow one
+TASK_ELEMENTS = 16_384  # less work takes less time than handing it to another thread
+TASKS_PER_THREAD = 4  # so that a fast thread can take over tasks from a slow one
 
 
 @dataclass(frozen=True)
@@ -30,21 +29,16 @@ class Target:
     weights: MutableMapping[Hashable, Array] = field(default_factory=WeakValueDictionary)
 
 
-def cut(size: int, parts: int, unit: int = 1) -> list[tuple[int, int]]:
+def cut(size: int, parts: int, unit: int = 1) -> list[Range]:
     """At most `parts` ranges that cover `size` evenly, and begin on multiples of `unit`."""
-    units = -(-size // unit)
+    units = ceil_div(size, unit)
     parts = max(1, min(parts, units))
-    bounds = [min(size, -(-units * part // parts) * unit) for part in range(parts + 1)]
+    bounds = [min(size, ceil_div(units * part, parts) * unit) for part in range(parts + 1)]
     return [(begin, end) for begin, end in itertools.pairwise(bounds) if begin < end]
 
 
-def chunks(begin: int, end: int, size: int) -> list[tuple[int, int]]:
+def chunks(begin: int, end: int, size: int) -> list[Range]:
     return [(start, min(start + size, end)) for start in range(begin, end, size)]
-
-
-def per_axis(values: Sequence[int]) -> tuple[int, ...]:
-    """A kernel's array of one value an axis."""
-    return (*values, *[0] * (MAX_RANK - len(values)))
 
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
@@ -53,16 +47,16 @@ def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
 
 @dataclass(frozen=True)
 class Rows:
-    """Strided arrays of one shape, as rows that are as few and as long as their strides allow."""
+    """Strided arrays of one shape, with axes merged to make their rows as long as possible."""
 
-    walk: layers.Walk
-    arrays: tuple[layers.Strided, ...]
+    axes: dict[str, Any]  # the fields of a RowAxes
+    arrays: list[dict[str, Any]]  # the fields of a Strided for each
     count: int
     length: int
 
     @classmethod
     def of(cls, shape: Sequence[int], *arrays: tuple[Buffer, Sequence[int]]) -> "Rows":
-        """The rows of the last array are contiguous."""
+        """Each array is a buffer and its strides. The last one gets contiguous rows."""
         axes: list[tuple[int, list[int]]] = [(1, [1] * len(arrays))]  # innermost first
         for axis in reversed(range(len(shape))):
             size, strides = shape[axis], [strides[axis] for _, strides in arrays]
@@ -78,11 +72,10 @@ class Rows:
         (length, steps), outer = axes[0], axes[:0:-1] or [(1, [0] * len(arrays))]
         sizes = [size for size, _ in outer]
         strided = [
-            layers.Strided(buffer, steps[i], per_axis([strides[i] for _, strides in outer]))
+            {"buffer": buffer, "step": steps[i], "strides": [strides[i] for _, strides in outer]}
             for i, (buffer, _) in enumerate(arrays)
         ]
-        walk = layers.Walk(len(sizes), per_axis(sizes))
-        return cls(walk, tuple(strided), math.prod(sizes), length)
+        return cls({"rank": len(sizes), "shape": sizes}, strided, math.prod(sizes), length)
 
 
 class Builder:
@@ -91,6 +84,7 @@ class Builder:
         self.lanes = target.instruction_set.lanes
         self.threads = target.threads
         self.program = Program()
+        self.layer = self.program.add_layer
         self._weights = WeightStore(target.weights)
 
     def padded(self, channels: int) -> int:
@@ -111,24 +105,23 @@ class Builder:
         return self.constant(self._weights.store(owner, packed))
 
     def task_count(self, elements: int) -> int:
-        """How many tasks to make of work that takes as long as moving so many floats."""
+        """How many tasks to divide work into. Its cost is given as a number of floats moved."""
         wanted = elements // TASK_ELEMENTS
         if self.threads == 1 or wanted < self.threads:
             return max(1, min(wanted, self.threads))
         return min(wanted // self.threads, TASKS_PER_THREAD) * self.threads
 
     def spread(
-        self, layer: Layer, rows: int, columns: int = 1, *, cost: int = 1, strip: int | None = None
+        self, layer: int, rows: int, columns: int = 1, *, cost: int = 1, strip: int | None = None
     ) -> None:
-        """A stage of one layer, whose rows × columns cells each touch `cost` elements.
+        """Adds a stage that runs one layer. Each of its rows × columns cells moves `cost` floats.
 
-        Columns are cut only when rows are too few. With `strip`, a task does that many at a time.
+        Columns are cut only when rows are too few. A piece has at most `strip` columns.
         """
-        number = self.program.add_layer(layer)
         tasks = self.task_count(rows * columns * cost)
         column_parts = 1 if rows >= 2 * tasks else tasks // math.gcd(rows, tasks)
         self.program.add_stage(
-            [Piece(number, *row_range, *part) for part in chunks(first, last, strip or columns)]
+            [(layer, row_range, part) for part in chunks(first, last, strip or columns)]
             for row_range in cut(rows, tasks // column_parts)
             for first, last in cut(columns, column_parts, CACHE_LINE)
         )
@@ -138,12 +131,12 @@ class Builder:
         shape: Sequence[int],
         source: tuple[Buffer, Sequence[int]],
         target: tuple[Buffer, Sequence[int]],
-        element_size: int = FLOAT32.itemsize,
+        size: int = FLOAT32.itemsize,  # of an element
     ) -> None:
-        """Copies between strided arrays. The target's strides fall from axis to axis."""
+        """Copies between strided arrays. The target's strides must be in descending order."""
         rows = Rows.of(shape, source, target)
-        source_rows, target_rows = rows.arrays
-        # A transposition reads a cache line for each column, and the next row reads them again.
-        strip = 128 if source_rows.step > 1 else None
-        layer = layers.Copy(rows.walk, source_rows, target_rows, element_size)
+        read, written = rows.arrays
+        # A transposition reads a cache line for each column. Narrow strips keep those lines cached.
+        strip = 128 if read["step"] > 1 else None
+        layer = self.layer("Copy", axes=rows.axes, source=read, target=written, element_size=size)
         self.spread(layer, rows.count, rows.length, strip=strip)

@@ -8,10 +8,11 @@ from im2cube.cpu import compiler
 from im2cube.cpu.builder import Target
 from im2cube.cpu.executable import CpuExecutable
 from im2cube.cpu.native import INSTRUCTION_SETS, ThreadPool, features
-from im2cube.cpu.ops.conv import gains_from_bf16
 from im2cube.cpu.peaks import measure_peaks
 from im2cube.cpu.runner import Runner
+from im2cube.cpu.tensors import MAX_PLANES
 from im2cube.errors import DeviceError
+from im2cube.graph.ops.conv import Conv
 from im2cube.graph.steps import Graph, Operator, Step
 from im2cube.graph.tensors import Types
 
@@ -49,11 +50,13 @@ class CpuDevice:
     @staticmethod
     def types(op: Operator, working: DType) -> Types:
         """Tensors are stored in fp32. A matrix product may round its operands as it reads them."""
-        operands = working if gains_from_bf16(op) else FLOAT32
+        # A conv that reads only a few channels, such as a photo's, has little to gain from it.
+        gains = op.weight.shape[1] > MAX_PLANES if isinstance(op, Conv) else op.weight_count > 0
+        operands = working if gains else FLOAT32
         return Types(operands, operands, FLOAT32, FLOAT32)
 
     def supports(self, step: Step, graph: Graph) -> bool:
-        return compiler.supports(step, graph)
+        return compiler.REGISTRY.find(step, graph) is not None
 
     def compile(self, graph: Graph) -> CpuExecutable:
         compiled = compiler.compile_graph(graph, self._target, fuse=self._options.fuse)

@@ -9,9 +9,9 @@ import numpy as np
 
 from im2cube.common.arrays import Array, Values
 from im2cube.cpu.compiler import Compiled
-from im2cube.cpu.layers import Buffer
+from im2cube.cpu.program import Buffer
 from im2cube.cpu.runner import Runner
-from im2cube.cpu.tensors import buffer_of, decode
+from im2cube.cpu.tensors import decode
 from im2cube.execution.device import Peaks, PlanStep, Profile, StepTime, StepValues
 from im2cube.graph.steps import Graph
 
@@ -20,7 +20,7 @@ class CpuExecutable:
     def __init__(
         self, graph: Graph, compiled: Compiled, runner: Runner, peaks: Callable[[], Peaks]
     ) -> None:
-        # Not the graph itself, whose weights are no longer needed.
+        # The graph itself is not kept, so that its unpacked weights can be freed.
         self._tensors, self._constants = graph.tensors, graph.constants
         self._compiled, self._runner, self._peaks = compiled, runner, peaks
         self._stages = compiled.program.steps[-1]
@@ -35,11 +35,14 @@ class CpuExecutable:
         weights = sum(buffer.size for buffer in buffers if buffer.data is not None)
         return {"weights": weights, "activations": self._runner.workspace_size}
 
-    def run(self, feeds: Values) -> dict[str, Array]:
-        return self._run(feeds)
+    def run(self, feeds: Values, stamps: Array | None = None) -> dict[str, Array]:
+        arrays, outputs = self._external(feeds)
+        with self._runner.workspace(arrays) as workspace:
+            self._runner.run(workspace, 0, self._stages, stamps)
+        return outputs
 
     def run_many(self, feeds: Iterable[Values]) -> Iterator[dict[str, Array]]:
-        return map(self._run, feeds)
+        return map(self.run, feeds)
 
     def trace(self, feeds: Values) -> Iterator[StepValues]:
         compiled, runner, constants = self._compiled, self._runner, dict(self._constants)
@@ -54,11 +57,13 @@ class CpuExecutable:
                 return workspace.arena[runner.offsets[buffer] :][: buffer.size]
 
             stages = itertools.pairwise(compiled.program.steps)
-            for step, forms, bounds in zip(compiled.steps, compiled.forms, stages, strict=True):
+            for step, held, bounds in zip(
+                compiled.steps, compiled.descriptors, stages, strict=True
+            ):
                 runner.run(workspace, *bounds)
                 read = {
-                    name: decode(form, self._tensors[name], contents(buffer_of(form)))
-                    for name, form in forms.items()
+                    name: decode(descriptor, self._tensors[name], contents(descriptor.buffer))
+                    for name, descriptor in held.items()
                 }
                 values = ChainMap(read, constants)
                 yield StepValues(
@@ -67,12 +72,12 @@ class CpuExecutable:
                 )
 
     def profile(self, feeds: Values, *, warmup: int, repeats: int, timeline: bool) -> Profile:
-        """Steps are timed inside whole inferences, so each meets the caches as it usually does."""
+        """Steps are timed inside whole inferences, so that the caches are as in a real run."""
         stamps = np.zeros((warmup + repeats, self._stages + 1))
         totals = []
         for row in stamps:
             start = time.perf_counter()
-            self._run(feeds, row)
+            self.run(feeds, row)
             totals.append((time.perf_counter() - start) * 1e6)
         # A thread may be held up between finishing a stage and reading the clock.
         ordered = np.minimum.accumulate(stamps[warmup:, ::-1], axis=1)[:, ::-1]
@@ -91,9 +96,3 @@ class CpuExecutable:
         }
         inputs = [feeds[name] for name in self._compiled.inputs]
         return [*(x if x.flags.aligned else x.copy() for x in inputs), *outputs.values()], outputs
-
-    def _run(self, feeds: Values, stamps: Array | None = None) -> dict[str, Array]:
-        arrays, outputs = self._external(feeds)
-        with self._runner.workspace(arrays) as workspace:
-            self._runner.run(workspace, 0, self._stages, stamps)
-        return outputs

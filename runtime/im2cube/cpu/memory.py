@@ -1,4 +1,4 @@
-"""Where buffers lie: activations that share an arena, and weights that plans share."""
+"""Aligned memory, and the store of packed weights that plans share."""
 
 from collections.abc import Hashable, MutableMapping
 
@@ -14,7 +14,7 @@ WEIGHT_BLOCK = 16 * HUGE_PAGE
 
 
 def allocate(size: int) -> Array:
-    """Bytes that start on a cache line and, unless they are few, lie in huge pages.
+    """Zeroed bytes, aligned to a cache line or, from 1 MiB, to a huge page.
 
     NumPy asks for huge pages for 4 MiB or more. Pages that are never touched cost nothing.
     """
@@ -29,7 +29,7 @@ def allocate(size: int) -> Array:
 class WeightStore:
     """Lays a plan's weights end to end, so that one layer's prefetches run on into the next's.
 
-    What another plan has put in `shared` is not stored again.
+    Weights that another plan has already put in `shared` are not stored again.
     """
 
     def __init__(self, shared: MutableMapping[Hashable, Array]) -> None:
@@ -37,11 +37,11 @@ class WeightStore:
         self._free = allocate(0)
 
     def store(self, owner: Hashable, weights: Array) -> Array:
-        """A contiguous copy."""
+        """Returns a contiguous copy of the weights, or an equal one that is already stored."""
         key = owner, weights.shape, weights.dtype
         known = self._shared.get(key)
         bits = f"u{weights.itemsize}"
-        # A node's weights may be fed at run time, so its name alone proves nothing.
+        # A node's weights may be fed at run time, so the values must be compared too.
         if known is not None and np.array_equal(known.view(bits), weights.view(bits)):
             return known
         size = round_up(weights.nbytes, CACHE_LINE)

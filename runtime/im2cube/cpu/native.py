@@ -53,15 +53,15 @@ def library() -> ctypes.CDLL:
     return native
 
 
-def kernel_table(instruction_set: str) -> int:
-    """The address of an instruction set's kernels, or 0 if they cannot run here."""
+def kernels(instruction_set: str) -> int:
+    """The entry point of an instruction set's kernels, or 0 if they cannot run here."""
     return library().im2cube_kernels(instruction_set.encode()) or 0
 
 
 def features() -> Features:
     return Features(
-        instruction_sets=tuple(filter(kernel_table, INSTRUCTION_SETS)),
-        precisions=("fp32", "bf16") if kernel_table("avx512_bf16") else ("fp32",),
+        instruction_sets=tuple(filter(kernels, INSTRUCTION_SETS)),
+        precisions=("fp32", "bf16") if kernels("avx512_bf16") else ("fp32",),
         cores=len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1,
     )
 

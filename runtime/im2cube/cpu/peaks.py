@@ -3,32 +3,30 @@
 import numpy as np
 
 from im2cube.common.arrays import FLOAT32
-from im2cube.cpu import layers
+from im2cube.cpu import abi
 from im2cube.cpu.builder import Builder, Target
-from im2cube.cpu.layers import Buffer
 from im2cube.cpu.native import ThreadPool, features
-from im2cube.cpu.program import Piece
+from im2cube.cpu.program import Buffer
 from im2cube.cpu.runner import Runner
 from im2cube.execution.device import Peaks
 
-SUMS = 12  # vectors that the Peak kernel updates in a round
 ROUNDS = 10_000
-COPY_BYTES = 2 * 1024 * 1024  # twice that is beyond L2 and within L3, like a small model
+COPY_BYTES = 2 * 1024 * 1024  # source and target fit in L3 but not L2, like a small model
 REPEATS = 200
 
 
 def measure_peaks(target: Target) -> Peaks:
-    """Multiply-adds in registers, and a copy.
+    """The peak rates of multiply-adds in registers, and of copying memory.
 
     Each is one thread's best short run times the threads, so a busy machine cannot lower it.
     """
     alone = Target(target.instruction_set, threads=1)
     arithmetic, copy, bfloat = Builder(alone), Builder(alone), target.precision == "bf16"
-    sums = Buffer((SUMS + 1) * arithmetic.lanes * FLOAT32.itemsize)
-    layer = arithmetic.program.add_layer(layers.Peak(sums, bfloat))
-    arithmetic.program.add_stage([[Piece(layer, 0, ROUNDS, 0, 1)]])
-    copy.copy((COPY_BYTES,), (Buffer(COPY_BYTES), (1,)), (Buffer(COPY_BYTES), (1,)), element_size=1)
-    macs = ROUNDS * SUMS * arithmetic.lanes * (2 if bfloat else 1)
+    sums = abi.constant("kPeakSums")
+    results = Buffer((sums + 1) * arithmetic.lanes * FLOAT32.itemsize)
+    arithmetic.spread(arithmetic.layer("Peak", target=results, bfloat=bfloat), ROUNDS)
+    copy.copy((COPY_BYTES,), (Buffer(COPY_BYTES), (1,)), (Buffer(COPY_BYTES), (1,)), size=1)
+    macs = ROUNDS * sums * arithmetic.lanes * (2 if bfloat else 1)
     cores = min(target.threads, features().cores)
     return Peaks(cores * macs / _best_us(arithmetic), cores * 2 * COPY_BYTES / _best_us(copy))
 

@@ -1,47 +1,67 @@
 """A program for the native library: layers cut into pieces, tasks and stages."""
 
-import struct
-from collections.abc import Iterable, Iterator, Sequence
-from typing import NamedTuple, TypeAlias
+from collections.abc import Iterable
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, TypeAlias
 
-from im2cube.cpu.layers import KERNELS, Buffer, Layer
+import numpy as np
+
+from im2cube.common.arrays import Array
+from im2cube.common.headers import snake_case
+from im2cube.cpu import abi
+
+Range: TypeAlias = tuple[int, int]  # the end is not included
+# A layer, and the range of rows and of columns to compute. Each kernel says what those are.
+Piece: TypeAlias = tuple[int, Range, Range]
 
 
-class Piece(NamedTuple):
-    """A rectangle of one layer's work. Each kernel says what its rows and columns are."""
+@dataclass(eq=False)
+class Buffer:
+    """Memory whose address is settled when the program runs."""
 
-    layer: int
-    begin: int
-    end: int
-    first_column: int
-    last_column: int
+    size: int  # bytes
+    data: Array | None = None  # of a constant
+    per_thread: bool = False
 
 
-Task: TypeAlias = Sequence[Piece]
+@dataclass(frozen=True)
+class Image:
+    """Pixels of float32 with their channels last, `pitch` floats apart."""
+
+    buffer: Buffer
+    pitch: int = 0
+    pixels: int = 1
+    channels: int = 1
+
+
+NO_BUFFER = Buffer(0)
+NO_IMAGE = Image(NO_BUFFER)
 
 
 class Program:
     """Stages run in order, a stage's tasks on any threads, and a task's pieces in order on one."""
 
     def __init__(self) -> None:
-        self.words: list[int] = []  # each layer's kernel number and arguments
-        self.pieces: list[Piece] = []
-        self.tasks = [0]  # where each begins among the pieces, and where the last ends
-        self.stages = [0]  # the same among the tasks
+        self._layers = bytearray()  # each layer's kernel number and arguments
+        self._pieces: list[tuple[int, ...]] = []
+        self.tasks = [0]  # the first piece of each task, and then the number of pieces
+        self.stages = [0]  # the first task of each stage, and then the number of tasks
+        self.steps = [0]  # the first stage of each step, and then the number of stages
         self.buffers: dict[Buffer, int] = {}  # numbered in order of first use
         self.lifetimes: dict[Buffer, tuple[int, int]] = {}  # first and last step
-        self.steps = [0]  # where each begins among the stages, and where the last ends
 
-    def add_layer(self, layer: Layer) -> int:
-        """Returns what a Piece calls the layer."""
-        start = len(self.words)
-        self.words += [KERNELS.index(type(layer)), *self._encode(layer)]
+    def add_layer(self, kernel: str, **fields: Any) -> int:
+        """Fills the kernel's struct by field name. Returns the number that its pieces carry."""
+        headers, start = abi.headers(), len(self._layers) // 8
+        self._layers += np.int64(headers.enum("KernelKind")[snake_case(kernel)]).tobytes()
+        self._layers += headers.pack(kernel, self._numbered(fields))
         return start
 
-    def add_stage(self, tasks: Iterable[Task]) -> None:
+    def add_stage(self, tasks: Iterable[Iterable[Piece]]) -> None:
         for task in tasks:
-            self.pieces += task
-            self.tasks.append(len(self.pieces))
+            self._pieces += [(layer, *rows, *columns) for layer, rows, columns in task]
+            self.tasks.append(len(self._pieces))
         if len(self.tasks) - 1 > self.stages[-1]:
             self.stages.append(len(self.tasks) - 1)
 
@@ -55,18 +75,19 @@ class Program:
         self.lifetimes[buffer] = self.lifetimes.get(buffer, (step,))[0], step
         return self.buffers.setdefault(buffer, len(self.buffers))
 
-    def _encode(self, fields: tuple[object, ...]) -> Iterator[int]:
-        for field in fields:
-            match field:
-                case int():
-                    yield field
-                case tuple():
-                    yield from self._encode(field)
-                case Buffer():
-                    yield self.use(field)
-                case float():
-                    yield from struct.unpack("q", struct.pack("d", field))
-                case None:
-                    yield -1
-                case _:
-                    raise TypeError(f"{field!r} cannot be a kernel's argument")
+    def tables(self) -> list[Array]:
+        """The arrays that the native Program points to."""
+        layer, begin, end, first, last = np.array(self._pieces, np.int64).reshape(-1, 5).T
+        pieces = abi.table(
+            "Piece", layer=layer, begin=begin, end=end, first_column=first, last_column=last
+        )
+        layers = np.frombuffer(self._layers, np.int64)
+        return [layers, pieces, np.array(self.tasks, np.int64), np.array(self.stages, np.int64)]
+
+    def _numbered(self, value: Any) -> Any:
+        """A field's value, with each buffer in it replaced by its number."""
+        if isinstance(value, Buffer):
+            return abi.constant("kNoBuffer") if value is NO_BUFFER else self.use(value)
+        if isinstance(value, dict):
+            return {name: self._numbered(field) for name, field in value.items()}
+        return self._numbered(vars(value)) if isinstance(value, (Image, SimpleNamespace)) else value

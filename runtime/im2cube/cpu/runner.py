@@ -8,30 +8,30 @@ import numpy as np
 from im2cube.common.arena import plan_arena
 from im2cube.common.arrays import Array
 from im2cube.common.integers import round_up
-from im2cube.cpu import native
-from im2cube.cpu.layers import Buffer
+from im2cube.cpu import abi, native
 from im2cube.cpu.memory import CACHE_LINE, allocate
-from im2cube.cpu.program import Program
+from im2cube.cpu.program import Buffer, Program
 
 
-def _in_lines(buffer: Buffer) -> int:
+def _padded_size(buffer: Buffer) -> int:
     return round_up(buffer.size, CACHE_LINE)
 
 
 class Workspace:
-    """The memory of one run at a time."""
+    """The arena and the table of buffers. Only one run uses them at a time."""
 
     def __init__(self, runner: "Runner") -> None:
         self.arena = allocate(runner.workspace_size)
-        self.table = np.zeros((len(runner.program.buffers), 2), np.int64)  # of native Buffers
-        self.table_address = self.table.ctypes.data
+        addresses, strides = np.zeros((2, len(runner.program.buffers)), np.int64)
         base = self.arena.ctypes.data
         for buffer, number in runner.program.buffers.items():
             if buffer.data is not None:
-                self.table[number, 0] = buffer.data.ctypes.data
+                addresses[number] = buffer.data.ctypes.data
             elif buffer in runner.offsets:
-                stride = runner.scratch_size if buffer.per_thread else 0
-                self.table[number] = base + runner.offsets[buffer], stride
+                addresses[number] = base + runner.offsets[buffer]
+                strides[number] = runner.scratch_size if buffer.per_thread else 0
+        table = abi.table("Buffer", address=addresses, thread_stride=strides)
+        self.addresses, self.table_address = table["address"], table.ctypes.data
 
 
 class Runner:
@@ -50,12 +50,9 @@ class Runner:
         self._pool = pool if threaded else None
         self._plan_memory(set(external), pool.threads)
         self._idle: list[Workspace] = []
-        self._tables = [
-            np.array(table, np.int64)
-            for table in (program.words, program.pieces, program.tasks, program.stages)
-        ]
+        self._tables = program.tables()
         addresses = [table.ctypes.data for table in self._tables]
-        self._header = np.array([native.kernel_table(instruction_set), *addresses], np.int64)
+        self._header = np.array([native.kernels(instruction_set), *addresses], np.int64)
         self._header_address = self._header.ctypes.data
 
     def _plan_memory(self, external: set[Buffer], threads: int) -> None:
@@ -65,9 +62,11 @@ class Runner:
             if buffer.data is None and buffer not in external
         }
         self.offsets, shared_size = plan_arena(
-            {b: own[b] for b in own if not b.per_thread}, _in_lines
+            {b: own[b] for b in own if not b.per_thread}, _padded_size
         )
-        scratch, self.scratch_size = plan_arena({b: own[b] for b in own if b.per_thread}, _in_lines)
+        scratch, self.scratch_size = plan_arena(
+            {b: own[b] for b in own if b.per_thread}, _padded_size
+        )
         self.offsets |= {buffer: shared_size + offset for buffer, offset in scratch.items()}
         self.workspace_size = shared_size + threads * self.scratch_size
 
@@ -79,7 +78,7 @@ class Runner:
         except IndexError:
             workspace = Workspace(self)
         for number, array in zip(self._external, external, strict=True):
-            workspace.table[number, 0] = array.ctypes.data
+            workspace.addresses[number] = array.ctypes.data
         try:
             yield workspace
         finally:

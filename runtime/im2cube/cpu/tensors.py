@@ -1,19 +1,19 @@
-"""The forms in which a graph's tensors are held, each made when a step first needs it."""
+"""Holds each of a graph's tensors in the layouts and types that steps ask for."""
 
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple, TypeAlias, TypeVar
 
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType
-from im2cube.cpu import layers
 from im2cube.cpu.builder import Builder
-from im2cube.cpu.layers import Buffer, Conversion, Image
-from im2cube.graph.steps import Graph
+from im2cube.cpu.program import Buffer, Image
+from im2cube.graph.steps import Graph, Step
 from im2cube.graph.tensors import Tensor
 
+MAX_PLANES = 4  # a conv reads so few channels in ONNX's layout: padded, they would waste lanes
 CONVERSIONS = {
-    (FLOAT16, FLOAT32): Conversion.from_half,
-    (FLOAT32, FLOAT16): Conversion.to_half,
-    (BFLOAT16, FLOAT32): Conversion.from_bfloat,
-    (FLOAT32, BFLOAT16): Conversion.to_bfloat,
+    (FLOAT16, FLOAT32): "from_half",
+    (FLOAT32, FLOAT16): "to_half",
+    (BFLOAT16, FLOAT32): "from_bfloat",
+    (FLOAT32, BFLOAT16): "to_bfloat",
 }
 
 
@@ -24,20 +24,16 @@ class Plain(NamedTuple):
     dtype: DType
 
 
-Form: TypeAlias = Plain | Image
+Descriptor: TypeAlias = Plain | Image  # where a tensor is held, and in which layout and type
+Held = TypeVar("Held", bound=Descriptor)
 
 
-def buffer_of(form: Form) -> Buffer:
-    assert form.buffer is not None
-    return form.buffer
-
-
-def decode(form: Form, tensor: Tensor, data: Array) -> Array:
+def decode(descriptor: Descriptor, tensor: Tensor, data: Array) -> Array:
     """A copy of the tensor, from the bytes of its buffer."""
-    if isinstance(form, Plain):
-        return data.view(form.dtype).reshape(tensor.shape).copy()
+    if isinstance(descriptor, Plain):
+        return data.view(descriptor.dtype).reshape(tensor.shape).copy()
     batch, channels, height, width = tensor.nchw
-    pixels = data.view(FLOAT32).reshape(batch, height, width, form.pitch)
+    pixels = data.view(FLOAT32).reshape(batch, height, width, descriptor.pitch)
     return pixels[..., :channels].transpose(0, 3, 1, 2).copy().reshape(tensor.shape)
 
 
@@ -45,83 +41,93 @@ class Tensors:
     def __init__(self, builder: Builder, graph: Graph) -> None:
         self.builder = builder
         self.graph = graph
-        self._forms: dict[str, list[Form]] = {}  # the one that was written comes first
-        self.touched: dict[str, Form] = {}  # a form of each tensor that this step keeps alive
+        self._descriptors: dict[str, list[Descriptor]] = {}  # the one that was written comes first
+        self.touched: dict[str, Descriptor] = {}  # of each tensor that this step uses
         self.inputs = {name: self.new_plain(name, self[name].dtype).buffer for name in graph.inputs}
 
     def __getitem__(self, name: str) -> Tensor:
         return self.graph.tensors[name]
 
-    def add(self, name: str, form: Form) -> None:
-        self._forms.setdefault(name, []).append(form)
-        self._touch(name, form)
+    def add(self, name: str, descriptor: Held) -> Held:
+        self._descriptors.setdefault(name, []).append(descriptor)
+        return self._touch(name, descriptor)
 
     def new_plain(self, name: str, dtype: DType = FLOAT32) -> Plain:
-        plain = Plain(Buffer(self[name].size * dtype.itemsize), dtype)
-        self.add(name, plain)
-        return plain
+        return self.add(name, Plain(Buffer(self[name].size * dtype.itemsize), dtype))
 
     def new_image(self, name: str) -> Image:
         batch, channels, height, width = self[name].nchw
-        image = self.builder.image(batch * height * width, channels)
-        self.add(name, image)
-        return image
+        return self.add(name, self.builder.image(batch * height * width, channels))
 
     def has_image(self, name: str) -> bool:
-        return any(isinstance(form, Image) for form in self._forms.get(name, ()))
+        return any(isinstance(held, Image) for held in self._descriptors.get(name, ()))
 
-    def written(self, name: str) -> Form:
-        """The form that the tensor came in."""
-        if name not in self._forms:
+    def written(self, name: str) -> Descriptor:
+        """The tensor as it was fed, or as the step that computed it left it."""
+        if name not in self._descriptors:
             value = self.graph.constants[name]
             self.add(name, Plain(self.builder.constant(value), value.dtype))
-        self._touch(name, self._forms[name][0])
-        return self._forms[name][0]
+        return self._touch(name, self._descriptors[name][0])
 
     def image(self, name: str) -> Image:
-        for form in self._forms.get(name, ()):
-            if isinstance(form, Image):
-                self._touch(name, form)
-                return form
+        for held in self._descriptors.get(name, ()):
+            if isinstance(held, Image):
+                return self._touch(name, held)
         source, image = self.plain(name).buffer, self.new_image(name)
         batch, channels, height, width = self[name].nchw
         plane = height * width
         self.builder.copy(
             (batch, plane, channels),
             (source, (channels * plane, 1, plane)),
-            (buffer_of(image), (plane * image.pitch, image.pitch, 1)),
+            (image.buffer, (plane * image.pitch, image.pitch, 1)),
         )
         return image
 
     def plain(self, name: str, dtype: DType = FLOAT32) -> Plain:
-        for form in self._forms.get(name, ()):
-            if isinstance(form, Plain) and form.dtype == dtype:
-                self._touch(name, form)
-                return form
+        for held in self._descriptors.get(name, ()):
+            if isinstance(held, Plain) and held.dtype == dtype:
+                return self._touch(name, held)
         source = self.any_plain(name)
         if source.dtype == dtype:
             return source
-        target = self.new_plain(name, dtype)
-        cast = layers.Cast(source.buffer, target.buffer, CONVERSIONS[source.dtype, dtype])
-        self.builder.spread(cast, self[name].size)
+        target, cast = self.new_plain(name, dtype), CONVERSIONS[source.dtype, dtype]
+        layer = self.builder.layer(
+            "Cast", source=source.buffer, target=target.buffer, conversion=cast
+        )
+        self.builder.spread(layer, self[name].size)
         return target
 
     def any_plain(self, name: str) -> Plain:
         """ONNX's layout with no change of type, so every bit is kept."""
-        for form in self._forms.get(name) or [self.written(name)]:
-            if isinstance(form, Plain):
-                self._touch(name, form)
-                return form
+        for held in self._descriptors.get(name) or [self.written(name)]:
+            if isinstance(held, Plain):
+                return self._touch(name, held)
         image, plain = self.image(name), self.new_plain(name)
         batch, channels, height, width = self[name].nchw
         plane = height * width
         self.builder.copy(
             (batch, channels, plane),
-            (buffer_of(image), (plane * image.pitch, 1, image.pitch)),
+            (image.buffer, (plane * image.pitch, 1, image.pitch)),
             (plain.buffer, (channels * plane, plane, 1)),
         )
         return plain
 
-    def _touch(self, name: str, form: Form) -> None:
-        self.builder.program.use(buffer_of(form))
-        self.touched.setdefault(name, form)
+    def images(self, step: Step) -> dict[str, Image]:
+        """The `source` and `target` of a kernel that turns one image into another."""
+        return {"source": self.image(step.inputs[0]), "target": self.new_image(step.outputs[0])}
+
+    def arrays(self, step: Step) -> dict[str, Buffer]:
+        """The `source` and `target` of a kernel that works on float32 in ONNX's layout."""
+        source, target = self.plain(step.inputs[0]), self.new_plain(step.outputs[0])
+        return {"source": source.buffer, "target": target.buffer}
+
+    def raw_arrays(self, step: Step) -> tuple[Buffer, Buffer, int]:
+        """The source, target and element size for a kernel that only copies elements."""
+        source = self.any_plain(step.inputs[0])
+        target = self.new_plain(step.outputs[0], source.dtype)
+        return source.buffer, target.buffer, source.dtype.itemsize
+
+    def _touch(self, name: str, descriptor: Held) -> Held:
+        self.builder.program.use(descriptor.buffer)
+        self.touched.setdefault(name, descriptor)
+        return descriptor

@@ -49,7 +49,7 @@ int main(int, char** arguments) {
         std::vector<Bytes> memory = initial;
         std::vector<Buffer> buffers;
         for (std::size_t i = 0; i < infos.size(); ++i) {
-            buffers.push_back({memory[i].data(), infos[i].per_thread ? infos[i].size : 0});
+            buffers.push_back({Index(memory[i].data()), infos[i].per_thread ? infos[i].size : 0});
         }
         std::vector<double> stamps(stages.size());
         im2cube_run(pool, &program, buffers.data(), 0, stages.size() - 1, stamps.data());

@@ -1,1 +1,1 @@
-"""From steps to layers. A lowering returns a few words on how it cut up the work."""
+"""A file for each operator, whose `LOWERINGS` turn its steps into layers of kernels/cpu/ops."""

@@ -1,27 +1,27 @@
-"""Parts of operators, as kernels take them."""
+"""The fields of the structs that several kernels share."""
 
 import math
+from types import SimpleNamespace
+from typing import Any
 
-from im2cube.cpu import layers
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.tensors import Tensor
 from im2cube.graph.windows import Window
 
 
-def activation(op: Activation | None) -> layers.Activation:
-    if op is None:
-        return layers.Activation()
+def activation(op: Activation | None) -> dict[str, Any]:
+    op = op or Activation("identity")
     if op.kind == "relu":
-        return layers.Activation(layers.Function.clip, 0.0, math.inf)
-    return layers.Activation(layers.Function[op.kind], float(op.alpha), float(op.beta))
+        op = Activation("clip", 0.0, math.inf)
+    return {"kind": op.kind, "alpha": op.alpha, "beta": op.beta}
 
 
-def slide(window: Window, source: Tensor, target: Tensor) -> layers.Slide:
-    return layers.Slide(
-        *source.nchw[2:],
-        *target.nchw[2:],
-        *window.kernel,
-        *window.strides,
-        *window.dilations,
-        *window.pads,
-    )
+def slide(window: Window, source: Tensor, target: Tensor) -> SimpleNamespace:
+    fields = SimpleNamespace()
+    fields.height, fields.width = source.nchw[2:]
+    fields.out_height, fields.out_width = target.nchw[2:]
+    fields.kernel_height, fields.kernel_width = window.kernel
+    fields.stride_y, fields.stride_x = window.strides
+    fields.dilation_y, fields.dilation_x = window.dilations
+    fields.top, fields.bottom, fields.left, fields.right = window.pads
+    return fields

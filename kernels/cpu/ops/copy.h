@@ -1,0 +1,42 @@
+// Copies between strided arrays, which covers Transpose and changes of layout.
+#pragma once
+
+#include "copies.h"
+#include "geometry.h"
+
+namespace im2cube::INSTRUCTION_SET {
+
+struct Copy {
+    RowAxes axes;
+    Strided source, target;
+    Index element_size;
+};
+
+template <class T>
+void copy_rows(const Copy& layer, const RowRun& row_run, const Memory& memory, Range columns) {
+    const Index step = layer.source.step;
+    const Index from_pitch = row_run.pitch(layer.source), to_pitch = row_run.pitch(layer.target);
+    const T* from = row_run.start<T>(memory, layer.source) + columns.begin * step;
+    T* to = row_run.start<T>(memory, layer.target) + columns.begin;
+    if (sizeof(T) == sizeof(float) && from_pitch == 1) {
+        return transpose(reinterpret_cast<const float*>(from), step, columns.size(), row_run.rows,
+                         reinterpret_cast<float*>(to), to_pitch);
+    }
+    for (Index i = 0; i < row_run.rows; ++i) {
+        copy_every(step, from + i * from_pitch, to + i * to_pitch, columns.size());
+    }
+}
+
+// Rows and columns: those of the strided arrays. The target's rows are contiguous.
+inline void run(const Copy& layer, const Piece& piece, const Memory& memory) {
+    for (Index row = piece.begin; row < piece.end;) {
+        const RowRun row_run(layer.axes, row, piece.end);
+        with_element(layer.element_size, [&](auto zero) {
+            copy_rows<decltype(zero)>(layer, row_run, memory,
+                                      {piece.first_column, piece.last_column});
+        });
+        row += row_run.rows;
+    }
+}
+
+}  // namespace im2cube::INSTRUCTION_SET

@@ -1,0 +1,111 @@
+"""Expand, depthwise and project as one step, on bands that stay in cache.
+
+Either neighbour of the depthwise conv may be missing.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import cast
+
+from im2cube.common.arrays import FLOAT32
+from im2cube.common.integers import ceil_div
+from im2cube.cpu.builder import TASKS_PER_THREAD, chunks, cut
+from im2cube.cpu.ops.accepts import floats
+from im2cube.cpu.ops.conv import dense, depthwise
+from im2cube.cpu.ops.conv.problem import TILE_VECTORS, ConvProblem, title
+from im2cube.cpu.program import Piece, Range
+from im2cube.cpu.tensors import Tensors
+from im2cube.execution.lowering import Lowered
+from im2cube.graph.ops.block import Block
+from im2cube.graph.ops.conv import Conv
+from im2cube.graph.steps import Graph, Step
+
+BAND_BYTES = 384 * 1024  # of expanded and filtered rows together
+STRIP_ROWS = 7  # with fewer, too much is expanded twice where two threads' strips meet
+SMALL_PLANE = 14 * 14  # pixels; such layers have more weights than activations
+
+
+@dataclass(frozen=True)
+class Schedule:
+    strips: int  # ranges of an image's rows, which different threads may take
+    band: int  # output rows at a time
+    chunk: int  # channels at a time
+    by_channel: bool  # each chunk is a task, so the projection has to wait for them all
+
+
+def _schedule(middle: ConvProblem, expand: ConvProblem | None) -> Schedule:
+    builder, slide, channels = middle.builder, middle.slide, middle.outputs
+    threads, batch, panel = builder.threads, middle.batch, TILE_VECTORS * builder.lanes
+    wanted = 1 if batch >= TASKS_PER_THREAD * threads else threads // math.gcd(batch, threads)
+    strips = max(min(wanted, slide.out_height // STRIP_ROWS), 1)
+    rows, by_channel = ceil_div(slide.out_height, strips), strips * batch < threads
+    chunk = channels
+    if by_channel:
+        chunk = max(channels * strips * batch // (TASKS_PER_THREAD * threads * panel), 1) * panel
+    row_pixels = slide.out_width + (slide.stride_y * slide.width if expand else 0)
+    band = max(BAND_BYTES // (row_pixels * chunk * FLOAT32.itemsize), 1)
+    if rows * slide.out_width <= SMALL_PLANE:
+        # One band, so that the weights are read once. Its channels go a chunk at a time instead.
+        band = rows
+        if expand and expand.op.is_pointwise:
+            panels = BAND_BYTES // (row_pixels * rows * panel * FLOAT32.itemsize)
+            chunk = min(max(panels, 1) * panel, chunk)
+    return Schedule(strips, min(band, rows), min(chunk, channels), by_channel)
+
+
+def lower(op: Block, step: Step, tensors: Tensors) -> Lowered:
+    builder = tensors.builder
+    convs = [ConvProblem.of(cast(Conv, part.op), part, tensors) for part in step.parts]
+    expand = None if convs[0].op.is_depthwise else convs[0]
+    project = None if convs[-1].op.is_depthwise else convs[-1]
+    middle = convs[1 if expand else 0]
+    schedule, slide, span = _schedule(middle, expand), middle.slide, middle.op.window.span[0]
+
+    expanding = projecting = None
+    if expand:
+        rows = min((schedule.band - 1) * slide.stride_y + span, slide.height)
+        expanded = builder.image(rows * slide.width, schedule.chunk, per_thread=True)
+        source = dense.source_of(expand.op, expand.step, tensors)
+        expanding, _ = dense.add_layer(expand, source, expanded)
+    else:
+        expanded = tensors.image(step.inputs[0])
+    filtered = target = tensors.new_image(step.outputs[0])
+    if project:
+        pixels = middle.pixels if schedule.by_channel else schedule.band * slide.out_width
+        filtered = builder.image(pixels, middle.outputs, per_thread=not schedule.by_channel)
+    filtering = depthwise.add_layer(middle, expanded, filtered)
+    if project and not schedule.by_channel:
+        projecting, _ = dense.add_layer(project, filtered, target)
+
+    def pieces(image: int, strip: Range, channels: Sequence[Range]) -> Iterator[Piece]:
+        """Rows that two bands share are expanded once: the band buffer is a ring."""
+        above, out_above, done = image * slide.height, image * slide.out_height, 0
+        for begin, end in chunks(*strip, schedule.band):
+            first = max(begin * slide.stride_y - slide.top, done)
+            done = max(min((end - 1) * slide.stride_y - slide.top + span, slide.height), 0)
+            pixels = (above + first) * slide.width, (above + done) * slide.width
+            rows = out_above + begin, out_above + end
+            for chunk in channels:
+                if expanding is not None and first < done:
+                    yield expanding, pixels, chunk
+                yield filtering, rows, chunk
+            if project and projecting is not None:
+                pixels = rows[0] * slide.out_width, rows[1] * slide.out_width
+                yield projecting, pixels, (0, project.outputs)
+
+    channels = chunks(0, middle.outputs, schedule.chunk)
+    builder.program.add_stage(
+        pieces(image, strip, share)
+        for share in ([[chunk] for chunk in channels] if schedule.by_channel else [channels])
+        for image in range(middle.batch)
+        for strip in cut(slide.out_height, schedule.strips)
+    )
+    if project and schedule.by_channel:
+        dense.add_stage(project, filtered, target)
+    titles = ", ".join(title(conv.op, short=conv is not convs[0]) for conv in convs)
+    return Lowered(titles, f"{schedule.band}-row bands, {schedule.chunk} channels at a time")
+
+
+def accepts(op: Block, step: Step, graph: Graph) -> bool:
+    return all(floats(part.op, part, graph) for part in step.parts)

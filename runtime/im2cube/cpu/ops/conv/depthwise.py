@@ -1,0 +1,27 @@
+"""Convs in which each output channel reads one input channel."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from im2cube.cpu.ops.conv.problem import ConvProblem
+from im2cube.cpu.ops.gather import gather_channels
+from im2cube.cpu.program import Image
+
+
+def add_layer(conv: ConvProblem, source: Image, target: Image) -> int:
+    weights = conv.weights(conv.op.weight.reshape(1, conv.op.groups, conv.depth))
+    return conv.builder.layer("Depthwise", **conv.fields(source, target), weights=weights)
+
+
+def add_stage(conv: ConvProblem, source: Image, target: Image) -> str:
+    op, builder, slide = conv.op, conv.builder, conv.slide
+    if not op.is_depthwise:  # an input channel has several outputs: repeat it for each
+        outputs, pixels = len(op.weight), conv.batch * slide.height * slide.width
+        repeated = builder.image(pixels, outputs)
+        indices = np.arange(outputs) // (outputs // op.groups)
+        gather_channels(builder, source, repeated, indices, pixels)
+        source, conv = repeated, replace(conv, op=replace(op, groups=outputs))
+    layer = add_layer(conv, source, target)
+    builder.spread(layer, conv.batch * slide.out_height, conv.outputs, cost=2 * slide.out_width)
+    return "direct"

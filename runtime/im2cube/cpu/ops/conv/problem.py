@@ -1,0 +1,90 @@
+"""What all the conv kernels need: a conv's sizes, its packed weights and its epilogue."""
+
+from dataclasses import dataclass
+from types import SimpleNamespace
+from typing import Any, Self
+
+import numpy as np
+
+from im2cube.common.arrays import BFLOAT16, FLOAT32, Array, DType
+from im2cube.common.integers import ceil_div
+from im2cube.cpu import abi
+from im2cube.cpu.builder import Builder
+from im2cube.cpu.ops import arguments
+from im2cube.cpu.program import NO_IMAGE, Buffer, Image
+from im2cube.cpu.tensors import Tensors
+from im2cube.graph.ops.conv import Conv
+from im2cube.graph.steps import Step
+
+TILE_VECTORS = abi.constant("kTileVectors")  # the width of the micro-kernel's widest tile
+TILE_ROWS = abi.constant("kTileRows")  # the height of its tallest
+
+
+def title(op: Conv, *, short: bool = False) -> str:
+    """Such as "Depthwise 3×3/2". Later convs of a block are short: "Conv 1×1, dw 3×3/2, 1×1"."""
+    name, short_name = ("Depthwise ", "dw ") if op.is_depthwise else ("Conv ", "")
+    (height, width), stride = op.window.kernel, max(op.window.strides)
+    return f"{short_name if short else name}{height}×{width}" + (f"/{stride}" if stride > 1 else "")
+
+
+def pack(matrices: Array, lanes: int, dtype: DType = FLOAT32) -> Array:
+    """Turns [group, output, depth] into [group, vector of outputs, depth, lane].
+
+    Padding is zero. In bfloat16, a lane holds two neighbours along the depth.
+    """
+    groups, outputs, depth = matrices.shape
+    pair = 2 if dtype == BFLOAT16 else 1
+    matrices = matrices.astype(dtype, copy=False)
+    if outputs % lanes or depth % pair:
+        matrices = np.pad(matrices, [(0, 0), (0, -outputs % lanes), (0, -depth % pair)])
+    return matrices.reshape(groups, -1, lanes, ceil_div(depth, pair), pair).swapaxes(2, 3)
+
+
+@dataclass(frozen=True)
+class ConvProblem:
+    builder: Builder
+    op: Conv
+    slide: SimpleNamespace
+    batch: int
+    step: Step
+    residual: Image = NO_IMAGE
+
+    @classmethod
+    def of(cls, op: Conv, step: Step, tensors: Tensors) -> Self:
+        source, target = tensors[step.inputs[0]], tensors[step.outputs[0]]
+        residual = tensors.image(step.inputs[1]) if len(step.inputs) > 1 else NO_IMAGE
+        slide = arguments.slide(op.window, source, target)
+        return cls(tensors.builder, op, slide, target.nchw[0], step, residual)
+
+    @property
+    def group_outputs(self) -> int:
+        """Output channels of one group, padded to whole vectors."""
+        return self.builder.padded(len(self.op.weight) // self.op.groups)
+
+    @property
+    def outputs(self) -> int:
+        """All output channels, with their padding."""
+        if self.op.is_depthwise:
+            return self.builder.padded(self.op.groups)
+        return self.op.groups * self.group_outputs
+
+    @property
+    def pixels(self) -> int:
+        return int(self.batch * self.slide.out_height * self.slide.out_width)
+
+    @property
+    def depth(self) -> int:
+        return int(self.op.weight[0].size)
+
+    def fields(self, source: Image, target: Image, groups: int = 1) -> dict[str, Any]:
+        """The fields that every conv kernel has. The bias is padded in each of `groups`."""
+        bias = pack(self.op.bias.reshape(groups, -1, 1), self.builder.lanes)
+        epilogue = {
+            "bias": self.builder.weights((self.step.nodes, "bias"), bias),
+            "residual": self.residual,
+            "activation": arguments.activation(self.op.activation),
+        }
+        return {"source": source, "target": target, "slide": self.slide, "epilogue": epilogue}
+
+    def weights(self, matrices: Array, dtype: DType = FLOAT32) -> Buffer:
+        return self.builder.weights(self.step.nodes, pack(matrices, self.builder.lanes, dtype))

@@ -1,0 +1,17 @@
+import math
+
+from im2cube.cpu.ops.accepts import floats
+from im2cube.cpu.tensors import Tensors
+from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph.ops.edge import Edge
+from im2cube.graph.steps import Step
+
+
+def _lower(op: Edge, step: Step, tensors: Tensors) -> Lowered:
+    *planes, height, width = tensors[step.inputs[0]].shape
+    layer = tensors.builder.layer("Edge", **tensors.arrays(step), height=height, width=width)
+    tensors.builder.spread(layer, math.prod(planes) * height, cost=width)
+    return Lowered("Edge")
+
+
+LOWERINGS = (Lowering(Edge, _lower, floats),)

@@ -1,0 +1,37 @@
+from im2cube.common.arrays import FLOAT32
+from im2cube.cpu.ops import arguments
+from im2cube.cpu.ops.accepts import floats
+from im2cube.cpu.ops.conv import dense
+from im2cube.cpu.ops.conv.problem import ConvProblem
+from im2cube.cpu.program import Image
+from im2cube.cpu.tensors import Tensors
+from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph.ops.conv import Conv
+from im2cube.graph.ops.matmul import MatMul
+from im2cube.graph.steps import Step
+from im2cube.graph.tensors import Tensor
+from im2cube.graph.windows import Window
+
+
+def _lower(op: MatMul, step: Step, tensors: Tensors) -> Lowered:
+    builder, (source,), (target,) = tensors.builder, step.inputs, step.outputs
+    outputs, depth = op.weight.shape
+    rows = tensors[target].size // outputs
+    if len(tensors[source].shape) == 2 and tensors.has_image(source):
+        left = tensors.image(source)
+    else:
+        left = Image(tensors.plain(source).buffer, depth, rows, depth)
+    pointwise = Conv(op.weight[..., None, None], op.bias, Window(), 1, op.activation)
+    pixel = Tensor((), FLOAT32)
+    slide = arguments.slide(Window(), pixel, pixel)
+    conv = ConvProblem(builder, pointwise, slide, rows, step)
+    if len(tensors[target].shape) == 2:
+        return Lowered("MatMul", dense.add_stage(conv, left, tensors.new_image(target)))
+    out = builder.image(rows, outputs)
+    tiling = dense.add_stage(conv, left, out)
+    plain = tensors.new_plain(target).buffer
+    builder.copy((rows, outputs), (out.buffer, (out.pitch, 1)), (plain, (outputs, 1)))
+    return Lowered("MatMul", tiling)
+
+
+LOWERINGS = (Lowering(MatMul, _lower, floats),)

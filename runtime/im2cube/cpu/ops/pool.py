@@ -1,0 +1,29 @@
+import math
+
+from im2cube.cpu.ops import arguments
+from im2cube.cpu.ops.accepts import floats
+from im2cube.cpu.tensors import Tensors
+from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph.ops.pool import GlobalAverage, Pool
+from im2cube.graph.steps import Step
+
+
+def _pool(op: Pool, step: Step, tensors: Tensors) -> Lowered:
+    builder, source, target = tensors.builder, tensors[step.inputs[0]], tensors[step.outputs[0]]
+    batch, channels, height, width = target.nchw
+    slide = arguments.slide(op.window, source, target)
+    reduction = "average_with_padding" if op.kind == "average" and op.count_include_pad else op.kind
+    layer = builder.layer("Pool", **tensors.images(step), slide=slide, reduction=reduction)
+    cost = width * math.prod(op.window.kernel)
+    builder.spread(layer, batch * height, builder.padded(channels), cost=cost)
+    return Lowered(f"{op.kind.title()}Pool")
+
+
+def _global_average(op: GlobalAverage, step: Step, tensors: Tensors) -> Lowered:
+    builder, (batch, channels, height, width) = tensors.builder, tensors[step.inputs[0]].nchw
+    layer = builder.layer("GlobalAverage", **tensors.images(step), plane=height * width)
+    builder.spread(layer, batch, builder.padded(channels), cost=height * width)
+    return Lowered("GlobalAverage")
+
+
+LOWERINGS = (Lowering(Pool, _pool, floats), Lowering(GlobalAverage, _global_average, floats))
