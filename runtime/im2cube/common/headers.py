@@ -2,9 +2,10 @@
 
 import ctypes
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 _COMMENT = re.compile(r"//.*")
 _STRUCT = re.compile(r"^struct (\w+)(?: : \w+)? \{(?:\};|(.*?)^\};)", re.DOTALL | re.MULTILINE)
@@ -22,6 +23,8 @@ _SCALARS: dict[str, Any] = {
         for bits in (8, 16, 32, 64)
     },
 }
+
+Resolve: TypeAlias = Callable[[Any], Any]
 
 
 class Headers:
@@ -63,13 +66,14 @@ class Headers:
             self._types[name] = type(name, (ctypes.Structure,), {"_fields_": fields})
         return self._types[name]
 
-    def pack(self, name: str, fields: Mapping[str, Any]) -> bytes:
+    def pack(self, name: str, fields: Mapping[str, Any], resolve: Resolve = lambda x: x) -> bytes:
         """A struct's bytes. Every field must be given, and must fit.
 
         A nested struct is a mapping, or None for zeros. An array is a sequence, filled up with
-        zeros. An enum is the name of an enumerator.
+        zeros. An enum is the name of an enumerator. Where an int or a dict is expected, any other
+        object goes through `resolve` first.
         """
-        return bytes(_fill(self.struct(name), fields, name))
+        return bytes(_filler(self.struct(name), name)(fields, resolve))
 
     def _number(self, text: str) -> int:
         return int(text) if text.isdigit() else self.constants()[text]
@@ -79,20 +83,37 @@ def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", re.sub(r"^k(?=[A-Z])", "", name)).lower()
 
 
-def _fill(c_type: Any, value: Any, where: str) -> Any:
+@cache
+def _filler(c_type: Any, where: str) -> Callable[[Any, Resolve], Any]:
+    """Checks and converts a value. Made once for each field, as a plan packs thousands."""
     if issubclass(c_type, ctypes.Structure):
-        if value is None:
-            return c_type()
-        fields = {field[0]: field[1] for field in c_type._fields_}
-        if odd := fields.keys() ^ value.keys():
-            raise TypeError(f"{where}: missing or unknown fields {sorted(odd)}")
-        return c_type(*(_fill(fields[name], value[name], f"{where}.{name}") for name in fields))
-    if codes := getattr(c_type, "codes", None):
-        if value not in codes:
-            raise ValueError(f"{where} must be one of {', '.join(codes)}; got {value!r}")
-        return codes[value]
+        fields = {name: _filler(kind, f"{where}.{name}") for name, kind, *_ in c_type._fields_}
+
+        def struct(value: Any, resolve: Resolve) -> Any:
+            if value is None:
+                return c_type()
+            value = value if type(value) is dict else resolve(value)
+            if fields.keys() != value.keys():
+                odd = sorted(fields.keys() ^ value.keys())
+                raise TypeError(f"{where}: missing or unknown fields {odd}")
+            return c_type(*[fill(value[name], resolve) for name, fill in fields.items()])
+
+        return struct
     if hasattr(c_type, "_length_"):
-        return c_type(*(_fill(c_type._type_, item, where) for item in value))
-    if c_type not in (ctypes.c_float, ctypes.c_double) and c_type(value).value != value:
-        raise OverflowError(f"{where} cannot hold {value}")
-    return value
+        fill = _filler(c_type._type_, where)
+        return lambda value, resolve: c_type(*[fill(item, resolve) for item in value])
+    if c_type in (ctypes.c_float, ctypes.c_double):
+        return lambda value, resolve: value
+
+    def enum(value: Any, resolve: Resolve) -> Any:
+        if value not in c_type.codes:
+            raise ValueError(f"{where} must be one of {', '.join(c_type.codes)}; got {value!r}")
+        return c_type.codes[value]
+
+    def integer(value: Any, resolve: Resolve) -> Any:
+        value = value if type(value) is int else resolve(value)
+        if not 0 <= value < 128 and c_type(value).value != value:  # small values fit any type
+            raise OverflowError(f"{where} cannot hold {value}")
+        return value
+
+    return enum if hasattr(c_type, "codes") else integer
