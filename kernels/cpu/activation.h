@@ -30,7 +30,7 @@ INLINE Vec exp(Vec x) {
 #ifdef AVX512
     return _mm512_maskz_scalef_ps(0xffff, series, n);
 #else
-    // 2^n comes in two factors, so that the result underflows and overflows by itself.
+    // 2^n is split into two factors, so that extreme results become 0 or infinity with no test.
     const Integers power = x == x ? Integers(rounded) - Integers(splat(kRounder)) : Integers{};
     const Integers half = power >> 1;
     return series * Vec((half + 127) << 23) * Vec((power - half + 127) << 23);

@@ -1,10 +1,17 @@
 // Every kernel, compiled once for each instruction set. A kernel is a header in ops/ with a struct
 // of arguments, whose fields are all 8 bytes wide, and an `inline void run` that takes the struct.
 #include <array>
+#include <numeric>
 
-#include "kernel_list.h"
+#include "activation.h"
+#include "copies.h"
+#include "gemm.h"
+#include "geometry.h"
 
 namespace im2cube::INSTRUCTION_SET {
+
+// Included here, so that each kernel is in the namespace and sees the headers above.
+#include "kernel_list.h"
 
 template <class Layer>
 void kernel(const void* arguments, const Piece& piece, const Memory& memory) {

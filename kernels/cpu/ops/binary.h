@@ -1,10 +1,6 @@
 // Element-wise arithmetic on two arrays that broadcast, followed by an activation.
 #pragma once
 
-#include "activation.h"
-
-namespace im2cube::INSTRUCTION_SET {
-
 enum class Arithmetic : Index { kFirst, kAdd, kSub, kMul, kDiv, kPRelu };
 
 struct Binary {
@@ -63,5 +59,3 @@ inline void run(const Binary& layer, const Piece& piece, const Memory& memory) {
     }
     unknown_code("arithmetic", Index(layer.arithmetic));
 }
-
-}  // namespace im2cube::INSTRUCTION_SET

@@ -1,10 +1,6 @@
 // Casts between float32 and the 16-bit floats.
 #pragma once
 
-#include "simd.h"
-
-namespace im2cube::INSTRUCTION_SET {
-
 enum class Conversion : Index { kFromHalf, kToHalf, kFromBfloat, kToBfloat };
 
 struct Cast {
@@ -69,5 +65,3 @@ inline void run(const Cast& layer, const Piece& piece, const Memory& memory) {
     }
     cast_vector(layer, memory, at, piece.end - at);
 }
-
-}  // namespace im2cube::INSTRUCTION_SET

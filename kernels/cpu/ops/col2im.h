@@ -1,10 +1,6 @@
 // The second half of ConvTranspose: each output pixel sums the products that land on it.
 #pragma once
 
-#include "activation.h"
-
-namespace im2cube::INSTRUCTION_SET {
-
 struct Col2im {
     Image source, target;  // the source's channels are [group][tap][output]
     Slide slide;
@@ -48,5 +44,3 @@ inline void run(const Col2im& layer, const Piece& piece, const Memory& memory) {
         activator.in_memory(out, layer.target.channels);
     }
 }
-
-}  // namespace im2cube::INSTRUCTION_SET

@@ -1,10 +1,7 @@
 // Conv as a matrix product. Im2col is written a block of pixels at a time, into scratch.
 #pragma once
 
-#include "gemm.h"
 #include "ops/im2col.h"
-
-namespace im2cube::INSTRUCTION_SET {
 
 // Where a conv finds the rows of its left matrix.
 enum class Columns : Index { kInPlace, kFromPixels, kFromPlanes };
@@ -153,5 +150,3 @@ inline void run(const Conv& layer, const Piece& piece, const Memory& memory) {
         }
     }
 }
-
-}  // namespace im2cube::INSTRUCTION_SET

@@ -1,11 +1,6 @@
 // Copies between strided arrays, which covers Transpose and changes of layout.
 #pragma once
 
-#include "copies.h"
-#include "geometry.h"
-
-namespace im2cube::INSTRUCTION_SET {
-
 struct Copy {
     RowAxes axes;
     Strided source, target;
@@ -38,5 +33,3 @@ inline void run(const Copy& layer, const Piece& piece, const Memory& memory) {
         row += row_run.rows;
     }
 }
-
-}  // namespace im2cube::INSTRUCTION_SET

@@ -1,10 +1,6 @@
 // Depthwise conv, directly: one vector of channels along one output row at a time.
 #pragma once
 
-#include "activation.h"
-
-namespace im2cube::INSTRUCTION_SET {
-
 struct Depthwise {
     Image source, target;
     Slide slide;
@@ -166,5 +162,3 @@ inline void run(const Depthwise& layer, const Piece& piece, const Memory& memory
         }
     }
 }
-
-}  // namespace im2cube::INSTRUCTION_SET

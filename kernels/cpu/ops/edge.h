@@ -1,10 +1,6 @@
 // Edge: the magnitude of a 3×3 horizontal gradient, with a border of zeros.
 #pragma once
 
-#include "simd.h"
-
-namespace im2cube::INSTRUCTION_SET {
-
 struct Edge {
     Index source, target;
     Index height, width;
@@ -32,5 +28,3 @@ inline void run(const Edge& layer, const Piece& piece, const Memory& memory) {
         }
     }
 }
-
-}  // namespace im2cube::INSTRUCTION_SET

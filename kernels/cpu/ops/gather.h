@@ -1,10 +1,6 @@
 // Copies runs of channels from one image to another.
 #pragma once
 
-#include "geometry.h"
-
-namespace im2cube::INSTRUCTION_SET {
-
 struct Gather {
     Image source, target;  // with no source, the runs are zeroed
     Index runs;            // a buffer of ChannelRun
@@ -32,5 +28,3 @@ inline void run(const Gather& layer, const Piece& piece, const Memory& memory) {
         }
     }
 }
-
-}  // namespace im2cube::INSTRUCTION_SET

@@ -1,10 +1,6 @@
 // The mean of each channel of each image.
 #pragma once
 
-#include "geometry.h"
-
-namespace im2cube::INSTRUCTION_SET {
-
 struct GlobalAverage {
     Image source, target;
     Index plane;  // pixels in an image
@@ -34,5 +30,3 @@ inline void run(const GlobalAverage& layer, const Piece& piece, const Memory& me
         }
     }
 }
-
-}  // namespace im2cube::INSTRUCTION_SET

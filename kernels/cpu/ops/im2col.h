@@ -1,11 +1,6 @@
 // Im2col on planes, for any element type.
 #pragma once
 
-#include "copies.h"
-#include "geometry.h"
-
-namespace im2cube::INSTRUCTION_SET {
-
 struct Im2col {
     Index source, target;
     Slide slide;
@@ -63,5 +58,3 @@ inline void run(const Im2col& layer, const Piece& piece, const Memory& memory) {
         }
     });
 }
-
-}  // namespace im2cube::INSTRUCTION_SET

@@ -1,10 +1,6 @@
 // Multiply-adds that never touch memory, to measure the processor's peak rate.
 #pragma once
 
-#include "gemm.h"
-
-namespace im2cube::INSTRUCTION_SET {
-
 struct Peak {
     Index target;
     Index bfloat;
@@ -40,5 +36,3 @@ inline void run(const Peak& layer, const Piece& piece, const Memory& memory) {
     asm volatile("" ::: "memory");
     kernel(target, piece.end - piece.begin);
 }
-
-}  // namespace im2cube::INSTRUCTION_SET

@@ -1,10 +1,6 @@
 // MaxPool and AveragePool.
 #pragma once
 
-#include "geometry.h"
-
-namespace im2cube::INSTRUCTION_SET {
-
 enum class Reduction : Index { kMax, kAverage, kAverageWithPadding };
 
 struct Pool {
@@ -45,5 +41,3 @@ inline void run(const Pool& layer, const Piece& piece, const Memory& memory) {
         }
     }
 }
-
-}  // namespace im2cube::INSTRUCTION_SET

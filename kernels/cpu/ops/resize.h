@@ -1,10 +1,6 @@
 // Nearest and linear Resize, and Pad, from a table of source positions for each axis.
 #pragma once
 
-#include "geometry.h"
-
-namespace im2cube::INSTRUCTION_SET {
-
 struct Resize {
     Image source, target;
     Slide slide;
@@ -46,5 +42,3 @@ inline void run(const Resize& layer, const Piece& piece, const Memory& memory) {
         }
     }
 }
-
-}  // namespace im2cube::INSTRUCTION_SET

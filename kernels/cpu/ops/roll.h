@@ -1,11 +1,6 @@
 // Roll, on elements of any type.
 #pragma once
 
-#include "copies.h"
-#include "geometry.h"
-
-namespace im2cube::INSTRUCTION_SET {
-
 struct Roll {
     RowAxes axes;
     Strided source;  // its strides count bytes
@@ -40,5 +35,3 @@ inline void run(const Roll& layer, const Piece& piece, const Memory& memory) {
         }
     }
 }
-
-}  // namespace im2cube::INSTRUCTION_SET

@@ -1,12 +1,6 @@
 // Softmax over the middle axis of an array of [outer][length][inner].
 #pragma once
 
-#include <numeric>
-
-#include "activation.h"
-
-namespace im2cube::INSTRUCTION_SET {
-
 struct Softmax {
     Index source, target;
     Index length, inner;
@@ -56,5 +50,3 @@ inline void run(const Softmax& layer, const Piece& piece, const Memory& memory) 
         }
     }
 }
-
-}  // namespace im2cube::INSTRUCTION_SET

@@ -1,10 +1,6 @@
 // A 3×3 conv of stride 1 by Winograd's F(2×2, 3×3): 16 multiplications a tile instead of 36.
 #pragma once
 
-#include "gemm.h"
-
-namespace im2cube::INSTRUCTION_SET {
-
 struct Winograd {
     Image source, target;
     Slide slide;
@@ -126,5 +122,3 @@ inline void run(const Winograd& layer, const Piece& piece, const Memory& memory)
         }
     }
 }
-
-}  // namespace im2cube::INSTRUCTION_SET

@@ -6,7 +6,7 @@ import numpy as np
 
 from im2cube.common.arrays import Array
 from im2cube.common.files import bundled
-from im2cube.common.headers import Headers
+from im2cube.common.headers import Headers, snake_case
 
 
 @cache
@@ -15,8 +15,13 @@ def headers() -> Headers:
 
 
 @cache
-def constant(name: str) -> int:
-    return headers().constants()[name]
+def constants() -> dict[str, int]:
+    return headers().constants()
+
+
+@cache
+def kernel_code(struct: str) -> bytes:
+    return np.int64(headers().enum("KernelKind")[snake_case(struct)]).tobytes()
 
 
 def table(struct: str, **columns: Array) -> Array:

@@ -22,7 +22,7 @@ def measure_peaks(target: Target) -> Peaks:
     """
     alone = Target(target.instruction_set, threads=1)
     arithmetic, copy, bfloat = Builder(alone), Builder(alone), target.precision == "bf16"
-    sums = abi.constant("kPeakSums")
+    sums = abi.constants()["kPeakSums"]
     results = Buffer((sums + 1) * arithmetic.lanes * FLOAT32.itemsize)
     arithmetic.spread(arithmetic.layer("Peak", target=results, bfloat=bfloat), ROUNDS)
     copy.copy((COPY_BYTES,), (Buffer(COPY_BYTES), (1,)), (Buffer(COPY_BYTES), (1,)), size=1)

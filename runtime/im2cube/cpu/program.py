@@ -2,13 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from types import SimpleNamespace
 from typing import Any, TypeAlias
 
 import numpy as np
 
 from im2cube.common.arrays import Array
-from im2cube.common.headers import snake_case
 from im2cube.cpu import abi
 
 Range: TypeAlias = tuple[int, int]  # the end is not included
@@ -53,9 +51,8 @@ class Program:
 
     def add_layer(self, kernel: str, **fields: Any) -> int:
         """Fills the kernel's struct by field name. Returns the number that its pieces carry."""
-        headers, start = abi.headers(), len(self._layers) // 8
-        self._layers += np.int64(headers.enum("KernelKind")[snake_case(kernel)]).tobytes()
-        self._layers += headers.pack(kernel, self._numbered(fields))
+        start = len(self._layers) // 8
+        self._layers += abi.kernel_code(kernel) + abi.headers().pack(kernel, fields, self._resolve)
         return start
 
     def add_stage(self, tasks: Iterable[Iterable[Piece]]) -> None:
@@ -84,10 +81,8 @@ class Program:
         layers = np.frombuffer(self._layers, np.int64)
         return [layers, pieces, np.array(self.tasks, np.int64), np.array(self.stages, np.int64)]
 
-    def _numbered(self, value: Any) -> Any:
-        """A field's value, with each buffer in it replaced by its number."""
+    def _resolve(self, value: object) -> Any:
+        """A buffer becomes its number, and an Image or a slide its fields."""
         if isinstance(value, Buffer):
-            return abi.constant("kNoBuffer") if value is NO_BUFFER else self.use(value)
-        if isinstance(value, dict):
-            return {name: self._numbered(field) for name, field in value.items()}
-        return self._numbered(vars(value)) if isinstance(value, (Image, SimpleNamespace)) else value
+            return abi.constants()["kNoBuffer"] if value is NO_BUFFER else self.use(value)
+        return getattr(value, "__dict__", value)

@@ -1,6 +1,8 @@
 """Which steps the kernels can run: the `accepts` of the lowerings."""
 
-from im2cube.common.arrays import PRECISION_NAMES
+from collections.abc import Callable
+
+from im2cube.common.arrays import PRECISION_NAMES, DType
 from im2cube.cpu import abi
 from im2cube.cpu.ops import arguments
 from im2cube.graph.ops.activation import Activation, WithEpilogue
@@ -9,20 +11,17 @@ from im2cube.graph.steps import Graph, Operator, Step
 
 def any_type(op: Operator, step: Step, graph: Graph) -> bool:
     """For a kernel that only copies elements."""
-    return all(
-        len(tensor.shape) <= abi.constant("kMaxRank")
-        and tensor.dtype.itemsize in (1, 2, 4, 8)
-        and not tensor.dtype.hasobject
-        for tensor in (graph.tensors[name] for name in (*step.inputs, *step.outputs))
-    )
+    return _fit(step, graph, lambda dtype: dtype.itemsize in (1, 2, 4, 8) and not dtype.hasobject)
 
 
 def floats(op: Operator, step: Step, graph: Graph) -> bool:
     """For a kernel that computes. The kernels must also define the step's activation."""
     activation = op.activation if isinstance(op, WithEpilogue) else op
-    if isinstance(activation, Activation) and (
-        arguments.activation(activation)["kind"] not in abi.headers().enum("ActivationKind")
-    ):
-        return False
-    dtypes = {graph.tensors[name].dtype for name in (*step.inputs, *step.outputs)}
-    return dtypes <= PRECISION_NAMES.keys() and any_type(op, step, graph)
+    kind = arguments.activation(activation if isinstance(activation, Activation) else None)["kind"]
+    is_defined = kind in abi.headers().enum("ActivationKind")
+    return is_defined and _fit(step, graph, lambda dtype: dtype in PRECISION_NAMES)
+
+
+def _fit(step: Step, graph: Graph, takes: Callable[[DType], bool]) -> bool:
+    used = [graph.tensors[name] for name in (*step.inputs, *step.outputs)]
+    return all(len(t.shape) <= abi.constants()["kMaxRank"] and takes(t.dtype) for t in used)

@@ -10,9 +10,10 @@ from im2cube.graph.windows import Window
 
 
 def activation(op: Activation | None) -> dict[str, Any]:
-    op = op or Activation("identity")
+    if op is None:
+        return {"kind": "identity", "alpha": 0.0, "beta": 0.0}
     if op.kind == "relu":
-        op = Activation("clip", 0.0, math.inf)
+        return {"kind": "clip", "alpha": 0.0, "beta": math.inf}
     return {"kind": op.kind, "alpha": op.alpha, "beta": op.beta}
 
 

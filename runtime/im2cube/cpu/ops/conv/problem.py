@@ -16,8 +16,8 @@ from im2cube.cpu.tensors import Tensors
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.steps import Step
 
-TILE_VECTORS = abi.constant("kTileVectors")  # the width of the micro-kernel's widest tile
-TILE_ROWS = abi.constant("kTileRows")  # the height of its tallest
+TILE_VECTORS = abi.constants()["kTileVectors"]  # the width of the micro-kernel's widest tile
+TILE_ROWS = abi.constants()["kTileRows"]  # the height of its tallest
 
 
 def title(op: Conv, *, short: bool = False) -> str:

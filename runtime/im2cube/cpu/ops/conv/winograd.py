@@ -9,7 +9,7 @@ from im2cube.cpu.builder import chunks, cut
 from im2cube.cpu.ops.conv.problem import TILE_ROWS, TILE_VECTORS, ConvProblem
 from im2cube.cpu.program import Image
 
-POINTS = abi.constant("kPoints")
+POINTS = abi.constants()["kPoints"]
 MIN_CHANNELS = 32  # with fewer, the transforms cost more than they save
 MIN_SIZE = 6  # on smaller planes, the time goes on reading the larger weights
 MIN_BLOCK = 7 * TILE_ROWS  # tiles that share one reading of the weights
