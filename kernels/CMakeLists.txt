@@ -5,6 +5,7 @@ set(CMAKE_CXX_STANDARD 17)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
 set(BUNDLE im2cube/_bundle)
 
+include(registry.cmake)
 add_subdirectory(cpu)
 add_subdirectory(recorder)
 

@@ -10,18 +10,19 @@ from pathlib import Path
 
 import numpy as np
 
-from im2cube.a2.activations import launch_elementwise
-from im2cube.a2.conv.launch import launch_conv
-from im2cube.a2.conv.tiles import ConvTiles
+from im2cube.a2.ops.conv.cube import launch_conv
+from im2cube.a2.ops.conv.tiles import ConvTiles
+from im2cube.a2.ops.elementwise import launch_elementwise
 from im2cube.a2.stages import Stage, StageList
 from im2cube.a2.target.abi import kernels
 from im2cube.a2.target.chips import CHIPS
-from im2cube.a2.target.layouts import Form, Layout
+from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.target.sizes import FRACTAL, KIB
 from im2cube.common.arrays import FLOAT16
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.options import Options
 from im2cube.graph.ops.conv import Conv
+from im2cube.graph.tensors import Types
 from im2cube.graph.windows import Window
 from im2cube.sim import recorder
 from im2cube.sim.custom import compile_file
@@ -93,7 +94,7 @@ def pto_conv(channels: int, height: int, width: int, outputs: int) -> Schedule:
     def record() -> Trace:
         stages = StageList(CHIPS[SOC], Options(soc=SOC))
         source, result = (
-            stages.scratch(Form(Layout.BLOCKED, FLOAT16, (4, count, height, width)))
+            stages.scratch(TensorDesc(Layout.BLOCKED, FLOAT16, (4, count, height, width)))
             for count in (channels, outputs)
         )
         weight, bias = np.zeros((outputs, channels, 3, 3), FLOAT16), np.zeros(outputs, FLOAT16)
@@ -113,7 +114,7 @@ def pto_conv(channels: int, height: int, width: int, outputs: int) -> Schedule:
             l0c_buffers=1,
         )
         conv = Conv(weight, bias, Window((3, 3), pads=(1, 1, 1, 1)))
-        launch_conv(stages, conv, source, result, tiles=tiles)
+        launch_conv(stages, conv, Types.of(FLOAT16), source, result, tiles=tiles)
         return _record_stage(*stages.stages)
 
     return Schedule(record)
@@ -124,12 +125,12 @@ def add(cores: int, piece_kib: int, buffers: int, parts: int = 1) -> Schedule:
 
     def record() -> Trace:
         stages = StageList(CHIPS[SOC], Options(soc=SOC, buffers=buffers))
-        form = Form(Layout.PLAIN, FLOAT16, (1, 1, 1, ADD_SIZE // parts))
-        x, y, z = (stages.scratch(form) for _ in range(3))
+        desc = TensorDesc(Layout.PLAIN, FLOAT16, (1, 1, 1, ADD_SIZE // parts))
+        x, y, z = (stages.scratch(desc) for _ in range(3))
         launch_elementwise(stages, x, y, None, z)
         (stage,) = stages.stages
-        finish = stage.fields["finish"] | {"tile": piece_kib * KIB // FLOAT16.itemsize}
-        fields = {**stage.fields, "cores": cores, "finish": finish}
+        epilogue = stage.fields["epilogue"] | {"tile": piece_kib * KIB // FLOAT16.itemsize}
+        fields = {**stage.fields, "cores": cores, "epilogue": epilogue}
         return _record_stage(replace(stage, blocks=cores, fields=fields))
 
     return Schedule(record, parts)

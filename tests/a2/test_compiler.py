@@ -1,4 +1,3 @@
-import ctypes
 from dataclasses import replace
 from itertools import combinations
 
@@ -8,10 +7,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from im2cube import Error
-from im2cube.a2.passes import barriers as chain
+from im2cube.a2.passes import barriers
 from im2cube.a2.passes.memory import place_by_life
 from im2cube.a2.stages import Buffer
-from im2cube.a2.target.abi import kernels, pack_tiling, tiling_struct
+from im2cube.a2.target.abi import kernels
 from im2cube.a2.target.chips import CHIPS
 from im2cube.a2.tiling import search as tuning
 from im2cube.bench import bench
@@ -65,11 +64,26 @@ def test_vector_depthwise_takes_over_the_activation_before_it():
     assert (steps[3].nodes, steps[3].unit) == (("clip3", "conv4", "hardswish5"), "vector")
 
 
+def test_an_activation_kept_in_fp32_is_not_handed_to_an_fp16_depthwise_conv():
+    steps = assert_matches(bottlenecks(1), depthwise="vector", keep_fp32=["clip3"]).steps
+    assert next(step for step in steps if "clip3" in step.nodes).precision == "fp32"
+
+
+def test_the_tilers_use_the_chips_own_cycle_model(monkeypatch):
+    def tilings():
+        return [step.tiling for step in plan_of(bottlenecks(1, size=56)).steps]
+
+    before, chip = tilings(), CHIPS["Ascend910B2"]
+    slow = replace(chip, model=replace(chip.model, mmad_issue=5000))
+    monkeypatch.setitem(CHIPS, chip.name, slow)
+    assert tilings() != before
+
+
 def test_layers_that_agree_on_a_split_pay_no_barrier():
     net = bottlenecks(3)
     stages = len(program_of(net).launches[0].steps)
-    barriers = modelled_us(net, barrier_us=3.0) - modelled_us(net, barrier_us=2.0)
-    assert 3 <= round(barriers) <= stages - 6
+    paid = modelled_us(net, barrier_us=3.0) - modelled_us(net, barrier_us=2.0)
+    assert 3 <= round(paid) <= stages - 6
 
 
 def test_a_long_run_of_local_stages_still_reuses_memory():
@@ -84,7 +98,7 @@ def test_a_long_run_of_local_stages_still_reuses_memory():
 
 
 def test_the_race_check_catches_a_barrier_left_out_wrongly(monkeypatch):
-    monkeypatch.setattr(chain, "gates", lambda stages: [chain.Gate.GROUP] * len(stages))
+    monkeypatch.setattr(barriers, "scopes", lambda stages: ["group"] * len(stages))
     net = bottlenecks()
     with pytest.raises(KernelFault, match="race"):
         sim_session(net).run(None, net.feeds)
@@ -139,17 +153,6 @@ def test_buffers_that_live_together_never_overlap(wishes):
                 offsets[one] + one.size <= offsets[other]
                 or offsets[other] + other.size <= offsets[one]
             )
-
-
-def test_tilings_are_packed_as_c_lays_them_out():
-    assert pack_tiling("ChainTiling", {"table": 1, "stages": 2}) == bytes(
-        [1, *[0] * 7, 2, *[0] * 7]
-    )
-    assert ctypes.sizeof(tiling_struct("AxisTiling")) == 32
-    with pytest.raises(TypeError, match="stages"):
-        pack_tiling("ChainTiling", {"table": 1})
-    with pytest.raises(OverflowError, match="stages"):
-        pack_tiling("ChainTiling", {"table": 1, "stages": 2**32})
 
 
 def test_a_tiling_is_searched_once_and_a_damaged_cache_is_ignored(tmp_path, monkeypatch):

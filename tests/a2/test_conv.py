@@ -6,10 +6,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from im2cube.a2.conv import launch, search
-from im2cube.a2.conv.tiles import ConvTiles
+from im2cube.a2.ops.conv import cube, search
+from im2cube.a2.ops.conv.tiles import ConvTiles
 from im2cube.a2.passes import schedule
-from im2cube.a2.target.abi import kernels
+from im2cube.a2.target.abi import headers, kernels
 from im2cube.a2.target.chips import CHIPS
 from im2cube.bench import bench
 from im2cube.bench.specs import conv_model
@@ -63,7 +63,7 @@ def test_any_valid_tiling_gives_the_same_conv(net, precision, buffers, seed):
     """The tiler prefers a few shapes of tiling; the kernel must be right for all that it offers."""
     rng = np.random.default_rng(seed)
 
-    def any_tiles(problem, chip, buffers, finish, split):
+    def any_tiles(problem, chip, buffers, epilogue, split):
         if split:
             return None
         tiles = search._candidates(problem, buffers, None)
@@ -74,7 +74,7 @@ def test_any_valid_tiling_gives_the_same_conv(net, precision, buffers, seed):
         return replace(tiles, **changes), 0
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(launch, "best_tiles", any_tiles)
+        patch.setattr(cube, "best_tiles", any_tiles)
         patch.setattr(schedule, "best_tiles", any_tiles)
         assert_matches(net, precision=precision, buffers=buffers)
 
@@ -128,7 +128,7 @@ def test_a_stem_reads_four_channels(channels, width):
     net.conv(
         net.input((2, channels, 21, width)), channels, 24, 3, strides=[2, 2], pads=[0, 0, 1, 1]
     )
-    assert conv_tiling(net).source == 1
+    assert conv_tiling(net).source.value == headers().enum("ConvSource")["four_channels"]
     assert "NHWC4" in assert_matches(net).steps[0].operator
 
 
@@ -171,9 +171,9 @@ def test_vector_depthwise_corner_cases(shape, kernel, window, precision):
 def test_the_tilers_estimate_holds_for_layers_that_stream_their_weights(
     monkeypatch, spec, precision
 ):
-    estimates, search = [], launch.best_tiles
+    estimates, search = [], cube.best_tiles
     monkeypatch.setattr(
-        launch, "best_tiles", lambda *a: estimates.append(search(*a)) or estimates[-1]
+        cube, "best_tiles", lambda *a: estimates.append(search(*a)) or estimates[-1]
     )
     result = bench(conv_model(spec), device="sim", precision=precision, fuse=False)
     layer = max(result.layers, key=lambda each: each.step.macs)

@@ -6,9 +6,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.compiler import link
+from im2cube.a2.passes.link import link
 from im2cube.a2.target.chips import CHIPS
-from im2cube.a2.target.layouts import Form, Layout
+from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32
 from im2cube.common.options import Options
 from im2cube.sim import SimDriver
@@ -29,32 +29,32 @@ ACTIVATIONS = {
 
 
 def test_blocked_layout_puts_channels_innermost():
-    form = Form(Layout.BLOCKED, FLOAT32, (1, 9, 1, 2))
-    packed = form.pack(np.arange(18).reshape(1, 9, 1, 2)).view(FLOAT32).reshape(2, 2, 8)
+    desc = TensorDesc(Layout.BLOCKED, FLOAT32, (1, 9, 1, 2))
+    packed = desc.pack(np.arange(18).reshape(1, 9, 1, 2)).view(FLOAT32).reshape(2, 2, 8)
     assert packed[0, 1].tolist() == [1, 3, 5, 7, 9, 11, 13, 15]
     assert packed[1, :, :2].tolist() == [[16, 0], [17, 0]]
 
 
 @given(SHAPES, TYPES, TYPES, st.sampled_from(Layout), st.sampled_from([1, 2]))
-def test_a_change_of_form_and_back_only_rounds(shape, own_type, other_type, layout, buffers):
+def test_a_conversion_and_back_only_rounds(shape, own_type, other_type, layout, buffers):
     if layout is Layout.C04:
         shape, other_type = (shape[0], shape[1] % 4 + 1, *shape[2:]), FLOAT16
     net = Net(dtype=own_type)
     net.Identity(net.input(shape))
     options = Options(buffers=buffers)
     builder = Builder(net.graph(), CHIPS[options.soc], options)
-    there = builder.copy_in_form("x", Form(layout, other_type, shape))
+    there = builder.copy_as("x", TensorDesc(layout, other_type, shape))
     builder.bind("x", there)
     outputs = {"there": there}
     if layout is not Layout.C04:
-        outputs["back"] = builder.copy_in_form("x", builder.model_form("x"))
+        outputs["back"] = builder.copy_as("x", builder.model_desc("x"))
     program = link(builder, outputs)
 
     value = net.feeds["x"]
     rounded = value.astype(FLOAT32).astype(other_type)
     results = next(SimDriver(options).load(program).run_many([[value.ravel().view(np.uint8)]]))
     for result, placed in zip(results, program.outputs.values(), strict=True):
-        expected = placed.form.pack(rounded.astype(FLOAT32))
+        expected = placed.desc.pack(rounded.astype(FLOAT32))
         np.testing.assert_array_equal(result, expected)
 
 

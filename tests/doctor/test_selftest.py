@@ -1,17 +1,16 @@
 import json
 from dataclasses import replace
-from typing import get_args
 
 import pytest
 
 from im2cube.a2.target.abi import kernels
+from im2cube.common.discovery import collect
 from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES, Case
 from im2cube.doctor.trial import try_case
 from im2cube.doctor.worker import Worker
 from im2cube.graph.build import build_graph
 from im2cube.graph.load import load_model
-from im2cube.graph.steps import Operator, Other
 from im2cube.reference import evaluate_node
 from tests.cli.support import cli
 from tests.npu.strict_acl import LAUNCH_MS
@@ -25,7 +24,7 @@ def test_every_operator_has_a_case():
         for c in CASES
     )
     operators = {type(step.op) for graph in graphs for step in graph.steps}
-    assert operators == set(get_args(Operator)) - {Other}
+    assert operators == {each.operator for each in collect("im2cube.a2.ops", "LOWERINGS")}
 
 
 def test_every_case_passes_on_sim_and_every_kernel_has_a_case(no_cann, tmp_path, monkeypatch):

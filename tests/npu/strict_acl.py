@@ -1,6 +1,6 @@
 """A stand-in for CANN's `acl` module, with the simulator as its card.
 
-Signatures and rules follow the vendor's API reference. A broken rule is an AssertionError, which
+Signatures and preconditions follow the vendor's API reference. A breach is an AssertionError, which
 the driver cannot swallow. Streams do nothing until they are waited for.
 """
 

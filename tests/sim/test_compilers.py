@@ -32,6 +32,7 @@ def test_clang_issues_the_same_calls_as_the_host_compiler(tmp_path, monkeypatch)
     require(CLANG, "needs clang++")
     native, built = recorder.library(), tmp_path / "kernels.so"
     flags = ["-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden", "-I", bundled("include")]
+    flags += ["-I", bundled("ascend")]
     source = ["-w", "-x", "c++", bundled("ascend") / "chain.asc", "-x", "none"]
     subprocess.run([CLANG, *flags, *source, recorder.library_path(), "-o", built], check=True)
     by_clang = ctypes.CDLL(str(built))

@@ -31,7 +31,7 @@ INTERPRETER = Snippets()(
 )
 
 
-def meeting(rng):
+def random_sync(rng):
     """A mode, the cores that set its flag, and the cores that wait for it."""
     group = rng.randrange(BLOCKS)
     cube, pair = [CUBES[group]], VECTORS[2 * group : 2 * group + 2]
@@ -62,7 +62,7 @@ def random_program(rng):
         copies.append((action, elements))
         rows.append((core, action, start, gap))
         for _ in range(rng.randrange(14)):
-            (mode, senders, receivers), drained = meeting(rng), rng.choice([LOAD, STORE, STORE])
+            (mode, senders, receivers), drained = random_sync(rng), rng.choice([LOAD, STORE, STORE])
             flag = 3 * mode + (senders[0] in CUBES)
             news = set().union(*(finished[each] | issued[each, drained] for each in senders))
             rows += [

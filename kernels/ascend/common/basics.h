@@ -10,22 +10,32 @@ using namespace AscendC;
 constexpr uint32_t BLOCK_BYTES = 32;
 constexpr uint32_t REPEAT_BYTES = 256;
 constexpr uint32_t REPEAT_BLOCKS = REPEAT_BYTES / BLOCK_BYTES;
+constexpr uint32_t REPEAT_FLOATS = 64;
 constexpr uint32_t MAX_REPEATS = 255;
 constexpr uint32_t FRACTAL_ROWS = 16;
 
-// C0: the elements of one block.
+// C0: the number of elements in one block.
 template <typename T>
-constexpr uint32_t LANES = BLOCK_BYTES / sizeof(T);
+constexpr uint32_t C0_OF = BLOCK_BYTES / sizeof(T);
 
 template <typename T, typename U>
 constexpr bool SAME = false;
 template <typename T>
 constexpr bool SAME<T, T> = true;
 
-__aicore__ inline uint32_t Lesser(uint32_t a, uint32_t b) {
+template <bool CONDITION, typename Then, typename Else>
+struct TypeIf {
+    using Type = Then;
+};
+template <typename Then, typename Else>
+struct TypeIf<false, Then, Else> {
+    using Type = Else;
+};
+
+__aicore__ inline uint32_t MinOf(uint32_t a, uint32_t b) {
     return a < b ? a : b;
 }
-__aicore__ inline uint32_t Greater(uint32_t a, uint32_t b) {
+__aicore__ inline uint32_t MaxOf(uint32_t a, uint32_t b) {
     return a > b ? a : b;
 }
 __aicore__ inline uint32_t DivUp(uint32_t a, uint32_t b) {
@@ -42,20 +52,20 @@ struct Interval {
     __aicore__ inline uint32_t End() const { return first + count; }
 };
 
-// Piece `index` of `total` things cut every `size`. The last may be short, and any later is empty.
+// Cuts [0, total) into pieces of `size`. The last may be short, and any after it is empty.
 __aicore__ inline Interval Piece(uint32_t index, uint32_t size, uint32_t total) {
-    const uint32_t first = Lesser(index * size, total);
-    return {first, Lesser(size, total - first)};
+    const uint32_t first = MinOf(index * size, total);
+    return {first, MinOf(size, total - first)};
 }
 
-// One core's even share of `total` things. In a chain there may be more cores than `cores`.
+// One core's even share of [0, total). A chain runs on all cores, so some may get nothing.
 __aicore__ inline Interval Share(uint32_t total, uint32_t cores, uint32_t core = GetBlockIdx()) {
     if (core >= cores) {
         return {0, 0};
     }
     const uint32_t each = total / cores;
     const uint32_t spare = total % cores;
-    return {core * each + Lesser(core, spare), each + (core < spare ? 1 : 0)};
+    return {core * each + MinOf(core, spare), each + (core < spare ? 1 : 0)};
 }
 
 template <typename T>
@@ -65,19 +75,20 @@ __aicore__ inline GlobalTensor<T> InArena(GM_ADDR arena, uint64_t offset) {
     return tensor;
 }
 
-// The values of a tiling's type fields, in the order of `TYPE_CODES` in a2/stages.py.
 enum class FloatType : uint32_t { FP16, BF16, FP32 };
 
-// Builds Kernel<T> from the arguments and runs it.
+// Builds Kernel<T> from the arguments and runs it. Every switch on a code traps on an unknown one.
 template <template <typename> class Kernel, typename... Args>
-__aicore__ inline void ForType(uint32_t type, Args&... args) {
-    if (static_cast<FloatType>(type) == FloatType::FP16) {
-        Kernel<half>(args...).Process();
-    } else if (static_cast<FloatType>(type) == FloatType::BF16) {
-        Kernel<bfloat16_t>(args...).Process();
-    } else {
-        Kernel<float>(args...).Process();
+__aicore__ inline void ForType(FloatType type, Args&... args) {
+    switch (type) {
+        case FloatType::FP16:
+            return Kernel<half>(args...).Process();
+        case FloatType::BF16:
+            return Kernel<bfloat16_t>(args...).Process();
+        case FloatType::FP32:
+            return Kernel<float>(args...).Process();
     }
+    Trap();
 }
 
 }  // namespace im2cube

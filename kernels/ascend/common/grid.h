@@ -13,7 +13,7 @@ struct Steps {
     uint32_t dst;
     uint32_t src;
 
-    __aicore__ inline bool FitsFields() const { return Greater(dst, src) <= 255; }
+    __aicore__ inline bool FitsFields() const { return MaxOf(dst, src) <= 255; }
     __aicore__ inline Steps Take(uint32_t some) const {
         return some == 1 ? Steps{1, 1, 1} : Steps{some, dst, src};
     }
@@ -28,7 +28,7 @@ struct Strip {
 
     template <typename T>
     __aicore__ inline uint64_t Mask() const {
-        return blocks.count * LANES<T>;
+        return blocks.count * C0_OF<T>;
     }
 };
 
@@ -43,12 +43,12 @@ __aicore__ inline void ForStrip(const Operation& operation, const Strip& strip) 
             operation.Issue({strip.dst + block * blocks.dst + repeat * repeats.dst,
                              strip.src + block * blocks.src + repeat * repeats.src,
                              blocks.Take(width),
-                             repeats.Take(Lesser(atOnce, repeats.count - repeat))});
+                             repeats.Take(MinOf(atOnce, repeats.count - repeat))});
         }
     }
 }
 
-// Calls `operation.Issue` with strips that cover the grid: down it or along it, whichever is fewer.
+// Calls `operation.Issue` with strips that cover the grid: as few as it can.
 template <typename Operation>
 __aicore__ inline void ForGrid(const Operation& operation, Steps rows, Steps columns) {
     if (columns.count < REPEAT_BLOCKS / 2 && rows.count >= REPEAT_BLOCKS && rows.FitsFields()) {
@@ -68,10 +68,10 @@ __aicore__ inline void ForGrid(const Operation& operation, Steps rows, Steps col
                          columns.Take(columns.count % REPEAT_BLOCKS), rows});
 }
 
-// A tensor of any type as words, from one of its blocks on.
+// A view of any tensor as 32-bit words, which starts at one of its blocks.
 template <typename T>
 __aicore__ inline LocalTensor<uint32_t> WordsAt(const LocalTensor<T>& tensor, uint32_t block) {
-    return tensor.template ReinterpretCast<uint32_t>()[block * LANES<uint32_t>];
+    return tensor.template ReinterpretCast<uint32_t>()[block * C0_OF<uint32_t>];
 }
 
 struct CopyBlocks {

@@ -31,9 +31,9 @@ __aicore__ inline void LoadRuns(const LocalTensor<T>& dst, const GlobalTensor<T>
         return;
     }
     const uint32_t srcGap = (runs.pitch - runs.length) * sizeof(T);
-    const uint32_t dstGap = localPitch / LANES<T> - DivUp(bytes, BLOCK_BYTES);
+    const uint32_t dstGap = localPitch / C0_OF<T> - DivUp(bytes, BLOCK_BYTES);
     for (uint32_t run = 0; run < runs.count; run += MAX_BURSTS) {
-        const DataCopyExtParams params(Lesser(MAX_BURSTS, runs.count - run), bytes, srcGap, dstGap,
+        const DataCopyExtParams params(MinOf(MAX_BURSTS, runs.count - run), bytes, srcGap, dstGap,
                                        0);
         DataCopyPad(dst[run * localPitch], src[run * runs.pitch], params, noPadding);
     }
@@ -48,10 +48,10 @@ __aicore__ inline void StoreRuns(const GlobalTensor<T>& dst, const LocalTensor<T
         DataCopyPad(dst, src, DataCopyExtParams(1, runs.count * bytes, 0, 0, 0));
         return;
     }
-    const uint32_t srcGap = localPitch / LANES<T> - DivUp(bytes, BLOCK_BYTES);
+    const uint32_t srcGap = localPitch / C0_OF<T> - DivUp(bytes, BLOCK_BYTES);
     const uint32_t dstGap = (runs.pitch - runs.length) * sizeof(T);
     for (uint32_t run = 0; run < runs.count; run += MAX_BURSTS) {
-        const DataCopyExtParams params(Lesser(MAX_BURSTS, runs.count - run), bytes, srcGap, dstGap,
+        const DataCopyExtParams params(MinOf(MAX_BURSTS, runs.count - run), bytes, srcGap, dstGap,
                                        0);
         DataCopyPad(dst[run * runs.pitch], src[run * localPitch], params);
     }
@@ -62,13 +62,13 @@ template <typename T>
 __aicore__ inline void LoadRunsToL1(const LocalTensor<T>& dst, const GlobalTensor<T>& src,
                                     const Runs& runs) {
     if (runs.count == 1 || runs.pitch == runs.length) {
-        DataCopy(dst, src, DataCopyParams(1, DivUp(runs.count * runs.length, LANES<T>), 0, 0));
+        DataCopy(dst, src, DataCopyParams(1, DivUp(runs.count * runs.length, C0_OF<T>), 0, 0));
         return;
     }
-    const uint64_t gap = (runs.pitch - runs.length) / LANES<T>;
+    const uint64_t gap = (runs.pitch - runs.length) / C0_OF<T>;
     const uint32_t atOnce = gap > MAX_GAP_BLOCKS ? 1 : MAX_BURSTS;
     for (uint32_t run = 0; run < runs.count; run += atOnce) {
-        const DataCopyParams params(Lesser(atOnce, runs.count - run), runs.length / LANES<T>,
+        const DataCopyParams params(MinOf(atOnce, runs.count - run), runs.length / C0_OF<T>,
                                     atOnce == 1 ? 0 : gap, 0);
         DataCopy(dst[run * runs.length], src[run * runs.pitch], params);
     }

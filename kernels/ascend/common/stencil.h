@@ -2,11 +2,11 @@
 // The template owns the split over cores, the halo loads, clipped tail tiles and the queues.
 #pragma once
 
-#include "digits.h"
 #include "grid.h"
 #include "runs.h"
 #include "stream.h"
-#include "sweep.h"
+#include "unravel.h"
+#include "window_tile.h"
 
 namespace im2cube {
 
@@ -14,11 +14,11 @@ namespace im2cube {
 struct StencilTiling {
     uint64_t input;
     uint64_t output;
-    uint32_t type;
+    FloatType type;
     uint32_t planes;
     uint32_t cell;  // elements at each position: 1 in a plain tensor, C0 in a blocked one
-    SweepTiling y;
-    SweepTiling x;
+    WindowTiling y;
+    WindowTiling x;
     uint32_t inPitch;  // of rows in UB, in elements
     uint32_t outPitch;
     uint32_t inRows;
@@ -35,20 +35,11 @@ template <typename T>
 struct StencilBlock {
     LocalTensor<T> result;
     LocalTensor<T> input;
-    Bytes work[2];  // kept from block to block
-    Sweep y;
-    Sweep x;
+    Bytes work[2];  // scratch, which keeps its contents from one block to the next
+    WindowTile y;
+    WindowTile x;
     bool isFirst;
     bool isLast;
-};
-
-template <uint32_t SIZE>
-struct Unsigned {
-    using Type = uint32_t;
-};
-template <>
-struct Unsigned<2> {
-    using Type = uint16_t;
 };
 
 // `Function` is built from the kernel's tiling, whose field `stencil` is a StencilTiling, and has
@@ -58,8 +49,8 @@ class Stencil {
 public:
     struct Tile {
         uint64_t plane;
-        Sweep y;
-        Sweep x;
+        WindowTile y;
+        WindowTile x;
     };
 
     template <typename Tiling>
@@ -70,7 +61,7 @@ public:
           output_(InArena<Bits>(arena, tiling_.output)),
           stream_(pipe, tiling_.buffers, tiling_.inRows * tiling_.inPitch,
                   tiling_.outRows * tiling_.outPitch) {
-        pipe.InitBuffer(work_, Greater(tiling_.workBytes[0] + tiling_.workBytes[1], 1));
+        pipe.InitBuffer(work_, MaxOf(tiling_.workBytes[0] + tiling_.workBytes[1], 1));
     }
 
     __aicore__ inline void Process() {
@@ -78,19 +69,19 @@ public:
         const uint32_t across = BandCount(tiling_.x.axis);
         const Interval mine = Share(tiling_.planes * down * across, tiling_.cores);
         for (uint32_t i = mine.first; i < mine.End(); ++i) {
-            Digits digits(i);
-            const uint32_t column = digits.Next(across);
-            const uint32_t row = digits.Next(down);
+            Unravel unravel(i);
+            const uint32_t column = unravel.Next(across);
+            const uint32_t row = unravel.Next(down);
             for (uint32_t yTaps = 0; yTaps < TapGroups(tiling_.y); ++yTaps) {
                 for (uint32_t xTaps = 0; xTaps < TapGroups(tiling_.x); ++xTaps) {
-                    stream_.Push(*this, Tile{digits.Rest(), SweepOf(tiling_.y, row, yTaps),
-                                             SweepOf(tiling_.x, column, xTaps)});
+                    stream_.Push(*this, Tile{unravel.Rest(), WindowTileOf(tiling_.y, row, yTaps),
+                                             WindowTileOf(tiling_.x, column, xTaps)});
                 }
             }
         }
     }
 
-    using Bits = typename Unsigned<sizeof(T)>::Type;
+    using Bits = typename TypeIf<sizeof(T) == 2, uint16_t, uint32_t>::Type;
 
     __aicore__ inline void CopyIn(const LocalTensor<Bits>& input, const Tile& tile) {
         const Reach& y = tile.y.reach;
@@ -100,12 +91,12 @@ public:
         }
         const uint32_t width = tiling_.x.axis.size * tiling_.cell;
         const uint32_t length = x.inside.count * tiling_.cell;
-        const uint32_t whole = RoundUp(length, LANES<T>);
+        const uint32_t whole = RoundUp(length, C0_OF<T>);
         const uint64_t row = tile.plane * tiling_.y.axis.size + y.inside.first;
         for (uint32_t done = 0; done < y.inside.count; done += MAX_BURSTS) {
-            const DataCopyExtParams rows(Lesser(MAX_BURSTS, y.inside.count - done),
+            const DataCopyExtParams rows(MinOf(MAX_BURSTS, y.inside.count - done),
                                          length * sizeof(T), (width - length) * sizeof(T),
-                                         (tiling_.inPitch - whole) / LANES<T>, 0);
+                                         (tiling_.inPitch - whole) / C0_OF<T>, 0);
             DataCopyPad(input[(y.padBefore + done) * tiling_.inPitch + x.padBefore * tiling_.cell],
                         input_[(row + done) * width + x.inside.first * tiling_.cell], rows,
                         DataCopyPadExtParams<Bits>(true, 0, whole - length, tiling_.outside));
@@ -143,7 +134,7 @@ private:
     }
 
     __aicore__ inline uint32_t Blocks(uint32_t positions) const {
-        return DivUp(positions * tiling_.cell, LANES<T>);
+        return DivUp(positions * tiling_.cell, C0_OF<T>);
     }
 
     __aicore__ inline void FillOutside(const LocalTensor<Bits>& input, const Reach& y,
@@ -161,7 +152,7 @@ private:
     __aicore__ inline void Fill(const LocalTensor<Bits>& input, const Interval& rows,
                                 const Interval& blocks) const {
         if (rows.count > 0 && blocks.count > 0) {
-            const uint32_t pitch = tiling_.inPitch / LANES<T>;
+            const uint32_t pitch = tiling_.inPitch / C0_OF<T>;
             ForGrid(FillBlocks{WordsAt(input, rows.first * pitch + blocks.first), tiling_.outside},
                     {rows.count, pitch, 0}, {blocks.count, 1, 0});
         }

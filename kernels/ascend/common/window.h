@@ -35,8 +35,8 @@ __aicore__ inline uint32_t Extent(const AxisTiling& axis, uint32_t outputs) {
 __aicore__ inline Reach ReachOf(const AxisTiling& axis, const Interval& outputs) {
     const uint32_t start = outputs.first * axis.stride;
     const uint32_t stop = start + Extent(axis, outputs.count);
-    const uint32_t first = Greater(start, axis.padBefore);
-    const uint32_t end = Lesser(stop, axis.padBefore + axis.size);
+    const uint32_t first = MaxOf(start, axis.padBefore);
+    const uint32_t end = MinOf(stop, axis.padBefore + axis.size);
     if (end <= first) {
         return {stop - start, {0, 0}, 0};
     }

@@ -11,9 +11,8 @@ class BandLoader {
 public:
     __aicore__ inline BandLoader(TPipe& pipe, GM_ADDR arena, const ConvTiling& tiling)
         : tiling_(tiling),
-          source_(static_cast<ConvSource>(tiling.source)),
-          lanes_(source_ == ConvSource::FOUR_CHANNELS ? 4 : LANES<T>),
-          planeDepth_(tiling.y.kernel * tiling.x.kernel * lanes_),
+          c0_(tiling.source == ConvSource::FOUR_CHANNELS ? 4 : C0_OF<T>),
+          planeDepth_(tiling.y.kernel * tiling.x.kernel * c0_),
           input_(InArena<T>(arena, tiling.input)),
           flags_(tiling.buffers) {
         pipe.InitBuffer(l1_, tiling.buffers * tiling.bandBytes);
@@ -31,7 +30,7 @@ public:
         return PlanesOf(group).count * planeDepth_;
     }
 
-    // Makes sure that L1 holds depth `k` of a group, and says how much depth follows there.
+    // Loads depth `k` of a group into L1, unless it is there. Returns the depth in L1 from `k` on.
     __aicore__ inline uint32_t Fetch(const ConvItem& item, uint32_t group, uint32_t k) {
         const Interval planes = PlanesOf(group);
         const Interval chunk =
@@ -41,23 +40,23 @@ public:
         if (resident_.Replace(static_cast<uint64_t>(item.band) * tiling_.planes + first)) {
             const uint32_t wanted =
                 tiling_.blockGroups > 1 ? item.groups.count * tiling_.groupPlanes : chunk.count;
-            Load(item, {first, Lesser(wanted, tiling_.planes - first)});
+            Load(item, {first, MinOf(wanted, tiling_.planes - first)});
         }
         const uint32_t skipped = planes.first + chunk.first - first;
-        current_ = band_[skipped * window_.l1H * window_.l1W * lanes_];
-        window_.channelSize = chunk.count * lanes_;
+        current_ = band_[skipped * window_.l1H * window_.l1W * c0_];
+        window_.channelSize = chunk.count * c0_;
         window_.kStartPt = k - chunk.first * planeDepth_;
         return chunk.End() * planeDepth_ - k;
     }
 
     // im2col of the band's pixels `rows`, from the depth last fetched.
     __aicore__ inline void Unfold(const LocalTensor<T>& l0a, const Interval& rows, uint32_t depth) {
-        const uint32_t end = Lesser(rows.first + RoundUp(rows.count, FRACTAL_ROWS), windows_);
+        const uint32_t end = MinOf(rows.first + RoundUp(rows.count, FRACTAL_ROWS), windows_);
         window_.kExtension = depth;
         for (uint32_t m = rows.first; m < end; m += tiling_.mUnfold) {
             window_.mStartPt = m;
-            window_.mExtension = Lesser(tiling_.mUnfold, end - m);
-            LoadData(l0a[(m - rows.first) * RoundUp(depth, LANES<T>)], current_, window_);
+            window_.mExtension = MinOf(tiling_.mUnfold, end - m);
+            LoadData(l0a[(m - rows.first) * RoundUp(depth, C0_OF<T>)], current_, window_);
         }
     }
 
@@ -70,7 +69,7 @@ private:
     // column of input, placed past its last window.
     __aicore__ static inline Reach NonEmptyReach(const AxisTiling& axis, const Interval& outputs) {
         Reach reach = ReachOf(axis, outputs);
-        reach.inside.count = Greater(reach.inside.count, 1);
+        reach.inside.count = MaxOf(reach.inside.count, 1);
         return reach;
     }
 
@@ -82,7 +81,7 @@ private:
     __aicore__ inline void Load(const ConvItem& item, const Interval& planes) {
         const AxisTiling& across = tiling_.x;
         const Reach y = NonEmptyReach(tiling_.y, item.y);
-        // Whole rows come with any columns that the stride leaves over: one longer copy.
+        // Whole rows include any last columns that no window reads, which makes them one copy.
         const Reach x = across.band == across.outSize
                             ? Reach{across.padBefore, {0, across.size}, across.padAfter}
                             : NonEmptyReach(across, item.x);
@@ -95,7 +94,7 @@ private:
         windows_ = Windows(tiling_.y, y) * Windows(across, x);
 
         band_ = l1_.template Get<T>()[flags_.Acquire() * tiling_.bandBytes / sizeof(T)];
-        if (source_ == ConvSource::MATRIX) {
+        if (tiling_.source == ConvSource::MATRIX) {
             CopyMatrix(planes, x.inside);
         } else {
             CopyPlanes(item.image, planes, y.inside, x.inside);
@@ -105,18 +104,18 @@ private:
 
     __aicore__ inline void CopyPlanes(uint64_t image, const Interval& planes, const Interval& y,
                                       const Interval& x) {
-        const uint64_t rowPitch = static_cast<uint64_t>(tiling_.x.size) * lanes_;
+        const uint64_t rowPitch = static_cast<uint64_t>(tiling_.x.size) * c0_;
         const uint64_t planePitch = tiling_.y.size * rowPitch;
         const uint64_t corner = (image * tiling_.planes + planes.first) * planePitch +
-                                y.first * rowPitch + x.first * lanes_;
-        const uint32_t length = y.count * x.count * lanes_;
+                                y.first * rowPitch + x.first * c0_;
+        const uint32_t length = y.count * x.count * c0_;
         if (x.count == tiling_.x.size || y.count == 1) {
             LoadRunsToL1(band_, input_[corner], {planes.count, length, planePitch});
             return;
         }
         for (uint32_t plane = 0; plane < planes.count; ++plane) {
             LoadRunsToL1(band_[plane * length], input_[corner + plane * planePitch],
-                         {y.count, x.count * lanes_, rowPitch});
+                         {y.count, x.count * c0_, rowPitch});
         }
     }
 
@@ -125,18 +124,17 @@ private:
         Nd2NzParams params;
         params.ndNum = 1;
         params.nValue = rows.count;
-        params.dValue = planes.count * lanes_;
-        params.srcDValue = tiling_.planes * lanes_;
+        params.dValue = planes.count * c0_;
+        params.srcDValue = tiling_.planes * c0_;
         params.dstNzC0Stride = rows.count;
         params.dstNzNStride = 1;
         const uint64_t firstBlock =
             static_cast<uint64_t>(rows.first) * tiling_.planes + planes.first;
-        DataCopy(band_, input_[firstBlock * lanes_], params);
+        DataCopy(band_, input_[firstBlock * c0_], params);
     }
 
     const ConvTiling& tiling_;
-    ConvSource source_;
-    uint32_t lanes_;
+    uint32_t c0_;
     uint32_t planeDepth_;
     GlobalTensor<T> input_;
     TBuf<TPosition::A1> l1_;

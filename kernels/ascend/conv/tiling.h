@@ -2,25 +2,36 @@
 // channels, and depth runs over input planes and taps. A plane is C0 channels of one image.
 #pragma once
 
-#include "../common/finisher.h"
+#include "../common/epilogue.h"
 #include "../common/window.h"
 
 namespace im2cube {
 
-// In the order of `Source` in a2/conv/problem.py.
 enum class ConvSource : uint32_t {
     PLANES,         // NC1HWC0 in and out
     FOUR_CHANNELS,  // NHWC4 in, NC1HWC0 out
     MATRIX,         // row-major in and out: a matmul, seen as an image of one row
 };
 
+// What the kernel reads, multiplies by, sums in and stores. The bias has the accumulator's type.
+template <typename InputT, typename WeightT, typename AccumulatorT, typename OutputT>
+struct ConvTypes {
+    using Input = InputT;
+    using Weight = WeightT;
+    using Accumulator = AccumulatorT;
+    using Output = OutputT;
+};
+
+// The ConvTypes that are built, each named by its four types.
+enum class ConvVariant : uint32_t { FP16_FP16_FP32_FP16, BF16_BF16_FP32_BF16, FP32_FP32_FP32_FP32 };
+
 struct ConvTiling {
     uint64_t input;
     uint64_t weights;  // [group][column tile][depth / C0][columns of the tile][C0]
-    uint64_t bias;     // float, [group][groupColumns]
+    uint64_t bias;     // [group][groupColumns]
     uint64_t output;
-    uint32_t type;
-    uint32_t source;
+    ConvVariant variant;
+    ConvSource source;
     uint32_t relu;
     uint32_t batch;
     AxisTiling y;  // a band is whole rows, or a piece of one row
@@ -33,11 +44,11 @@ struct ConvTiling {
 
     // A core takes a run of items. An item is one band times one block of the weights.
     uint32_t coreItems;
-    uint32_t blockGroups;   // whole groups, or one group's...
-    uint32_t blockColumns;  // ...next so many columns
+    uint32_t blockGroups;   // a block is this many whole groups,
+    uint32_t blockColumns;  // or this many columns of one group
     uint32_t blocksOuter;   // whether neighbouring items share a block, or else a band
 
-    // L1 holds so much of a band and of a block at once.
+    // How much of a band and of a block L1 holds at once.
     uint32_t bandPlanes;  // of each group
     uint32_t blockDepth;
     uint32_t bandBytes;
@@ -52,8 +63,8 @@ struct ConvTiling {
     uint32_t buffers;
     uint32_t l0cBuffers;
 
-    uint32_t mixed;  // whether the Vector cores finish each item
-    FinishTiling finish;
+    uint32_t mixed;  // whether the Vector cores run an epilogue on each item
+    EpilogueTiling epilogue;
 };
 
 struct ConvItem {
@@ -97,26 +108,26 @@ public:
                 Piece(block % groupBlocks_, tiling_.blockColumns, tiling_.groupColumns)};
     }
 
-    // An item's output pixels, which are always neighbours.
+    // An item's output pixels, which are contiguous.
     __aicore__ inline Interval Pixels(const ConvItem& item) const {
         return {item.y.first * tiling_.x.outSize + item.x.first, item.y.count * item.x.count};
     }
 
-    // An item's output channels, which are too.
+    // An item's output channels, which are contiguous.
     __aicore__ inline Interval Channels(const ConvItem& item) const {
         const uint32_t first = item.groups.first * tiling_.groupColumns + item.columns.first;
-        return {first, Lesser(item.groups.count * item.columns.count, tiling_.columns - first)};
+        return {first, MinOf(item.groups.count * item.columns.count, tiling_.columns - first)};
     }
 
-    // In elements. `channel` starts a plane.
+    // An offset in elements. `channel` must be the first of a plane.
     template <typename T>
     __aicore__ inline uint64_t OutputOffset(uint32_t image, uint32_t pixel,
                                             uint32_t channel) const {
-        if (static_cast<ConvSource>(tiling_.source) == ConvSource::MATRIX) {
+        if (tiling_.source == ConvSource::MATRIX) {
             return static_cast<uint64_t>(pixel) * tiling_.columns + channel;
         }
         const uint64_t channelsBefore = static_cast<uint64_t>(image) * tiling_.columns + channel;
-        return channelsBefore * tiling_.y.outSize * tiling_.x.outSize + pixel * LANES<T>;
+        return channelsBefore * tiling_.y.outSize * tiling_.x.outSize + pixel * C0_OF<T>;
     }
 
 private:

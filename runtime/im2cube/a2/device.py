@@ -5,16 +5,22 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from im2cube.a2.compiler import REGISTRY, compile_graph
+from im2cube.a2.builder import Builder
 from im2cube.a2.driver import Driver
 from im2cube.a2.passes.batches import SlicedBatch, best_slice
+from im2cube.a2.passes.link import link
+from im2cube.a2.passes.schedule import schedule
 from im2cube.a2.program import Placed, Program
+from im2cube.a2.tiling.epilogue import has_kernel
 from im2cube.common.arrays import Array, DType, Values
 from im2cube.common.options import Options
 from im2cube.execution.device import Executable, Profile, StepValues
+from im2cube.execution.lowering import Lowerings
+from im2cube.graph.ops.activation import Activation, WithEpilogue
 from im2cube.graph.steps import Graph, Operator, Step
 from im2cube.graph.tensors import Types
 
+_LOWERINGS = Lowerings[Builder]("im2cube.a2.ops")
 _MAX_ELEMENTS = 2**31  # kernels count a tensor's elements in 32 bits
 
 
@@ -30,19 +36,30 @@ class A2Device:
         return Types.of(working)
 
     def supports(self, step: Step, graph: Graph) -> bool:
+        activation = step.op.activation if isinstance(step.op, WithEpilogue) else step.op
+        if isinstance(activation, Activation) and not has_kernel(activation):
+            return False
         tensors = [graph.tensors[name] for name in (*step.inputs, *step.outputs)]
         # At worst a blocked layout pads the channels by 15.
         padded = [t.size // max(t.nchw[1], 1) * (t.nchw[1] + 15) for t in tensors]
-        return REGISTRY.find(step, graph) is not None and max(padded) < _MAX_ELEMENTS
+        return _LOWERINGS.find(step, graph) is not None and max(padded) < _MAX_ELEMENTS
 
     def compile(self, graph: Graph) -> Executable:
         chip = self._driver.chip
         part = best_slice(graph, chip, self._options) or graph
-        executable = A2Executable(compile_graph(part, chip, self._options), part, self._driver)
+        executable = A2Executable(self._program(part), part, self._driver)
         return executable if part is graph else SlicedBatch(graph, part, executable)
 
     def close(self) -> None:
         self._driver.close()
+
+    def _program(self, graph: Graph) -> Program:
+        builder = Builder(graph, self._driver.chip, self._options)
+        for pending in schedule(builder):
+            assert pending.step
+            with builder.adding(pending):
+                pending.lowered = _LOWERINGS.lower(pending.step, graph, builder)
+        return link(builder, {n: builder.copy_as(n, builder.model_desc(n)) for n in graph.outputs})
 
 
 class A2Executable:
@@ -94,7 +111,7 @@ class A2Executable:
                 self._arena.launch(step.launches)
                 results = [self._arena.read(region).copy() for region in writes]
                 extras = {
-                    name: t.form.unpack(self._arena.read(t.region), t.form.nchw).copy()
+                    name: t.desc.unpack(self._arena.read(t.region), t.desc.nchw).copy()
                     for name, t in step.extras.items()
                 }
             saved |= dict(zip(writes, results, strict=True))
@@ -125,6 +142,6 @@ class A2Executable:
 
     def _unpack(self, tensors: Mapping[str, Placed], data: list[Array]) -> dict[str, Array]:
         return {
-            name: placed.form.unpack(raw, self._tensors[name].shape).copy()
+            name: placed.desc.unpack(raw, self._tensors[name].shape).copy()
             for (name, placed), raw in zip(tensors.items(), data, strict=True)
         }

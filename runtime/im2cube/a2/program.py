@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 
-from im2cube.a2.target.layouts import Form
+from im2cube.a2.target.layouts import TensorDesc
 from im2cube.execution.device import PlanStep
 
 
@@ -20,7 +20,7 @@ class Placed:
     """A tensor in the arena."""
 
     region: Region
-    form: Form
+    desc: TensorDesc
 
 
 @dataclass(frozen=True)

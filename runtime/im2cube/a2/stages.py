@@ -1,17 +1,16 @@
 """Kernel calls before memory is planned: their tilings name buffers, not yet addresses."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from im2cube.a2.target.chips import Chip
-from im2cube.a2.target.layouts import Form
-from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType
+from im2cube.a2.target.layouts import TensorDesc
+from im2cube.common.arrays import PRECISION_NAMES, Array
 from im2cube.common.options import Options
-
-TYPE_CODES: Mapping[DType, int] = {FLOAT16: 0, BFLOAT16: 1, FLOAT32: 2}
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,7 +24,7 @@ class Stored:
     """A tensor in a buffer. In a tiling it becomes the arena offset of its first byte."""
 
     buffer: Buffer
-    form: Form
+    desc: TensorDesc
     offset: int = 0
 
 
@@ -37,7 +36,9 @@ class Stage:
     splits: Mapping[Buffer, Hashable]  # where each group of cores touches only its own part
 
     def buffers(self) -> list[Buffer]:
-        return list(dict.fromkeys(_buffers(self.fields)))
+        asked_for: dict[Buffer, int] = defaultdict(int)
+        self.resolved(asked_for)
+        return list(asked_for)
 
     def resolved(self, offsets: Mapping[Buffer, int]) -> Any:
         """The fields with an arena offset for each buffer."""
@@ -57,12 +58,12 @@ class StageList:
         data = np.ascontiguousarray(array).tobytes()
         return self._constants.setdefault(data, Buffer(len(data), data))
 
-    def pack(self, array: Array, form: Form) -> Stored:
+    def pack(self, array: Array, desc: TensorDesc) -> Stored:
         """A constant tensor."""
-        return Stored(self.constant(form.pack(array)), form)
+        return Stored(self.constant(desc.pack(array)), desc)
 
-    def scratch(self, form: Form) -> Stored:
-        return Stored(Buffer(form.nbytes), form)
+    def scratch(self, desc: TensorDesc) -> Stored:
+        return Stored(Buffer(desc.nbytes), desc)
 
     def launch(
         self,
@@ -75,18 +76,17 @@ class StageList:
         """`fields` fill the kernel's tiling struct, by their C++ names."""
         self.stages.append(Stage(kernel, blocks, fields, splits or {}))
 
+    def launch_tiles(self, kernel: str, tiles: int, /, **fields: Any) -> int:
+        """Launches a Vector kernel, and fills its `cores` and `buffers`. Returns the cores used."""
+        cores = min(tiles, self.chip.vector_cores)
+        self.launch(kernel, cores, cores=cores, buffers=self.options.buffers, **fields)
+        return cores
 
-def _buffers(value: Any) -> Iterator[Buffer]:
-    match value:
-        case Buffer():
-            yield value
-        case Stored():
-            yield value.buffer
-        case Mapping():
-            yield from _buffers(list(value.values()))
-        case list() | tuple():
-            for item in value:
-                yield from _buffers(item)
+
+def float_type(*tensors: Stored) -> str:
+    """The `FloatType` of tensors that a kernel needs in one type."""
+    (dtype,) = {tensor.desc.dtype for tensor in tensors}
+    return PRECISION_NAMES[dtype]
 
 
 def _resolve(value: Any, offsets: Mapping[Buffer, int]) -> Any:

@@ -1,6 +1,7 @@
 """Structs, enums and constants read from the kernels' C++, so that each is defined only there."""
 
 import ctypes
+import json
 import re
 from collections.abc import Callable, Iterable, Mapping
 from functools import cache
@@ -10,7 +11,7 @@ from typing import Any, TypeAlias
 _COMMENT = re.compile(r"//.*")
 _STRUCT = re.compile(r"^struct (\w+)(?: : \w+)? \{(?:\};|(.*?)^\};)", re.DOTALL | re.MULTILINE)
 _ENUM = re.compile(r"enum class (\w+) : ([\w:]+) \{(.*?)\};", re.DOTALL)
-_CONSTANT = re.compile(r"constexpr \w+ (\w+) = (-?\d+);")
+_CONSTANT = re.compile(r"constexpr \w+ (\w+) = (-?\d+|true|false);")
 _DECLARATION = re.compile(r"\s*(\w+) (\w+(?:\[\w+\])?(?:,\s+\w+(?:\[\w+\])?)*)")
 _FIELD = re.compile(r"(\w+)(?:\[(\w+)\])?")
 _SCALARS: dict[str, Any] = {
@@ -49,9 +50,9 @@ class Headers:
         return codes
 
     def constants(self, struct: str | None = None) -> dict[str, int]:
-        """The `constexpr` integers of one struct, or of all the sources."""
+        """The `constexpr` literal integers and bools of one struct, or of all the sources."""
         text = self._bodies[struct] if struct else self._text
-        return {name: int(value) for name, value in _CONSTANT.findall(text)}
+        return {name: json.loads(value) for name, value in _CONSTANT.findall(text)}
 
     def struct(self, name: str) -> Any:
         """The ctypes type of a struct of plain fields: numbers, enums, such structs and arrays."""

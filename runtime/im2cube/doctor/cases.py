@@ -21,7 +21,7 @@ class Case:
 
     name: str
     nodes: str
-    # A shape stands for seeded weights, and a list or a number for itself.
+    # A shape gives seeded weights of that shape. A list or a number is the value itself.
     constants: Mapping[str, Shape | list[int] | list[float] | float] = field(default_factory=dict)
     x: Shape = (2, 24, 13, 11)
     z: Shape | None = None
@@ -144,7 +144,7 @@ _CUBE_CASES = (
     _BLOCK,
 )
 _MIXED_CASES = (_DEPTHWISE, _BLOCK)
-# With no change of type or layout around it, this one is a mixed launch of its own.
+# With no change of type or layout around it, this case launches `conv_mixed` alone.
 _LONE_MIXED = Case(
     "matmul and sigmoid", "m = MatMul(x, w); y = Sigmoid(m)", {"w": (64, 48)}, x=(1, 64)
 ).of_type("float16")
@@ -152,9 +152,9 @@ _FLOAT_CASES = _VECTOR_CASES + _CUBE_CASES
 
 
 def _in(precisions: Iterable[str], cases: Iterable[Case], *, fuse: bool) -> Iterator[Case]:
-    form = "fused" if fuse else "plain"
+    mode = "fused" if fuse else "plain"
     for case, precision in product(cases, precisions):
-        yield case.using(f"{form} {precision}", precision=precision, fuse=fuse)
+        yield case.using(f"{mode} {precision}", precision=precision, fuse=fuse)
 
 
 CASES = (

@@ -20,7 +20,7 @@ class Finding:
 
 
 def examine() -> dict[str, Finding]:
-    """Nothing of CANN's is looked for without the toolkit, nor a card without `acl`."""
+    """Looks for bisheng and `acl` only if there is a toolkit, and for cards only with `acl`."""
     findings = {
         "im2cube": Finding(True, _own_version()),
         "python": Finding(True, f"{platform.python_version()} on {platform.platform()}"),

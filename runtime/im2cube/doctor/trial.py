@@ -38,7 +38,7 @@ class Outcome:
     detail: str = ""
     precision: str | None = None
     kernels: tuple[str, ...] = ()
-    error: float | None = None  # the worst element's, over what rounding allows it
+    error: float | None = None  # the worst element's error, divided by its rounding bound
     measured_us: float | None = None
     modelled_us: float | None = None
     launches: int = 0

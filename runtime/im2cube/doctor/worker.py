@@ -60,7 +60,7 @@ class Worker:
 def _serve(pipe: Connection, _imported: object) -> None:
     """Unpickling the second argument does the slow imports before any timeout runs."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
-    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # the vendor's logs are no results
+    os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # keeps the vendor's logs out of stdout
     pipe.send("ready")
     while True:
         try:

@@ -12,10 +12,10 @@ from im2cube.a2.program import Launch, Program, Region
 from im2cube.common.arrays import Array
 from im2cube.execution.device import Peaks, Profile, StepTime
 from im2cube.npu.card import Card
-from im2cube.npu.lane import Lane
 from im2cube.npu.library import LaunchList, Library
 from im2cube.npu.pyacl import DEVICE_TO_HOST, EVENT_TIME_LINE, HOST_TO_DEVICE
 from im2cube.npu.runner import Runner
+from im2cube.npu.slot import StreamSlot
 
 
 class Owner(Protocol):
@@ -27,14 +27,14 @@ class Owner(Protocol):
 
 
 class NpuArena:
-    """Between calls no work is in flight, except on the lanes of an unfinished `run_many`."""
+    """Between calls no work is in flight, except on the slots of an unfinished `run_many`."""
 
     def __init__(self, driver: Owner, program: Program) -> None:
         self._driver = driver
         self._card, self._acl = driver.card, driver.card.acl
         self._resources = self._card.hold()
         self._close = weakref.finalize(self, self._card.release, self._resources)
-        self._idle_lanes: list[Lane] = []
+        self._idle_slots: list[StreamSlot] = []
         self._marks: list[int] = []
         try:
             with self._card.current(self._resources):
@@ -64,25 +64,25 @@ class NpuArena:
             self._runner.wait(queued, self._stream)
 
     def run_many(self, inputs: Iterable[Sequence[Array]]) -> Iterator[list[Array]]:
-        lanes = [self._idle_lane(), self._idle_lane()]
-        running: list[Lane] = []
+        slots = [self._idle_slot(), self._idle_slot()]
+        running: list[StreamSlot] = []
         source = iter(inputs)
         try:
-            for lane in cycle(lanes):
+            for slot in cycle(slots):
                 try:
                     data = next(source, None)
                 except Exception:  # a bad input must not cost the result before it
-                    yield from map(self._finish, running)
+                    yield from map(self._results, running)
                     raise
                 if data is None:
                     break
-                with self._using(lane.stream):
-                    lane.start(data)
-                yield from map(self._finish, running)
-                running = [lane]
-            yield from map(self._finish, running)
+                with self._using(slot.stream):
+                    slot.start(data)
+                yield from map(self._results, running)
+                running = [slot]
+            yield from map(self._results, running)
         finally:
-            self._idle_lanes += lanes  # no ACL call: the collector may run this on any thread
+            self._idle_slots += slots  # no ACL call: the collector may run this on any thread
 
     def profile(self, *, warmup: int, repeats: int, timeline: bool) -> Profile:
         """Events cannot see inside a launch, so there is no timeline and no cost of launching."""
@@ -114,9 +114,9 @@ class NpuArena:
 
     @contextmanager
     def _alone(self) -> Iterator[None]:
-        """The arena and its own stream, once every lane is done with the arena."""
+        """The arena and its own stream, once every slot is done with the arena."""
         with self._using(self._stream):
-            self._runner.wait_for_lanes()
+            self._runner.wait_for_slots()
             yield
 
     def _copy(self, target: int, source: int, data: Array, kind: int) -> None:
@@ -124,17 +124,17 @@ class NpuArena:
             with self._alone():
                 self._acl.call("rt.memcpy", target, data.nbytes, source, data.nbytes, kind)
 
-    def _idle_lane(self) -> Lane:
+    def _idle_slot(self) -> StreamSlot:
         with self._card.current(self._resources):
-            if not self._idle_lanes:
-                return Lane(self._runner, self._resources)
-            lane = self._idle_lanes.pop()
-            self._resources.drain(lane.stream)  # its last user may have stopped early
-            return lane
+            if not self._idle_slots:
+                return StreamSlot(self._runner, self._resources)
+            slot = self._idle_slots.pop()
+            self._resources.drain(slot.stream)  # its last user may have stopped early
+            return slot
 
-    def _finish(self, lane: Lane) -> list[Array]:
-        with self._using(lane.stream):
-            return lane.finish()
+    def _results(self, slot: StreamSlot) -> list[Array]:
+        with self._using(slot.stream):
+            return slot.results()
 
     def _time(self, parts: Sequence[LaunchList]) -> list[float]:
         """Microseconds of each part of one inference, between events on the stream."""

@@ -81,7 +81,7 @@ class PyAcl:
         return name
 
     def card_count(self) -> int:
-        """At least one."""
+        """Raises an error if there is no card."""
         advice = "check that `npu-smi info` lists a card, and that this user may open /dev/davinci*"
         try:
             count: int = self.call("rt.get_device_count")

@@ -16,10 +16,10 @@ class Runner:
         self.program = program
         self.arena = arena
         self.inference = LaunchList(program.launches)
-        self.arena_free: int | None = None  # the event that ends the last lane's turn
+        self.arena_free: int | None = None  # the event that ends the last slot's turn
         self._library = library
 
-    def wait_for_lanes(self) -> None:
+    def wait_for_slots(self) -> None:
         if self.arena_free is not None:
             self.acl.call("rt.synchronize_event", self.arena_free)
             self.arena_free = None
@@ -54,7 +54,7 @@ class Runner:
         """Replay one at a time. Kernels never branch on data, so a bad address comes back."""
         for launch in launches:
             try:
-                self.wait_for_lanes()
+                self.wait_for_slots()
                 self._queue(LaunchList([launch]), stream)
                 self.acl.call("rt.synchronize_stream", stream)
             except AclError:

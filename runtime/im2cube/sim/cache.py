@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from im2cube.a2.program import Program
+from im2cube.a2.target.chips import Chip
 from im2cube.common.cache import read_cached, write_cached
 from im2cube.common.files import cache_folder
 from im2cube.common.options import Options
@@ -29,10 +30,10 @@ def _simulator_digest() -> bytes:
 class Findings:
     """A file exists only for a Program that passed its checks. It may also hold the Profile."""
 
-    def __init__(self, program: Program, options: Options) -> None:
+    def __init__(self, program: Program, settings: tuple[Chip, Options]) -> None:
         digest = hashlib.sha256(_simulator_digest())
         summaries = [step.summary for step in program.steps]
-        digest.update(repr((options, program.arena_bytes, program.launches, summaries)).encode())
+        digest.update(repr((settings, program.arena_bytes, program.launches, summaries)).encode())
         digest.update(program.constants)  # a kernel may read its tables from them
         self._path = cache_folder("sim") / f"{digest.hexdigest()}.json"
         self.passed = False

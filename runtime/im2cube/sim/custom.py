@@ -51,7 +51,7 @@ class KernelFile:
         self._library = compile_file(self._path)
 
     def record(self, name: str, blocks: int, *arguments: Any) -> Trace:
-        """The launch's trace, once it has passed the rules and the race check."""
+        """The launch's trace, once it has passed the hardware rules and the race check."""
         return self._record(name, blocks, _Arguments(arguments))
 
     def run(self, name: str, blocks: int, *arguments: Any) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from im2cube.a2.program import Launch, Program, Region
 from im2cube.a2.target.abi import kernels
 from im2cube.a2.target.chips import Chip, calibrated_chip
-from im2cube.a2.target.layouts import Form
+from im2cube.a2.target.layouts import TensorDesc
 from im2cube.common.arrays import Array
 from im2cube.common.options import Options
 from im2cube.errors import DeviceError
@@ -49,26 +49,26 @@ class SimArena:
         self._room = recorder.MAX_RECORDS
         # Cached times depend on the chip's constants, and not on which file they came from.
         settings = chip, replace(options, calibration=None)
-        self._findings = Findings(program, settings)  # type: ignore[arg-type]
+        self._findings = Findings(program, settings)
         self._checked = set(program.launches if self._findings.passed else ())
         self._runners: dict[Launch, Runner] = {}
         self._given = {Region(0, len(program.constants)): False}  # True if the host wrote poison
-        self._results: dict[Region, tuple[str, Form]] = {}
+        self._results: dict[Region, tuple[str, TensorDesc]] = {}
         self._last_launches: Sequence[Launch] = ()
 
     def write(self, region: Region, data: Array) -> None:
         self._bytes(region)[...] = data
         self._results.pop(region, None)
-        forms = [each.form for each in self._program.inputs.values() if each.region == region]
+        descs = [each.desc for each in self._program.inputs.values() if each.region == region]
         self._given[region] = any(
-            holds_poison(self._bytes(region).view(form.dtype)) for form in forms
+            holds_poison(self._bytes(region).view(desc.dtype)) for desc in descs
         )
 
     def read(self, region: Region) -> Array:
         data = self._bytes(region).copy()
         if region in self._results and not any(self._given.values()):
-            name, form = self._results[region]
-            if holds_poison(form.unpack(data, form.nchw)):
+            name, desc = self._results[region]
+            if holds_poison(desc.unpack(data, desc.nchw)):
                 traces = [self.trace(launch) for launch in self._last_launches]
                 raise poisoned(name, traces, len(self._memory), self._given)
         return data
@@ -83,7 +83,7 @@ class SimArena:
             self._runners[launch].run()
             for step in launch.steps:
                 outputs = self._program.steps[step].outputs.items()
-                self._results |= {each.region: (name, each.form) for name, each in outputs}
+                self._results |= {each.region: (name, each.desc) for name, each in outputs}
 
     def run_many(self, inputs: Iterable[Sequence[Array]]) -> Iterator[list[Array]]:
         program = self._program

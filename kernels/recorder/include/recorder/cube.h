@@ -1,4 +1,4 @@
-// The Cube's road: loads into L0A and L0B, Mmad, and Fixpipe.
+// The Cube's data path: loads into L0A and L0B, Mmad, and Fixpipe.
 #pragma once
 
 #include "copy.h"

@@ -105,6 +105,10 @@ inline int64_t GetTaskRation() {
 inline int64_t GetBlockIdx() {
     return recorder::core.block * GetTaskRation() + GetSubBlockIdx();
 }
+// A card stops the core here. The recording goes on, and the simulator refuses it.
+inline void Trap(RECORDER_SITE) {
+    recorder::Emit("the kernel calls Trap", site);
+}
 inline void InitSocState() {
     recorder::core.registers = {};
 }

@@ -3,19 +3,18 @@
 from dataclasses import replace
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.ops import depthwise
-from im2cube.a2.passes.schedule import VectorConv
+from im2cube.a2.ops.conv import depthwise
+from im2cube.a2.passes.splits import ConvChoice
 from im2cube.execution.lowering import Lowered, Lowering
 from im2cube.graph.ops.affine import Affine
+from im2cube.graph.ops.conv import Conv
 from im2cube.graph.steps import Step
 from im2cube.graph.windows import Window
 
 
 def lower(op: Affine, step: Step, builder: Builder) -> Lowered:
-    conv = VectorConv(
-        op.scale.reshape(-1, 1, 1, 1), op.shift, Window(), op.scale.size, op.activation
-    )
-    return replace(depthwise.lower(conv, step, builder), operator="Affine")
+    conv = Conv(op.scale.reshape(-1, 1, 1, 1), op.shift, Window(), op.scale.size, op.activation)
+    return replace(depthwise.lower(conv, step, builder, ConvChoice("vector")), operator="Affine")
 
 
 LOWERINGS = (Lowering(Affine, lower),)

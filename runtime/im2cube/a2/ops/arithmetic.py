@@ -4,12 +4,13 @@ import math
 
 import numpy as np
 
-from im2cube.a2.activations import activation_fields, scratch_tiles
 from im2cube.a2.builder import Builder
-from im2cube.a2.ops.elementwise import is_plain_add
-from im2cube.a2.picking import pick
-from im2cube.a2.stages import TYPE_CODES, Stored
-from im2cube.a2.target.layouts import Form, Layout, lanes
+from im2cube.a2.ops import elementwise
+from im2cube.a2.ops.gather import gather
+from im2cube.a2.stages import Stored, float_type
+from im2cube.a2.target.abi import constant
+from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
+from im2cube.a2.tiling.epilogue import activation_fields, scratch_tiles
 from im2cube.a2.tiling.streaming import even_tile, stream_tile
 from im2cube.common.arrays import DType, Shape
 from im2cube.common.integers import ceil_div
@@ -20,25 +21,26 @@ from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.prelu import PRelu
 from im2cube.graph.steps import Step
 
-_KINDS = ("add", "sub", "mul", "div", "prelu")
-_MAX_ROW_BYTES = 255 * 256
+_MAX_ROW_BYTES = constant("MAX_REPEATS") * constant("REPEAT_BYTES")
 
 
 def lower_prelu(op: PRelu, step: Step, builder: Builder) -> Lowered:
-    source = builder.read(step.inputs[0], Layout.BLOCKED, step.types.output)
+    source = builder.read(step.inputs[0], Layout.BLOCKED, step.types.input)
     slopes = builder.pack(
-        op.slope, Form(Layout.BLOCKED, source.form.dtype, (1, op.slope.size, 1, 1))
+        op.slope, TensorDesc(Layout.BLOCKED, source.desc.dtype, (1, op.slope.size, 1, 1))
     )
     return _launch(builder, step, "prelu", source, slopes)
 
 
 def lower_binary(op: Binary, step: Step, builder: Builder) -> Lowered:
-    dtype, tensors = step.types.output, builder.graph.tensors
+    dtype, tensors = step.types.input, builder.graph.tensors
+    if op.kind == "add" and len({tensors[name].shape for name in step.inputs}) == 1:
+        return elementwise.lower(op, step, builder)
     result = tensors[step.outputs[0]]
     swapped = tensors[step.inputs[0]].shape != result.shape
     first, second = step.inputs[::-1] if swapped else step.inputs
-    # Spare lanes of a blocked tensor must stay finite, and 0 / 0 is not.
-    may_block = op.kind != "div" or result.nchw[1] % lanes(dtype) == 0
+    # Padding channels of a blocked tensor must stay finite, and 0 / 0 is not.
+    may_block = op.kind != "div" or result.nchw[1] % c0_of(dtype) == 0
     divides_by_constant = second in builder.graph.constants and not swapped
     is_whole = tensors[first].shape == result.shape
     if (
@@ -50,38 +52,38 @@ def lower_binary(op: Binary, step: Step, builder: Builder) -> Lowered:
     else:
         alike = is_whole and tensors[second].shape == result.shape
         layout = builder.cheapest_layout(first, second) if may_block and alike else Layout.PLAIN
-        form = Form(layout, dtype, result.nchw)
-        source, operand = (_expanded(builder, name, result.shape, form) for name in (first, second))
+        desc = TensorDesc(layout, dtype, result.nchw)
+        source, operand = (_expanded(builder, name, result.shape, desc) for name in (first, second))
     return _launch(builder, step, op.kind, source, operand, swapped, op.activation)
 
 
 def _for_each_channel(builder: Builder, name: str, shape: Shape, dtype: DType) -> Stored | None:
-    """An operand that is the same for all pixels, as one block a plane."""
+    """An operand that is the same for all pixels, stored as one block for each plane."""
     own = builder.graph.tensors[name]
     padded = (1,) * (len(shape) - len(own.shape)) + own.shape
     if len(shape) < 2 or math.prod(padded[2:]) > 1:
         return None
-    form = Form(Layout.BLOCKED, dtype, (padded[0], shape[1], 1, 1))
+    desc = TensorDesc(Layout.BLOCKED, dtype, (padded[0], shape[1], 1, 1))
     if name in builder.graph.constants:
-        values = np.ones((padded[0], form.c1 * form.c0))
+        values = np.ones((padded[0], desc.c1 * desc.c0))
         values[:, : shape[1]] = builder.graph.constants[name].reshape(padded[:2])
-        return builder.pack(values, form.resized(1, values.shape[1]))
-    return builder.read(name, Layout.BLOCKED, dtype) if own.nchw == form.nchw else None
+        return builder.pack(values, desc.resized(1, values.shape[1]))
+    return builder.read(name, Layout.BLOCKED, dtype) if own.nchw == desc.nchw else None
 
 
-def _expanded(builder: Builder, name: str, shape: Shape, form: Form) -> Stored:
+def _expanded(builder: Builder, name: str, shape: Shape, desc: TensorDesc) -> Stored:
     """Broadcast to the full shape, an axis at a time from the innermost."""
     if name in builder.graph.constants:
-        return builder.pack(np.broadcast_to(builder.graph.constants[name], shape), form)
-    stored = builder.read(name, form.layout, form.dtype)
+        return builder.pack(np.broadcast_to(builder.graph.constants[name], shape), desc)
+    stored = builder.read(name, desc.layout, desc.dtype)
     own = builder.graph.tensors[name].shape
     padded = (1,) * (len(shape) - len(own)) + own
     for axis in reversed(range(len(shape))):
         if padded[axis] != shape[axis]:
             outer, inner = math.prod(padded[:axis]), math.prod(shape[axis + 1 :])
-            wider = Form(Layout.PLAIN, form.dtype, (outer, shape[axis], 1, inner))
-            stored = pick(builder, [stored], np.zeros(shape[axis], int), outer, wider)
-    return Stored(stored.buffer, form, stored.offset)
+            wider = TensorDesc(Layout.PLAIN, desc.dtype, (outer, shape[axis], 1, inner))
+            stored = gather(builder, [stored], np.zeros(shape[axis], int), outer, wider)
+    return Stored(stored.buffer, desc, stored.offset)
 
 
 def _launch(
@@ -93,25 +95,25 @@ def _launch(
     swapped: bool = False,
     activation: Activation | None = None,
 ) -> Lowered:
-    form = source.form
-    operand_rows = 0 if operand.form.size == form.size else operand.form.size // form.c0
-    rows = form.nchw[0] * form.c1 if operand_rows else 1
-    length = form.size // rows
+    desc = source.desc
+    operand_rows = 0 if operand.desc.size == desc.size else operand.desc.size // desc.c0
+    rows = desc.nchw[0] * desc.c1 if operand_rows else 1
+    length = desc.size // rows
     float_tiles = 1 + max(2 if kind == "prelu" else 1, scratch_tiles(activation))
-    wanted = max(stream_tile(builder, form.size, 3 * form.dtype.itemsize, 4 * float_tiles), 256)
-    tile_length = even_tile(length, min(wanted, _MAX_ROW_BYTES // form.dtype.itemsize), 16)
+    wanted = max(stream_tile(builder, desc.size, 3 * desc.dtype.itemsize, 4 * float_tiles), 256)
+    tile_length = even_tile(length, min(wanted, _MAX_ROW_BYTES // desc.dtype.itemsize), 16)
     period = operand_rows or rows
     tile_rows = even_tile(period, wanted // tile_length)
     tiles = rows // period * ceil_div(period, tile_rows) * ceil_div(length, tile_length)
-    cores = min(tiles, builder.chip.vector_cores)
-    builder.launch(
+    result = builder.write(step.outputs[0], desc.layout, step.types.output)
+    cores = builder.launch_tiles(
         "arithmetic",
-        cores,
+        tiles,
         input=source,
         operand=operand,
-        output=builder.write(step.outputs[0], form.layout, form.dtype),
-        type=TYPE_CODES[form.dtype],
-        kind=_KINDS.index(kind),
+        output=result,
+        type=float_type(source, operand, result),
+        kind=kind,
         swapped=swapped,
         rows=rows,
         length=length,
@@ -120,14 +122,9 @@ def _launch(
         tileLength=tile_length,
         floatTiles=float_tiles,
         activation=activation_fields(activation),
-        cores=cores,
-        buffers=builder.options.buffers,
     )
     name = "PRelu" if kind == "prelu" else kind.title()
     return Lowered(name, f"{tile_rows}×{tile_length} a tile, {counted(cores, 'core')}")
 
 
-LOWERINGS = (
-    Lowering(Binary, lower_binary, lambda *found: not is_plain_add(*found)),
-    Lowering(PRelu, lower_prelu),
-)
+LOWERINGS = (Lowering(Binary, lower_binary), Lowering(PRelu, lower_prelu))

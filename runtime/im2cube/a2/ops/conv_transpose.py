@@ -5,9 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.conv.launch import launch_conv
-from im2cube.a2.conv.problem import fits_load3d
-from im2cube.a2.picking import pick_pixels
+from im2cube.a2.ops.conv.cube import launch_conv
+from im2cube.a2.ops.conv.problem import fits_load3d
+from im2cube.a2.ops.gather import gather_pixels
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.tiling.windows import describe_window
 from im2cube.common.arrays import Array
@@ -22,18 +22,18 @@ def accepts(op: ConvTranspose, step: Step, graph: Graph) -> bool:
 
 
 def lower(op: ConvTranspose, step: Step, builder: Builder) -> Lowered:
-    dtype = step.types.output
-    source = builder.read(step.inputs[0], Layout.BLOCKED, dtype)
-    result = builder.write(step.outputs[0], Layout.BLOCKED, dtype)
+    source = builder.read(step.inputs[0], Layout.BLOCKED, step.types.input)
+    result = builder.write(step.outputs[0], Layout.BLOCKED, step.types.output)
     rows, columns = (
-        _spread(op.window, axis, source.form.nchw[2 + axis], result.form.nchw[2 + axis])
+        _spread(op.window, axis, source.desc.nchw[2 + axis], result.desc.nchw[2 + axis])
         for axis in range(2)
     )
     grouped = op.weight.reshape(op.groups, -1, *op.weight.shape[1:]).swapaxes(1, 2)
     weight = grouped.reshape(-1, *grouped.shape[2:])[:, :, ::-1, ::-1]
     window = Window(op.window.kernel, dilations=op.window.dilations)
     conv = Conv(weight, op.bias, window, op.groups, op.activation)
-    lowered = launch_conv(builder, conv, pick_pixels(builder, source, rows, columns), result)
+    spread = gather_pixels(builder, source, rows, columns)
+    lowered = launch_conv(builder, conv, step.types, spread, result)
     return replace(lowered, operator=f"ConvTranspose {describe_window(op.window)}")
 
 

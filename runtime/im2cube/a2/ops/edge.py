@@ -1,13 +1,12 @@
-"""Edge, on the stencil template. It reads and writes the tensor's own type, and sums in fp32."""
+"""Edge, on the stencil template. It sums in fp32."""
 
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.target.cycles import MODEL
-from im2cube.a2.target.layouts import Layout, lanes
+from im2cube.a2.target.cycles import CycleModel
+from im2cube.a2.target.layouts import Layout, c0_of
 from im2cube.a2.tiling.stencil import Needs, Stencil
-from im2cube.a2.tiling.window_tiles import Sweep
-from im2cube.a2.tiling.windows import Axis
+from im2cube.a2.tiling.windows import Axis, WindowTile
 from im2cube.common.arrays import FLOAT32
 from im2cube.common.integers import ceil_div
 from im2cube.execution.lowering import Lowered, Lowering
@@ -18,14 +17,14 @@ _PASSES = 11  # of the Vector unit over a tile
 
 
 class EdgeStencil(Stencil):
-    def needs(self, y: Sweep, x: Sweep) -> Needs:
-        depth = ceil_div(y.band, lanes(FLOAT32))
-        rows, pitch = depth * lanes(FLOAT32), (ceil_div(x.extent, 16) | 1) * 16
+    def needs(self, y: WindowTile, x: WindowTile, model: CycleModel) -> Needs:
+        depth = ceil_div(y.band, c0_of(FLOAT32))
+        rows, pitch = depth * c0_of(FLOAT32), (ceil_div(x.extent, 16) | 1) * 16
         work = rows * pitch * FLOAT32.itemsize
-        is_narrow = self.source.form.dtype != FLOAT32  # then the halo rows are widened too
+        is_narrow = self.source.desc.dtype != FLOAT32  # then the halo rows are widened too
         widened = np.maximum(rows, y.extent * is_narrow) * pitch * FLOAT32.itemsize
         passes = _PASSES + np.gcd(depth, 16)  # an even depth puts lanes in the same banks
-        cycles = passes * (work / 256 + MODEL.vector_latency)
+        cycles = passes * (work / 256 + model.vector_latency)
         return Needs(pitch, pitch, rows, (work, widened), cycles)
 
 
@@ -35,10 +34,10 @@ def _with_halo(size: int, halo: int) -> Axis:
 
 def lower(_: Edge, step: Step, builder: Builder) -> Lowered:
     tensor = builder.graph.tensors[step.inputs[0]]
-    source = builder.read(step.inputs[0], Layout.PLAIN, tensor.dtype)
-    result = builder.write(step.outputs[0], Layout.PLAIN, tensor.dtype)
+    source = builder.read(step.inputs[0], Layout.PLAIN, step.types.input)
+    result = builder.write(step.outputs[0], Layout.PLAIN, step.types.output)
     height, width = tensor.shape[-2:]
-    y, x = _with_halo(tensor.size // width, 1), _with_halo(width, lanes(tensor.dtype))
+    y, x = _with_halo(tensor.size // width, 1), _with_halo(width, c0_of(step.types.input))
     return EdgeStencil(source, result, y, x).launch(builder, "edge", "Edge", height=height)
 
 

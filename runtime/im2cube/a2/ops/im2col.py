@@ -1,26 +1,159 @@
-"""Im2col as an operator, and a conv as Im2col followed by a matrix product."""
+"""Im2col: the column matrix of a plain tensor, for any window."""
 
-import math
-from dataclasses import replace
+from dataclasses import dataclass
+from itertools import product
+
+import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.conv.launch import conv_name, launch_conv
-from im2cube.a2.im2col import launch_im2col
-from im2cube.a2.relayout import convert
-from im2cube.a2.target.layouts import Form, Layout
-from im2cube.a2.tiling.windows import describe_window
-from im2cube.common.integers import round_up
-from im2cube.errors import ModelError
+from im2cube.a2.stages import StageList, Stored
+from im2cube.a2.target.abi import constant
+from im2cube.a2.target.cycles import Numbers
+from im2cube.a2.target.layouts import Layout
+from im2cube.a2.target.sizes import BLOCK, UB_BYTES
+from im2cube.a2.tiling.block_transpose import row_pitch
+from im2cube.a2.tiling.search import cross, cuts
+from im2cube.a2.tiling.traffic import Bursts, stream_cycles
+from im2cube.a2.tiling.windows import WindowTile, describe_window, window_axes
+from im2cube.common.integers import ceil_div, round_up
+from im2cube.common.wording import counted
 from im2cube.execution.lowering import Lowered, Lowering
-from im2cube.graph.limits import MAX_ELEMENTS
-from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.im2col import Im2col
 from im2cube.graph.steps import Step
-from im2cube.graph.windows import Window
+from im2cube.graph.windows import Pair, Window
+
+
+@dataclass(frozen=True)
+class _Tiles:
+    """One way to cut the work, or an array of ways. Names are as in `im2col.asc`."""
+
+    size: int
+    planes: int
+    y: WindowTile
+    x: WindowTile
+    bands_in_lanes: Numbers
+
+    @property
+    def lanes(self) -> int:
+        return BLOCK // self.size
+
+    @property
+    def band_lanes(self) -> Numbers:
+        return np.where(self.bands_in_lanes, np.minimum(self.lanes, self.y.bands), 1)
+
+    @property
+    def plane_lanes(self) -> Numbers:
+        return np.where(self.bands_in_lanes, 1, min(self.lanes, self.planes))
+
+    @property
+    def count(self) -> Numbers:
+        groups = ceil_div(self.planes, self.plane_lanes) * ceil_div(self.y.bands, self.band_lanes)
+        return groups * self.x.bands * self.y.tap_groups * self.x.tap_groups
+
+    @property
+    def taps(self) -> Numbers:
+        return self.y.taps * self.x.taps
+
+    @property
+    def is_whole_plane(self) -> Numbers:
+        return self.y.bands * self.x.bands == 1
+
+    @property
+    def in_length(self) -> Numbers:
+        return (self.y.inside - 1) * self.x.axis.size + self.x.inside
+
+    @property
+    def tap_pitch(self) -> Numbers:
+        band = self.y.band * self.x.band
+        return np.where(self.is_whole_plane, band, round_up(band, self.lanes))
+
+    @property
+    def pitches(self) -> tuple[Numbers, Numbers]:
+        out_length = self.taps * self.tap_pitch
+        return row_pitch(self.in_length, self.size), row_pitch(out_length, self.size)
+
+    def memory(self, stages: StageList) -> Numbers:
+        """Bytes of UB. A core with only one tile needs no second buffers."""
+        into, out = self.pitches
+        buffers = np.where(self.count > stages.chip.vector_cores, stages.options.buffers, 1)
+        return (buffers * (into + np.maximum(into, out)) + out) * self.lanes * BLOCK
+
+    def is_allowed(self, stages: StageList) -> Numbers:
+        y, x = self.y, self.x
+        may_stack_taps = (x.tap_groups == 1) & (self.bands_in_lanes == 0)
+        return (
+            ((x.bands == 1) | (y.band == 1))
+            & (may_stack_taps | (y.taps == 1))
+            & (self.memory(stages) <= UB_BYTES)
+        )
+
+    def cycles(self, stages: StageList, source_bytes: int) -> Numbers:
+        y, x, used = self.y, self.x, self.band_lanes * self.plane_lanes
+        model = stages.chip.model
+        stores = np.where(self.is_whole_plane, 1, self.taps)
+        blocks = self.taps * y.band * x.band
+        copies = self.taps * (np.minimum(y.band, x.band // 8) + 1)
+        copying = np.maximum(blocks * min(x.axis.stride, 8) / 8, model.scalar(copies))
+        transposing = (self.in_length + blocks) / 8 * np.where(used > 16, 2, 1)
+        compute = transposing + copying + blocks / 8 + 4 * model.vector_latency
+        load = Bursts(used, self.in_length * self.size)
+        store = Bursts(used * stores, blocks // stores * self.size, stores)
+        # Bands at the top and the bottom get tiles of their own, which delays their cores.
+        alone = self.bands_in_lanes * 2 * (compute + model.latency())
+        return stream_cycles(stages, self.count, load, compute, store, source_bytes) + alone
+
+
+def launch_im2col(
+    stages: StageList, window: Window, image: Pair, source: Stored, result: Stored
+) -> tuple[str, int]:
+    """`source` is planes of the size `image`. Returns the tiling in words, and its bytes of UB."""
+    tiles = _best_tiles(stages, window, image, source)
+    padded, many = any(window.pads), int(tiles.count) > stages.chip.vector_cores
+    in_pitch, out_pitch = tiles.pitches
+    cores = stages.launch_tiles(
+        "im2col",
+        int(tiles.count),
+        input=source,
+        output=result,
+        key=padded * constant("KEY_PADDED") | many * constant("KEY_MANY_TILES"),
+        size=tiles.size,
+        planes=tiles.planes,
+        y=tiles.y.fields(),
+        x=tiles.x.fields(),
+        planeLanes=int(tiles.plane_lanes),
+        bandLanes=int(tiles.band_lanes),
+        inPitch=int(in_pitch),
+        outPitch=int(out_pitch),
+        tapPitch=int(tiles.tap_pitch),
+    )
+    key = f"{'padded' if padded else 'unpadded'}, {'many tiles' if many else 'one tile'}"
+    lanes = (
+        counted(tiles.band_lanes, "band")
+        if tiles.bands_in_lanes
+        else counted(tiles.plane_lanes, "plane")
+    )
+    tile = f"{lanes} × {tiles.taps} taps × {tiles.y.band}×{tiles.x.band}"
+    return f"{key}, {tile}, {counted(cores, 'core')}", int(tiles.memory(stages))
+
+
+def _best_tiles(stages: StageList, window: Window, image: Pair, source: Stored) -> _Tiles:
+    desc = source.desc
+    y, x = window_axes(window, image, window.output_size(*image))
+    rows, row_taps, columns, column_taps, in_lanes = cross(
+        *(product(cuts(axis.out_size), cuts(axis.kernel)) for axis in (y, x)), [(0,), (1,)]
+    )
+    common = desc.dtype.itemsize, desc.size // (y.size * x.size)
+    ways = _Tiles(
+        *common, WindowTile(y, rows, row_taps), WindowTile(x, columns, column_taps), in_lanes
+    )
+    best = int(
+        np.argmin(np.where(ways.is_allowed(stages), ways.cycles(stages, desc.nbytes), np.inf))
+    )
+    return _Tiles(*common, ways.y.select(best), ways.x.select(best), int(in_lanes[best]))
 
 
 def lower(im2col: Im2col, step: Step, builder: Builder) -> Lowered:
-    dtype = builder.form_of(step.inputs[0]).dtype
+    dtype = builder.desc_of(step.inputs[0]).dtype
     source = builder.read(step.inputs[0], Layout.PLAIN, dtype)
     result = builder.write(step.outputs[0], Layout.PLAIN, dtype)
     height, width = (*builder.graph.tensors[step.inputs[0]].shape, 1)[2:4]
@@ -28,36 +161,4 @@ def lower(im2col: Im2col, step: Step, builder: Builder) -> Lowered:
     return Lowered(f"Im2col {describe_window(im2col.window)}", tiling, {"UB": memory}, exact=True)
 
 
-def lower_conv(conv: Conv, step: Step, builder: Builder) -> Lowered:
-    """The columns are the input of a pointwise conv, which is the Cube's matrix product."""
-    dtype = step.types.output
-    is_pointwise = conv.window == Window()  # then the input is its own column matrix
-    columns = builder.read(step.inputs[0], Layout.BLOCKED if is_pointwise else Layout.PLAIN, dtype)
-    residual = builder.read(step.inputs[1], Layout.BLOCKED, dtype) if step.inputs[1:] else None
-    unfolding = ""
-    if not is_pointwise:
-        source, columns = columns, builder.scratch(_column_form(conv, step, builder))
-        tiling, _ = launch_im2col(builder, conv.window, source.form.nchw[2:], source, columns)
-        builder.show(f"{step.outputs[0]}:columns", columns)
-        unfolding = f"Im2col {tiling}; then "
-    blocked = convert(builder, columns, replace(columns.form, layout=Layout.BLOCKED))
-    result = builder.write(step.outputs[0], Layout.BLOCKED, dtype)
-    weight = conv.weight.reshape(len(conv.weight), -1, 1, 1)
-    product = replace(conv, weight=weight, window=Window())
-    lowered = launch_conv(builder, product, blocked, result, residual)
-    operator = f"{conv_name(conv)} {describe_window(conv.window)}"
-    return replace(lowered, operator=operator, tiling=unfolding + lowered.tiling)
-
-
-def _column_form(conv: Conv, step: Step, builder: Builder) -> Form:
-    batch, _, height, width = builder.graph.tensors[step.outputs[0]].nchw
-    depth = conv.groups * math.prod(conv.weight.shape[1:])
-    if (size := batch * round_up(depth, 16) * height * width) > MAX_ELEMENTS:
-        raise ModelError(
-            f"the column matrix of {step.nodes[0]!r} needs {size:,} elements, and the limit is "
-            f"{MAX_ELEMENTS:,}; use a smaller batch"
-        )
-    return Form(Layout.PLAIN, step.types.output, (batch, depth, height, width))
-
-
-LOWERINGS = (Lowering(Im2col, lower), Lowering(Conv, lower_conv))
+LOWERINGS = (Lowering(Im2col, lower),)

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.conv.launch import launch_conv
-from im2cube.a2.relayout import convert
-from im2cube.a2.target.layouts import Form, Layout
+from im2cube.a2.ops.conv.cube import launch_conv
+from im2cube.a2.ops.relayout import convert
+from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.execution.lowering import Lowered, Lowering
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.matmul import MatMul
@@ -14,20 +14,20 @@ from im2cube.graph.windows import Window
 
 
 def lower(matmul: MatMul, step: Step, builder: Builder) -> Lowered:
-    dtype = step.types.output
+    types = step.types
     (name,), (output,) = step.inputs, step.outputs
     columns, depth = matmul.weight.shape
     rows = builder.graph.tensors[name].size // depth
-    source_form = Form(Layout.BLOCKED, dtype, (rows, depth, 1, 1))
+    source_desc = TensorDesc(Layout.BLOCKED, types.input, (rows, depth, 1, 1))
     # Only with two axes are the channels of `nchw` the matrix's columns.
-    is_matrix = builder.form_of(name).nchw == source_form.nchw
-    source = builder.read(name, Layout.BLOCKED if is_matrix else Layout.PLAIN, dtype)
-    result = builder.scratch(Form(Layout.BLOCKED, dtype, (rows, columns, 1, 1)))
+    is_matrix = builder.desc_of(name).nchw == source_desc.nchw
+    source = builder.read(name, Layout.BLOCKED if is_matrix else Layout.PLAIN, types.input)
+    result = builder.scratch(TensorDesc(Layout.BLOCKED, types.output, (rows, columns, 1, 1)))
     conv = Conv(matmul.weight[:, :, None, None], matmul.bias, Window(), 1, matmul.activation)
-    lowered = launch_conv(builder, conv, convert(builder, source, source_form), result)
+    lowered = launch_conv(builder, conv, types, convert(builder, source, source_desc), result)
     nchw = builder.graph.tensors[output].nchw
-    if nchw != result.form.nchw:
-        result = convert(builder, result, Form(Layout.PLAIN, dtype, nchw))
+    if nchw != result.desc.nchw:
+        result = convert(builder, result, TensorDesc(Layout.PLAIN, types.output, nchw))
     builder.bind(output, result)
     return replace(lowered, operator="MatMul")
 

@@ -5,12 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.target.cycles import MODEL
+from im2cube.a2.target.cycles import CycleModel
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.tiling.search import cuts
 from im2cube.a2.tiling.stencil import Needs, Stencil
-from im2cube.a2.tiling.window_tiles import Sweep
-from im2cube.a2.tiling.windows import Axis, describe_window, window_axes
+from im2cube.a2.tiling.windows import Axis, WindowTile, describe_window, window_axes
 from im2cube.common.arrays import BFLOAT16, FLOAT16
 from im2cube.execution.lowering import Lowered, Lowering
 from im2cube.graph.ops.pool import Pool
@@ -24,18 +23,18 @@ class PoolStencil(Stencil):
     def tap_groups(self, axis: Axis) -> list[int]:
         return cuts(axis.kernel)
 
-    def needs(self, y: Sweep, x: Sweep) -> Needs:
-        form = self.source.form
-        cell = form.c0 * (4 if self.widens else form.dtype.itemsize)
+    def needs(self, y: WindowTile, x: WindowTile, model: CycleModel) -> Needs:
+        desc = self.source.desc
+        cell = desc.c0 * (4 if self.widens else desc.dtype.itemsize)
         widened = self.widens * y.extent * x.extent * cell
         folded, totals = y.band * x.extent * cell, y.band * x.band * cell
         passed = widened + 2 * (y.taps * folded + x.taps * totals)
         return Needs(
-            in_pitch=x.extent * form.c0,
-            out_pitch=x.band * form.c0,
+            in_pitch=x.extent * desc.c0,
+            out_pitch=x.band * desc.c0,
             out_rows=y.band,
             work_bytes=(widened, totals + folded),
-            cycles=passed / 256 + (y.taps + x.taps + 2) * MODEL.vector_latency,
+            cycles=passed / 256 + (y.taps + x.taps + 2) * model.vector_latency,
         )
 
 
@@ -43,7 +42,7 @@ def _axes(pool: Pool, step: Step, graph: Graph) -> tuple[Axis, Axis]:
     return window_axes(pool.window, graph.tensors[step.inputs[0]].nchw[2:], pool.output_size)
 
 
-def windows_meet_image(pool: Pool, step: Step, graph: Graph) -> bool:
+def windows_touch_image(pool: Pool, step: Step, graph: Graph) -> bool:
     """A dilated window can step over a small image, and then has no finite value."""
     for axis in _axes(pool, step, graph):
         starts = np.arange(axis.out_size) * axis.stride - axis.pad_before
@@ -53,9 +52,9 @@ def windows_meet_image(pool: Pool, step: Step, graph: Graph) -> bool:
 
 
 def lower(pool: Pool, step: Step, builder: Builder) -> Lowered:
-    dtype = step.types.output
+    dtype = step.types.input
     source = builder.read(step.inputs[0], Layout.BLOCKED, dtype)
-    result = builder.write(step.outputs[0], Layout.BLOCKED, dtype)
+    result = builder.write(step.outputs[0], Layout.BLOCKED, step.types.output)
     y, x = _axes(pool, step, builder.graph)
     is_average = pool.kind == "average"
     widens = dtype == BFLOAT16 or (dtype == FLOAT16 and is_average)
@@ -77,4 +76,4 @@ def lower(pool: Pool, step: Step, builder: Builder) -> Lowered:
     )
 
 
-LOWERINGS = (Lowering(Pool, lower, windows_meet_image),)
+LOWERINGS = (Lowering(Pool, lower, windows_touch_image),)

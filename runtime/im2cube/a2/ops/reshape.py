@@ -3,18 +3,18 @@
 from dataclasses import replace
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.target.layouts import Form, Layout
+from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.execution.lowering import Lowered, Lowering
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.steps import Step
 
 
 def lower(_: Reshape, step: Step, builder: Builder) -> Lowered:
-    written = builder.form_of(step.inputs[0])
+    written = builder.desc_of(step.inputs[0])
     nchw = builder.graph.tensors[step.outputs[0]].nchw
     layout = written.layout if nchw[:2] == written.nchw[:2] else Layout.PLAIN
     source = builder.read(step.inputs[0], layout, written.dtype)
-    builder.bind(step.outputs[0], replace(source, form=Form(layout, written.dtype, nchw)))
+    builder.bind(step.outputs[0], replace(source, desc=TensorDesc(layout, written.dtype, nchw)))
     return Lowered("Reshape", "a view", exact=True)
 
 

@@ -8,7 +8,7 @@ from im2cube.a2.builder import Builder
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.target.sizes import BLOCK, KIB
-from im2cube.a2.tiling.lanes import row_pitch
+from im2cube.a2.tiling.block_transpose import row_pitch
 from im2cube.a2.tiling.streaming import even_tile, fits_bytes, largest_tile, stream_tile
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.wording import counted
@@ -20,7 +20,7 @@ _SMALLEST_TILE = 8 * KIB  # another core would cost more than it saves
 _GOOD_ROW = 2 * KIB  # beyond this, a lane gains nothing from a longer row
 
 
-class _Turn(NamedTuple):
+class _Axis(NamedTuple):
     size: int
     shift: int
 
@@ -29,8 +29,8 @@ class _Turn(NamedTuple):
 class _Rows:
     """The fields mean what they do in `roll.asc`."""
 
-    outer: list[_Turn]
-    inner: list[_Turn]
+    outer: list[_Axis]
+    inner: list[_Axis]
     length: int
     unit: int
     tile_rows: int
@@ -51,41 +51,41 @@ def case_of(roll: Roll) -> str:
     return "last dim by rows" if shifts[-1] else "inner dim by blocks"
 
 
-def _turns(roll: Roll, itemsize: int) -> list[_Turn]:
-    """The axes that move, from the innermost, in bytes. Each takes in the still axes after it."""
-    turns, inner = [], itemsize
+def _rolled_axes(roll: Roll, itemsize: int) -> list[_Axis]:
+    """The shifted axes, from the innermost. Sizes and shifts are in bytes, inner axes included."""
+    axes, inner = [], itemsize
     for size, shift in zip(roll.shape[::-1], roll.shifts[::-1], strict=True):
         if shift:
-            turns.append(_Turn(inner * size, inner * shift))
+            axes.append(_Axis(inner * size, inner * shift))
         inner *= size
-    return turns or [_Turn(inner, 0)]
+    return axes or [_Axis(inner, 0)]
 
 
-def _in_rows(turns: list[_Turn], length: int) -> list[_Turn]:
-    """Axes in bytes as axes that each count the one before, from rows of `length`."""
-    units = [length, *(turn.size for turn in turns)]
-    return [_Turn(t.size // unit, t.shift // unit) for t, unit in zip(turns, units, strict=False)]
+def _in_rows(axes: list[_Axis], length: int) -> list[_Axis]:
+    """Recounts each axis in units of the axis inside it, and the first in rows of `length`."""
+    units = [length, *(axis.size for axis in axes)]
+    return [_Axis(t.size // unit, t.shift // unit) for t, unit in zip(axes, units, strict=False)]
 
 
-def _long_rows(stages: StageList, turns: list[_Turn], total: int) -> _Rows:
-    length = turns[0].size
+def _long_rows(stages: StageList, axes: list[_Axis], total: int) -> _Rows:
+    length = axes[0].size
     wanted = max(stream_tile(stages, total, 4), _SMALLEST_TILE)
     tile_length = min(even_tile(length, wanted, 512), length)
     tile_rows = even_tile(total // length, wanted // tile_length)
     pitch = 2 * round_up(tile_length, BLOCK)  # with room for the tail
-    outer = _in_rows(turns[1:], length)
-    return _Rows(outer, turns[:1], length, 0, tile_rows, tile_length, pitch, tile_rows * pitch)
+    outer = _in_rows(axes[1:], length)
+    return _Rows(outer, axes[:1], length, 0, tile_rows, tile_length, pitch, tile_rows * pitch)
 
 
-def _short_rows(stages: StageList, turns: list[_Turn], total: int) -> _Rows | None:
+def _short_rows(stages: StageList, axes: list[_Axis], total: int) -> _Rows | None:
     """None if even one row is too long for a lane."""
-    unit = math.gcd(2, *turns[0])
+    unit = math.gcd(2, *axes[0])
     lanes = BLOCK // unit
     room = largest_tile(stages, 2) // lanes - 2 * BLOCK
-    inner = [turn for turn in turns if turn.size <= min(room, _GOOD_ROW)]
+    inner = [axis for axis in axes if axis.size <= min(room, _GOOD_ROW)]
     if not inner or not inner[0].shift:
         return None
-    outer, slab = turns[len(inner) :], inner[-1].size
+    outer, slab = axes[len(inner) :], inner[-1].size
     wanted = min(max(stream_tile(stages, total, 2), _SMALLEST_TILE) // lanes, room)
     # A row may not straddle the place where an outer axis wraps.
     counts = range(1, max(min(wanted, total // lanes) // slab, 1) + 1)
@@ -98,27 +98,26 @@ def _short_rows(stages: StageList, turns: list[_Turn], total: int) -> _Rows | No
     return _Rows(_in_rows(outer, length), inner, length, unit, rows, length, pitch, rows * pitch)
 
 
-def _launch(stages: StageList, source: Stored, turns: list[_Turn]) -> tuple[Stored, str]:
-    total = source.form.nbytes
-    cut = _short_rows(stages, turns, total) or _long_rows(stages, turns, total)
-    if cut.outer and cut.length < BLOCK and len(turns) > 1:
-        # Rows this short would leave UB mostly empty. On their own, their axes pack it.
+def _launch(stages: StageList, source: Stored, axes: list[_Axis]) -> tuple[Stored, str]:
+    total = source.desc.nbytes
+    cut = _short_rows(stages, axes, total) or _long_rows(stages, axes, total)
+    if cut.outer and cut.length < BLOCK and len(axes) > 1:
+        # Rows this short would leave UB mostly empty. Rolling the inner axes first avoids that.
         source, _ = _launch(stages, source, cut.inner)
-        return _launch(stages, source, turns[len(cut.inner) :])
-    result = stages.scratch(source.form)
+        return _launch(stages, source, axes[len(cut.inner) :])
+    result = stages.scratch(source.desc)
     rows, rest = divmod(total, cut.length)
-    outer = cut.outer or [_Turn(rows + 1, 0)]
+    outer = cut.outer or [_Axis(rows + 1, 0)]
     tiles = ceil_div(rows, cut.tile_rows) * ceil_div(cut.length, cut.tile_length) + (rest > 0)
-    cores = 1 if total <= _SMALLEST_TILE else min(tiles, stages.chip.vector_cores)
-    stages.launch(
+    cores = stages.launch_tiles(
         "roll",
-        cores,
+        1 if total <= _SMALLEST_TILE else tiles,
         input=source,
         output=result,
         outerAxes=len(outer),
-        outer=[turn._asdict() for turn in outer],
+        outer=[axis._asdict() for axis in outer],
         innerAxes=len(cut.inner),
-        inner=[turn._asdict() for turn in cut.inner],
+        inner=[axis._asdict() for axis in cut.inner],
         rows=rows,
         length=cut.length,
         rest=rest,
@@ -127,17 +126,15 @@ def _launch(stages: StageList, source: Stored, turns: list[_Turn]) -> tuple[Stor
         tileLength=cut.tile_length,
         pitch=cut.pitch,
         tileBytes=cut.tile_bytes,
-        cores=cores,
-        buffers=stages.options.buffers,
     )
     place = " in lanes" if cut.unit else ""
     return result, f"{cut.tile_rows}×{cut.tile_length} B{place}, {counted(cores, 'core')}"
 
 
 def lower(roll: Roll, step: Step, builder: Builder) -> Lowered:
-    dtype = builder.form_of(step.inputs[0]).dtype
+    dtype = builder.desc_of(step.inputs[0]).dtype
     source = builder.read(step.inputs[0], Layout.PLAIN, dtype)
-    result, tiling = _launch(builder, source, _turns(roll, dtype.itemsize))
+    result, tiling = _launch(builder, source, _rolled_axes(roll, dtype.itemsize))
     builder.bind(step.outputs[0], result)
     return Lowered("Roll", f"{case_of(roll)}, {tiling}", exact=True)
 

@@ -1,17 +1,17 @@
-"""Transpose: normalised to the fewest axes, of which two make the matrices that a tile cuts."""
+"""Transpose: reduced to the fewest axes, then run as a batch of matrix transposes."""
 
 import math
 from dataclasses import dataclass, replace
-from enum import IntEnum
 from typing import NamedTuple
 
 import numpy as np
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.stages import StageList, Stored
+from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.target.sizes import BLOCK, KIB
-from im2cube.a2.tiling.lanes import grain, row_pitch
+from im2cube.a2.tiling.block_transpose import grain, row_pitch
 from im2cube.a2.tiling.search import cross, cuts
 from im2cube.a2.tiling.streaming import even_tile, fits_bytes, largest_tile, stream_tile
 from im2cube.a2.tiling.traffic import Bursts, stream_cycles
@@ -22,15 +22,8 @@ from im2cube.execution.lowering import Lowered, Lowering
 from im2cube.graph.ops.transpose import Transpose
 from im2cube.graph.steps import Graph, Step
 
-_MAX_AXES = 9  # that move: the kernel's eight outer axes, and its rows
+_MAX_AXES = constant("TRANSPOSE_OUTER_AXES") + 1  # that move: the outer axes, and the rows
 _SMALLEST_TILE = 4 * KIB
-
-
-class Method(IntEnum):
-    RUNS = 0
-    SQUARES = 1
-    FEW_COLUMNS = 2
-    FEW_ROWS = 3
 
 
 class _Axis(NamedTuple):
@@ -44,7 +37,7 @@ class _Axis(NamedTuple):
 
 @dataclass(frozen=True)
 class _Tile:
-    method: Method
+    method: str  # a `TransposeMethod`
     rows: int
     columns: int
     in_pitch: int  # blocks
@@ -53,7 +46,7 @@ class _Tile:
 
 
 def _axes(shape: Shape, perm: Shape, itemsize: int) -> list[_Axis]:
-    """In the output's order, with neighbours merged. The last is a run of bytes that stays."""
+    """The axes in the output's order, neighbours merged. The last is bytes that stay together."""
     shape, perm = (*shape, itemsize), (*perm, len(perm))
     axes = [_Axis(1, 1, 1)]
     for index in reversed(perm):
@@ -66,29 +59,29 @@ def _axes(shape: Shape, perm: Shape, itemsize: int) -> list[_Axis]:
 
 
 def _wanted(stages: StageList, source: Stored, queued: int, working: int = 0) -> int:
-    return max(stream_tile(stages, source.form.nbytes, queued, working), _SMALLEST_TILE)
+    return max(stream_tile(stages, source.desc.nbytes, queued, working), _SMALLEST_TILE)
 
 
 def _runs(stages: StageList, source: Stored, rows: int, length: int) -> _Tile:
     wanted = _wanted(stages, source, 2)
     columns = even_tile(length, wanted, BLOCK)
     tile_rows = even_tile(rows, wanted // columns)
-    return _Tile(Method.RUNS, tile_rows, columns, columns // BLOCK, 0, tile_rows * columns)
+    return _Tile("runs", tile_rows, columns, columns // BLOCK, 0, tile_rows * columns)
 
 
 def _squares(stages: StageList, source: Stored, rows: _Axis, columns: _Axis, unit: int) -> _Tile:
     heights, widths = cross(*(zip(cuts(axis.size, grain(unit))) for axis in (rows, columns)))
     in_pitch, out_pitch = row_pitch(widths, unit), row_pitch(heights, unit)
     nbytes = np.maximum(heights * in_pitch, widths * out_pitch) * BLOCK
-    matrices = source.form.nbytes // (rows.size * columns.size * unit)
+    matrices = source.desc.nbytes // (rows.size * columns.size * unit)
     tiles = matrices * np.ceil(rows.size / heights) * np.ceil(columns.size / widths)
     height, width = np.minimum(heights, rows.size), np.minimum(widths, columns.size)
     load = Bursts.of_rows(height, width * unit, rows.in_stride)
     store = Bursts.of_rows(width, height * unit, columns.out_stride)
-    cycles = stream_cycles(stages, tiles, load, nbytes / 256, store, source.form.nbytes)
+    cycles = stream_cycles(stages, tiles, load, nbytes / 256, store, source.desc.nbytes)
     best = np.argmin(np.where(nbytes <= largest_tile(stages, 2), cycles, np.inf))
     fields = heights, widths, in_pitch, out_pitch, nbytes
-    return _Tile(Method.SQUARES, *(int(field[best]) for field in fields))
+    return _Tile("squares", *(int(field[best]) for field in fields))
 
 
 def _narrow(stages: StageList, source: Stored, few: int, many: int, unit: int) -> tuple[int, int]:
@@ -104,10 +97,10 @@ def _matrices(stages: StageList, source: Stored, rows: _Axis, columns: _Axis, un
     if columns.size < lanes < rows.size and rows.in_stride == columns.size * unit:
         length, pitch = _narrow(stages, source, columns.size, rows.size, unit)
         nbytes = columns.size * pitch * BLOCK
-        return _Tile(Method.FEW_COLUMNS, length, columns.size, 0, pitch, nbytes)
+        return _Tile("few_columns", length, columns.size, 0, pitch, nbytes)
     if rows.size < lanes < columns.size and columns.out_stride == rows.size * unit:
         length, pitch = _narrow(stages, source, rows.size, columns.size, unit)
-        return _Tile(Method.FEW_ROWS, rows.size, length, pitch, 0, rows.size * pitch * BLOCK)
+        return _Tile("few_rows", rows.size, length, pitch, 0, rows.size * pitch * BLOCK)
     return _squares(stages, source, rows, columns, unit)
 
 
@@ -126,10 +119,9 @@ def _launch(stages: StageList, source: Stored, result: Stored, axes: list[_Axis]
         tile = _runs(stages, source, rows.size, columns.size)
     tiles = ceil_div(rows.size, tile.rows) * ceil_div(columns.size, tile.columns)
     tiles *= math.prod(axis.size for axis in outer)
-    cores = min(tiles, stages.chip.vector_cores)
-    stages.launch(
+    cores = stages.launch_tiles(
         "transpose",
-        cores,
+        tiles,
         input=source,
         output=result,
         method=tile.method,
@@ -144,17 +136,16 @@ def _launch(stages: StageList, source: Stored, result: Stored, axes: list[_Axis]
         outPitch=tile.out_pitch,
         tileBytes=tile.nbytes,
         tiles=tiles,
-        cores=cores,
-        buffers=stages.options.buffers,
     )
-    method = tile.method.name.lower().replace("_", " ")
+    method = tile.method.replace("_", " ")
     return f"{method}, {tile.rows}×{tile.columns}, {counted(cores, 'core')}"
 
 
 def _passes(axes: list[_Axis]) -> list[list[_Axis]]:
-    """A short run that no lane can hold, such as an int64, would be a burst of its own.
+    """The axes of each launch. A short run that no lane can hold, such as an int64, takes two.
 
-    So its pieces first travel with the input's last axis, and are then interleaved again.
+    In one it would be a burst of its own. So its pieces first move with the input's last axis,
+    and are then interleaved again.
     """
     *moved, run = axes
     unit = math.gcd(run.size, 4)
@@ -177,13 +168,13 @@ def fits_kernel(transpose: Transpose, step: Step, graph: Graph) -> bool:
 
 
 def lower(transpose: Transpose, step: Step, builder: Builder) -> Lowered:
-    dtype = builder.form_of(step.inputs[0]).dtype
+    dtype = builder.desc_of(step.inputs[0]).dtype
     source = builder.read(step.inputs[0], Layout.PLAIN, dtype)
     axes = _axes(builder.graph.tensors[step.inputs[0]].shape, transpose.perm, dtype.itemsize)
-    form = replace(source.form, nchw=builder.graph.tensors[step.outputs[0]].nchw)
+    desc = replace(source.desc, nchw=builder.graph.tensors[step.outputs[0]].nchw)
     tilings = []
     for each in _passes(axes):
-        result = builder.scratch(form)
+        result = builder.scratch(desc)
         tilings.append(_launch(builder, source, result, each))
         source = result
     builder.bind(step.outputs[0], source)

@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 
 from im2cube.a2.target.chips import Chip
-from im2cube.a2.target.cycles import MODEL
 from im2cube.common.arrays import Array, Values
 from im2cube.common.integers import ceil_div
 from im2cube.common.options import Options
@@ -17,13 +16,13 @@ _STEP_US = 1.0  # what a step costs besides its barrier, however little it does
 
 
 def best_slice(graph: Graph, chip: Chip, options: Options) -> Graph | None:
-    """The graph for one slice, where sparing HBM is worth paying each step's fixed costs again."""
+    """The graph for one slice, or None if slices save less HBM time than their fixed costs."""
     batch = _common_batch(graph)
     if batch is None or not options.fuse:
         return None
     sizes = [
-        step.types.output.itemsize
-        * sum(graph.tensors[name].size for name in {*step.inputs, *step.outputs})
+        step.types.input.itemsize * sum(graph.tensors[name].size for name in set(step.inputs))
+        + step.types.output.itemsize * sum(graph.tensors[name].size for name in step.outputs)
         for step in graph.steps
     ]
     fixed_us = options.launch_us + len(sizes) * (options.barrier_us + _STEP_US)
@@ -31,7 +30,7 @@ def best_slice(graph: Graph, chip: Chip, options: Options) -> Graph | None:
     def extra_us(slices: int) -> float:
         # L2 drops what was used longest ago, so a step that overflows it finds little there.
         spilled = sum(size for size in sizes if size / slices > chip.l2_bytes)
-        return slices * fixed_us + spilled / MODEL.hbm_bytes_per_us
+        return slices * fixed_us + spilled / chip.model.hbm_bytes_per_us
 
     slices = min(range(1, min(batch, ceil_div(max(sizes), chip.l2_bytes)) + 1), key=extra_us)
     return _with_batch(graph, ceil_div(batch, slices)) if slices > 1 else None

@@ -16,7 +16,7 @@ def padded(size: int) -> int:
 
 
 def place_in_a_row(buffers: Iterable[Buffer], start: int) -> tuple[dict[Buffer, int], int]:
-    """Offsets, and where they end."""
+    """Each buffer's offset, and the end of the last."""
     offsets = {}
     for buffer in buffers:
         offsets[buffer] = start

@@ -8,28 +8,16 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
-from im2cube.a2.builder import Builder
-from im2cube.a2.conv.launch import vector_finish
-from im2cube.a2.conv.problem import conv_problem, fits_load3d, suits_four_channels
-from im2cube.a2.conv.search import best_tiles
-from im2cube.a2.depthwise import best_depthwise_tiles, depthwise_problem
-from im2cube.a2.passes.splits import Split, input_split, output_splits
-from im2cube.a2.target.layouts import Form, Layout
+from im2cube.a2.builder import Builder, PendingStep
+from im2cube.a2.ops.conv.cube import epilogue_cost
+from im2cube.a2.ops.conv.depthwise import best_depthwise_tiles, depthwise_problem
+from im2cube.a2.ops.conv.problem import conv_problem, fits_load3d, input_layout
+from im2cube.a2.ops.conv.search import best_tiles
+from im2cube.a2.passes.splits import ConvChoice, Split, input_split, is_channelwise, output_splits
+from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.steps import Step
-
-
-@dataclass(frozen=True, eq=False)
-class CubeConv(Conv):
-    split: Split | None = None
-    four_channels: bool = False
-
-
-@dataclass(frozen=True, eq=False)
-class VectorConv(Conv):
-    split: Split | None = None
-    before: Activation | None = None
 
 
 @dataclass(frozen=True)
@@ -38,10 +26,10 @@ class _Choice:
 
     steps: tuple[Step, ...]
     cycles: float = 0
+    conv: ConvChoice | None = None  # for the first of the steps
     reads: Split | None = None
     writes: Split | None = None
-    takes_activation: bool = False  # from the step before
-    leaves_activation: bool = False
+    leaves_activation: bool = False  # to the step after
 
 
 @dataclass(frozen=True)
@@ -51,8 +39,8 @@ class _Path:
     earlier: "_Path | None"
 
 
-def schedule(builder: Builder) -> list[Step]:
-    """The graph's steps, with each conv that has a fused kernel made a CubeConv or a VectorConv."""
+def schedule(builder: Builder) -> list[PendingStep]:
+    """The steps to lower, in order, each conv with the way to run it."""
     steps = builder.graph.steps
     handovers = _handovers(builder)
     barrier = builder.options.barrier_us * builder.chip.mhz
@@ -69,22 +57,23 @@ def schedule(builder: Builder) -> list[Step]:
             [
                 extend(p, choice)
                 for p in paths
-                if p.last.leaves_activation == choice.takes_activation
+                if p.last.leaves_activation == bool(choice.conv and choice.conv.before)
             ]
             for choice in _choices(builder, step, handovers.get(index - 1), index in handovers)
         )
         paths = [min(ways, key=lambda path: path.cycles) for ways in extended if ways]
 
-    chosen: list[Step] = []
+    chosen: list[PendingStep] = []
     path: _Path | None = min(paths, key=lambda path: path.cycles)
-    while path:
-        chosen += reversed(path.last.steps)
+    while path and path.last.steps:
+        first, *rest = path.last.steps
+        chosen += reversed([PendingStep(first, path.last.conv), *map(PendingStep, rest)])
         path = path.earlier
     return chosen[::-1]
 
 
 def _handovers(builder: Builder) -> dict[int, Step]:
-    """By index, the steps whose activation the next step could apply as it loads: that part."""
+    """The fused activations that the next step could apply instead, by their conv's index."""
     graph = builder.graph
     readers = Counter(name for step in graph.steps for name in step.inputs)
     readers.update(graph.outputs)
@@ -96,7 +85,7 @@ def _handovers(builder: Builder) -> dict[int, Step]:
         and isinstance(step.parts[-1].op, Activation)
         and readers[step.outputs[0]] == 1
         and following.inputs == step.outputs
-        and step.types.output == following.types.output
+        and step.types.output == following.types.input  # so an fp32 activation stays fp32
         and _vector_choices(builder, following, step.parts[-1])
     }
 
@@ -118,21 +107,21 @@ def _cube_choices(builder: Builder, step: Step) -> Iterator[_Choice]:
     conv, options = step.op, builder.options
     if not isinstance(conv, Conv) or options.im2col == "explicit" or not fits_load3d(conv.window):
         return
-    source, result = _forms(builder, step)
-    is_stem = suits_four_channels(conv, source.nchw, source.dtype)
-    problem = conv_problem(conv, replace(source, layout=Layout.C04) if is_stem else source, result)
-    finish = vector_finish(conv.activation, len(step.inputs) > 1, result.dtype)
+    source, result = _descs(builder, step)
+    source = replace(source, layout=input_layout(conv, source.nchw, source.dtype))
+    problem = conv_problem(conv, source, result)
+    epilogue = epilogue_cost(conv.activation, len(step.inputs) > 1, result.dtype)
     for split in _splits(builder, result):
-        if found := best_tiles(problem, builder.chip, options.buffers, finish, split):
-            placed = replace(step, op=CubeConv(**vars(conv), split=split, four_channels=is_stem))
-            yield _Choice((placed,), found[1], input_split(conv, split), split)
+        if found := best_tiles(problem, builder.chip, options.buffers, epilogue, split):
+            yield _Choice(
+                (step,), found[1], ConvChoice("cube", split), input_split(conv, split), split
+            )
 
 
 def _vector_choices(builder: Builder, step: Step, activation: Step | None) -> list[_Choice]:
     """`activation` is a part taken over from the step before."""
     conv, options = step.op, builder.options
-    is_depthwise = isinstance(conv, Conv) and conv.weight.shape[:2] == (conv.groups, 1)
-    if not isinstance(conv, Conv) or not is_depthwise or options.depthwise == "cube":
+    if not isinstance(conv, Conv) or not is_channelwise(conv) or options.depthwise == "cube":
         return []
     rest: tuple[Step, ...] = ()
     if len(step.inputs) > 1:  # the kernel adds no residual
@@ -142,28 +131,28 @@ def _vector_choices(builder: Builder, step: Step, activation: Step | None) -> li
     if activation and isinstance(activation.op, Activation):
         before = activation.op
         step = replace(step, inputs=activation.inputs, nodes=activation.nodes + step.nodes)
-    source, result = _forms(builder, step)
+    source, result = _descs(builder, step)
     problem = depthwise_problem(conv, before, source, result)
     return [
         _Choice(
-            (replace(step, op=VectorConv(**vars(conv), split=split, before=before)), *rest),
+            (replace(step, op=conv), *rest),
             found[1] + len(rest) * options.barrier_us * builder.chip.mhz,
+            ConvChoice("vector", split, before),
             input_split(conv, split),
             None if rest else split,
-            takes_activation=before is not None,
         )
         for split in _splits(builder, result)
         if (found := best_depthwise_tiles(problem, builder.chip, options.buffers, split))
     ]
 
 
-def _forms(builder: Builder, step: Step) -> tuple[Form, Form]:
-    dtype, tensors = step.types.output, builder.graph.tensors
+def _descs(builder: Builder, step: Step) -> tuple[TensorDesc, TensorDesc]:
+    types, tensors = step.types, builder.graph.tensors
     return (
-        Form(Layout.BLOCKED, dtype, tensors[step.inputs[0]].nchw),
-        Form(Layout.BLOCKED, dtype, tensors[step.outputs[0]].nchw),
+        TensorDesc(Layout.BLOCKED, types.input, tensors[step.inputs[0]].nchw),
+        TensorDesc(Layout.BLOCKED, types.output, tensors[step.outputs[0]].nchw),
     )
 
 
-def _splits(builder: Builder, result: Form) -> list[Split | None]:
+def _splits(builder: Builder, result: TensorDesc) -> list[Split | None]:
     return [None, *(output_splits(result, builder.chip) if builder.options.fuse else ())]

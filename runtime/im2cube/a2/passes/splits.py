@@ -11,21 +11,36 @@ import numpy as np
 
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.cycles import Numbers
-from im2cube.a2.target.layouts import Form
+from im2cube.a2.target.layouts import TensorDesc
 from im2cube.common.integers import ceil_div
+from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.windows import Window
 
 
 @dataclass(frozen=True)
 class Split:
-    """Group g has things g·size to (g + 1)·size. Planes and pixels are of a lone image."""
+    """Group g owns indices g·size up to (g + 1)·size. A batch is only ever split by images."""
 
     by: Literal["images", "planes", "pixels"]
     size: int
 
 
-def output_splits(result: Form, chip: Chip) -> list[Split]:
+@dataclass(frozen=True)
+class ConvChoice:
+    """How the schedule runs a conv. A conv without one goes through an explicit im2col."""
+
+    unit: Literal["cube", "vector"]
+    split: Split | None = None
+    before: Activation | None = None  # taken over from the step before, by the Vector kernel
+
+
+def is_channelwise(conv: Conv) -> bool:
+    """Like `Conv.is_depthwise`, but also true of a conv from one channel to one."""
+    return conv.weight.shape[:2] == (conv.groups, 1)
+
+
+def output_splits(result: TensorDesc, chip: Chip) -> list[Split]:
     batch, _, height, width = result.nchw
     if batch > 1:
         return [Split("images", ceil_div(batch, chip.cube_cores))]
@@ -34,10 +49,10 @@ def output_splits(result: Form, chip: Chip) -> list[Split]:
 
 
 def input_split(conv: Conv, split: Split | None) -> Split | None:
-    """Of the input that a conv reads to write its output under `split`. None if parts overlap."""
+    """How a conv's input is split when its output has `split`. None if groups share input."""
     is_local = {
         "images": True,
-        "planes": conv.weight.shape[:2] == (conv.groups, 1),
+        "planes": is_channelwise(conv),
         "pixels": conv.window == Window(),
     }
     return split if split and is_local[split.by] else None
@@ -53,7 +68,7 @@ class Items:
     block_planes: Numbers
 
     def for_each_group(self, split: Split | None, batch: int, chip: Chip) -> Numbers:
-        """The run of items that a group takes, or 0 where none would match the split.
+        """How many consecutive items each group takes, or 0 if no count matches the split.
 
         Under a split by planes the items must be numbered block by block; under any other, band
         by band.

@@ -13,19 +13,19 @@ from im2cube.common.integers import ceil_div
 
 class Layout(Enum):
     PLAIN = "ND"  # row-major, as ONNX has it
-    # [N][C1][H][W][C0]. Lanes past the last channel hold finite values, but not always zeros.
+    # [N][C1][H][W][C0]. Padding channels hold finite values, but not always zeros.
     BLOCKED = "NC1HWC0"
     C04 = "NHWC4"  # at most four channels, zero-filled to four: an RGB stem's input
 
 
-def lanes(dtype: DType) -> int:
-    """C0: the elements of one 32-byte block."""
+def c0_of(dtype: DType) -> int:
+    """C0: the number of elements in one 32-byte block."""
     return BLOCK // dtype.itemsize
 
 
 @dataclass(frozen=True)
-class Form:
-    """A layout and a type, for a tensor seen as [N, C, H, W]."""
+class TensorDesc:
+    """A tensor descriptor: the layout, the type, and the shape seen as [N, C, H, W]."""
 
     layout: Layout
     dtype: DType
@@ -34,7 +34,7 @@ class Form:
     @property
     def c0(self) -> int:
         """Channels that lie side by side."""
-        return {Layout.PLAIN: 1, Layout.BLOCKED: lanes(self.dtype), Layout.C04: 4}[self.layout]
+        return {Layout.PLAIN: 1, Layout.BLOCKED: c0_of(self.dtype), Layout.C04: 4}[self.layout]
 
     @property
     def c1(self) -> int:
@@ -46,19 +46,19 @@ class Form:
 
     @property
     def size(self) -> int:
-        """Elements, padding lanes included."""
+        """Elements, padding channels included."""
         return math.prod((self.nchw[0], self.c1, self.pixels, self.c0))
 
     @property
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
-    def resized(self, axis: int, size: int) -> "Form":
+    def resized(self, axis: int, size: int) -> "TensorDesc":
         n, c, h, w = (size if i == axis else old for i, old in enumerate(self.nchw))
-        return Form(self.layout, self.dtype, (n, c, h, w))
+        return TensorDesc(self.layout, self.dtype, (n, c, h, w))
 
     def pack(self, array: Array) -> Array:
-        """The bytes of an array in this form."""
+        """The bytes of an array in this layout and type."""
         batch, channels, _, _ = self.nchw
         padded = np.zeros((batch, self.c1 * self.c0, self.pixels), self.dtype)
         with np.errstate(over="ignore"):  # `validate` reports the infinities
@@ -67,7 +67,7 @@ class Form:
         return np.ascontiguousarray(blocked).reshape(-1).view(np.uint8)
 
     def unpack(self, data: Array, shape: Shape) -> Array:
-        """The array that bytes in this form stand for."""
+        """The array that bytes in this layout and type stand for."""
         batch, channels, _, _ = self.nchw
         blocked = data.view(self.dtype).reshape(batch, self.c1, self.pixels, self.c0)
         padded = blocked.swapaxes(2, 3).reshape(batch, self.c1 * self.c0, self.pixels)

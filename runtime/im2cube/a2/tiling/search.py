@@ -8,6 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
+from im2cube.a2.target.abi import source_files
 from im2cube.common.arrays import Array
 from im2cube.common.cache import read_cached, write_cached
 from im2cube.common.files import cache_folder
@@ -28,13 +29,13 @@ def cuts(size: int, multiple: int = 1) -> list[int]:
 def cross(*choices: Iterable[tuple[int, ...]]) -> list[Array]:
     """Every way to take one tuple of each choice, as an array for each field of the tuples."""
     tables = [np.array(list(choice), np.int64) for choice in choices]
-    picks = np.indices([len(table) for table in tables]).reshape(len(tables), -1)
-    return [field[pick] for table, pick in zip(tables, picks, strict=True) for field in table.T]
+    indices = np.indices([len(table) for table in tables]).reshape(len(tables), -1)
+    return [field[index] for table, index in zip(tables, indices, strict=True) for field in table.T]
 
 
 @lru_cache(maxsize=4096)
 def remembered(search: Callable[..., list[int]], *question: Hashable) -> list[int]:
-    """`search(*question)`, kept on disk for as long as the tilers and the cycle model stay."""
+    """`search(*question)`, cached on disk. The question holds the chip and its cycle model."""
     key = repr((_sources_digest(), search.__module__, question))
     path = cache_folder("tilings") / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
     with suppress(KeyError, TypeError):
@@ -46,5 +47,5 @@ def remembered(search: Callable[..., list[int]], *question: Hashable) -> list[in
 
 @cache
 def _sources_digest() -> str:
-    sources = sorted(Path(__file__).parents[1].rglob("*.py"))
+    sources = [*sorted(Path(__file__).parents[1].rglob("*.py")), *source_files()]
     return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()

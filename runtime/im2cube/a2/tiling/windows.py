@@ -1,9 +1,12 @@
-"""One axis of a sliding window, as `window.h` sees it."""
+"""One axis of a sliding window, and its tiles: as in `window.h` and `window_tile.h`."""
 
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from im2cube.a2.target.cycles import Numbers
+from im2cube.common.integers import ceil_div
 from im2cube.graph.windows import Pair, Window
 
 
@@ -18,7 +21,7 @@ class Axis:
     pad_after: int = 0
 
     def extent(self, outputs: Numbers) -> Numbers:
-        """Positions, padding included, under so many neighbouring windows."""
+        """Positions, padding included, under the windows of `outputs` neighbouring outputs."""
         return (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
 
     def fields(self, band: int) -> dict[str, Any]:
@@ -33,6 +36,40 @@ class Axis:
             "padAfter": self.pad_after,
             "band": band,
         }
+
+
+@dataclass(frozen=True)
+class WindowTile:
+    """An axis cut into bands of outputs and groups of taps: one way, or an array of ways."""
+
+    axis: Axis
+    band: Numbers
+    taps: Numbers
+
+    @property
+    def bands(self) -> Numbers:
+        return ceil_div(self.axis.out_size, self.band)
+
+    @property
+    def tap_groups(self) -> Numbers:
+        return ceil_div(self.axis.kernel, self.taps)
+
+    @property
+    def extent(self) -> Numbers:
+        """Positions under a tile, padding included."""
+        return (self.band - 1) * self.axis.stride + (self.taps - 1) * self.axis.dilation + 1
+
+    @property
+    def inside(self) -> Numbers:
+        """The most positions under a tile that are not padding."""
+        return np.minimum(self.extent, self.axis.size)
+
+    def select(self, index: int) -> "WindowTile":
+        return WindowTile(self.axis, int(self.band[index]), int(self.taps[index]))
+
+    def fields(self) -> dict[str, Any]:
+        """A `WindowTiling`."""
+        return {"axis": self.axis.fields(self.band), "taps": self.taps}
 
 
 def window_axes(window: Window, size: Pair, out_size: Pair) -> tuple[Axis, Axis]:

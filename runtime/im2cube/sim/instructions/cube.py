@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from im2cube.a2.target.layouts import lanes
+from im2cube.a2.target.layouts import c0_of
 from im2cube.a2.target.sizes import BLOCK, FRACTAL
 from im2cube.a2.target.sizes import FRACTAL_ROWS as SIDE
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array
@@ -84,7 +84,7 @@ class Mmad(Instruction):
             yield from one_of("the bias's type", self.start.dtype, [self.dst.dtype])
 
     def footprint(self) -> list[Access]:
-        size, c0 = self.a.dtype.itemsize, lanes(self.a.dtype)
+        size, c0 = self.a.dtype.itemsize, c0_of(self.a.dtype)
         m1, n1, k1 = ceil_div(self.m, SIDE), ceil_div(self.n, SIDE), ceil_div(self.k, c0)
         pitch = round_up(k1, 2) if self.k_aligned and size == 4 else k1
         adds = not self.from_zero and self.start == self.dst

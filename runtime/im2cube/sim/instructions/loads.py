@@ -6,7 +6,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from im2cube.a2.target.layouts import lanes
+from im2cube.a2.target.layouts import c0_of
 from im2cube.a2.target.sizes import BLOCK, FRACTAL, FRACTAL_ROWS
 from im2cube.common.arrays import Array
 from im2cube.common.integers import ceil_div, round_up
@@ -194,7 +194,7 @@ class Load3D(Move):
         return self.transpose or self.dst.memory is Memory.L0B
 
     def rules(self) -> Breaches:
-        c0 = lanes(self.dst.dtype)
+        c0 = c0_of(self.dst.dtype)
         yield from super().rules()
         yield from one_of("the element size", self.dst.dtype.itemsize, (1, 2, 4)[self.transposed :])
         yield from self.within(0, 32767, "height", "width", "m_start")
@@ -229,7 +229,7 @@ class Load3D(Move):
         Columns are counted in pixels, from the first of those planes.
         """
         rows, columns = self._matrix
-        depth, taps = min(self.channels, lanes(self.dst.dtype)), self.filter_h * self.filter_w
+        depth, taps = min(self.channels, c0_of(self.dst.dtype)), self.filter_h * self.filter_w
         m = range(self.m_start, min(self.m_start + self.m_extension, rows))
         first = self.k_start // depth
         last = (min(self.k_start + self.k_extension, columns) - 1) // depth
@@ -242,7 +242,7 @@ class Load3D(Move):
 
     def footprint(self) -> list[Access]:
         _, _, planes, band = self._part
-        size, c0 = self.dst.dtype.itemsize, lanes(self.dst.dtype)
+        size, c0 = self.dst.dtype.itemsize, c0_of(self.dst.dtype)
         pixel = np.dtype((np.void, min(self.channels, c0) * size))
         line = self.width * pixel.itemsize
         columns = round_up(self.k_extension, FRACTAL_ROWS if self.transposed else c0)
@@ -284,7 +284,7 @@ class Load3D(Move):
         return np.void(pattern.to_bytes(8, "little", signed=True)[:size] * (nbytes // size))
 
     def _transpose(self, target: Array, fractals: Array) -> None:
-        c0, k1 = lanes(target.dtype), ceil_div(self.k_extension, lanes(target.dtype))
+        c0, k1 = c0_of(target.dtype), ceil_div(self.k_extension, c0_of(target.dtype))
         loaded = fractals.reshape(-1, k1, FRACTAL_ROWS, c0).swapaxes(1, 2).reshape(-1, k1 * c0)
         matrix = np.empty_like(target).reshape(-1, round_up(self.k_extension, FRACTAL_ROWS))
         numerics.poison(matrix)

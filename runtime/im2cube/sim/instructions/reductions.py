@@ -6,7 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
-from im2cube.a2.target.layouts import lanes
+from im2cube.a2.target.layouts import c0_of
 from im2cube.common.arrays import FLOAT16, FLOAT32, Array
 from im2cube.sim import numerics
 from im2cube.sim.instructions.base import Access, Breaches, Mode, Operand, one_of
@@ -81,7 +81,7 @@ class BlockReduction(Reduction):
             {
                 (piece.repeat, piece.repeats, block)
                 for piece in self.pieces
-                for block in (piece.lanes.ravel() // lanes(self.dst.dtype)).tolist()
+                for block in (piece.lanes.ravel() // c0_of(self.dst.dtype)).tolist()
             }
         )
 

@@ -5,7 +5,7 @@ from itertools import pairwise, product
 
 import numpy as np
 
-from im2cube.a2.target.layouts import lanes
+from im2cube.a2.target.layouts import c0_of
 from im2cube.a2.target.sizes import BLOCK, UB_BYTES
 from im2cube.common.arrays import FLOAT16, Array
 from im2cube.common.integers import ceil_div
@@ -57,7 +57,7 @@ class Brcb(Shuffle):
             yield "the source and the target overlap"
 
     def footprint(self) -> list[Access]:
-        shape = (self.repeats, REPEAT_BLOCKS, lanes(self.dst.dtype))
+        shape = (self.repeats, REPEAT_BLOCKS, c0_of(self.dst.dtype))
         strides = (self.repeat_stride * BLOCK, self.block_stride * BLOCK, self.dst.dtype.itemsize)
         return [
             self.dst.access(Mode.WRITE, shape, strides),
@@ -104,7 +104,7 @@ class GatherMask(Shuffle):
         yield from self.within(0, 65535, "repeat_times", "repeat_stride")
 
     def footprint(self) -> list[Access]:
-        c0 = lanes(self.dst.dtype)
+        c0 = c0_of(self.dst.dtype)
         shape = (self.repeats, ceil_div(self.lanes, c0), c0)
         strides = (self.repeat_stride * BLOCK, self.block_stride * BLOCK, self.dst.dtype.itemsize)
         return [

@@ -5,7 +5,7 @@ from functools import lru_cache
 from typing import Any, NamedTuple
 
 from im2cube.a2.target.cycles import CycleModel
-from im2cube.a2.target.layouts import lanes
+from im2cube.a2.target.layouts import c0_of
 from im2cube.a2.target.sizes import FRACTAL
 from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions import sync
@@ -97,7 +97,7 @@ def _work(each: Instruction, model: CycleModel) -> tuple[float, float]:
             matrices = each.matrices if each.row_major else 1
             return model.convert(matrices * each.m * each.n), model.mte1_latency
         case Load3D():
-            depth = ceil_div(each.k_extension, lanes(each.dst.dtype))
+            depth = ceil_div(each.k_extension, c0_of(each.dst.dtype))
             shape = each.m_extension, depth, each.out_width, each.stride_w
             return _load3d(model, *shape, each.m_start % each.out_width, to_l0b), model.mte1_latency
         case Load2D():

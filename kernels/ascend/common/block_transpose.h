@@ -1,0 +1,90 @@
+// Vector instructions and stores start only on a block, so they cannot shift or select elements.
+// This transpose gives each row one lane of every block. A position along the rows is then a whole
+// block, which they can move freely.
+#pragma once
+
+#include "grid.h"
+#include "transposer.h"
+
+namespace im2cube {
+
+// For elements of 1, 2 or 4 bytes, whose bits it only moves. Pitches are in blocks, and odd ones
+// avoid bank conflicts. Lengths are rounded up to 16 elements, or to 32 single bytes.
+class BlockTranspose {
+public:
+    __aicore__ inline explicit BlockTranspose(uint32_t size) : size_(size) {}
+
+    __aicore__ inline uint32_t Lanes() const { return BLOCK_BYTES / size_; }
+
+    // Element i of row r goes to lane r of block i * stride, for the first `used` rows.
+    __aicore__ inline void Spread(const Bytes& blocks, uint32_t stride, const Bytes& rows,
+                                  uint32_t pitch, uint32_t length, uint32_t used) const {
+        TransposeAll({blocks, stride, Lanes() * stride, length}, {rows, pitch, 1, used}, length);
+    }
+
+    // The inverse of Spread.
+    __aicore__ inline void Collect(const Bytes& rows, uint32_t pitch, const Bytes& blocks,
+                                   uint32_t stride, uint32_t length, uint32_t used) const {
+        TransposeAll({rows, pitch, 1, used}, {blocks, stride, Lanes() * stride, length}, length);
+    }
+
+private:
+    static constexpr uint32_t LIST = Transposer<half>::BLOCKS;
+
+    // One side of a transpose: a row of square matrices, each of `Lanes()` blocks.
+    struct Squares {
+        const Bytes& first;
+        uint32_t pitch;  // from block to block
+        uint32_t step;   // from square to square
+        uint32_t used;   // blocks that matter
+
+        template <typename T>
+        __aicore__ inline LocalTensor<T> At(uint32_t block, uint32_t square = 0) const {
+            return first[(block * pitch + square * step) * BLOCK_BYTES].ReinterpretCast<T>();
+        }
+    };
+
+    __aicore__ inline void TransposeAll(const Squares& to, const Squares& from,
+                                        uint32_t length) const {
+        const uint32_t squares = DivUp(length, Lanes());
+        if (size_ == sizeof(float)) {
+            TransposePairs(to, from, DivUp(squares, 2));
+        } else if (size_ == sizeof(half)) {
+            TransposeSixteen<half>(to, 0, from, 0, squares);
+        } else {
+            for (uint32_t source = 0; source < MinOf(from.used, Lanes()); source += LIST) {
+                for (uint32_t target = 0; target < MinOf(to.used, Lanes()); target += LIST) {
+                    TransposeSixteen<uint8_t>(to, target, from, source, squares);
+                }
+            }
+        }
+    }
+
+    // Sixteen blocks on each side: a whole square of 16-bit data, or a quarter of one of bytes.
+    template <typename T>
+    __aicore__ static inline void TransposeSixteen(const Squares& to, uint32_t target,
+                                                   const Squares& from, uint32_t source,
+                                                   uint32_t squares) {
+        Transposer<T> transposer;
+        for (uint32_t i = 0; i < LIST; ++i) {
+            transposer.Source(i, from.At<T>(source + i));
+            transposer.Target(i, to.At<T>(target + i));
+        }
+        transposer.Run(squares, to.step, from.step, source != 0, target != 0);
+    }
+
+    // A repeat transposes two squares of 32-bit data.
+    __aicore__ static inline void TransposePairs(const Squares& to, const Squares& from,
+                                                 uint32_t pairs) {
+        Transposer<float> transposer;
+        for (uint32_t i = 0; i < LIST; ++i) {
+            transposer.Source(i, from.At<float>(i % C0_OF<float>, i / C0_OF<float>));
+            transposer.Target(i, to.At<float>(i / 2, i % 2));
+        }
+        transposer.Run(pairs, 2 * to.step, 2 * from.step);
+    }
+
+    uint32_t size_;
+};
+
+}  // namespace im2cube

@@ -1,0 +1,108 @@
+// output = activation(source + addend), streamed through UB: what Fixpipe cannot do for a conv.
+#pragma once
+
+#include "activation.h"
+#include "convert.h"
+#include "runs.h"
+#include "stream.h"
+
+namespace im2cube {
+
+struct EpilogueTiling {
+    uint64_t source;
+    uint64_t addend;
+    uint64_t output;  // may be `source`
+    uint32_t hasAddend;
+    uint32_t tile;        // elements
+    uint32_t floatTiles;  // scratch in fp32; 0 where the tensor's own type serves
+    uint32_t buffers;
+    ActivationTiling activation;
+};
+
+template <typename T>
+class Epilogue {
+public:
+    struct Tile {
+        uint64_t offset;
+        Runs runs;
+    };
+
+    __aicore__ inline Epilogue(TPipe& pipe, GM_ADDR arena, const EpilogueTiling& tiling)
+        : tiling_(tiling),
+          source_(InArena<T>(arena, tiling.source)),
+          addend_(InArena<T>(arena, tiling.addend)),
+          output_(InArena<T>(arena, tiling.output)),
+          stream_(pipe, tiling.buffers, (1 + tiling.hasAddend) * tiling.tile, tiling.tile) {
+        pipe.InitBuffer(floats_, MaxOf(tiling.floatTiles * tiling.tile * sizeof(float), 1));
+    }
+
+    // The runs start at element `offset` of all three tensors. Several runs must be whole blocks.
+    __aicore__ inline void Apply(uint64_t offset, const Runs& runs) {
+        const uint32_t length = MinOf(runs.length, tiling_.tile);
+        const uint32_t atOnce = tiling_.tile / length;
+        for (uint32_t run = 0; run < runs.count; run += atOnce) {
+            for (uint32_t at = 0; at < runs.length; at += length) {
+                const Runs part{MinOf(atOnce, runs.count - run), MinOf(length, runs.length - at),
+                                runs.pitch};
+                stream_.Push(*this, Tile{offset + run * runs.pitch + at, part});
+            }
+        }
+    }
+
+    __aicore__ inline void CopyIn(const LocalTensor<T>& input, const Tile& tile) {
+        LoadRuns(input, source_[tile.offset], tile.runs, tile.runs.length);
+        if (tiling_.hasAddend) {
+            LoadRuns(input[tiling_.tile], addend_[tile.offset], tile.runs, tile.runs.length);
+        }
+    }
+
+    __aicore__ inline void Compute(const LocalTensor<T>& result, const LocalTensor<T>& input,
+                                   const Tile& tile) {
+        const uint32_t count = tile.runs.count * tile.runs.length;
+        if constexpr (!SAME<T, bfloat16_t>) {
+            if (OnlyClamps(tiling_.activation)) {
+                AddAndClamp(result, input, count);
+                return;
+            }
+        }
+        const LocalTensor<float> sum = floats_.template Get<float>();
+        const LocalTensor<float> scratch = sum[tiling_.tile];
+        Convert(sum, input, count);
+        if (tiling_.hasAddend) {
+            Convert(scratch, input[tiling_.tile], count);
+            PipeBarrier<PIPE_V>();
+            Add(sum, sum, scratch, count);
+        }
+        PipeBarrier<PIPE_V>();
+        Activate(sum, scratch, tiling_.activation, count);
+        Convert(result, sum, count);
+        PipeBarrier<PIPE_V>();  // the next tile writes `sum` again
+    }
+
+    __aicore__ inline void CopyOut(const LocalTensor<T>& result, const Tile& tile) {
+        StoreRuns(output_[tile.offset], result, tile.runs, tile.runs.length);
+    }
+
+private:
+    __aicore__ inline void AddAndClamp(const LocalTensor<T>& result, const LocalTensor<T>& input,
+                                       uint32_t count) {
+        if (!tiling_.hasAddend) {
+            Clamp(result, input, tiling_.activation, count);
+            return;
+        }
+        Add(result, input, input[tiling_.tile], count);
+        if (tiling_.activation.kind != ActivationKind::None) {
+            PipeBarrier<PIPE_V>();
+            Clamp(result, result, tiling_.activation, count);
+        }
+    }
+
+    const EpilogueTiling& tiling_;
+    GlobalTensor<T> source_;
+    GlobalTensor<T> addend_;
+    GlobalTensor<T> output_;
+    TileStream<T, T> stream_;
+    TBuf<TPosition::VECCALC> floats_;
+};
+
+}  // namespace im2cube

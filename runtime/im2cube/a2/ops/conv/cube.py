@@ -1,0 +1,121 @@
+"""Conv on the Cube, through Load3D."""
+
+from dataclasses import astuple
+
+from im2cube.a2.builder import Builder
+from im2cube.a2.ops.conv.estimate import EpilogueCost
+from im2cube.a2.ops.conv.packing import pack_bias, pack_weights
+from im2cube.a2.ops.conv.problem import conv_problem, input_layout
+from im2cube.a2.ops.conv.search import best_tiles
+from im2cube.a2.ops.conv.tiles import ConvTiles
+from im2cube.a2.passes.splits import Split, input_split
+from im2cube.a2.stages import StageList, Stored
+from im2cube.a2.target.layouts import Layout
+from im2cube.a2.tiling.epilogue import epilogue_fields, float_passes, stays_narrow
+from im2cube.a2.tiling.windows import describe_window
+from im2cube.common.arrays import PRECISION_NAMES, DType
+from im2cube.common.integers import ceil_div
+from im2cube.common.wording import counted
+from im2cube.execution.lowering import Lowered
+from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.conv import Conv
+from im2cube.graph.steps import Step
+from im2cube.graph.tensors import Types
+
+
+def lower(conv: Conv, step: Step, builder: Builder, split: Split | None) -> Lowered:
+    name, types = step.inputs[0], step.types
+    layout = input_layout(conv, builder.graph.tensors[name].nchw, types.input)
+    source, residual = builder.read(name, layout, types.input), read_residual(step, builder)
+    result = builder.write(step.outputs[0], Layout.BLOCKED, types.output)
+    return launch_conv(builder, conv, types, source, result, residual, split=split)
+
+
+def read_residual(step: Step, builder: Builder) -> Stored | None:
+    """The epilogue adds it to the stored result, so it has the output's type."""
+    if len(step.inputs) == 1:
+        return None
+    return builder.read(step.inputs[1], Layout.BLOCKED, step.types.output)
+
+
+def epilogue_cost(
+    activation: Activation | None, residual: bool, dtype: DType
+) -> EpilogueCost | None:
+    """What the Vector cores must add to the Cube's work. Fixpipe itself can do a plain ReLU."""
+    if not residual and (activation is None or activation.kind == "relu"):
+        return None
+    passes = float_passes(activation) + 2 * residual
+    if stays_narrow(activation, dtype):
+        return EpilogueCost(1 + residual, passes, passes * dtype.itemsize / 256)
+    passes += 2 + residual
+    return EpilogueCost(1 + residual, passes, passes / 64)
+
+
+def launch_conv(
+    stages: StageList,
+    conv: Conv,
+    types: Types,
+    source: Stored,
+    result: Stored,
+    residual: Stored | None = None,
+    tiles: ConvTiles | None = None,
+    split: Split | None = None,
+) -> Lowered:
+    """`source` is blocked or four-channel, the rest blocked. Tiles are searched if not given."""
+    problem = conv_problem(conv, source.desc, result.desc)
+    epilogue = epilogue_cost(conv.activation, residual is not None, types.output)
+    if tiles is None:
+        found = best_tiles(problem, stages.chip, stages.options.buffers, epilogue, split)
+        assert found, "a conv that fits Load3D has a tiling"
+        tiles = found[0]
+    items = tiles.bands(problem) * tiles.blocks(problem)
+    core_items = tiles.core_items or ceil_div(items, stages.chip.cube_cores)
+    cores = ceil_div(items, core_items)
+    splits = {tensor.buffer: split for tensor in (result, residual) if tensor}
+    stages.launch(
+        "conv_mixed" if epilogue else "conv",
+        cores,
+        splits | {source.buffer: input_split(conv, split)},
+        input=source,
+        weights=stages.constant(pack_weights(conv, problem, tiles, types.weight)),
+        bias=stages.constant(pack_bias(conv, problem, types.accumulator)),
+        output=result,
+        variant="_".join(PRECISION_NAMES[dtype] for dtype in astuple(types)),
+        relu=conv.activation is not None and not epilogue,
+        coreItems=core_items,
+        mixed=epilogue is not None,
+        epilogue=epilogue and epilogue_fields(stages, result, residual, conv.activation, result),
+        source=problem.source,
+        batch=problem.batch,
+        y=problem.y.fields(tiles.band_rows),
+        x=problem.x.fields(tiles.band_columns),
+        planes=problem.planes,
+        columns=problem.columns,
+        groups=problem.groups,
+        groupPlanes=problem.group_planes,
+        groupColumns=problem.group_columns,
+        blockGroups=tiles.block_groups,
+        blockColumns=tiles.block_columns,
+        blocksOuter=tiles.blocks_outer,
+        bandPlanes=tiles.band_planes,
+        blockDepth=tiles.block_depth,
+        bandBytes=int(tiles.band_bytes(problem)),
+        blockBytes=tiles.block_bytes(problem),
+        mTile=tiles.m,
+        nTile=tiles.n,
+        kTile=tiles.k,
+        mUnfold=tiles.m_unfold,
+        buffers=tiles.buffers,
+        l0cBuffers=tiles.l0c_buffers,
+    )
+    band = f"{tiles.band_rows}×{tiles.band_columns}"
+    return Lowered(
+        conv_name(conv),
+        f"{tiles.m}×{tiles.k}×{tiles.n}, band {band}, {counted(cores, 'core')}",
+        {memory: int(size) for memory, size in tiles.memory(problem).items()},
+    )
+
+
+def conv_name(conv: Conv) -> str:
+    grouped = "Depthwise" if conv.weight.shape[1] == 1 else "GroupConv"
+    return f"{'Conv' if conv.groups == 1 else grouped} {describe_window(conv.window)}"

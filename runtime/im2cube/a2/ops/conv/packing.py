@@ -1,0 +1,46 @@
+"""Weights in FRACTAL_Z, cut into the tiles that the kernel loads."""
+
+import numpy as np
+
+from im2cube.a2.ops.conv.problem import ConvProblem, merged_groups
+from im2cube.a2.ops.conv.tiles import ConvTiles
+from im2cube.common.arrays import Array, DType
+from im2cube.graph.ops.conv import Conv
+
+
+def pack_weights(conv: Conv, problem: ConvProblem, tiles: ConvTiles, dtype: DType) -> Array:
+    """[group][column tile][depth / C0][columns of the tile][C0]"""
+    fractals = _matrices(conv, problem, dtype).reshape(
+        problem.groups, problem.group_columns, -1, problem.c0
+    )
+    starts = [
+        start
+        for block in range(0, problem.group_columns, tiles.block_columns)
+        for start in range(block, min(block + tiles.block_columns, problem.group_columns), tiles.n)
+    ]
+    pieces = np.split(fractals, starts[1:], axis=1)
+    return np.hstack([piece.swapaxes(1, 2).reshape(problem.groups, -1) for piece in pieces])
+
+
+def pack_bias(conv: Conv, problem: ConvProblem, dtype: DType) -> Array:
+    bias = np.zeros(problem.groups * problem.group_columns, dtype)
+    bias[: conv.bias.size] = conv.bias
+    return bias
+
+
+def _matrices(conv: Conv, problem: ConvProblem, dtype: DType) -> Array:
+    """[group][column][depth], in Load3D's order of depth: plane, tap, channel."""
+    outputs, inputs = conv.weight.shape[:2]
+    c0 = problem.pixel_bytes // problem.itemsize
+    taps = problem.plane_depth // c0
+    merged = merged_groups(conv, problem.c0)
+    # An output channel reads only the inputs of its own group: a block on the diagonal.
+    column = np.arange(outputs)[:, None]
+    channel = column // (outputs // conv.groups) % merged * inputs + np.arange(inputs)
+    columns = problem.groups * problem.group_columns
+    dense = np.zeros((columns, problem.group_planes * c0, taps), dtype)
+    with np.errstate(over="ignore"):  # `validate` reports the infinities
+        dense[column, channel] = conv.weight.reshape(outputs, inputs, taps)
+    ordered = dense.reshape(columns, problem.group_planes, c0, taps).swapaxes(2, 3)
+    rows = ordered.reshape(problem.groups, problem.group_columns, -1)
+    return np.pad(rows, ((0, 0), (0, 0), (0, problem.depth - rows.shape[2])))

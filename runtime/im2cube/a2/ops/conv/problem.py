@@ -1,0 +1,119 @@
+"""A conv as the Cube sees it: one matrix product for each merged group."""
+
+import math
+from dataclasses import dataclass
+
+from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
+from im2cube.a2.target.sizes import BLOCK, FRACTAL_ROWS, L1_BYTES
+from im2cube.a2.tiling.windows import Axis, window_axes
+from im2cube.common.arrays import DType, Shape
+from im2cube.common.integers import ceil_div, round_up
+from im2cube.graph.ops.conv import Conv
+from im2cube.graph.windows import Window
+
+# The ranges of Load3D's and ND2NZ's fields.
+MAX_BAND_PIXELS = 16384
+MAX_BAND_DEPTH = 65535
+_MAX_STRIDE = 63
+_MAX_FIELD = 255
+_MAX_PITCH = 65535
+
+
+@dataclass(frozen=True)
+class ConvProblem:
+    """The fields mean what they do in `conv/tiling.h`."""
+
+    source: str  # a `ConvSource`
+    itemsize: int  # of the input and the weights
+    out_itemsize: int
+    batch: int
+    y: Axis
+    x: Axis
+    planes: int
+    columns: int
+    groups: int
+    group_planes: int
+    group_columns: int
+
+    @property
+    def c0(self) -> int:
+        return BLOCK // self.itemsize
+
+    @property
+    def out_c0(self) -> int:
+        return BLOCK // self.out_itemsize
+
+    @property
+    def pixel_bytes(self) -> int:
+        """The bytes of one pixel in one input plane."""
+        return 4 * self.itemsize if self.source == "four_channels" else BLOCK
+
+    @property
+    def plane_depth(self) -> int:
+        return self.y.kernel * self.x.kernel * self.pixel_bytes // self.itemsize
+
+    @property
+    def depth(self) -> int:
+        """The depth of a group's matrix product, rounded up to whole fractals."""
+        return round_up(self.group_planes * self.plane_depth, self.c0)
+
+    @property
+    def last_depth(self) -> int:
+        return (self.planes - (self.groups - 1) * self.group_planes) * self.plane_depth
+
+
+def fits_load3d(window: Window) -> bool:
+    """Whether the instruction's fields, and L1, can hold one window of one plane."""
+    return (
+        math.prod(window.span) * BLOCK <= L1_BYTES // 4
+        and max(window.strides) <= _MAX_STRIDE
+        and max(*window.kernel, *window.dilations, *window.pads) <= _MAX_FIELD
+    )
+
+
+def merged_groups(conv: Conv, c0: int) -> int:
+    """How many groups share a block-diagonal matrix, so that each starts on a plane and a tile."""
+    outputs, inputs = conv.weight.shape[0] // conv.groups, conv.weight.shape[1]
+    aligned = math.lcm(c0 // math.gcd(inputs, c0), FRACTAL_ROWS // math.gcd(outputs, FRACTAL_ROWS))
+    return min(aligned, conv.groups)
+
+
+def conv_problem(conv: Conv, source: TensorDesc, result: TensorDesc) -> ConvProblem:
+    batch = source.nchw[0]
+    y, x = window_axes(conv.window, source.nchw[2:], result.nchw[2:])
+    merged = merged_groups(conv, c0_of(source.dtype))
+    columns = result.c1 * result.c0
+    kind = "four_channels" if source.layout is Layout.C04 else "planes"
+    if (y, x) == (Axis(y.size, y.size), Axis(x.size, x.size)):
+        # Pointwise: one long row is Load3D's fastest case, and lets a band end anywhere.
+        y, x = Axis(1, 1), Axis(source.pixels, source.pixels)
+        is_matrix = source.pixels == 1 and batch > 1 and columns % FRACTAL_ROWS == 0
+        if is_matrix and source.c1 * source.c0 <= _MAX_PITCH:
+            kind, x, batch = "matrix", Axis(batch, batch), 1
+    return ConvProblem(
+        source=kind,
+        itemsize=source.dtype.itemsize,
+        out_itemsize=result.dtype.itemsize,
+        batch=batch,
+        y=y,
+        x=x,
+        planes=source.c1,
+        columns=columns,
+        groups=ceil_div(conv.groups, merged),
+        group_planes=ceil_div(merged * conv.weight.shape[1], source.c0),
+        group_columns=round_up(merged * conv.weight.shape[0] // conv.groups, FRACTAL_ROWS),
+    )
+
+
+def input_layout(conv: Conv, nchw: Shape, dtype: DType) -> Layout:
+    """C04 makes an RGB stem's matrix a quarter as deep, but needs bands of whole rows."""
+    _, channels, height, width = nchw
+    is_stem = (
+        channels <= 4
+        and conv.groups == 1
+        and dtype.itemsize == 2
+        and math.prod(conv.window.kernel) > 1
+        and height * width > 1
+        and (width + sum(conv.window.pads[2:])) * conv.window.span[0] <= MAX_BAND_PIXELS
+    )
+    return Layout.C04 if is_stem else Layout.BLOCKED

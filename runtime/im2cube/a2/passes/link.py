@@ -1,0 +1,137 @@
+"""From lowered steps to a Program: chain the stages, plan the arena, and pack the tilings."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from itertools import accumulate, groupby
+
+from im2cube.a2.builder import Builder, PendingStep
+from im2cube.a2.passes import barriers
+from im2cube.a2.passes.memory import place_by_life, place_in_a_row
+from im2cube.a2.passes.summary import summarise
+from im2cube.a2.program import Launch, Placed, Program, ProgramStep, Region
+from im2cube.a2.stages import Buffer, Stage, Stored
+from im2cube.a2.target.abi import kernels
+from im2cube.a2.target.chips import Chip
+from im2cube.a2.target.sizes import GIB
+from im2cube.errors import ModelError
+
+
+@dataclass(frozen=True)
+class _Slot:
+    """A stage's place in the running order."""
+
+    stage: Stage
+    step: int
+    scope: str  # of the barrier before it
+    table: Buffer | None  # its entry in the chain's table, if it runs in a chain
+
+
+def link(builder: Builder, outputs: Mapping[str, Stored]) -> Program:
+    """The Program of a builder's steps, once all are lowered."""
+    slots = _running_order(builder.pending_steps, chained=builder.options.fuse)
+    edges = [stored.buffer for stored in (*builder.inputs.values(), *outputs.values())]
+    offsets, constants, size = _plan_arena(builder.pending_steps, slots, edges)
+    if size > builder.chip.hbm_bytes:
+        raise ModelError(
+            f"the plan needs {size / GIB:.1f} GiB of memory, and {builder.chip.name} has "
+            f"{builder.chip.hbm_bytes // GIB}; use a smaller batch"
+        )
+
+    def launches(some: Iterable[_Slot]) -> tuple[Launch, ...]:
+        return _launches(some, offsets, builder.chip)
+
+    def placed(tensors: Mapping[str, Stored]) -> dict[str, Placed]:
+        return {
+            name: Placed(Region(offsets[t.buffer] + t.offset, t.desc.nbytes), t.desc)
+            for name, t in tensors.items()
+        }
+
+    by_step = {step: launches(own) for step, own in groupby(slots, lambda slot: slot.step)}
+    steps = tuple(
+        ProgramStep(
+            summarise(d, builder), by_step.get(i, ()), *map(placed, (d.inputs, d.outputs, d.extras))
+        )
+        for i, d in enumerate(builder.pending_steps)
+    )
+    return Program(size, constants, launches(slots), steps, placed(builder.inputs), placed(outputs))
+
+
+def _running_order(pending_steps: list[PendingStep], chained: bool) -> list[_Slot]:
+    stages = [
+        (stage, step) for step, pending in enumerate(pending_steps) for stage in pending.stages
+    ]
+    slots = []
+    chainable = {name for name, kernel in kernels().items() if chained and kernel.stage_kind}
+    for joins, group in groupby(stages, lambda pair: pair[0].kernel in chainable):
+        run = list(group)
+        in_chain = joins and len(run) > 1
+        scopes = barriers.scopes([stage for stage, _ in run])
+        for (stage, step), scope in zip(run, scopes, strict=True):
+            entry = Buffer(barriers.entry_size(stage)) if in_chain else None
+            slots.append(_Slot(stage, step, scope if in_chain else "all_cores", entry))
+    return slots
+
+
+def _plan_arena(
+    pending_steps: list[PendingStep], slots: list[_Slot], edges: list[Buffer]
+) -> tuple[dict[Buffer, int], bytes, int]:
+    """Every buffer's offset, the bytes of the constants, and the arena's size."""
+    used = dict.fromkeys(buffer for slot in slots for buffer in slot.stage.buffers())
+    used |= dict.fromkeys(t.buffer for pending in pending_steps for t in pending.outputs.values())
+    entries = {slot.table: slot for slot in slots if slot.table}
+    starts = list(accumulate((entry.size for entry in entries), initial=0))
+    weights = [buffer for buffer in used if buffer.constant is not None]
+    table = Buffer(starts[-1])
+    offsets, constants_end = place_in_a_row([table, *weights], 0)
+    offsets |= dict(zip(entries, starts, strict=False))
+    pinned, pinned_end = place_in_a_row(
+        [b for b in dict.fromkeys(edges) if b not in offsets], constants_end
+    )
+    offsets |= pinned
+    lives = {b: life for b, life in _lives(pending_steps, slots).items() if b not in offsets}
+    shared, size = place_by_life(lives, pinned_end)
+    offsets |= shared
+
+    constants = bytearray(constants_end)
+    contents = {buffer: buffer.constant or b"" for buffer in weights}
+    contents |= {e: barriers.entry(slot.stage, slot.scope, offsets) for e, slot in entries.items()}
+    for buffer, data in contents.items():
+        constants[offsets[buffer] : offsets[buffer] + len(data)] = data
+    return offsets, bytes(constants), size
+
+
+def _lives(pending_steps: list[PendingStep], slots: list[_Slot]) -> dict[Buffer, tuple[int, int]]:
+    """Each buffer's first and last use, counted in all-core barriers: between two, cores drift."""
+    times = accumulate(int(slot.scope == "all_cores") for slot in slots)
+    time_of = {slot.stage: time for slot, time in zip(slots, times, strict=True)}
+    lives: dict[Buffer, tuple[int, int]] = {}
+    now = 0
+
+    def touch(buffers: Iterable[Buffer]) -> None:
+        for buffer in buffers:
+            lives[buffer] = lives.get(buffer, (now,))[0], now
+
+    for pending in pending_steps:
+        touch(stored.buffer for stored in pending.inputs.values())
+        for stage in pending.stages:
+            now = time_of[stage]
+            touch(stage.buffers())
+        touch(stored.buffer for stored in (pending.outputs | pending.extras).values())
+    return lives
+
+
+def _launches(
+    slots: Iterable[_Slot], offsets: Mapping[Buffer, int], chip: Chip
+) -> tuple[Launch, ...]:
+    launches = []
+    for _, group in groupby(slots, lambda slot: None if slot.table else slot.stage):
+        first, *rest = group
+        steps = tuple(slot.step for slot in (first, *rest))
+        if first.table:
+            name, blocks = "chain", chip.cube_cores
+            fields = {"table": offsets[first.table], "stages": len(steps)}
+        else:
+            name, blocks = first.stage.kernel, first.stage.blocks
+            fields = first.stage.resolved(offsets)
+        launches.append(Launch(name, blocks, kernels()[name].pack(fields), steps))
+    return tuple(launches)

@@ -1,0 +1,37 @@
+"""A step of an A2 plan as a row of a report."""
+
+from im2cube.a2.builder import Builder, PendingStep
+from im2cube.a2.target.abi import kernels
+from im2cube.common.arrays import PRECISION_NAMES
+from im2cube.execution.device import PlanStep, Unit
+
+
+def summarise(pending: PendingStep, builder: Builder) -> PlanStep:
+    graph, step = builder.graph, pending.step
+    tensors = [*pending.inputs.items(), *pending.outputs.items()]
+    moved = sum(graph.tensors[name].size * stored.desc.dtype.itemsize for name, stored in tensors)
+    result = tensors[-1][1].desc
+    operator = pending.lowered.operator
+    if step:
+        moved += step.op.weight_count * step.types.weight.itemsize
+    else:
+        operator = f"To {result.layout.value} {PRECISION_NAMES[result.dtype]}"
+    return PlanStep(
+        nodes=step.nodes if step else (),
+        operator=operator,
+        unit=_unit(pending),
+        inputs=tuple(pending.inputs),
+        outputs=tuple(pending.outputs),
+        precision="exact" if pending.lowered.exact else PRECISION_NAMES[result.dtype],
+        macs=graph.macs(step) if step else 0,
+        bytes=moved if pending.stages else 0,
+        tiling=pending.lowered.tiling,
+        buffers=pending.lowered.buffers,
+    )
+
+
+def _unit(pending: PendingStep) -> Unit:
+    kinds = {kernels()[stage.kernel].kind for stage in pending.stages}
+    if kinds <= {"vector"}:
+        return "vector"
+    return "cube" if kinds == {"cube"} else "mixed"

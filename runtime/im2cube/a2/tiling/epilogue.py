@@ -1,0 +1,70 @@
+"""Activations and residual adds as Vector work: tilings for `activation.h` and `epilogue.h`."""
+
+from dataclasses import asdict
+from typing import Any
+
+from im2cube.a2.stages import StageList, Stored
+from im2cube.a2.target.abi import headers
+from im2cube.a2.tiling.streaming import largest_tile, stream_tile
+from im2cube.common.arrays import BFLOAT16, DType
+from im2cube.common.integers import round_up
+from im2cube.graph.ops.activation import Activation
+
+_NONE = Activation("none")
+GRAIN = 256  # elements: tiles, and the cores' shares, start on multiples of 512 bytes
+
+
+def has_kernel(activation: Activation) -> bool:
+    return activation.kind in headers().enum("ActivationKind")
+
+
+def activation_fields(activation: Activation | None) -> dict[str, Any]:
+    """An `ActivationTiling`."""
+    return asdict(activation or _NONE)
+
+
+def scratch_tiles(activation: Activation | None) -> int:
+    return _constants(activation)["SCRATCH_TILES"]
+
+
+def float_passes(activation: Activation | None) -> int:
+    """About how many cycles the activation takes for a repeat of floats."""
+    return _constants(activation)["PASSES"]
+
+
+def stays_narrow(activation: Activation | None, dtype: DType) -> bool:
+    """Whether it is applied in the tensor's own type, with no detour through fp32."""
+    return dtype != BFLOAT16 and bool(_constants(activation).get("ONLY_CLAMPS"))
+
+
+def epilogue_fields(
+    stages: StageList,
+    source: Stored,
+    addend: Stored | None,
+    activation: Activation | None,
+    output: Stored,
+    size: int | None = None,
+) -> dict[str, Any]:
+    """An `EpilogueTiling`. Tiles are as large as fit, or with `size`, suit that many elements."""
+    dtype = output.desc.dtype
+    scratch = max(scratch_tiles(activation), addend is not None)
+    float_tiles = 0 if stays_narrow(activation, dtype) else 1 + scratch
+    needs = (dtype.itemsize * (3 if addend else 2), 4 * float_tiles)
+    tile = largest_tile(stages, *needs) // GRAIN * GRAIN
+    if size is not None:
+        tile = min(tile, round_up(stream_tile(stages, size, *needs), GRAIN))
+    return {
+        "source": source,
+        "addend": addend or 0,
+        "output": output,
+        "hasAddend": addend is not None,
+        "tile": tile,
+        "floatTiles": float_tiles,
+        "buffers": stages.options.buffers,
+        "activation": activation_fields(activation),
+    }
+
+
+def _constants(activation: Activation | None) -> dict[str, int]:
+    """Those of its struct in `kernels/ascend/activations`."""
+    return headers().constants((activation or _NONE).kind.title().replace("_", "") + "Activation")
