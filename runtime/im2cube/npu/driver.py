@@ -3,6 +3,7 @@
 import weakref
 
 from im2cube.a2.program import Program
+from im2cube.a2.target.chips import calibrated_chip
 from im2cube.common.options import Options
 from im2cube.npu.arena import NpuArena
 from im2cube.npu.build import cached_library
@@ -23,7 +24,7 @@ class NpuDriver:
         # Also runs for a session that is dropped, and at exit after an error or Ctrl-C.
         self._close = weakref.finalize(self, self.card.close)
         try:
-            self.chip = chip_named(acl.soc_name())
+            self.chip = calibrated_chip(options, chip_named(acl.soc_name()))
             self.library = Library(cached_library(toolkit, self.chip.name))
         except BaseException:
             self.close()

@@ -3,19 +3,19 @@ from tests.graph.support import kinds
 from tests.models import Net
 
 
-def test_concat_shuffle_and_split_are_one_pick():
+def test_concat_shuffle_and_split_are_one_gather():
     net = Net()
     joined = net.Concat(net.input((2, 3, 4, 4)), net.input((2, 3, 4, 4)), axis=1)
     net.Split(shuffle(net, joined, (2, 6, 4, 4), 2), axis=1, outputs=2)
     (step,) = net.graph().steps
-    assert [picks.tolist() for picks in step.op.picks] == [[0, 3, 1], [4, 2, 5]]
+    assert [indices.tolist() for indices in step.op.indices] == [[0, 3, 1], [4, 2, 5]]
 
 
 def test_padded_channels_stay_zero():
     net = Net()
     net.Pad(net.Slice(net.input((1, 4, 2, 2)), [1], [3], [1]), [0, 1, 0, 0, 0, 0, 0, 0])
     (step,) = net.graph().steps
-    assert step.op.picks[0].tolist() == [-1, 1, 2]
+    assert step.op.indices[0].tolist() == [-1, 1, 2]
 
 
 def test_a_transpose_that_mixes_pixels_is_not_a_shuffle():

@@ -107,7 +107,7 @@ def lower(op: GatherChannels, step: Step, builder: Builder) -> Lowered:
     descs = [builder.desc_of(name) for name in step.inputs]
     is_exact = len({desc.dtype for desc in descs}) == 1
     dtype = descs[0].dtype if is_exact else step.types.output
-    layout, wanted = Layout.PLAIN, op.picks
+    layout, wanted = Layout.PLAIN, op.indices
     if builder.cheapest_layout(*step.inputs) is Layout.BLOCKED:
         channels = [desc.nchw[1] for desc in descs]
         planes = tuple(_planes(each, channels, c0_of(dtype)) for each in wanted)

@@ -13,7 +13,7 @@ from im2cube.graph.steps import Step
 
 def _lower(op: GatherChannels, step: Step, tensors: Tensors) -> Lowered:
     sources = [(tensors.image(name), tensors[name].nchw[1]) for name in step.inputs]
-    for name, indices in zip(step.outputs, op.picks, strict=True):
+    for name, indices in zip(step.outputs, op.indices, strict=True):
         target = tensors.new_image(name)
         batch, _, height, width = tensors[name].nchw
         first = -1  # index -1 means zeros, so treat those as a first input of one channel

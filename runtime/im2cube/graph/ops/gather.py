@@ -22,16 +22,16 @@ from im2cube.graph.steps import Operator
 class GatherChannels(Operator):
     """Concat, Split, Slice, Pad and shuffle on channels.
 
-    Channel j of output i is channel `picks[i][j]` of the inputs laid end to end; -1 gives zeros.
+    Channel j of output i is channel `indices[i][j]` of the inputs laid end to end; -1 gives zeros.
     """
 
-    picks: tuple[Array, ...]
+    indices: tuple[Array, ...]
 
     moves_data = True
     is_batchwise = True
 
     def with_outputs(self, wanted: Sequence[int]) -> Self:
-        return replace(self, picks=tuple(self.picks[index] for index in wanted))
+        return replace(self, indices=tuple(self.indices[index] for index in wanted))
 
 
 def _concat(context: NodeContext) -> Imported:

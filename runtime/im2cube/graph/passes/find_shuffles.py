@@ -26,8 +26,8 @@ def find_shuffles(rewriter: Rewriter, step: Step) -> None:
         and step.op.perm == (0, 2, 1, *range(3, len(grouped)))
         and shape[:2] == (grouped[0], math.prod(grouped[1:3]))
     ):
-        picks = np.arange(shape[1]).reshape(grouped[1:3]).T.ravel()
-        rewriter.merge([split, step, join], GatherChannels((picks,)), split.inputs)
+        indices = np.arange(shape[1]).reshape(grouped[1:3]).T.ravel()
+        rewriter.merge([split, step, join], GatherChannels((indices,)), split.inputs)
 
 
 def join_gathers(rewriter: Rewriter, step: Step) -> None:
@@ -35,6 +35,6 @@ def join_gathers(rewriter: Rewriter, step: Step) -> None:
         return
     source = rewriter.source(step.inputs[0])
     if source and isinstance(source.op, GatherChannels):
-        first = np.append(source.op.picks[0], -1)  # so that an index of -1 stays -1
-        op = GatherChannels(tuple(first[picks] for picks in step.op.picks))
+        first = np.append(source.op.indices[0], -1)  # so that an index of -1 stays -1
+        op = GatherChannels(tuple(first[indices] for indices in step.op.indices))
         rewriter.merge([source, step], op, source.inputs)
