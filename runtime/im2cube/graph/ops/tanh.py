@@ -1,6 +1,12 @@
-"""Tanh."""
+"""Tanh, an activation whose kernels are `tanh.h` in each back end's `activations`."""
 
-from im2cube.graph.onnx_op import OnnxOp
-from im2cube.graph.ops.activation import CURVE
+from im2cube.graph.context import NodeContext
+from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph.ops.activation import CURVE, Activation
 
-ONNX_OPS = (OnnxOp("Tanh", CURVE),)
+
+def _tanh(context: NodeContext) -> Imported:
+    return Imported(Activation("tanh"), [context.shape()])
+
+
+ONNX_OPS = (OnnxOp("Tanh", CURVE, _tanh),)
