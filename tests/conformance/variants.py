@@ -141,6 +141,7 @@ def spelled_out(net, name):
 @variants(
     ("Relu", {}),
     ("Sigmoid", {}),
+    ("Tanh", {}),
     ("HardSwish", {}),
     ("HardSigmoid", {}),
     ("HardSigmoid", {"alpha": 0.5, "beta": 0.25}),
@@ -296,6 +297,11 @@ def reshape(net, change):
 )
 def selection(net, take):
     return take(net, features(net))
+
+
+@variants(("DCR",), ("CRD",))
+def depth_to_space(net, mode):
+    return net.DepthToSpace(net.conv(features(net), 5, 12), blocksize=2, mode=mode)
 
 
 def shuffle(net, x, shape, groups):

@@ -1,0 +1,26 @@
+"""DepthToSpace, or pixel shuffle: channels move into square blocks of pixels."""
+
+from im2cube.errors import ModelError
+from im2cube.graph.context import NodeContext
+from im2cube.graph.onnx_op import Emit, OnnxOp
+from im2cube.graph.rounding import EXACT
+
+
+def _depth_to_space(context: NodeContext, emit: Emit) -> None:
+    (batch, depth, height, width), block = context.shape(), context.attribute("blocksize")
+    channels, rest = divmod(depth, block * block)
+    if rest:
+        raise ModelError(f"blocksize² must divide the {depth} channels; got blocksize {block}")
+    match mode := context.attribute("mode", "DCR"):
+        case "DCR":
+            split, perm = (block, block, channels), (0, 3, 4, 1, 5, 2)
+        case "CRD":
+            split, perm = (channels, block, block), (0, 1, 4, 2, 5, 3)
+        case _:
+            raise ModelError(f"mode must be DCR or CRD; got {mode!r}")
+    blocks = emit("Reshape", context.node.inputs[0], (batch, *split, height, width))
+    moved = emit("Transpose", blocks, perm=perm)
+    emit("Reshape", moved, (batch, channels, height * block, width * block))
+
+
+ONNX_OPS = (OnnxOp("DepthToSpace", EXACT, decomposition=_depth_to_space),)
