@@ -1,4 +1,5 @@
 import tracemalloc
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -18,11 +19,14 @@ from tests.models import Net, subgraph
 
 def assert_keeps_the_contract(net, outputs, fuse):
     """Steps are in order, share out the nodes, and can each be recomputed alone."""
-    graph, reference = net.graph(*outputs, fuse=fuse), Reference(load_model(net.model(*outputs)))
+    graph, model = net.graph(*outputs, fuse=fuse), load_model(net.model(*outputs))
+    simple = (each for node in model.nodes for each in graph.decomposed.get(node.name, (node,)))
+    reference = Reference(replace(model, nodes=tuple(simple)))
     nodes = [name for step in graph.steps for name in step.nodes]
     unfused = net.graph(*outputs, fuse=False)
-    assert sorted(nodes) == sorted(name for step in unfused.steps for name in step.nodes)
-    assert len(set(nodes)) == len(unfused.steps)
+    assert all(len(step.nodes) == 1 for step in unfused.steps)
+    assert set(nodes) == {step.nodes[0] for step in unfused.steps}
+    assert all(nodes.count(name) == 1 for name in nodes if name not in graph.decomposed)
     values = {**graph.constants, **{name: net.feeds[name] for name in graph.inputs}}
     for step in graph.steps:
         for part in step.parts or [step]:
