@@ -11,7 +11,8 @@ from tests.models import Net
 
 
 def test_onnx_can_drive_the_module():
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         cases = BackendTest(backend, __name__).test_cases["OnnxBackendNodeModelTest"]
     names = [name for name in dir(cases) if name.startswith("test_conv_") and name.endswith("cpu")]
     result = unittest.TestSuite(map(cases, names)).run(unittest.TestResult())

@@ -91,7 +91,8 @@ def test_a_host_step_is_named_in_one_warning(device):
     with pytest.warns(HostFallbackWarning, match="Sin.*sin2.*on the host") as caught:
         assert_close(opened.run(None, net.feeds), net.expected())
     assert [warning.filename for warning in caught] == [__file__]
-    with warnings.catch_warnings(action="error"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("error")
         plan = opened.plan(net.feeds, ["sin2_out"])
     assert [step.nodes for step in plan.steps if step.unit == "host"] == [("sin2",)]
 

@@ -7,9 +7,10 @@ import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import chain, groupby
-from typing import Any, Self
+from typing import Any
 
 from onnx import ModelProto
+from typing_extensions import Self
 
 from im2cube import zoo
 from im2cube.common.arrays import PRECISIONS, Array, Values

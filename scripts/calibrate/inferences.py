@@ -2,7 +2,9 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any
+
+from typing_extensions import Self
 
 from im2cube.a2.device import A2Executable
 from im2cube.a2.target.chips import CHIPS

@@ -16,7 +16,8 @@ MOBILENETS = [name for name in zoo.names() if name.startswith("mobilenet")]
 
 
 def untrained(name):
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         return load_model(zoo.resolve(name, untrained=True))
 
 

@@ -20,7 +20,8 @@ COUNTED_VERSION = re.search(r"node tests of onnx (\d+\.\d+)", PAGE)[1]
 
 @pytest.fixture(scope="module")
 def cases():
-    with warnings.catch_warnings(action="ignore"):
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
         every = load_model_tests(kind="node")
     return [
         case

@@ -13,13 +13,13 @@ import os
 import re
 import tempfile
 import textwrap
-from contextlib import chdir
 from functools import partial
 from pathlib import Path
 from pkgutil import resolve_name
 from unittest import mock
 
 import onnx.parser
+import pytest
 
 from tests.cli.support import cli
 
@@ -225,7 +225,8 @@ SECTIONS = {
 
 def facts(section):
     """A section's facts for the im2cube that is installed."""
-    with tempfile.TemporaryDirectory() as folder, chdir(folder):
+    with tempfile.TemporaryDirectory() as folder, pytest.MonkeyPatch.context() as patch:
+        patch.chdir(folder)
         write_inputs()
         return list(dict.fromkeys(SECTIONS[section]()))
 

@@ -47,7 +47,8 @@ class Outcome:
 
 def try_case(case: Case, options: Options) -> Outcome:
     try:
-        with warnings.catch_warnings(action="ignore", category=HostFallbackWarning):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", HostFallbackWarning)
             return _try(case, replace(options, **case.options))
     except Exception as error:  # whatever went wrong belongs in the report
         return Outcome(case.name, "fail", f"{type(error).__name__}: {error}")

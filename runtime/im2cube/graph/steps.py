@@ -2,7 +2,9 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Self
+from typing import ClassVar
+
+from typing_extensions import Self
 
 from im2cube.common.arrays import DType, Values
 from im2cube.graph.model import Node

@@ -1,7 +1,9 @@
 """The sliding windows of convs and pools, for any number of spatial axes."""
 
 from dataclasses import dataclass
-from typing import Self, TypeAlias
+from typing import TypeAlias
+
+from typing_extensions import Self
 
 from im2cube.common.arrays import Shape
 from im2cube.errors import ModelError

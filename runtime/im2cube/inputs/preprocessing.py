@@ -3,7 +3,8 @@
 import json
 import math
 from dataclasses import asdict, dataclass
-from typing import Self
+
+from typing_extensions import Self
 
 from im2cube.errors import InputError, ModelError
 from im2cube.graph.model import Model

@@ -60,7 +60,7 @@ def gelu(context: NodeContext) -> Any:
 
 def gemm(context: NodeContext) -> Any:
     left, beta = context.value(0), context.attribute("beta", 1.0)
-    left = left.mT if context.attribute("transA", 0) and left.ndim > 1 else left
+    left = left.swapaxes(-1, -2) if context.attribute("transA", 0) and left.ndim > 1 else left
     right = context.value(1).T if context.attribute("transB", 0) else context.value(1)
     y = context.attribute("alpha", 1.0) * (left @ right)
     return y + beta * context.value(2) if context.has(2) and beta else y

@@ -34,7 +34,7 @@ def _as_slice(indices: range) -> slice:
 
 
 def slice_(context: NodeContext) -> Array:
-    return context.value(0)[*map(_as_slice, indexing.slice_ranges(context))]
+    return context.value(0)[tuple(map(_as_slice, indexing.slice_ranges(context)))]
 
 
 def split(context: NodeContext) -> list[Array]:

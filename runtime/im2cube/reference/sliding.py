@@ -12,6 +12,11 @@ from im2cube.graph.context import NodeContext, Unhandled
 from im2cube.graph.windows import Slide
 
 
+def _in_space(slices: Sequence[slice]) -> tuple[slice, ...]:
+    """An index that keeps the batch and the channels whole."""
+    return (slice(None), slice(None), *slices)
+
+
 def _taps(slides: Sequence[Slide], counts: Sequence[int]) -> Iterator[tuple[slice, ...]]:
     """For each tap, in row-major order: the slices of the padded image that it multiplies."""
     per_axis = [
@@ -21,7 +26,7 @@ def _taps(slides: Sequence[Slide], counts: Sequence[int]) -> Iterator[tuple[slic
         ]
         for slide, count in zip(slides, counts, strict=True)
     ]
-    return itertools.product(*per_axis)
+    return map(_in_space, itertools.product(*per_axis))
 
 
 def _views(x: Array, slides: Sequence[Slide], fill: float, overhang: float) -> Iterator[Array]:
@@ -30,7 +35,7 @@ def _views(x: Array, slides: Sequence[Slide], fill: float, overhang: float) -> I
     reaches = [(slide.count - 1) * slide.stride + slide.span for slide in slides]
     beyond = [(0, max(reach - size, 0)) for reach, size in zip(reaches, x.shape[2:], strict=True)]
     x = _extend(x, beyond, overhang)
-    return (x[:, :, *tap] for tap in _taps(slides, [slide.count for slide in slides]))
+    return (x[tap] for tap in _taps(slides, [slide.count for slide in slides]))
 
 
 def _extend(x: Array, widths: Sequence[tuple[int, int]], fill: float) -> Array:
@@ -80,9 +85,9 @@ def conv_transpose(context: NodeContext) -> Array:
     plane = [slide.before + slide.count + slide.after for slide in slides]
     full = np.zeros((len(x), groups * weights.shape[2], *plane), x.dtype)
     for tap_weights, tap in zip(weights, _taps(slides, x.shape[2:]), strict=True):
-        full[:, :, *tap] += _mix(tap_weights, x)
+        full[tap] += _mix(tap_weights, x)
     crop = [slice(slide.before, slide.before + slide.count) for slide in slides]
-    return _add_bias(context, full[:, :, *crop])
+    return _add_bias(context, full[_in_space(crop)])
 
 
 def max_pool(context: NodeContext) -> Array:

@@ -70,7 +70,8 @@ def validate(
         checker = Checker(plan, checked, oracle, limit, golden=golden is not None)
         result = _walk(session, checker, None if dump is None else Dump(Path(dump)), progress)
         result = replace(result, max_drift=max_drift)
-        with warnings.catch_warnings(action="ignore", category=HostFallbackWarning):
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", HostFallbackWarning)
             result = check_apart(session, checker, result)
             return replace(result, advice=_advise(session, checker, result))
 

@@ -1,8 +1,9 @@
 """A zoo model's recipe, read from its TOML file in `models/`."""
 
-import tomllib
 from dataclasses import dataclass, replace
 from typing import Any
+
+import tomli
 
 from im2cube.common.files import bundled
 from im2cube.inputs.preprocessing import Preprocessing
@@ -39,7 +40,7 @@ class Recipe:
 
 
 def read_recipe(name: str) -> Recipe:
-    recipe = tomllib.loads((bundled("models") / f"{name}.toml").read_text(encoding="utf-8"))
+    recipe = tomli.loads((bundled("models") / f"{name}.toml").read_text(encoding="utf-8"))
     layout = recipe["architecture"]
     stages = [
         [block for entry in stage for block in _blocks(layout["activation"], entry)]

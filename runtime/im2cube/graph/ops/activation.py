@@ -3,9 +3,9 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
+from typing_extensions import Self
 
 from im2cube.graph.context import NodeContext
 from im2cube.graph.indexing import broadcast_shape

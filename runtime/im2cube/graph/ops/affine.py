@@ -2,9 +2,10 @@
 
 from abc import abstractmethod
 from dataclasses import dataclass, replace
-from typing import ClassVar, Self
+from typing import ClassVar
 
 import numpy as np
+from typing_extensions import Self
 
 from im2cube.common.arrays import Array, as_float32
 from im2cube.errors import ModelError

@@ -2,9 +2,10 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
+from typing_extensions import Self
 
 from im2cube.graph.context import NodeContext
 from im2cube.graph.indexing import broadcast_shape

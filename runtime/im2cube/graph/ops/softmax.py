@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import dataclass, replace
-from typing import Self
 
 import numpy as np
+from typing_extensions import Self
 
 from im2cube.common.arrays import FLOAT32, Array, DType
 from im2cube.graph.context import NodeContext

@@ -1,7 +1,8 @@
 """Transpose. One that moves only axes of size 1 is a Reshape."""
 
 from dataclasses import dataclass
-from typing import Self
+
+from typing_extensions import Self
 
 from im2cube.graph import indexing
 from im2cube.graph.context import NodeContext

@@ -2,9 +2,9 @@
 
 import math
 from dataclasses import replace
-from typing import Self
 
 import numpy as np
+from typing_extensions import Self
 
 from im2cube.common.arrays import Array
 from im2cube.graph.ops.affine import Linear

@@ -1,9 +1,10 @@
 """One way to cut a conv, or many at once: with arrays for fields, each element is a candidate."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from typing_extensions import Self
 
 from im2cube.a2.ops.conv.problem import MAX_BAND_DEPTH, MAX_BAND_PIXELS, ConvProblem
 from im2cube.a2.passes.splits import Items

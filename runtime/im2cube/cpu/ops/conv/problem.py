@@ -2,9 +2,10 @@
 
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
+from typing_extensions import Self
 
 from im2cube.common.arrays import BFLOAT16, FLOAT32, Array, DType
 from im2cube.common.integers import ceil_div
