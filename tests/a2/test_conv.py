@@ -6,11 +6,14 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from im2cube.a2.builder import Builder
 from im2cube.a2.ops.conv import cube, search
 from im2cube.a2.ops.conv.tiles import ConvTiles
 from im2cube.a2.passes import schedule
+from im2cube.a2.stages import Stored
 from im2cube.a2.target.abi import headers, kernels
 from im2cube.a2.target.chips import CHIPS
+from im2cube.a2.target.layouts import TensorDesc
 from im2cube.bench import bench
 from im2cube.bench.specs import conv_model
 from tests.a2.support import assert_matches, program_of
@@ -178,3 +181,23 @@ def test_the_tilers_estimate_holds_for_layers_that_stream_their_weights(
     result = bench(conv_model(spec), device="sim", precision=precision, fuse=False)
     layer = max(result.layers, key=lambda each: each.step.macs)
     assert layer.us * CHIPS["Ascend910B2"].mhz == pytest.approx(estimates[-1][1], rel=0.05)
+
+
+@pytest.mark.parametrize("depthwise", ["cube", "vector"])
+def test_a_conv_reads_and_writes_slices_of_wider_tensors(monkeypatch, depthwise):
+    """Each tensor between the convs becomes the middle planes of one of another width."""
+    extra = iter(range(1, 9))
+
+    def write(self, name, layout, dtype):
+        own = TensorDesc(layout, dtype, self.graph.tensors[name].nchw)
+        if name in self.graph.outputs:
+            return self.bind(name, self.scratch(own))
+        whole = self.scratch(own.resized(1, (own.c1 + 1 + next(extra)) * own.c0))
+        return self.bind(name, Stored(whole.buffer, own, own.pixels * 32, whole.desc.c1))
+
+    monkeypatch.setattr(Builder, "write", write)
+    net = Net()
+    first = net.conv(net.input((3, 8, 6, 5)), 8, 24)
+    second = net.conv(first, 24, 24, 3, 24, pads=[1] * 4)
+    net.conv(net.Add(net.conv(second, 24, 24), first), 24, 8)
+    assert_matches(net, depthwise=depthwise)

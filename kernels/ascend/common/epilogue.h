@@ -24,6 +24,7 @@ class Epilogue {
 public:
     struct Tile {
         uint64_t offset;
+        uint64_t addendOffset;
         Runs runs;
     };
 
@@ -36,15 +37,16 @@ public:
         pipe.InitBuffer(floats_, MaxOf(tiling.floatTiles * tiling.tile * sizeof(float), 1));
     }
 
-    // The runs start at element `offset` of all three tensors. Several runs must be whole blocks.
-    __aicore__ inline void Apply(uint64_t offset, const Runs& runs) {
+    // The runs start at element `offset` of source and output. Several runs must be whole blocks.
+    __aicore__ inline void Apply(uint64_t offset, uint64_t addendOffset, const Runs& runs) {
         const uint32_t length = MinOf(runs.length, tiling_.tile);
         const uint32_t atOnce = tiling_.tile / length;
         for (uint32_t run = 0; run < runs.count; run += atOnce) {
             for (uint32_t at = 0; at < runs.length; at += length) {
                 const Runs part{MinOf(atOnce, runs.count - run), MinOf(length, runs.length - at),
                                 runs.pitch};
-                stream_.Push(*this, Tile{offset + run * runs.pitch + at, part});
+                const uint64_t done = run * runs.pitch + at;
+                stream_.Push(*this, Tile{offset + done, addendOffset + done, part});
             }
         }
     }
@@ -52,7 +54,7 @@ public:
     __aicore__ inline void CopyIn(const LocalTensor<T>& input, const Tile& tile) {
         LoadRuns(input, source_[tile.offset], tile.runs, tile.runs.length);
         if (tiling_.hasAddend) {
-            LoadRuns(input[tiling_.tile], addend_[tile.offset], tile.runs, tile.runs.length);
+            LoadRuns(input[tiling_.tile], addend_[tile.addendOffset], tile.runs, tile.runs.length);
         }
     }
 

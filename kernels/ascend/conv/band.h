@@ -106,7 +106,7 @@ private:
                                       const Interval& x) {
         const uint64_t rowPitch = static_cast<uint64_t>(tiling_.x.size) * c0_;
         const uint64_t planePitch = tiling_.y.size * rowPitch;
-        const uint64_t corner = (image * tiling_.planes + planes.first) * planePitch +
+        const uint64_t corner = (image * tiling_.inputPitch + planes.first) * planePitch +
                                 y.first * rowPitch + x.first * c0_;
         const uint32_t length = y.count * x.count * c0_;
         if (x.count == tiling_.x.size || y.count == 1) {
@@ -125,11 +125,11 @@ private:
         params.ndNum = 1;
         params.nValue = rows.count;
         params.dValue = planes.count * c0_;
-        params.srcDValue = tiling_.planes * c0_;
+        params.srcDValue = tiling_.inputPitch * c0_;
         params.dstNzC0Stride = rows.count;
         params.dstNzNStride = 1;
         const uint64_t firstBlock =
-            static_cast<uint64_t>(rows.first) * tiling_.planes + planes.first;
+            static_cast<uint64_t>(rows.first) * tiling_.inputPitch + planes.first;
         DataCopy(band_, input_[firstBlock * c0_], params);
     }
 

@@ -144,9 +144,10 @@ private:
         const uint32_t pitch = RoundUp(rows.count, FRACTAL_ROWS);
         const uint32_t pixel = items_.Pixels(item).first + rows.first;
         const GlobalTensor<Output> dst =
-            output_[items_.OutputOffset<Output>(item.image, pixel, columns.first)];
+            output_[items_.Offset<Output>(tiling_.outputPitch, item.image, pixel, columns.first)];
         if (tiling_.source == ConvSource::MATRIX) {
-            FixpipeParamsV220 params(width, rows.count, pitch, tiling_.columns, tiling_.relu != 0);
+            FixpipeParamsV220 params(width, rows.count, pitch, tiling_.outputPitch * C0_OF<Output>,
+                                     tiling_.relu != 0);
             params.quantPre = NARROWING;
             Fixpipe<Output, Sum, CFG_ROW_MAJOR>(dst, sum, params);
             return;

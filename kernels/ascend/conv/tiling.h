@@ -42,6 +42,11 @@ struct ConvTiling {
     uint32_t groupPlanes;
     uint32_t groupColumns;
 
+    // Planes from one image to the next. A slice of a wider tensor has more than its own.
+    uint32_t inputPitch;
+    uint32_t outputPitch;
+    uint32_t addendPitch;
+
     // A core takes a run of items. An item is one band times one block of the weights.
     uint32_t coreItems;
     uint32_t blockGroups;   // a block is this many whole groups,
@@ -121,12 +126,12 @@ public:
 
     // An offset in elements. `channel` must be the first of a plane.
     template <typename T>
-    __aicore__ inline uint64_t OutputOffset(uint32_t image, uint32_t pixel,
-                                            uint32_t channel) const {
+    __aicore__ inline uint64_t Offset(uint32_t pitch, uint32_t image, uint32_t pixel,
+                                      uint32_t channel) const {
         if (tiling_.source == ConvSource::MATRIX) {
-            return static_cast<uint64_t>(pixel) * tiling_.columns + channel;
+            return static_cast<uint64_t>(pixel) * pitch * C0_OF<T> + channel;
         }
-        const uint64_t channelsBefore = static_cast<uint64_t>(image) * tiling_.columns + channel;
+        const uint64_t channelsBefore = static_cast<uint64_t>(image) * pitch * C0_OF<T> + channel;
         return channelsBefore * tiling_.y.outSize * tiling_.x.outSize + pixel * C0_OF<T>;
     }
 

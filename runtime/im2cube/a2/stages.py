@@ -26,6 +26,12 @@ class Stored:
     buffer: Buffer
     desc: TensorDesc
     offset: int = 0
+    whole_planes: int | None = None  # of the wider blocked tensor, if it is some planes of one
+
+    @property
+    def image_planes(self) -> int:
+        """The planes from the start of one image to that of the next."""
+        return self.whole_planes or self.desc.c1
 
 
 @dataclass(frozen=True, eq=False)

@@ -4,11 +4,13 @@ Where one layer writes a tensor under the split that the next reads it under, no
 between groups, and the barrier among all cores can be left out.
 """
 
+from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
+from im2cube.a2.stages import Buffer, Stored
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.cycles import Numbers
 from im2cube.a2.target.layouts import TensorDesc
@@ -56,6 +58,16 @@ def input_split(conv: Conv, split: Split | None) -> Split | None:
         "pixels": conv.window == Window(),
     }
     return split if split and is_local[split.by] else None
+
+
+def buffer_splits(*uses: tuple[Stored | None, Split | None]) -> dict[Buffer, Hashable]:
+    """A stage's `splits`. Slices from different planes of a buffer divide it differently."""
+    found: dict[Buffer, Hashable] = {}
+    for tensor, split in uses:
+        if tensor:
+            owners = (split, tensor.offset) if split and split.by == "planes" else split
+            found[tensor.buffer] = owners if found.get(tensor.buffer, owners) == owners else None
+    return found
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,7 @@ from im2cube.a2.ops.conv.packing import pack_bias, pack_weights
 from im2cube.a2.ops.conv.problem import conv_problem, input_layout
 from im2cube.a2.ops.conv.search import best_tiles
 from im2cube.a2.ops.conv.tiles import ConvTiles
-from im2cube.a2.passes.splits import Split, input_split
+from im2cube.a2.passes.splits import Split, buffer_splits, input_split
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.tiling.epilogue import epilogue_fields, float_passes, stays_narrow
@@ -62,7 +62,9 @@ def launch_conv(
     split: Split | None = None,
 ) -> Lowered:
     """`source` is blocked or four-channel, the rest blocked. Tiles are searched if not given."""
-    problem = conv_problem(conv, source.desc, result.desc)
+    # A matrix's rows share one pitch in the epilogue, and its load has a short field for it.
+    is_sliced = any(tensor and tensor.whole_planes for tensor in (source, result, residual))
+    problem = conv_problem(conv, source.desc, result.desc, as_matrix=not is_sliced)
     epilogue = epilogue_cost(conv.activation, residual is not None, types.output)
     if tiles is None:
         found = best_tiles(problem, stages.chip, stages.options.buffers, epilogue, split)
@@ -71,11 +73,10 @@ def launch_conv(
     items = tiles.bands(problem) * tiles.blocks(problem)
     core_items = tiles.core_items or ceil_div(items, stages.chip.cube_cores)
     cores = ceil_div(items, core_items)
-    splits = {tensor.buffer: split for tensor in (result, residual) if tensor}
     stages.launch(
         "conv_mixed" if epilogue else "conv",
         cores,
-        splits | {source.buffer: input_split(conv, split)},
+        buffer_splits((source, input_split(conv, split)), (result, split), (residual, split)),
         input=source,
         weights=stages.constant(pack_weights(conv, problem, tiles, types.weight)),
         bias=stages.constant(pack_bias(conv, problem, types.accumulator)),
@@ -94,6 +95,9 @@ def launch_conv(
         groups=problem.groups,
         groupPlanes=problem.group_planes,
         groupColumns=problem.group_columns,
+        inputPitch=source.image_planes,
+        outputPitch=result.image_planes,
+        addendPitch=(residual or result).image_planes,
         blockGroups=tiles.block_groups,
         blockColumns=tiles.block_columns,
         blocksOuter=tiles.blocks_outer,

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.passes.splits import ConvChoice, Items, Split, input_split
+from im2cube.a2.passes.splits import ConvChoice, Items, Split, buffer_splits, input_split
 from im2cube.a2.stages import float_type
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
@@ -196,13 +196,15 @@ def lower(conv: Conv, step: Step, builder: Builder, choice: ConvChoice) -> Lower
     builder.launch(
         "depthwise",
         cores,
-        {source.buffer: input_split(conv, split), result.buffer: split},
+        buffer_splits((source, input_split(conv, split)), (result, split)),
         input=source,
         weights=builder.constant(pack_depthwise(conv, problem)),
         output=result,
         type=float_type(source, result),
         batch=problem.batch,
         planes=problem.planes,
+        inputPitch=source.image_planes,
+        outputPitch=result.image_planes,
         y=problem.y.fields(tiles.rows),
         x=problem.x.fields(tiles.columns),
         before=activation_fields(choice.before),

@@ -78,7 +78,10 @@ def merged_groups(conv: Conv, c0: int) -> int:
     return min(aligned, conv.groups)
 
 
-def conv_problem(conv: Conv, source: TensorDesc, result: TensorDesc) -> ConvProblem:
+def conv_problem(
+    conv: Conv, source: TensorDesc, result: TensorDesc, as_matrix: bool = True
+) -> ConvProblem:
+    """With `as_matrix`, a batch of one-pixel images becomes the rows of one matrix."""
     batch = source.nchw[0]
     y, x = window_axes(conv.window, source.nchw[2:], result.nchw[2:])
     merged = merged_groups(conv, c0_of(source.dtype))
@@ -88,7 +91,7 @@ def conv_problem(conv: Conv, source: TensorDesc, result: TensorDesc) -> ConvProb
         # Pointwise: one long row is Load3D's fastest case, and lets a band end anywhere.
         y, x = Axis(1, 1), Axis(source.pixels, source.pixels)
         is_matrix = source.pixels == 1 and batch > 1 and columns % FRACTAL_ROWS == 0
-        if is_matrix and source.c1 * source.c0 <= _MAX_PITCH:
+        if as_matrix and is_matrix and source.c1 * source.c0 <= _MAX_PITCH:
             kind, x, batch = "matrix", Axis(batch, batch), 1
     return ConvProblem(
         source=kind,
