@@ -101,14 +101,18 @@ private:
 template <typename T>
 class GlobalTensor {
 public:
-    void SetGlobalBuffer(T* buffer, uint64_t = 0) { address_ = reinterpret_cast<int64_t>(buffer); }
+    void SetGlobalBuffer(__gm__ T* buffer, uint64_t = 0) {
+        address_ = reinterpret_cast<int64_t>(buffer);
+    }
     GlobalTensor operator[](uint64_t offset) const {
         GlobalTensor moved = *this;
         moved.address_ += offset * sizeof(T);
         return moved;
     }
-    const T* GetPhyAddr() const { return GetPhyAddr(0); }
-    T* GetPhyAddr(uint64_t offset) const { return reinterpret_cast<T*>(address_) + offset; }
+    const __gm__ T* GetPhyAddr() const { return GetPhyAddr(0); }
+    __gm__ T* GetPhyAddr(uint64_t offset) const {
+        return reinterpret_cast<__gm__ T*>(address_) + offset;
+    }
     template <CacheRwMode = CacheRwMode::RW>
     void SetL2CacheHint(CacheMode mode) {
         bypass_l2_ = mode == CacheMode::CACHE_MODE_DISABLE;
