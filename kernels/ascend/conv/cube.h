@@ -108,7 +108,7 @@ private:
                 band_.Unfold(l0a_.Tile(), rows, step);
             }
             steps_.Publish();
-            Multiply(sum, rows.count, columns.count, step, k == 0);
+            Multiply(sum, rows.count, columns.count, MinOf(step, tiling_.usedDepth - k), k == 0);
             steps_.Release();
             k += step;
         }

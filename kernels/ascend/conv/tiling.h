@@ -41,6 +41,7 @@ struct ConvTiling {
     uint32_t groups;   // the last may have fewer planes and columns
     uint32_t groupPlanes;
     uint32_t groupColumns;
+    uint32_t usedDepth;  // Mmad stops here: with one tap, the unused lanes are the depth's end
 
     // Planes from one image to the next. A slice of a wider tensor has more than its own.
     uint32_t inputPitch;

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 
@@ -58,6 +58,8 @@ class StageList:
         self.chip = chip
         self.options = options
         self.stages: list[Stage] = []
+        # What unused lanes are known to hold. Any other view of the same buffer is unknown.
+        self.lanes: dict[Stored, Literal["zeros", "last channel"]] = {}
         self._constants: dict[bytes, Buffer] = {}
 
     def constant(self, array: Array) -> Buffer:

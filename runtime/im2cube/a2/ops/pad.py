@@ -4,16 +4,13 @@ import numpy as np
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.ops.gather import gather_pixels
-from im2cube.a2.target.layouts import Layout
 from im2cube.execution.lowering import Lowered, Lowering
 from im2cube.graph.ops.pad import Pad
 from im2cube.graph.steps import Step
 
 
 def lower(pad: Pad, step: Step, builder: Builder) -> Lowered:
-    # The value fills the padding channels of a blocked tensor too, which must stay finite.
-    is_finite = abs(pad.value) <= float(np.finfo(np.float16).max)
-    layout = builder.cheapest_layout(step.inputs[0]) if is_finite else Layout.PLAIN
+    layout = builder.cheapest_layout(step.inputs[0])
     source = builder.read(step.inputs[0], layout, step.types.output)
     top, bottom, left, right = pad.pads
     _, _, height, width = source.desc.nchw

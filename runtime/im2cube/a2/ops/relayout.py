@@ -22,7 +22,9 @@ def convert(stages: StageList, source: Stored, desc: TensorDesc) -> Stored:
     if can_cast and _same_order(old, desc):
         return _cast(stages, source, desc, 1, old.size, old.size)
     if can_cast and old.layout is Layout.PLAIN:
-        return _across(stages, source, desc, blocked=desc)
+        result = _across(stages, source, desc, blocked=desc)
+        stages.lanes[result] = "zeros"
+        return result
     if can_cast and desc.layout is Layout.PLAIN:
         return _across(stages, source, desc, blocked=old)
     between = TensorDesc(Layout.PLAIN, old.dtype if len(types) == 1 else FLOAT32, old.nchw)

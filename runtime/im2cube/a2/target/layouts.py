@@ -13,7 +13,7 @@ from im2cube.common.integers import ceil_div
 
 class Layout(Enum):
     PLAIN = "ND"  # row-major, as ONNX has it
-    # [N][C1][H][W][C0]. Padding channels hold finite values, but not always zeros.
+    # [N][C1][H][W][C0]. Unused lanes may hold anything: see `a2/ops/lanes.py`.
     BLOCKED = "NC1HWC0"
     C04 = "NHWC4"  # at most four channels, zero-filled to four: an RGB stem's input
 
@@ -39,6 +39,11 @@ class TensorDesc:
     @property
     def c1(self) -> int:
         return ceil_div(self.nchw[1], self.c0)
+
+    @property
+    def unused_lanes(self) -> int:
+        """Those of the last plane, past the last channel."""
+        return -self.nchw[1] % self.c0
 
     @property
     def pixels(self) -> int:

@@ -8,6 +8,7 @@ from im2cube.a2.ops.conv.packing import pack_bias, pack_weights
 from im2cube.a2.ops.conv.problem import conv_problem, input_layout
 from im2cube.a2.ops.conv.search import best_tiles
 from im2cube.a2.ops.conv.tiles import ConvTiles
+from im2cube.a2.ops.lanes import zeroed
 from im2cube.a2.passes.splits import Split, buffer_splits, input_split
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.layouts import Layout
@@ -62,6 +63,12 @@ def launch_conv(
     split: Split | None = None,
 ) -> Lowered:
     """`source` is blocked or four-channel, the rest blocked. Tiles are searched if not given."""
+    has_one_tap = conv.window.kernel == (1, 1)
+    # A grouped conv spreads an Inf among neighbouring channels anyway, so a copy does no more harm.
+    if not (has_one_tap if conv.groups == 1 else stages.lanes.get(source) == "last channel"):
+        source = zeroed(stages, source)
+    if residual is None or stages.lanes.get(residual) == "last channel":
+        stages.lanes[result] = "last channel"
     # A matrix's rows share one pitch in the epilogue, and its load has a short field for it.
     is_sliced = any(tensor and tensor.whole_planes for tensor in (source, result, residual))
     problem = conv_problem(conv, source.desc, result.desc, as_matrix=not is_sliced)
@@ -95,6 +102,7 @@ def launch_conv(
         groups=problem.groups,
         groupPlanes=problem.group_planes,
         groupColumns=problem.group_columns,
+        usedDepth=source.desc.nchw[1] if has_one_tap else problem.depth,
         inputPitch=source.image_planes,
         outputPitch=result.image_planes,
         addendPitch=(residual or result).image_planes,

@@ -1,4 +1,8 @@
-"""Weights in FRACTAL_Z, cut into the tiles that the kernel loads."""
+"""Weights in FRACTAL_Z, cut into the tiles that the kernel loads.
+
+Unused columns repeat the last output channel, so they are finite wherever it is. With weights of 0
+they would be NaN after an infinite input, even where a Clip brings each channel back into range.
+"""
 
 import numpy as np
 
@@ -23,7 +27,7 @@ def pack_weights(conv: Conv, problem: ConvProblem, tiles: ConvTiles, dtype: DTyp
 
 
 def pack_bias(conv: Conv, problem: ConvProblem, dtype: DType) -> Array:
-    bias = np.zeros(problem.groups * problem.group_columns, dtype)
+    bias = np.full(problem.groups * problem.group_columns, conv.bias[-1], dtype)
     bias[: conv.bias.size] = conv.bias
     return bias
 
@@ -41,6 +45,7 @@ def _matrices(conv: Conv, problem: ConvProblem, dtype: DType) -> Array:
     dense = np.zeros((columns, problem.group_planes * c0, taps), dtype)
     with np.errstate(over="ignore"):  # `validate` reports the infinities
         dense[column, channel] = conv.weight.reshape(outputs, inputs, taps)
+    dense[outputs:] = dense[outputs - 1]
     ordered = dense.reshape(columns, problem.group_planes, c0, taps).swapaxes(2, 3)
     rows = ordered.reshape(problem.groups, problem.group_columns, -1)
     return np.pad(rows, ((0, 0), (0, 0), (0, problem.depth - rows.shape[2])))
