@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import TypeAlias
 
 from im2cube.common.arrays import DType, Shape
@@ -38,6 +39,20 @@ class Imported:
 Emit: TypeAlias = Callable[..., str]
 
 
+class Role(Enum):
+    """What an operator does to the size of values, which tells `find_unsafe` where fp16 fails."""
+
+    OTHER = auto()
+    ADDS = auto()
+    MULTIPLIES = auto()
+    DIVIDES = auto()  # its last input must stay away from 0: Div, Reciprocal and Log
+    RAISES = auto()  # to the power of its second input
+    GROWS = auto()  # exponentially
+    LIMITS = auto()  # to bounds that may be constants
+    SUMS = auto()  # over axes or a window
+    BOUNDS = auto()  # its result is of order 1 whatever its input: a sigmoid, a normalisation
+
+
 @dataclass(frozen=True)
 class OnnxOp:
     """With neither an importer nor a decomposition, the operator runs on the host."""
@@ -55,3 +70,6 @@ class OnnxOp:
     takes_either_layout: bool = False
     # The input that holds the output's whole shape, into which exporters write the batch size.
     shape_input: int | None = None
+    role: Role = Role.OTHER
+    # Whether a node's constants show that it subtracts values far larger than its result.
+    cancels: Callable[[NodeContext], bool] | None = None

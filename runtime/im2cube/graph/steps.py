@@ -6,7 +6,7 @@ from typing import ClassVar
 
 from typing_extensions import Self
 
-from im2cube.common.arrays import DType, Values
+from im2cube.common.arrays import Array, DType, Values
 from im2cube.graph.model import Node
 from im2cube.graph.tensors import Tensor, Types
 
@@ -25,6 +25,8 @@ class Operator:
     reads_constants: ClassVar[bool] = False
     # Each item of a batch depends only on the same item of the inputs.
     is_batchwise: ClassVar[bool] = False
+    # It reads its input as stored, computes in fp32, and rounds only its result.
+    is_fp32_inside: ClassVar[bool] = False
 
     @property
     def weight_count(self) -> int:
@@ -34,6 +36,10 @@ class Operator:
     def macs(self, step: "Step", graph: "Graph") -> int:
         """Useful multiply-adds: padding to a device's tiles is not counted."""
         return 0
+
+    def rounded_constants(self) -> Sequence[Array]:
+        """The weights or other values of its own that a device rounds to the working type."""
+        return ()
 
     def with_outputs(self, wanted: Sequence[int]) -> Self:
         """The operator that writes only these of its outputs."""

@@ -9,7 +9,7 @@ from typing_extensions import Self
 
 from im2cube.graph.context import NodeContext
 from im2cube.graph.indexing import broadcast_shape
-from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph.onnx_op import Imported, OnnxOp, Role
 from im2cube.graph.rounding import EXACT, ErrorBound, product_error
 from im2cube.graph.steps import Operator
 
@@ -89,15 +89,15 @@ CURVE = ErrorBound(lambda run: 4 * run.working.unit)
 _TIMES_CURVE = ErrorBound(lambda run: 4 * run.working.unit * np.abs(run.data.value))
 
 ONNX_OPS = (
-    OnnxOp("Clip", EXACT, _importer(_clip), is_parametric=True),
-    OnnxOp("Erf", CURVE),
+    OnnxOp("Clip", EXACT, _importer(_clip), is_parametric=True, role=Role.LIMITS),
+    OnnxOp("Erf", CURVE, role=Role.BOUNDS),
     OnnxOp("Gelu", _TIMES_CURVE, _importer(_gelu)),
-    OnnxOp("HardSigmoid", CURVE, _importer(_hard_sigmoid)),
+    OnnxOp("HardSigmoid", CURVE, _importer(_hard_sigmoid), role=Role.BOUNDS),
     OnnxOp("HardSwish", _TIMES_CURVE, _importer(lambda _: Activation("hard_swish", 1 / 6, 0.5))),
     OnnxOp("LeakyRelu", ErrorBound(product_error), _importer(_leaky_relu)),
-    OnnxOp("Max", EXACT, _limit),
-    OnnxOp("Min", EXACT, _limit),
+    OnnxOp("Max", EXACT, _limit, role=Role.LIMITS),
+    OnnxOp("Min", EXACT, _limit, role=Role.LIMITS),
     OnnxOp("Relu", EXACT, _importer(lambda _: Activation("relu"))),
-    OnnxOp("Sigmoid", CURVE, _importer(lambda _: Activation("sigmoid"))),
+    OnnxOp("Sigmoid", CURVE, _importer(lambda _: Activation("sigmoid")), role=Role.BOUNDS),
     OnnxOp("Swish", _TIMES_CURVE, _importer(_swish)),
 )

@@ -33,6 +33,9 @@ class Affine(Linear):
     shift: Array  # [C]
     activation: Activation | None = None
 
+    def rounded_constants(self) -> tuple[Array]:
+        return (self.scale,)
+
     def scaled(self, scale: Array, shift: Array) -> Self:
         return replace(self, scale=self.scale * scale, shift=self.shift * scale + shift)
 

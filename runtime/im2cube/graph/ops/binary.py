@@ -9,7 +9,7 @@ from typing_extensions import Self
 
 from im2cube.graph.context import NodeContext
 from im2cube.graph.indexing import broadcast_shape
-from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph.onnx_op import Imported, OnnxOp, Role
 from im2cube.graph.ops.activation import Activation, WithEpilogue
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation, product_error
 from im2cube.graph.steps import Graph, Step
@@ -50,10 +50,10 @@ def _sum_error(run: Evaluation) -> Bound:
 _SUM, _SCALING = ErrorBound(_sum_error), ErrorBound(product_error, scales_weights=True)
 
 ONNX_OPS = (
-    OnnxOp("Add", _SUM, _importer("add")),
-    OnnxOp("Div", _SCALING, _importer("div")),
-    OnnxOp("Mul", _SCALING, _importer("mul")),
-    OnnxOp("Pow", ErrorBound(product_error)),
-    OnnxOp("Sub", _SUM, _importer("sub")),
-    OnnxOp("Sum", _SUM, _importer("add")),
+    OnnxOp("Add", _SUM, _importer("add"), role=Role.ADDS),
+    OnnxOp("Div", _SCALING, _importer("div"), role=Role.DIVIDES),
+    OnnxOp("Mul", _SCALING, _importer("mul"), role=Role.MULTIPLIES),
+    OnnxOp("Pow", ErrorBound(product_error), role=Role.RAISES),
+    OnnxOp("Sub", _SUM, _importer("sub"), role=Role.ADDS),
+    OnnxOp("Sum", _SUM, _importer("add"), role=Role.ADDS),
 )

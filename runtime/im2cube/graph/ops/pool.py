@@ -9,7 +9,7 @@ import numpy as np
 from im2cube.errors import ModelError
 from im2cube.graph.context import NodeContext, Unhandled
 from im2cube.graph.indexing import reduced_axes
-from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph.onnx_op import Imported, OnnxOp, Role
 from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, Evaluation
 from im2cube.graph.steps import Operator
 from im2cube.graph.windows import Pair, Slide, Window, pool_slides, to_window
@@ -95,10 +95,12 @@ def _mean_error(run: Evaluation) -> Bound:
 _MEAN = ErrorBound(_mean_error)
 
 ONNX_OPS = (
-    OnnxOp("AveragePool", _MEAN, _pool),
-    OnnxOp("GlobalAveragePool", _MEAN, _pool),
+    OnnxOp("AveragePool", _MEAN, _pool, role=Role.SUMS),
+    OnnxOp("GlobalAveragePool", _MEAN, _pool, role=Role.SUMS),
     OnnxOp("GlobalMaxPool", EXACT, _pool),
     OnnxOp("MaxPool", EXACT, _pool),
     OnnxOp("ReduceMax", EXACT, _reduce, is_parametric=True, takes_either_layout=True),
-    OnnxOp("ReduceMean", _MEAN, _reduce, is_parametric=True, takes_either_layout=True),
+    OnnxOp(
+        "ReduceMean", _MEAN, _reduce, is_parametric=True, takes_either_layout=True, role=Role.SUMS
+    ),
 )

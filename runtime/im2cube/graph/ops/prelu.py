@@ -18,6 +18,9 @@ class PRelu(Operator):
 
     is_batchwise = True
 
+    def rounded_constants(self) -> tuple[Array]:
+        return (self.slope,)
+
 
 def _prelu(context: NodeContext) -> Imported:
     shape = context.shape()

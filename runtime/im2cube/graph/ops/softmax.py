@@ -10,7 +10,7 @@ from im2cube.common.arrays import FLOAT32, Array, DType
 from im2cube.graph.context import NodeContext
 from im2cube.graph.indexing import softmax_axes
 from im2cube.graph.model import Node
-from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph.onnx_op import Imported, OnnxOp, Role
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation, peak
 from im2cube.graph.steps import Graph, Operator, Step
 from im2cube.graph.tensors import Tensor
@@ -56,5 +56,11 @@ def _longest_row(node: Node, result: Array) -> int:
 
 
 ONNX_OPS = (
-    OnnxOp("Softmax", ErrorBound(_error, covers_inputs=True), _softmax, takes_either_layout=True),
+    OnnxOp(
+        "Softmax",
+        ErrorBound(_error, covers_inputs=True),
+        _softmax,
+        takes_either_layout=True,
+        role=Role.BOUNDS,
+    ),
 )

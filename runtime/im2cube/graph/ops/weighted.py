@@ -25,6 +25,9 @@ class Weighted(Linear):
     def macs(self, step: Step, graph: Graph) -> int:
         return graph.tensors[step.outputs[0]].size * math.prod(self.weight.shape[1:])
 
+    def rounded_constants(self) -> tuple[Array]:
+        return (self.weight,)
+
     def scaled(self, scale: Array, shift: Array) -> Self:
         weight = self.weight * self._along_weight(scale) if (scale != 1).any() else self.weight
         return replace(self, weight=weight, bias=self.bias * scale + shift)  # type: ignore[type-var]
