@@ -15,9 +15,9 @@ from typing_extensions import Self
 from im2cube import zoo
 from im2cube.common.arrays import PRECISIONS, Array, Values
 from im2cube.common.options import Options, calibration_path
-from im2cube.common.wording import abridge
 from im2cube.devices import open_device, resolve_auto
 from im2cube.errors import HostFallbackWarning, InputError, ModelError
+from im2cube.execution.fallback import describe_host_steps, host_steps
 from im2cube.execution.plan import Plan
 from im2cube.graph.build import build_graph
 from im2cube.graph.feeds import check_feeds
@@ -179,13 +179,11 @@ class Session:
     def _announce_host_steps(self, graph: Graph) -> None:
         if self._device is None:
             return
-        steps = [step for step in graph.steps if not self._device.supports(step, graph)]
-        nodes = [node for step in steps for node in step.nodes]
+        kinds = host_steps(graph, self._device)
+        nodes = [node for names in kinds.values() for node in names]
         if self._named_in_warning.issuperset(nodes):
             return
-        op_types = self.model.op_types
-        kinds = ", ".join(sorted({op_types[node] for node in nodes}))
-        lack = f"{self.device} has no kernel for {kinds} as used in {abridge(nodes)}"
+        lack = f"{self.device} cannot run {describe_host_steps(kinds)}"
         if self.options.strict:
             raise ModelError(f"{lack}, and strict mode allows no host step")
         self._named_in_warning.update(nodes)

@@ -14,7 +14,7 @@ from im2cube.a2.program import Placed, Program
 from im2cube.a2.tiling.epilogue import has_kernel
 from im2cube.common.arrays import Array, DType, Values
 from im2cube.common.options import Options
-from im2cube.execution.device import Executable, Profile, StepValues
+from im2cube.execution.device import Executable, Profile, Refusal, StepValues, Verdict
 from im2cube.execution.lowering import Lowerings
 from im2cube.graph.ops.activation import Activation, WithEpilogue
 from im2cube.graph.steps import Graph, Operator, Step
@@ -35,14 +35,15 @@ class A2Device:
     def types(self, op: Operator, working: DType) -> Types:
         return Types.of(working)
 
-    def supports(self, step: Step, graph: Graph) -> bool:
+    def supports(self, step: Step, graph: Graph) -> Verdict:
         activation = step.op.activation if isinstance(step.op, WithEpilogue) else step.op
         if isinstance(activation, Activation) and not has_kernel(activation):
-            return False
+            return Refusal(f"no kernel for {activation.kind}")
         tensors = [graph.tensors[name] for name in (*step.inputs, *step.outputs)]
         # At worst a blocked layout pads the channels by 15.
         padded = [t.size // max(t.nchw[1], 1) * (t.nchw[1] + 15) for t in tensors]
-        return _LOWERINGS.find(step, graph) is not None and max(padded) < _MAX_ELEMENTS
+        fits = max(padded) < _MAX_ELEMENTS or Refusal("too many elements")
+        return _LOWERINGS.supports(step, graph) and fits
 
     def compile(self, graph: Graph) -> Executable:
         chip = self._driver.chip

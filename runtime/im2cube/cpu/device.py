@@ -12,6 +12,7 @@ from im2cube.cpu.peaks import measure_peaks
 from im2cube.cpu.runner import Runner
 from im2cube.cpu.tensors import MAX_PLANES
 from im2cube.errors import DeviceError
+from im2cube.execution.device import Verdict
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.steps import Graph, Operator, Step
 from im2cube.graph.tensors import Types
@@ -55,8 +56,8 @@ class CpuDevice:
         operands = working if gains else FLOAT32
         return Types(operands, operands, FLOAT32, FLOAT32)
 
-    def supports(self, step: Step, graph: Graph) -> bool:
-        return compiler.REGISTRY.find(step, graph) is not None
+    def supports(self, step: Step, graph: Graph) -> Verdict:
+        return compiler.REGISTRY.supports(step, graph)
 
     def compile(self, graph: Graph) -> CpuExecutable:
         compiled = compiler.compile_graph(graph, self._target, fuse=self._options.fuse)

@@ -12,6 +12,19 @@ Unit: TypeAlias = Literal["cube", "vector", "mixed", "cpu", "host"]
 
 
 @dataclass(frozen=True)
+class Refusal:
+    """False, with the reason why a device cannot run a step, such as "more than 6 axes"."""
+
+    reason: str
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+
+Verdict: TypeAlias = bool | Refusal
+
+
+@dataclass(frozen=True)
 class PlanStep:
     """A row of `inspect`, `validate` and `bench`: work whose inputs and outputs can be read.
 
@@ -120,7 +133,7 @@ class Device(Protocol):
     def types(self, op: Operator, working: DType) -> Types:
         """The device's `TypePolicy`."""
 
-    def supports(self, step: Step, graph: Graph) -> bool: ...
+    def supports(self, step: Step, graph: Graph) -> Verdict: ...
 
     def compile(self, graph: Graph) -> Executable:
         """Every step is supported, and every output is written by one."""

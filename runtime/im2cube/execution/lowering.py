@@ -6,7 +6,10 @@ from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from im2cube.common.discovery import collect
-from im2cube.graph.steps import Graph, Operator, Step
+from im2cube.execution.device import Refusal, Verdict
+from im2cube.graph.steps import Graph, Operator, Other, Step
+
+__all__ = ["Lowered", "Lowering", "Lowerings", "Refusal", "Verdict"]
 
 Builder = TypeVar("Builder")
 
@@ -28,7 +31,7 @@ class Lowering(Generic[Builder]):
 
     operator: type[Operator]
     lower: Callable[[Any, Step, Builder], Lowered]
-    accepts: Callable[[Any, Step, Graph], bool] = lambda op, step, graph: True
+    accepts: Callable[[Any, Step, Graph], Verdict] = lambda op, step, graph: True
 
 
 class Lowerings(Generic[Builder]):
@@ -40,6 +43,13 @@ class Lowerings(Generic[Builder]):
     def find(self, step: Step, graph: Graph) -> Lowering[Builder] | None:
         fitting = (each for each in self._all if type(step.op) is each.operator)
         return next((each for each in fitting if each.accepts(step.op, step, graph)), None)
+
+    def supports(self, step: Step, graph: Graph) -> Verdict:
+        verdict: Verdict = Refusal(step.op.reason if isinstance(step.op, Other) else "no kernel")
+        for each in self._all:
+            if type(step.op) is each.operator and (verdict := each.accepts(step.op, step, graph)):
+                break
+        return verdict
 
     def lower(self, step: Step, graph: Graph, builder: Builder) -> Lowered:
         lowering = self.find(step, graph)

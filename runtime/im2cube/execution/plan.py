@@ -119,7 +119,7 @@ def _cut(graph: Graph, device: Device | None) -> Iterator[tuple[bool, Graph]]:
     """Each run of neighbouring steps, as a graph of its own, and whether the device runs it."""
 
     def on_device(step: Step) -> bool:
-        return device is not None and device.supports(step, graph)
+        return device is not None and bool(device.supports(step, graph))
 
     runs = [(key, tuple(steps)) for key, steps in groupby(graph.steps, on_device)]
     last_read = {

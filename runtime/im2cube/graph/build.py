@@ -9,14 +9,14 @@ import numpy as np
 from im2cube.common.arrays import Array, Values
 from im2cube.common.wording import format_bytes
 from im2cube.errors import InputError, ModelError
-from im2cube.graph.context import NodeContext
+from im2cube.graph.context import NodeContext, Unhandled
 from im2cube.graph.inference import UNKNOWN, Inference
 from im2cube.graph.limits import MAX_FOLDED_BYTES
 from im2cube.graph.model import Evaluate, Model, Node
 from im2cube.graph.order import Ancestry
 from im2cube.graph.passes.decompose import decompose
 from im2cube.graph.passes.pipeline import fuse_graph
-from im2cube.graph.registry import import_node
+from im2cube.graph.registry import import_or_raise
 from im2cube.graph.steps import Graph, Other, Step
 from im2cube.graph.tensors import Tensor
 
@@ -90,7 +90,16 @@ class _Builder:
             tensor = self.tensors[node.reads[0]]
             self._fold(node, [np.broadcast_to(np.False_, tensor.shape)])
             return None
-        imported = import_node(context) if shaped else None
+        if shaped and node.op_type == "CastLike" and context.is_constant(0):
+            self._fold(node, [context.value(0), np.empty(0, self.tensors[node.reads[-1]].dtype)])
+            return None
+        imported, reason = None, "after a Loop, an If or a shape that depends on data"
+        if shaped:
+            try:
+                imported = import_or_raise(context)
+                reason = imported.reason
+            except Unhandled as unhandled:
+                reason = unhandled.reason
         results = imported.tensors(context) if imported else self._inference.outputs(context)
         self.tensors |= results
         if all(name in self.constants for name in node.reads) and not node.is_random:
@@ -103,7 +112,7 @@ class _Builder:
         if imported and (step := imported.step(node, outputs)):
             return step
         inputs = dict.fromkeys(name for name in node.reads if name not in self.constants)
-        return Step(Other(node.op_type), tuple(inputs), outputs, (node.name,))
+        return Step(Other(node.op_type, reason), tuple(inputs), outputs, (node.name,))
 
     def _fold(self, node: Node, inputs: Sequence[Array | None]) -> None:
         tensors = [self.tensors[name] for name in node.writes if name in self.tensors]

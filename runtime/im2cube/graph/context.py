@@ -14,7 +14,14 @@ T = TypeVar("T")
 
 
 class Unhandled(Exception):
-    """This form of the operator is left to ONNX's own shape inference or implementation."""
+    """This form of the operator is left to ONNX's own shape inference or implementation.
+
+    The reason follows the operator's name in the warning about host steps, as in "Conv: 3-D".
+    """
+
+    def __init__(self, reason: str = "this form of it") -> None:
+        super().__init__(reason)
+        self.reason = reason
 
 
 @dataclass(frozen=True)
@@ -50,7 +57,7 @@ class NodeContext:
 
     def value(self, index: int) -> Array:
         if (value := self.constants.get(self._name(index))) is None:
-            raise Unhandled
+            raise Unhandled("weights or settings that are computed from data")
         return value
 
     def attribute(self, name: str, default: Any = None) -> Any:

@@ -1,7 +1,6 @@
 """Loading and checking a model."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
@@ -12,10 +11,12 @@ from im2cube.errors import InputError, ModelError
 from im2cube.graph.context import NodeContext
 from im2cube.graph.limits import check_size
 from im2cube.graph.model import DOMAIN_VERSION, Model, Node, ValueInfo
+from im2cube.graph.names import Names
 from im2cube.graph.order import sort_nodes
 from im2cube.graph.protos import domain_of, to_array, to_node, to_value_info
 from im2cube.graph.read import read_proto
 from im2cube.graph.registry import import_node, onnx_op
+from im2cube.graph.rewrites import rewrite
 from im2cube.graph.support import check_operators
 from im2cube.graph.tensors import Tensor
 
@@ -50,7 +51,7 @@ def _to_model(proto: onnx.ModelProto) -> Model:
     inputs = [to_value_info(value) for value in graph.input if value.name not in initializers]
     given = {*initializers, *(value.name for value in inputs)}
     nodes = []
-    for node in sort_nodes(_to_nodes(graph.node, opsets), given):
+    for node in sort_nodes(_to_nodes(graph, opsets), given):
         if (value := _constant_value(node)) is None:
             nodes.append(node)
         else:
@@ -62,19 +63,19 @@ def _to_model(proto: onnx.ModelProto) -> Model:
     return Model(tuple(inputs), outputs, tuple(nodes), initializers, metadata, static_inputs)
 
 
-def _to_nodes(protos: Sequence[onnx.NodeProto], opsets: Mapping[str, int]) -> list[Node]:
-    """A node with no name is like Conv_3, by its place; repeats of a name get _2, _3 and so on."""
-    reserved = {proto.name for proto in protos}
-    taken: set[str] = set()
-    repeats: Counter[str] = Counter()
+def _to_nodes(graph: onnx.GraphProto, opsets: Mapping[str, int]) -> list[Node]:
+    """A node with no name is like Conv_3, by its place."""
+    node_names = Names(proto.name for proto in graph.node)
+    tensor_names = Names(name for proto in graph.node for name in (*proto.input, *proto.output))
     nodes = []
-    for index, proto in enumerate(protos):
-        name = base = proto.name or f"{proto.op_type}_{index}"
-        while name in taken or (name != proto.name and name in reserved):
-            repeats[base] += 1
-            name = f"{base}_{repeats[base] + 1}"
-        taken.add(name)
-        nodes.append(to_node(proto, name, opsets.get(domain_of(proto), DOMAIN_VERSION)))
+    for index, proto in enumerate(graph.node):
+        name = (
+            node_names.claim(proto.name)
+            if proto.name
+            else node_names.new(f"{proto.op_type}_{index}")
+        )
+        node = to_node(proto, name, opsets.get(domain_of(proto), DOMAIN_VERSION))
+        nodes += rewrite(node, node_names, tensor_names)
     return nodes
 
 

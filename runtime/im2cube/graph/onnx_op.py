@@ -19,6 +19,12 @@ class Imported:
     shapes: Sequence[Shape]  # of the leading outputs
     operands: Sequence[int] = (0,)  # the node's inputs that the operator reads
     dtype: DType | None = None  # of the outputs, if not the first input's
+    reason: str = "this form of it"  # why there is no operator
+
+    @classmethod
+    def on_host(cls, reason: str, shapes: Sequence[Shape]) -> "Imported":
+        """A form that no operator expresses, with a reason as `Unhandled` has."""
+        return cls(None, shapes, reason=reason)
 
     def tensors(self, context: NodeContext) -> dict[str, Tensor]:
         pairs = zip(context.node.outputs, self.shapes, strict=False)

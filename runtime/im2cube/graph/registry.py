@@ -28,24 +28,32 @@ def onnx_op(node: Node) -> OnnxOp | None:
 
 def import_node(context: NodeContext) -> Imported | None:
     """None where no importer covers the node, so that not even its shapes are known."""
+    try:
+        return import_or_raise(context)
+    except Unhandled:
+        return None
+
+
+def import_or_raise(context: NodeContext) -> Imported:
+    """As `import_node`, but raises `Unhandled`, which gives the reason."""
     node = context.node
     if not (op := onnx_op(node)) or op.importer is None:
-        return None
+        raise Unhandled("no kernel")
     with blame(node), np.errstate(all="ignore"):
         if not context.has(0) or not node.writes:
             raise ModelError("it has no input or no output")
-        try:
-            imported = op.importer(context)
-        except Unhandled:
-            return None
+        imported = op.importer(context)
         for shape in imported.shapes:
             check_size("the output", shape, context.dtype)
-    return imported if _suits_a_device(context, imported) else replace(imported, op=None)
+    reason = _why_no_device(context, imported)
+    return replace(imported, op=None, reason=reason) if reason else imported
 
 
-def _suits_a_device(context: NodeContext, imported: Imported) -> bool:
+def _why_no_device(context: NodeContext, imported: Imported) -> str:
     if (op := imported.op) is None:
-        return False
+        return imported.reason
     if not op.reads_constants and any(map(context.is_constant, imported.operands)):
-        return False
-    return not context.dtype.hasobject if op.moves_data else context.dtype in PRECISIONS.values()
+        return "a constant operand"
+    if context.dtype.hasobject:
+        return "strings"
+    return "" if op.moves_data or context.dtype in PRECISIONS.values() else str(context.dtype)

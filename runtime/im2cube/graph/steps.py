@@ -59,6 +59,7 @@ class Other(Operator):
     """A standard operator, or a form of one, that only the reference computes."""
 
     op_type: str
+    reason: str = field(default="", compare=False)  # for people, such as "3-D"
 
 
 @dataclass(frozen=True)

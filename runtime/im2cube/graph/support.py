@@ -9,6 +9,7 @@ from im2cube.errors import ModelError
 from im2cube.graph.model import DOMAIN, DOMAIN_VERSION
 from im2cube.graph.protos import domain_of, nested_nodes
 from im2cube.graph.registry import onnx_ops
+from im2cube.graph.rewrites import find_rewrite
 
 OLDEST_OPSET = 7
 _QUANTISED = ("Quantize", "Dequantize", "QLinear", "Integer", "QGemm", "NBits")
@@ -62,5 +63,6 @@ def _is_known(domain: str, op_type: str, opsets: Mapping[str, int]) -> bool:
     return (
         ((op := onnx_ops().get(op_type)) is not None and op.domain == domain and bool(op.importer))
         or (domain, op_type) == ("", "Constant")
+        or find_rewrite(domain, op_type, opsets.get(domain)) is not None
         or (domain in opsets and onnx.defs.has(op_type, opsets[domain], domain))
     )

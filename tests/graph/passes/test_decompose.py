@@ -54,7 +54,7 @@ def test_the_host_can_take_one_of_the_steps(monkeypatch):
         CpuDevice, "supports", lambda _, step, graph: type(step.op) is not Transpose
     )
     net = upscaler()
-    with pytest.warns(UserWarning, match="DepthToSpace as used in shuffle"):
+    with pytest.warns(UserWarning, match="DepthToSpace: .*shuffle"):
         (actual,) = Session(net.model(), "cpu").run(None, net.feeds)
     np.testing.assert_allclose(actual, net.expected()[0], atol=1e-5)
 

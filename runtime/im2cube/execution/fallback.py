@@ -1,0 +1,30 @@
+"""Which steps a device leaves to the host, and why."""
+
+from collections.abc import Mapping, Sequence
+
+from im2cube.common.wording import abridge
+from im2cube.execution.device import Device, Refusal
+from im2cube.graph.steps import Graph
+
+
+def host_steps(graph: Graph, device: Device) -> dict[tuple[str, str], list[str]]:
+    """The names of their nodes, by ONNX operator and reason."""
+    kinds: dict[tuple[str, str], list[str]] = {}
+    for step in graph.steps:
+        if not (verdict := device.supports(step, graph)):
+            reason = verdict.reason if isinstance(verdict, Refusal) else "this form of it"
+            kinds.setdefault((graph.onnx_name(step), reason), []).extend(step.nodes)
+    return kinds
+
+
+def describe_host_steps(kinds: Mapping[tuple[str, str], Sequence[str]]) -> str:
+    """Such as "Conv: 3-D (conv1); Sin, Cos: no kernel (sin2, cos3)"."""
+    by_reason: dict[str, tuple[list[str], list[str]]] = {}
+    for (operator, reason), names in kinds.items():
+        operators, nodes = by_reason.setdefault(reason, ([], []))
+        operators.append(operator)
+        nodes += names
+    return "; ".join(
+        f"{', '.join(sorted(operators))}: {reason} ({abridge(list(dict.fromkeys(nodes)), 3)})"
+        for reason, (operators, nodes) in by_reason.items()
+    )
