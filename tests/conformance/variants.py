@@ -299,6 +299,15 @@ def selection(net, take):
     return take(net, features(net))
 
 
+@variants(
+    lambda net, x: net.Expand(net.GlobalAveragePool(x), [3, 1, 1, 4, 3]),
+    lambda net, x: net.Tile(x, [2, 1, 2, 1]),
+    lambda net, x: net.SpaceToDepth(net.Slice(x, [1], [7], [2]), blocksize=3),
+)
+def rearrangement(net, change):
+    return change(net, features(net))
+
+
 @variants(("DCR",), ("CRD",))
 def depth_to_space(net, mode):
     return net.DepthToSpace(net.conv(features(net), 5, 12), blocksize=2, mode=mode)

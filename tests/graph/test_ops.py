@@ -77,8 +77,6 @@ def test_custom_nodes_have_shapes():
         (lambda net, x: net.Relu(x), SHAPE, np.float64),
         (lambda net, x: net.Add(x, x), SHAPE, np.int32),
         (lambda net, x: net.conv(x, 2, 2, (1, 1, 1)), (1, 2, 3, 3, 3), np.float32),
-        (lambda net, x: net.Concat(x, x, axis=2), SHAPE, np.float32),
-        (lambda net, x: net.Concat(x, net.random(*SHAPE), axis=1), SHAPE, np.float32),
         (lambda net, x: net.MatMul(x, x), (3, 3), np.float32),
         (lambda net, x: net.ReduceMean(x, [1]), SHAPE, np.float32),
         (lambda net, x: net.Resize(x, None, [1, 1, 2.0, 2], mode="cubic"), SHAPE, np.float32),

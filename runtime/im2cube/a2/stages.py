@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -11,6 +11,8 @@ from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import TensorDesc
 from im2cube.common.arrays import PRECISION_NAMES, Array
 from im2cube.common.options import Options
+
+Lanes: TypeAlias = Literal["zeros", "last channel"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +61,7 @@ class StageList:
         self.options = options
         self.stages: list[Stage] = []
         # What unused lanes are known to hold. Any other view of the same buffer is unknown.
-        self.lanes: dict[Stored, Literal["zeros", "last channel"]] = {}
+        self.lanes: dict[Stored, Lanes] = {}
         self._constants: dict[bytes, Buffer] = {}
 
     def constant(self, array: Array) -> Buffer:

@@ -62,6 +62,10 @@ class Tensors:
     def has_image(self, name: str) -> bool:
         return any(isinstance(held, Image) for held in self._descriptors.get(name, ()))
 
+    def is_image(self, name: str) -> bool:
+        """Whether it was written as one."""
+        return isinstance(self._descriptors.get(name, [None])[0], Image)
+
     def written(self, name: str) -> Descriptor:
         """The tensor as it was fed, or as the step that computed it left it."""
         if name not in self._descriptors:

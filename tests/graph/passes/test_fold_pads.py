@@ -32,4 +32,4 @@ def test_zeros_add_to_the_pads_of_a_conv():
 def test_a_pool_takes_only_a_pad_that_it_would_treat_alike(op_type, value, attributes, folds):
     net, y = padded(value)
     net.node(op_type, y, kernel_shape=[3, 3], **attributes)
-    assert kinds(net.graph()) == (["Pool"] if folds else ["Pad", "Pool"])
+    assert kinds(net.graph()) == (["Pool"] if folds else ["Gather", "Pool"])

@@ -1,11 +1,10 @@
-"""Resize: a gather of rows and columns if it is nearest, else an interpolation along each."""
+"""Linear Resize: an interpolation along the columns, and one along the rows."""
 
 from dataclasses import replace
 
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.ops.gather import gather_pixels
 from im2cube.a2.stages import Stored, float_type
 from im2cube.a2.target.abi import headers
 from im2cube.a2.target.layouts import Layout, TensorDesc
@@ -20,10 +19,6 @@ from im2cube.graph.steps import Step
 def lower(resize: Resize, step: Step, builder: Builder) -> Lowered:
     dtype = step.types.output
     source = builder.read(step.inputs[0], Layout.BLOCKED, step.types.input)
-    if not (resize.rows.weight.any() or resize.columns.weight.any()):
-        result = gather_pixels(builder, source, resize.rows.low, resize.columns.low)
-        builder.bind(step.outputs[0], result)
-        return Lowered("Resize", "nearest", exact=True)
     batch, _, height, _ = source.desc.nchw
     planes, c0 = batch * source.desc.c1, source.desc.c0
     # Between the passes the same planes hold floats, so that the result is rounded once.

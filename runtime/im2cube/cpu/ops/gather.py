@@ -1,44 +1,132 @@
+"""Concat, Split, Slice, Pad and their kin: on images where that can be, else in ONNX's layout."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple
+
 import numpy as np
 
-from im2cube.common.arrays import Array
+from im2cube.common.arrays import FLOAT32, Array, DType
 from im2cube.cpu import abi
 from im2cube.cpu.builder import Builder
-from im2cube.cpu.ops.accepts import floats
-from im2cube.cpu.program import NO_IMAGE, Image
-from im2cube.cpu.tensors import Tensors
+from im2cube.cpu.ops.accepts import any_type
+from im2cube.cpu.ops.resize import resample
+from im2cube.cpu.program import NO_BUFFER, Buffer, Image
+from im2cube.cpu.tensors import Plain, Tensors
 from im2cube.execution.lowering import Lowered, Lowering
-from im2cube.graph.ops.gather import GatherChannels
+from im2cube.graph.indexing import with_size
+from im2cube.graph.ops.gather import Gather
+from im2cube.graph.ops.resize import Resize, Taps
 from im2cube.graph.steps import Step
 
 
-def _lower(op: GatherChannels, step: Step, tensors: Tensors) -> Lowered:
-    sources = [(tensors.image(name), tensors[name].nchw[1]) for name in step.inputs]
+class _Rows(NamedTuple):
+    """Rows that start `pitch` elements apart, each with `size` positions to index."""
+
+    buffer: Buffer
+    pitch: int
+    size: int
+
+
+def _lower(op: Gather, step: Step, tensors: Tensors) -> Lowered:
+    first = tensors[step.inputs[0]]
+    on_images = any(map(tensors.is_image, step.inputs))
+    is_spatial = min(op.by_axis()) >= 2 and len(first.shape) <= 4
+    if on_images and op.is_on_channels:
+        _on_channels(op, step, tensors)
+    elif on_images and is_spatial and len(step.inputs) == len(step.outputs) == 1:
+        _on_pixels(op, step, tensors)
+    else:
+        _on_arrays(op, step, tensors)
+    return Lowered(tensors.graph.onnx_name(step), exact=True)
+
+
+def _on_channels(op: Gather, step: Step, tensors: Tensors) -> None:
+    sources = [_channels(tensors.image(name), tensors[name].nchw[1]) for name in step.inputs]
     for name, indices in zip(step.outputs, op.indices, strict=True):
-        target = tensors.new_image(name)
-        batch, _, height, width = tensors[name].nchw
-        first = -1  # index -1 means zeros, so treat those as a first input of one channel
-        for source, channels in [(NO_IMAGE, 1), *sources]:
-            own = np.where(indices < first + channels, indices - first, -1)
-            gather_channels(tensors.builder, source, target, own, batch * height * width)
-            first += channels
-    return Lowered(tensors.graph.onnx_name(step))
+        image = tensors.new_image(name)
+        target = _channels(image, len(indices))
+        _gather(tensors.builder, sources, target, indices, image.pixels, fill=op.fill)
+
+
+def _on_pixels(op: Gather, step: Step, tensors: Tensors) -> None:
+    source, by_axis = tensors[step.inputs[0]], op.by_axis()
+    plane = [by_axis.get(axis, np.arange(n)) for axis, n in enumerate(source.shape) if axis >= 2]
+    rows, columns = (Taps.at(indices) for indices in [np.arange(1), *plane][-2:])
+    resample(Resize(rows, columns), step, tensors, op.fill)
+
+
+def _on_arrays(op: Gather, step: Step, tensors: Tensors) -> None:
+    inputs = [tensors.any_plain(name) for name in step.inputs]
+    if len({each.dtype for each in inputs}) > 1:
+        inputs = [tensors.plain(name) for name in step.inputs]
+    dtype = inputs[0].dtype
+    fill = np.array(op.fill).astype(tensors[step.inputs[0]].dtype)
+    for output, name in enumerate(step.outputs):
+        arrays = [(x.buffer, tensors[n].shape) for x, n in zip(inputs, step.inputs, strict=True)]
+        for axis, indices in op.by_axis(output).items():
+            shape = with_size(arrays[0][1], axis, len(indices))
+            outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+            result = Buffer(math.prod(shape) * dtype.itemsize)
+            sources = [_Rows(buffer, own[axis] * inner, own[axis]) for buffer, own in arrays]
+            target = _Rows(result, len(indices) * inner, len(indices))
+            _gather(tensors.builder, sources, target, indices, outer, inner, dtype, fill)
+            arrays = [(result, shape)]
+        tensors.add(name, Plain(arrays[0][0], dtype))
 
 
 def gather_channels(
     builder: Builder, source: Image, target: Image, indices: Array, pixels: int
 ) -> None:
-    """Channel j of the target gets channel indices[j], unless that is negative."""
-    places = np.flatnonzero(indices >= 0)
-    if not len(places):
-        return
-    origins = indices[places]
-    breaks = (np.diff(places) != 1) | (np.diff(origins) != (0 if source is NO_IMAGE else 1))
-    starts = np.flatnonzero(np.r_[True, breaks])
-    lengths = np.diff(starts, append=len(places))
-    table = abi.table("ChannelRun", source=origins[starts], target=places[starts], length=lengths)
-    runs = builder.constant(table)
-    layer = builder.layer("Gather", source=source, target=target, runs=runs, run_count=len(table))
-    builder.spread(layer, pixels, cost=len(places))
+    """Channel j of the target gets channel indices[j]."""
+    sources = [_channels(source, source.channels)]
+    _gather(builder, sources, _channels(target, len(indices)), indices, pixels)
 
 
-LOWERINGS = (Lowering(GatherChannels, _lower, floats),)
+def _channels(image: Image, count: int) -> _Rows:
+    return _Rows(image.buffer, image.pitch, count)
+
+
+def _gather(
+    builder: Builder,
+    sources: Sequence[_Rows],
+    target: _Rows,
+    indices: Array,
+    rows: int,
+    inner: int = 1,
+    dtype: DType = FLOAT32,
+    fill: float | Array = 0,
+) -> None:
+    """A position is `inner` elements. Each source that gives any has a stage of its own."""
+    bits = np.zeros(8 // dtype.itemsize, dtype)
+    bits[:] = fill
+    first = -1  # the index -1 is the one position of a source that holds the fill value
+    for source in [_Rows(NO_BUFFER, 0, 1), *sources]:
+        places = np.flatnonzero((indices >= first) & (indices < first + source.size))
+        origins, step = indices[places] - first, int(first >= 0)
+        first += source.size
+        if not len(places):
+            continue
+        starts = np.flatnonzero(np.r_[True, (np.diff(places) != 1) | (np.diff(origins) != step)])
+        table = abi.table(
+            "GatherRun",
+            source=origins[starts] * inner,
+            target=places[starts] * inner,
+            first=starts * inner,
+            length=np.diff(starts, append=len(places)) * inner,
+        )
+        layer = builder.layer(
+            "Gather",
+            source=source.buffer,
+            target=target.buffer,
+            source_pitch=source.pitch,
+            target_pitch=target.pitch,
+            runs=builder.constant(table),
+            run_count=len(table),
+            element_size=dtype.itemsize,
+            fill=int(bits.view(np.int64)[0]),
+        )
+        builder.spread(layer, rows, len(places) * inner)
+
+
+LOWERINGS = (Lowering(Gather, _lower, any_type),)

@@ -1,12 +1,12 @@
-"""Operators that join or cut tensors. On the channel axis, they gather channels."""
+"""The step behind every operator that joins, cuts, pads or repeats tensors; Concat and Split."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from typing_extensions import Self
 
-from im2cube.common.arrays import Array
+from im2cube.common.arrays import Array, Shape
 from im2cube.errors import ModelError
 from im2cube.graph import indexing
 from im2cube.graph.context import NodeContext
@@ -15,23 +15,64 @@ from im2cube.graph.limits import check_size
 from im2cube.graph.onnx_op import Imported, OnnxOp
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.rounding import EXACT
-from im2cube.graph.steps import Operator
+from im2cube.graph.steps import Graph, Operator, Step
 
 
 @dataclass(frozen=True, eq=False)
-class GatherChannels(Operator):
-    """Concat, Split, Slice, Pad and shuffle on channels.
+class Gather(Operator):
+    """Along `axis`, element j of output i is element `indices[i][j]` of the inputs laid end to end.
 
-    Channel j of output i is channel `indices[i][j]` of the inputs laid end to end; -1 gives zeros.
+    Each output is then indexed on the axes of `others`, in their order. An index of -1 gives
+    `fill`. All tensors have the same rank.
     """
 
+    axis: int
     indices: tuple[Array, ...]
+    others: Mapping[int, Array] = field(default_factory=dict)
+    fill: float = 0
 
     moves_data = True
-    is_batchwise = True
+    reads_constants = True
+
+    @property
+    def is_on_channels(self) -> bool:
+        return self.axis == 1 and not self.others
+
+    @property
+    def fills(self) -> bool:
+        return any((each < 0).any() for each in (*self.indices, *self.others.values()))
+
+    def by_axis(self, output: int = 0) -> dict[int, Array]:
+        return {self.axis: self.indices[output], **self.others}
+
+    def rounded_constants(self) -> Sequence[Array]:
+        return [np.array(self.fill)] if self.fills else []
 
     def with_outputs(self, wanted: Sequence[int]) -> Self:
         return replace(self, indices=tuple(self.indices[index] for index in wanted))
+
+    def with_batch(self, step: Step, graph: Graph, size: int) -> Self | None:
+        has_constant = any(name in graph.constants for name in step.inputs)
+        return None if has_constant or 0 in self.by_axis() else self
+
+
+def gathered(
+    context: NodeContext,
+    shape: Shape,
+    changed: Sequence[bool],
+    indices: Callable[[int], Array],
+    fill: float = 0,
+) -> Imported:
+    """An output that is the first input read at `indices(axis)` along each changed axis."""
+    check_size("the output", shape, context.dtype)
+    axes = [axis for axis in range(len(shape)) if changed[axis]]
+    if not axes:
+        return Imported(Reshape(), [shape])
+    # What shrinks goes first. Inner axes move in short runs, so they go while the tensor is small.
+    grows = [new > old for new, old in zip(shape, context.shape(), strict=True)]
+    first, *rest = sorted(axes, key=lambda axis: (grows[axis], -axis if grows[axis] else axis))
+    others = {context.stored_axis(axis): indices(axis) for axis in rest}
+    return Imported(Gather(context.stored_axis(first), (indices(first),), others, fill), [shape])
 
 
 def _concat(context: NodeContext) -> Imported:
@@ -43,25 +84,18 @@ def _concat(context: NodeContext) -> Imported:
     shape = with_size(context.shape(), axis, sum(tensor.shape[axis] for tensor in tensors))
     check_size("the output", shape, context.dtype)
     operands = [index for index, tensor in enumerate(tensors) if tensor.size]
-    if len(operands) == 1:
+    if len(operands) <= 1:
         return Imported(Reshape(), [shape], operands)
-    op = GatherChannels((np.arange(shape[axis]),)) if context.stored_axis(axis) == 1 else None
-    return Imported(op, [shape], operands)
+    return Imported(Gather(context.stored_axis(axis), (np.arange(shape[axis]),)), [shape], operands)
 
 
 def _split(context: NodeContext) -> Imported:
     axis, ranges = indexing.split_ranges(context)
-    op = (
-        GatherChannels(tuple(map(indexing.to_indices, ranges)))
-        if context.stored_axis(axis) == 1
-        else None
-    )
+    op = Gather(context.stored_axis(axis), tuple(map(indexing.to_indices, ranges)))
     return Imported(op, [with_size(context.shape(), axis, len(part)) for part in ranges])
 
 
 ONNX_OPS = (
     OnnxOp("Concat", EXACT, _concat, takes_either_layout=True),
-    OnnxOp("Expand", EXACT, is_parametric=True, shape_input=1),
     OnnxOp("Split", EXACT, _split, is_parametric=True, takes_either_layout=True),
-    OnnxOp("Tile", EXACT, is_parametric=True),
 )

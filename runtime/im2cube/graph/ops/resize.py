@@ -1,17 +1,15 @@
-"""Resize and Upsample, and whatever else reads an image at chosen rows and columns."""
+"""Resize and Upsample."""
 
-from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from im2cube.common.arrays import Array, Shape
+from im2cube.common.arrays import Array
 from im2cube.graph import sampling
 from im2cube.graph.context import NodeContext, Unhandled
 from im2cube.graph.limits import check_size
 from im2cube.graph.onnx_op import Imported, OnnxOp
-from im2cube.graph.ops.gather import GatherChannels
-from im2cube.graph.ops.reshape import Reshape
+from im2cube.graph.ops.gather import gathered
 from im2cube.graph.rounding import Bound, ErrorBound, Evaluation, peak
 from im2cube.graph.steps import Operator
 
@@ -24,10 +22,16 @@ class Taps:
     high: Array
     weight: Array
 
+    @classmethod
+    def at(cls, positions: Array) -> "Taps":
+        low, high = np.floor(positions), np.ceil(positions)
+        weight = (positions - low).astype(np.float32)
+        return cls(low.astype(np.int64), high.astype(np.int64), weight)
+
 
 @dataclass(frozen=True, eq=False)
 class Resize(Operator):
-    """Nearest (all weights 0) or linear; also spatial Slice and edge or reflect Pad."""
+    """Linear, on rows and columns. A nearest Resize is a `Gather`."""
 
     rows: Taps
     columns: Taps
@@ -35,42 +39,26 @@ class Resize(Operator):
     is_batchwise = True
 
 
-def _taps(positions: Array) -> Taps:
-    low, high = np.floor(positions), np.ceil(positions)
-    return Taps(low.astype(np.int64), high.astype(np.int64), (positions - low).astype(np.float32))
-
-
-def sample(
-    context: NodeContext, shape: Shape, changed: Sequence[bool], positions: Callable[[int], Array]
-) -> Imported:
-    """An output that is the input read at `positions(axis)` along each changed axis."""
-    check_size("the output", shape, context.dtype)
-    stored = context.stored(range(len(shape)))
-    moved = {place for place, axis in enumerate(stored) if changed[axis]}
-    op: Operator | None = None
-    if not moved:
-        op = Reshape()
-    elif moved == {1} and (indices := positions(stored[1])).dtype.kind == "i":
-        op = GatherChannels((indices,))
-    elif min(moved) >= 2 and len(shape) <= 4:
-        plane = [
-            positions(axis) if changed[axis] else np.arange(shape[axis]) for axis in stored[2:]
-        ]
-        rows, columns = [np.zeros(1), *plane][-2:]
-        op = Resize(_taps(rows), _taps(columns))
-    return Imported(op, [shape])
-
-
 def _resize(context: NodeContext) -> Imported:
     stretches = sampling.stretches(context)
     shape = tuple(stretch.count for stretch in stretches)
+    check_size("the output", shape, context.dtype)
     changed = [not stretch.is_identity for stretch in stretches]
+
+    def positions(axis: int) -> Array:
+        stretch = stretches[axis]
+        return sampling.positions(context, stretch) if changed[axis] else np.arange(stretch.size)
+
+    stored = context.stored(range(len(shape)))
     try:
-        return sample(
-            context, shape, changed, lambda axis: sampling.positions(context, stretches[axis])
-        )
+        if not any(changed) or sampling.interpolation(context) == "nearest":
+            return gathered(context, shape, changed, lambda axis: positions(axis).astype(np.int64))
+        if any(changed[axis] for axis in stored[:2]) or len(shape) > 4:
+            return Imported.on_host("linear on other axes than rows and columns", [shape])
+        rows, columns = [np.zeros(1), *map(positions, stored[2:])][-2:]
     except Unhandled:
-        return Imported(None, [shape])
+        return Imported.on_host("cubic, or with antialias", [shape])
+    return Imported(Resize(Taps.at(rows), Taps.at(columns)), [shape])
 
 
 def _error(run: Evaluation) -> Bound:

@@ -17,7 +17,7 @@ from im2cube.graph.ops.transpose import Transpose
 from im2cube.graph.passes.fold_affines import as_affine
 from im2cube.graph.passes.rewriter import Rewriter
 from im2cube.graph.registry import import_node, onnx_op
-from im2cube.graph.steps import Operator, Other, Step
+from im2cube.graph.steps import Operator, Step
 from im2cube.graph.tensors import Tensor
 
 _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -113,6 +113,6 @@ def _channels_last(rewriter: Rewriter, step: Step) -> Operator | None:
     imported = context and import_node(replace(context, channels_last=True))
     if not imported or not (changed := imported.step(node, step.outputs)):
         return None
-    if isinstance(step.op, Other) and len(step.inputs) != len(changed.inputs):
-        return None  # it reads one tensor twice, and lists it once
+    if any(name in rewriter.constants for name in changed.inputs):
+        return None  # a constant stays in ONNX's layout
     return changed.op

@@ -6,8 +6,11 @@ Before: no conv has a residual input. After: the window's pads include the Pad's
 import math
 from dataclasses import replace
 
+import numpy as np
+
+from im2cube.common.arrays import Shape
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.ops.pad import Pad
+from im2cube.graph.ops.gather import Gather
 from im2cube.graph.ops.pool import Pool
 from im2cube.graph.passes.rewriter import Rewriter
 from im2cube.graph.steps import Step
@@ -18,18 +21,35 @@ def fold_pads(rewriter: Rewriter, step: Step) -> None:
     if not isinstance(op, Conv | Pool):
         return
     source = rewriter.source(step.inputs[0])
-    if not source or not isinstance(pad := source.op, Pad):
+    if not source or not isinstance(pad := source.op, Gather) or len(source.inputs) > 1:
         return
-    top, bottom, left, right = map(sum, zip(op.window.pads, pad.pads, strict=True))
+    if not (border := _border(pad, rewriter.tensors[source.inputs[0]].shape)):
+        return
+    top, bottom, left, right = map(sum, zip(op.window.pads, border, strict=True))
     window = replace(op.window, pads=(top, bottom, left, right))
     if isinstance(op, Conv):
-        if pad.value == 0:
+        if pad.fill == 0:
             rewriter.merge([source, step], replace(op, window=window), source.inputs)
     elif max(top, bottom) < window.span[0] and max(left, right) < window.span[1]:
         if op.kind == "max":
-            folds = pad.value == -math.inf
+            folds = pad.fill == -math.inf
         else:
-            folds = pad.value == 0 and (op.count_include_pad or not any(op.window.pads))
+            folds = pad.fill == 0 and (op.count_include_pad or not any(op.window.pads))
         if folds:
             pool = replace(op, window=window, count_include_pad=op.kind == "average")
             rewriter.merge([source, step], pool, source.inputs)
+
+
+def _border(gather: Gather, shape: Shape) -> list[int] | None:
+    """Top, bottom, left and right, if all that it does is to put its fill around the plane."""
+    widths = [0, 0, 0, 0]
+    for axis, indices in gather.by_axis().items():
+        before, size = int(np.argmax(indices >= 0)), shape[axis]
+        after = len(indices) - before - size
+        if axis < 2 or after < 0:
+            return None
+        if (indices != np.pad(np.arange(size), (before, after), constant_values=-1)).any():
+            return None
+        side = 2 if axis == len(shape) - 1 else 0
+        widths[side : side + 2] = before, after
+    return widths

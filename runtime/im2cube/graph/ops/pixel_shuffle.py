@@ -1,4 +1,4 @@
-"""DepthToSpace, or pixel shuffle: channels move into square blocks of pixels."""
+"""DepthToSpace and SpaceToDepth: between channels and square blocks of pixels."""
 
 from im2cube.errors import ModelError
 from im2cube.graph.context import NodeContext
@@ -23,4 +23,18 @@ def _depth_to_space(context: NodeContext, emit: Emit) -> None:
     emit("Reshape", moved, (batch, channels, height * block, width * block))
 
 
-ONNX_OPS = (OnnxOp("DepthToSpace", EXACT, decomposition=_depth_to_space),)
+def _space_to_depth(context: NodeContext, emit: Emit) -> None:
+    (batch, channels, height, width), block = context.shape(), context.attribute("blocksize")
+    if height % block or width % block:
+        raise ModelError(f"blocksize must divide the {height}×{width} pixels; got {block}")
+    rows, columns = height // block, width // block
+    perm = (0, 3, 5, 1, 2, 4) if context.attribute("mode", "DCR") == "DCR" else (0, 1, 3, 5, 2, 4)
+    blocks = emit("Reshape", context.node.inputs[0], (batch, channels, rows, block, columns, block))
+    moved = emit("Transpose", blocks, perm=perm)
+    emit("Reshape", moved, (batch, channels * block * block, rows, columns))
+
+
+ONNX_OPS = (
+    OnnxOp("DepthToSpace", EXACT, decomposition=_depth_to_space),
+    OnnxOp("SpaceToDepth", EXACT, decomposition=_space_to_depth),
+)

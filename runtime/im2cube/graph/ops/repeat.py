@@ -1,0 +1,51 @@
+"""Tile and Expand, which gather the same indices again and again."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from im2cube.common.arrays import Shape
+from im2cube.errors import ModelError
+from im2cube.graph.context import NodeContext
+from im2cube.graph.onnx_op import Emit, Imported, OnnxOp
+from im2cube.graph.ops.gather import gathered
+from im2cube.graph.rounding import EXACT
+
+
+def _repeated(context: NodeContext, shape: Shape) -> Imported:
+    sizes = context.shape()
+    changed = [new != old for new, old in zip(shape, sizes, strict=True)]
+    return gathered(context, shape, changed, lambda axis: np.arange(shape[axis]) % sizes[axis])
+
+
+def _tile(context: NodeContext) -> Imported:
+    sizes, repeats = context.shape(), context.value(1).ravel().tolist()
+    if len(repeats) != len(sizes) or min(repeats, default=0) < 0:
+        raise ModelError(f"repeats must be {len(sizes)} numbers from 0; got {repeats}")
+    return _repeated(context, tuple(n * times for n, times in zip(sizes, repeats, strict=True)))
+
+
+def _expand(context: NodeContext) -> Imported:
+    sizes, wanted = context.shape(), context.value(1).ravel().tolist()
+    rank = max(len(sizes), len(wanted))
+    pairs = list(zip(_with_rank(sizes, rank), _with_rank(wanted, rank), strict=True))
+    if any(new < 0 or (new != old and 1 not in (old, new)) for old, new in pairs):
+        raise ModelError(f"cannot expand {list(sizes)} to {wanted}")
+    shape = tuple(new if old == 1 else old for old, new in pairs)
+    return _repeated(context, shape) if rank == len(sizes) else Imported(None, [shape])
+
+
+def _expand_to_higher_rank(context: NodeContext, emit: Emit) -> None:
+    wanted = context.value(1)
+    sizes = np.array(_with_rank(context.shape(), wanted.size), np.int64)
+    emit("Expand", emit("Reshape", context.node.inputs[0], sizes), wanted)
+
+
+def _with_rank(shape: Sequence[int], rank: int) -> Shape:
+    return *[1] * (rank - len(shape)), *shape
+
+
+ONNX_OPS = (
+    OnnxOp("Expand", EXACT, _expand, _expand_to_higher_rank, is_parametric=True, shape_input=1),
+    OnnxOp("Tile", EXACT, _tile, is_parametric=True, takes_either_layout=True),
+)
