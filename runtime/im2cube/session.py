@@ -6,14 +6,17 @@ import threading
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import partial
 from itertools import chain, groupby
 from typing import Any
 
+import numpy as np
 from onnx import ModelProto
 from typing_extensions import Self
 
 from im2cube import zoo
 from im2cube.common.arrays import PRECISIONS, Array, Values
+from im2cube.common.locks import NO_FORK
 from im2cube.common.options import Options, calibration_path
 from im2cube.devices import open_device, resolve_auto
 from im2cube.errors import HostFallbackWarning, InputError, ModelError
@@ -103,7 +106,8 @@ class Session:
         """The named tensors, which may be any in the graph; with None, the model's outputs."""
         names = self._output_names(output_names)
         feeds = check_feeds(self.model, input_feed)
-        results = self.plan(feeds, names).run(feeds)
+        plan = self._plan(self.model, feeds, names)
+        results = self._finish(plan, plan.run(feeds))
         return [results[name] for name in names]
 
     def run_many(
@@ -112,20 +116,44 @@ class Session:
         """`run` for each feed, lazily and in order. On a card, copies overlap compute."""
         names = self._output_names(output_names)
         checked = (check_feeds(self.model, feed) for feed in feeds)
-        for _, alike in groupby(checked, self._plan_key):
+        for _, alike in groupby(checked, partial(_plan_key, self.model)):
             first = next(alike)
-            for results in self.plan(first, names).run_many(chain([first], alike)):
+            plan = self._plan(self.model, first, names)
+            for results in plan.run_many(chain([first], alike)):
+                self._check_open()
+                results = self._finish(plan, results)
                 yield [results[name] for name in names]
 
     def plan(self, feeds: Values, output_names: Sequence[str] | None = None) -> Plan:
-        """The plan for checked feeds. For im2cube's own tools: not a public interface."""
-        names = tuple(dict.fromkeys(self._output_names(output_names)))
-        key = (self._plan_key(feeds), names)
-        with self._lock:
-            if self._closed:
-                raise InputError("this session is closed")
+        """The plan for checked feeds. For im2cube's own tools: not a public interface.
+
+        If part of the model is planned from the results of another, that other is run here.
+        """
+        names = self._output_names(output_names)
+        whole = plan = self._plan(self.model, feeds, names)
+        while rest := plan.graph.rest:
+            plan, feeds = self._plan_rest(rest, plan.run(feeds))
+            whole = whole.followed_by(plan, names)
+        return whole
+
+    def _finish(self, plan: Plan, results: dict[str, Array]) -> dict[str, Array]:
+        """Adds the results of what waited for the plan's own."""
+        while rest := plan.graph.rest:
+            plan, feeds = self._plan_rest(rest, results)
+            results |= plan.run(feeds)
+        return results
+
+    def _plan_rest(self, rest: Model, results: Values) -> tuple[Plan, Values]:
+        feeds = {value.name: results[value.name] for value in rest.inputs}
+        return self._plan(rest, feeds, [value.name for value in rest.outputs]), feeds
+
+    def _plan(self, model: Model, feeds: Values, outputs: Sequence[str]) -> Plan:
+        names = tuple(dict.fromkeys(outputs))
+        key = (model, _plan_key(model, feeds), names)
+        with NO_FORK, self._lock:
+            self._check_open()
             # Reinsert it at the end, so that the first plan is the least recently used.
-            plan = self._plans.pop(key, None) or self._make_plan(feeds, names)
+            plan = self._plans.pop(key, None) or self._make_plan(model, feeds, names)
             self._plans[key] = plan
             if len(self._plans) > MAX_PLANS:
                 # Not closed, since another thread may be running it: it is garbage-collected.
@@ -134,7 +162,7 @@ class Session:
 
     def close(self) -> None:
         """Release the device and its memory now."""
-        with self._lock:
+        with NO_FORK, self._lock:
             self._closed = True
             try:
                 while self._plans:
@@ -154,17 +182,14 @@ class Session:
             raise InputError(f"output names must be a list or None; got the string {names!r}")
         return names or [output.name for output in self.model.outputs]
 
-    def _plan_key(self, feeds: Values) -> Hashable:
-        static = self.model.static_inputs
-        return frozenset(
-            (name, value.shape, name in static and hashlib.sha256(value.tobytes()).digest())
-            for name, value in feeds.items()
-        )
+    def _check_open(self) -> None:
+        if self._closed:
+            raise InputError("this session is closed")
 
-    def _make_plan(self, feeds: Values, outputs: tuple[str, ...]) -> Plan:
+    def _make_plan(self, model: Model, feeds: Values, outputs: tuple[str, ...]) -> Plan:
         device = self._device
         graph = build_graph(
-            self.model,
+            model,
             feeds,
             outputs,
             fuse=self.options.fuse,
@@ -174,7 +199,7 @@ class Session:
         if device:
             graph = assign_types(graph, device.precision, self.options.keep_fp32, device.types)
         self._announce_host_steps(graph)
-        return Plan(self.model, graph, self._device)
+        return Plan(model, graph, self._device)
 
     def _announce_host_steps(self, graph: Graph) -> None:
         if self._device is None:
@@ -188,3 +213,17 @@ class Session:
             raise ModelError(f"{lack}, and strict mode allows no host step")
         self._named_in_warning.update(nodes)
         warnings.warn(f"{lack}: running on the host, in NumPy", HostFallbackWarning, stacklevel=5)
+
+
+def _plan_key(model: Model, feeds: Values) -> Hashable:
+    static = model.static_inputs
+    return frozenset(
+        (
+            name,
+            value.shape,
+            value.dtype,
+            name in static and hashlib.sha256(value.tobytes()).digest(),
+        )
+        for name, value in feeds.items()
+        if isinstance(value, np.ndarray)  # the rest of a model may be given a sequence
+    )

@@ -50,11 +50,11 @@ class Idle:
     unused: tuple[str, ...] = ()  # by any output
 
     @classmethod
-    def of(cls, model: Model, plan: Plan) -> "Idle":
+    def of(cls, plan: Plan) -> "Idle":
         running = {node for step in plan.steps for node in step.nodes}
         needed = {*plan.graph.outputs}
         folded, unused = [], []
-        for node in reversed(model.nodes):
+        for node in reversed(plan.model.nodes):
             if needed.isdisjoint(node.writes):
                 unused.append(node.name)
             else:

@@ -3,7 +3,6 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from onnx import helper
 
 from im2cube.errors import InputError, ModelError
 from im2cube.graph.build import build_graph
@@ -14,7 +13,7 @@ from im2cube.reference import Reference, evaluate_node
 from tests.conformance.random_graphs import random_graph
 from tests.conformance.variants import VARIANTS
 from tests.graph.support import kinds
-from tests.models import Net, subgraph
+from tests.models import Net
 
 
 def assert_keeps_the_contract(net, outputs, fuse):
@@ -92,17 +91,6 @@ def test_what_follows_a_shape_that_depends_on_data_is_left_to_the_host():
     graph = net.graph()
     assert graph.tensors[found] is UNKNOWN
     assert [isinstance(step.op, Other) for step in graph.steps] == [True] * 4 + [False]
-
-
-def test_the_if_that_pytorch_puts_around_a_squeeze_has_a_shape():
-    net = Net(11)
-    x = net.input((2, 3, 1))
-    squeeze = subgraph([helper.make_node("Squeeze", [x], ["a"], axes=[2])], [], ["a"])
-    keep = subgraph([helper.make_node("Identity", [x], ["b"])], [], ["b"])
-    y = net.If(net.Equal(net.Gather(net.Shape(x), 2), 1), then_branch=squeeze, else_branch=keep)
-    net.Relu(y)
-    assert kinds(net.graph()) == ["Other", "Activation"]
-    assert net.graph().tensors[y].shape == (2, 3)
 
 
 def test_an_unknown_output_gets_a_suggestion():

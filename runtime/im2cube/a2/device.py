@@ -13,7 +13,9 @@ from im2cube.a2.passes.schedule import schedule
 from im2cube.a2.program import Placed, Program
 from im2cube.a2.tiling.epilogue import has_kernel
 from im2cube.common.arrays import Array, DType, Values
+from im2cube.common.locks import locked_stream
 from im2cube.common.options import Options
+from im2cube.errors import InputError
 from im2cube.execution.device import Executable, Profile, Refusal, StepValues, Verdict
 from im2cube.execution.lowering import Lowerings
 from im2cube.graph.ops.activation import Activation, WithEpilogue
@@ -75,6 +77,7 @@ class A2Executable:
         self._arena = driver.load(program)
         self._lock = threading.RLock()
         self._runs = 0  # lets a paused trace see that the arena was used meanwhile
+        self._closed = False
 
     def run(self, feeds: Values) -> dict[str, Array]:
         with self._lock:
@@ -83,14 +86,13 @@ class A2Executable:
             return self._read(self.program.outputs)
 
     def run_many(self, feeds: Iterable[Values]) -> Iterator[dict[str, Array]]:
-        results = self._arena.run_many(map(self._input_bytes, feeds))
-        while True:
-            with self._lock:
-                self._runs += 1
-                data = next(results, None)
-            if data is None:
-                return
-            yield self._unpack(self.program.outputs, data)
+        def inputs(pulled: Iterable[Values]) -> Iterator[list[Array]]:
+            for each in pulled:
+                self._begin_run()
+                yield self._input_bytes(each)
+
+        results = locked_stream(self._lock, lambda each: self._arena.run_many(inputs(each)), feeds)
+        return (self._unpack(self.program.outputs, data) for data in results)
 
     def trace(self, feeds: Values) -> Iterator[StepValues]:
         steps = self.program.steps
@@ -126,13 +128,19 @@ class A2Executable:
 
     def close(self) -> None:
         with self._lock:
+            self._closed = True
             self._arena.close()
+
+    def _begin_run(self) -> None:
+        if self._closed:
+            raise InputError("this session is closed")
+        self._runs += 1
 
     def _input_bytes(self, feeds: Values) -> list[Array]:
         return [feeds[name].reshape(-1).view(np.uint8) for name in self.program.inputs]
 
     def _write(self, feeds: Values) -> None:
-        self._runs += 1
+        self._begin_run()
         for placed, data in zip(
             self.program.inputs.values(), self._input_bytes(feeds), strict=True
         ):

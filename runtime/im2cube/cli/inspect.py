@@ -20,7 +20,7 @@ def inspect(model: ModelArgument, *, shared: SharedFlags, output: Output) -> Non
         plan = plan_for(session, feeds)
         workload, idle, memory = (
             Workload.of(session, feeds),
-            Idle.of(session.model, plan),
+            Idle.of(plan),
             plan.memory,
         )
     rows = [Row(index, step, output_shape(plan, step)) for index, step in enumerate(plan.steps)]

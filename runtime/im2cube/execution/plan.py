@@ -1,12 +1,14 @@
 """A graph cut into runs of device steps and runs of host steps."""
 
-from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections import Counter, deque
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
+from copy import copy
 from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
 from im2cube.common.arrays import Array, Values
+from im2cube.common.locks import NO_FORK, locked_stream
 from im2cube.execution.device import Device, Executable, Profile, StepValues
 from im2cube.execution.host import HostSteps
 from im2cube.graph.model import Model
@@ -22,10 +24,13 @@ class _Part(NamedTuple):
 
 
 class Plan:
-    """An `Executable` for any graph. With no device, every step runs on the host."""
+    """An `Executable` for any graph. With no device, every step runs on the host.
+
+    It leaves out `Graph.rest`, which the session plans once this has run.
+    """
 
     def __init__(self, model: Model, graph: Graph, device: Device | None) -> None:
-        self.graph = graph
+        model = model.with_branches(graph.branches)
         self._parts: list[_Part] = []
         try:
             for on_device, part in _cut(graph, device):
@@ -36,6 +41,31 @@ class Plan:
         except BaseException:
             self.close()
             raise
+        self._describe(model, graph)
+
+    def followed_by(self, rest: "Plan", outputs: Sequence[str]) -> "Plan":
+        """One plan of both, for the feeds that `rest` was planned from. It owns no memory."""
+        first, second, joined = self.graph, rest.graph, copy(self)
+        # What is constant in `rest` alone depends on the feeds, so it is no constant of the whole.
+        derived = {name for node in rest.model.nodes for name in node.writes} - {*outputs}
+        derived.update(value.name for value in rest.model.inputs)
+        constants = {name: value for name, value in second.constants.items() if name not in derived}
+        graph = Graph(
+            first.steps + second.steps,
+            first.inputs,
+            tuple(dict.fromkeys((*outputs, *second.outputs))),
+            {**first.tensors, **second.tensors},
+            {**first.constants, **constants},
+            {**first.op_types, **second.op_types},
+            {**first.decomposed, **second.decomposed},
+            {**first.branches, **second.branches},
+        )
+        joined._parts = self._parts + rest._parts
+        joined._describe(self.model.with_branches(second.branches), graph)
+        return joined
+
+    def _describe(self, model: Model, graph: Graph) -> None:
+        self.model, self.graph = model, graph
         self.executables = [part.executable for part in self._parts]
         self.steps = [step for executable in self.executables for step in executable.steps]
         self._last_reader = {name: part for part in self._parts for name in part.graph.inputs}
@@ -51,26 +81,55 @@ class Plan:
         return dict(total)
 
     def run(self, feeds: Values) -> dict[str, Array]:
+        with NO_FORK:
+            if self._is_one_part:
+                return self._parts[0].executable.run(self._parts[0].select(feeds))
+            live = self._start(feeds, self.graph.outputs)
+            for part in self._parts:
+                live |= part.executable.run(self._take_inputs(part, live))
+            return self._outputs(live)
+
+    def run_many(self, feeds: Iterable[Values]) -> Iterator[dict[str, Array]]:
+        """Each part has a stream of its own, so a card runs the next feed during host steps."""
+        return locked_stream(NO_FORK, self._run_many, feeds)
+
+    def _run_many(self, feeds: Iterable[Values]) -> Iterator[dict[str, Array]]:
         if self._is_one_part:
-            return self._parts[0].executable.run(self._parts[0].select(feeds))
-        values = {name: feeds[name].copy() for name in self.graph.outputs if name in feeds}
-        live = dict(feeds)
+            return self._parts[0].executable.run_many(map(self._parts[0].select, feeds))
+        # By the time that a later part reads a feed, the caller may have refilled its array.
+        kept = {*self.graph.outputs}.union(*(part.graph.inputs for part in self._parts[1:]))
+        stream: Iterator[dict[str, Array]] = (self._start(each, kept) for each in feeds)
         for part in self._parts:
-            results = part.executable.run(self._take_inputs(part, live))
-            live |= results
-            values |= {name: results[name] for name in self.graph.outputs if name in results}
+            stream = self._through(part, stream)
+        return map(self._outputs, stream)
+
+    def _through(
+        self, part: _Part, stream: Iterable[dict[str, Array]]
+    ) -> Iterator[dict[str, Array]]:
+        waiting: deque[dict[str, Array]] = deque()
+
+        def inputs() -> Iterator[Values]:
+            for live in stream:
+                waiting.append(live)
+                yield self._take_inputs(part, live)
+
+        return (waiting.popleft() | results for results in part.executable.run_many(inputs()))
+
+    @staticmethod
+    def _start(feeds: Values, copied: Container[str]) -> dict[str, Array]:
+        return {name: value.copy() if name in copied else value for name, value in feeds.items()}
+
+    def _outputs(self, live: Values) -> dict[str, Array]:
         return {
-            name: values[name] if name in values else self.graph.constants[name].copy()
+            name: live[name] if name in live else self.graph.constants[name].copy()
             for name in self.graph.outputs
         }
 
-    def run_many(self, feeds: Iterable[Values]) -> Iterator[dict[str, Array]]:
-        if self._is_one_part:
-            return self._parts[0].executable.run_many(map(self._parts[0].select, feeds))
-        return map(self.run, feeds)
-
     def trace(self, feeds: Values) -> Iterator[StepValues]:
         """As `Executable.trace`, but in ONNX's shapes: absorbed Transposes are undone."""
+        return locked_stream(NO_FORK, lambda _: self._trace(feeds), ())
+
+    def _trace(self, feeds: Values) -> Iterator[StepValues]:
         live = dict(feeds)
         for part in self._parts:
             for step in part.executable.trace(self._take_inputs(part, live)):
@@ -85,14 +144,15 @@ class Plan:
         """The parts' profiles end to end. Copies between host and device are not counted."""
         whole = Profile("measured", (0.0,) * repeats, (), peaks=None)
         live = dict(feeds)
-        for part in self._parts:
-            inputs = self._take_inputs(part, live)
-            profile = part.executable.profile(
-                inputs, warmup=warmup, repeats=repeats, timeline=timeline
-            )
-            whole = _append(whole, profile) if whole.steps else profile
-            if part is not self._parts[-1]:
-                live |= part.executable.run(inputs)
+        with NO_FORK:
+            for part in self._parts:
+                inputs = self._take_inputs(part, live)
+                profile = part.executable.profile(
+                    inputs, warmup=warmup, repeats=repeats, timeline=timeline
+                )
+                whole = _append(whole, profile) if whole.steps else profile
+                if part is not self._parts[-1]:
+                    live |= part.executable.run(inputs)
         return whole
 
     def close(self) -> None:
@@ -102,7 +162,7 @@ class Plan:
     def _take_inputs(self, part: _Part, live: dict[str, Array]) -> dict[str, Array]:
         inputs = part.select(live)
         for name in inputs:
-            if self._last_reader[name] is part:
+            if self._last_reader[name] is part and name not in self.graph.outputs:
                 del live[name]
         return inputs
 
@@ -121,7 +181,10 @@ def _cut(graph: Graph, device: Device | None) -> Iterator[tuple[bool, Graph]]:
     def on_device(step: Step) -> bool:
         return device is not None and bool(device.supports(step, graph))
 
-    runs = [(key, tuple(steps)) for key, steps in groupby(graph.steps, on_device)]
+    runs = [
+        (key, tuple(steps))
+        for key, steps in groupby(_fewest_runs(graph.steps, on_device), on_device)
+    ]
     last_read = {
         name: index for index, (_, run) in enumerate(runs) for step in run for name in step.inputs
     }
@@ -132,6 +195,23 @@ def _cut(graph: Graph, device: Device | None) -> Iterator[tuple[bool, Graph]]:
         inputs = tuple(name for name in read if name not in written and name not in graph.constants)
         outputs = tuple(name for name in written if last_read.get(name, index) > index)
         yield key, replace(graph, steps=steps, inputs=inputs, outputs=outputs)
+
+
+def _fewest_runs(steps: Sequence[Step], on_device: Callable[[Step], bool]) -> list[Step]:
+    """Each step joins the earliest run of its kind that comes after its inputs."""
+    kinds = [on_device(step) for step in steps]
+
+    def numbered(first: bool) -> list[int]:
+        written: dict[str, int] = {}
+        numbers = []
+        for step, kind in zip(steps, kinds, strict=True):
+            run = max((written.get(name, 0) for name in step.inputs), default=0)
+            numbers.append(run + (run + (kind != first)) % 2)
+            written |= dict.fromkeys(step.outputs, numbers[-1])
+        return numbers
+
+    runs = min(numbered(True), numbered(False), key=lambda numbers: len({*numbers}))
+    return [steps[index] for index in sorted(range(len(steps)), key=runs.__getitem__)]
 
 
 def _append(first: Profile, second: Profile) -> Profile:

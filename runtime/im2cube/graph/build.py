@@ -1,21 +1,24 @@
 """From a model and its feeds to steps: shapes found, constants folded, dead nodes dropped."""
 
 import difflib
-from collections.abc import Container, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
+import onnx
 
 from im2cube.common.arrays import Array, Values
 from im2cube.common.wording import format_bytes
 from im2cube.errors import InputError, ModelError
-from im2cube.graph.context import NodeContext, Unhandled
+from im2cube.graph.context import NodeContext, Unhandled, blame
 from im2cube.graph.inference import UNKNOWN, Inference
 from im2cube.graph.limits import MAX_FOLDED_BYTES
-from im2cube.graph.model import Evaluate, Model, Node
+from im2cube.graph.model import Evaluate, Model, Node, with_nested
 from im2cube.graph.order import Ancestry
 from im2cube.graph.passes.decompose import decompose
+from im2cube.graph.passes.defer_rest import defer_rest
 from im2cube.graph.passes.pipeline import fuse_graph
+from im2cube.graph.protos import to_node
 from im2cube.graph.registry import import_or_raise
 from im2cube.graph.steps import Graph, Other, Step
 from im2cube.graph.tensors import Tensor
@@ -36,11 +39,15 @@ def build_graph(
     """
     _check_names(model, outputs)
     nodes = Ancestry(model.nodes).nodes_for(outputs)
-    read = set(outputs).union(*(node.reads for node in nodes))
-    unused = {name for node in nodes for name in node.writes} - read
+    nested = list(with_nested(nodes))
+    read = set(outputs).union(
+        *(node.reads for node in nested),
+        *(body.outputs for node in nested for body in node.bodies.values()),
+    )
+    unused = {name for node in nested for name in node.writes} - read
     builder = _Builder(model, feeds, unused, evaluate)
-    steps = [step for node in nodes if (step := builder.add(node))]
-    steps, live = _prune(steps, outputs)
+    steps, live = _prune(list(builder.steps(nodes)), outputs)
+    model = model.with_branches(builder.branches)
     inputs = tuple(name for name in feeds if name in live and name not in builder.constants)
     graph = Graph(
         tuple(steps),
@@ -49,10 +56,11 @@ def build_graph(
         builder.tensors,
         builder.constants,
         model.op_types,
+        branches=builder.branches,
     )
     if not for_device:
         return graph
-    graph = decompose(model, graph)
+    graph = decompose(model, defer_rest(model, graph))
     return fuse_graph(model, graph) if fuse else graph
 
 
@@ -73,16 +81,43 @@ class _Builder:
     ) -> None:
         self.constants = dict(model.initializers)
         for name, feed in feeds.items():
-            if name in model.static_inputs or feed.size == 0:
+            if isinstance(feed, np.ndarray) and (name in model.static_inputs or feed.size == 0):
                 self.constants[name] = feed.copy()
         arrays = {**feeds, **self.constants}
-        self.tensors = {name: Tensor(array.shape, array.dtype) for name, array in arrays.items()}
+        self.tensors = {name: _tensor_of(value) for name, value in arrays.items()}
+        self.branches: dict[str, tuple[Node, ...]] = {}
         self._unused = unused
         self._evaluate = evaluate
         self._inference = Inference()
         self._folded_bytes = 0
 
-    def add(self, node: Node) -> Step | None:
+    def steps(self, nodes: Iterable[Node]) -> Iterator[Step]:
+        for node in nodes:
+            if node.op_type == "If" and node.inputs and node.inputs[0] in self.constants:
+                yield from self.steps(self._take_branch(node))
+            elif step := self._add(node):
+                yield step
+
+    def _take_branch(self, node: Node) -> tuple[Node, ...]:
+        """The branch's nodes, then an Identity for each output. The first has the If's name."""
+        with blame(node):
+            condition = self.constants[node.inputs[0]].item()
+            body = node.bodies["then_branch" if condition else "else_branch"]
+            pairs = [pair for pair in zip(body.outputs, node.outputs, strict=True) if pair[1]]
+        self.constants |= body.constants
+        self.tensors |= {name: _tensor_of(value) for name, value in body.constants.items()}
+        copies = (
+            to_node(
+                onnx.helper.make_node("Identity", [source], [output]),
+                f"{node.name}:{output}" if index else node.name,
+                onnx.defs.onnx_opset_version(),
+            )
+            for index, (source, output) in enumerate(pairs)
+        )
+        self.branches[node.name] = (*body.nodes, *copies)
+        return self.branches[node.name]
+
+    def _add(self, node: Node) -> Step | None:
         """The node's step, or None if its outputs are now constants."""
         context = NodeContext(node, self.tensors, self.constants, self._unused)
         shaped = all(self.tensors[name] is not UNKNOWN for name in node.reads)
@@ -93,8 +128,10 @@ class _Builder:
         if shaped and node.op_type == "CastLike" and context.is_constant(0):
             self._fold(node, [context.value(0), np.empty(0, self.tensors[node.reads[-1]].dtype)])
             return None
-        imported, reason = None, "after a Loop, an If or a shape that depends on data"
-        if shaped:
+        imported, reason = None, "after control flow or a shape that depends on data"
+        if node.bodies:
+            reason = "control flow that is decided at run time"
+        elif shaped:
             try:
                 imported = import_or_raise(context)
                 reason = imported.reason
@@ -124,9 +161,12 @@ class _Builder:
             )
         for name, value in zip(node.outputs, self._evaluate(node, inputs), strict=False):
             if name:
-                self.constants[name] = value
-                is_tensor = isinstance(value, np.ndarray)
-                self.tensors[name] = Tensor(value.shape, value.dtype) if is_tensor else UNKNOWN
+                self.constants[name], self.tensors[name] = value, _tensor_of(value)
+
+
+def _tensor_of(value: object) -> Tensor:
+    """The host also passes sequences."""
+    return Tensor(value.shape, value.dtype) if isinstance(value, np.ndarray) else UNKNOWN
 
 
 def _prune(steps: Sequence[Step], outputs: Sequence[str]) -> tuple[list[Step], set[str]]:

@@ -6,12 +6,14 @@ import onnx
 from im2cube.errors import ModelError
 from im2cube.graph.context import NodeContext, blame
 from im2cube.graph.limits import check_size
-from im2cube.graph.protos import from_node, subgraphs, to_dtype
+from im2cube.graph.protos import from_node, to_dtype
 from im2cube.graph.tensors import Tensor
 
 # Stands for a value that only the host ever holds: a sequence, or a tensor shaped by its data.
 UNKNOWN = Tensor((0,), np.dtype(object))
 _LONGEST_SETTING = 64  # elements; longer constants are weights, which decide no shape
+# ONNX would infer their shapes from what the file declares, which another batch size outdates.
+_CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
 
 
 class Inference:
@@ -29,7 +31,11 @@ class Inference:
         node = context.node
         types = {name: self._type(name, context.tensors[name]) for name in node.reads}
         typed = all(each.WhichOneof("value") for each in types.values())
-        if not typed or not onnx.defs.has(node.op_type, node.opset, node.domain):
+        if (
+            not typed
+            or node.op_type in _CONTROL_FLOW
+            or not onnx.defs.has(node.op_type, node.opset, node.domain)
+        ):
             return {}
         settings = {
             name: onnx.numpy_helper.from_array(value)
@@ -39,7 +45,7 @@ class Inference:
         try:
             return onnx.shape_inference.infer_node_outputs(
                 onnx.defs.get_schema(node.op_type, node.opset, node.domain),
-                _to_proto(context),
+                from_node(node),
                 types,
                 settings,
                 opset_imports=[onnx.helper.make_opsetid(node.domain, node.opset)],
@@ -52,16 +58,6 @@ class Inference:
             return self._partial.get(name, onnx.TypeProto())
         element_type = onnx.helper.np_dtype_to_tensor_dtype(tensor.dtype)
         return onnx.helper.make_tensor_type_proto(element_type, tensor.shape)
-
-
-def _to_proto(context: NodeContext) -> onnx.NodeProto:
-    """An If whose condition is known has the shapes of the branch that it takes."""
-    proto = from_node(context.node)
-    if context.node.op_type == "If" and context.is_constant(0):
-        taken = context.attribute("then_branch" if context.value(0).item() else "else_branch")
-        for branch in subgraphs(proto):
-            branch.CopyFrom(taken)
-    return proto
 
 
 def _to_tensor(proto: onnx.TypeProto | None) -> Tensor:

@@ -1,7 +1,7 @@
 """An ONNX model once it is loaded and checked: plain data, with no protobuf behind it."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
@@ -35,6 +35,7 @@ class Node:
     opset: int
     captures: tuple[str, ...] = ()  # outer tensors that its subgraphs read
     encoded: bytes = field(default=b"", repr=False)  # the NodeProto, for ONNX's own tools
+    bodies: Mapping[str, "Body"] = field(default_factory=dict, repr=False)  # by attribute name
 
     def __str__(self) -> str:
         return f"node {self.name!r} ({self.op_type})"
@@ -50,6 +51,31 @@ class Node:
     @cached_property
     def writes(self) -> tuple[str, ...]:
         return tuple(name for name in self.outputs if name)
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """A branch of an If, or the body of a Loop or a Scan. Its names are unique in the model."""
+
+    inputs: tuple[str, ...]
+    outputs: tuple[str, ...]
+    nodes: tuple[Node, ...]  # in running order
+    constants: Values
+
+    @property
+    def captures(self) -> list[str]:
+        """The outer tensors that it reads."""
+        own = {*self.inputs, *self.constants}.union(*(node.writes for node in self.nodes))
+        reads = (*(name for node in self.nodes for name in node.reads), *self.outputs)
+        return [name for name in reads if name not in own]
+
+
+def with_nested(nodes: Iterable[Node]) -> Iterator[Node]:
+    """The nodes, and those in their bodies."""
+    for node in nodes:
+        yield node
+        for body in node.bodies.values():
+            yield from with_nested(body.nodes)
 
 
 # Computes a node from the values of its inputs.
@@ -68,5 +94,15 @@ class Model:
 
     @cached_property
     def op_types(self) -> Mapping[str, str]:
-        """By node name."""
-        return {node.name: node.op_type for node in self.nodes}
+        """By node name, for the nodes in bodies too."""
+        return {node.name: node.op_type for node in with_nested(self.nodes)}
+
+    def with_branches(self, branches: Mapping[str, Sequence[Node]]) -> "Model":
+        """The model with other nodes in place of each If that is named."""
+
+        def inlined(nodes: Iterable[Node]) -> Iterator[Node]:
+            for node in nodes:
+                is_folded = node.bodies and node.name in branches
+                yield from inlined(branches[node.name]) if is_folded else [node]
+
+        return replace(self, nodes=tuple(inlined(self.nodes))) if branches else self

@@ -66,6 +66,7 @@ def _to_size(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
 
 
 def to_node(proto: onnx.NodeProto, name: str, opset: int) -> Node:
+    """Without its bodies, which `NodeReader` adds."""
     return Node(
         name,
         proto.op_type,
@@ -74,8 +75,7 @@ def to_node(proto: onnx.NodeProto, name: str, opset: int) -> Node:
         tuple(proto.output),
         {attribute.name: _to_value(attribute) for attribute in proto.attribute},
         opset,
-        tuple(dict.fromkeys(name for graph in subgraphs(proto) for name in _captures(graph))),
-        proto.SerializeToString(),
+        encoded=proto.SerializeToString(),
     )
 
 
@@ -84,16 +84,6 @@ def _to_value(attribute: onnx.AttributeProto) -> Any:
     if isinstance(value, bytes):
         return value.decode(errors="replace")
     return to_array(value) if isinstance(value, onnx.TensorProto) else value
-
-
-def _captures(graph: onnx.GraphProto) -> list[str]:
-    own = {"", *(value.name for value in graph.input), *(t.name for t in graph.initializer)}
-    reads = [value.name for value in graph.output]
-    for node in graph.node:
-        own.update(node.output)
-        reads += node.input
-        reads += (name for subgraph in subgraphs(node) for name in _captures(subgraph))
-    return [name for name in reads if name not in own]
 
 
 def from_node(node: Node) -> onnx.NodeProto:

@@ -7,7 +7,7 @@ from typing import ClassVar
 from typing_extensions import Self
 
 from im2cube.common.arrays import Array, DType, Values
-from im2cube.graph.model import Node
+from im2cube.graph.model import Model, Node
 from im2cube.graph.tensors import Tensor, Types
 
 
@@ -93,6 +93,10 @@ class Graph:
     op_types: Mapping[str, str]  # by node name
     # For each node that was decomposed, the simpler nodes that the steps compute instead.
     decomposed: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)
+    # For each If whose condition is known, the nodes that take its place.
+    branches: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)
+    # What is planned only once this graph has run. Its inputs are among this graph's outputs.
+    rest: Model | None = None
 
     def macs(self, step: Step) -> int:
         return step.op.macs(step, self)

@@ -9,7 +9,7 @@ from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, Values
 from im2cube.graph.context import NodeContext, Unhandled, blame
 from im2cube.graph.model import Node
 from im2cube.graph.tensors import Tensor
-from im2cube.reference import arithmetic, movement, sliding
+from im2cube.reference import arithmetic, control, movement, sliding
 
 Function: TypeAlias = Callable[[NodeContext], Array | list[Array]]
 
@@ -25,12 +25,14 @@ def evaluate_node(node: Node, inputs: Sequence[Array | None]) -> list[Array]:
     pairs = zip(node.inputs + node.captures, inputs, strict=True)
     values = {name: value for name, value in pairs if value is not None}
     with blame(node), np.errstate(all="ignore"):
+        if node.op_type in control.FUNCTIONS:
+            return control.FUNCTIONS[node.op_type](node, values, evaluate_node)
         try:
             return _evaluate(node, values)
         except Unhandled:
             from im2cube.reference import standard  # onnx.reference is slow to import
 
-            return standard.evaluate(node, values, dict.fromkeys(FUNCTIONS, evaluate_node))
+            return standard.evaluate(node, values)
 
 
 def _evaluate(node: Node, values: Values) -> list[Array]:

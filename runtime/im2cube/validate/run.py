@@ -16,6 +16,7 @@ from im2cube.errors import HostFallbackWarning, InputError, ModelError
 from im2cube.graph.build import build_graph
 from im2cube.graph.feeds import check_feeds, with_input_shapes
 from im2cube.graph.load import load_model
+from im2cube.graph.model import with_nested
 from im2cube.reference import evaluate_node
 from im2cube.session import Session
 from im2cube.validate.advice import nodes_to_keep
@@ -63,7 +64,7 @@ def validate(
             raise InputError(f"validation needs finite inputs; {unfit[0]!r} holds NaN or Inf")
         plan = session.plan(checked)
         oracle = (
-            Oracle(session.model, plan.graph.constants)
+            Oracle(plan.model, plan.graph.constants)
             if golden is None
             else _golden_oracle(golden, checked)
         )
@@ -85,7 +86,7 @@ def _golden_oracle(source: ModelSource, feeds: Values) -> Oracle:
         raise ModelError(f"the golden model must take the same inputs: {error}") from error
     outputs = [output.name for output in model.outputs]
     graph = build_graph(model, checked, outputs, fuse=False, evaluate=evaluate_node)
-    return Oracle(model, graph.constants)
+    return Oracle(model.with_branches(graph.branches), graph.constants)
 
 
 def _walk(
@@ -109,12 +110,12 @@ def _walk(
         progress(1)
     if dump:
         dump.finish()
-    repeatable = not any(node.is_random for node in session.model.nodes)
+    repeatable = not any(node.is_random for node in with_nested(session.model.nodes))
     if repeatable and all(check.status != "fail" for check in checks):
         checks = _compare_whole_run(checker, checks, outputs)
 
     drifts = [checks[index].drift or 0.0 for index, _ in outputs.values()]
-    workload, idle = Workload.of(session, checker.feeds), Idle.of(session.model, checker.plan)
+    workload, idle = Workload.of(session, checker.feeds), Idle.of(checker.plan)
     return Validation(workload, tuple(checks), idle, drift=float(np.max(drifts, initial=0)))
 
 
@@ -150,7 +151,7 @@ def _advise(session: Session, checker: Checker, result: Validation) -> Advice | 
             if not (nodes := nodes_to_keep(checker, result, precision, limit) - {*keep}):
                 break
             nodes.update(keep)
-            keep = tuple(node.name for node in session.model.nodes if node.name in nodes)
+            keep = tuple(node.name for node in checker.plan.model.nodes if node.name in nodes)
             wider = trials.enter_context(reopen(session, keep_fp32=keep))
             checker = replace(checker, plan=wider.plan(checker.feeds))
             result = _walk(wider, checker)

@@ -12,7 +12,7 @@ from im2cube.workload import reopen
 
 def check_apart(session: Session, checker: Checker, result: Validation) -> Validation:
     """Names the bad node of each failing fused step, and finds faults that a wide bound hid."""
-    weighted = {node.name for node in session.model.nodes if has_weights(node)}
+    weighted = {node.name for node in checker.plan.model.nodes if has_weights(node)}
 
     def is_doubtful(check: StepCheck) -> bool:
         step = check.step

@@ -1,0 +1,104 @@
+"""Holding a lock across an iterator, and keeping `fork` away from work in progress."""
+
+import os
+import threading
+from collections import Counter
+from collections.abc import Callable, Iterable, Iterator
+from itertools import islice
+from typing import Protocol, TypeVar
+
+T = TypeVar("T")
+U = TypeVar("U")
+
+
+class Lock(Protocol):
+    def acquire(self) -> object: ...
+
+    def release(self) -> None: ...
+
+
+def locked_stream(
+    lock: Lock, process: Callable[[Iterable[T]], Iterator[U]], items: Iterable[T]
+) -> Iterator[U]:
+    """`process(items)` under the lock, which is let go to pull an item or to yield a result.
+
+    The caller's code runs at both of those times, and may wait for a thread that needs the lock.
+    """
+
+    source = iter(items)
+
+    def pull() -> Iterator[T]:
+        while True:
+            lock.release()
+            try:
+                pulled = list(islice(source, 1))
+            finally:
+                lock.acquire()
+            if not pulled:
+                return
+            yield pulled.pop()
+
+    results = process(pull())
+    while True:
+        lock.acquire()
+        try:
+            ready = list(islice(results, 1))
+        finally:
+            lock.release()
+        if not ready:
+            return
+        yield ready.pop()
+
+
+class _ForkGuard:
+    """Any number of threads may hold it, and `fork` waits until no other thread does.
+
+    A child has only the thread that forked. It would wait for ever on any lock that another held:
+    ours, or Python's own around an import or a cached property.
+    """
+
+    def __init__(self) -> None:
+        self._changed = threading.Condition()
+        self._depths: Counter[int] = Counter()  # by thread
+        self._forking: set[int] = set()
+
+    def acquire(self) -> None:
+        thread = threading.get_ident()
+        with self._changed:
+            while self._forking and thread not in self._depths and thread not in self._forking:
+                self._changed.wait()
+            self._depths[thread] += 1
+
+    def release(self) -> None:
+        thread = threading.get_ident()
+        with self._changed:
+            self._depths[thread] -= 1
+            if not self._depths[thread]:
+                del self._depths[thread]
+                self._changed.notify_all()
+
+    def __enter__(self) -> None:
+        self.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self.release()
+
+    def before_fork(self) -> None:
+        with self._changed:
+            self._forking.add(threading.get_ident())
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._depths.keys() <= self._forking)
+
+    def in_parent(self) -> None:
+        with self._changed:
+            self._forking.discard(threading.get_ident())
+            self._changed.notify_all()
+
+    def in_child(self) -> None:
+        self._changed, self._forking = threading.Condition(), set()
+
+
+NO_FORK = _ForkGuard()
+os.register_at_fork(
+    before=NO_FORK.before_fork, after_in_parent=NO_FORK.in_parent, after_in_child=NO_FORK.in_child
+)

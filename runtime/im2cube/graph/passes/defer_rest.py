@@ -1,0 +1,98 @@
+"""Sets aside what can be planned only once some shapes or conditions are known.
+
+A plan for each shape takes time to make, so this is done only for the sake of nodes with weights.
+A tail of mere indexing, such as a detector's, stays on the host.
+
+Before: each step is one node. After: no step with weights reads a tensor of unknown shape. Those
+steps and all that follow them are `Graph.rest`, a model whose inputs are outputs of this graph.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from im2cube.graph.feeds import static_inputs
+from im2cube.graph.inference import UNKNOWN
+from im2cube.graph.model import Model, Node, ValueInfo, with_nested
+from im2cube.graph.registry import onnx_op
+from im2cube.graph.steps import Graph, Step
+
+
+def defer_rest(model: Model, graph: Graph) -> Graph:
+    nodes = {node.name: node for node in model.nodes}
+    pairs = [(step, nodes[step.nodes[0]]) for step in graph.steps]
+    deferred = _deferred(pairs, graph)
+    first = tuple(step for step, node in pairs if node not in deferred)
+    if not deferred:
+        return graph
+    later = [node for _, node in pairs if node in deferred]
+    written = {name for node in later for name in node.writes}
+    reads = dict.fromkeys(name for node in later for name in node.reads)
+    given = [name for name in reads if name not in written and name not in graph.constants]
+    if not first and any(graph.tensors[name] is UNKNOWN for name in given):
+        return graph  # it waits for an input that is no tensor, which the host will refuse
+    static = {*static_inputs({name: len(graph.tensors[name].shape) for name in given}, later)}
+    static |= _from_shapes(pairs)
+    static.update(node.inputs[0] for node in later if node.op_type == "If")
+    rest = Model(
+        _describe(given, graph),
+        _describe((name for name in graph.outputs if name in written), graph),
+        tuple(later),
+        {name: graph.constants[name] for name in reads if name in graph.constants},
+        static_inputs=tuple(name for name in given if name in static),
+    )
+    outputs = dict.fromkeys((*(name for name in graph.outputs if name not in written), *given))
+    return replace(graph, steps=first, outputs=tuple(outputs), rest=rest)
+
+
+def _deferred(pairs: Sequence[tuple[Step, Node]], graph: Graph) -> set[Node]:
+    deferred: set[Node] = set()
+    late: set[str] = set()
+    for step, node in pairs:
+        if _waits(node, graph) or not late.isdisjoint(step.inputs):
+            deferred.add(node)
+            late.update(step.outputs)
+    # A device can also take what leads up to them, as far back as shapes follow from shapes.
+    needed_first = set(graph.outputs)
+    for step, node in reversed(pairs):
+        if node not in deferred:
+            if needed_first.isdisjoint(step.outputs) and _follows_shapes(node, graph):
+                deferred.add(node)
+            else:
+                needed_first.update(step.inputs)
+    return deferred
+
+
+def _waits(node: Node, graph: Graph) -> bool:
+    if node.op_type == "If":
+        return any(map(_has_weights, with_nested([node])))
+    return _has_weights(node) and _has_unknown_input(node, graph)
+
+
+def _has_weights(node: Node) -> bool:
+    return (op := onnx_op(node)) is not None and op.error_bound.terms is not None
+
+
+def _has_unknown_input(node: Node, graph: Graph) -> bool:
+    return any(graph.tensors[name] is UNKNOWN for name in node.reads)
+
+
+def _follows_shapes(node: Node, graph: Graph) -> bool:
+    """Whether it is on the host only because the shape of an input is unknown."""
+    if not _has_unknown_input(node, graph):
+        return False
+    if not (op := onnx_op(node)) or not (op.importer or op.decomposition):
+        return False
+    return not op.is_parametric or all(name in graph.constants for name in node.reads[1:])
+
+
+def _from_shapes(pairs: Sequence[tuple[Step, Node]]) -> set[str]:
+    """Tensors that would have been folded, had all shapes been known."""
+    found: set[str] = set()
+    for step, node in pairs:
+        if node.op_type in ("Shape", "Size") or (found.issuperset(step.inputs) and step.inputs):
+            found.update(step.outputs)
+    return found
+
+
+def _describe(names: Iterable[str], graph: Graph) -> tuple[ValueInfo, ...]:
+    return tuple(ValueInfo(name, [], "", graph.tensors[name].dtype, ranked=False) for name in names)
