@@ -6,6 +6,8 @@
 #
 #   stage_kinds.h   enum class StageKind : ENUM_TYPE { Cast, Conv, ... };
 #   stage_list.h    an #include of each file, and #define FOR_EACH_STAGE(X) X(Cast) X(Conv) ...
+#
+# A build that wants fewer defines the macro first, and includes their files itself.
 function(register kind enum_type pattern base)
     list(TRANSFORM ARGN PREPEND ${base}/)
     file(GLOB paths CONFIGURE_DEPENDS RELATIVE ${base} ${ARGN})
@@ -27,5 +29,5 @@ function(register kind enum_type pattern base)
     file(CONFIGURE OUTPUT generated/${lower}_kinds.h CONTENT
         "#pragma once\nnamespace im2cube {\nenum class ${kind}Kind : ${enum_type} {${names} };\n}\n")
     file(CONFIGURE OUTPUT generated/${lower}_list.h CONTENT
-        "#pragma once\n${includes}#define FOR_EACH_${upper}(X)${calls}\n")
+        "#ifndef FOR_EACH_${upper}\n${includes}#define FOR_EACH_${upper}(X)${calls}\n#endif\n")
 endfunction()

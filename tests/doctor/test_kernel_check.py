@@ -38,6 +38,12 @@ def test_a_call_that_the_headers_lack_fails_with_its_line(headers_only):
     assert "NoSuchCall" in result.out and str(bundled("ascend")) in result.out
 
 
+def test_a_toolkit_that_lacks_a_header_is_blamed_and_not_the_kernels(headers_only, tmp_path):
+    (tmp_path / "include/acl/acl.h").unlink()
+    refusal = cli("doctor", "--check-kernels").refusal
+    assert "is incomplete" in refusal and "acl/acl.h" in refusal
+
+
 def test_without_headers_or_toolkit_it_is_refused(headers_only, monkeypatch):
     shutil.rmtree(headers_only)
     assert "tikicpulib" in cli("doctor", "--check-kernels").refusal

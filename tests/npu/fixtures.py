@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 from im2cube.common.files import bundled
+from im2cube.sim.recorder import library_path
 from tests.npu.strict_acl import StrictAcl
 from tests.support import require
 
@@ -30,6 +31,7 @@ def cann_home(tmp_path_factory):
         set_version(home, "9.0.0")
         (home / "recorder").symlink_to(bundled("include"))
         (home / "lib64").mkdir()
+        (home / "lib64" / library_path().name).symlink_to(library_path())
         build = "c++ -std=c++17 -shared -fPIC -Iinclude ascendcl.cpp -o lib64/libascendcl.so"
         subprocess.run(build.split(), cwd=home, check=True)
     return home

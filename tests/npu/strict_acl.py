@@ -15,7 +15,8 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from im2cube.a2.program import Launch, Program, Region
+from im2cube.a2.program import Launch, Program, ProgramStep, Region
+from im2cube.a2.target.chips import CHIPS
 from im2cube.common.options import Options
 from im2cube.npu.socs import nearest_soc
 from im2cube.sim import SimDriver
@@ -25,9 +26,17 @@ INJECTED, NO_CONTEXT, CORE_EXCEPTION = 507899, 107002, 507015
 HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE = 1, 2, 3
 SYNC, TIME_LINE = 0x1, 0x8
 _SPAN = 1 << 36  # between two handles, which the host cannot dereference
+_ANY_STEP = ProgramStep(SimpleNamespace(nodes=(), operator="the stand-in card"), (), {}, {})
 _pointer = ctypes.c_void_p
 _OnLaunch = ctypes.CFUNCTYPE(
-    ctypes.c_int, ctypes.c_char_p, ctypes.c_uint32, _pointer, _pointer, _pointer, ctypes.c_size_t
+    ctypes.c_int,
+    ctypes.c_char_p,
+    _pointer,
+    ctypes.c_uint32,
+    _pointer,
+    _pointer,
+    _pointer,
+    ctypes.c_size_t,
 )
 
 
@@ -81,6 +90,7 @@ class StrictAcl:
 
     def __init__(self, soc="Ascend910B2", cards=1, computes=True):
         self.soc, self.cards, self.computes = soc, cards, computes
+        self.cube_cores = None  # fewer than the chip's, on a virtual slice
         self.calls = []
         self.fail_call = None  # an index into `calls`
         self.failure = Refusal(INJECTED, "EE9999: injected")
@@ -131,6 +141,12 @@ class StrictAcl:
     def get_device_count(self):
         return self.cards
 
+    @api(returns=True, in_context=False)
+    def get_device_info(self, device, attribute):
+        assert 0 <= device < self.cards
+        cubes = self.cube_cores or CHIPS[nearest_soc(self.soc)].cube_cores
+        return {102: cubes, 201: 2 * cubes}[attribute]
+
     @api(in_context=False)
     def set_device(self, device):
         assert 0 <= device < self.cards
@@ -167,7 +183,8 @@ class StrictAcl:
     def malloc(self, size, policy):
         assert size > 0 and policy in (0, 1, 2)
         self._simulator = self._simulator or SimDriver(Options(soc=nearest_soc(self.soc)))
-        return self._hold("memory", self._simulator.load(Program(size, b"", (), (), {}, {})), size)
+        memory = self._simulator.load(Program(size, b"", (), (_ANY_STEP,), {}, {}))
+        return self._hold("memory", memory, size)
 
     @api()
     def free(self, address):
@@ -245,13 +262,13 @@ class StrictAcl:
         assert first.flag & last.flag & TIME_LINE and first.record.stream is last.record.stream
         return last.record.ended_ms - first.record.ended_ms
 
-    def _from_library(self, kernel, blocks, stream, arena, tiling, size):
+    def _from_library(self, kernel, code, blocks, stream, arena, tiling, size):
         def launch(self):
             memory = self._find(arena, "memory").value
-            queued = Launch(kernel.decode(), blocks, ctypes.string_at(tiling, size), ())
+            queued = Launch(kernel.decode(), blocks, ctypes.string_at(tiling, size), (0,))
             if queued.tiling in self.refused_tilings:
                 raise self.failure
-            self._queue(stream, Task("launch", partial(self._run, memory, queued), (arena,)))
+            self._queue(stream, Task("launch", partial(self._run, memory, queued, code), (arena,)))
 
         with self._lock:
             try:
@@ -325,10 +342,11 @@ class StrictAcl:
             stream.fault = fault
         task.ended_ms = self._clock_ms
 
-    def _run(self, memory, launch):
+    def _run(self, memory, launch, code):
         if launch.tiling in self.faulty_tilings:
             raise Refusal(CORE_EXCEPTION, "EZ9999: address out of range")
         if self.computes:
+            memory.kernels = {launch.kernel: ctypes.CFUNCTYPE(None)(code)}
             memory.launch([launch])
         self._clock_ms += LAUNCH_MS
 

@@ -6,14 +6,19 @@ from types import ModuleType
 
 import pytest
 
+from im2cube.common.files import bundled
 from im2cube.common.options import Options
 from im2cube.errors import DeviceError
-from im2cube.npu import NpuDriver, build, card_present
+from im2cube.npu import NpuDriver, card_present, contents
 from im2cube.npu.build import cached_library
+from im2cube.npu.contents import Contents
 from im2cube.npu.library import Library
 from im2cube.npu.toolkit import Toolkit, find_toolkit
 from tests.cli.support import cli
 from tests.npu.fixtures import set_version
+
+PLAIN = Contents.plain()
+FUSED = Contents(("chain",), {"CastTiling.FloatType": 1})
 
 
 @pytest.fixture
@@ -33,44 +38,63 @@ def test_builders_that_start_together_compile_once(tmp_path, cache):
     script = f'echo >> {tmp_path}/log; echo half > "$3"; sleep 0.2; echo whole >> "$3"'
     toolkit = toolkit_running(tmp_path, script)
     with ThreadPoolExecutor(4) as pool:
-        texts = set(pool.map(lambda _: cached_library(toolkit, "chip").read_text(), range(4)))
+        texts = set(pool.map(lambda _: cached_library(toolkit, PLAIN).read_text(), range(4)))
     assert texts == {"half\nwhole\n"}
     assert (tmp_path / "log").read_text() == "\n"
 
 
-def test_source_chip_and_toolkit_version_each_change_the_library(tmp_path, cache, monkeypatch):
+def test_sources_contents_and_toolkit_each_change_the_library(tmp_path, cache, monkeypatch):
     toolkit = toolkit_running(tmp_path, 'touch "$3"')
-    header = tmp_path / "header.h"
-    header.write_text("// one")
-    monkeypatch.setattr(build, "source_files", lambda: [header])
-    libraries = {cached_library(toolkit, "chip"), cached_library(toolkit, "chip")}
+    one_kernel = replace(FUSED, kernels=("cast",))
+    libraries = {cached_library(toolkit, PLAIN), cached_library(toolkit, one_kernel)}
     assert len(libraries) == 1
-    libraries.add(cached_library(toolkit, "other"))
-    libraries.add(cached_library(replace(toolkit, version="9.1.0"), "chip"))
-    header.write_text("// two")
-    libraries.add(cached_library(toolkit, "chip"))
-    assert len(libraries) == 4
+    libraries.add(cached_library(toolkit, FUSED))
+    libraries.add(cached_library(toolkit, replace(FUSED, variants={"CastTiling.FloatType": 2})))
+    libraries.add(cached_library(replace(toolkit, version="9.0.1"), PLAIN))
+    monkeypatch.setattr(contents, "source_digest", lambda: "other")
+    libraries.add(cached_library(toolkit, PLAIN))
+    assert len(libraries) == 5
 
 
 def test_a_failed_build_shows_the_error_and_leaves_nothing(tmp_path, cache):
-    toolkit = toolkit_running(tmp_path, 'touch "$3"; echo chatter; echo "a:1: error: no"; exit 1')
+    script = 'touch "$3"; echo chatter; echo "a:1: error: no"; ! grep -q cast.asc "$1"'
     with pytest.raises(DeviceError, match=r"bisheng could not .*:\na:1: error: no$"):
-        cached_library(toolkit, "chip")
+        cached_library(toolkit_running(tmp_path, script), PLAIN)
     assert [path.name for path in cache.iterdir()] == ["lock"]
+
+
+def test_a_refusal_of_mixed_kernels_leaves_the_plain_ones(tmp_path, cache):
+    flags = f"-I{bundled('ascend')} -I{bundled('include')}"
+    (tmp_path / "acl").mkdir()
+    (tmp_path / "acl/acl.h").touch()
+    script = f'touch "$3"; ! c++ -E -xc++ {flags} -I{tmp_path} "$1" | grep -E "chain|conv_mixed"'
+    toolkit = toolkit_running(tmp_path, script)
+    with pytest.raises(DeviceError, match="--no-fuse"):
+        cached_library(toolkit, FUSED)
+    assert cached_library(toolkit, PLAIN).exists()
+
+
+@pytest.mark.parametrize(
+    ("version", "known"),
+    [("9.0.0", False), ("unknown", False), ("9.1.0-beta.1", True), ("10.0", True)],
+)
+def test_batch_mode_is_asked_for_only_where_the_toolkit_has_it(tmp_path, cache, version, known):
+    toolkit = replace(toolkit_running(tmp_path, 'cp "$1" "$3"'), version=version)
+    assert ("#undef __schedmode__" not in cached_library(toolkit, FUSED).read_text()) == known
 
 
 def test_a_kernel_too_large_for_direct_jumps_is_built_with_long_ones(tmp_path, cache):
     script = """case "$*" in
         *"-mllvm -cce-aicore-jump-expand=true"*) echo long > "$3" ;;
-        *) echo "error: out of jump/jumpc imm range"; exit 1 ;;
+        *) seq -f "error %g" 30; echo "error: out of jump/jumpc imm range"; exit 1 ;;
     esac"""
-    assert cached_library(toolkit_running(tmp_path, script), "chip").read_text() == "long\n"
+    assert cached_library(toolkit_running(tmp_path, script), PLAIN).read_text() == "long\n"
 
 
 def test_a_cache_that_cannot_be_made_is_named(tmp_path, cache):
     cache.parents[1].touch()
     with pytest.raises(DeviceError, match=r"cannot keep .*my cache"):
-        cached_library(toolkit_running(tmp_path, ""), "chip")
+        cached_library(toolkit_running(tmp_path, ""), PLAIN)
 
 
 def test_a_broken_library_is_named(tmp_path):

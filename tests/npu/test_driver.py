@@ -11,12 +11,13 @@ from numpy.testing import assert_array_equal
 
 from im2cube import Session, zoo
 from im2cube.a2.target.chips import CHIPS
-from im2cube.a2.target.sizes import MIB
+from im2cube.a2.target.sizes import GIB, MIB
 from im2cube.bench import bench
 from im2cube.common.options import Options
 from im2cube.errors import DeviceError
 from im2cube.npu import NpuDriver, card_present
 from im2cube.npu.library import Library
+from im2cube.npu.toolkit import Toolkit
 from im2cube.validate import validate
 from tests.npu.small_net import FEEDS, expected, open_net, program_of
 from tests.npu.strict_acl import LAUNCH_MS
@@ -165,7 +166,7 @@ def test_device_id_picks_the_card(acl):
     [
         ("Ascend910B3", CHIPS["Ascend910B3"]),
         ("Ascend910B2C", CHIPS["Ascend910B2"]),
-        ("Ascend910B4-1", replace(CHIPS["Ascend910B4"], l2_bytes=168 * MIB)),
+        ("Ascend910B4-1", replace(CHIPS["Ascend910B4"], l2_bytes=168 * MIB, hbm_bytes=64 * GIB)),
         ("Ascend910_9392", CHIPS["Ascend910B1"]),
     ],
 )
@@ -179,6 +180,34 @@ def test_other_chips_are_refused(acl, soc):
     acl.soc = soc
     with pytest.raises(DeviceError, match=f"is {soc or 'unnamed'}, .* Atlas A2"):
         open_net()
+
+
+def test_a_virtual_slice_is_refused(acl):
+    acl.cube_cores = 12
+    with pytest.raises(DeviceError, match=r"12 Cube and 24 Vector cores of the 24 and 48.*slice"):
+        open_net()
+
+
+@pytest.mark.parametrize("batch_mode", [False, True])
+def test_without_batch_mode_sessions_take_turns_at_a_card(acl, monkeypatch, batch_mode):
+    with monkeypatch.context() as patch:
+        patch.setattr(Toolkit, "has_batch_mode", batch_mode)
+        first, second = open_net(), open_net()
+    with first, second:
+        results = first.run_many(FEEDS[:2])
+        assert_array_equal(next(results), expected()[0])
+        assert_array_equal(second.run(None, FEEDS[2]), expected()[2])
+        waiting = [task.kind for stream in acl.streams() for task in stream.tasks]
+        assert ("launch" in waiting) == batch_mode
+        assert_array_equal(list(results), expected()[1:2])
+
+
+@pytest.mark.parametrize(("given", "seen"), [(None, "0"), ("500", "500")])
+def test_the_wait_for_device_logs_is_off_unless_asked_for(acl, monkeypatch, given, seen):
+    name = "ASCEND_LOG_DEVICE_FLUSH_TIMEOUT"
+    monkeypatch.setenv(name, given) if given else monkeypatch.delenv(name, raising=False)
+    assert card_present()
+    assert os.environ[name] == seen
 
 
 def test_auto_is_npu_only_where_a_card_answers(acl):

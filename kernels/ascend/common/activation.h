@@ -14,10 +14,11 @@ __aicore__ inline bool OnlyClamps(const ActivationTiling& activation) {
 
 __aicore__ inline void Activate(const LocalTensor<float>& x, const LocalTensor<float>& scratch,
                                 const ActivationTiling& activation, uint32_t count) {
-#define IM2CUBE_CASE(Name)     \
-    case ActivationKind::Name: \
-        return Name##Activation{{x, scratch, activation.alpha, activation.beta, count}}.Apply();
-    switch (activation.kind) { FOR_EACH_ACTIVATION(IM2CUBE_CASE) }
+#define IM2CUBE_CASE(Name)                                       \
+    IM2CUBE_VARIANT(                                             \
+        ActivationTiling, activation.kind, ActivationKind::Name, \
+        Name##Activation{{x, scratch, activation.alpha, activation.beta, count}}.Apply());
+    FOR_EACH_ACTIVATION(IM2CUBE_CASE)
 #undef IM2CUBE_CASE
     Trap();
 }

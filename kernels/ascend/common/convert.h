@@ -17,23 +17,29 @@ __aicore__ inline void Convert(const LocalTensor<To>& dst, const LocalTensor<Fro
 }
 
 // Builds Kernel<From, To> and runs it. The A2 has no cast between fp16 and bf16.
-template <template <typename, typename> class Kernel, typename... Args>
-__aicore__ inline void ForTypePair(FloatType from, FloatType to, Args&... args) {
-    if (from == FloatType::FP32 && to == FloatType::FP32) {
-        Kernel<float, float>(args...).Process();
-    } else if (from == to && (to == FloatType::FP16 || to == FloatType::BF16)) {
-        Kernel<half, half>(args...).Process();  // only moves bits, so it serves bf16 too
-    } else if (from == FloatType::FP32 && to == FloatType::FP16) {
-        Kernel<float, half>(args...).Process();
-    } else if (from == FloatType::FP32 && to == FloatType::BF16) {
-        Kernel<float, bfloat16_t>(args...).Process();
-    } else if (from == FloatType::FP16 && to == FloatType::FP32) {
-        Kernel<half, float>(args...).Process();
-    } else if (from == FloatType::BF16 && to == FloatType::FP32) {
-        Kernel<bfloat16_t, float>(args...).Process();
-    } else {
-        Trap();
+template <template <typename, typename> class Kernel, typename Tiling>
+__aicore__ inline void ForTypePair(FloatType from, FloatType to, TPipe& pipe, GM_ADDR arena,
+                                   const Tiling& tiling) {
+    if (from == FloatType::BF16 && to == FloatType::BF16) {
+        from = to = FloatType::FP16;  // only moves bits, so one kernel serves both
     }
+    constexpr bool HAS_FP16 = BUILT<Tiling, FloatType::FP16>;
+    constexpr bool HAS_BF16 = BUILT<Tiling, FloatType::BF16>;
+    constexpr bool HAS_FP32 = BUILT<Tiling, FloatType::FP32>;
+#define IM2CUBE_PAIR(built, FROM, TO, From, To)                     \
+    if constexpr (built) {                                          \
+        if (from == FloatType::FROM && to == FloatType::TO) {       \
+            return Kernel<From, To>(pipe, arena, tiling).Process(); \
+        }                                                           \
+    }
+    IM2CUBE_PAIR(HAS_FP32, FP32, FP32, float, float);
+    IM2CUBE_PAIR(HAS_FP16 || HAS_BF16, FP16, FP16, half, half);
+    IM2CUBE_PAIR(HAS_FP32 && HAS_FP16, FP32, FP16, float, half);
+    IM2CUBE_PAIR(HAS_FP32 && HAS_BF16, FP32, BF16, float, bfloat16_t);
+    IM2CUBE_PAIR(HAS_FP32 && HAS_FP16, FP16, FP32, half, float);
+    IM2CUBE_PAIR(HAS_FP32 && HAS_BF16, BF16, FP32, bfloat16_t, float);
+#undef IM2CUBE_PAIR
+    Trap();
 }
 
 }  // namespace im2cube

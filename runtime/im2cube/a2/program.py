@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 from im2cube.a2.target.layouts import TensorDesc
+from im2cube.a2.target.variants import Variants
 from im2cube.execution.device import PlanStep
 
 
@@ -49,6 +50,7 @@ class Program:
     steps: tuple[ProgramStep, ...]
     inputs: Mapping[str, Placed]
     outputs: Mapping[str, Placed]
+    variants: Variants = field(default_factory=dict)
 
     def nodes(self, launch: Launch) -> list[str]:
         """The ONNX nodes that a launch works on, for messages."""

@@ -9,7 +9,8 @@ from pathlib import Path
 from im2cube.a2.target.abi import kernels
 from im2cube.common.files import bundled
 from im2cube.errors import DeviceError
-from im2cube.npu.build import CompileError, build_library, launch_source, run_compiler
+from im2cube.npu.build import CompileError, bisheng, build, run_compiler
+from im2cube.npu.contents import Contents
 from im2cube.npu.toolkit import Toolkit, find_toolkit
 
 # CANN's CPU-debug mode for the A2, as the toolkit's own CMake files set it up.
@@ -61,20 +62,22 @@ def check_kernels() -> KernelCheck:
     errors = ""
     with tempfile.TemporaryDirectory() as scratch:
         try:
-            (build_library if use_bisheng else _check_on_host)(toolkit, Path(scratch))
+            for contents in (Contents.plain(), Contents(tuple(kernels()))):
+                build(toolkit, contents, Path(scratch), bisheng if use_bisheng else _check_on_host)
         except CompileError as error:
             errors = str(error)
     return KernelCheck(toolkit.version, compiler, tuple(kernels()), errors)
 
 
-def _check_on_host(toolkit: Toolkit, scratch: Path) -> None:
+def _check_on_host(toolkit: Toolkit, text: str, scratch: Path) -> Path:
     if not (toolkit.home / _CPU_DEBUG_HEADERS).is_dir():
         raise DeviceError(f"CANN at {toolkit.home} has neither bisheng nor {_CPU_DEBUG_HEADERS}")
     if (compiler := shutil.which("c++")) is None:
         raise DeviceError("the check needs bisheng or c++ on PATH: install g++")
     source = scratch / "launch.cpp"
-    source.write_text(re.sub(r"<<<.*?>>>", "", launch_source()), encoding="utf-8")
+    source.write_text(re.sub(r"<<<.*?>>>", "", text), encoding="utf-8")
     macros = [f"-D{macro}" for macro in _MACROS]
     headers = [f"-isystem{toolkit.home / folder}" for folder in _HEADERS]
     flags = ["-std=c++17", "-fsyntax-only", f"-I{bundled('ascend')}", *macros, *headers]
     run_compiler([compiler, *flags, source], scratch)
+    return source

@@ -9,11 +9,14 @@ from typing import Any
 from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES, Case
 from im2cube.doctor.machine import examine
-from im2cube.doctor.trial import Outcome, try_case
+from im2cube.doctor.trial import Outcome, build_kernels, try_case
 from im2cube.doctor.worker import CrashError, Worker
 from im2cube.errors import InputError
 from im2cube.npu import NpuDriver
+from im2cube.npu.build import cached_library
+from im2cube.npu.contents import Contents
 from im2cube.npu.socs import nearest_soc
+from im2cube.npu.toolkit import find_toolkit
 
 MAX_SECONDS = 86_400
 MAX_TIMEOUTS = 3  # in a row: by then the card itself is stuck
@@ -30,9 +33,9 @@ class SelfTest:
         self.cases = _select(only) if only else CASES
         self.hardware = options.soc
         if options.device == "npu":
-            # This builds the kernel library, so that no case's timeout pays for that.
             with closing(NpuDriver(options)) as driver:
                 self.hardware = driver.chip.name
+            cached_library(find_toolkit(), Contents.plain())  # no case can pass without it
         self.options = replace(options, soc=nearest_soc(self.hardware))
         self.outcomes: list[Outcome] = []
         self._seconds = seconds
@@ -68,6 +71,8 @@ class SelfTest:
         }
 
     def _try(self, worker: Worker, case: Case) -> Outcome:
+        if self.options.device == "npu":
+            build_kernels(case, self.options)
         try:
             outcome = worker.call(self._seconds, try_case, case, self.options)
         except TimeoutError as error:

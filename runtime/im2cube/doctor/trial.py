@@ -1,16 +1,21 @@
 """One case of the self-test: its kernels against the reference, then their times."""
 
 import warnings
+from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
 from typing import Literal
 
 from im2cube.a2.device import A2Executable
+from im2cube.a2.program import Program
 from im2cube.bench import Benchmark, bench
 from im2cube.common.arrays import Values
 from im2cube.common.options import Options
 from im2cube.doctor.cases import Case
-from im2cube.errors import HostFallbackWarning
+from im2cube.errors import Error, HostFallbackWarning
 from im2cube.execution.plan import Plan
+from im2cube.npu.build import cached_library
+from im2cube.npu.contents import Contents
+from im2cube.npu.toolkit import find_toolkit
 from im2cube.session import Session
 from im2cube.validate import validate
 
@@ -43,6 +48,14 @@ class Outcome:
     modelled_us: float | None = None
     launches: int = 0
     steps: tuple[StepTimes, ...] = ()
+
+
+def build_kernels(case: Case, options: Options) -> None:
+    """Fill the cache, so that no timeout pays for the compiler. `try_case` reports a failure."""
+    planned = replace(options, **case.options, device="sim", strict=True)
+    with suppress(Error), Session(case.model(), **asdict(planned)) as session:
+        for program in _programs(session.plan(case.feeds())):
+            cached_library(find_toolkit(), Contents.of([program]))
 
 
 def try_case(case: Case, options: Options) -> Outcome:
@@ -108,9 +121,13 @@ def _with_times(outcome: Outcome, measured: Benchmark | None, modelled: Benchmar
     )
 
 
+def _programs(plan: Plan) -> list[Program]:
+    return [part.program for part in plan.executables if isinstance(part, A2Executable)]
+
+
 def _kernels(plan: Plan) -> tuple[str, ...]:
     """Validation launches each step on its own, and then the whole program."""
-    programs = [part.program for part in plan.executables if isinstance(part, A2Executable)]
+    programs = _programs(plan)
     lists = [step.launches for program in programs for step in program.steps]
     lists += [program.launches for program in programs]
     return tuple(dict.fromkeys(launch.kernel for launches in lists for launch in launches))

@@ -22,14 +22,13 @@ class Owner(Protocol):
     """The driver, which closes the card once nothing refers to it."""
 
     card: Card
-    library: Library
     peaks: Peaks
 
 
 class NpuArena:
     """Between calls no work is in flight, except on the slots of an unfinished `run_many`."""
 
-    def __init__(self, driver: Owner, program: Program) -> None:
+    def __init__(self, driver: Owner, library: Library, program: Program) -> None:
         self._driver = driver
         self._card, self._acl = driver.card, driver.card.acl
         self._resources = self._card.hold()
@@ -40,7 +39,7 @@ class NpuArena:
             with self._card.current(self._resources):
                 self._stream = self._resources.stream()
                 memory = self._resources.device_memory(program.arena_bytes)
-            self._runner = Runner(self._acl, driver.library, program, memory)
+            self._runner = Runner(self._acl, library, program, memory, self._resources)
             constants = np.frombuffer(program.constants, np.uint8)
             self.write(Region(0, constants.size), constants)
         except BaseException:
@@ -127,7 +126,7 @@ class NpuArena:
     def _idle_slot(self) -> StreamSlot:
         with self._card.current(self._resources):
             if not self._idle_slots:
-                return StreamSlot(self._runner, self._resources)
+                return StreamSlot(self._runner)
             slot = self._idle_slots.pop()
             self._resources.drain(slot.stream)  # its last user may have stopped early
             return slot

@@ -1,45 +1,43 @@
-"""The kernel library: built by bisheng at first use, then taken from the cache."""
+"""Kernel libraries: built by bisheng at first use, then taken from the cache."""
 
 import fcntl
 import hashlib
 import platform
 import subprocess
 import tempfile
-from collections.abc import Sequence
-from ctypes import sizeof
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
+from typing import TypeAlias
 
-import jinja2
-
-from im2cube.a2.target.abi import kernels, source_files
-from im2cube.common.files import bundled, cache_folder
+from im2cube.a2.program import Program
+from im2cube.common.files import bundled, cache_folder, write_whole
 from im2cube.errors import DeviceError
-from im2cube.npu.toolkit import Toolkit
+from im2cube.npu.contents import Contents
+from im2cube.npu.toolkit import SET_UP, Toolkit
 
-_FLAGS = ("-std=c++17", "-shared", "-fPIC", "-O2", "--npu-arch=dav-2201", "-DASCENDC_DUMP=0")
+_FLAGS = (
+    *("-std=c++17", "-shared", "-fPIC", "-O2", "--npu-arch=dav-2201", "-DASCENDC_DUMP=0"),
+    "--cce-auto-sync=off",  # or bisheng may add barriers that the simulator never saw
+)
 # The vendor's cure for a kernel too large for direct jumps, as `chain` may be.
 _TOO_FAR = "out of jump/jumpc imm range"
 _LONG_JUMPS = ("-mllvm", "-cce-aicore-jump-expand=true")
 _SHOWN_LINES = 20
 
-
-def launch_source() -> str:
-    """The `<<<>>>` stubs of every kernel, numbered in the order of `kernels()`."""
-    text = Path(__file__).with_name("launch.asc.jinja").read_text(encoding="utf-8")
-    catalogue = kernels().values()
-    return (
-        jinja2.Environment(trim_blocks=True, lstrip_blocks=True)
-        .from_string(text)
-        .render(
-            sources=sorted({kernel.source.relative_to(bundled("ascend")) for kernel in catalogue}),
-            kernels=[(k.name, k.tiling.__name__, sizeof(k.tiling)) for k in catalogue],
-        )
-    )
+Compiler: TypeAlias = Callable[[Toolkit, str, Path], Path]  # a source and a folder to work in
 
 
-def cached_library(toolkit: Toolkit, chip: str) -> Path:
+class CompileError(DeviceError):
+    """The compiler ran, and refused the kernels."""
+
+    output = ""  # all of it, where the message has the telling lines
+
+
+def cached_library(toolkit: Toolkit, needs: Contents) -> Path:
+    """All models share one library of plain kernels. Mixed ones are built for the model."""
+    contents = needs if needs.mixed else Contents.plain()
     folder = cache_folder("kernels")
-    library = folder / f"{chip}-{_fingerprint(toolkit)}.so"
+    library = folder / f"{'fused' if needs.mixed else 'plain'}-{_fingerprint(toolkit, contents)}.so"
     if library.exists():
         return library
     try:
@@ -48,28 +46,50 @@ def cached_library(toolkit: Toolkit, chip: str) -> Path:
             fcntl.flock(lock, fcntl.LOCK_EX)  # of workers that start together, one builds
             if not library.exists():
                 with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                    build_library(toolkit, Path(scratch)).replace(library)
+                    build(toolkit, contents, Path(scratch), bisheng).replace(library)
     except OSError as error:
         raise DeviceError(f"cannot keep the kernel library in {folder}: {error}") from error
     return library
 
 
-def build_library(toolkit: Toolkit, scratch: Path) -> Path:
+def build_library(toolkit: Toolkit, programs: Iterable[Program], target: Path) -> None:
+    """One library with just what the programs use, which `NpuDriver` can load elsewhere."""
+    with tempfile.TemporaryDirectory() as scratch:
+        built = build(toolkit, Contents.of(programs), Path(scratch), bisheng)
+        with write_whole(target) as file:
+            file.write(built.read_bytes())
+
+
+def build(toolkit: Toolkit, contents: Contents, scratch: Path, compiler: Compiler) -> Path:
+    """Raises a CompileError only if the kernels are at fault, and not the toolkit."""
+    try:
+        return compiler(toolkit, contents.source(batch_mode=toolkit.has_batch_mode), scratch)
+    except CompileError as refusal:
+        try:
+            compiler(toolkit, Contents(()).source(batch_mode=toolkit.has_batch_mode), scratch)
+        except CompileError as error:
+            raise DeviceError(
+                f"CANN at {toolkit.home} is incomplete, as even a library with no kernel does not"
+                f" compile: {SET_UP}\n{_telling(error.output)}"
+            ) from None
+        if contents.mixed:
+            advice = "--no-fuse (fuse=False) needs only the plain kernels, which are built apart."
+            raise CompileError(f"{refusal}\n{advice}") from None
+        raise
+
+
+def bisheng(toolkit: Toolkit, text: str, scratch: Path) -> Path:
     source, library = scratch / "launch.asc", scratch / "libim2cube.so"
-    source.write_text(launch_source(), encoding="utf-8")
+    source.write_text(text, encoding="utf-8")
     includes = (f"-I{bundled('ascend')}", f"-I{toolkit.home / 'include'}")
     command: list[str | Path] = [toolkit.compiler(), source, "-o", library, *_FLAGS, *includes]
     try:
         run_compiler(command, scratch)
     except CompileError as error:
-        if _TOO_FAR not in str(error):
+        if _TOO_FAR not in error.output:
             raise
         run_compiler([*command, *_LONG_JUMPS], scratch)
     return library
-
-
-class CompileError(DeviceError):
-    """The compiler ran, and refused the kernels."""
 
 
 def run_compiler(command: Sequence[str | Path], scratch: Path) -> None:
@@ -81,17 +101,21 @@ def run_compiler(command: Sequence[str | Path], scratch: Path) -> None:
     except OSError as error:
         raise DeviceError(f"cannot run {name}: {error.strerror}") from error
     if done.returncode != 0:
-        lines = (done.stdout + done.stderr).splitlines()
-        # An error inside the vendor's templates names the kernel's line in a note of its own.
-        telling = [line for line in lines if "error" in line or str(bundled("ascend")) in line]
-        shown = "\n".join((telling or lines)[:_SHOWN_LINES])
-        raise CompileError(f"{name} could not compile the kernels:\n{shown}")
+        output = done.stdout + done.stderr
+        refusal = CompileError(f"{name} could not compile the kernels:\n{_telling(output)}")
+        refusal.output = output
+        raise refusal
 
 
-def _fingerprint(toolkit: Toolkit) -> str:
+def _telling(output: str) -> str:
+    lines = output.splitlines()
+    # An error inside the vendor's templates names the kernel's line in a note of its own.
+    telling = [line for line in lines if "error" in line or str(bundled("ascend")) in line]
+    return "\n".join((telling or lines)[:_SHOWN_LINES])
+
+
+def _fingerprint(toolkit: Toolkit, contents: Contents) -> str:
     compiler = toolkit.compiler().stat()
     built_by = (toolkit.version, compiler.st_size, compiler.st_mtime_ns, platform.machine(), _FLAGS)
-    digest = hashlib.sha256(f"{built_by}{launch_source()}".encode())
-    for path in source_files():
-        digest.update(path.read_bytes())
-    return digest.hexdigest()[:24]
+    source = contents.source(batch_mode=toolkit.has_batch_mode)  # it holds the sources' digest
+    return hashlib.sha256(f"{built_by}{source}".encode()).hexdigest()[:24]

@@ -1,12 +1,14 @@
 """Calls into the kernel library. One call queues a whole list of launches."""
 
 import ctypes
+import json
 from collections.abc import Sequence
 from pathlib import Path
 
 from im2cube.a2.program import Launch
-from im2cube.a2.target.abi import kernels
+from im2cube.a2.target.abi import kernels, source_digest
 from im2cube.errors import DeviceError
+from im2cube.npu.contents import Contents
 
 
 class _Entry(ctypes.Structure):
@@ -30,12 +32,19 @@ class LaunchList:
 class Library:
     def __init__(self, path: Path) -> None:
         try:
-            self._queue = ctypes.CDLL(str(path)).im2cube_queue
-        except OSError as error:
+            native = ctypes.CDLL(str(path.absolute()))
+            self._queue, describe = native.im2cube_queue, native.im2cube_about
+        except (OSError, AttributeError) as error:
             raise DeviceError(
                 f"the kernel library does not load ({error}); check that CANN's set_env.sh was"
                 " sourced, or delete the library to have it built again"
             ) from error
+        describe.restype = ctypes.c_char_p
+        about = json.loads(describe())
+        if about["sources"] != source_digest():
+            raise DeviceError(f"{path} was built from other kernels than this im2cube has")
+        self.contents = Contents(tuple(about["kernels"]), about["variants"])
+        self.batch_mode: bool = about["batch_mode"]
         pointer = ctypes.c_void_p
         self._queue.argtypes = (pointer, ctypes.c_uint32, pointer, pointer)
         self._queue.restype = ctypes.c_int32

@@ -16,6 +16,7 @@ from im2cube.npu.toolkit import SET_UP, find_toolkit
 HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE = 1, 2, 3
 HUGE_PAGES_FIRST = 0
 EVENT_SYNC, EVENT_TIME_LINE = 0x1, 0x8
+CUBE_CORES, VECTOR_CORES = 102, 201
 REPEATED_INIT = 100002
 CORE_EXCEPTIONS = (507015, 507035)
 _MEANINGS = {
@@ -99,6 +100,8 @@ class PyAcl:
 
 
 def import_acl() -> ModuleType:
+    # Or the process waits up to 2 s at its end for the card's logs, which then stay on the card.
+    os.environ.setdefault("ASCEND_LOG_DEVICE_FLUSH_TIMEOUT", "0")
     try:
         module = import_module("acl")
     except ImportError as error:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from im2cube.a2.program import Launch, Program
 from im2cube.errors import DeviceError
+from im2cube.npu.card import Resources
 from im2cube.npu.library import LaunchList, Library
 from im2cube.npu.pyacl import CORE_EXCEPTIONS, AclError, PyAcl
 
@@ -11,18 +12,20 @@ _SHOWN_NODES = 8
 
 
 class Runner:
-    def __init__(self, acl: PyAcl, library: Library, program: Program, arena: int) -> None:
+    def __init__(
+        self, acl: PyAcl, library: Library, program: Program, arena: int, resources: Resources
+    ) -> None:
         self.acl = acl
         self.program = program
         self.arena = arena
         self.inference = LaunchList(program.launches)
-        self.arena_free: int | None = None  # the event that ends the last slot's turn
+        self.resources = resources
         self._library = library
 
     def wait_for_slots(self) -> None:
-        if self.arena_free is not None:
-            self.acl.call("rt.synchronize_event", self.arena_free)
-            self.arena_free = None
+        if self.resources.kernels_done is not None:
+            self.acl.call("rt.synchronize_event", self.resources.kernels_done)
+            self.resources.kernels_done = None
 
     def queue(self, launches: LaunchList, stream: int) -> None:
         try:

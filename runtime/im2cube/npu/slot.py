@@ -8,7 +8,6 @@ import numpy as np
 
 from im2cube.a2.program import Placed, Region
 from im2cube.common.arrays import Array
-from im2cube.npu.card import Resources
 from im2cube.npu.pyacl import DEVICE_TO_DEVICE, DEVICE_TO_HOST, EVENT_SYNC, HOST_TO_DEVICE
 from im2cube.npu.runner import Runner
 
@@ -29,7 +28,9 @@ class _Staged:
 class StreamSlot:
     """A stream with its own copies of the inputs and outputs. Slots take turns at the arena."""
 
-    def __init__(self, runner: Runner, resources: Resources) -> None:
+    def __init__(self, runner: Runner) -> None:
+        resources = runner.resources
+
         def stage(tensors: Iterable[Placed]) -> list[_Staged]:
             regions = [tensor.region for tensor in tensors]
             return [
@@ -49,15 +50,15 @@ class StreamSlot:
         for staged, data in zip(self._inputs, inputs, strict=True):
             staged.host_bytes()[:] = data
             self._copy(staged.on_card, staged.pinned, staged, HOST_TO_DEVICE)
-        if runner.arena_free is not None:
-            runner.acl.call("rt.stream_wait_event", self.stream, runner.arena_free)
+        if runner.resources.kernels_done is not None:
+            runner.acl.call("rt.stream_wait_event", self.stream, runner.resources.kernels_done)
         for staged in self._inputs:
             self._copy(arena + staged.region.offset, staged.on_card, staged, DEVICE_TO_DEVICE)
         runner.queue(runner.inference, self.stream)
         for staged in self._outputs:
             self._copy(staged.on_card, arena + staged.region.offset, staged, DEVICE_TO_DEVICE)
         runner.acl.call("rt.record_event", self._done, self.stream)
-        runner.arena_free = self._done
+        runner.resources.kernels_done = self._done
         for staged in self._outputs:
             self._copy(staged.pinned, staged.on_card, staged, DEVICE_TO_HOST)
 

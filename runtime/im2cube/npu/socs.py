@@ -5,11 +5,12 @@ from dataclasses import replace
 from im2cube.a2.target.chips import CHIPS, Chip
 from im2cube.a2.target.sizes import GIB, MIB
 from im2cube.errors import DeviceError
+from im2cube.npu.pyacl import CUBE_CORES, VECTOR_CORES, PyAcl
 
 # Each has the cores and the clock of a chip in `CHIPS`. Ascend910_93xx is the Atlas A3.
 _RELATIVES = {
     "Ascend910B2C": CHIPS["Ascend910B2"],
-    "Ascend910B4-1": replace(CHIPS["Ascend910B4"], l2_bytes=168 * MIB),
+    "Ascend910B4-1": replace(CHIPS["Ascend910B4"], l2_bytes=168 * MIB, hbm_bytes=64 * GIB),
     "Ascend910_9362": replace(CHIPS["Ascend910B4"], l2_bytes=168 * MIB, hbm_bytes=64 * GIB),
     "Ascend910_9363": replace(CHIPS["Ascend910B4"], l2_bytes=168 * MIB),
     "Ascend910_9372": CHIPS["Ascend910B3"],
@@ -21,14 +22,25 @@ _RELATIVES = {
 _KNOWN = {**CHIPS, **_RELATIVES}
 
 
-def chip_named(soc: str | None) -> Chip:
-    """The chip that `acl.get_soc_name` names."""
+def chip_of(acl: PyAcl, device_id: int) -> Chip:
+    """The card's chip, if this process has all of it."""
+    soc = acl.soc_name()
     if soc not in _KNOWN:
         raise DeviceError(
             f"the card's chip is {soc or 'unnamed'}, and the kernels need an Atlas A2 or A3"
             f" ({', '.join(_KNOWN)}); the devices cpu and sim need no card"
         )
-    return replace(_KNOWN[soc], name=soc)
+    chip = replace(_KNOWN[soc], name=soc)
+    cubes, vectors = (
+        acl.call("rt.get_device_info", device_id, a) for a in (CUBE_CORES, VECTOR_CORES)
+    )
+    if cubes < chip.cube_cores or vectors < chip.vector_cores:
+        raise DeviceError(
+            f"card {device_id} has {cubes} Cube and {vectors} Vector cores of the"
+            f" {chip.cube_cores} and {chip.vector_cores} of an {soc}, as a virtual slice does."
+            " The kernels would wait for ever for the others: use a whole card"
+        )
+    return chip
 
 
 def nearest_soc(chip: str) -> str:

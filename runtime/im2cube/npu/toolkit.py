@@ -26,6 +26,11 @@ class Toolkit:
         major = re.match(r"\d+", self.version)
         return major is not None and int(major[0]) < OLDEST_MAJOR
 
+    @property
+    def has_batch_mode(self) -> bool:
+        """Whether it has `__schedmode__(1)`, which starts all cores of a kernel at once."""
+        return tuple(map(int, re.findall(r"\d+", self.version)[:2])) >= (9, 1)
+
     def compiler(self) -> Path:
         """A bisheng that knows `.asc` files."""
         if self.too_old:

@@ -4,6 +4,7 @@ import ctypes
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property, partial
+from typing import Any
 
 import numpy as np
 
@@ -45,6 +46,7 @@ class SimArena:
         except MemoryError:
             raise DeviceError(f"no memory for an arena of {program.arena_bytes:,} bytes") from None
         self._memory[: len(program.constants)] = np.frombuffer(program.constants, np.uint8)
+        self.kernels: Any = recorder.library()  # their host builds, by name
         self._traces: dict[Launch, Trace] = {}
         self._room = recorder.MAX_RECORDS
         # Cached times depend on the chip's constants, and not on which file they came from.
@@ -115,7 +117,7 @@ class SimArena:
         if launch not in self._traces:
             kernel = kernels()[launch.kernel]
             call = partial(
-                recorder.library()[kernel.name],
+                self.kernels[kernel.name],
                 ctypes.c_void_p(self._memory.ctypes.data),
                 kernel.tiling.from_buffer_copy(launch.tiling),
             )

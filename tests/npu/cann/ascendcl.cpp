@@ -7,7 +7,7 @@ static thread_local aclError last_error = 0;
 
 extern "C" {
 
-aclError (*on_launch)(const char*, uint32_t, aclrtStream, uint8_t*, const void*, size_t);
+aclError (*on_launch)(const char*, void*, uint32_t, aclrtStream, uint8_t*, const void*, size_t);
 
 int last_error_reads = 0;
 
@@ -20,10 +20,10 @@ aclError aclrtGetLastError(aclrtLastErrLevel) {
     return std::exchange(last_error, 0);
 }
 
-void stand_in_launch(const char* kernel, uint32_t blocks, aclrtStream stream, uint8_t* arena,
-                     const void* tiling, size_t size) {
-    if (const aclError code = on_launch(kernel, blocks, stream, arena, tiling, size)) {
-        set_last_error(code);
+void stand_in_launch(const char* kernel, void* code, uint32_t blocks, aclrtStream stream,
+                     uint8_t* arena, const void* tiling, size_t size) {
+    if (const aclError error = on_launch(kernel, code, blocks, stream, arena, tiling, size)) {
+        set_last_error(error);
     }
 }
 }

@@ -13,6 +13,7 @@ from im2cube.a2.stages import Buffer, Stage, Stored
 from im2cube.a2.target.abi import kernels
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.sizes import GIB
+from im2cube.a2.target.variants import variants_of
 from im2cube.errors import ModelError
 
 
@@ -53,7 +54,9 @@ def link(builder: Builder, outputs: Mapping[str, Stored]) -> Program:
         )
         for i, d in enumerate(builder.pending_steps)
     )
-    return Program(size, constants, launches(slots), steps, placed(builder.inputs), placed(outputs))
+    variants = variants_of((slot.stage.kernel, slot.stage.fields) for slot in slots)
+    ends = placed(builder.inputs), placed(outputs)
+    return Program(size, constants, launches(slots), steps, *ends, variants)
 
 
 def _running_order(pending_steps: list[PendingStep], chained: bool) -> list[_Slot]:

@@ -5,11 +5,12 @@
 #include <type_traits>
 
 using aclError = int;
+constexpr aclError ACL_ERROR_INVALID_PARAM = 100000;
 using aclrtStream = void*;
 enum aclrtLastErrLevel { ACL_RT_THREAD_LEVEL = 0 };
 
 extern "C" aclError aclrtGetLastError(aclrtLastErrLevel level);
-extern "C" void stand_in_launch(const char* kernel, uint32_t blocks, aclrtStream stream,
+extern "C" void stand_in_launch(const char* kernel, void* code, uint32_t blocks, aclrtStream stream,
                                 uint8_t* arena, const void* tiling, size_t size);
 
 template <typename Entry>
@@ -26,11 +27,13 @@ struct OnlyNull {
 template <typename Tiling>
 struct StandInLaunch<void(uint8_t*, Tiling)> {
     const char* kernel;
+    void (*code)(uint8_t*, Tiling);
     uint32_t blocks;
     OnlyNull reserved;
     aclrtStream stream;
 
     void operator()(uint8_t* arena, Tiling tiling) const {
-        stand_in_launch(kernel, blocks, stream, arena, &tiling, sizeof tiling);
+        stand_in_launch(kernel, reinterpret_cast<void*>(code), blocks, stream, arena, &tiling,
+                        sizeof tiling);
     }
 };

@@ -1,0 +1,85 @@
+"""What one kernel library holds, and the source that it is built from."""
+
+import json
+import re
+from collections import defaultdict
+from collections.abc import Iterable
+from ctypes import sizeof
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+
+import jinja2
+from typing_extensions import Self
+
+from im2cube.a2.program import Program
+from im2cube.a2.target.abi import headers, kernels, source_digest
+from im2cube.a2.target.variants import STAGES, Variants
+from im2cube.common.files import bundled
+
+
+@dataclass(frozen=True)
+class Contents:
+    kernels: tuple[str, ...]
+    variants: Variants = field(default_factory=dict)  # an enum that is not listed is whole
+
+    @classmethod
+    def plain(cls) -> Self:
+        """All that `fuse=False` can launch, for any model."""
+        return cls(tuple(name for name, kernel in kernels().items() if kernel.kind != "mix"))
+
+    @classmethod
+    def of(cls, programs: Iterable[Program]) -> Self:
+        """What the programs use, and no more."""
+        names = set()
+        variants: dict[str, int] = defaultdict(int)
+        for program in programs:
+            lists = (program.launches, *(step.launches for step in program.steps))
+            names |= {launch.kernel for launches in lists for launch in launches}
+            for key, bits in program.variants.items():
+                variants[key] |= bits
+        return cls(tuple(sorted(names)), dict(sorted(variants.items())))
+
+    @property
+    def mixed(self) -> bool:
+        """Whether a kernel uses flags between cores."""
+        return any(kernels()[name].kind == "mix" for name in self.kernels)
+
+    def covers(self, other: "Contents") -> bool:
+        return set(other.kernels) <= set(self.kernels) and not any(
+            bits & ~self.variants.get(key, -1) for key, bits in other.variants.items()
+        )
+
+    def source(self, *, batch_mode: bool) -> str:
+        """The kernels and their `<<<>>>` stubs, which are numbered in the order of `kernels()`."""
+        used = self.variants.get(STAGES, -1) if "chain" in self.kernels else 0
+        codes = headers().enum("StageKind")
+        stages = [k for k in kernels().values() if k.stage_kind and used >> codes[k.stage_kind] & 1]
+        launched = [kernels()[name] for name in self.kernels]
+        # The chain needs its stages declared.
+        files = dict.fromkeys(
+            k.source for k in sorted(stages + launched, key=lambda k: k.name == "chain")
+        )
+        about = {"sources": source_digest(), "batch_mode": batch_mode, **asdict(self)}
+        return _template().render(
+            batch_mode=batch_mode,
+            mixed=self.mixed,
+            variants=[_declared(key, bits) for key, bits in self.variants.items()],
+            stages=dict.fromkeys(k.tiling.__name__.removesuffix("Tiling") for k in stages),
+            sources=[path.relative_to(bundled("ascend")) for path in files],
+            kernels=[
+                (list(kernels()).index(k.name), k.name, k.tiling.__name__, sizeof(k.tiling))
+                for k in launched
+            ],
+            about=json.dumps(json.dumps(about)),
+        )
+
+
+def _declared(key: str, bits: int) -> tuple[str, str, str, int]:
+    struct, enum = key.split(".")
+    text = "\n".join(headers().texts.values())
+    return struct, enum, re.findall(rf"enum class {enum} : (\S+)", text)[0], bits
+
+
+def _template() -> jinja2.Template:
+    text = Path(__file__).with_name("launch.asc.jinja").read_text(encoding="utf-8")
+    return jinja2.Environment(trim_blocks=True, lstrip_blocks=True).from_string(text)
