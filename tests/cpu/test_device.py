@@ -121,4 +121,5 @@ def test_arithmetic_on_integers_is_left_to_the_host():
     net = Case(0, np.int32)
     x = net.input(np.ones((1, 2, 3, 3), np.int32))
     graph = net.graph(net.Transpose(net.Add(x, x), perm=[3, 2, 1, 0]))
-    assert [CpuDevice(Options()).supports(step, graph) for step in graph.steps] == [False, True]
+    verdicts = (CpuDevice(Options()).supports(step, graph) for step in graph.steps)
+    assert list(map(bool, verdicts)) == [False, True]
