@@ -84,6 +84,16 @@ def test_the_least_recently_used_plan_is_dropped(net):
     assert opened.plan(feeds[1]) is not plans[1]
 
 
+@pytest.mark.parametrize(("budget", "kept"), [(session.MAX_PLAN_BYTES, True), (0, False)])
+def test_batches_1_to_10_keep_their_plans_unless_those_are_large(net, monkeypatch, budget, kept):
+    monkeypatch.setattr(session, "MAX_PLAN_BYTES", budget)
+    opened = Session(net.model(), "cpu")
+    feeds = [{"x": net.random(batch, 3, 4, 4)} for batch in range(1, 11)]
+    plans = [opened.plan(feed) for feed in feeds]
+    assert [opened.plan(feed) for feed in feeds[2:]] == plans[2:]
+    assert ([opened.plan(feed) for feed in feeds] == plans) == kept
+
+
 @pytest.mark.parametrize("device", ["cpu", "sim"])
 def test_a_host_step_is_named_in_one_warning(device):
     net = with_host_step()

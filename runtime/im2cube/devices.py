@@ -18,8 +18,8 @@ def resolve_auto(device: str, without_card: str) -> str:
     return "npu" if card_present() else without_card
 
 
-def open_device(options: Options) -> Device | None:
-    """None stands for `numpy`, which runs every step on the host."""
+def open_device(options: Options, library: Path | None = None) -> Device | None:
+    """None stands for `numpy`, which runs every step on the host. `library` is for a card."""
     if options.calibration and options.device in ("numpy", "cpu"):
         from im2cube.a2.target.calibration import read_calibration
         from im2cube.a2.target.cycles import RANGES
@@ -41,4 +41,4 @@ def open_device(options: Options) -> Device | None:
 
     from im2cube.npu import NpuDriver
 
-    return A2Device(NpuDriver(options), options)
+    return A2Device(NpuDriver(options, library), options)

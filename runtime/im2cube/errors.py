@@ -19,3 +19,7 @@ class DeviceError(Error):
 
 class HostFallbackWarning(UserWarning):
     """Some steps have no device kernel and run in NumPy."""
+
+
+class ReplanWarning(UserWarning):
+    """What a compiled folder holds does not fit, so that work is done again."""

@@ -14,28 +14,31 @@ import numpy as np
 from onnx import ModelProto
 from typing_extensions import Self
 
-from im2cube import zoo
 from im2cube.common.arrays import PRECISIONS, Array, Values
 from im2cube.common.locks import NO_FORK
 from im2cube.common.options import Options, calibration_path
+from im2cube.deploy.model import CompiledModel, model_to_plan, open_model, with_compiled_precision
+from im2cube.deploy.planner import Planner, kernel_library, with_folder_defaults
 from im2cube.devices import open_device, resolve_auto
 from im2cube.errors import HostFallbackWarning, InputError, ModelError
 from im2cube.execution.fallback import describe_host_steps, host_steps
 from im2cube.execution.plan import Plan
 from im2cube.graph.build import build_graph
 from im2cube.graph.feeds import check_feeds
-from im2cube.graph.load import load_model
 from im2cube.graph.model import Model, ValueInfo
 from im2cube.graph.passes.assign_types import assign_types
 from im2cube.graph.steps import Graph
 from im2cube.reference import evaluate_node
 
-MAX_PLANS = 8
+# A session keeps its last plans: always the fewer, and up to the more while they are small.
+MIN_PLANS, MAX_PLANS = 8, 32
+MAX_PLAN_BYTES = 2 << 30
 
 
 class Session:
     """Runs one model, at any input shape, from any thread."""
 
+    @with_folder_defaults
     def __init__(
         self,
         model: str | os.PathLike[str] | bytes | ModelProto | Model,
@@ -71,11 +74,13 @@ class Session:
             barrier_us=barrier_us,
             calibration=calibration_path(calibration),
         )
-        self.options = replace(options, device=resolve_auto(device, without_card="cpu"))
-        self.model = load_model(model if isinstance(model, Model) else zoo.resolve(model))
+        options = replace(options, device=resolve_auto(device, without_card="cpu"))
+        self.model = open_model(model)
+        self.options = with_compiled_precision(self.model, options)
         if unknown := [node for node in options.keep_fp32 if node not in self.model.op_types]:
             raise InputError(f"keep_fp32 needs names of the model's nodes; got {unknown}")
-        self._device = open_device(self.options)
+        self._device = open_device(self.options, kernel_library(self.model, options))
+        self._planner = Planner(self.model, self._device)
         self._plans: dict[Hashable, Plan] = {}
         self._lock = threading.Lock()
         self._named_in_warning: set[str] = set()
@@ -106,7 +111,12 @@ class Session:
         """The named tensors, which may be any in the graph; with None, the model's outputs."""
         names = self._output_names(output_names)
         feeds = check_feeds(self.model, input_feed)
-        plan = self._plan(self.model, feeds, names)
+        if pieces := self._planner.pieces(feeds, names):
+            cut = pieces.cut([feeds])
+            if len(pieces.sizes) == 1:  # with no copies to overlap, a plain run costs least
+                return next(pieces.join([self.run(names, next(cut))]))
+            return next(pieces.join(list(self.run_many(cut, names))))
+        plan = self._plan(self.model, feeds, self._planner.outputs_to_plan(names))
         results = self._finish(plan, plan.run(feeds))
         return [results[name] for name in names]
 
@@ -118,8 +128,12 @@ class Session:
         checked = (check_feeds(self.model, feed) for feed in feeds)
         for _, alike in groupby(checked, partial(_plan_key, self.model)):
             first = next(alike)
-            plan = self._plan(self.model, first, names)
-            for results in plan.run_many(chain([first], alike)):
+            group = chain([first], alike)  # noqa: B031
+            if pieces := self._planner.pieces(first, names):
+                yield from pieces.join(self.run_many(pieces.cut(group), names))
+                continue
+            plan = self._plan(self.model, first, self._planner.outputs_to_plan(names))
+            for results in plan.run_many(group):
                 self._check_open()
                 results = self._finish(plan, results)
                 yield [results[name] for name in names]
@@ -135,6 +149,15 @@ class Session:
             plan, feeds = self._plan_rest(rest, plan.run(feeds))
             whole = whole.followed_by(plan, names)
         return whole
+
+    def first_plan(self, feeds: Values) -> Plan:
+        """As `plan`, but without any part that waits for results. Not a public interface."""
+        return self._plan(self.model, feeds, self._output_names(None))
+
+    def padded(self, feeds: dict[str, Array]) -> dict[str, Array]:
+        """Checked feeds as a compiled folder's plan takes them. Not a public interface."""
+        pieces = self._planner.pieces(feeds)
+        return next(pieces.cut([feeds])) if pieces and len(pieces.sizes) == 1 else feeds
 
     def _finish(self, plan: Plan, results: dict[str, Array]) -> dict[str, Array]:
         """Adds the results of what waited for the plan's own."""
@@ -152,13 +175,18 @@ class Session:
         key = (model, _plan_key(model, feeds), names)
         with NO_FORK, self._lock:
             self._check_open()
+            is_new = key not in self._plans
             # Reinsert it at the end, so that the first plan is the least recently used.
             plan = self._plans.pop(key, None) or self._make_plan(model, feeds, names)
             self._plans[key] = plan
-            if len(self._plans) > MAX_PLANS:
+            while is_new and self._keeps_too_much():
                 # Not closed, since another thread may be running it: it is garbage-collected.
                 del self._plans[next(iter(self._plans))]
         return plan
+
+    def _keeps_too_much(self) -> bool:
+        size = sum(sum(plan.memory.values()) for plan in self._plans.values())
+        return len(self._plans) > (MIN_PLANS if size > MAX_PLAN_BYTES else MAX_PLANS)
 
     def close(self) -> None:
         """Release the device and its memory now."""
@@ -187,7 +215,11 @@ class Session:
             raise InputError("this session is closed")
 
     def _make_plan(self, model: Model, feeds: Values, outputs: tuple[str, ...]) -> Plan:
+        if isinstance(model, CompiledModel) and (stored := self._planner.find(feeds, outputs)):
+            self._announce_host_steps(stored[1])
+            return Plan(*stored)
         device = self._device
+        model = model_to_plan(model, feeds)
         graph = build_graph(
             model,
             feeds,

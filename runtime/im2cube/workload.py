@@ -10,6 +10,7 @@ from onnx import ModelProto
 
 from im2cube.common.arrays import Array, Shape, Values
 from im2cube.common.options import Options
+from im2cube.deploy.model import with_compiled_sizes
 from im2cube.devices import resolve_auto
 from im2cube.errors import InputError
 from im2cube.execution.device import PlanStep
@@ -92,4 +93,5 @@ def output_shape(plan: Plan, step: PlanStep) -> Shape:
 
 
 def _checked(session: Session, feeds: Mapping[str, Any] | None) -> dict[str, Array]:
-    return check_feeds(session.model, seeded_feeds(session.model) if feeds is None else feeds)
+    given = seeded_feeds(with_compiled_sizes(session.model)) if feeds is None else feeds
+    return session.padded(check_feeds(session.model, given))

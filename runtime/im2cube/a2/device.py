@@ -31,8 +31,8 @@ class A2Device:
         self.name = driver.name
         self.precision = options.precision or "fp16"
         self.description = driver.chip.name
-        self._driver = driver
-        self._options = options
+        self.driver = driver
+        self.options = options
 
     def types(self, op: Operator, working: DType) -> Types:
         return Types.of(working)
@@ -48,16 +48,19 @@ class A2Device:
         return _LOWERINGS.supports(step, graph) and fits
 
     def compile(self, graph: Graph) -> Executable:
-        chip = self._driver.chip
-        part = best_slice(graph, chip, self._options) or graph
-        executable = A2Executable(self._program(part), part, self._driver)
+        part = best_slice(graph, self.driver.chip, self.options) or graph
+        return self.load(graph, part, self._program(part))
+
+    def load(self, graph: Graph, part: Graph, program: Program) -> Executable:
+        """`program` runs `part`, which is the graph itself or one slice of its batch."""
+        executable = A2Executable(program, part, self.driver)
         return executable if part is graph else SlicedBatch(graph, part, executable)
 
     def close(self) -> None:
-        self._driver.close()
+        self.driver.close()
 
     def _program(self, graph: Graph) -> Program:
-        builder = Builder(graph, self._driver.chip, self._options)
+        builder = Builder(graph, self.driver.chip, self.options)
         for pending in schedule(builder):
             assert pending.step
             with builder.adding(pending):
@@ -67,13 +70,12 @@ class A2Device:
 
 class A2Executable:
     def __init__(self, program: Program, graph: Graph, driver: Driver) -> None:
-        self.program = program
+        self.program, self.graph = program, graph
         self.steps = [step.summary for step in program.steps]
         self.memory: Mapping[str, int] = {
             "weights": len(program.constants),
             "activations": program.arena_bytes - len(program.constants),
         }
-        self._tensors = graph.tensors
         self._arena = driver.load(program)
         self._lock = threading.RLock()
         self._runs = 0  # lets a paused trace see that the arena was used meanwhile
@@ -151,6 +153,6 @@ class A2Executable:
 
     def _unpack(self, tensors: Mapping[str, Placed], data: list[Array]) -> dict[str, Array]:
         return {
-            name: placed.desc.unpack(raw, self._tensors[name].shape).copy()
+            name: placed.desc.unpack(raw, self.graph.tensors[name].shape).copy()
             for (name, placed), raw in zip(tensors.items(), data, strict=True)
         }

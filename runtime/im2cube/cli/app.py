@@ -11,6 +11,7 @@ from typing import Annotated, NoReturn
 import typer
 
 from im2cube.cli.bench import bench
+from im2cube.cli.compile import compile_model
 from im2cube.cli.demo import demo
 from im2cube.cli.doctor import doctor
 from im2cube.cli.eval import evaluate, with_ray_address
@@ -30,6 +31,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "bench": bench,
     "eval": evaluate,
     "inspect": inspect,
+    "compile": compile_model,
     "models": models,
     "export": export,
     "doctor": doctor,

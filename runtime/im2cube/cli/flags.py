@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from im2cube.inputs import Batch, Preprocessing
     from im2cube.session import Session
 
-MODEL_HELP = "An ONNX file, a name from `im2cube models`, or hf:OWNER/REPO/FILE.onnx."
+MODEL_HELP = (
+    "An ONNX file, a compiled folder, a name from `im2cube models`, or hf:OWNER/REPO/FILE.onnx."
+)
 ModelArgument = Annotated[str, Argument(metavar="MODEL", help=MODEL_HELP)]
 InputsArgument = Annotated[
     list[str] | None,
@@ -106,19 +108,20 @@ class SharedFlags:
         options = Options(**given)
         return replace(options, device=resolve_auto(options.device, without_card))
 
+    def shapes(self) -> dict[str, Shape]:
+        return dict(map(_parse_shape, self.shape or ()))
+
     def load(self, model: str | bytes) -> Model:
         """The model, with `--batch` and `--shape` written into the shapes of its inputs."""
-        from im2cube import zoo
-        from im2cube.graph.load import load_model
+        from im2cube.deploy.model import open_model, with_compiled_sizes
         from im2cube.inputs import with_shapes
         from im2cube.zoo.recipes import UNTRAINED_KEY
 
-        shapes = dict(map(_parse_shape, self.shape or ()))
-        source = zoo.resolve(model, weights=self.weights, untrained=self.untrained)
-        loaded = load_model(source)
+        shapes = self.shapes()
+        loaded = open_model(model, weights=self.weights, untrained=self.untrained)
         if UNTRAINED_KEY in loaded.metadata:
             warnings.warn("the weights are untrained, so the classes mean nothing", stacklevel=1)
-        return with_shapes(loaded, shapes, self.batch)
+        return with_shapes(with_compiled_sizes(loaded), shapes, self.batch)
 
     def open(self, model: str | bytes, without_card: str = "cpu") -> Session:
         """A session. If the device is `auto` and there is no card, it runs on `without_card`."""

@@ -16,7 +16,7 @@ def inspect(model: ModelArgument, *, shared: SharedFlags, output: Output) -> Non
     from im2cube.workload import Idle, Workload, output_shape
 
     with shared.open(model, without_card="sim") as session:
-        feeds = seeded_feeds(session.model)
+        feeds = session.padded(seeded_feeds(session.model))
         plan = plan_for(session, feeds)
         workload, idle, memory = (
             Workload.of(session, feeds),

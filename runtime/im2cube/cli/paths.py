@@ -5,12 +5,13 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from im2cube.deploy.manifest import MANIFEST, folder_of, read_manifest
 from im2cube.errors import InputError
 
 # By the names of the commands' parameters. `--compare` is left out: a new result may replace it.
 READ = ("model", "inputs", "source", "labels", "golden", "weights", "calibration")
 REPORTS = ("json", "csv", "html", "trace", "results")
-WRITTEN = (*REPORTS, "file", "save", "dump")
+WRITTEN = (*REPORTS, "file", "save", "dump", "folder")
 INPUT_ENDINGS = {
     *(".onnx", ".safetensors", ".npy", ".npz", ".pb", ".bin"),
     *(".avif", ".bmp", ".gif", ".heic", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"),
@@ -52,4 +53,6 @@ def _files(values: Mapping[str, Any], name: str) -> list[str]:
     given = values.get(name) or []
     words = list(map(str, given if isinstance(given, list | tuple) else [given]))
     words += [word.partition("=")[2] for word in words]  # NAME=FILE
+    if name in ("model", "golden") and (folder := folder_of(given)):
+        words += [str(folder / file) for file in (MANIFEST, *read_manifest(folder).files)]
     return list(filter(os.path.isfile, words))

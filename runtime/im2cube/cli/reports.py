@@ -46,7 +46,7 @@ def plan_for(session: Session, feeds: Values) -> Plan:
     from im2cube.graph.feeds import check_feeds
 
     with progress("Planning"):
-        return session.plan(check_feeds(session.model, feeds))
+        return session.plan(session.padded(check_feeds(session.model, feeds)))
 
 
 def terminal_width() -> int | None:

@@ -10,6 +10,8 @@ import numpy as np
 from im2cube import cpu
 from im2cube.common.files import cache_folder
 from im2cube.common.options import Options
+from im2cube.deploy.batches import Pieces
+from im2cube.deploy.model import CompiledModel, model_to_plan, with_compiled_precision
 from im2cube.errors import InputError
 from im2cube.evaluate.classes import Classes
 from im2cube.evaluate.cluster import score_on_ray
@@ -45,7 +47,8 @@ class Evaluation:
         preprocessing: Preprocessing,
         labels_file: Path | None,
     ) -> None:
-        model = _with_fixed_shape(model, DEFAULT_BATCHES.get(devices[0].device, 1))
+        model = _with_fixed_shape(model, _default_batch(model, devices[0].device))
+        devices = tuple(with_compiled_precision(model, options) for options in devices)
         count = _count_classes(model)
         self.classes = Classes(count, labels_for(count, labels_file))
         self.dataset = Dataset(source, self.classes)
@@ -94,6 +97,14 @@ class Evaluation:
                 yield from scorer.score(examples)
 
 
+def _default_batch(model: Model, device: str) -> int:
+    """On the A2, a folder's nearest compiled size, so that no batch is padded or planned."""
+    batch = DEFAULT_BATCHES.get(device, 1)
+    if isinstance(model, CompiledModel) and device in ("npu", "sim"):
+        return Pieces.of(batch, model.folder.manifest.batches).sizes[0]
+    return batch
+
+
 def _with_fixed_shape(model: Model, batch: int) -> Model:
     """The model with a fixed input shape. `batch` applies if its batch size is dynamic."""
     if len(model.inputs) != 1 or len(model.inputs[0].shape) != 4:
@@ -109,6 +120,7 @@ def _count_classes(model: Model) -> int:
     """The number of classes, from the graph, since a file need not declare its output shape."""
     (info,), name = model.inputs, model.outputs[0].name
     feeds = {info.name: np.zeros(default_shape(info), info.dtype)}
+    model = model_to_plan(model, feeds)
     output = build_graph(model, feeds, [name], fuse=False, evaluate=evaluate_node).tensors[name]
     scores = class_scores(np.zeros(output.shape, output.dtype))
     if scores is None or len(scores) != info.shape[0]:

@@ -95,10 +95,8 @@ def _centre(
 
 
 def _normalise(planes: Array, preprocessing: Preprocessing) -> Array:
-    mean, std = (np.reshape(v, (-1, 1, 1)) for v in (preprocessing.mean, preprocessing.std))
-    if len(planes) == 1:
-        mean, std = mean.mean(keepdims=True), std.mean(keepdims=True)
+    scale, shift = preprocessing.scale_and_shift(len(planes))
     values = planes.astype(np.float32, order="C")
-    values *= (1 / (255 * std)).astype(np.float32)
-    values -= (mean / std).astype(np.float32)
+    values *= scale.reshape(-1, 1, 1)
+    values += shift.reshape(-1, 1, 1)
     return values

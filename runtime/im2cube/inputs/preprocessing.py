@@ -4,8 +4,10 @@ import json
 import math
 from dataclasses import asdict, dataclass
 
+import numpy as np
 from typing_extensions import Self
 
+from im2cube.common.arrays import Array
 from im2cube.errors import InputError, ModelError
 from im2cube.graph.model import Model
 from im2cube.inputs.shapes import class_count
@@ -60,6 +62,13 @@ class Preprocessing:
             return cls(**settings)
         except (ValueError, TypeError, InputError) as error:
             raise ModelError(f"cannot use the model's {METADATA_KEY} metadata: {error}") from error
+
+    def scale_and_shift(self, channels: int) -> tuple[Array, Array]:
+        """What to multiply pixels in 0–255 by, and then to add: one value, or R, G and B."""
+        mean, std = np.array(self.mean), np.array(self.std)
+        if channels == 1:
+            mean, std = mean.mean(keepdims=True), std.mean(keepdims=True)
+        return (1 / (255 * std)).astype(np.float32), (-mean / std).astype(np.float32)
 
     def as_metadata(self) -> dict[str, str]:
         return {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})}

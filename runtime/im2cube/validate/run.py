@@ -10,12 +10,11 @@ from typing import Any
 
 import numpy as np
 
-from im2cube import zoo
 from im2cube.common.arrays import Array, Values
-from im2cube.errors import HostFallbackWarning, InputError, ModelError
+from im2cube.deploy.model import model_to_plan, open_model
+from im2cube.errors import HostFallbackWarning, InputError, ModelError, ReplanWarning
 from im2cube.graph.build import build_graph
 from im2cube.graph.feeds import check_feeds, with_input_shapes
-from im2cube.graph.load import load_model
 from im2cube.graph.model import with_nested
 from im2cube.reference import evaluate_node
 from im2cube.session import Session
@@ -73,13 +72,15 @@ def validate(
         result = replace(result, max_drift=max_drift)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", HostFallbackWarning)
+            warnings.simplefilter("ignore", ReplanWarning)
             result = check_apart(session, checker, result)
             return replace(result, advice=_advise(session, checker, result))
 
 
 def _golden_oracle(source: ModelSource, feeds: Values) -> Oracle:
-    model = load_model(zoo.resolve(source))
+    model = open_model(source)
     try:
+        model = model_to_plan(model, feeds)
         model = with_input_shapes(model, {name: value.shape for name, value in feeds.items()})
         checked = check_feeds(model, feeds)
     except InputError as error:

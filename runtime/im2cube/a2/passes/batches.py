@@ -43,7 +43,7 @@ class SlicedBatch:
         self._batch = whole.tensors[whole.inputs[0]].shape[0]
         self._size = part.tensors[part.inputs[0]].shape[0]
         self._count = ceil_div(self._batch, self._size)
-        self._executable = executable
+        self.executable = executable
         self.memory = executable.memory
         self.steps = [
             replace(
@@ -56,14 +56,14 @@ class SlicedBatch:
         ]
 
     def run(self, feeds: Values) -> dict[str, Array]:
-        return self._join(list(self._executable.run_many(self._slices(feeds))))
+        return self._join(list(self.executable.run_many(self._slices(feeds))))
 
     def run_many(self, feeds: Iterable[Values]) -> Iterator[dict[str, Array]]:
-        results = self._executable.run_many(part for each in feeds for part in self._slices(each))
+        results = self.executable.run_many(part for each in feeds for part in self._slices(each))
         return map(self._join, zip(*[results] * self._count, strict=True))
 
     def trace(self, feeds: Values) -> Iterator[StepValues]:
-        for parts in zip(*map(self._executable.trace, self._slices(feeds)), strict=True):
+        for parts in zip(*map(self.executable.trace, self._slices(feeds)), strict=True):
             inputs, outputs = [p.inputs for p in parts], [p.outputs for p in parts]
             extras = self._join([p.extras for p in parts])
             yield StepValues(self._join(inputs), self._join(outputs), extras)
@@ -71,7 +71,7 @@ class SlicedBatch:
     def profile(self, feeds: Values, *, warmup: int, repeats: int, timeline: bool) -> Profile:
         """Every slice takes as long as the first, which is the one that a timeline shows."""
         first, count = next(self._slices(feeds)), self._count
-        one = self._executable.profile(first, warmup=warmup, repeats=repeats, timeline=timeline)
+        one = self.executable.profile(first, warmup=warmup, repeats=repeats, timeline=timeline)
         steps = tuple(
             replace(
                 step,
@@ -84,7 +84,7 @@ class SlicedBatch:
         return replace(one, samples_us=tuple(us * count for us in one.samples_us), steps=steps)
 
     def close(self) -> None:
-        self._executable.close()
+        self.executable.close()
 
     def _slices(self, feeds: Values) -> Iterator[Values]:
         """A short last slice is filled with copies of the last image."""

@@ -1,0 +1,134 @@
+"""`im2cube compile`."""
+
+from contextlib import closing
+from dataclasses import asdict, replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Context, Option
+
+from im2cube.cli.flags import ModelArgument, PhotoFlags, SharedFlags
+from im2cube.cli.groups import given_flags
+from im2cube.cli.output import Output, progress
+from im2cube.common.options import Options
+from im2cube.common.wording import format_bytes
+from im2cube.errors import InputError
+
+if TYPE_CHECKING:
+    from im2cube.common.arrays import Values
+    from im2cube.deploy.compile import Summary
+    from im2cube.execution.plan import Plan
+    from im2cube.graph.model import Model
+
+MAX_BATCHES = 32
+
+
+def compile_model(
+    model: ModelArgument,
+    *,
+    folder: Annotated[
+        Path, Option("--output", "-o", metavar="FOLDER", help="The folder to write.")
+    ],
+    batches: Annotated[
+        str | None,
+        Option(metavar="1,8,32", help="The batch sizes to plan for. Default: the model's, or 1."),
+    ] = None,
+    uint8: Annotated[
+        bool, Option("--uint8", help="Take images as NHWC bytes, and normalise them on the device.")
+    ] = False,
+    photos: PhotoFlags,
+    shared: SharedFlags,
+    output: Output,
+    context: Context,
+) -> None:
+    """Plan a model once, into a folder to copy to servers."""
+    from im2cube import zoo
+    from im2cube.deploy.compile import Source, fill_folder
+    from im2cube.deploy.manifest import folder_of, read_manifest
+    from im2cube.deploy.writing import write_folder
+    from im2cube.session import Session
+
+    def plan(shaped: "Model", feeds: "Values") -> "Plan":
+        with Session(shaped, **asdict(options)) as session:
+            return session.first_plan(feeds)
+
+    sizes = _parse_batches(batches, shared.batch)
+    if output.json and folder.resolve() in Path(output.json).resolve().joinpath("_").parents:
+        raise InputError(f"cannot write {output.json}: {folder} holds only the compiled model")
+    options = _planning_options(shared, "soc" in given_flags(context))
+    if earlier := folder_of(model):
+        options = read_manifest(earlier).with_precision(options)
+    with write_folder(folder) as partial, progress("Compiling"):
+        resolved = zoo.resolve(model, weights=shared.weights, untrained=shared.untrained)
+        source = Source.read(resolved, shared.shapes(), sizes)
+        preprocessing = None if photos == PhotoFlags() else photos.preprocessing(source.model)
+        summary = fill_folder(partial, source.prepared(preprocessing, uint8), options, plan)
+    document = _document(folder, summary)
+    output.write_json(document)
+    _show(document, summary, output)
+
+
+def _parse_batches(text: str | None, batch: int | None) -> list[int]:
+    if text is None:
+        return [batch] if batch else []
+    if batch is not None:
+        raise InputError("give either --batch or --batches, not both")
+    try:
+        sizes = [int(size) for size in text.replace(",", " ").split()]
+    except ValueError:
+        sizes = []
+    if not 1 <= len(sizes) <= MAX_BATCHES or min(sizes) < 1:
+        raise InputError(
+            f"--batches must be like 1,8,32: up to {MAX_BATCHES} sizes, from 1; got {text!r}"
+        )
+    return sizes
+
+
+def _planning_options(shared: SharedFlags, names_a_chip: bool) -> Options:
+    """A card only names its chip, and `sim` plans for that. `--soc` needs no card."""
+    from im2cube.npu.card import Card
+    from im2cube.npu.pyacl import start_acl
+    from im2cube.npu.socs import chip_of, nearest_soc
+
+    if shared.device == "auto" and names_a_chip:
+        shared = replace(shared, device="sim")
+    options = shared.options(without_card="sim")
+    if options.device != "npu":
+        return options
+    with closing(Card(start_acl(), options.device_id, take_turns=False)) as card:
+        chip = chip_of(card.acl, options.device_id)
+    return replace(options, device="sim", soc=nearest_soc(chip.name))
+
+
+def _document(folder: Path, summary: "Summary") -> dict[str, Any]:
+    manifest = summary.manifest
+    return {
+        "folder": str(folder),
+        "device": manifest.device,
+        "options": manifest.options,
+        "batches": manifest.batches,
+        "any_batch": manifest.any_batch,
+        "inputs": [
+            {"name": each.name, "type": each.dtype.name, "shape": manifest.shapes[0][each.name]}
+            for each in summary.model.inputs
+        ],
+        "library": summary.library,
+        "bytes": sum(path.stat().st_size for path in folder.iterdir()),
+    }
+
+
+def _show(document: dict[str, Any], summary: "Summary", output: Output) -> None:
+    options, sizes = document["options"], ", ".join(map(str, document["batches"]))
+    output.say(f"Wrote {document['folder']}, {format_bytes(document['bytes'])}.")
+    for each in document["inputs"]:
+        shape = ["batch", *each["shape"][1:]] if document["any_batch"] else each["shape"]
+        output.say(f"Input:    {each['name']}, {each['type']} [{', '.join(map(str, shape))}]")
+    if document["device"] != "npu":
+        output.say(f"Plans:    none, since {document['device']} plans on the machine that it runs")
+        return
+    output.say(f"Plans:    {options['soc']}, {options['precision']}, for batches of {sizes}")
+    if summary.why_not_any_batch:
+        output.say(f"          Other batches are not padded or split: {summary.why_not_any_batch}")
+    if summary.planned_late:
+        output.say("          Steps after a shape that the data decide are planned as they run")
+    output.say(f"Kernels:  {summary.library or f'none: {summary.why_no_library}'}")
