@@ -13,6 +13,20 @@ register(Kernel int64_t "^inline void run[(]const ([A-Za-z0-9]+)&" ${here} ops/*
 register(Activation int64_t "^INLINE Vec ([a-z0-9_]+)[(]Vec x, float" ${here} activations/*.h)
 include_directories(${here} ${generated})
 
+include(CheckCXXSourceCompiles)
+
+# Sets HAS_<name> and defines BUILT_<name>, if the compiler and its assembler take the statement.
+function(probe name statement)
+    list(JOIN ARGN " " CMAKE_REQUIRED_FLAGS)
+    check_cxx_source_compiles("#include <immintrin.h>
+        __m256 y; __m512 z; __m512i i; int main() { ${statement}; }" HAS_${name})
+    if(HAS_${name})
+        target_compile_definitions(im2cube_cpu PRIVATE BUILT_${name})
+    else()
+        message(WARNING "This compiler lacks ${name}, so the cpu device is built without it.")
+    endif()
+endfunction()
+
 # Builds every kernel once more, with the given compiler flags.
 function(add_instruction_set name)
     add_library(cpu_${name} OBJECT kernels.cpp)
@@ -25,10 +39,21 @@ endfunction()
 # Portable goes first: the linker keeps the first copy of an inline function that they all use.
 add_instruction_set(portable -DPORTABLE)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-    add_instruction_set(avx2 -mavx2 -mfma)
-    add_instruction_set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mavx512bf16 -mfma)
+    set(avx2 -mavx2 -mfma)
+    set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
+    probe(avx2 "y = _mm256_fmadd_ps(y, y, y)" ${avx2})
+    probe(avx512 "i = _mm512_add_epi16(i, i)" ${avx512})
+    probe(avx512_bf16 "z = _mm512_dpbf16_ps(z, __m512bh(i), __m512bh(i));
+        return __builtin_cpu_supports(\"avx512bf16\")" ${avx512} -mavx512bf16)
+    if(HAS_avx2)
+        add_instruction_set(avx2 ${avx2})
+    endif()
+    if(HAS_avx512)
+        add_instruction_set(avx512 ${avx512} $<$<BOOL:${HAS_avx512_bf16}>:-mavx512bf16>)
+    endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
-    add_instruction_set(neon)
+    add_instruction_set(neon)  # every 64-bit Arm compiler has it
+    target_compile_definitions(im2cube_cpu PRIVATE BUILT_neon)
 endif()
 
 install(TARGETS im2cube_cpu LIBRARY DESTINATION ${BUNDLE})

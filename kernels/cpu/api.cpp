@@ -15,19 +15,25 @@ using namespace im2cube;
 
 Kernels* im2cube_kernels(const char* instruction_set) {
     const std::string_view name = instruction_set;
-#if defined(__x86_64__)
-    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+#ifdef BUILT_avx2
+    if (name == "avx2" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+        return avx2::run_piece;
+    }
+#endif
+#ifdef BUILT_avx512
     const bool has_avx512 = __builtin_cpu_supports("avx512bw") &&
                             __builtin_cpu_supports("avx512dq") &&
                             __builtin_cpu_supports("avx512vl");
-    if (name == "avx2" && has_avx2) {
-        return avx2::run_piece;
-    }
-    if (has_avx512 &&
-        (name == "avx512" || (name == "avx512_bf16" && __builtin_cpu_supports("avx512bf16")))) {
+    if (name == "avx512" && has_avx512) {
         return avx512::run_piece;
     }
-#elif defined(__aarch64__)
+#endif
+#ifdef BUILT_avx512_bf16
+    if (name == "avx512_bf16" && has_avx512 && __builtin_cpu_supports("avx512bf16")) {
+        return avx512::run_piece;
+    }
+#endif
+#ifdef BUILT_neon
     if (name == "neon") {
         return neon::run_piece;
     }

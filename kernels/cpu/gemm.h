@@ -26,7 +26,7 @@ struct Float32 {
     static INLINE Vec dot(Vec a, Vec b, Vec sum) { return multiply_add(a, b, sum); }
 };
 
-#ifdef AVX512
+#ifdef AVX512_BF16
 // Each lane holds two bfloat16 values that are neighbours along the depth.
 struct Bfloat16 {
     static INLINE Vec dot(Vec a, Vec b, Vec sum) {

@@ -25,6 +25,9 @@ namespace im2cube::INSTRUCTION_SET {
 #if defined(__AVX512F__) && !defined(PORTABLE)
 
 #define AVX512
+#ifdef __AVX512BF16__
+#define AVX512_BF16
+#endif
 constexpr int kLanes = 16, kRegisters = 32;
 using Vec = float __attribute__((vector_size(64)));
 INLINE Vec multiply_add(Vec a, Vec b, Vec c) {

@@ -59,7 +59,7 @@ inline void unfold_planes(const Conv& layer, const Memory& memory, Range pixels)
     }
 }
 
-#ifdef AVX512
+#ifdef AVX512_BF16
 // Rounds the left matrix to bfloat16, with a zero after a row of odd length.
 inline void narrow(Product& p, Index rows, float* to) {
     const Index depth = p.depth, pitch = ceil_div(depth, 2 * kLanes) * kLanes;
@@ -118,7 +118,7 @@ inline void convolve_block(const Conv& layer, const Memory& memory, Range pixels
             unknown_code("source of columns", Index(layer.columns));
     }
     auto kernel = multiply<Float32>;
-#ifdef AVX512
+#ifdef AVX512_BF16
     if (layer.narrowed != kNoBuffer) {
         narrow(p, pixels.size(), memory.at(layer.narrowed));
         kernel = multiply<Bfloat16>;

@@ -30,7 +30,7 @@ inline void run(const Peak& layer, const Piece& piece, const Memory& memory) {
     float* target = memory.at(layer.target);
     store(target, Vec{});
     auto kernel = saturate<Float32>;
-#ifdef AVX512
+#ifdef AVX512_BF16
     kernel = layer.bfloat ? saturate<Bfloat16> : kernel;
 #endif
     asm volatile("" ::: "memory");
