@@ -1,16 +1,18 @@
 import socket
 import subprocess
+import sys
 import time
 from contextlib import suppress
 from importlib.util import find_spec
 from pathlib import Path
+from types import SimpleNamespace
 
 import psutil
 import pytest
 
 from im2cube import Error
 from im2cube.common.options import Options
-from im2cube.evaluate.cluster import actor_needs, worker_count
+from im2cube.evaluate.cluster import Actor, actor_needs, worker_count
 from im2cube.evaluate.scoring import Job
 from tests.cli.support import cli, command
 from tests.evaluate.support import save_data_set
@@ -73,6 +75,15 @@ def test_a_worker_for_each_card_or_core(devices, wanted, workers):
     assert worker_count(needs, {"CPU": 192.0, "NPU": 8.0}, wanted) == workers
 
 
+@pytest.mark.parametrize(("visible", "card"), [("5", 0), ("4,5,6", 1), ("", 5)])
+def test_an_actor_takes_the_card_that_ray_assigned(monkeypatch, visible, card):
+    context = SimpleNamespace(get_accelerator_ids=lambda: {"GPU": [], "NPU": ["5"]})
+    monkeypatch.setitem(sys.modules, "ray", SimpleNamespace(get_runtime_context=lambda: context))
+    monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", visible)
+    actor = Actor(Job(None, None, [Options("npu", device_id=3)], None))
+    assert [options.device_id for options in actor._job.devices] == [card]
+
+
 def test_workers_that_could_never_start_are_refused():
     with pytest.raises(Error, match="1 of Ray's NPU resource; the cluster has 0"):
         worker_count({"CPU": 1, "NPU": 1}, {"CPU": 4.0}, None)
@@ -85,3 +96,4 @@ def test_an_address_where_nothing_listens_is_refused_at_once(tmp_path):
         unused.bind(("127.0.0.1", 0))
         address = f"127.0.0.1:{unused.getsockname()[1]}"
         assert f"no Ray cluster answers at {address}" in cli(*args, "--ray", address).refusal
+        assert "--ray auto" in cli(*args, "--ray", f"ray://{address}").refusal

@@ -14,7 +14,6 @@ from importlib.util import find_spec
 from typing import Any
 from unittest import mock
 
-from im2cube.common.options import Options
 from im2cube.errors import DeviceError, InputError
 from im2cube.evaluate.dataset import Example
 from im2cube.evaluate.scoring import Job, Record, in_groups
@@ -24,6 +23,7 @@ LOCAL = "local"
 TASKS_A_WORKER = 8  # enough to share the work evenly, and to lose little with a worker
 MOST_BATCHES_A_TASK = 16
 CONNECT_SECONDS = 10
+VISIBLE_CARDS = "ASCEND_RT_VISIBLE_DEVICES"
 FAILED_STARTS = 5  # of workers in a row, before the run gives up
 
 # Ray reads these as it is imported, and hands them to the processes that it starts.
@@ -33,6 +33,13 @@ LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
 class Actor(Worker):
+    def __init__(self, job: Job) -> None:
+        assigned = import_module("ray").get_runtime_context().get_accelerator_ids().get("NPU")
+        card = card_number(assigned[0], os.environ.get(VISIBLE_CARDS)) if assigned else 0
+        super().__init__(
+            replace(job, devices=tuple(replace(o, device_id=card) for o in job.devices))
+        )
+
     def __call__(self, rows: dict[str, Any]) -> dict[str, list[bytes]]:
         examples = [example for task in rows["task"] for example in pickle.loads(task)]
         return {"answer": [pickle.dumps(self.answer(examples))]}
@@ -44,7 +51,7 @@ def score_on_ray(
     """A record for each example, in order. Ray runs a lost worker's tasks again."""
     if not (examples := list(examples)):
         return
-    job = replace(job, devices=tuple(_for_an_actor(options) for options in job.devices))
+    job = replace(job, devices=tuple(replace(o, threads=o.threads or 1) for o in job.devices))
     with _connected(address) as ray:
         needs = actor_needs(job)
         workers = worker_count(needs, ray.cluster_resources(), workers)
@@ -84,15 +91,22 @@ def worker_count(needs: dict[str, int], resources: dict[str, float], wanted: int
     return workers
 
 
-def _for_an_actor(options: Options) -> Options:
-    """Ray shows an actor only its own card, which is then number 0."""
-    return replace(options, threads=options.threads or 1, device_id=0)
+def card_number(assigned: str, visible: str | None) -> int:
+    """ACL numbers the visible cards from 0. Ray hides all others, unless it is told not to."""
+    return (
+        [each.strip() for each in visible.split(",")].index(assigned) if visible else int(assigned)
+    )
 
 
 @contextmanager
 def _connected(address: str) -> Iterator[Any]:
     if find_spec("ray") is None:
         raise InputError("--ray needs Ray Data; install it with: pip install 'ray[data]'")
+    if address.startswith("ray://"):
+        raise InputError(
+            "Ray Data does not work through a ray:// address: run this on a node of the cluster,"
+            " with --ray auto, or with the head's HOST:PORT (6379 by default)"
+        )
     if address not in (LOCAL, "auto"):
         _check_answers(address)
     settings = QUIET | (LOOPBACK_ONLY if address == LOCAL else {})
@@ -108,7 +122,7 @@ def _connected(address: str) -> Iterator[Any]:
 
 def _check_answers(address: str) -> None:
     """Refuse an address where nothing listens. Ray itself would keep trying for minutes."""
-    host, _, port = address.removeprefix("ray://").rpartition(":")
+    host, _, port = address.rpartition(":")
     try:
         socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
     except (OSError, ValueError, OverflowError) as error:
