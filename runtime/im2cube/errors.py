@@ -17,6 +17,10 @@ class DeviceError(Error):
     """The device is missing, or it refused or failed."""
 
 
+class NoCompilerError(DeviceError):
+    """A card needs kernels that were not built, and nothing here can build them."""
+
+
 class HostFallbackWarning(UserWarning):
     """Some steps have no device kernel and run in NumPy."""
 

@@ -107,6 +107,7 @@ def fill_folder(
             check_size(f"input {each.name!r}", shapes[each.name], each.dtype)
             feeds[each.name] = np.zeros(shapes[each.name], each.dtype)
         plans.append(StoredPlan.of(plan(with_input_shapes(model, shapes), feeds)))
+    late = any(each.graph.rest for each in plans)
     device, library, why_no_library = options.device, None, None
     if device == "sim":
         device, options = "npu", replace(options, precision=options.precision or "fp16")
@@ -115,7 +116,7 @@ def fill_folder(
         for name, data in files.items():
             (folder / name).write_bytes(data)
         programs = [part.program for each in plans for part in each.parts.values()]
-        library, why_no_library = _add_library(folder, programs)
+        library, why_no_library = _add_library(folder, programs, late)
     why_not = why_not_any_batch(model, sizes)
     manifest = Manifest(
         release=release(),
@@ -127,7 +128,6 @@ def fill_folder(
         files={path.name: _sha256(path) for path in sorted(folder.iterdir())},
     )
     (folder / MANIFEST).write_bytes(manifest.as_bytes())
-    late = any(each.graph.rest for each in plans)
     return Summary(manifest, model, why_not, library, why_no_library, late)
 
 
@@ -136,17 +136,17 @@ def _save_model(proto: onnx.ModelProto, folder: Path) -> None:
     onnx.save_model(proto, folder / MODEL, save_as_external_data=is_large, location=MODEL_DATA)
 
 
-def _add_library(folder: Path, programs: Sequence[Program]) -> tuple[str | None, str | None]:
-    """The library's name, or else why there is none."""
-    if not programs:
-        return None, "no step runs on the device"
+def _add_library(
+    folder: Path, programs: Sequence[Program], late: bool
+) -> tuple[str | None, str | None]:
+    """The library's name, or else why there is none. Steps planned late may use any kernel."""
     try:
         toolkit = find_toolkit()
         toolkit.compiler()
     except DeviceError:
         return None, "there is no bisheng here, so each server builds one on first use"
     built = folder / "kernels.so"
-    build_library(toolkit, programs, built)
+    build_library(toolkit, None if late else programs, built)
     # A process never loads the same path twice, so other contents need another name.
     return built.rename(folder / f"{library_prefix()}{_sha256(built)[:12]}.so").name, None
 

@@ -28,7 +28,7 @@ from im2cube.graph.model import Model, ValueInfo
 from im2cube.inputs.shapes import with_shapes
 
 MODEL_DATA = "model.onnx.data"  # only where the weights are too large for one ONNX file
-PLANS, PLAN_DATA = "plans.json", "plans.bin"
+PLANS, PLAN_DATA = "plans.jsonl", "plans.bin"
 _BATCH = "batch"
 
 
@@ -69,7 +69,8 @@ def open_model(
 def read_folder(path: Path) -> Folder:
     manifest = read_manifest(path)
     files = {name: manifest.read_file(path, name) for name in manifest.files}
-    model = load_model(path / MODEL if MODEL_DATA in files else files[MODEL])
+    # Its shapes were checked when it was compiled.
+    model = load_model(path / MODEL if MODEL_DATA in files else files[MODEL], check_shapes=False)
     if not all(_describes(shapes, model.inputs) for shapes in manifest.shapes):
         raise damaged(path / MANIFEST, "its shapes are not those of the model's inputs")
     current = is_current(manifest)

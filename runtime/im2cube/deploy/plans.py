@@ -62,15 +62,16 @@ def encode_plans(
     chip: Chip,
     options: Options,
 ) -> dict[str, bytes]:
-    """The files' contents by name. They repeat all that they depend on, whatever else is edited."""
+    """The files' contents by name: a line for each plan, after one with all that they depend on."""
     encoder = Encoder(model)
-    document = {
+    header = {
         "model": model_digest,
         "chip": asdict(chip),
         "options": compiled_options(options),
-        "plans": [{"shapes": shapes, "plan": encoder.encode(plan)} for shapes, plan in plans],
+        "shapes": [shapes for shapes, _ in plans],
     }
-    text = json.dumps(document, separators=(",", ":"))
+    lines = (header, *(encoder.encode(plan) for _, plan in plans))
+    text = "".join(f"{json.dumps(line, separators=(',', ':'))}\n" for line in lines)
     return {PLANS: text.encode(), PLAN_DATA: bytes(encoder.block)}
 
 
@@ -79,11 +80,12 @@ class StoredPlans:
 
     def __init__(self, folder: Folder) -> None:
         self._folder = folder
-        self._document = json.loads(folder.plan_files[PLANS])
+        header, *self._lines = folder.plan_files[PLANS].splitlines()
+        self._header = json.loads(header)
 
     def why_unfit(self, device: A2Device) -> str | None:
         """None if the plans are the ones for this device and its options."""
-        stored, chip = self._document["chip"], _as_json(asdict(device.driver.chip))
+        stored, chip = self._header["chip"], _as_json(asdict(device.driver.chip))
         # A relative with the same cores and clock, and no less memory, runs them as they are.
         if any(chip[key] != stored[key] for key in ("cube_cores", "mhz")) or any(
             chip[key] < stored[key] for key in ("l2_bytes", "hbm_bytes")
@@ -94,20 +96,20 @@ class StoredPlans:
         options = _as_json(compiled_options(device.options) | {"precision": device.precision})
         differences = [
             f"{name}={value!r}, not {options[name]!r}"
-            for name, value in self._document["options"].items()
+            for name, value in self._header["options"].items()
             if name != "soc" and value != options[name]
         ]
         if differences:
             return f"it was compiled with {' and '.join(differences)}"
-        if self._document["model"] != self._folder.manifest.files[MODEL]:
+        if self._header["model"] != self._folder.manifest.files[MODEL]:
             return "its plans are for another model"
         return None
 
     def find(self, shapes: Mapping[str, Shape]) -> StoredPlan | None:
-        for entry in self._document["plans"]:
-            if entry["shapes"] == _as_json(shapes):
+        for stored, line in zip(self._header["shapes"], self._lines, strict=True):
+            if stored == _as_json(shapes):
                 decoder = Decoder(self._folder.model, self._folder.plan_files[PLAN_DATA])
-                plan: StoredPlan = decoder.decode(entry["plan"])
+                plan: StoredPlan = decoder.decode(json.loads(line))
                 return plan
         return None
 

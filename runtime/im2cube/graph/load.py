@@ -18,13 +18,16 @@ from im2cube.graph.support import check_operators
 from im2cube.graph.tensors import Tensor
 
 
-def load_model(source: str | os.PathLike[str] | bytes | onnx.ModelProto | Model) -> Model:
+def load_model(
+    source: str | os.PathLike[str] | bytes | onnx.ModelProto | Model, *, check_shapes: bool = True
+) -> Model:
     """Read and check a model. Its Constant nodes become initializers."""
     if isinstance(source, Model):
         return source
     try:
         model = _to_model(read_proto(source))
-        _check_fixed_shapes(model)
+        if check_shapes:
+            _check_fixed_shapes(model)
     except InputError as error:  # a size past its limit, which here is the file's fault
         raise ModelError(str(error)) from None
     return model

@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import TypeAlias
 
 from im2cube.a2.program import Program
+from im2cube.a2.target.abi import kernels
 from im2cube.common.files import bundled, cache_folder, write_whole
 from im2cube.errors import DeviceError
 from im2cube.npu.contents import Contents
@@ -52,10 +53,11 @@ def cached_library(toolkit: Toolkit, needs: Contents) -> Path:
     return library
 
 
-def build_library(toolkit: Toolkit, programs: Iterable[Program], target: Path) -> None:
-    """One library with just what the programs use, which `NpuDriver` can load elsewhere."""
+def build_library(toolkit: Toolkit, programs: Iterable[Program] | None, target: Path) -> None:
+    """One library that `NpuDriver` can load elsewhere: what the programs use, or everything."""
+    contents = Contents(tuple(kernels())) if programs is None else Contents.of(programs)
     with tempfile.TemporaryDirectory() as scratch:
-        built = build(toolkit, Contents.of(programs), Path(scratch), bisheng)
+        built = build(toolkit, contents, Path(scratch), bisheng)
         with write_whole(target) as file:
             file.write(built.read_bytes())
 

@@ -6,7 +6,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-from im2cube.errors import DeviceError
+from im2cube.errors import DeviceError, NoCompilerError
 
 OLDEST_MAJOR = 9
 SET_UP = (
@@ -34,9 +34,9 @@ class Toolkit:
     def compiler(self) -> Path:
         """A bisheng that knows `.asc` files."""
         if self.too_old:
-            raise DeviceError(f"CANN at {self.home} is version {self.version}: {SET_UP}")
+            raise NoCompilerError(f"CANN at {self.home} is version {self.version}: {SET_UP}")
         if self.bisheng is None:
-            raise DeviceError(f"CANN's compiler, bisheng, is not on PATH: {SET_UP}")
+            raise NoCompilerError(f"CANN's compiler, bisheng, is not on PATH: {SET_UP}")
         return self.bisheng
 
 
