@@ -60,7 +60,10 @@ class Machine:
         program = compiled.program
         feeds = {buffer: net.feeds[name] for name, buffer in compiled.inputs.items()}
         names = {buffer: name for name, buffer in compiled.outputs.items()}
-        infos = [(buffer.size, buffer.per_thread, buffer in names) for buffer in program.buffers]
+        infos = [
+            (b.size, b.per_thread, b in names, program.buffers[b.parent or b], b.offset)
+            for b in program.buffers
+        ]
         arrays = [*program.tables(), np.array(infos, np.int64)]
         arrays += [feeds.get(buffer, buffer.data) for buffer in program.buffers]
         blocks = [b"" if array is None else array.tobytes() for array in arrays]

@@ -8,10 +8,12 @@ from im2cube.a2.ops.relayout import convert
 from im2cube.a2.passes.splits import ConvChoice
 from im2cube.a2.stages import Stage, StageList, Stored
 from im2cube.a2.target.chips import Chip
-from im2cube.a2.target.layouts import Layout, TensorDesc
+from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
 from im2cube.common.arrays import DType
 from im2cube.common.options import Options
 from im2cube.execution.lowering import Lowered
+from im2cube.graph.ops.gather import Gather
+from im2cube.graph.passes.place_slices import Place, place_slices
 from im2cube.graph.steps import Graph, Step
 
 
@@ -27,6 +29,17 @@ class PendingStep:
     outputs: dict[str, Stored] = field(default_factory=dict)
     extras: dict[str, Stored] = field(default_factory=dict)
 
+    @property
+    def takes_image_pitch(self) -> bool:
+        """Whether its kernels heed `Stored.image_planes`. Any other gets contiguous tensors."""
+        op = self.step and self.step.op
+        return self.conv is not None or (isinstance(op, Gather) and op.is_on_channels)
+
+
+def plane_channels(graph: Graph) -> int:
+    """The channels in a plane of the graph's narrowest type."""
+    return max(c0_of(step.types.output) for step in graph.steps)
+
 
 class Builder(StageList):
     def __init__(self, graph: Graph, chip: Chip, options: Options) -> None:
@@ -36,11 +49,17 @@ class Builder(StageList):
         self.inputs = {name: self.scratch(self.model_desc(name)) for name in graph.inputs}
         self._copies = {name: [stored] for name, stored in self.inputs.items()}
         self.current = PendingStep(None)
+        self._places = place_slices(graph, plane_channels(graph)) if options.fuse else {}
+        self._joined: dict[tuple[str, DType], Stored] = {}  # results that hold slices
 
     def model_desc(self, name: str) -> TensorDesc:
         """The descriptor of a tensor as the caller passes or receives it."""
         tensor = self.graph.tensors[name]
         return TensorDesc(Layout.PLAIN, tensor.dtype, tensor.nchw)
+
+    def channels(self, name: str) -> tuple[int, ...] | None:
+        """As in `Tensor`. What a step only shows has no gaps."""
+        return self.graph.tensors[name].channels if name in self.graph.tensors else None
 
     def desc_of(self, name: str) -> TensorDesc:
         """The descriptor that a tensor was written with. Reading it needs no conversion."""
@@ -56,14 +75,23 @@ class Builder(StageList):
         desc = TensorDesc(layout, dtype, self.graph.tensors[name].nchw)
         if name in self.graph.constants:
             return self.pack(self.graph.constants[name], desc)
-        self.current.inputs[name] = self.copy_as(name, desc)
+        self.current.inputs[name] = self.copy_as(name, desc, self.current.takes_image_pitch)
         return self.current.inputs[name]
 
     def write(self, name: str, layout: Layout, dtype: DType) -> Stored:
-        """A new buffer for an output of the current step."""
-        return self.bind(
-            name, self.scratch(TensorDesc(layout, dtype, self.graph.tensors[name].nchw))
-        )
+        """Room for an output of the current step: its slice of a later Concat's, or a buffer."""
+        desc = TensorDesc(layout, dtype, self.graph.tensors[name].nchw)
+        if layout is not Layout.BLOCKED:
+            return self.bind(name, self.scratch(desc))
+        whole, first = self._places.get(name, Place(name))
+        if (whole, dtype) not in self._joined:
+            wide = desc.resized(1, self.graph.tensors[whole].nchw[1])
+            self._joined[whole, dtype] = self.scratch(wide)
+        joined, plane = self._joined[whole, dtype], first // desc.c0
+        stored = joined.planes(plane, desc)
+        fits = plane + desc.c1 <= joined.desc.c1
+        fits &= self.current.takes_image_pitch or not stored.whole_planes
+        return self.bind(name, stored if fits else self.scratch(desc))
 
     def bind(self, name: str, stored: Stored) -> Stored:
         """Makes an existing buffer an output of the current step."""
@@ -75,9 +103,10 @@ class Builder(StageList):
         """Lets a trace read a buffer that lies between the current step's stages."""
         self.current.extras[name] = stored
 
-    def copy_as(self, name: str, desc: TensorDesc) -> Stored:
+    def copy_as(self, name: str, desc: TensorDesc, any_pitch: bool = False) -> Stored:
         copies = self._copies[name]
-        if found := next((copy for copy in copies if copy.desc == desc), None):
+        usable = (copy for copy in copies if any_pitch or not copy.whole_planes)
+        if found := next((copy for copy in usable if copy.desc == desc), None):
             return found
         with self.adding(PendingStep(None)) as pending:
             copies.append(convert(self, copies[0], desc))

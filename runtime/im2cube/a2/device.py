@@ -5,7 +5,7 @@ from collections.abc import Iterable, Iterator, Mapping
 
 import numpy as np
 
-from im2cube.a2.builder import Builder
+from im2cube.a2.builder import Builder, plane_channels
 from im2cube.a2.driver import Driver
 from im2cube.a2.passes.batches import SlicedBatch, best_slice
 from im2cube.a2.passes.link import link
@@ -19,6 +19,7 @@ from im2cube.errors import InputError
 from im2cube.execution.device import Executable, Profile, Refusal, StepValues, Verdict
 from im2cube.execution.lowering import Lowerings
 from im2cube.graph.ops.activation import Activation, WithEpilogue
+from im2cube.graph.passes.align_channels import align_channels
 from im2cube.graph.steps import Graph, Operator, Step
 from im2cube.graph.tensors import Types
 
@@ -60,6 +61,8 @@ class A2Device:
         self.driver.close()
 
     def _program(self, graph: Graph) -> Program:
+        if self.options.fuse:
+            graph = align_channels(graph, plane_channels(graph))
         builder = Builder(graph, self.driver.chip, self.options)
         for pending in schedule(builder):
             assert pending.step
@@ -98,29 +101,25 @@ class A2Executable:
 
     def trace(self, feeds: Values) -> Iterator[StepValues]:
         steps = self.program.steps
-        last_read = {t.region: i for i, step in enumerate(steps) for t in step.inputs.values()}
-        regions = (placed.region for placed in self.program.inputs.values())
-        saved = dict(zip(regions, self._input_bytes(feeds), strict=True))
+        last_read = {t: i for i, step in enumerate(steps) for t in step.inputs.values()}
+        saved = dict(zip(self.program.inputs.values(), self._input_bytes(feeds), strict=True))
         with self._lock:
             self._write(feeds)
             runs = self._runs
         for index, step in enumerate(steps):
-            reads = [placed.region for placed in step.inputs.values()]
-            writes = [placed.region for placed in step.outputs.values()]
             with self._lock:
                 if runs != self._runs:  # another run has used the arena during a pause
                     self._runs += 1
-                    for region in reads:
-                        self._arena.write(region, saved[region])
+                    for placed in step.inputs.values():
+                        parts = np.split(saved[placed], len(placed.pieces))
+                        for piece, data in zip(placed.pieces, parts, strict=True):
+                            self._arena.write(piece.region, data)
                 inputs = self._read(step.inputs)
                 self._arena.launch(step.launches)
-                results = [self._arena.read(region).copy() for region in writes]
-                extras = {
-                    name: t.desc.unpack(self._arena.read(t.region), t.desc.nchw).copy()
-                    for name, t in step.extras.items()
-                }
-            saved |= dict(zip(writes, results, strict=True))
-            saved = {r: data for r, data in saved.items() if last_read.get(r, 0) > index}
+                results = list(map(self._bytes, step.outputs.values()))
+                extras = {name: t.unpack(self._bytes(t)) for name, t in step.extras.items()}
+            saved |= dict(zip(step.outputs.values(), results, strict=True))
+            saved = {t: data for t, data in saved.items() if last_read.get(t, 0) > index}
             yield StepValues(inputs, self._unpack(step.outputs, results), extras)
 
     def profile(self, feeds: Values, *, warmup: int, repeats: int, timeline: bool) -> Profile:
@@ -149,10 +148,13 @@ class A2Executable:
             self._arena.write(placed.region, data)
 
     def _read(self, tensors: Mapping[str, Placed]) -> dict[str, Array]:
-        return self._unpack(tensors, [self._arena.read(t.region) for t in tensors.values()])
+        return self._unpack(tensors, list(map(self._bytes, tensors.values())))
+
+    def _bytes(self, placed: Placed) -> Array:
+        return np.concatenate([self._arena.read(piece.region) for piece in placed.pieces])
 
     def _unpack(self, tensors: Mapping[str, Placed], data: list[Array]) -> dict[str, Array]:
         return {
-            name: placed.desc.unpack(raw, self.graph.tensors[name].shape).copy()
+            name: placed.unpack(raw).reshape(self.graph.tensors[name].shape)
             for (name, placed), raw in zip(tensors.items(), data, strict=True)
         }

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 
 from im2cube.a2.target.layouts import TensorDesc
 from im2cube.a2.target.variants import Variants
+from im2cube.common.arrays import Array
 from im2cube.execution.device import PlanStep
 
 
@@ -22,6 +23,22 @@ class Placed:
 
     region: Region
     desc: TensorDesc
+    # Of a batch in some planes of a wider tensor, in bytes. `region` is then its first image.
+    image_pitch: int = 0
+    channels: tuple[int, ...] | None = None  # as in `Tensor`
+
+    @property
+    def pieces(self) -> list["Placed"]:
+        """The contiguous tensors whose bytes, end to end, are this one's."""
+        if not self.image_pitch:
+            return [self]
+        offsets = (self.region.offset + n * self.image_pitch for n in range(self.desc.nchw[0]))
+        return [Placed(Region(at, self.region.size), self.desc.resized(0, 1)) for at in offsets]
+
+    def unpack(self, data: Array) -> Array:
+        """A copy of its values as [N, C, H, W], without any gaps in the channels."""
+        values = self.desc.unpack(data, self.desc.nchw)
+        return values.copy() if self.channels is None else values.take(self.channels, axis=1)
 
 
 @dataclass(frozen=True)

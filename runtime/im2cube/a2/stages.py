@@ -1,14 +1,14 @@
 """Kernel calls before memory is planned: their tilings name buffers, not yet addresses."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
+from im2cube.a2.program import Placed, Region
 from im2cube.a2.target.chips import Chip
-from im2cube.a2.target.layouts import TensorDesc
+from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.common.arrays import PRECISION_NAMES, Array
 from im2cube.common.options import Options
 
@@ -35,18 +35,46 @@ class Stored:
         """The planes from the start of one image to that of the next."""
         return self.whole_planes or self.desc.c1
 
+    @property
+    def image_pitch(self) -> int:
+        """The same in bytes."""
+        return self.image_planes * self.desc.plane_bytes
+
+    @property
+    def contiguous_bytes(self) -> int:
+        return self.desc.nbytes // (self.desc.nchw[0] if self.whole_planes else 1)
+
+    def planes(self, first: int, desc: TensorDesc) -> "Stored":
+        """A tensor that lies in this one's planes from `first` on. One image is contiguous."""
+        is_contiguous = desc.nchw[0] == 1 or desc.c1 == self.image_planes
+        offset = self.offset + first * desc.plane_bytes
+        return Stored(self.buffer, desc, offset, None if is_contiguous else self.image_planes)
+
+    def overlaps(self, other: "Stored") -> bool:
+        """Batches in planes of one tensor are apart if their first images are."""
+        if self.buffer is not other.buffer or self.whole_planes != other.whole_planes:
+            return self.buffer is other.buffer
+        first, second = sorted((self, other), key=lambda each: each.offset)
+        return second.offset < first.offset + first.contiguous_bytes
+
+    def placed(self, buffer_offset: int, channels: tuple[int, ...] | None) -> Placed:
+        pitch = self.image_pitch if self.whole_planes else 0
+        region = Region(buffer_offset + self.offset, self.contiguous_bytes)
+        return Placed(region, self.desc, pitch, channels)
+
 
 @dataclass(frozen=True, eq=False)
 class Stage:
     kernel: str
     blocks: int
     fields: Mapping[str, Any]
-    splits: Mapping[Buffer, Hashable]  # where each group of cores touches only its own part
+    splits: Mapping[Stored, Hashable]  # where each group of cores touches only its own part
 
     def buffers(self) -> list[Buffer]:
-        asked_for: dict[Buffer, int] = defaultdict(int)
-        self.resolved(asked_for)
-        return list(asked_for)
+        return list(dict.fromkeys(tensor.buffer for tensor in self.tensors()))
+
+    def tensors(self) -> list[Stored]:
+        return list(_tensors(self.fields))
 
     def resolved(self, offsets: Mapping[Buffer, int]) -> Any:
         """The fields with an arena offset for each buffer."""
@@ -79,7 +107,7 @@ class StageList:
         self,
         kernel: str,
         blocks: int,
-        splits: Mapping[Buffer, Hashable] | None = None,
+        splits: Mapping[Stored, Hashable] | None = None,
         /,
         **fields: Any,
     ) -> None:
@@ -97,6 +125,17 @@ def float_type(*tensors: Stored) -> str:
     """The `FloatType` of tensors that a kernel needs in one type."""
     (dtype,) = {tensor.desc.dtype for tensor in tensors}
     return PRECISION_NAMES[dtype]
+
+
+def _tensors(value: Any) -> Iterator[Stored]:
+    match value:
+        case Buffer():
+            yield Stored(value, TensorDesc(Layout.PLAIN, np.dtype(np.uint8), (1, value.size, 1, 1)))
+        case Stored():
+            yield value
+        case Mapping() | list() | tuple():
+            for item in value.values() if isinstance(value, Mapping) else value:
+                yield from _tensors(item)
 
 
 def _resolve(value: Any, offsets: Mapping[Buffer, int]) -> Any:

@@ -9,8 +9,10 @@ from im2cube.cpu.tensors import Descriptor, Tensors
 from im2cube.execution.device import PlanStep
 from im2cube.execution.lowering import Lowered, Lowerings
 from im2cube.graph.ops.block import Block
+from im2cube.graph.passes.align_channels import align_channels
 from im2cube.graph.passes.find_blocks import find_blocks
 from im2cube.graph.steps import Graph, Step
+from im2cube.graph.tensors import Tensor
 
 REGISTRY = Lowerings[Tensors]("im2cube.cpu.ops")
 
@@ -22,21 +24,27 @@ class Compiled:
     descriptors: Sequence[Mapping[str, Descriptor]]  # of each step's inputs and outputs
     inputs: Mapping[str, Buffer]
     outputs: Mapping[str, Buffer]
+    tensors: Mapping[str, Tensor]  # with the gaps in their channels
 
 
 def compile_graph(graph: Graph, target: Target, *, fuse: bool = True) -> Compiled:
-    tensors = Tensors(Builder(target), graph)
+    names = graph.tensors.keys()
+    if fuse:
+        graph = find_blocks(align_channels(graph, target.instruction_set.lanes))
+    tensors = Tensors(Builder(target), graph, in_place=fuse)
     steps, descriptors = [], []
     outputs: dict[str, Buffer] = {}
-    for step in (find_blocks(graph) if fuse else graph).steps:
+    for step in graph.steps:
         tensors.touched = {}
-        steps.append(_describe(graph, step, REGISTRY.lower(step, graph, tensors)))
+        steps.append(_describe(graph, step, REGISTRY.lower(step, graph, tensors), names))
         for name in step.outputs:
             if name in graph.outputs:
                 outputs[name] = _own_buffer(tensors, name, outputs.values())
         tensors.builder.program.end_step()
         descriptors.append(tensors.touched)
-    return Compiled(tensors.builder.program, steps, descriptors, tensors.inputs, outputs)
+    return Compiled(
+        tensors.builder.program, steps, descriptors, tensors.inputs, outputs, graph.tensors
+    )
 
 
 def _own_buffer(tensors: Tensors, name: str, taken: Collection[Buffer]) -> Buffer:
@@ -50,9 +58,10 @@ def _own_buffer(tensors: Tensors, name: str, taken: Collection[Buffer]) -> Buffe
     return copy
 
 
-def _describe(graph: Graph, step: Step, lowered: Lowered) -> PlanStep:
-    inputs = tuple(dict.fromkeys(step.inputs))
-    edges = [graph.tensors[name] for name in (*inputs, *step.outputs)]
+def _describe(graph: Graph, step: Step, lowered: Lowered, names: Collection[str]) -> PlanStep:
+    """`names` are the tensors of the graph as it was given: a pass may have added constants."""
+    inputs = tuple(name for name in dict.fromkeys(step.inputs) if name in names)
+    edges = [graph.tensors[name].without_gaps for name in (*inputs, *step.outputs)]
     parts = step.parts if isinstance(step.op, Block) else (step,)
     weights = sum(part.op.weight_count * part.types.weight.itemsize for part in parts)
     return PlanStep(

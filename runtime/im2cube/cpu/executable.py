@@ -21,7 +21,7 @@ class CpuExecutable:
         self, graph: Graph, compiled: Compiled, runner: Runner, peaks: Callable[[], Peaks]
     ) -> None:
         # The graph itself is not kept, so that its unpacked weights can be freed.
-        self._tensors, self._constants = graph.tensors, graph.constants
+        self._tensors, self._constants = compiled.tensors, graph.constants
         self._compiled, self._runner, self._peaks = compiled, runner, peaks
         self._stages = compiled.program.steps[-1]
 

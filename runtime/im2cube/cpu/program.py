@@ -6,12 +6,14 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from im2cube.common.arrays import Array
+from im2cube.common.arrays import FLOAT32, Array
 from im2cube.cpu import abi
 
 Range: TypeAlias = tuple[int, int]  # the end is not included
 # A layer, and the range of rows and of columns to compute. Each kernel says what those are.
 Piece: TypeAlias = tuple[int, Range, Range]
+
+_FLOAT = FLOAT32.itemsize
 
 
 @dataclass(eq=False)
@@ -21,6 +23,9 @@ class Buffer:
     size: int  # bytes
     data: Array | None = None  # of a constant
     per_thread: bool = False
+    # A buffer that begins `offset` bytes into another has no memory of its own.
+    parent: "Buffer | None" = None
+    offset: int = 0
 
 
 @dataclass(frozen=True)
@@ -31,6 +36,12 @@ class Image:
     pitch: int = 0
     pixels: int = 1
     channels: int = 1
+
+    def slice(self, first: int, channels: int) -> "Image":
+        """Some of its channels. Both numbers are whole vectors."""
+        whole, offset = self.buffer.parent or self.buffer, self.buffer.offset + first * _FLOAT
+        buffer = Buffer(whole.size - offset, parent=whole, offset=offset)
+        return Image(buffer, self.pitch, self.pixels, channels)
 
 
 NO_BUFFER = Buffer(0)
@@ -69,7 +80,10 @@ class Program:
     def use(self, buffer: Buffer) -> int:
         """Keeps a buffer alive through this step, and returns its number."""
         step = len(self.steps) - 1
-        self.lifetimes[buffer] = self.lifetimes.get(buffer, (step,))[0], step
+        if buffer.parent:
+            self.use(buffer.parent)
+        else:
+            self.lifetimes[buffer] = self.lifetimes.get(buffer, (step,))[0], step
         return self.buffers.setdefault(buffer, len(self.buffers))
 
     def tables(self) -> list[Array]:

@@ -68,6 +68,9 @@ class Runner:
             {b: own[b] for b in own if b.per_thread}, _padded_size
         )
         self.offsets |= {buffer: shared_size + offset for buffer, offset in scratch.items()}
+        self.offsets |= {
+            b: self.offsets[b.parent] + b.offset for b in self.program.buffers if b.parent
+        }
         self.workspace_size = shared_size + threads * self.scratch_size
 
     @contextmanager

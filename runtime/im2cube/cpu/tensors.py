@@ -2,9 +2,12 @@
 
 from typing import NamedTuple, TypeAlias, TypeVar
 
+import numpy as np
+
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType
-from im2cube.cpu.builder import Builder
+from im2cube.cpu.builder import Builder, dense_strides
 from im2cube.cpu.program import Buffer, Image
+from im2cube.graph.passes.place_slices import Place, place_slices
 from im2cube.graph.steps import Graph, Step
 from im2cube.graph.tensors import Tensor
 
@@ -29,16 +32,24 @@ Held = TypeVar("Held", bound=Descriptor)
 
 
 def decode(descriptor: Descriptor, tensor: Tensor, data: Array) -> Array:
-    """A copy of the tensor, from the bytes of its buffer."""
+    """A copy of the tensor without any gaps in its channels, from the bytes of its buffer."""
     if isinstance(descriptor, Plain):
-        return data.view(descriptor.dtype).reshape(tensor.shape).copy()
+        array = data.view(descriptor.dtype).reshape(tensor.shape)
+        return array.copy() if tensor.channels is None else array.take(tensor.channels, axis=1)
     batch, channels, height, width = tensor.nchw
-    pixels = data.view(FLOAT32).reshape(batch, height, width, descriptor.pitch)
-    return pixels[..., :channels].transpose(0, 3, 1, 2).copy().reshape(tensor.shape)
+    strides = [
+        FLOAT32.itemsize * n for n in dense_strides((batch, height, width, descriptor.pitch))
+    ]
+    pixels: Array = np.ndarray((batch, height, width, channels), FLOAT32, data, strides=strides)
+    kept = pixels if tensor.channels is None else pixels.take(tensor.channels, axis=3)
+    return kept.transpose(0, 3, 1, 2).copy().reshape(tensor.without_gaps.shape)
 
 
 class Tensors:
-    def __init__(self, builder: Builder, graph: Graph) -> None:
+    def __init__(self, builder: Builder, graph: Graph, *, in_place: bool = False) -> None:
+        self.in_place = in_place  # a Concat or Split of channels may share memory with its inputs
+        self._places = place_slices(graph, builder.lanes) if in_place else {}
+        self._joined: dict[str, Image] = {}  # results that hold slices
         self.builder = builder
         self.graph = graph
         self._descriptors: dict[str, list[Descriptor]] = {}  # the one that was written comes first
@@ -56,8 +67,13 @@ class Tensors:
         return self.add(name, Plain(Buffer(self[name].size * dtype.itemsize), dtype))
 
     def new_image(self, name: str) -> Image:
-        batch, channels, height, width = self[name].nchw
-        return self.add(name, self.builder.image(batch * height * width, channels))
+        """Its slice of a later Concat's result, if it has one."""
+        whole, first = self._places.get(name, Place(name))
+        if whole not in self._joined:
+            batch, channels, height, width = self[whole].nchw
+            self._joined[whole] = self.builder.image(batch * height * width, channels)
+        image, channels = self._joined[whole], self.builder.padded(self[name].nchw[1])
+        return self.add(name, image if whole == name else image.slice(first, channels))
 
     def has_image(self, name: str) -> bool:
         return any(isinstance(held, Image) for held in self._descriptors.get(name, ()))

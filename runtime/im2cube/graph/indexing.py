@@ -1,6 +1,7 @@
 """Shapes, axes and index ranges from a node's attributes and inputs, for any opset."""
 
 import math
+from collections.abc import Sequence
 from itertools import accumulate, pairwise
 
 import numpy as np
@@ -133,6 +134,11 @@ def broadcast_shape(context: NodeContext) -> Shape:
 
 def with_size(shape: Shape, axis: int, size: int) -> Shape:
     return *shape[:axis], size, *shape[axis + 1 :]
+
+
+def with_rank(shape: Sequence[int], rank: int) -> Shape:
+    """With leading axes of size 1, as broadcasting adds them."""
+    return *[1] * (rank - len(shape)), *shape
 
 
 def to_indices(indices: range) -> Array:

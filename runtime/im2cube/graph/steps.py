@@ -25,6 +25,8 @@ class Operator:
     reads_constants: ClassVar[bool] = False
     # Each item of a batch depends only on the same item of the inputs.
     is_batchwise: ClassVar[bool] = False
+    # Each channel depends only on the same channel of the inputs, and all are treated alike.
+    is_channelwise: ClassVar[bool] = False
     # It reads its input as stored, computes in fp32, and rounds only its result.
     is_fp32_inside: ClassVar[bool] = False
 
@@ -52,6 +54,10 @@ class Operator:
     def with_batch(self, step: "Step", graph: "Graph", size: int) -> Self | None:
         """The operator for a batch of another size, or None if it mixes the items of a batch."""
         return self if self.is_batchwise else None
+
+    def with_channels(self, step: "Step", graph: "Graph", taken: Array) -> Self | None:
+        """The operator for tensors that hold the channels `taken`, or None if it mixes channels."""
+        return self if self.is_channelwise else None
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,7 @@
 """What is known of a tensor before anything runs, and the types that a step computes in."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from im2cube.common.arrays import FLOAT32, PRECISION_NAMES, Array, DType, Shape
 
@@ -22,6 +22,8 @@ class Tensor:
     # Set where a Transpose was absorbed: ONNX's value is this tensor transposed by `axes`.
     axes: tuple[int, ...] | None = None
     quantisation: Quantisation | None = None
+    # Set where gaps were left in the channels: the place of each of ONNX's.
+    channels: tuple[int, ...] | None = None
 
     @property
     def size(self) -> int:
@@ -34,6 +36,13 @@ class Tensor:
             return 1, self.size, 1, 1
         batch, channels, *plane = self.shape
         return batch, channels, math.prod(plane[:-1]), math.prod(plane[-1:])
+
+    @property
+    def without_gaps(self) -> "Tensor":
+        if self.channels is None:
+            return self
+        shape = self.shape[0], len(self.channels), *self.shape[2:]
+        return replace(self, shape=shape, channels=None)
 
     def to_onnx(self, value: Array) -> Array:
         return value if self.axes is None else value.transpose(self.axes)

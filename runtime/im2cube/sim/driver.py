@@ -85,7 +85,11 @@ class SimArena:
             self._runners[launch].run()
             for step in launch.steps:
                 outputs = self._program.steps[step].outputs.items()
-                self._results |= {each.region: (name, each.desc) for name, each in outputs}
+                self._results |= {
+                    piece.region: (name, piece.desc)
+                    for name, each in outputs
+                    for piece in each.pieces
+                }
 
     def run_many(self, inputs: Iterable[Sequence[Array]]) -> Iterator[list[Array]]:
         program = self._program

@@ -57,8 +57,8 @@ def test_concat_then_split(channels, tiling):
     net = Net(opset=13)
     joined = net.Concat(*(blocked(net, net.input((2, c, 5, 3)), c) for c in channels), axis=1)
     parts = net.Split(joined, [16, sum(channels) - 16], axis=1, outputs=2)
-    steps = assert_matches(net, *parts).steps
-    assert next(step for step in steps if step.operator == "Concat+Split").tiling == tiling
+    steps = assert_matches(net, *parts, fuse=False).steps
+    assert next(step for step in steps if step.operator == "Concat").tiling == tiling
 
 
 @pytest.mark.parametrize("dtype", [np.bool_, np.int8, np.float16, np.int64])

@@ -27,6 +27,7 @@ std::vector<T> read_array() {
 
 struct BufferInfo {
     Index size, per_thread, is_output;
+    Index owner, offset;  // the buffer whose memory it uses, which may be itself
 };
 
 int main(int, char** arguments) {
@@ -49,7 +50,8 @@ int main(int, char** arguments) {
         std::vector<Bytes> memory = initial;
         std::vector<Buffer> buffers;
         for (std::size_t i = 0; i < infos.size(); ++i) {
-            buffers.push_back({Index(memory[i].data()), infos[i].per_thread ? infos[i].size : 0});
+            buffers.push_back({Index(memory[infos[i].owner].data()) + infos[i].offset,
+                               infos[i].per_thread ? infos[i].size : 0});
         }
         std::vector<double> stamps(stages.size());
         im2cube_run(pool, &program, buffers.data(), 0, stages.size() - 1, stamps.data());

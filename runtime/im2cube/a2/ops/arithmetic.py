@@ -6,7 +6,7 @@ import numpy as np
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.ops import elementwise
-from im2cube.a2.ops.gather import gather
+from im2cube.a2.ops.pieces import gather
 from im2cube.a2.stages import Stored, float_type
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
@@ -82,7 +82,9 @@ def _expanded(builder: Builder, name: str, shape: Shape, desc: TensorDesc) -> St
         if padded[axis] != shape[axis]:
             outer, inner = math.prod(padded[:axis]), math.prod(shape[axis + 1 :])
             wider = TensorDesc(Layout.PLAIN, desc.dtype, (outer, shape[axis], 1, inner))
-            stored = gather(builder, [stored], np.zeros(shape[axis], int), outer, wider)
+            stored = gather(
+                builder, [stored], np.zeros(shape[axis], int), outer, builder.scratch(wider)
+            )
     return Stored(stored.buffer, desc, stored.offset)
 
 

@@ -7,7 +7,7 @@ import numpy as np
 from im2cube.a2.builder import Builder
 from im2cube.a2.ops.conv.cube import launch_conv
 from im2cube.a2.ops.conv.problem import fits_load3d
-from im2cube.a2.ops.gather import gather_pixels
+from im2cube.a2.ops.pieces import gather_pixels
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.tiling.windows import describe_window
 from im2cube.common.arrays import Array

@@ -1,102 +1,23 @@
 """Concat, Split, Slice, Pad and their kin: an axis at a time, in the layout of the inputs."""
 
 import math
-from collections.abc import Iterator, Sequence
-from itertools import pairwise
 
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.stages import Lanes, StageList, Stored
-from im2cube.a2.target.abi import constant, headers
+from im2cube.a2.ops.pieces import gather
+from im2cube.a2.stages import Lanes, Stored
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
 from im2cube.a2.target.sizes import BLOCK
-from im2cube.a2.tiling.streaming import even_tile, stream_tile
 from im2cube.common.arrays import PRECISION_NAMES, Array, DType
 from im2cube.common.integers import round_up
 from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
 from im2cube.graph.indexing import with_size
-from im2cube.graph.ops.gather import Gather
+from im2cube.graph.ops.gather import Gather, find_runs
 from im2cube.graph.steps import Graph, Step
 from im2cube.graph.tensors import Tensor
 
-_SOURCES = constant("GATHER_SOURCES")  # the most that one launch reads
-_SMALLEST_TILE = 2048
 _MOST_RUNS = 65_536  # on one axis: each is a row of a table, and a copy of its own
-
-
-def gather(
-    stages: StageList,
-    sources: Sequence[Stored],
-    indices: Array,
-    outer: int,
-    desc: TensorDesc,
-    fill: float = 0,
-) -> Stored:
-    """out[:, j] is [:, indices[j]] of the sources laid end to end, or `fill` where that is -1.
-
-    Every tensor's bytes are seen as [outer][positions][inner], and `desc` sets the inner size.
-    """
-    result = stages.scratch(desc)
-    inner = desc.nbytes // outer // len(indices)
-    pitches = [source.desc.nbytes // outer for source in sources]
-    starts = np.cumsum([0, *pitches]) // inner
-    owners = np.where(indices < 0, -1, np.searchsorted(starts, indices, side="right") - 1)
-    continues = (np.diff(owners) == 0) & ((np.diff(indices) == 1) | (indices[1:] < 0))
-    edges = [0, *np.flatnonzero(~continues) + 1, len(indices)]
-    tile = round_up(max(stream_tile(stages, desc.nbytes, 2) - BLOCK, _SMALLEST_TILE), BLOCK)
-    pitch = len(indices) * inner
-
-    def pieces(first: int, end: int) -> Iterator[tuple[int, ...]]:
-        owner, size = owners[first], (end - first) * inner
-        start, step = (
-            (0, 0) if owner < 0 else ((indices[first] - starts[owner]) * inner, pitches[owner])
-        )
-        length = even_tile(size, tile, BLOCK)
-        rows = even_tile(outer, tile // length)
-        for row in range(0, outer, rows):
-            for at in range(0, size, length):
-                yield (
-                    start + row * step + at,
-                    step,
-                    first * inner + row * pitch + at,
-                    _SOURCES if owner < 0 else owner % _SOURCES,
-                    min(rows, outer - row),
-                    min(length, size - at),
-                )
-
-    tables: dict[int, list[tuple[int, ...]]] = {}
-    for first, end in pairwise(edges):
-        tables.setdefault(max(owners[first], 0) // _SOURCES, []).extend(pieces(first, end))
-    for group, table in tables.items():
-        stages.launch_tiles(
-            "gather",
-            len(table),
-            sources=sources[group * _SOURCES : (group + 1) * _SOURCES],
-            output=result,
-            outputPitch=pitch,
-            pieces=stages.constant(np.array(table, np.dtype(headers().struct("PieceTiling")))),
-            pieceCount=len(table),
-            fill=_four_bytes(fill, desc.dtype),
-            tileBytes=tile,
-        )
-    return result
-
-
-def gather_pixels(stages: StageList, source: Stored, rows: Array, columns: Array) -> Stored:
-    """Gathers rows and columns. Columns move in short runs, so they go when rows are fewest."""
-    height = source.desc.nchw[2]
-    for axis, indices in [(2, rows), (3, columns)][:: 1 if len(rows) < height else -1]:
-        desc = source.desc
-        if not np.array_equal(indices, np.arange(desc.nchw[axis])):
-            outer = desc.nchw[0] * desc.c1 * (desc.nchw[2] if axis == 3 else 1)
-            source = gather(stages, [source], indices, outer, desc.resized(axis, len(indices)))
-    return source
-
-
-def _four_bytes(value: float, dtype: DType) -> int:
-    with np.errstate(over="ignore"):  # `validate` reports the infinities
-        return int(np.full(4, value).astype(dtype).view(np.uint32)[0])
 
 
 def accepts(op: Gather, step: Step, graph: Graph) -> Verdict:
@@ -122,12 +43,39 @@ def lower(op: Gather, step: Step, builder: Builder) -> Lowered:
             shape = with_size(shape, axis, tensors[name].shape[axis])
             desc = TensorDesc(layout, dtype, Tensor(shape, dtype).nchw)
             outer = math.prod((shape[0], desc.c1, *shape[2:])[:axis])
-            sources = [gather(builder, sources, indices, outer, desc, op.fill)]
-        builder.bind(name, sources[0])
+            if axis != [*by_axis][-1]:
+                result = builder.scratch(desc)
+            elif builder.options.fuse and (view := _view(sources, axis, indices, outer, desc)):
+                result = builder.bind(name, view)
+            else:
+                result = builder.write(name, layout, dtype)
+            sources = [gather(builder, sources, indices, outer, result, op.fill)]
         if known := _unused_lanes(op, output, inputs, builder):
-            builder.lanes[sources[0]] = known
+            builder.lanes[result] = known
     tiling = "whole planes" if layout is Layout.BLOCKED else "by channel"
-    return Lowered(builder.graph.onnx_name(step), tiling if op.axis == 1 else "", exact=is_exact)
+    tiling = "in place" if not builder.stages else tiling if op.axis == 1 else ""
+    return Lowered(builder.graph.onnx_name(step), tiling, exact=is_exact)
+
+
+def _view(
+    sources: list[Stored], axis: int, indices: Array, outer: int, desc: TensorDesc
+) -> Stored | None:
+    """The result, if it already lies somewhere: as planes in a row, or as one run of blocks."""
+    inner = desc.nbytes // outer // len(indices)
+    runs = find_runs(indices, [each.desc.nbytes // outer // inner for each in sources])
+    places = {
+        (sources[run.source].buffer, sources[run.source].offset + (run.start - run.to) * inner)
+        for run in runs
+    }
+    if len(places) > 1 or (indices < 0).any():
+        return None
+    source, start = sources[runs[0].source], runs[0].start
+    if source.buffer.constant is not None:
+        return None
+    if desc.layout is Layout.BLOCKED:
+        return source.planes(start, desc) if axis == 1 else None
+    is_whole = outer == 1 and start * inner % BLOCK == 0
+    return Stored(source.buffer, desc, source.offset + start * inner) if is_whole else None
 
 
 def _layout(

@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 
+from im2cube.a2.ops.pieces import contiguous
 from im2cube.a2.stages import StageList, Stored, float_type
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout, TensorDesc
@@ -15,6 +16,8 @@ _MAX_TILE_PIXELS = 2000  # 255 repeats of eight fp32 pixels, with room to make t
 def convert(stages: StageList, source: Stored, desc: TensorDesc) -> Stored:
     """The same elements with another descriptor. If the shape changes, row-major order is kept."""
     old = source.desc
+    if source.whole_planes:
+        source = contiguous(stages, source)
     if old.dtype == desc.dtype and _same_order(old, desc):
         return replace(source, desc=desc)
     types = {old.dtype, desc.dtype}

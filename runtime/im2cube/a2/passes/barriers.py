@@ -3,7 +3,7 @@
 import ctypes
 from collections.abc import Hashable, Mapping, Sequence
 
-from im2cube.a2.stages import Buffer, Stage
+from im2cube.a2.stages import Buffer, Stage, Stored
 from im2cube.a2.target.abi import headers, kernels
 from im2cube.common.integers import round_up
 
@@ -15,12 +15,12 @@ _MOST_STAGES_APART = 32
 def scopes(stages: Sequence[Stage]) -> list[str]:
     """The `BarrierScope` before each stage, if they all run in one launch."""
     result = []
-    touched: dict[Buffer, Hashable] = {}  # each buffer's split, since the last full barrier
+    touched: dict[Stored, Hashable] = {}  # each tensor's split, since the last full barrier
     apart = 0
     for stage in stages:
-        splits = {b: stage.splits.get(b) for b in stage.buffers() if b.constant is None}
-        shared = splits.keys() & touched.keys()
-        is_local = shared and all(splits[b] is not None and splits[b] == touched[b] for b in shared)
+        splits = {t: stage.splits.get(t) for t in stage.tensors() if t.buffer.constant is None}
+        shared = [(splits[t], touched[u]) for t in splits for u in touched if t.overlaps(u)]
+        is_local = shared and all(now is not None and now == before for now, before in shared)
         if is_local and apart < _MOST_STAGES_APART:
             result.append("group")
             apart += 1

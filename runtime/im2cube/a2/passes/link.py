@@ -8,7 +8,7 @@ from im2cube.a2.builder import Builder, PendingStep
 from im2cube.a2.passes import barriers
 from im2cube.a2.passes.memory import place_by_life, place_in_a_row
 from im2cube.a2.passes.summary import summarise
-from im2cube.a2.program import Launch, Placed, Program, ProgramStep, Region
+from im2cube.a2.program import Launch, Placed, Program, ProgramStep
 from im2cube.a2.stages import Buffer, Stage, Stored
 from im2cube.a2.target.abi import kernels
 from im2cube.a2.target.chips import Chip
@@ -43,8 +43,7 @@ def link(builder: Builder, outputs: Mapping[str, Stored]) -> Program:
 
     def placed(tensors: Mapping[str, Stored]) -> dict[str, Placed]:
         return {
-            name: Placed(Region(offsets[t.buffer] + t.offset, t.desc.nbytes), t.desc)
-            for name, t in tensors.items()
+            name: t.placed(offsets[t.buffer], builder.channels(name)) for name, t in tensors.items()
         }
 
     by_step = {step: launches(own) for step, own in groupby(slots, lambda slot: slot.step)}

@@ -10,7 +10,7 @@ from typing import Literal
 
 import numpy as np
 
-from im2cube.a2.stages import Buffer, Stored
+from im2cube.a2.stages import Stored
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.cycles import Numbers
 from im2cube.a2.target.layouts import TensorDesc
@@ -60,13 +60,13 @@ def input_split(conv: Conv, split: Split | None) -> Split | None:
     return split if split and is_local[split.by] else None
 
 
-def buffer_splits(*uses: tuple[Stored | None, Split | None]) -> dict[Buffer, Hashable]:
+def buffer_splits(*uses: tuple[Stored | None, Split | None]) -> dict[Stored, Hashable]:
     """A stage's `splits`. Slices from different planes of a buffer divide it differently."""
-    found: dict[Buffer, Hashable] = {}
+    found: dict[Stored, Hashable] = {}
     for tensor, split in uses:
         if tensor:
             owners = (split, tensor.offset) if split and split.by == "planes" else split
-            found[tensor.buffer] = owners if found.get(tensor.buffer, owners) == owners else None
+            found[tensor] = owners if found.get(tensor, owners) == owners else None
     return found
 
 

@@ -9,7 +9,10 @@ from im2cube.execution.device import PlanStep, Unit
 def summarise(pending: PendingStep, builder: Builder) -> PlanStep:
     graph, step = builder.graph, pending.step
     tensors = [*pending.inputs.items(), *pending.outputs.items()]
-    moved = sum(graph.tensors[name].size * stored.desc.dtype.itemsize for name, stored in tensors)
+    moved = sum(
+        graph.tensors[name].without_gaps.size * stored.desc.dtype.itemsize
+        for name, stored in tensors
+    )
     result = tensors[-1][1].desc
     operator = pending.lowered.operator
     if step:

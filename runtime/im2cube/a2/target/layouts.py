@@ -58,6 +58,10 @@ class TensorDesc:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def plane_bytes(self) -> int:
+        return self.pixels * self.c0 * self.dtype.itemsize
+
     def resized(self, axis: int, size: int) -> "TensorDesc":
         n, c, h, w = (size if i == axis else old for i, old in enumerate(self.nchw))
         return TensorDesc(self.layout, self.dtype, (n, c, h, w))

@@ -15,9 +15,11 @@ from im2cube.cpu.program import NO_BUFFER, Buffer, Image
 from im2cube.cpu.tensors import Plain, Tensors
 from im2cube.execution.lowering import Lowered, Lowering
 from im2cube.graph.indexing import with_size
-from im2cube.graph.ops.gather import Gather
+from im2cube.graph.ops.gather import Gather, find_runs
 from im2cube.graph.ops.resize import Resize, Taps
 from im2cube.graph.steps import Step
+
+_IN_PLACE = -2  # an index that no source has, so that nothing is copied
 
 
 class _Rows(NamedTuple):
@@ -32,21 +34,41 @@ def _lower(op: Gather, step: Step, tensors: Tensors) -> Lowered:
     first = tensors[step.inputs[0]]
     on_images = any(map(tensors.is_image, step.inputs))
     is_spatial = min(op.by_axis()) >= 2 and len(first.shape) <= 4
+    stages = len(tensors.builder.program.stages)
     if on_images and op.is_on_channels:
         _on_channels(op, step, tensors)
     elif on_images and is_spatial and len(step.inputs) == len(step.outputs) == 1:
         _on_pixels(op, step, tensors)
     else:
         _on_arrays(op, step, tensors)
-    return Lowered(tensors.graph.onnx_name(step), exact=True)
+    tiling = "in place" if stages == len(tensors.builder.program.stages) else ""
+    return Lowered(tensors.graph.onnx_name(step), tiling, exact=True)
 
 
 def _on_channels(op: Gather, step: Step, tensors: Tensors) -> None:
-    sources = [_channels(tensors.image(name), tensors[name].nchw[1]) for name in step.inputs]
+    builder, images = tensors.builder, [tensors.image(name) for name in step.inputs]
+    sizes = [tensors[name].nchw[1] for name in step.inputs]
+    sources = list(map(_channels, images, sizes))
     for name, indices in zip(step.outputs, op.indices, strict=True):
-        image = tensors.new_image(name)
+        runs = find_runs(indices, sizes)
+        # Where the result would begin, if a run lay in its place.
+        starts = [
+            _address(images[r.source], r.start - r.to) if r.source >= 0 else None for r in runs
+        ]
+        source, start, *_ = runs[0]
+        if tensors.in_place and set(starts) == {starts[0]} - {None} and start % builder.lanes == 0:
+            tensors.add(name, images[source].slice(start, builder.padded(len(indices))))
+            continue
+        image, missing = tensors.new_image(name), indices.copy()
+        for run, address in zip(runs, starts, strict=True):
+            if address == _address(image, 0):
+                missing[run.to : run.to + run.length] = _IN_PLACE
         target = _channels(image, len(indices))
-        _gather(tensors.builder, sources, target, indices, image.pixels, fill=op.fill)
+        _gather(builder, sources, target, missing, image.pixels, fill=op.fill)
+
+
+def _address(image: Image, channel: int) -> tuple[Buffer, int]:
+    return image.buffer.parent or image.buffer, image.buffer.offset + channel * FLOAT32.itemsize
 
 
 def _on_pixels(op: Gather, step: Step, tensors: Tensors) -> None:

@@ -27,6 +27,7 @@ class Activation(Operator):
     beta: float = 0.0
 
     is_batchwise = True
+    is_channelwise = True
 
 
 class WithEpilogue(Operator):

@@ -13,6 +13,7 @@ from im2cube.graph.context import NodeContext, Unhandled
 from im2cube.graph.onnx_op import Imported, OnnxOp
 from im2cube.graph.ops.activation import Activation, WithEpilogue
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation
+from im2cube.graph.steps import Graph, Step
 
 
 class Linear(WithEpilogue):
@@ -38,6 +39,9 @@ class Affine(Linear):
 
     def scaled(self, scale: Array, shift: Array) -> Self:
         return replace(self, scale=self.scale * scale, shift=self.shift * scale + shift)
+
+    def with_channels(self, step: Step, graph: Graph, taken: Array) -> Self:
+        return replace(self, scale=self.scale[taken], shift=self.shift[taken])
 
 
 def _batch_normalization(context: NodeContext) -> Imported:

@@ -25,6 +25,7 @@ class Binary(WithEpilogue):
     activation: Activation | None = None
 
     reads_constants = True
+    is_channelwise = True
 
     def with_batch(self, step: Step, graph: Graph, size: int) -> Self | None:
         """Each activation must have the batch as its first axis, and a constant must not."""

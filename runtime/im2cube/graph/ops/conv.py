@@ -1,9 +1,10 @@
 """Conv, DepthwiseConv and ConvTranspose, over one or two spatial axes."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from typing_extensions import Self
 
 from im2cube.common.arrays import Array, as_float32
 from im2cube.graph import windows
@@ -34,6 +35,16 @@ class Conv(Weighted):
     @property
     def is_pointwise(self) -> bool:
         return self.window.kernel == self.window.strides == (1, 1) and not any(self.window.pads)
+
+    def macs(self, step: Step, graph: Graph) -> int:
+        source, result = graph.tensors[step.inputs[0]], graph.tensors[step.outputs[0]]
+        inputs = source.without_gaps.shape[1] if self.groups == 1 else self.weight.shape[1]
+        return result.without_gaps.size * inputs * math.prod(self.window.kernel)
+
+    def with_channels(self, step: Step, graph: Graph, taken: Array) -> Self | None:
+        if not self.is_depthwise:
+            return None
+        return replace(self, weight=self.weight[taken], bias=self.bias[taken], groups=len(taken))
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 import numpy as np
 from typing_extensions import Self
@@ -16,6 +17,26 @@ from im2cube.graph.onnx_op import Imported, OnnxOp
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.rounding import EXACT
 from im2cube.graph.steps import Graph, Operator, Step
+
+
+class Run(NamedTuple):
+    """`length` positions from `start` of one source, which go to those from `to` of the result."""
+
+    source: int  # -1 for the fill value
+    start: int
+    to: int
+    length: int
+
+
+def find_runs(indices: Array, sizes: Sequence[int]) -> list[Run]:
+    """The longest runs in indices into sources of these sizes, laid end to end."""
+    starts = np.cumsum([0, *sizes])
+    sources = np.searchsorted(starts, indices, side="right") - 1
+    continues = (np.diff(sources) == 0) & ((np.diff(indices) == 1) | (indices[1:] < 0))
+    firsts = np.flatnonzero(np.r_[True, ~continues])
+    offsets = np.maximum(indices[firsts] - starts[sources[firsts]], 0)
+    fields = sources[firsts], offsets, firsts, np.diff(firsts, append=len(indices))
+    return list(map(Run, *(each.tolist() for each in fields)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,6 +75,9 @@ class Gather(Operator):
     def with_batch(self, step: Step, graph: Graph, size: int) -> Self | None:
         has_constant = any(name in graph.constants for name in step.inputs)
         return None if has_constant or 0 in self.by_axis() else self
+
+    def with_channels(self, step: Step, graph: Graph, taken: Array) -> Self | None:
+        return None if 1 in self.by_axis() else self
 
 
 def gathered(

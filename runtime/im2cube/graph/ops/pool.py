@@ -25,6 +25,7 @@ class Pool(Operator):
     count_include_pad: bool = False
 
     is_batchwise = True
+    is_channelwise = True
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,7 @@ class GlobalAverage(Operator):
     """The mean of each plane. The output may or may not keep the axes of size 1."""
 
     is_batchwise = True
+    is_channelwise = True
 
 
 def _operator(context: NodeContext, slides: list[Slide]) -> Operator | None:

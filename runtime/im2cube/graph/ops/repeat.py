@@ -1,12 +1,11 @@
 """Tile and Expand, which gather the same indices again and again."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from im2cube.common.arrays import Shape
 from im2cube.errors import ModelError
 from im2cube.graph.context import NodeContext
+from im2cube.graph.indexing import with_rank
 from im2cube.graph.onnx_op import Emit, Imported, OnnxOp
 from im2cube.graph.ops.gather import gathered
 from im2cube.graph.rounding import EXACT
@@ -28,7 +27,7 @@ def _tile(context: NodeContext) -> Imported:
 def _expand(context: NodeContext) -> Imported:
     sizes, wanted = context.shape(), context.value(1).ravel().tolist()
     rank = max(len(sizes), len(wanted))
-    pairs = list(zip(_with_rank(sizes, rank), _with_rank(wanted, rank), strict=True))
+    pairs = list(zip(with_rank(sizes, rank), with_rank(wanted, rank), strict=True))
     if any(new < 0 or (new != old and 1 not in (old, new)) for old, new in pairs):
         raise ModelError(f"cannot expand {list(sizes)} to {wanted}")
     shape = tuple(new if old == 1 else old for old, new in pairs)
@@ -37,12 +36,8 @@ def _expand(context: NodeContext) -> Imported:
 
 def _expand_to_higher_rank(context: NodeContext, emit: Emit) -> None:
     wanted = context.value(1)
-    sizes = np.array(_with_rank(context.shape(), wanted.size), np.int64)
+    sizes = np.array(with_rank(context.shape(), wanted.size), np.int64)
     emit("Expand", emit("Reshape", context.node.inputs[0], sizes), wanted)
-
-
-def _with_rank(shape: Sequence[int], rank: int) -> Shape:
-    return *[1] * (rank - len(shape)), *shape
 
 
 ONNX_OPS = (

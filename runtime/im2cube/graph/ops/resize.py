@@ -37,6 +37,7 @@ class Resize(Operator):
     columns: Taps
 
     is_batchwise = True
+    is_channelwise = True
 
 
 def _resize(context: NodeContext) -> Imported:
