@@ -147,8 +147,8 @@ def document(command):
 
 
 def kernel_check_document():
-    """With a toolkit whose compiler refuses everything, which is quick and gives every key."""
-    Path("bisheng").write_text("#!/bin/sh\necho error: refused >&2\nexit 1\n")
+    """With a toolkit whose compiler refuses every kernel, which is quick and gives every key."""
+    Path("bisheng").write_text('#!/bin/sh\necho error: refused >&2\n! grep -q "<<<" "$1"\n')
     Path("bisheng").chmod(0o755)
     path = f"{Path.cwd()}{os.pathsep}{os.environ['PATH']}"
     with mock.patch.dict(os.environ, ASCEND_HOME_PATH=str(Path.cwd()), PATH=path):
