@@ -38,7 +38,7 @@ def share(actual, expected):
 
 
 def test_formats():
-    assert Format.of(PRECISIONS["fp16"]) == Format(2**-11, 2**-25, 65504)
+    assert Format.of(PRECISIONS["fp16"]) == Format(2**-11, 2**-25, 65504, 2**-14)
     assert Format.of(PRECISIONS["bf16"]).unit == 2**-8
     assert Format.of(np.dtype(np.int32)) == Format()
 

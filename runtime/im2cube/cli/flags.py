@@ -71,7 +71,8 @@ class SharedFlags:
     )
     fuse: Annotated[bool, Option(help="Fuse activations and adds into convs.")] = Options.fuse
     keep_fp32: Annotated[
-        list[str] | None, Option(metavar="NODE", help="Run this node in fp32. May be repeated.")
+        list[str] | None,
+        Option(metavar="NODE", help="Run in fp32: a node, a glob or an operator type."),
     ] = None
     strict: Annotated[
         bool, Option("--strict", help="Refuse operators that would run on the host.")

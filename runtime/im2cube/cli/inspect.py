@@ -23,7 +23,12 @@ def inspect(model: ModelArgument, *, shared: SharedFlags, output: Output) -> Non
             Idle.of(plan),
             plan.memory,
         )
+    widened = {node: step.widened for step in plan.graph.steps for node in step.nodes}
     rows = [Row(index, step, output_shape(plan, step)) for index, step in enumerate(plan.steps)]
-    steps = [{"step": row.index, **row.step.as_dict(), "shape": row.shape} for row in rows]
+    why = [widened.get(step.nodes[-1], "") if step.nodes else "" for step in plan.steps]
+    steps = [
+        {"step": row.index, **row.step.as_dict(), "shape": row.shape, "widened": reason or None}
+        for row, reason in zip(rows, why, strict=True)
+    ]
     output.write_json({**asdict(workload), "memory": memory, **asdict(idle), "steps": steps})
-    show(output, plan_screen(Path(model).name, workload, rows, idle, memory, terminal_width()))
+    show(output, plan_screen(Path(model).name, workload, rows, why, idle, memory, terminal_width()))

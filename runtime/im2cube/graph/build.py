@@ -57,6 +57,7 @@ def build_graph(
         builder.constants,
         model.op_types,
         branches=builder.branches,
+        nodes=model.nodes,
     )
     if not for_device:
         return graph

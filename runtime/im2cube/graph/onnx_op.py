@@ -78,4 +78,5 @@ class OnnxOp:
     shape_input: int | None = None
     role: Role = Role.OTHER
     # Whether a node's constants show that it subtracts values far larger than its result.
+    # They are then statistics, which need not fit the working type themselves.
     cancels: Callable[[NodeContext], bool] | None = None

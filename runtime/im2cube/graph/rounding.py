@@ -24,6 +24,7 @@ class Format:
     unit: float = 0.0
     tiny: float = 0.0
     largest: float = math.inf
+    smallest: float = 0.0  # below this, values are subnormal and lose digits
     dtype: DType | None = field(default=None, compare=False)
     winograd: bool = False  # convs multiply every tap with every pixel of the window
 
@@ -34,7 +35,7 @@ class Format:
         info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
         # fp16's subnormals are in everyday use. Those of wider types may be flushed to zero.
         tiny = float(info.smallest_subnormal) / 2 if dtype == FLOAT16 else float(info.tiny)
-        return cls(float(info.eps) / 2, tiny, float(info.max), dtype)
+        return cls(float(info.eps) / 2, tiny, float(info.max), float(info.tiny), dtype)
 
     def rounding(self, value: Array) -> Array:
         return self.unit * np.abs(value) + self.tiny
@@ -90,7 +91,9 @@ EXACT = ErrorBound(lambda _: 0.0)  # for a node that only selects or copies elem
 
 
 def peak(value: Array) -> float:
-    return float(np.abs(value).max(initial=0))
+    """The largest finite magnitude."""
+    largest = float(np.abs(value).max(initial=0))
+    return largest if math.isfinite(largest) else peak(value[np.isfinite(value)])
 
 
 SUMS = Format.of(FLOAT32)  # the accumulator of every float step

@@ -80,6 +80,7 @@ class Step:
     # device can cut elsewhere. Empty for any other step.
     parts: tuple["Step", ...] = ()
     assigned_types: Types | None = None
+    widened: str = ""  # why its types are wider than the session's precision, for people
 
     @property
     def types(self) -> Types:
@@ -103,6 +104,7 @@ class Graph:
     branches: Mapping[str, tuple[Node, ...]] = field(default_factory=dict)
     # What is planned only once this graph has run. Its inputs are among this graph's outputs.
     rest: Model | None = None
+    nodes: Sequence[Node] = ()  # the model's, in running order
 
     def macs(self, step: Step) -> int:
         return step.op.macs(step, self)

@@ -4,6 +4,7 @@ import math
 import shlex
 from collections import Counter
 from collections.abc import Sequence
+from itertools import groupby
 
 from im2cube.bench.result import Benchmark
 from im2cube.common.wording import counted
@@ -44,6 +45,23 @@ def accounts(steps: Sequence[PlanStep], idle: Idle) -> Line:
     if idle.unused:
         parts.append(f"{len(idle.unused):,} unused")
     return Line(f"{', '.join(parts)}.")
+
+
+def widenings(reasons: Sequence[str]) -> list[Line]:
+    """Which steps are kept in fp32, and why. `reasons` has one, or "", for each step."""
+    runs: dict[str, list[range]] = {}
+    for reason, run in groupby(range(len(reasons)), reasons.__getitem__):
+        first, *rest = run
+        runs.setdefault(reason, []).append(range(first, first + len(rest) + 1))
+    return [
+        Line(f"Kept in fp32 at {', '.join(map(_span, spans))}: {reason}.")
+        for reason, spans in runs.items()
+        if reason
+    ]
+
+
+def _span(steps: range) -> str:
+    return f"#{steps[0]}" if len(steps) == 1 else f"#{steps[0]}-{steps[-1]}"
 
 
 def findings(result: Validation) -> list[Line]:

@@ -51,6 +51,7 @@ def plan_screen(
     name: str,
     workload: Workload,
     rows: list[Row],
+    widened: Sequence[str],
     idle: Idle,
     memory: Mapping[str, int],
     width: int | None,
@@ -59,6 +60,7 @@ def plan_screen(
     spare = [[c.BUFFERS], [c.MACS, c.BYTES], [c.PRECISION], [c.SHAPE], [c.TILING], [c.OPERATOR]]
     sizes = " and ".join(f"{text.memory(size)} of {kind}" for kind, size in memory.items())
     foot = [
+        *summary.widenings(widened),
         summary.accounts([row.step for row in rows], idle),
         Line(f"{text.large(sum(row.step.macs for row in rows))} MACs; {sizes}."),
     ]

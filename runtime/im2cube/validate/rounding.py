@@ -25,10 +25,6 @@ def evaluate(node: Node, values: Sequence[Array]) -> list[Array]:
     return [widen(result) for result in evaluate_node(node, inputs)]
 
 
-def has_weights(node: Node) -> bool:
-    return (op := onnx_op(node)) is not None and op.error_bound.terms is not None
-
-
 def propagate(node: Node, operands: Sequence[Bounded], working: Format) -> list[Bounded]:
     """A node's results, with bounds that allow for rounding each one to the working type."""
     results = evaluate(node, [operand.value for operand in operands])

@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 from im2cube.errors import ModelError
+from im2cube.graph.passes.node_flow import has_weights
 from im2cube.session import Session
 from im2cube.validate.result import StepCheck, Validation
-from im2cube.validate.rounding import has_weights
 from im2cube.validate.walk import Checker
 from im2cube.workload import reopen
 

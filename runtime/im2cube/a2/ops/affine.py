@@ -13,6 +13,7 @@ from im2cube.graph.windows import Window
 
 
 def lower(op: Affine, step: Step, builder: Builder) -> Lowered:
+    op = op.rounded(step.types.weight)
     conv = Conv(op.scale.reshape(-1, 1, 1, 1), op.shift, Window(), op.scale.size, op.activation)
     return replace(depthwise.lower(conv, step, builder, ConvChoice("vector")), operator="Affine")
 

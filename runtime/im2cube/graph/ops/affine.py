@@ -7,13 +7,16 @@ from typing import ClassVar
 import numpy as np
 from typing_extensions import Self
 
-from im2cube.common.arrays import Array, as_float32
+from im2cube.common.arrays import Array, DType, as_float32
 from im2cube.errors import ModelError
 from im2cube.graph.context import NodeContext, Unhandled
 from im2cube.graph.onnx_op import Imported, OnnxOp
 from im2cube.graph.ops.activation import Activation, WithEpilogue
-from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation
+from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation, Format
 from im2cube.graph.steps import Graph, Step
+
+# An input this many deviations from 0 keeps 6 bits of its spread in fp16.
+_LARGE_MEAN = 32
 
 
 class Linear(WithEpilogue):
@@ -43,6 +46,14 @@ class Affine(Linear):
     def with_channels(self, step: Step, graph: Graph, taken: Array) -> Self:
         return replace(self, scale=self.scale[taken], shift=self.shift[taken])
 
+    def rounded(self, dtype: DType) -> Self:
+        """With the scale rounded, and a shift that still cancels it at the same input."""
+        with np.errstate(all="ignore"):
+            scale = as_float32(self.scale.astype(dtype))
+            ratio = scale.astype(np.float64) / self.scale
+        ratio = np.where(np.abs(ratio - 1) <= Format.of(dtype).unit, ratio, 1)  # not if subnormal
+        return replace(self, scale=scale, shift=as_float32(self.shift * ratio))
+
 
 def _batch_normalization(context: NodeContext) -> Imported:
     shape = context.shape()
@@ -61,6 +72,13 @@ def _batch_normalization(context: NodeContext) -> Imported:
     return Imported(Affine(as_float32(scale), as_float32(bias - mean * scale)), [shape])
 
 
+def _cancels(context: NodeContext) -> bool:
+    """A channel that its gain has switched off does not count."""
+    gain, _, mean, variance = (context.value(index).astype(np.float64) for index in range(1, 5))
+    deviation = np.sqrt(np.abs(variance) + context.attribute("epsilon", 1e-5))
+    return bool((np.abs(mean) * np.minimum(np.abs(gain), 1) > _LARGE_MEAN * deviation).any())
+
+
 def _error(run: Evaluation) -> Bound:
     """x·scale + shift, whose terms may be far larger than their sum."""
     data, scale, bias, mean, variance = (operand.value for operand in run.operands)
@@ -75,5 +93,6 @@ ONNX_OPS = (
         ErrorBound(_error, scales_weights=True),
         _batch_normalization,
         is_parametric=True,
+        cancels=_cancels,
     ),
 )
