@@ -207,10 +207,11 @@ def test_drift_is_traced_to_the_nodes_that_cause_it():
     y = net.Conv(net.Conv(y, identity, offset, name="raise"), identity, -offset, name="lower")
     net.conv(net.conv(y, 16, 16), 16, 16)
     result = validate(net.model(), device="sim")
-    assert result.passed and result.drift > 0.05
+    assert not result.passed and not result.failures and result.drift > 0.05
+    assert result.first_bad == "lower"
     assert (result.advice.reason, result.advice.keep_fp32) == ("drift", ("raise", "lower"))
     assert result.advice.works and result.advice.drift < 3e-3
-    assert not validate(net.model(), device="sim", max_drift=0.01).passed
+    assert validate(net.model(), device="sim", max_drift=0.5).passed
 
 
 def test_a_dump_holds_each_steps_outputs(tmp_path):

@@ -33,7 +33,11 @@ def validate(
     ] = None,
     atol: Annotated[float | None, Option(metavar="X", help="See --rtol.")] = None,
     max_drift: Annotated[
-        float | None, Option(metavar="X", help="Fail if an output's relative L2 error is larger.")
+        float | None,
+        Option(
+            metavar="X",
+            help="Fail if an output's relative L2 error is larger. Default: by precision.",
+        ),
     ] = None,
     every_step: Annotated[
         bool, Option("--all", help="A row for each step, even past one screen.")

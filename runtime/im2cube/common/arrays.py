@@ -29,5 +29,13 @@ def is_numeric(value: object) -> bool:
     return isinstance(value, np.ndarray) and value.dtype.kind not in "OSU"
 
 
+def all_finite(array: Array) -> bool:
+    return not is_float(array.dtype) or bool(np.isfinite(array).all())
+
+
+def has_nan(value: Array) -> bool:
+    return is_numeric(value) and is_float(value.dtype) and bool(np.isnan(value).any())
+
+
 def as_float32(array: Array) -> Array:
     return np.ascontiguousarray(array, np.float32)

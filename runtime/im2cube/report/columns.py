@@ -66,7 +66,7 @@ def _status(row: Row) -> str | None:
     if (check := row.check) is None:
         return None
     found = "NaN" if check.nan else "Inf" if check.inf else ""
-    found = "overflow" if check.reason == "overflow" else found
+    found = check.reason if check.reason in ("overflow", "underflow") else found
     return f"{'FAIL' if check.status == 'fail' else check.status} {found}".rstrip()
 
 

@@ -11,13 +11,14 @@ from im2cube.common.wording import counted
 from im2cube.execution.device import PlanStep
 from im2cube.report import text
 from im2cube.report.text import Line
+from im2cube.validate.drift import first_differing_choice
 from im2cube.validate.result import Advice, StepCheck, Validation
 from im2cube.workload import Idle, Workload
 
 _EXPLAINED = 3  # failures explained in full; the table and the JSON show all
 _NOISY = 0.25  # a spread above this gets a warning
 _CAUSES = {
-    "nan": "it gives NaN from finite inputs, and so does the reference: look at its weights",
+    "nan": "it gives NaN from finite inputs, and so does the reference: the model is at fault",
     "overwritten": "an input changed in memory after the step that wrote it",
     "whole run": "a whole run gives another output than one that pauses after each step",
 }
@@ -71,6 +72,14 @@ def findings(result: Validation) -> list[Line]:
         Line(f"Unchecked: {counted(number, 'step')} {_UNCHECKED[reason]}.", "yellow")
         for reason, number in reasons.items()
     ]
+    if unfelt := [c for c in result.steps if (c.status, c.reason) == ("pass", "underflow")]:
+        lines.append(Line(f"Underflow in {counted(len(unfelt), 'step')} hardly moves the outputs."))
+    if (at := first_differing_choice(result.steps)) is not None:
+        share = _share(result.steps[at].agreement or 0)
+        choice = f"Step {at} makes {share} of its choices as the reference does"
+        lines.append(
+            Line(f"{choice}; from there on, drift is with the device's choices.", "yellow")
+        )
     failing = [(at, check) for at, check in enumerate(result.steps) if check.status == "fail"]
     for index, check in failing[:_EXPLAINED]:
         lines += _explained(index, check)
@@ -79,9 +88,9 @@ def findings(result: Validation) -> list[Line]:
 
 def advice(given: Advice, precision: str) -> tuple[Line, Line]:
     """A sentence that recommends fp32 for some nodes, and the flags that do so."""
-    trouble = f"{precision} {'overflows' if given.reason == 'overflow' else 'drifts'}"
+    trouble = f"{precision} {given.reason}s"
     trial = "passes" if given.works else "is still not right"
-    nodes = counted(len(given.keep_fp32), "node")
+    nodes = counted(given.nodes, "node")
     flags = " ".join(f"--keep-fp32 {shlex.quote(node)}" for node in given.keep_fp32)
     tried = f"a trial run {trial}, with a drift of {text.small(given.drift)}"
     return Line(f"{trouble}. With {nodes} kept in fp32, {tried}:", "yellow"), Line(f"  {flags}")
@@ -97,15 +106,31 @@ def verdict(result: Validation, width: float = math.inf) -> Line:
         share = f"{len(failures)} of {counted(steps, 'step')}"
         short = f"FAIL in {share}: the first bad node is {result.first_bad}"
         return Line(full if len(full := f"{short} ({how})") <= width else short, "red")
-    if result.drifted:
+    if wrong := result.wrong_shape:
+        shapes = f"is {text.shape(wrong.actual)} and should be {text.shape(wrong.expected)}"
         return Line(
-            f"FAIL: no step is wrong. {drift}, over the limit of {result.max_drift:g}.", "red"
+            f"FAIL: the output {wrong.output} {shapes}, from node {result.blamed} on.", "red"
+        )
+    if result.drifted:
+        limit = f"over the limit of {result.max_drift:g}"
+        return Line(
+            f"FAIL: no step is wrong. {drift}, {limit} from node {result.blamed} on.", "red"
         )
     checked = sum(check.status == "pass" for check in result.steps)
     if checked == 0:
         return Line("UNCHECKED: no step could be compared with the reference.", "yellow")
     share = f"{checked:,} of {counted(steps, 'step')}"
+    if result.agreement is not None:
+        agreed = f"{_share(result.agreement)} of the integers agree"
+        drift = (
+            f"{agreed}, and floats drift by {text.small(result.drift)}" if result.drift else agreed
+        )
     return Line(f"PASS: {share} within tolerance. {drift}.", "green")
+
+
+def _share(agreement: float) -> str:
+    """Rounded down, so that 100% means all."""
+    return f"{math.floor(agreement * 1e4) / 100:g}%"
 
 
 def latency(result: Benchmark) -> list[Line]:
@@ -150,11 +175,17 @@ def _explained(index: int, check: StepCheck) -> list[Line]:
     where = f"Step {index}, node {check.bad_node}"
     if not check.step.nodes:
         where = f"Step {index}, {check.step.operator} beside node {check.bad_node}"
-    if check.reason in _CAUSES or (fault := check.fault) is None:
+    if check.reason in _CAUSES:
         return [Line(f"{where}: {_CAUSES[check.reason]}.", "red")]
+    if (fault := check.fault) is None:
+        error = check.metrics.relative_l2 if check.metrics else math.nan
+        cost = f", which costs an error of {text.small(error)}" if math.isfinite(error) else ""
+        return [Line(f"{where}: {check.cause}{cost}.", "red")]
     wrong = f"{counted(fault.count, 'element')} wrong in {fault.tensor} ({text.shape(fault.shape)})"
-    if check.reason == "overflow":
-        wrong = f"a value is too large for {check.step.precision}; {wrong}"
+    if check.reason == "infinity":
+        wrong = f"an Inf in its input spreads, or turns into NaN; {wrong}"
+    elif check.cause:
+        wrong = f"{check.cause}; {wrong}"
     worst = f"{list(fault.index)} is {fault.actual:.8g} and should be {fault.expected:.8g}"
     lines = [
         Line(f"{where}: {wrong}.", "red"),

@@ -1,11 +1,15 @@
-"""Which nodes to keep in fp32 when a narrow type overflows or drifts."""
+"""Which nodes to keep in fp32 when a narrow type overflows, underflows or drifts."""
 
 import math
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from im2cube.common.arrays import Array, Values
-from im2cube.validate.oracle import out_of_range
+from im2cube.common.arrays import Array, Values, is_float
+from im2cube.graph.rounding import Format
+from im2cube.validate.drift import first_differing_choice
+from im2cube.validate.oracle import format_of
+from im2cube.validate.ranges import overflows, underflows, unfit_tensors
 from im2cube.validate.result import Validation
 from im2cube.validate.walk import Checker
 
@@ -15,15 +19,28 @@ _MAX_PROBES = 64
 
 def nodes_to_keep(checker: Checker, result: Validation, precision: str, limit: float) -> set[str]:
     """The set is empty if no wider type would cure the failure, or the drift is in bounds."""
-    if overflows := [check for check in result.failures if check.reason == "overflow"]:
-        named = {check.bad_node for check in overflows if check.bad_node}
-        return named | _overflowing_nodes(checker, precision)
-    if not result.failures and result.drift > limit:
-        return _drifting_nodes(checker, target=limit / 2)
-    return set()
+    steps, narrow = checker.plan.steps, format_of(precision)
+    if failures := [check for check in result.failures if check.reason == "overflow"]:
+        named = {check.bad_node for check in failures if check.bad_node}
+        return named | _unfit_nodes(checker, narrow, overflows)
+    if failures := [c for c in result.failures if c.reason in ("underflow", "rounding")]:
+        named = {check.bad_node for check in failures if check.bad_node}
+        # A step that gives NaN or Inf was handed what an earlier one had already lost.
+        lost = {name for check in failures if check.nan or check.inf for name in check.step.inputs}
+        named.update(*(step.nodes for step in steps if not lost.isdisjoint(step.outputs)))
+        return named | _unfit_nodes(checker, narrow, underflows)
+    if result.failures or result.drift <= limit:
+        return set()
+    # Past a choice that differs, the reference's outputs would jump with each step's rounding.
+    choice, tensors = first_differing_choice(result.steps), checker.plan.graph.tensors
+    ends = checker.plan.graph.outputs if choice is None else steps[choice].inputs
+    watched = [name for name in ends if is_float(tensors[name].dtype)]
+    return _drifting_nodes(checker, watched, target=limit / 2) if watched else set()
 
 
-def _overflowing_nodes(checker: Checker, precision: str) -> set[str]:
+def _unfit_nodes(
+    checker: Checker, narrow: Format, is_unfit: Callable[[Array, Format], bool]
+) -> set[str]:
     """Every node that reads or writes a value out of range, as the reference computes them."""
     oracle, plan = checker.oracle, checker.plan
     subgraphs = oracle.subgraphs(plan.steps, checker.feeds)
@@ -31,32 +48,32 @@ def _overflowing_nodes(checker: Checker, precision: str) -> set[str]:
     live, found = dict(checker.feeds), set[str]()
     for step, subgraph in zip(plan.steps, subgraphs, strict=True):
         values = oracle.values(subgraph.nodes, {name: live[name] for name in subgraph.inputs})
-        narrow = {node.name for node in subgraph.nodes if out_of_range(node, values, precision)}
+        unfit = {n.name for n in subgraph.nodes if unfit_tensors(n, values, narrow, is_unfit)}
         # A golden model may name its nodes otherwise.
-        found |= narrow if narrow <= {*step.nodes} else {*step.nodes}
+        found |= unfit if unfit <= {*step.nodes} else {*step.nodes}
         live |= {name: values[name] for name in subgraph.outputs}
         live = {n: v for n, v in live.items() if last_use.get(n, subgraph) is not subgraph}
     return found
 
 
-def _drifting_nodes(checker: Checker, target: float) -> set[str]:
-    """The nodes whose rounding moves the outputs most: enough to leave a drift of `target`.
+def _drifting_nodes(checker: Checker, watched: Sequence[str], target: float) -> set[str]:
+    """The nodes whose rounding moves `watched` most: enough to leave a drift of `target`.
 
     After each step, the reference completes the run from the device's tensors. The change from one
-    such run to the next is that step's share of the outputs' error.
+    such run to the next is that step's share of their error.
     """
     steps = checker.plan.steps
     stride = math.ceil(len(steps) / _MAX_PROBES)
-    exact = _completed(checker, checker.feeds)
+    exact = _completed(checker, watched, checker.feeds)
     scales = [float(np.linalg.norm(output)) or 1.0 for output in exact]
 
     def error_from(known: Values) -> Array:
-        completed = zip(_completed(checker, known), exact, scales, strict=True)
+        completed = zip(_completed(checker, watched, known), exact, scales, strict=True)
         return np.concatenate([(output - true) / scale for output, true, scale in completed])
 
     shares: list[tuple[range, Array]] = []
     start, before = 0, error_from(checker.feeds)
-    for stop in checker.stops():
+    for stop in checker.stops(watched):
         if (end := stop.index + 1) % stride == 0 or end == len(steps):
             after = error_from(stop.live)
             shares.append((range(start, end), after - before))
@@ -71,7 +88,7 @@ def _drifting_nodes(checker: Checker, target: float) -> set[str]:
     return {node for step in steps if wide & {*step.inputs, *step.outputs} for node in step.nodes}
 
 
-def _completed(checker: Checker, known: Values) -> list[Array]:
-    outputs = checker.plan.graph.outputs
-    values = checker.oracle.complete(known, outputs)
-    return [np.asarray(values[name], np.float64).reshape(-1) for name in outputs]
+def _completed(checker: Checker, watched: Sequence[str], known: Values) -> list[Array]:
+    values = checker.oracle.complete(known, watched)
+    flat = (np.asarray(values[name], np.float64).reshape(-1) for name in watched)
+    return [np.nan_to_num(value, posinf=0, neginf=0) for value in flat]

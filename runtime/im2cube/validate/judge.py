@@ -7,13 +7,15 @@ from numbers import Real
 
 import numpy as np
 
-from im2cube.common.arrays import Array, Values, is_float, is_numeric
+from im2cube.common.arrays import Array, Values, all_finite, is_float, is_numeric
 from im2cube.errors import InputError, ModelError
 from im2cube.execution.device import PlanStep
+from im2cube.graph.passes.node_flow import has_weights
 from im2cube.graph.rounding import Bounded, Format
 from im2cube.validate.metrics import measure
-from im2cube.validate.oracle import Oracle, Subgraph, format_of, out_of_range
+from im2cube.validate.oracle import Oracle, Subgraph, format_of
 from im2cube.validate.pattern import locate
+from im2cube.validate.ranges import FEW_ROUNDINGS, overflows, underflows, unfit_tensors
 from im2cube.validate.result import StepCheck
 
 
@@ -49,19 +51,33 @@ def judge(
     limit: Tolerance,
 ) -> StepCheck:
     """Compare a step's outputs with the reference's from the same inputs; keep the worst."""
+    working, is_finite = format_of(subgraph.precision), all(map(all_finite, known.values()))
+
+    def worst(expected: Mapping[str, Bounded]) -> StepCheck:
+        checks = (
+            _compare(step, n, actual[n], expected[n], working, limit) for n in subgraph.outputs
+        )
+        return max(checks, key=lambda each: (each.worst or 0, each.nan))
+
     expected = oracle.bounded(subgraph, known)
-    checks = [
-        _compare(step, name, actual[name], expected[name], format_of(subgraph.precision), limit)
-        for name in subgraph.outputs
-    ]
-    check = max(checks, key=lambda each: (each.worst or 0, each.nan))
-    if check.status == "pass" and not check.nan:
+    check, values = worst(expected), {name: each.value for name, each in expected.items()}
+    if check.fault:
+        spread = not is_finite and not math.isfinite(check.fault.actual + check.fault.expected)
+        check = _with_overflow(check, subgraph, values)
+        return replace(check, reason=check.reason or ("infinity" if spread else "mismatch"))
+    if check.nan and is_finite:
+        return replace(check, status="fail", reason="nan")
+    if not (check.metrics and check.metrics.relative_l2 > FEW_ROUNDINGS * working.unit > 0):
         return check
-    culprit = _overflows(subgraph, expected) if check.fault else None
-    if culprit or check.overflow:
-        named = culprit if culprit in step.nodes else None
-        return replace(check, status="fail", reason="overflow", bad_node=named)
-    return replace(check, status="fail", reason="mismatch" if check.fault else "nan")
+    # The tolerance allows for subnormals, however little of a value they leave.
+    if any(underflows(values[name], working) for name in subgraph.outputs):
+        small = "results"
+    elif worst(oracle.bounded(subgraph, known, subnormals=False)).fault:
+        small = "weights" if any(map(has_weights, subgraph.nodes)) else "values"
+    else:
+        return check
+    cause = f"its {small} are too small for {subgraph.precision}"
+    return replace(check, reason="underflow", cause=cause)
 
 
 def census(step: PlanStep, actual: Array) -> StepCheck:
@@ -72,10 +88,6 @@ def census(step: PlanStep, actual: Array) -> StepCheck:
     if all_finite(actual):
         return check
     return replace(check, nan=int(np.isnan(actual).sum()), inf=int(np.isinf(actual).sum()))
-
-
-def all_finite(array: Array) -> bool:
-    return not is_float(array.dtype) or bool(np.isfinite(array).all())
 
 
 def _compare(
@@ -111,13 +123,20 @@ def _shares(actual: Array, expected: Array, allowed: Array) -> Array:
     shares = np.asarray(np.abs(actual - expected) / allowed)
     if (undefined := np.isnan(shares)).any():
         same = (actual == expected) | (np.isnan(actual) & np.isnan(expected))
-        shares[undefined] = np.where(same, 0, np.inf)[undefined]
+        # An infinite input leaves no bound, even on an element that a Clip has made finite again.
+        unbounded = np.isnan(allowed) & np.isfinite(actual) & np.isfinite(expected)
+        shares[undefined] = np.where(same | unbounded, 0, np.inf)[undefined]
     return shares
 
 
-def _overflows(subgraph: Subgraph, tensors: Mapping[str, Bounded]) -> str | None:
-    """The first node that the working type is too narrow for."""
-    values = {name: tensor.value for name, tensor in tensors.items()}
-    return next(
-        (n.name for n in subgraph.nodes if out_of_range(n, values, subgraph.precision)), None
-    )
+def _with_overflow(check: StepCheck, subgraph: Subgraph, values: Values) -> StepCheck:
+    """Names the first node that the working type is too narrow for, if there is one."""
+    computed = {*subgraph.inputs}.union(*(node.writes for node in subgraph.nodes))
+    for node in subgraph.nodes:
+        if unfit := unfit_tensors(node, values, format_of(subgraph.precision), overflows):
+            kind = "a value" if unfit[0] in computed else "a weight"
+            named = node.name if node.name in check.step.nodes else None
+            cause = f"{kind} is too large for {subgraph.precision}"
+            return replace(check, reason="overflow", bad_node=named, cause=cause)
+    cause = f"a value is too large for {check.step.precision}"
+    return replace(check, reason="overflow", cause=cause) if check.overflow else check

@@ -40,6 +40,16 @@ def relative_l2(actual: Array, expected: Array) -> float:
     return _ratio(_norm(_flat(actual) - _flat(expected)), _norm(_flat(expected)))
 
 
+def agreement(actual: Array, expected: Array) -> float:
+    """The share of elements that are equal. One that only the larger tensor has is not."""
+    if actual.ndim != expected.ndim:
+        return 0.0
+    both = tuple(slice(min(sizes)) for sizes in zip(actual.shape, expected.shape, strict=True))
+    if size := max(actual.size, expected.size):
+        return int(np.count_nonzero(actual[both] == expected[both])) / size
+    return float(actual.shape == expected.shape)
+
+
 def _flat(array: Array) -> Array:
     return np.asarray(array, np.float64).reshape(-1)
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from im2cube.common.arrays import PRECISIONS, Array, Values, is_float, is_numeric
+from im2cube.common.arrays import PRECISIONS, Array, Values, is_float
 from im2cube.errors import ModelError
 from im2cube.execution.device import PlanStep
 from im2cube.graph.model import Model, Node
@@ -71,9 +71,15 @@ class Oracle:
         """The model's outputs, computed from the tensors that are live at some point of a run."""
         return self._reference.run({**self._constants, **known}, outputs, np.dtype(np.float64))
 
-    def bounded(self, subgraph: Subgraph, known: Values) -> Mapping[str, Bounded]:
-        """The subgraph's tensors, each with what rounding may do to it."""
+    def bounded(
+        self, subgraph: Subgraph, known: Values, subnormals: bool = True
+    ) -> Mapping[str, Bounded]:
+        """The subgraph's tensors, each with what rounding may do to it.
+
+        Without `subnormals`, the bounds are those of a type that loses no digits near 0.
+        """
         working = replace(format_of(subgraph.precision), winograd=subgraph.winograd)
+        working = working if subnormals else replace(working, tiny=0.0)
         values = {name: _rounded(known[name], subgraph.precision) for name in subgraph.inputs}
         for node in subgraph.nodes:
             values |= {n: Bounded(widen(self._constants[n])) for n in node.reads if n not in values}
@@ -101,15 +107,6 @@ class Oracle:
 
 def format_of(precision: str) -> Format:
     return Format.of(PRECISIONS.get(precision))
-
-
-def out_of_range(node: Node, values: Values, precision: str) -> bool:
-    """Whether a node reads or writes a finite value that the type cannot hold."""
-    largest = format_of(precision).largest
-    # Exporters write "no bound" as the largest float.
-    names = (node.reads[:1] if node.op_type == "Clip" else node.reads) + node.writes
-    sizes = (np.abs(values[name]) for name in names if is_numeric(values[name]))
-    return any(np.any((size > largest) & (size < np.inf)) for size in sizes)
 
 
 def _rounded(array: Array, precision: str) -> Bounded:

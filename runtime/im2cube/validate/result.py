@@ -9,12 +9,16 @@ from im2cube.validate.pattern import Fault
 from im2cube.workload import Idle, Workload
 
 Status: TypeAlias = Literal["pass", "fail", "unchecked"]
+Trouble: TypeAlias = Literal["overflow", "underflow", "drift"]
 Reason: TypeAlias = Literal[
     "",
     # Of a failure:
     "mismatch",  # further from the reference than allowed
     "overflow",  # the working type cannot hold a value
+    "underflow",  # values are subnormal or 0 in the working type. A step may pass all the same.
     "nan",  # NaN from finite inputs, as in the reference
+    "rounding",  # NaN or Inf from inputs that earlier steps have rounded
+    "infinity",  # an infinite input has another effect than in the reference
     "overwritten",  # an input changed between the step that wrote it and this one
     "whole run",  # an uninterrupted run gives another output
     # Of an unchecked step:
@@ -35,12 +39,18 @@ class StepCheck:
     metrics: Metrics | None = None
     worst: float | None = None  # the largest error of an element, over what it is allowed
     drift: float | None = None  # relative L2 error against a run of the reference alone
+    agreement: float | None = None  # the share of its integers that such a run has too
     nan: int = 0
     inf: int = 0
     overflow: int = 0  # elements that are too large for the working type
     fault: Fault | None = None
     bad_node: str | None = None
     passes_unfused: bool = False  # it fails, but each of its nodes passes alone
+    cause: str = ""  # for people, where `reason` alone would not say what to look at
+
+    @property
+    def chooses_otherwise(self) -> bool:
+        return self.agreement is not None and self.agreement < 1
 
     def as_dict(self) -> dict[str, Any]:
         unmeasured = dict.fromkeys(field.name for field in fields(Metrics))
@@ -52,12 +62,20 @@ class StepCheck:
 
 @dataclass(frozen=True)
 class Advice:
-    """Nodes for `keep_fp32`, and what a further validation with them showed."""
+    """Names or patterns for `keep_fp32`, and what a further validation with them showed."""
 
-    reason: Literal["overflow", "drift"]
+    reason: Trouble
     keep_fp32: tuple[str, ...]
     works: bool
     drift: float
+    nodes: int  # how many they match
+
+
+@dataclass(frozen=True)
+class WrongShape:
+    output: str
+    actual: tuple[int, ...]
+    expected: tuple[int, ...]
 
 
 @dataclass(frozen=True)
@@ -68,6 +86,11 @@ class Validation:
     drift: float  # the largest relative L2 error of an output, against the reference alone
     max_drift: float | None = None
     advice: Advice | None = None
+    agreement: float | None = (
+        None  # the least share of an integer output that the reference has too
+    )
+    wrong_shape: WrongShape | None = None
+    blamed: str | None = None  # the node at which a failing drift or a wrong shape begins
 
     @property
     def failures(self) -> list[StepCheck]:
@@ -79,7 +102,7 @@ class Validation:
 
     @property
     def passed(self) -> bool:
-        return not self.failures and not self.drifted
+        return not (self.failures or self.drifted or self.wrong_shape)
 
     @property
     def severity(self) -> tuple[bool, float]:
@@ -90,7 +113,7 @@ class Validation:
     @property
     def first_bad(self) -> str | None:
         """The first ONNX node that fails, or None."""
-        return next((check.bad_node for check in self.failures), None)
+        return next((check.bad_node for check in self.failures), self.blamed)
 
     def as_dict(self) -> dict[str, Any]:
         """What `--json` writes."""
@@ -100,6 +123,8 @@ class Validation:
             **asdict(self.workload),
             "drift": self.drift,
             "max_drift": self.max_drift,
+            "agreement": self.agreement,
+            "wrong_shape": self.wrong_shape and asdict(self.wrong_shape),
             "advice": self.advice and asdict(self.advice),
             **asdict(self.idle),
             "steps": [{"step": at, **check.as_dict()} for at, check in enumerate(self.steps)],

@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -10,25 +10,28 @@ from typing import Any
 
 import numpy as np
 
-from im2cube.common.arrays import Array, Values
+from im2cube.common.arrays import PRECISION_NAMES, Array, Values, has_nan
 from im2cube.deploy.model import model_to_plan, open_model
 from im2cube.errors import HostFallbackWarning, InputError, ModelError, ReplanWarning
 from im2cube.graph.build import build_graph
 from im2cube.graph.feeds import check_feeds, with_input_shapes
 from im2cube.graph.model import with_nested
+from im2cube.graph.passes.assign_types import kept_nodes
 from im2cube.reference import evaluate_node
 from im2cube.session import Session
 from im2cube.validate.advice import nodes_to_keep
+from im2cube.validate.drift import DEFAULT_LIMITS, first_differing_choice, with_outputs
 from im2cube.validate.dump import Dump
-from im2cube.validate.judge import Tolerance, all_finite, check_limit
+from im2cube.validate.globs import shortened
+from im2cube.validate.judge import Tolerance, check_limit
 from im2cube.validate.oracle import Oracle, format_of
-from im2cube.validate.result import Advice, StepCheck, Validation
+from im2cube.validate.ranges import FEW_ROUNDINGS
+from im2cube.validate.result import Advice, StepCheck, Trouble, Validation
 from im2cube.validate.unfused import check_apart
 from im2cube.validate.walk import Checker, same_values
 from im2cube.workload import Idle, ModelSource, Workload, open_workload, reopen
 
-# Outputs that drift by more roundings than this get advice: 1.6e-2 in fp16, 0.125 in bf16.
-DRIFT_ROUNDINGS = 32
+_ADVICE_ROUNDS = 3  # curing one trouble may uncover another
 
 
 def validate(
@@ -51,7 +54,7 @@ def validate(
     golden: another model with the same tensor names, for the reference to run instead.
     tolerance: a factor on what each element is allowed, which is what rounding can do to it.
     rtol, atol: allow `atol + rtol * abs(reference)` instead.
-    max_drift: also fail if an output's relative L2 error is larger than this.
+    max_drift: the largest relative L2 error of an output that passes. The default is by precision.
     dump: a folder for each step's outputs.
     progress: called with 1 after each step.
     """
@@ -59,8 +62,8 @@ def validate(
     check_limit("max_drift", max_drift)
     # Infinities and NaNs are findings here, not accidents.
     with open_workload(model, feeds, options) as (session, checked), np.errstate(all="ignore"):
-        if unfit := [name for name, value in checked.items() if not all_finite(value)]:
-            raise InputError(f"validation needs finite inputs; {unfit[0]!r} holds NaN or Inf")
+        if unfit := [name for name, value in checked.items() if has_nan(value)]:
+            raise InputError(f"validation needs inputs that are numbers; {unfit[0]!r} holds NaN")
         plan = session.plan(checked)
         oracle = (
             Oracle(plan.model, plan.graph.constants)
@@ -68,13 +71,13 @@ def validate(
             else _golden_oracle(golden, checked)
         )
         checker = Checker(plan, checked, oracle, limit, golden=golden is not None)
-        result = _walk(session, checker, None if dump is None else Dump(Path(dump)), progress)
-        result = replace(result, max_drift=max_drift)
+        dumped = None if dump is None else Dump(Path(dump))
+        result = _walk(session, checker, max_drift, dumped, progress)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", HostFallbackWarning)
             warnings.simplefilter("ignore", ReplanWarning)
             result = check_apart(session, checker, result)
-            return replace(result, advice=_advise(session, checker, result))
+            return replace(result, advice=_advise(session, checker, result, max_drift))
 
 
 def _golden_oracle(source: ModelSource, feeds: Values) -> Oracle:
@@ -93,6 +96,7 @@ def _golden_oracle(source: ModelSource, feeds: Values) -> Oracle:
 def _walk(
     session: Session,
     checker: Checker,
+    max_drift: float | None,
     dump: Dump | None = None,
     progress: Callable[[int], None] = lambda steps: None,
 ) -> Validation:
@@ -115,9 +119,37 @@ def _walk(
     if repeatable and all(check.status != "fail" for check in checks):
         checks = _compare_whole_run(checker, checks, outputs)
 
-    drifts = [checks[index].drift or 0.0 for index, _ in outputs.values()]
+    if max_drift is None and repeatable:
+        max_drift = _default_limit(session, checker)
     workload, idle = Workload.of(session, checker.feeds), Idle.of(checker.plan)
-    return Validation(workload, tuple(checks), idle, drift=float(np.max(drifts, initial=0)))
+    # Until a choice differs, the reference's outputs have the device's shapes and integers.
+    alone: Values = {name: value for name, (_, value) in outputs.items()}
+    if repeatable and first_differing_choice(checks) is not None:
+        alone = checker.oracle.complete(checker.feeds, list(outputs))
+    unjudged = Validation(workload, tuple(checks), idle, drift=0.0, max_drift=max_drift)
+    result, culprit = with_outputs(unjudged, outputs, alone)
+    result = replace(result, blamed=None if culprit is None else checker.blame(culprit))
+    is_felt = result.drifted or result.drift > FEW_ROUNDINGS * format_of(session.precision).unit
+    return _fail_underflows(checker, result) if repeatable and is_felt else result
+
+
+def _default_limit(session: Session, checker: Checker) -> float:
+    """That of the coarsest type: a model may have fp16 tensors in an fp32 session."""
+    types = (
+        checker.plan.graph.tensors[n].dtype for step in checker.plan.steps for n in step.outputs
+    )
+    precisions = {session.precision, *(PRECISION_NAMES.get(dtype, "fp32") for dtype in types)}
+    return max(DEFAULT_LIMITS[precision] for precision in precisions)
+
+
+def _fail_underflows(checker: Checker, result: Validation) -> Validation:
+    steps = (
+        replace(check, status="fail", bad_node=checker.blame(index))
+        if (check.status, check.reason) == ("pass", "underflow")
+        else check
+        for index, check in enumerate(result.steps)
+    )
+    return replace(result, steps=tuple(steps))
 
 
 def _compare_whole_run(
@@ -138,24 +170,37 @@ def _compare_whole_run(
     ]
 
 
-def _advise(session: Session, checker: Checker, result: Validation) -> Advice | None:
+def _advise(
+    session: Session, checker: Checker, result: Validation, max_drift: float | None
+) -> Advice | None:
     """Nodes to keep in fp32, tried out in a further validation."""
-    precision, keep = session.precision, session.options.keep_fp32
+    precision, op_types = session.precision, session.model.op_types
     if precision == "fp32" or session.device == "numpy":
         return None
-    usual = DRIFT_ROUNDINGS * format_of(precision).unit
-    limit = usual if result.max_drift is None else result.max_drift
-    overflowed, advice = bool(result.failures), None
+    limit = FEW_ROUNDINGS * format_of(precision).unit if max_drift is None else max_drift
+
+    def matched(patterns: Iterable[str]) -> set[str]:
+        return {node for pattern in patterns for node in kept_nodes(pattern, op_types)}
+
+    reasons = {check.reason for check in result.failures}
+    trouble: Trouble = (
+        "overflow" if "overflow" in reasons else "underflow" if "underflow" in reasons else "drift"
+    )
+    kept, advice = matched(session.options.keep_fp32), None
     with ExitStack() as trials:
-        # Curing an overflow may uncover a drift, so there is a second round.
-        for _ in range(2):
-            if not (nodes := nodes_to_keep(checker, result, precision, limit) - {*keep}):
+        for _ in range(_ADVICE_ROUNDS):
+            if not (nodes := nodes_to_keep(checker, result, precision, limit) - kept):
                 break
-            nodes.update(keep)
-            keep = tuple(node.name for node in checker.plan.model.nodes if node.name in nodes)
-            wider = trials.enter_context(reopen(session, keep_fp32=keep))
-            checker = replace(checker, plan=wider.plan(checker.feeds))
-            result = _walk(wider, checker)
-            works = result.passed and (overflowed or result.drift <= limit)
-            advice = Advice("overflow" if overflowed else "drift", keep, works, result.drift)
+            patterns = shortened(kept | nodes, op_types)
+            kept, wider = (
+                matched(patterns),
+                trials.enter_context(reopen(session, keep_fp32=patterns)),
+            )
+            plan = wider.plan(checker.feeds)
+            # What is constant after a choice depends on the choice.
+            oracle = checker.oracle if checker.golden else Oracle(plan.model, plan.graph.constants)
+            checker = replace(checker, plan=plan, oracle=oracle)
+            result = _walk(wider, checker, max_drift)
+            works = result.passed and (trouble != "drift" or result.drift <= limit)
+            advice = Advice(trouble, patterns, works, result.drift, len(kept))
     return advice

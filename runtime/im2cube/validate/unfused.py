@@ -46,6 +46,7 @@ def _named(check: StepCheck, failures: list[StepCheck]) -> StepCheck:
         check,
         status="fail",
         reason=alone.reason,
+        cause=alone.cause,
         worst=max(check.worst or 0, alone.worst or 0),
         fault=alone.fault,
         bad_node=alone.bad_node,

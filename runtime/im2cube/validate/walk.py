@@ -5,11 +5,11 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from im2cube.common.arrays import Array, Values, is_numeric
+from im2cube.common.arrays import Array, Values, all_finite, has_nan, is_numeric
 from im2cube.execution.device import PlanStep, StepValues
 from im2cube.execution.plan import Plan
-from im2cube.validate.judge import Tolerance, all_finite, census, judge
-from im2cube.validate.metrics import relative_l2
+from im2cube.validate.drift import choices, with_drift
+from im2cube.validate.judge import Tolerance, census, judge
 from im2cube.validate.oracle import Oracle, Subgraph
 from im2cube.validate.result import Reason, StepCheck
 
@@ -37,10 +37,12 @@ class Checker:
     tolerance: Tolerance
     golden: bool  # the reference has a model of its own, so host steps can be checked too
 
-    def stops(self) -> Iterator[Stop]:
+    def stops(self, watched: Sequence[str] = ()) -> Iterator[Stop]:
+        """The outputs stay live until the end, and so do the `watched` tensors."""
         steps = self.plan.steps
         subgraphs = self.oracle.subgraphs(steps, self.feeds)
-        last_use = _last_uses(steps, subgraphs) | dict.fromkeys(self.plan.graph.outputs, len(steps))
+        last_use = _last_uses(steps, subgraphs)
+        last_use |= dict.fromkeys((*self.plan.graph.outputs, *watched), len(steps))
         # A tensor has a version for each layout and type that it has been changed to.
         versions = {name: [value] for name, value in self.feeds.items()}
         traced = zip(steps, subgraphs, self.plan.trace(self.feeds), strict=True)
@@ -59,25 +61,26 @@ class Checker:
 
     def checks(self) -> Iterator[tuple[Stop, StepCheck]]:
         """Each step's verdict, with its drift from a run of the reference alone."""
-        pure: dict[str, Array] = dict(self.feeds)
+        alone: dict[str, Array] = dict(self.feeds)
+        has_failed = False
         for stop in self.stops():
-            subgraph, outputs = stop.subgraph, stop.values.outputs
-            check = self.check(stop)
-            pure |= self.oracle.values(
-                subgraph.nodes, {name: pure[name] for name in subgraph.inputs}
-            )
-            drifts = [
-                relative_l2(outputs[name], pure[name])
-                for name in subgraph.outputs
-                # A shape that depends on data may have drifted too.
-                if is_numeric(outputs[name]) and outputs[name].shape == pure[name].shape
-            ]
-            pure = {name: pure[name] for name in stop.live if name in pure}
-            yield stop, replace(check, drift=float(np.max(drifts)) if drifts else None)
+            nodes, inputs = stop.subgraph.nodes, stop.subgraph.inputs
+            outputs = {name: stop.values.outputs[name] for name in stop.subgraph.outputs}
+            alone |= self.oracle.values(nodes, {name: alone[name] for name in inputs})
+            check = self.check(stop, has_failed)
+            if _is_undefined_by_rounding(check, stop, alone):
+                check = replace(
+                    _with_lost_input(check, stop, alone), bad_node=self.blame(stop.index)
+                )
+            yield stop, with_drift(check, outputs, alone)
+            has_failed |= check.status == "fail"
+            alone |= choices(outputs, alone)
+            alone = {name: alone[name] for name in stop.live if name in alone}
 
-    def check(self, stop: Stop) -> StepCheck:
+    def check(self, stop: Stop, has_failed: bool = True) -> StepCheck:
+        """Until some step `has_failed`, an infinite input is the model's own, and is checked."""
         step, outputs = stop.step, stop.values.outputs
-        if reason := self._why_unchecked(stop):
+        if reason := self._why_unchecked(stop, has_failed):
             return replace(census(step, outputs[step.outputs[0]]), reason=reason)
         check = judge(step, stop.subgraph, stop.known, outputs, self.oracle, self.tolerance)
         if stop.overwritten:
@@ -101,15 +104,33 @@ class Checker:
             if stop.index in wanted and (check := self.check(stop)).status == "fail":
                 yield check
 
-    def _why_unchecked(self, stop: Stop) -> Reason:
+    def _why_unchecked(self, stop: Stop, has_failed: bool) -> Reason:
         if not stop.subgraph.outputs:
             return "not in reference"
         tensors = (*stop.known.values(), *stop.values.outputs.values())
         if stop.step.unit == "host" and not (self.golden and all(map(is_numeric, tensors))):
             return "host"
-        if not stop.overwritten and not all(map(all_finite, stop.known.values())):
+        unfit = [value for value in stop.known.values() if not all_finite(value)]
+        if not stop.overwritten and any(has_failed or has_nan(value) for value in unfit):
             return "input not finite"
         return ""
+
+
+def _is_undefined_by_rounding(check: StepCheck, stop: Stop, alone: Values) -> bool:
+    """Whether a step rightly gives NaN or Inf from its inputs, but the reference alone has none."""
+    is_right = check.reason == "nan" or (check.status == "pass" and check.inf > 0)
+    finite = [*stop.known.values(), *(alone[name] for name in stop.subgraph.outputs)]
+    return is_right and all(map(all_finite, finite))
+
+
+def _with_lost_input(check: StepCheck, stop: Stop, alone: Values) -> StepCheck:
+    cause = f"it gives {'NaN' if check.nan else 'Inf'}, and the reference does not:"
+    for name, value in stop.known.items():
+        if np.any((value == 0) & (alone[name] != 0)):
+            cause += f" some of its input {name} has been rounded to 0"
+            return replace(check, status="fail", reason="underflow", cause=cause)
+    cause += " earlier steps have rounded its inputs"
+    return replace(check, status="fail", reason="rounding", cause=cause)
 
 
 def same_values(read: Array, written: Array) -> bool:

@@ -186,7 +186,7 @@ def _decoding(flow: NodeFlow) -> Iterable[Node]:
     """Anchors and strides make coordinates, which fp16 holds only to half a pixel from 512 on."""
     feeding: set[str] = set()  # the tensors that a node with weights still depends on
     for node in reversed(flow.nodes):
-        if has_weights(node) or not feeding.isdisjoint(filter(flow.is_float, node.writes)):
+        if has_weights(node) or any(n in feeding and flow.is_float(n) for n in node.writes):
             feeding.update(_data_inputs(flow, node))
     computed: set[str] = set()  # and those that depend on one
     seeds = []
