@@ -74,5 +74,5 @@ def test_a_file_that_is_missing_or_does_not_compile(tmp_path):
     path.write_text(
         '#include "kernel_operator.h"\nint x = AscendC::LocalTensor<int>().GetValue(0);'
     )
-    with pytest.raises(im2cube.Error, match=r"reads.asc:2.*GetValue"):
+    with pytest.raises(im2cube.Error, match=r"(?s)subset of Ascend C.*reads.asc:2.*GetValue"):
         KernelFile(path)

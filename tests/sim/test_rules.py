@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from im2cube.sim import KernelFault, NotSimulated
 from tests.sim.snippets import Snippets
 
 snippet = Snippets()
@@ -37,7 +38,7 @@ BREACHES = [
         ("vector", "SyncAll();", "only in __mix__"),
         ("mix", "CrossCoreSetFlag<2, PIPE_S>(0);", "cannot be set on PIPE_S"),
         ("mix", "CrossCoreWaitFlag(16);", "flag must be from 0 to 15"),
-        ("vector", "DataCopy(L1(), Ub(), 16);", "got UB→L1"),
+        ("vector", "DataCopy(Ub(), L1(), 16);", "got L1→UB"),
         ("cube", "Fixpipe(Ub<float>(), L0C<float>(), {16, 16, 16, 16, false});", "got L0C→UB"),
         ("vector", "DataCopy(Ub(), Gm(x), DataCopyParams(4096, 1, 0, 0));", "from 0 to 4095"),
         ("vector", "DataCopyPad(Gm(x), Ub(), DataCopyExtParams(1, 3, 0, 0, 0));", "multiple of 2"),
@@ -63,7 +64,6 @@ BREACHES = [
         ("vector", "Axpy(Ub(), Ub(256), half(1), 128, 2, {1, 1, 0, 8});", "an earlier repeat"),
         ("vector", "DataCopy(Ub(32), Ub(), 32);", "overlap in part"),
         ("vector", "Brcb(Ub(), Ub(224), 1, {});", "overlap"),
-        ("vector", "SetMaskCount(); Copy(Ub(), Ub(512), 9, 2, {1, 1, 8, 8});", "counter"),
         ("vector", QUEUE + "pipe.InitBuffer(que, 1, 0);", "cannot be empty"),
         ("vector", QUEUE + "que.DeQue<half>();", "queue empty"),
         ("vector", QUEUE + "que.AllocTensor<half>();", "no free buffer"),
@@ -126,3 +126,18 @@ def test_a_zero_count_does_nothing():
     x = np.ones(16, np.float16)
     IDLE(x)
     assert (x == 1).all()
+
+
+GAPS = [
+    snippet("vector", "DataCopy(Ub(), Gm(x), Nd2NzParams(1, 16, 16, 0, 16, 16, 1, 0));"),
+    snippet("mix", "if ASCEND_IS_AIV DataCopy(L1(), Ub(), 16);"),
+    snippet("vector", "SetMaskCount(); Copy(Ub(), Ub(512), 9, 2, {1, 1, 8, 8});"),
+    snippet("vector", "Cast(Ub(), Ub<int32_t>(512), RoundMode::CAST_NONE, 8);"),
+]
+
+
+@pytest.mark.parametrize("kernel", GAPS, ids=lambda kernel: kernel.body)
+def test_what_the_chip_allows_and_the_simulator_lacks_is_no_fault(kernel):
+    with pytest.raises(NotSimulated, match=f"{kernel.name}:1: .* is not simulated") as caught:
+        kernel()
+    assert not isinstance(caught.value, KernelFault)

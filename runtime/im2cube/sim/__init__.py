@@ -2,6 +2,7 @@
 
 from im2cube.sim.custom import KernelFile
 from im2cube.sim.driver import SimDriver
+from im2cube.sim.rules import NotSimulated
 from im2cube.sim.trace import KernelFault
 
-__all__ = ["KernelFault", "KernelFile", "SimDriver"]
+__all__ = ["KernelFault", "KernelFile", "NotSimulated", "SimDriver"]

@@ -124,5 +124,7 @@ def compile_file(path: Path) -> ctypes.CDLL:
         result = subprocess.run(command, capture_output=True, text=True, errors="replace")
         if result.returncode:
             errors = [line for line in result.stderr.splitlines() if "error" in line]
-            raise InputError("\n".join([f"{path} does not compile:", *errors[:5]]))
+            title = f"{path} does not compile against the simulator's subset of Ascend C"
+            note = "A name or an overload that is missing here may be in CANN:"
+            raise InputError("\n".join([f"{title}. {note}", *errors[:5]]))
         return ctypes.CDLL(str(built))

@@ -7,10 +7,12 @@ import numpy as np
 
 from im2cube.a2.program import Region
 from im2cube.common.arrays import Array
+from im2cube.errors import DeviceError
 from im2cube.sim.instructions.base import (
     CAPACITY,
     Access,
     Breaches,
+    Gap,
     Instruction,
     Memory,
     Mode,
@@ -25,6 +27,10 @@ _CUBE_PIPES = {Pipe.M, Pipe.MTE1, Pipe.FIX}
 _CUBE_MEMORIES = {Memory.L1, Memory.L0A, Memory.L0B, Memory.L0C, Memory.BT}
 
 
+class NotSimulated(DeviceError):
+    """A kernel did something that the chip allows and the simulator lacks."""
+
+
 @dataclass(frozen=True)
 class Permissions:
     """The parts of global memory that a kernel may touch, each list in order of address."""
@@ -37,6 +43,8 @@ def check(trace: Trace, permissions: Permissions) -> None:
     """Raise a KernelFault for the first hardware limit that the trace breaks."""
     for index, instruction in enumerate(trace.instructions):
         if breach := next(_breaches(instruction), None):
+            if isinstance(breach, Gap):
+                raise NotSimulated(f"{instruction}: {breach} is legal, but is not simulated")
             _refuse(trace, np.arange(len(trace.instructions)) == index, breach)
     _check_cores(trace)
     _check_global_memory(trace, permissions)

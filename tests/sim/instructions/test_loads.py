@@ -8,6 +8,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from im2cube.a2.target.chips import CHIPS
+from im2cube.sim import NotSimulated
 from im2cube.sim.execution import Machine, Runner
 from im2cube.sim.instructions.base import Memory
 from tests.sim.snippets import Snippets, fractals
@@ -229,3 +230,9 @@ def test_load_3d_can_keep_its_registers():
 def test_load_3d_limits(fields, words):
     p = FIELDS | {"h": 8, "w": 8, "m": 16, "k": 16} | fields
     LOAD_3D["half", Memory.L0A].fails(words, p=list(p.values()))
+
+
+def test_load_3d_of_a_block_and_a_half_is_not_simulated():
+    p = FIELDS | {"h": 8, "w": 8, "m": 16, "k": 16, "channels": 24}
+    with pytest.raises(NotSimulated, match="plus 8 channels"):
+        LOAD_3D["half", Memory.L0A](p=list(p.values()))

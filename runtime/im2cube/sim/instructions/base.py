@@ -17,6 +17,10 @@ Breaches: TypeAlias = Iterator[str]
 BYTE: DType = np.dtype(np.uint8)
 
 
+class Gap(str):
+    """In place of a breach: something that the chip can do, and the simulator cannot."""
+
+
 class Pipe(IntEnum):
     S = 0
     V = 1

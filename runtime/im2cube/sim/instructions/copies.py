@@ -1,6 +1,6 @@
 """Copies between global memory and the cores, and fills."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -14,6 +14,7 @@ from im2cube.sim.instructions.base import (
     BYTE,
     Access,
     Breaches,
+    Gap,
     Instruction,
     Memory,
     Mode,
@@ -33,6 +34,7 @@ class Move(Instruction):
     """Data going from one memory to another. Its footprint is pairs of target and source."""
 
     paths: ClassVar[Mapping[tuple[Memory, Memory], Pipe]]
+    missing_paths: ClassVar[Collection[tuple[Memory, Memory]]] = ()  # CANN has them in software
 
     dst: Operand
     src: Operand
@@ -59,6 +61,8 @@ class Move(Instruction):
         return Mode.WRITE if self.atomic is None else Mode.UPDATE
 
     def rules(self) -> Breaches:
+        if self.path in self.missing_paths:
+            yield Gap(f"this copy from {self.src.memory.name} to {self.dst.memory.name}")
         yield from one_of("the data path", self.path, self.paths)
         if self.atomic is not None:
             yield from one_of(
@@ -97,6 +101,7 @@ class DataCopy(Move):
         (Memory.UB, Memory.UB): Pipe.V,
         (Memory.L1, Memory.BT): Pipe.MTE1,
     }
+    missing_paths = ((Memory.UB, Memory.L1),)
 
     block_count: int
     block_len: int
@@ -143,6 +148,7 @@ class DataCopyPad(Move):
 
     calls = ("DataCopyPad",)
     paths: ClassVar = {(Memory.GM, Memory.UB): Pipe.MTE2, (Memory.UB, Memory.GM): Pipe.MTE3}
+    missing_paths = ((Memory.UB, Memory.L1),)
 
     block_count: int
     block_len: int  # bytes
@@ -199,6 +205,7 @@ class Nd2Nz(Move):
 
     calls = ("Nd2Nz",)
     paths: ClassVar = {(Memory.GM, Memory.L1): Pipe.MTE2}
+    missing_paths = ((Memory.GM, Memory.UB), (Memory.UB, Memory.L1))
 
     matrices: int
     rows: int

@@ -10,7 +10,7 @@ import numpy as np
 from im2cube.a2.target.sizes import BLOCK
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType
 from im2cube.sim import numerics
-from im2cube.sim.instructions.base import Access, Breaches, Mode, one_of
+from im2cube.sim.instructions.base import Access, Breaches, Gap, Mode, one_of
 from im2cube.sim.instructions.vector import Masked
 from im2cube.sim.numerics import INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, Rounding
 
@@ -224,6 +224,8 @@ class Cast(Elementwise):
 
     def rules(self) -> Breaches:
         source, target = self.sources[0].dtype, self.dst.dtype
+        if (source, target) == (INT32, FLOAT16):
+            yield Gap("the scaling cast from int32 to float16")
         if (source, target) not in _CASTS:
             yield f"the A2 has no cast from {source} to {target}"
         yield from one_of("the rounding", Rounding(self.option), _CASTS[source, target])
@@ -245,7 +247,7 @@ class Copy(Elementwise):
 
     def rules(self) -> Breaches:
         if self.sources and self.counter_mode:
-            yield "in counter mode its mask counts for each repeat, which the simulator lacks"
+            yield Gap("Copy in counter mode")
         yield from one_of("the type", self.dst.dtype, numerics.TWO_OR_FOUR_BYTES)
         yield from super().rules()
 

@@ -11,7 +11,16 @@ from im2cube.a2.target.sizes import BLOCK, FRACTAL, FRACTAL_ROWS
 from im2cube.common.arrays import Array
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.sim import numerics
-from im2cube.sim.instructions.base import Access, Breaches, Memory, Mode, Pipe, multiple_of, one_of
+from im2cube.sim.instructions.base import (
+    Access,
+    Breaches,
+    Gap,
+    Memory,
+    Mode,
+    Pipe,
+    multiple_of,
+    one_of,
+)
 from im2cube.sim.instructions.copies import Move
 
 _FROM_L1 = {(Memory.L1, Memory.L0A): Pipe.MTE1, (Memory.L1, Memory.L0B): Pipe.MTE1}
@@ -205,8 +214,10 @@ class Load3D(Move):
         yield from self.within(1, 63, "stride_w", "stride_h")
         yield from self.within(1, 255, "dilation_w", "dilation_h")
         yield from multiple_of("k_start", self.k_start, c0)
-        if self.channels % c0 and not (self.channels < c0 and self.channels in (4, 8, 16)):
-            yield f"channels must be 4, 8 or whole blocks of {c0}; got {self.channels}"
+        if (rest := self.channels % c0) not in (0, 4, 8, 16):
+            yield f"channels must be whole blocks of {c0}, plus 0, 4, 8 or 16; got {self.channels}"
+        if 0 < rest < self.channels:
+            yield Gap(f"Load3D of whole blocks plus {rest} channels")
         if min(self.down.stops, self.across.stops) < 1:
             yield "the window is larger than the padded image"
         rows, columns = self._matrix
