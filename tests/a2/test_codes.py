@@ -74,4 +74,4 @@ def test_a_step_is_supported_only_if_the_kernels_define_its_activation(kind, is_
     graph = assign_types(net.graph(), "fp16")
     (conv,), device = graph.steps, A2Device(SimDriver(Options()), Options())
     for op in (Activation(kind), conv.op.with_activation(Activation(kind))):
-        assert device.supports(replace(conv, op=op), graph) == is_supported
+        assert bool(device.supports(replace(conv, op=op), graph)) == is_supported

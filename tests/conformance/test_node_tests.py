@@ -1,4 +1,4 @@
-"""ONNX's own node tests, for every operator that has a device kernel."""
+"""ONNX's own node tests, for every operator that has a device kernel or a reference of ours."""
 
 import re
 import warnings
@@ -12,6 +12,7 @@ from onnx.backend.test.runner import Runner
 
 from im2cube import Error, backend
 from im2cube.errors import HostFallbackWarning
+from im2cube.reference.nodes import FUNCTIONS
 from tests.conformance.support import DEVICE_OPS, DEVICES
 
 PAGE = (Path(__file__).parents[2] / "docs/models.md").read_text()
@@ -19,16 +20,16 @@ COUNTED_VERSION = re.search(r"node tests of onnx (\d+\.\d+)", PAGE)[1]
 
 
 @pytest.fixture(scope="module")
-def cases():
+def every_case():
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
         every = load_model_tests(kind="node")
-    return [
-        case
-        for case in every
-        if "_expanded" not in case.name
-        and [node.op_type in DEVICE_OPS for node in case.model.graph.node] == [True]
-    ]
+    return [c for c in every if "_expanded" not in c.name and len(c.model.graph.node) == 1]
+
+
+@pytest.fixture(scope="module")
+def cases(every_case):
+    return [case for case in every_case if case.model.graph.node[0].op_type in DEVICE_OPS]
 
 
 def as_arrays(values):
@@ -71,3 +72,13 @@ def test_the_docs_give_the_counts_and_explain_each_failure(cases, device):
     if onnx.__version__.startswith(f"{COUNTED_VERSION}."):
         assert failed == explained
         assert f"| `{device}` | {passed} of {len(cases)} | {counts['host']} |" in PAGE
+
+
+def test_operators_that_only_the_host_runs(every_case):
+    ours = FUNCTIONS.keys() - DEVICE_OPS | {"If", "Loop", "Scan"}
+    chosen = [case for case in every_case if case.model.graph.node[0].op_type in ours]
+    assert len(chosen) > 200
+    # These have sequences as inputs or outputs, or an opset that is too old.
+    refused = re.compile(r"test_(if_|loop1[36]_)(seq|opt)|test_not_|test_scan_sum")
+    failed = [case.name for case in chosen if outcome(case, "numpy") == "failed"]
+    assert not [name for name in failed if not refused.match(name)]

@@ -19,6 +19,7 @@ from im2cube.npu import NpuDriver, card_present
 from im2cube.npu.library import Library
 from im2cube.npu.toolkit import Toolkit
 from im2cube.validate import validate
+from tests.models import Net
 from tests.npu.small_net import FEEDS, expected, open_net, program_of
 from tests.npu.strict_acl import LAUNCH_MS
 from tests.support import relative_l2
@@ -224,3 +225,21 @@ def test_an_inference_writes_two_lines_to_acls_log_however_long_it_is(acl):
         before = acl.log_lines
         session.run(None, FEEDS[0])
         assert acl.log_lines - before == 2 < acl.calls.count("launch")
+
+
+@pytest.mark.filterwarnings("ignore::im2cube.errors.HostFallbackWarning")
+def test_the_card_starts_on_the_next_feed_before_a_host_tail_runs(acl):
+    net = Net()
+    x = net.input((1, 16, 2, 2))
+    net.Greater(net.Relu(x), x)
+
+    def refilled():
+        for value in (1, -1, -2, 2):
+            net.feeds["x"][:] = value
+            yield net.feeds
+
+    with Session(net.model(), "npu") as session:
+        stream = session.run_many(refilled())
+        results = [next(stream)]
+        assert acl.calls.count("launch") == 2
+        assert [y.all() for (y,) in (*results, *stream)] == [False, True, True, False]

@@ -119,3 +119,58 @@ def test_a_failure_at_run_time_names_the_node():
     net.GatherND(net.input((2, 2)), net.input(np.array([[5]])))
     with pytest.raises(ModelError, match=r"node 'gathernd1' \(GatherND\)"):
         net.expected()
+
+
+def outputs(opset, op_type, *inputs, count=1, **attributes):
+    net = Net(opset)
+    net.node(op_type, *inputs, outputs=count, **attributes)
+    return [each.tolist() for each in net.expected()]
+
+
+@pytest.mark.parametrize(("opset", "expected"), [(10, 2), (16, 1.5)])
+def test_roi_align_shifts_by_half_a_pixel_only_from_opset_16(opset, expected):
+    ramp = np.tile(np.float32(range(5)), (1, 1, 5, 1))
+    assert outputs(opset, "RoiAlign", ramp, [[1.0, 1, 3, 3]], [0]) == [[[[[expected]]]]]
+
+
+def test_max_pool_indices_count_through_the_whole_input():
+    x = [[[1.0, 3, 3], [5, 4, 6]]]
+    assert outputs(12, "MaxPool", x, kernel_shape=[2], count=2)[1] == [[[1, 1], [3, 5]]]
+
+
+def test_lp_operators_take_absolute_values_and_do_not_count_the_padding():
+    assert outputs(17, "LpNormalization", [-1.0, 3], p=1) == [[-0.25, 0.75]]
+    assert outputs(18, "LpPool", [[[-3.0, 4]]], kernel_shape=[2], pads=[1, 0]) == [[[[3, 5]]]]
+
+
+def test_one_hot_and_unique_keep_to_the_standard_in_their_corners():
+    assert outputs(11, "OneHot", [-1, 2], 2, [0, 1]) == [[[0, 1], [0, 0]]]
+    assert outputs(11, "Unique", [2, 1, 2], sorted=0) == [[2, 1]]
+
+
+def test_a_recurrent_layer_heeds_lengths_and_activations():
+    x, one, lengths = np.float32([[[1], [1]], [[2], [2]]]), [[[1.0]]], np.int32([2, 1])
+    attributes = {"hidden_size": 1, "direction": "reverse", "activations": ["Relu"]}
+    y, last = outputs(14, "RNN", x, one, one, None, lengths, count=2, **attributes)
+    assert (np.ravel(y).tolist(), last) == ([3, 1, 2, 0], [[[3], [1]]])
+
+
+@pytest.mark.parametrize("most", [7, 1000])
+def test_non_max_suppression_equals_the_plain_greedy_search(most):
+    rng = np.random.default_rng(0)
+    low = rng.integers(0, 30, (600, 2)) + 50 * rng.integers(0, 3, (600, 1))
+    high, scores = low + rng.integers(1, 12, (600, 2)), rng.integers(0, 99, 600)
+    areas, kept = (high - low).prod(1), []
+    for box in np.argsort(-scores, kind="stable"):
+        sides = np.minimum(high[kept], high[box]) - np.maximum(low[kept], low[box])
+        common = sides.clip(0).prod(1)
+        if scores[box] > 5 and (4 * common <= areas[kept] + areas[box] - common).all():
+            kept.append(box)
+    inputs = np.float32([np.hstack([high, low])]), np.float32([[scores]]), most, 0.25, 5.0
+    assert outputs(11, "NonMaxSuppression", *inputs) == [[[0, 0, box] for box in kept[:most]]]
+
+
+def test_a_failure_inside_onnx_reference_is_told_in_our_words():
+    with pytest.raises(ModelError, match=r"\(Det\): it is invalid .*: float64\[2, 3\]$") as caught:
+        outputs(17, "Det", np.ones((2, 3)))
+    assert caught.value.__suppress_context__

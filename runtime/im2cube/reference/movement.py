@@ -1,6 +1,6 @@
 """Operators that copy elements, exact to the bit, and those that make shapes."""
 
-from collections.abc import Callable
+import math
 from typing import Any
 
 import numpy as np
@@ -8,7 +8,9 @@ import numpy as np
 from im2cube.common.arrays import Array
 from im2cube.graph import indexing
 from im2cube.graph.context import NodeContext, Unhandled
+from im2cube.graph.limits import check_size
 from im2cube.graph.ops.im2col import im2col_window
+from im2cube.reference.elementwise import Function
 
 
 def reshape(context: NodeContext) -> Array:
@@ -66,7 +68,22 @@ def shape(context: NodeContext) -> Array:
 
 def constant_of_shape(context: NodeContext) -> Array:
     value = context.attribute("value", np.zeros(1, np.float32))
+    check_size("the output", context.value(0).tolist(), value.dtype)
     return np.full(context.value(0).tolist(), value.reshape(()), value.dtype)
+
+
+def expand(context: NodeContext) -> Array:
+    x = context.value(0)
+    sizes = np.broadcast_shapes(x.shape, context.value(1).ravel().tolist())
+    check_size("the output", sizes, x.dtype)
+    return np.broadcast_to(x, sizes)
+
+
+def range_(context: NodeContext) -> Array:
+    start, limit, delta = (context.value(index).item() for index in range(3))
+    count = max(math.ceil((limit - start) / delta), 0)
+    check_size("the output", [count], context.dtype)
+    return np.asarray(start + np.arange(count) * delta, context.dtype)
 
 
 def im2col(context: NodeContext) -> Array:
@@ -87,15 +104,17 @@ def roll(context: NodeContext) -> Array:
     return np.roll(context.value(0), shifts, None if dims == [] else dims)
 
 
-FUNCTIONS: dict[str, Callable[[NodeContext], Any]] = {
+EXACT: dict[str, Function] = {
     **dict.fromkeys(indexing.RESHAPES, reshape),
     "Concat": concat,
     "ConstantOfShape": constant_of_shape,
     "Dropout": dropout,
+    "Expand": expand,
     "Gather": lambda context: context.value(0).take(context.value(1), context.attribute("axis", 0)),
     "Identity": lambda context: context.value(0),
     "Im2col": im2col,
     "Pad": pad,
+    "Range": range_,
     "Roll": roll,
     "Shape": shape,
     "Size": lambda context: np.array(context.value(0).size, np.int64),

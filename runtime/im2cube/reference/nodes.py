@@ -1,7 +1,6 @@
 """Computing one node."""
 
-from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -9,12 +8,29 @@ from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, Values
 from im2cube.graph.context import NodeContext, Unhandled, blame
 from im2cube.graph.model import Node
 from im2cube.graph.tensors import Tensor
-from im2cube.reference import arithmetic, control, movement, sliding
+from im2cube.reference import (
+    control,
+    elementwise,
+    movement,
+    recurrent,
+    reductions,
+    resampling,
+    selection,
+    sliding,
+)
 
-Function: TypeAlias = Callable[[NodeContext], Array | list[Array]]
+_MODULES = (elementwise, movement, recurrent, reductions, resampling, selection, sliding)
 
-_ARITHMETIC: dict[str, Function] = {**arithmetic.FUNCTIONS, **sliding.FUNCTIONS}
-FUNCTIONS: dict[str, Function] = {**_ARITHMETIC, **movement.FUNCTIONS}
+
+def _table(name: str) -> dict[str, elementwise.Function]:
+    return {key: each for module in _MODULES for key, each in getattr(module, name, {}).items()}
+
+
+# ARITHMETIC computes 16-bit floats in float32, and its first result takes the first input's type.
+_ARITHMETIC = _table("ARITHMETIC")
+FUNCTIONS = {**_ARITHMETIC, **_table("EXACT")}
+
+_HALVES = {FLOAT16, BFLOAT16}
 
 
 def evaluate_node(node: Node, inputs: Sequence[Array | None]) -> list[Array]:
@@ -41,12 +57,13 @@ def _evaluate(node: Node, values: Values) -> list[Array]:
         raise Unhandled
     dtype = values[node.inputs[0]].dtype
     computes = node.op_type in _ARITHMETIC
+    tensors = {name: Tensor(value.shape, value.dtype) for name, value in values.items()}
     if computes:  # 16-bit floats are rounded once, at the end
         values = {
-            name: value.astype(FLOAT32) if value.dtype in (FLOAT16, BFLOAT16) else value
+            name: value.astype(FLOAT32) if value.dtype in _HALVES else value
             for name, value in values.items()
         }
-    tensors = {name: Tensor(value.shape, value.dtype) for name, value in values.items()}
     result = function(NodeContext(node, tensors, values))
-    results = result if isinstance(result, list) else [result]
-    return [np.asarray(each, dtype if computes else None, order="C") for each in results]
+    first, *others = result if isinstance(result, list) else [result]
+    first = np.asarray(first, dtype if computes else None, order="C")
+    return [first, *(np.asarray(each, order="C") for each in others)]

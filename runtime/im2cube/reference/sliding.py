@@ -2,14 +2,15 @@
 
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from im2cube.common.arrays import Array
 from im2cube.graph import windows
-from im2cube.graph.context import NodeContext, Unhandled
+from im2cube.graph.context import NodeContext
 from im2cube.graph.windows import Slide
+from im2cube.reference.elementwise import Function
 
 
 def _in_space(slices: Sequence[slice]) -> tuple[slice, ...]:
@@ -90,12 +91,29 @@ def conv_transpose(context: NodeContext) -> Array:
     return _add_bias(context, full[_in_space(crop)])
 
 
-def max_pool(context: NodeContext) -> Array:
-    if context.has_extra_outputs:
-        raise Unhandled
-    x = context.value(0)
+def max_pool(context: NodeContext) -> list[Array]:
+    x, slides = context.value(0), windows.pool_slides(context)
     lowest = -np.inf if x.dtype.kind == "f" else np.iinfo(x.dtype).min
-    return _total(_views(x, windows.pool_slides(context), lowest, lowest), np.maximum)
+    y = _total(_views(x, slides, lowest, lowest), np.maximum)
+    if not context.has_extra_outputs:
+        return [y]
+    # Indices count through the whole input, and the first of equal elements wins.
+    places = np.arange(x.size).reshape(x.shape)
+    if context.attribute("storage_order", 0):
+        backwards = places.reshape(*x.shape[:2], *x.shape[:1:-1])
+        places = backwards.transpose(0, 1, *range(x.ndim - 1, 1, -1))
+    indices = np.full(y.shape, -1, np.int64)
+    for tap, place in zip(
+        _views(x, slides, lowest, lowest), _views(places, slides, -1, -1), strict=True
+    ):
+        indices = np.where((indices < 0) & ((tap == y) | (tap != tap)), place, indices)
+    return [y, indices]
+
+
+def lp_pool(context: NodeContext) -> Array:
+    p = context.attribute("p", 2)
+    powers = np.abs(context.value(0).astype(np.float64)) ** p
+    return np.asarray(_total(_views(powers, windows.pool_slides(context), 0, 0)) ** (1 / p))
 
 
 def average_pool(context: NodeContext) -> Array:
@@ -113,11 +131,12 @@ def edge(context: NodeContext) -> Array:
     return y
 
 
-FUNCTIONS: dict[str, Callable[[NodeContext], Array]] = {
+ARITHMETIC: dict[str, Function] = {
     "AveragePool": average_pool,
     "Conv": conv,
     "ConvTranspose": conv_transpose,
     "DepthwiseConv": conv,
     "Edge": edge,
+    "LpPool": lp_pool,
     "MaxPool": max_pool,
 }

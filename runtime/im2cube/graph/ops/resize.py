@@ -57,8 +57,8 @@ def _resize(context: NodeContext) -> Imported:
         if any(changed[axis] for axis in stored[:2]) or len(shape) > 4:
             return Imported.on_host("linear on other axes than rows and columns", [shape])
         rows, columns = [np.zeros(1), *map(positions, stored[2:])][-2:]
-    except Unhandled:
-        return Imported.on_host("cubic, or with antialias", [shape])
+    except Unhandled as unhandled:
+        return Imported.on_host(unhandled.reason, [shape])
     return Imported(Resize(Taps.at(rows), Taps.at(columns)), [shape])
 
 
