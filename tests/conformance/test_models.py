@@ -5,7 +5,7 @@ import onnx
 import pytest
 
 from im2cube import Session
-from im2cube.graph.feeds import with_input_shapes
+from im2cube.execution.batching import with_input_shapes
 from im2cube.graph.load import load_model
 from tests.conformance.support import DEVICES, run_allowing_host
 from tests.support import relative_l2

@@ -1,11 +1,9 @@
 import numpy as np
 import pytest
 
-from im2cube.errors import InputError, ModelError
-from im2cube.graph.build import build_graph
-from im2cube.graph.feeds import check_feeds, with_input_shapes
+from im2cube.errors import InputError
+from im2cube.graph.feeds import check_feeds
 from im2cube.graph.load import load_model
-from im2cube.reference import Reference, evaluate_node
 from tests.models import Net
 
 IMAGE = np.arange(60, dtype=np.float32).reshape(1, 3, 4, 5)
@@ -65,30 +63,3 @@ def test_integers_are_converted_only_if_they_fit():
     assert check_feeds(model, {"x": [1, -2]})["x"].dtype == np.int8
     with pytest.raises(InputError, match="type int8; got int64"):
         check_feeds(model, {"x": [1, 200]})
-
-
-def test_a_fixed_batch_is_replaced_in_activations_but_not_in_weights():
-    net = Net()
-    shape = net.constant([1, -1, 1, 1])
-    pooled = net.Reshape(net.GlobalAveragePool(net.input(IMAGE)), shape)
-    y = net.Resize(net.Add(pooled, net.Reshape(net.random(3), shape)), None, None, [1, 3, 2, 2])
-    fixed = load_model(net.model())
-    batch = net.random(4, 3, 4, 5)
-    model = with_input_shapes(fixed, {"x": batch.shape})
-    one_by_one = [Reference(fixed).run({"x": image[None]}, [y])[y] for image in batch]
-    together = Reference(model).run(check_feeds(model, {"x": batch}), [y])[y]
-    np.testing.assert_array_equal(together, np.concatenate(one_by_one))
-
-
-def test_shapes_that_the_model_cannot_take_are_refused():
-    net = Net()
-    y = net.Reshape(net.input(IMAGE), [60])
-    fixed = load_model(net.model())
-    assert with_input_shapes(fixed, {"x": IMAGE.shape}) is fixed
-    with pytest.raises(InputError, match="inputs are 'x'; got 'y'"):
-        with_input_shapes(fixed, {"y": IMAGE.shape})
-    with pytest.raises(InputError, match=r"got \[3, 4\]"):
-        with_input_shapes(fixed, {"x": (3, 4)})
-    model, feeds = with_input_shapes(fixed, {"x": (2, 3, 4, 5)}), {"x": net.random(2, 3, 4, 5)}
-    with pytest.raises(ModelError, match=r"reshape1.*cannot reshape \[2, 3, 4, 5\] to \[60\]"):
-        build_graph(model, feeds, [y], fuse=True, evaluate=evaluate_node)

@@ -19,8 +19,8 @@ from im2cube.deploy.planner import library_prefix
 from im2cube.deploy.plans import StoredPlan, encode_plans
 from im2cube.deploy.uint8 import take_bytes
 from im2cube.errors import DeviceError, InputError
+from im2cube.execution.batching import with_input_shapes
 from im2cube.execution.plan import Plan
-from im2cube.graph.feeds import with_input_shapes
 from im2cube.graph.limits import check_size
 from im2cube.graph.load import load_model
 from im2cube.graph.model import Model

@@ -22,7 +22,7 @@ from im2cube.deploy.manifest import (
     folder_of,
     read_manifest,
 )
-from im2cube.graph.feeds import with_input_shapes
+from im2cube.execution.batching import mixes_items, with_input_shapes
 from im2cube.graph.load import load_model
 from im2cube.graph.model import Model, ValueInfo
 from im2cube.inputs.shapes import with_shapes
@@ -88,10 +88,6 @@ def why_not_any_batch(model: Model, sizes: tuple[Mapping[str, Shape], ...]) -> s
         if reason := mixes_items(with_input_shapes(model, shapes), shapes):
             return reason
     return None
-
-
-def mixes_items(model: Model, shapes: Mapping[str, Shape]) -> str | None:
-    return "nothing shows that the items of a batch stay apart"
 
 
 def model_to_plan(model: Model, feeds: Values) -> Model:

@@ -23,6 +23,8 @@ from im2cube.graph.registry import import_or_raise
 from im2cube.graph.steps import Graph, Other, Step
 from im2cube.graph.tensors import Tensor
 
+_AFTER_UNKNOWN = "after control flow or a shape that depends on data"
+
 
 def build_graph(
     model: Model,
@@ -39,13 +41,7 @@ def build_graph(
     """
     _check_names(model, outputs)
     nodes = Ancestry(model.nodes).nodes_for(outputs)
-    nested = list(with_nested(nodes))
-    read = set(outputs).union(
-        *(node.reads for node in nested),
-        *(body.outputs for node in nested for body in node.bodies.values()),
-    )
-    unused = {name for node in nested for name in node.writes} - read
-    builder = _Builder(model, feeds, unused, evaluate)
+    builder = Builder(model, feeds, unused_outputs(nodes, outputs), evaluate)
     steps, live = _prune(list(builder.steps(nodes)), outputs)
     model = model.with_branches(builder.branches)
     inputs = tuple(name for name in feeds if name in live and name not in builder.constants)
@@ -61,7 +57,7 @@ def build_graph(
     )
     if not for_device:
         return graph
-    graph = decompose(model, defer_rest(model, graph))
+    graph = decompose(model, defer_rest(model, graph, builder.sizes))
     return fuse_graph(model, graph) if fuse else graph
 
 
@@ -76,7 +72,18 @@ def _check_names(model: Model, outputs: Sequence[str]) -> None:
             raise InputError(f"the model has no tensor {name!r}; {hint}its outputs are {known}")
 
 
-class _Builder:
+def unused_outputs(nodes: Iterable[Node], outputs: Iterable[str]) -> set[str]:
+    nested = list(with_nested(nodes))
+    read = set(outputs).union(
+        *(node.reads for node in nested),
+        *(body.outputs for node in nested for body in node.bodies.values()),
+    )
+    return {name for node in nested for name in node.writes} - read
+
+
+class Builder:
+    """Takes nodes in running order, and finds each tensor's shape, and its value if it can."""
+
     def __init__(
         self, model: Model, feeds: Values, unused: Container[str], evaluate: Evaluate
     ) -> None:
@@ -87,6 +94,7 @@ class _Builder:
         arrays = {**feeds, **self.constants}
         self.tensors = {name: _tensor_of(value) for name, value in arrays.items()}
         self.branches: dict[str, tuple[Node, ...]] = {}
+        self.sizes: set[str] = set()  # what would have been folded, had all shapes been known
         self._unused = unused
         self._evaluate = evaluate
         self._inference = Inference()
@@ -94,19 +102,30 @@ class _Builder:
 
     def steps(self, nodes: Iterable[Node]) -> Iterator[Step]:
         for node in nodes:
-            if node.op_type == "If" and node.inputs and node.inputs[0] in self.constants:
-                yield from self.steps(self._take_branch(node))
-            elif step := self._add(node):
+            if branch := self.take_branch(node):
+                yield from self.steps(branch)
+            elif step := self.add(node):
                 yield step
 
-    def _take_branch(self, node: Node) -> tuple[Node, ...]:
-        """The branch's nodes, then an Identity for each output. The first has the If's name."""
+    def context(self, node: Node) -> NodeContext:
+        return NodeContext(node, self.tensors, self.constants, self._unused)
+
+    def add_constants(self, values: Values) -> None:
+        self.constants |= values
+        self.tensors |= {name: _tensor_of(value) for name, value in values.items()}
+
+    def take_branch(self, node: Node) -> tuple[Node, ...]:
+        """What replaces an If whose condition is known, or else nothing.
+
+        That is the branch's nodes, then an Identity for each output. The first has the If's name.
+        """
+        if node.op_type != "If" or not node.inputs or node.inputs[0] not in self.constants:
+            return ()
         with blame(node):
             condition = self.constants[node.inputs[0]].item()
             body = node.bodies["then_branch" if condition else "else_branch"]
             pairs = [pair for pair in zip(body.outputs, node.outputs, strict=True) if pair[1]]
-        self.constants |= body.constants
-        self.tensors |= {name: _tensor_of(value) for name, value in body.constants.items()}
+        self.add_constants(body.constants)
         copies = (
             to_node(
                 onnx.helper.make_node("Identity", [source], [output]),
@@ -118,9 +137,9 @@ class _Builder:
         self.branches[node.name] = (*body.nodes, *copies)
         return self.branches[node.name]
 
-    def _add(self, node: Node) -> Step | None:
+    def add(self, node: Node) -> Step | None:
         """The node's step, or None if its outputs are now constants."""
-        context = NodeContext(node, self.tensors, self.constants, self._unused)
+        context = self.context(node)
         shaped = all(self.tensors[name] is not UNKNOWN for name in node.reads)
         if shaped and node.op_type in ("Shape", "Size") and node.reads:
             tensor = self.tensors[node.reads[0]]
@@ -129,7 +148,7 @@ class _Builder:
         if shaped and node.op_type == "CastLike" and context.is_constant(0):
             self._fold(node, [context.value(0), np.empty(0, self.tensors[node.reads[-1]].dtype)])
             return None
-        imported, reason = None, "after control flow or a shape that depends on data"
+        imported, reason = None, _AFTER_UNKNOWN
         if node.bodies:
             reason = "control flow that is decided at run time"
         elif shaped:
@@ -147,9 +166,12 @@ class _Builder:
             if tensor is not UNKNOWN and tensor.size == 0:
                 self.constants[name] = np.empty(tensor.shape, tensor.dtype)
         outputs = tuple(name for name in results if name not in self.constants)
-        if imported and (step := imported.step(node, outputs)):
-            return step
         inputs = dict.fromkeys(name for name in node.reads if name not in self.constants)
+        if node.op_type in ("Shape", "Size") or (inputs and self.sizes.issuperset(inputs)):
+            self.sizes.update(outputs)
+            reason = _AFTER_UNKNOWN
+        elif imported and (step := imported.step(node, outputs)):
+            return step
         return Step(Other(node.op_type, reason), tuple(inputs), outputs, (node.name,))
 
     def _fold(self, node: Node, inputs: Sequence[Array | None]) -> None:

@@ -94,14 +94,9 @@ def static_inputs(ranks: Mapping[str, int], nodes: Iterable[Node]) -> tuple[str,
     return tuple(name for name in ranks if name in parameters and name not in data)
 
 
-def with_input_shapes(model: Model, shapes: Mapping[str, Shape]) -> Model:
-    """The model made to take these shapes, even where its file fixes others.
-
-    A fixed batch size is also replaced where the exporter wrote it into a Reshape or a Resize.
-    A graph that cannot take the shapes is refused when it is built.
-    """
+def declare_shapes(model: Model, shapes: Mapping[str, Shape]) -> Model:
+    """The model with these shapes for its inputs, and its nodes unchanged."""
     values = {value.name: value for value in model.inputs}
-    batches: dict[int, int] = {}
     changed = False
     for name, shape in shapes.items():
         if name not in values:
@@ -112,29 +107,8 @@ def with_input_shapes(model: Model, shapes: Mapping[str, Shape]) -> Model:
             continue
         if len(shape) != len(value.shape):
             raise _shape_error(value, shape)
-        if isinstance(batch := value.shape[0], int) and batch != shape[0]:
-            batches[batch] = shape[0]
         values[name], changed = replace(value, shape=list(shape)), True
     if not changed:
         return model
     outputs = tuple(replace(value, shape=[None] * len(value.shape)) for value in model.outputs)
-    return _rebatch(replace(model, inputs=tuple(values.values()), outputs=outputs), batches)
-
-
-def _rebatch(model: Model, batches: Mapping[int, int]) -> Model:
-    initializers = dict(model.initializers)
-    activations = {value.name for value in model.inputs} - set(model.static_inputs)
-    nodes = list(model.nodes)
-    for place, node in enumerate(nodes):
-        if node.op_type == "Shape" or activations.isdisjoint(node.reads):
-            continue
-        activations.update(node.writes)
-        if not (op := onnx_op(node)) or (index := op.shape_input) is None:
-            continue
-        sizes = initializers.get(node.inputs[index]) if index < len(node.inputs) else None
-        if sizes is not None and sizes.ndim == 1 and sizes.size > 1 and sizes[0] in batches:
-            name = f"{node.name}:batched shape"  # the constant may have other readers
-            initializers[name] = np.array([batches[sizes[0]], *sizes[1:]], sizes.dtype)
-            inputs = (*node.inputs[:index], name, *node.inputs[index + 1 :])
-            nodes[place] = replace(node, inputs=inputs)
-    return replace(model, nodes=tuple(nodes), initializers=initializers)
+    return replace(model, inputs=tuple(values.values()), outputs=outputs)

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from im2cube.common.arrays import Shape
 from im2cube.errors import InputError
-from im2cube.graph.feeds import with_input_shapes
+from im2cube.execution.batching import with_input_shapes
 from im2cube.graph.model import Model, ValueInfo
 
 DEFAULT_SIDE = 224

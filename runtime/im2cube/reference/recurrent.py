@@ -84,7 +84,10 @@ def _recurrent(context: NodeContext) -> list[Array]:
     biases, peepholes = optional(3, directions, 2 * gates), optional(7, directions, 3 * size)
     lengths = context.value(4) if context.has(4) else np.full(batch, steps)
     per_state = (batch, directions, size) if batch_first else (directions, batch, size)
-    states = [optional(at, *per_state).copy() for at in ((5, 6) if op_type == "LSTM" else (5,))]
+    states = [
+        np.broadcast_to(optional(at, *per_state), per_state).copy()
+        for at in ((5, 6) if op_type == "LSTM" else (5,))
+    ]
     names = [_spelled(name) for name in context.attribute("activations", [])]
     activations = _activations(context, names or _DEFAULTS[op_type] * directions)
     y = np.zeros((steps, directions, batch, size), x.dtype)

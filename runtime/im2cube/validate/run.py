@@ -13,8 +13,9 @@ import numpy as np
 from im2cube.common.arrays import PRECISION_NAMES, Array, Values, has_nan
 from im2cube.deploy.model import model_to_plan, open_model
 from im2cube.errors import HostFallbackWarning, InputError, ModelError, ReplanWarning
+from im2cube.execution.batching import with_input_shapes
 from im2cube.graph.build import build_graph
-from im2cube.graph.feeds import check_feeds, with_input_shapes
+from im2cube.graph.feeds import check_feeds
 from im2cube.graph.model import with_nested
 from im2cube.graph.passes.assign_types import kept_nodes
 from im2cube.reference import evaluate_node

@@ -17,7 +17,8 @@ from im2cube.graph.registry import onnx_op
 from im2cube.graph.steps import Graph, Step
 
 
-def defer_rest(model: Model, graph: Graph) -> Graph:
+def defer_rest(model: Model, graph: Graph, sizes: set[str]) -> Graph:
+    """`sizes` are the tensors that are computed from shapes alone."""
     nodes = {node.name: node for node in model.nodes}
     pairs = [(step, nodes[step.nodes[0]]) for step in graph.steps]
     deferred = _deferred(pairs, graph)
@@ -31,7 +32,7 @@ def defer_rest(model: Model, graph: Graph) -> Graph:
     if not first and any(graph.tensors[name] is UNKNOWN for name in given):
         return graph  # it waits for an input that is no tensor, which the host will refuse
     static = {*static_inputs({name: len(graph.tensors[name].shape) for name in given}, later)}
-    static |= _from_shapes(pairs)
+    static |= sizes
     static.update(node.inputs[0] for node in later if node.op_type == "If")
     rest = Model(
         _describe(given, graph),
@@ -83,15 +84,6 @@ def _follows_shapes(node: Node, graph: Graph) -> bool:
     if not (op := onnx_op(node)) or not (op.importer or op.decomposition):
         return False
     return not op.is_parametric or all(name in graph.constants for name in node.reads[1:])
-
-
-def _from_shapes(pairs: Sequence[tuple[Step, Node]]) -> set[str]:
-    """Tensors that would have been folded, had all shapes been known."""
-    found: set[str] = set()
-    for step, node in pairs:
-        if node.op_type in ("Shape", "Size") or (found.issuperset(step.inputs) and step.inputs):
-            found.update(step.outputs)
-    return found
 
 
 def _describe(names: Iterable[str], graph: Graph) -> tuple[ValueInfo, ...]:
