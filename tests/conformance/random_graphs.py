@@ -1,119 +1,149 @@
-"""Seeded small graphs with branches, shared weights, and intermediate tensors as outputs."""
+"""Seeded small graphs with branches, shared weights, and intermediate tensors as outputs.
 
-from dataclasses import dataclass
+A graph is a few layers, each an operator of `recipes.py` or one of the `PATTERNS` here. A harsh
+one also has large and tiny constants, and may be fed pixel values or a lone Inf.
+"""
+
+import warnings
 
 import numpy as np
+from onnx import TensorProto
 
+from im2cube import Session
+from im2cube.errors import HostFallbackWarning
+from im2cube.validate import validate
+from tests.conformance.recipes import DISCONTINUOUS, RECIPES, RandomNet
 from tests.conformance.variants import SPELLINGS, shuffle, sliced_roll, to_nchw, to_nhwc
-from tests.models import Net
+
+ODD_SIZES = (1e-8, 1e-6, 1 / 65535, 1e-4, 1 / 255, 114.0, 255.0, 4096.0, 65535.0, 1e6)
+TOLERANCES = {"sim": 3e-2, "cpu": 1e-3}  # of `error`, for a harsh graph
+PATTERNS = []
 
 
-@dataclass(frozen=True)
-class Image:
-    name: str
-    shape: tuple
+def pattern(build):
+    """Registers `build(net, x)`: nodes that a pass or a lowering treats as a whole."""
+    PATTERNS.append(build)
+    return build
 
 
-def random_graph(seed):
+@pattern
+def activation(net, x):
+    if net.int(0, 2) == 0:
+        return net.choose(*SPELLINGS.values())(net, x)
+    return net.node(net.choose("Relu", "HardSwish", "LeakyRelu"), x)
+
+
+@pattern
+def residual(net, x):
+    channels = net.shape(x)[1]
+    return net.Add(*net.choose(list, reversed)([net.conv(x, channels, channels), net.alike(x)]))
+
+
+@pattern
+def excitation(net, x):
+    channels = net.shape(x)[1]
+    return net.Mul(net.HardSigmoid(net.conv(net.GlobalAveragePool(x), channels, channels)), x)
+
+
+@pattern
+def ghost(net, x):
+    channels, half = net.shape(x)[1], net.int(1, 17)
+    first = net.Relu(net.conv(x, channels, half))
+    both = net.Concat(first, net.conv(first, half, half, 3, group=half, pads=[1] * 4), axis=1)
+    return net.Add(both, net.alike(both))
+
+
+@pattern
+def shuffled(net, x):
+    both = net.Concat(x, net.Relu(x), axis=1)
+    halves = net.Split(shuffle(net, both, net.shape(both), 2), axis=1, outputs=2, num_outputs=2)
+    return net.Add(*halves)
+
+
+@pattern
+def rolled(net, x):
+    return sliced_roll(net, x, net.int(-2, 2), net.int(1, 3))
+
+
+@pattern
+def channels_last(net, x):
+    y = to_nhwc(net, x)
+    z = activation(net, net.Add(y, net.random(net.shape(x)[1])))
+    return to_nchw(net, net.choose(z, net.Add(y, z)))
+
+
+@pattern
+def spelled_out_norm(net, x):
+    epsilon = net.choose(1e-10, 1e-5) if net.odds else 0.1
+    squares = net.Mul(x, x) if net.int(0, 1) else net.Pow(x, 2.0)
+    total = net.node(net.choose("ReduceSum", "ReduceMean"), squares, [net.int(1, 3)])
+    return net.Div(x, net.Sqrt(net.Add(total, epsilon)))
+
+
+@pattern
+def on_host(net, x):
+    return net.Atan(x)
+
+
+def _image(net):
+    shape = (net.int(1, 2), net.int(1, 20), net.int(4, 10), net.int(4, 10))
+    kind = net.choose("uint8", *["normal"] * 5, *(["pixels", "pixels", "inf"] if net.odds else []))
+    if kind == "uint8":
+        photo = net.rng.integers(0, 256, (shape[0], *shape[2:], net.int(1, 4)), np.uint8)
+        x = to_nchw(net, net.Cast(net.input(photo), to=TensorProto.FLOAT))
+        return net.Div(net.Sub(x, 127.5), 64.0)
+    value = net.random(*shape)
+    if kind == "pixels":
+        value = net.rng.integers(0, net.choose(256, 256, 65536), shape).astype(np.float32)
+    elif kind == "inf":
+        value.flat[net.int(0, value.size - 1)] = net.choose(np.inf, -np.inf)
+    return net.input(value)
+
+
+def random_graph(seed, harsh=False):
     """A Net and the names of its outputs."""
-    return _Grower(seed).grow()
+    net = RandomNet(seed, ODD_SIZES, odds=0.2 if harsh else 0.0)
+    recipes = [build for name, build in RECIPES.items() if harsh or name not in DISCONTINUOUS]
+    usual = [RECIPES[name] for name in ("Conv", "Conv", "Conv", "BatchNormalization", "Mul")]
+    images = net.images
+    images.append(_image(net))
+    for _ in range(net.int(4, 9)):
+        layer = net.choose(*net.choose(recipes, recipes, usual, PATTERNS))
+        images.append(layer(net, images[-1] if net.int(0, 3) else net.choose(*images)))
+    inner = [node.output[0] for node in net.nodes if node.op_type in ("Conv", "Transpose")]
+    extras = [net.choose(*inner, *images) for _ in range(net.int(0, 2))]
+    return net, list(dict.fromkeys([images[-1], *extras]))
 
 
-class _Grower:
-    """Each method that starts with `add_` makes a new image from an old one."""
+def error(actual, expected):
+    """The largest difference over the largest expected magnitude. Inf and NaN must be the same."""
+    finite = np.isfinite(expected)
+    if actual.shape != expected.shape:
+        return np.inf
+    if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
+        return np.inf
+    difference = np.nan_to_num(np.abs(actual[finite] - expected[finite]), nan=np.inf, posinf=np.inf)
+    return difference.max() / np.abs(expected[finite]).max() if difference.any() else 0.0
 
-    def __init__(self, seed):
-        self.net = Net(seed=seed)
-        self.rng = self.net.rng
-        shape = (self.int(1, 2), self.int(1, 20), self.int(4, 10), self.int(4, 10))
-        self.images = [Image(self.net.input(shape), shape)]
-        self.weights = {}
 
-    def int(self, low, high):
-        return int(self.rng.integers(low, high + 1))
-
-    def choose(self, *choices):
-        return choices[self.int(0, len(choices) - 1)]
-
-    def grow(self):
-        layers = [getattr(self, name) for name in dir(self) if name.startswith("add_")]
-        layers += [self.add_conv, self.add_activation, self.add_binary] * 3
-        for _ in range(self.int(4, 10)):
-            source = self.images[-1] if self.int(0, 3) else self.choose(*self.images)
-            self.images.append(Image(*self.choose(*layers)(source.name, source.shape)))
-        inner = [node.output[0] for node in self.net.nodes if node.op_type in ("Conv", "Transpose")]
-        extras = [self.choose(*inner, *(image.name for image in self.images)) for _ in range(2)]
-        return self.net, list(dict.fromkeys([self.images[-1].name, *extras[: self.int(0, 2)]]))
-
-    def add_conv(self, x, shape):
-        batch, channels, *plane = shape
-        outputs = self.choose(channels, channels, self.int(1, 20))
-        group = self.choose(1, channels) if outputs == channels else 1
-        kernel, stride = self.choose(1, 3), self.choose(1, 1, 2)
-        key = (outputs, channels // group, kernel, kernel)
-        if key not in self.weights:
-            weight = self.net.random(*key, scale=np.prod(key[1:]) ** -0.5)
-            self.weights[key] = (
-                self.net.constant(weight),
-                self.net.constant(self.net.random(outputs)),
-            )
-        pads = [kernel // 2] * 4
-        if self.int(0, 2) == 0:
-            x, pads = self.net.Pad(x, [0, 0, *pads[:2]] * 2), [0] * 4
-        y = self.net.Conv(x, *self.weights[key], group=group, strides=[stride] * 2, pads=pads)
-        return y, (batch, outputs, *(-(-size // stride) for size in plane))
-
-    def add_activation(self, x, shape):
-        if self.int(0, 2) == 0:
-            return self.choose(*SPELLINGS.values())(self.net, x), shape
-        return self.net.node(self.choose("Relu", "HardSwish", "LeakyRelu", "Identity"), x), shape
-
-    def add_binary(self, x, shape):
-        other = self.choose(*(image.name for image in self.images if image.shape == shape))
-        return self.net.node(
-            self.choose("Add", "Add", "Sum"), *self.choose((x, other), (other, x))
-        ), shape
-
-    def add_constant(self, x, shape):
-        constant = self.rng.uniform(0.5, 1.5, self.choose((1,), (shape[1], 1, 1), shape[2:]))
-        op_type = self.choose("Add", "Sub", "Mul", "Div")
-        operands = [x, constant.astype(np.float32)]
-        return self.net.node(
-            op_type, *operands[:: 1 if op_type == "Div" else self.choose(1, -1)]
-        ), shape
-
-    def add_batch_norm(self, x, shape):
-        return self.net.batch_norm(x, shape[1]), shape
-
-    def add_pool(self, x, shape):
-        op_type = self.choose("MaxPool", "AveragePool")
-        return self.net.node(op_type, x, kernel_shape=[3, 3], pads=[1] * 4), shape
-
-    def add_excitation(self, x, shape):
-        squeezed = self.net.conv(self.net.GlobalAveragePool(x), shape[1], shape[1])
-        return self.net.Mul(self.net.HardSigmoid(squeezed), x), shape
-
-    def add_concat(self, x, shape):
-        other = self.choose(*(image for image in self.images if image.shape[2:] == shape[2:]))
-        y = self.net.Concat(x, other.name, axis=1)
-        return y, (shape[0], shape[1] + other.shape[1], *shape[2:])
-
-    def add_split(self, x, shape):
-        x, channels = self.net.Concat(x, self.net.Relu(x), axis=1), 2 * shape[1]
-        x = shuffle(self.net, x, (shape[0], channels, *shape[2:]), 2)
-        return self.net.Sub(*self.net.Split(x, axis=1, outputs=2)), shape
-
-    def add_resize(self, x, shape):
-        shape = (*shape[:2], self.int(2, 10), self.int(2, 10))
-        return self.net.Resize(x, None, None, list(shape), mode="linear"), shape
-
-    def add_roll(self, x, shape):
-        return sliced_roll(self.net, x, self.int(-2, 2), self.int(1, 3)), shape
-
-    def add_nhwc(self, x, shape):
-        y = to_nhwc(self.net, x)
-        z, _ = self.add_activation(self.net.Add(y, self.net.random(shape[1])), shape)
-        return to_nchw(self.net, self.choose(z, self.net.Add(y, z))), shape
-
-    def add_host(self, x, shape):
-        return self.net.Softsign(x), shape
+def outcome(seed, device, **options):
+    """What becomes of a harsh graph: "right", "named: REASON", or a fault of im2cube's."""
+    net, names = random_graph(seed, harsh=True)
+    with warnings.catch_warnings(), np.errstate(all="ignore"):
+        warnings.simplefilter("ignore", HostFallbackWarning)
+        with Session(net.model(*names), device, **options) as session:
+            worst = max(map(error, session.run(None, net.feeds), net.expected(*names)))
+            # Validation takes most of the time, so it sees only a quarter of the right results.
+            if worst <= TOLERANCES[device] and seed % 4:
+                return "right"
+            result = validate(session, net.feeds)
+    reasons = [check.reason for check in result.failures]
+    if faults := {"mismatch", "overwritten", "whole run"}.intersection(reasons):
+        return f"FAULT: {min(faults)} at {result.first_bad}"
+    if worst <= TOLERANCES[device]:
+        return "right"
+    if not result.passed and result.first_bad in session.model.op_types:
+        return f"named: {reasons[0] if reasons else 'drift'}"
+    if result.passed and any(check.chooses_otherwise for check in result.steps):
+        return "named: near tie"
+    return f"FAULT: an error of {worst:.2g} passes, with a drift of {result.drift:.2g}"
