@@ -20,8 +20,9 @@ SIM = Options(device="sim")
 
 def test_every_operator_has_a_case():
     graphs = (
-        build_graph(load_model(c.model()), c.feeds(), ["y"], fuse=False, evaluate=evaluate_node)
+        build_graph(load_model(c.model()), c.feeds(), ["y"], fuse=fuse, evaluate=evaluate_node)
         for c in CASES
+        for fuse in {False, c.options.get("fuse", True)}
     )
     operators = {type(step.op) for graph in graphs for step in graph.steps}
     assert operators == {each.operator for each in collect("im2cube.a2.ops", "LOWERINGS")}

@@ -27,9 +27,12 @@ class Case:
     z: Shape | None = None
     dtype: DType = FLOAT32
     options: Mapping[str, Any] = field(default_factory=dict)
+    reads_pixels: bool = False  # x is uint8
 
     def feeds(self) -> dict[str, Array]:
         random = np.random.default_rng(0)
+        if self.reads_pixels:
+            return {"x": random.integers(0, 256, self.x, np.uint8)}
         shapes = {"x": self.x} | ({"z": self.z} if self.z else {})
         return {
             name: (3 * random.standard_normal(shape)).astype(self.dtype)
@@ -40,15 +43,15 @@ class Case:
         nodes = [onnx.parser.parse_node(text) for text in self.nodes.split(";")]
         for node in nodes:
             node.name = node.output[0]
-        element = onnx.helper.np_dtype_to_tensor_dtype(self.dtype)
+        to_element = onnx.helper.np_dtype_to_tensor_dtype
         graph = onnx.helper.make_graph(
             nodes,
             self.name,
             [
-                onnx.helper.make_tensor_value_info(n, element, v.shape)
+                onnx.helper.make_tensor_value_info(n, to_element(v.dtype), v.shape)
                 for n, v in self.feeds().items()
             ],
-            [onnx.helper.make_tensor_value_info("y", element, None)],
+            [onnx.helper.make_tensor_value_info("y", to_element(self.dtype), None)],
             [onnx.numpy_helper.from_array(self._constant(name), name) for name in self.constants],
         )
         opsets = [onnx.helper.make_opsetid("", _OPSET), onnx.helper.make_opsetid(DOMAIN, 1)]
@@ -83,6 +86,24 @@ _BLOCK = Case(
     f"depthwise = Conv<group=48, {_SAME}>(e, wd); d = Clip(depthwise, low, high);"
     "project = Conv(d, wp); y = Add(project, x)",
     {"we": (48, 24, 1, 1), "wd": (48, 1, 3, 3), "wp": (24, 48, 1, 1), **_BOUNDS},
+)
+_PIXELS = "f = Cast<to=1>(x); t = Transpose<perm=[0,3,1,2]>(f); s = Div(t, top);"
+_IMAGE_CASES = (
+    Case(
+        "uint8 image",
+        f"{_PIXELS} y = Conv(s, w)",
+        {"top": 255.0, "w": (16, 3, 3, 3)},
+        (2, 19, 21, 3),
+        reads_pixels=True,
+    ),
+    Case(
+        "uint8 image, resized",
+        f'{_PIXELS} y = Resize<mode="linear">(s, , by)',
+        {"top": 255.0, "by": [1.0, 1.0, 0.7, 1.5]},
+        (2, 19, 21, 3),
+        reads_pixels=True,
+    ),
+    Case("cast from uint8", "y = Cast<to=1>(x)", reads_pixels=True),
 )
 
 # These run in their tensors' own type, whatever the precision.
@@ -148,7 +169,7 @@ _MIXED_CASES = (_DEPTHWISE, _BLOCK)
 _LONE_MIXED = Case(
     "matmul and sigmoid", "m = MatMul(x, w); y = Sigmoid(m)", {"w": (64, 48)}, x=(1, 64)
 ).of_type("float16")
-_FLOAT_CASES = _VECTOR_CASES + _CUBE_CASES
+_FLOAT_CASES = _VECTOR_CASES + _CUBE_CASES + _IMAGE_CASES
 
 
 def _in(precisions: Iterable[str], cases: Iterable[Case], *, fuse: bool) -> Iterator[Case]:

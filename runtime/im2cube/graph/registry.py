@@ -56,4 +56,5 @@ def _why_no_device(context: NodeContext, imported: Imported) -> str:
         return "a constant operand"
     if context.dtype.hasobject:
         return "strings"
-    return "" if op.moves_data or context.dtype in PRECISIONS.values() else str(context.dtype)
+    takes_type = op.moves_data or op.reads_integers or context.dtype in PRECISIONS.values()
+    return "" if takes_type else str(context.dtype)

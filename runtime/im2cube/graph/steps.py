@@ -21,6 +21,8 @@ class Operator:
 
     # It only copies elements. It takes any type, and keeps the one that its inputs are stored in.
     moves_data: ClassVar[bool] = False
+    # It computes floats from integers.
+    reads_integers: ClassVar[bool] = False
     # One of the step's inputs may be in `Graph.constants`.
     reads_constants: ClassVar[bool] = False
     # Each item of a batch depends only on the same item of the inputs.

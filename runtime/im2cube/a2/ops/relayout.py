@@ -18,6 +18,11 @@ def convert(stages: StageList, source: Stored, desc: TensorDesc) -> Stored:
     old = source.desc
     if source.whole_planes:
         source = contiguous(stages, source)
+    if old.layout is Layout.C04:  # a pixel's four lanes are the first of a block
+        blocked = replace(old, layout=Layout.BLOCKED)
+        rows = old.size // old.c0
+        source, old = _cast(stages, source, blocked, rows, old.c0, blocked.c0), blocked
+        stages.lanes[source] = "zeros"
     if old.dtype == desc.dtype and _same_order(old, desc):
         return replace(source, desc=desc)
     types = {old.dtype, desc.dtype}

@@ -1,4 +1,4 @@
-"""Cast between float types."""
+"""Cast between float types, and to them from uint8."""
 
 import numpy as np
 
@@ -6,6 +6,7 @@ from im2cube.common.arrays import PRECISIONS
 from im2cube.graph.context import NodeContext, Unhandled
 from im2cube.graph.onnx_op import Imported, OnnxOp
 from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.read_image import CastBytes
 from im2cube.graph.ops.reshape import identity
 from im2cube.graph.protos import to_dtype
 from im2cube.graph.rounding import Bound, ErrorBound, Evaluation, Format
@@ -17,7 +18,9 @@ def _cast(context: NodeContext) -> Imported:
     if dtype == context.dtype:
         return identity(context)
     if dtype not in PRECISIONS.values():
-        raise Unhandled
+        raise Unhandled(f"to {dtype}")
+    if context.dtype == np.uint8:
+        return Imported(CastBytes(), [context.shape()], dtype=dtype)
     return Imported(Activation("clip", -np.inf, np.inf), [context.shape()], dtype=dtype)
 
 

@@ -28,6 +28,9 @@ class Taps:
         weight = (positions - low).astype(np.float32)
         return cls(low.astype(np.int64), high.astype(np.int64), weight)
 
+    def is_identity(self, size: int) -> bool:
+        return np.array_equal(self.low, np.arange(size)) and not self.weight.any()
+
 
 @dataclass(frozen=True, eq=False)
 class Resize(Operator):

@@ -8,6 +8,7 @@ from im2cube.graph.model import Model
 from im2cube.graph.passes.absorb_transposes import absorb_transposes
 from im2cube.graph.passes.drop_copies import drop_copies
 from im2cube.graph.passes.find_activations import find_activations
+from im2cube.graph.passes.find_images import find_images
 from im2cube.graph.passes.find_rolls import find_rolls
 from im2cube.graph.passes.find_shuffles import find_shuffles, join_gathers
 from im2cube.graph.passes.fold_affines import fold_affines
@@ -23,6 +24,7 @@ def fuse_graph(model: Model, graph: Graph) -> Graph:
     with np.errstate(all="ignore"):
         # Patterns of ONNX nodes come first, while each node is still a step in its own layout.
         _apply(rewriter, find_rolls, find_shuffles, find_activations, join_means)
+        _apply(rewriter, find_images)
         absorb_transposes(rewriter)
         _apply(rewriter, drop_copies, join_gathers, fold_pads, fold_affines, fuse_epilogues)
     return rewriter.finish()
