@@ -1,20 +1,26 @@
-# Every Ascend C kernel, built for the host as one translation unit against the recording headers.
+# Every Ascend C kernel, built for the host against the recording headers, by count.py.
 get_filename_component(ROOT ../.. ABSOLUTE)
 set(ASCEND ${ROOT}/kernels/ascend)
 register(Stage uint32_t "void Run\\(.* ([A-Za-z0-9]+)Tiling&" ${ASCEND} *.asc)
 register(Activation uint32_t "^struct ([A-Za-z0-9]+)Activation :" ${ASCEND} activations/*.h)
 file(GLOB KERNELS CONFIGURE_DEPENDS ${ASCEND}/*.asc)
-list(TRANSFORM KERNELS REPLACE "(.+)" "#include \"\\1\"\n")
-list(JOIN KERNELS "" INCLUDES)
-file(CONFIGURE OUTPUT kernels.cpp CONTENT "${INCLUDES}")
+find_package(Python REQUIRED COMPONENTS Interpreter)
+foreach(kernel IN LISTS KERNELS)
+    get_filename_component(name ${kernel} NAME_WE)
+    set(object ${CMAKE_CURRENT_BINARY_DIR}/${name}.o)
+    add_custom_command(
+        OUTPUT ${object}
+        COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/count.py
+            ${kernel} ${object} -I ${CMAKE_CURRENT_BINARY_DIR}
+        DEPENDS count.py ${kernel}
+        DEPFILE ${object}.d
+        VERBATIM)
+    list(APPEND OBJECTS ${object})
+endforeach()
 
-add_library(im2cube_recorder SHARED
-    record.cpp mask.cpp pipe.cpp types.cpp ${CMAKE_CURRENT_BINARY_DIR}/kernels.cpp)
-target_include_directories(im2cube_recorder PRIVATE include ${ASCEND} ${CMAKE_CURRENT_BINARY_DIR})
-file(RELATIVE_PATH UP ${CMAKE_BINARY_DIR} ${ROOT}/kernels)  # ccache may make paths relative
-target_compile_options(im2cube_recorder PRIVATE
-    -O1 -Wall -Wextra -fno-strict-aliasing -fmacro-prefix-map=${ROOT}/=
-    -fmacro-prefix-map=${UP}=kernels)
+add_library(im2cube_recorder SHARED record.cpp mask.cpp pipe.cpp shuffle.cpp types.cpp ${OBJECTS})
+target_include_directories(im2cube_recorder PRIVATE include)
+target_compile_options(im2cube_recorder PRIVATE -O2 -Wall -Wextra -fno-strict-aliasing)
 set_target_properties(im2cube_recorder PROPERTIES SUFFIX .so VISIBILITY_INLINES_HIDDEN ON)
 
 install(TARGETS im2cube_recorder LIBRARY DESTINATION ${BUNDLE})

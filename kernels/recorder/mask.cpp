@@ -1,55 +1,53 @@
 #include "recorder/mask.h"
 
 #include <algorithm>
-#include <vector>
+
+#include "trace.h"
 
 namespace recorder {
 namespace {
 
-int64_t ElementBytes(const Operand& operand) {
-    return operand.type & 0xff;
-}
-
-int64_t Widest(const VectorCall& call) {
-    int64_t bytes = 0;
-    for (const Operand& operand : call.operands) {
-        bytes = std::max(bytes, ElementBytes(operand));
-    }
-    return bytes;
-}
-
-void Record(const VectorCall& call, int64_t repeats, const std::vector<int64_t>& strides,
-            Site site) {
-    const Registers& r = core.registers;
-    std::vector<int64_t> values = {r.mask_counts, r.mask_low,  r.mask_high,
-                                   repeats,       call.scalar, call.option};
-    values.insert(values.end(), strides.begin(), strides.end());
-    Emit(call.name, site, call.operands.begin(), call.operands.size(), values.data(),
-         values.size());
+int64_t Ones(int64_t count) {
+    return count >= 64 ? -1 : count <= 0 ? 0 : (uint64_t{1} << count) - 1;
 }
 
 }  // namespace
 
-void VectorCall::Repeat(const Mask& mask, bool set_mask, int64_t repeats,
-                        std::initializer_list<int64_t> strides, Site site) const {
-    if (set_mask) {
-        mask.Set(Widest(*this), site);
+void Mask::Write(int64_t low, int64_t high, int64_t is_number, size_t element_bytes, Site site) {
+    Registers& registers = core.registers;
+    const bool as_bits = is_number && !registers.mask_counts;
+    if (as_bits && (low < 0 || low * element_bytes > 256)) {
+        Emit("the mask is longer than a repeat", site);
     }
-    Record(*this, repeats, strides, site);
+    registers.mask_low = as_bits ? Ones(low) : low;
+    registers.mask_high = as_bits ? Ones(low - 64) : high;
 }
 
-void VectorCall::Count(int64_t count, Site site) const {
-    std::vector<int64_t> strides;
-    for (const Operand& operand : operands) {
-        strides.insert(strides.end(), {1, 8 * ElementBytes(operand) / Widest(*this)});
+void recorder_vector(const char* name, Site site, int64_t operands, int64_t counts, ...) {
+    static std::vector<int64_t> numbers;
+    va_list rest;
+    va_start(rest, counts);
+    numbers = {site.line, operands};
+    Take(numbers, rest, operands * kOperandFields);
+    const int64_t size = va_arg(rest, int64_t);
+    Registers& r = core.registers;
+    if (counts) {
+        numbers.insert(numbers.end(), {true, size, 0, 1});
+        Take(numbers, rest, 2);
+        const auto bytes = [](int64_t i) { return numbers[3 + i * kOperandFields] & 0xff; };
+        const int64_t widest = std::max({bytes(0), bytes(1 % operands), bytes(2 % operands)});
+        for (int64_t i = 0; i < operands; ++i) {
+            numbers.insert(numbers.end(), {1, 8 * bytes(i) / widest});
+        }
+        r.mask_counts = false;
+        r.mask_low = r.mask_high = -1;
+        ChargeCountForm();
+    } else {
+        numbers.insert(numbers.end(), {r.mask_counts, r.mask_low, r.mask_high, size});
+        Take(numbers, rest, 2 + 2 * operands);
     }
-    Registers& registers = core.registers;
-    registers.mask_counts = true;
-    registers.mask_low = count;
-    registers.mask_high = 0;
-    Record(*this, 1, strides, site);
-    registers.mask_counts = false;
-    registers.mask_low = registers.mask_high = -1;
+    va_end(rest);
+    Append(name, site, numbers);
 }
 
 }  // namespace recorder

@@ -32,24 +32,27 @@ HardEvent FilledEvent(Memory from, Memory to) {
 
 }  // namespace
 
-Queue::Queue(TPosition from, TPosition to, int32_t depth)
-    : memory_(MemoryOf(MemoryOf(to) == GM ? from : to)),
-      filled_(FilledEvent(MemoryOf(from), MemoryOf(to))),
-      freed_(Reverse(filled_)),
-      depth_(depth) {}
+void Flag(const char* name, int32_t pair, int32_t id, Site site) {
+    const bool from_tpipe = id >= 0 && id < 8 && (core.events_from_tpipe[pair] >> id & 1);
+    Emit(name, site, {}, {pair / 8, pair % 8, id, from_tpipe});
+}
 
-Place Queue::Take(Site site) {
+Buffer no_buffer;
+Queue no_queue;
+
+Buffer* Queue::Take(Site site) {
+    ChargeAllocTensor();
     for (int tries = 0; tries < count_; ++tries) {
         Buffer& buffer = buffers_[cursor_];
         cursor_ = (cursor_ + 1) % count_;
         if (!buffer.taken) {
             buffer.taken = true;
             core.pipe->Consume(freed_, buffer.freed_id, site);
-            return buffer.place;
+            return &buffer;
         }
     }
     Emit("AllocTensor finds no free buffer", site);
-    return {};
+    return &no_buffer;
 }
 
 bool Queue::Holds(const Buffer* buffer, Site site) const {
@@ -61,6 +64,7 @@ bool Queue::Holds(const Buffer* buffer, Site site) const {
 }
 
 bool Queue::Push(Buffer* buffer, Site site) {
+    ChargeEnQue();
     if (!Holds(buffer, site)) {
         return false;
     }
@@ -68,24 +72,26 @@ bool Queue::Push(Buffer* buffer, Site site) {
         Emit("EnQue finds the queue full", site);
         return false;
     }
-    waiting_[(head_ + queued_++) % kMaxBuffers] = buffer;
+    waiting_[(head_ + queued_++) % kMaxBuffers] = buffer - buffers_;
     buffer->filled_id = core.pipe->Raise(filled_, site);
     return true;
 }
 
-Place Queue::Pop(Site site) {
+Buffer* Queue::Pop(Site site) {
+    ChargeDeQue();
     if (!HasTensorInQue()) {
         Emit("DeQue finds the queue empty", site);
-        return {};
+        return &no_buffer;
     }
-    Buffer& buffer = *waiting_[head_];
+    Buffer& buffer = buffers_[waiting_[head_]];
     head_ = (head_ + 1) % kMaxBuffers;
     --queued_;
     core.pipe->Consume(filled_, buffer.filled_id, site);
-    return buffer.place;
+    return &buffer;
 }
 
 void Queue::Free(Buffer* buffer, Site site) {
+    ChargeFreeTensor();
     if (Holds(buffer, site)) {
         buffer->taken = false;
         buffer->freed = freed_;
@@ -95,6 +101,7 @@ void Queue::Free(Buffer* buffer, Site site) {
 
 void Queue::FreeAllEvent(Site site) {
     for (int i = 0; i < count_; ++i) {
+        ChargeFreedBuffer();
         core.pipe->Consume(freed_, buffers_[i].freed_id, site);
     }
 }
@@ -121,6 +128,7 @@ TPipe::~TPipe() {
 }
 
 void TPipe::Init(Site site) {
+    recorder::ChargeTPipe();
     pools_ = {};
     core.pipe = this;
     destroyed_ = false;
@@ -130,6 +138,7 @@ void TPipe::Init(Site site) {
 }
 
 void TPipe::Reset(Site site) {
+    recorder::ChargeReset();
     WaitForFreed(site);
     InitSocState();
     pools_ = {};
@@ -137,6 +146,7 @@ void TPipe::Reset(Site site) {
 }
 
 void TPipe::Destroy(Site site) {
+    recorder::ChargeDestroy();
     destroyed_ = true;
     WaitForFreed(site);
     for (TEventID i = 0; core.cube && i < recorder::kMatmulFlags; ++i) {
@@ -148,14 +158,19 @@ void TPipe::Destroy(Site site) {
 
 void TPipe::WaitForFreed(Site site) {
     for (int i = 0; i < pools_.buffer_count; ++i) {
+        recorder::ChargeResetBuffer();
+        if (buffers_[i].freed_id != kNoEvent) {
+            recorder::ChargeFreedBuffer();
+        }
         Consume(buffers_[i].freed, buffers_[i].freed_id, site);
     }
 }
 
 Buffer* TPipe::Reserve(recorder::Memory memory, uint32_t bytes, Site site) {
+    recorder::ChargeInitBuffer();
     if (pools_.buffer_count == recorder::kMaxBuffers) {
         Emit("a TPipe has at most 64 buffers", site);
-        return nullptr;
+        return &recorder::no_buffer;
     }
     if (bytes == 0) {
         Emit("a buffer cannot be empty", site);
@@ -169,35 +184,40 @@ Buffer* TPipe::Reserve(recorder::Memory memory, uint32_t bytes, Site site) {
     return buffer;
 }
 
-bool TPipe::InitBuffer(recorder::Queue& que, recorder::Field num, uint32_t len, Site site) {
-    que.buffers_ = buffers_ + pools_.buffer_count;
-    que.count_ = que.cursor_ = que.queued_ = 0;
-    while (que.count_ < int64_t{num} && Reserve(que.memory_, len, site)) {
-        ++que.count_;
+recorder::Queue* TPipe::NewQueue(recorder::Memory from, recorder::Memory to, int32_t depth,
+                                 int32_t count, uint32_t bytes, const char* file, int line) {
+    recorder::ChargeInitQueue();
+    recorder::Queue& queue = queues_[pools_.buffer_count % recorder::kMaxBuffers] = {};
+    queue.filled_ = recorder::FilledEvent(from, to);
+    queue.freed_ = recorder::Reverse(queue.filled_);
+    queue.depth_ = depth;
+    queue.buffers_ = buffers_ + pools_.buffer_count;
+    const recorder::Memory memory = to == recorder::GM ? from : to;
+    while (queue.count_ < count && Reserve(memory, bytes, {file, line}) != &recorder::no_buffer) {
+        ++queue.count_;
     }
-    return que.count_ == int64_t{num};
+    return &queue;
 }
 
 // Past the eighth id, the rules refuse the flag that uses it.
-TEventID TPipe::FetchEventID(HardEvent evt) {
-    const int pair = static_cast<int>(evt);
+TEventID TPipe::Fetch(int pair) {
     const int id = __builtin_ctz(~(pools_.events[pair] & 0xff));
     core.events_from_tpipe[pair] |= 1 << id;
     return id;
 }
 
-TEventID TPipe::Allocate(HardEvent event) {
-    const TEventID id = FetchEventID(event);
-    pools_.events[static_cast<int>(event)] |= 1u << id;
+TEventID TPipe::Allocate(int pair) {
+    const TEventID id = Fetch(pair);
+    pools_.events[pair] |= 1u << id;
     return id;
 }
 
-void TPipe::Release(HardEvent event, TEventID id) {
-    pools_.events[static_cast<int>(event)] &= ~(1u << id);
+void TPipe::Release(int pair, int id) {
+    pools_.events[pair] &= ~(1u << id);
 }
 
 TEventID TPipe::Raise(HardEvent event, Site site) {
-    const TEventID id = Allocate(event);
+    const TEventID id = Allocate(static_cast<int>(event));
     recorder::Flag("SetFlag", event, id, site);
     return id;
 }
@@ -205,7 +225,7 @@ TEventID TPipe::Raise(HardEvent event, Site site) {
 void TPipe::Consume(HardEvent event, TEventID& id, Site site) {
     if (id != kNoEvent) {
         recorder::Flag("WaitFlag", event, id, site);
-        Release(event, id);
+        Release(static_cast<int>(event), id);
         id = kNoEvent;
     }
 }

@@ -5,20 +5,40 @@
 #include <unordered_map>
 #include <vector>
 
+#include "recorder/copy.h"
+#include "trace.h"
+
 namespace recorder {
 
 Core core;
 
 namespace {
 
+constexpr int64_t kCacheLine = 64;
+
+// What the scalar unit did since the record before. Python's `SCALAR_WORK` has the same fields.
+struct ScalarWork {
+    int32_t operations;
+    int32_t divisions;
+    int32_t first_run;  // operations that this core had not run before
+};
+
+int64_t cores_begun = 0;
+
 struct Recording {
     int64_t arena = 0;
+    int64_t arena_bytes = 0;
     size_t room = 0;  // records left before the limit
     size_t distinct_limit = 0;
     std::unordered_map<std::string, int32_t> known;
     std::string table;
     std::vector<int32_t> ids;
     std::vector<int64_t> gm;
+    std::vector<ScalarWork> scalar;
+    ScalarWork pending = {};
+    int64_t last_line = -1;          // that the scalar unit read
+    std::vector<Segment*> segments;  // that the launch has run
+    std::string places;
 } recording;
 
 void AppendString(std::string& json, const char* text) {
@@ -46,25 +66,22 @@ void AppendBytes(std::string& key, const void* data, size_t size) {
     key.append(static_cast<const char*>(data), size);
 }
 
+void AppendAddress(const char* name, Site site, int64_t gm) {
+    std::vector<int64_t> numbers = {site.line, 0};
+    Append(name, site, numbers, gm);
+}
+
 }  // namespace
 
-void Emit(const char* name, Site site, const Operand* operands, size_t operand_count,
-          const int64_t* values, size_t value_count) {
+void Append(const char* name, Site site, std::vector<int64_t>& numbers, int64_t gm) {
     if (recording.room == 0) {
         return;
     }
-    static std::vector<int64_t> numbers;
-    numbers = {site.line, static_cast<int64_t>(operand_count)};
-    int64_t gm = 0;
-    for (const Operand* operand = operands; operand < operands + operand_count; ++operand) {
-        const bool global = operand->memory == GM;
-        gm = global ? operand->address - recording.arena : gm;
-        numbers.insert(numbers.end(),
-                       {operand->memory, operand->type, global ? 0 : operand->address,
-                        operand->limit, operand->bypass_l2});
+    for (int64_t i = 0; i < numbers[1]; ++i) {
+        if (int64_t* fields = &numbers[2 + i * kOperandFields]; fields[0] == GM) {
+            gm = std::exchange(fields[2], 0) - recording.arena;
+        }
     }
-    numbers.insert(numbers.end(), values, values + value_count);
-
     static std::string key;
     key.clear();
     AppendBytes(key, &name, sizeof name);
@@ -76,19 +93,62 @@ void Emit(const char* name, Site site, const Operand* operands, size_t operand_c
     }
     recording.ids.push_back(entry->second);
     recording.gm.push_back(gm);
+    recording.scalar.push_back(std::exchange(recording.pending, {}));
     recording.room = recording.known.size() > recording.distinct_limit ? 0 : recording.room - 1;
 }
 
-void Emit(const char* name, Site site, std::initializer_list<Operand> operands,
-          std::initializer_list<int64_t> values) {
-    Emit(name, site, operands.begin(), operands.size(), values.begin(), values.size());
+void Preload(int64_t address, int64_t offset, Site site) {
+    AppendAddress("DataCachePreload", site, address + offset - recording.arena);
 }
 
 extern "C" {
 
-void recorder_begin_launch(int64_t arena, int64_t room, int64_t distinct_limit) {
+void recorder_emit(const char* name, Site site, int64_t operands, int64_t values, ...) {
+    static std::vector<int64_t> numbers;
+    numbers = {site.line, operands};
+    va_list rest;
+    va_start(rest, values);
+    Take(numbers, rest, operands * kOperandFields + values);
+    va_end(rest);
+    Append(name, site, numbers);
+}
+
+int64_t recorder_is_cube() {
+    return core.cube;
+}
+
+void recorder_count(Segment* segment) {
+    recording.pending.operations += segment->operations;
+    recording.pending.divisions += segment->divisions;
+    if (std::exchange(segment->last_core, cores_begun) != cores_begun) {
+        recording.pending.first_run += segment->operations;
+    }
+    if (segment->visits++ == 0) {
+        recording.segments.push_back(segment);
+    }
+}
+
+// Counted code calls this before each load that may be from global memory.
+void recorder_load(int64_t address, int64_t bytes) {
+    const int64_t start = address - recording.arena;
+    if (start < 0 || start >= recording.arena_bytes) {
+        return;
+    }
+    for (int64_t line = start / kCacheLine; line * kCacheLine < start + bytes; ++line) {
+        if (std::exchange(recording.last_line, line) != line) {
+            AppendAddress("ScalarLoad", {"", 0}, line * kCacheLine);
+        }
+    }
+}
+
+void recorder_begin_launch(int64_t arena, int64_t arena_bytes, int64_t room,
+                           int64_t distinct_limit) {
+    for (Segment* segment : recording.segments) {
+        segment->visits = 0;
+    }
     recording = {};
     recording.arena = arena;
+    recording.arena_bytes = arena_bytes;
     recording.room = room;
     recording.distinct_limit = distinct_limit;
 }
@@ -98,10 +158,15 @@ void recorder_begin_core(int64_t cube, int64_t block, int64_t blocks, int64_t su
     core = {cube != 0, block, blocks, sub_block, sub_blocks};
     recording.ids.clear();
     recording.gm.clear();
+    recording.scalar.clear();
+    recording.pending = {};
+    recording.last_line = -1;
+    ++cores_begun;
 }
 
 // The length of the core's stream, or -1 once the launch has reached a limit.
-int64_t recorder_stream(const int32_t** ids, const int64_t** gm) {
+int64_t recorder_stream(const int32_t** ids, const int64_t** gm, const void** scalar) {
+    *scalar = recording.scalar.data();
     *ids = recording.ids.data();
     *gm = recording.gm.data();
     return recording.room == 0 ? -1 : static_cast<int64_t>(recording.ids.size());
@@ -109,6 +174,15 @@ int64_t recorder_stream(const int32_t** ids, const int64_t** gm) {
 
 const char* recorder_table() {
     return recording.table.c_str();
+}
+
+// For each segment of the last launch, a line of its visits and its places.
+const char* recorder_places() {
+    recording.places.clear();
+    for (const Segment* segment : recording.segments) {
+        recording.places += std::to_string(segment->visits) + ';' + segment->places + '\n';
+    }
+    return recording.places.c_str();
 }
 }
 

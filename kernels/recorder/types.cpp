@@ -14,7 +14,8 @@ constexpr uint16_t kBfloatNan = 0x7fc0;
 constexpr float kHalfOverflow = 65520;
 }  // namespace
 
-half::half(float value) {
+uint32_t recorder_to_half(float value) {
+    uint16_t bits;
     const float size = std::fabs(value);
     if (std::isnan(value)) {
         bits = kHalfNan;
@@ -26,10 +27,10 @@ half::half(float value) {
         const long mantissa = std::lrint(std::ldexp(size, kHalfMantissa - exponent));
         bits = ((exponent + kHalfBias - 1) << kHalfMantissa) + mantissa;
     }
-    bits |= std::signbit(value) ? kSign : 0;
+    return bits | (std::signbit(value) ? kSign : 0);
 }
 
-half::operator float() const {
+float recorder_from_half(uint32_t bits) {
     const int magnitude = bits & ~kSign;
     float size = magnitude == kHalfInfinity ? INFINITY : NAN;
     if (magnitude < kHalfInfinity) {
@@ -40,13 +41,13 @@ half::operator float() const {
     return bits & kSign ? -size : size;
 }
 
-bfloat16_t::bfloat16_t(float value) {
+uint32_t recorder_to_bfloat16(float value) {
     uint32_t wide;
     std::memcpy(&wide, &value, sizeof wide);
-    bits = std::isnan(value) ? kBfloatNan : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
+    return std::isnan(value) ? kBfloatNan : (wide + 0x7fff + (wide >> 16 & 1)) >> 16;
 }
 
-bfloat16_t::operator float() const {
+float recorder_from_bfloat16(uint32_t bits) {
     const uint32_t wide = uint32_t{bits} << 16;
     float value;
     std::memcpy(&value, &wide, sizeof value);

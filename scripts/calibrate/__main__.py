@@ -25,7 +25,7 @@ from scripts.calibrate.published import FITTED, HELD_OUT, Row
 from scripts.calibrate.readings import print_readings
 
 # Constants that matter for small kernels, which the published rows are too long to reveal.
-CARD_CONSTANTS = ("scalar_instruction", "pair_flag_latency", "l2_latency", "requests_in_flight")
+CARD_CONSTANTS = ("scalar_operation", "pair_flag_latency", "l2_latency", "requests_in_flight")
 ASSUMPTIONS = {"launch_us": Options.launch_us, "barrier_us": Options.barrier_us}
 
 

@@ -14,7 +14,10 @@ OTHER_READINGS = {
     "Load3D counts rows by fractal": {"load3d_rows_each_fractal": 1},
     "MulAddDst at its table rate": {"three_reads_factor": 1},
     "PTO's rates for the Cube core": {"cube_read_rate": 78, "cube_write_rate": 41},
-    "32 cycles to issue": {"scalar_instruction": 32},
+    "30 cycles a division": {"scalar_division": 30},
+    "The scalar unit's lines from HBM": {"scalar_reads_hbm": 1},
+    # L2's latency for each line of 128 bytes, at 4 bytes an operation and with no prefetch.
+    "Cold instruction fetch": {"first_run_operation": MODEL.l2_latency / 32},
     "900 cycles for a pair's flag": {"pair_flag_latency": 900},
 }
 

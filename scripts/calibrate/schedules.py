@@ -25,8 +25,8 @@ from im2cube.graph.ops.conv import Conv
 from im2cube.graph.tensors import Types
 from im2cube.graph.windows import Window
 from im2cube.sim import recorder
-from im2cube.sim.custom import compile_file
 from im2cube.sim.trace import Trace
+from scripts.calibrate.counted import compile_counted
 
 SOC = "Ascend910B1"  # 24 cores at 1.85 GHz, as published
 ADD_SIZE = 8192 * 8192
@@ -168,12 +168,11 @@ def _record_stage(stage: Stage) -> Trace:
     kernel, buffers = kernels()[stage.kernel], stage.buffers()
     offsets = accumulate((round_up(buffer.size, FRACTAL) for buffer in buffers), initial=0)
     packed = kernel.pack(stage.resolved(dict(zip(buffers, offsets, strict=False))))
-    tiling = kernel.tiling.from_buffer_copy(packed)
-    return _record(recorder.library()[kernel.name], kernel.kind, stage.blocks, tiling)
+    return _record(recorder.library(), kernel.name, packed, kernel.kind, stage.blocks)
 
 
 def _record_own(file: str, name: str, kind: str, blocks: int, fields: Mapping[str, int]) -> Trace:
-    return _record(_library(file)[name], kind, blocks, tiling_struct(fields))
+    return _record(_library(file), name, bytes(tiling_struct(fields)), kind, blocks)
 
 
 def tiling_struct(fields: Mapping[str, int]) -> ctypes.Structure:
@@ -185,13 +184,10 @@ def tiling_struct(fields: Mapping[str, int]) -> ctypes.Structure:
 
 @cache
 def _library(file: str) -> ctypes.CDLL:
-    return compile_file(Path(__file__).with_name(file))
+    return compile_counted(Path(__file__).with_name(file))
 
 
-def _record(
-    entry: Callable[..., object], kind: str, blocks: int, tiling: ctypes.Structure
-) -> Trace:
+def _record(library: ctypes.CDLL, name: str, tiling: bytes, kind: str, blocks: int) -> Trace:
     """Unchecked, since the published copies race on purpose. Timing needs no real memory."""
     arena = np.zeros(1, np.uint8)
-    call = partial(entry, ctypes.c_void_p(arena.ctypes.data), tiling)
-    return recorder.record(call, kind, blocks, arena, CHIPS[SOC], recorder.MAX_RECORDS)
+    return recorder.record_counted(library, name, tiling, kind, blocks, arena, CHIPS[SOC])

@@ -24,7 +24,8 @@ INCLUDES = (
 )
 CLANG = (
     "clang++ -std=c++17 -x cuda --cuda-device-only -nocudainc -nocudalib -w -ferror-limit=5"
-    " -Xclang -fno-cuda-host-device-constexpr -O0 -gline-tables-only -S -emit-llvm -o - -"
+    " -Xclang -fno-cuda-host-device-constexpr -Xclang -fcuda-allow-variadic-functions"
+    " -O0 -gline-tables-only -S -emit-llvm -o - -"
 )
 REFUSED = {
     r" double[ ,]": "the scalar unit has no double",

@@ -1,8 +1,6 @@
 """bisheng is a Clang, so what a kernel issues must not depend on what C++ leaves to a compiler."""
 
-import ctypes
 import shutil
-import subprocess
 from dataclasses import fields
 
 from im2cube import Session
@@ -10,35 +8,31 @@ from im2cube.a2.target.abi import kernels
 from im2cube.common.files import bundled
 from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES
-from im2cube.sim import SimDriver, recorder
+from im2cube.sim import SimDriver
+from im2cube.sim.custom import compile_file
+from im2cube.sim.instructions.sync import ScalarLoad
 from tests.support import require
 
-CLANG = shutil.which("clang++")
 
-
-def issued(program):
+def issued(program, builds):
     """Each core's calls with their parameters. Compilers number a call's lines differently."""
     arena = SimDriver(Options()).load(program)
+    arena.kernels = builds
     for trace in map(arena.trace, program.launches):
         calls = [
             [getattr(call, field.name) for field in fields(call) if field.name != "site"]
             for call in trace.instructions
         ]
+        is_call = ~trace.is_a(ScalarLoad)
         for stream in trace.streams:
-            yield [calls[index] for index in stream.ids], stream.gm.tolist()
+            kept = is_call[stream.ids]
+            yield [calls[index] for index in stream.ids[kept]], stream.gm[kept].tolist()
 
 
-def test_clang_issues_the_same_calls_as_the_host_compiler(tmp_path, monkeypatch):
-    require(CLANG, "needs clang++")
-    native, built = recorder.library(), tmp_path / "kernels.so"
-    flags = ["-std=c++17", "-shared", "-fPIC", "-fvisibility=hidden", "-I", bundled("include")]
-    flags += ["-I", bundled("ascend")]
-    source = ["-w", "-x", "c++", bundled("ascend") / "chain.asc", "-x", "none"]
-    subprocess.run([CLANG, *flags, *source, recorder.library_path(), "-o", built], check=True)
-    by_clang = ctypes.CDLL(str(built))
-    for name in vars(native):
-        if name.startswith("recorder_"):
-            setattr(by_clang, name, getattr(native, name))
+def test_the_host_compiler_issues_the_same_calls_as_the_counted_build():
+    require(shutil.which("c++"), "needs a C++ compiler")
+    library = compile_file(bundled("ascend") / "chain.asc")
+    builds = {name: library[name] for name in kernels()}
 
     seen = set()
     for case in CASES:
@@ -46,10 +40,8 @@ def test_clang_issues_the_same_calls_as_the_host_compiler(tmp_path, monkeypatch)
             continue
         session = Session(case.model(), device="sim", **case.options)
         for executable in session.plan(case.feeds()).executables:
-            expected = list(issued(executable.program))
-            with monkeypatch.context() as patch:
-                patch.setattr(recorder, "library", lambda: by_clang)
-                is_same = list(issued(executable.program)) == expected
+            program = executable.program
+            is_same = list(issued(program, builds)) == list(issued(program, {}))
             assert is_same, case.name
             seen |= {launch.kernel for launch in executable.program.launches}
     assert seen == set(kernels())

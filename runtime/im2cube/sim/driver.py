@@ -46,7 +46,7 @@ class SimArena:
         except MemoryError:
             raise DeviceError(f"no memory for an arena of {program.arena_bytes:,} bytes") from None
         self._memory[: len(program.constants)] = np.frombuffer(program.constants, np.uint8)
-        self.kernels: Any = recorder.library()  # their host builds, by name
+        self.kernels: dict[str, Any] = {}  # uncounted host builds to run instead, by name
         self._traces: dict[Launch, Trace] = {}
         self._room = recorder.MAX_RECORDS
         # Cached times depend on the chip's constants, and not on which file they came from.
@@ -119,18 +119,18 @@ class SimArena:
 
     def trace(self, launch: Launch) -> Trace:
         if launch not in self._traces:
-            kernel = kernels()[launch.kernel]
-            call = partial(
-                self.kernels[kernel.name],
-                ctypes.c_void_p(self._memory.ctypes.data),
-                kernel.tiling.from_buffer_copy(launch.tiling),
-            )
-            trace = recorder.record(
-                call, kernel.kind, launch.blocks, self._memory, self._chip, self._room
-            )
-            self._traces[launch] = trace
+            self._traces[launch] = trace = self._record(launch)
             self._room -= len(trace)
         return self._traces[launch]
+
+    def _record(self, launch: Launch) -> Trace:
+        kernel = kernels()[launch.kernel]
+        where = kernel.kind, launch.blocks, self._memory, self._chip, self._room
+        if kernel.name not in self.kernels:
+            return recorder.record_counted(recorder.library(), kernel.name, launch.tiling, *where)
+        arena = ctypes.c_void_p(self._memory.ctypes.data)
+        tiling = kernel.tiling.from_buffer_copy(launch.tiling)
+        return recorder.record(partial(self.kernels[kernel.name], arena, tiling), *where)
 
     @cached_property
     def _machine(self) -> Machine:

@@ -38,6 +38,11 @@ class Core:
         return f"{'AIC' if self.cube else 'AIV'} {self.index}"
 
 
+# What the scalar unit executes between two records. Divisions by a variable, and operations that
+# the core runs for the first time in this launch, are both among the operations.
+SCALAR_WORK = np.dtype([("operations", "i4"), ("divisions", "i4"), ("first_run", "i4")])
+
+
 @dataclass(frozen=True, eq=False)
 class Stream:
     """One core's records, in program order."""
@@ -45,6 +50,7 @@ class Stream:
     core: Core
     ids: Array  # int32 indices into `Trace.instructions`
     gm: Array  # int64 offset in the arena of each record's GM operand, or 0
+    scalar: Array | None = None  # SCALAR_WORK up to each record, if the kernel was counted
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,10 +6,9 @@
 #include <cstddef>
 #include <cstdint>
 #include <type_traits>
+#include <utility>
 
 #pragma clang force_cuda_host_device begin
-#include <initializer_list>
-
 #include "recorder/types.h"
 
 #undef __global__
@@ -22,9 +21,7 @@
 #define GM_ADDR __gm__ uint8_t*
 
 // The recorder's own state.
-#define extern extern __attribute__((device))
-#include "recorder/record.h"
-#undef extern
+#define RECORDER_STATE extern __attribute__((device))
 
 #include_next <kernel_operator.h>
 

@@ -74,6 +74,8 @@ struct Nd2NzParams {
 
 namespace recorder {
 
+void Preload(int64_t address, int64_t offset, Site site);
+
 // The type of the atomic add that a store to this operand makes, or 0.
 inline int64_t Atomic(const Operand& dst) {
     return dst.memory == GM ? core.registers.atomic_type : 0;
@@ -182,6 +184,13 @@ void SetAtomicAdd(RECORDER_SITE) {
 inline void SetAtomicNone(RECORDER_SITE) {
     recorder::core.registers.atomic_type = 0;
     recorder::Emit("SetAtomicNone", site);
+}
+
+// Starts to fetch one line of global memory into the scalar unit's data cache.
+template <typename T>
+void DataCachePreload(const GlobalTensor<uint64_t>& src, T cacheOffset, RECORDER_SITE) {
+    static_assert(std::is_same_v<T, int16_t> || std::is_same_v<T, int64_t>);
+    recorder::Preload(recorder::Operand(src).address, cacheOffset, site);
 }
 
 inline void DisableDmaAtomic(RECORDER_SITE) {

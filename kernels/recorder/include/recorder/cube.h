@@ -19,6 +19,7 @@ struct InitConstValueParams {
 
 template <typename T>
 void Fill(const LocalTensor<T>& dst, const InitConstValueParams<T>& p, RECORDER_SITE) {
+    recorder::ChargeFill();
     recorder::Emit("Fill", site, {dst},
                    {p.repeatTimes, p.blockNum, p.dstGap, recorder::Bits(p.initValue)});
 }
@@ -151,6 +152,7 @@ enum class FmatrixMode : uint8_t { FMATRIX_LEFT };
 template <typename Pad>
 void SetFmatrix(recorder::Field l1H, recorder::Field l1W, const Pad padList[4], const FmatrixMode&,
                 RECORDER_SITE) {
+    recorder::ChargeSetFmatrix();
     recorder::Registers& registers = recorder::core.registers;
     registers.height = l1H;
     registers.width = l1W;

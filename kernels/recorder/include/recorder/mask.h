@@ -21,35 +21,71 @@ public:
     Mask(const uint64_t* bits) : low_(bits[0]), high_(bits[1]), is_number_(false) {}
 
     void Set(size_t element_bytes, Site site) const {
-        Registers& registers = core.registers;
-        const bool as_bits = is_number_ && !registers.mask_counts;
-        if (as_bits && (low_ < 0 || low_ * element_bytes > 256)) {
-            Emit("the mask is longer than a repeat", site);
+#ifdef __clang__  // any compiler may record, but only clang's counts are used
+        if (is_number_ && !__builtin_constant_p(low_)) {
+            ChargeMask();
         }
-        registers.mask_low = as_bits ? Ones(low_) : low_;
-        registers.mask_high = as_bits ? Ones(low_ - 64) : high_;
+#endif
+        Write(low_, high_, is_number_, element_bytes, site);
     }
 
 private:
-    static int64_t Ones(int64_t count) {
-        return count >= 64 ? -1 : count <= 0 ? 0 : (uint64_t{1} << count) - 1;
-    }
+    static void Write(int64_t low, int64_t high, int64_t is_number, size_t element_bytes,
+                      Site site);
+
     int64_t low_;
     int64_t high_;
     bool is_number_;
 };
 
-// One Vector call. Strides are in blocks: within a repeat and between repeats, for each operand.
-struct VectorCall {
-    const char* name;
-    std::initializer_list<Operand> operands;
-    int64_t scalar = 0;
-    int64_t option = 0;
+inline int64_t WidestBytes(const Operand* operands, size_t count) {
+    int64_t bytes = 0;
+    for (size_t i = 0; i < count; ++i) {
+        bytes = (operands[i].type & 0xff) > bytes ? operands[i].type & 0xff : bytes;
+    }
+    return bytes;
+}
 
-    void Repeat(const Mask& mask, bool set_mask, int64_t repeats,
-                std::initializer_list<int64_t> strides, Site site) const;
+// More int64_t follow: five for each operand, the repeats or the count, the scalar, the
+// option, and in the repeat form two strides for each operand.
+extern "C" void recorder_vector(const char* name, Site site, int64_t operands, int64_t counts, ...);
+
+// One Vector call. Strides are in blocks: within a repeat and between repeats, for each operand.
+template <size_t N>
+class VectorCall {
+public:
+    VectorCall(const char* name, const Operand (&operands)[N], int64_t scalar = 0,
+               int64_t option = 0)
+        : name_(name), operands_(operands), scalar_(scalar), option_(option) {}
+
+    void Repeat(const Mask& mask, bool set_mask, int64_t repeats, const int64_t (&strides)[2 * N],
+                Site site) const {
+        if (set_mask) {
+            mask.Set(WidestBytes(operands_, N), site);
+        }
+        Record(false, repeats, strides, Fields(), std::make_index_sequence<2 * N>(), site);
+    }
+
     // The count form, which leaves the mask full and in normal mode.
-    void Count(int64_t count, Site site) const;
+    void Count(int64_t count, Site site) const {
+        Record(true, count, nullptr, Fields(), std::index_sequence<>(), site);
+    }
+
+private:
+    using Fields = std::make_index_sequence<N * kOperandFields>;
+
+    template <size_t... F, size_t... S>
+    void Record(bool counts, int64_t size, [[maybe_unused]] const int64_t* strides,
+                std::index_sequence<F...>, std::index_sequence<S...>, Site site) const {
+        recorder_vector(name_, site, N, counts,
+                        FieldOf(operands_[F / kOperandFields], F % kOperandFields)..., size,
+                        scalar_, option_, strides[S]...);
+    }
+
+    const char* name_;
+    const Operand* operands_;  // a temporary of the same expression
+    int64_t scalar_;
+    int64_t option_;
 };
 
 }  // namespace recorder

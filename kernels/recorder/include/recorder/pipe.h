@@ -17,51 +17,43 @@ struct Buffer {
     AscendC::TEventID filled_id;
 };
 
+// What a TQue holds. It lives in the TPipe, so that the recorder needs no address of the TQue.
 class Queue {
 public:
-    Queue(AscendC::TPosition from, AscendC::TPosition to, int32_t depth);
-
-    void FreeAllEvent(RECORDER_SITE);
+    void FreeAllEvent(Site site);
     bool HasTensorInQue() const { return queued_ > 0; }
     bool VacantInQue() const { return queued_ < depth_; }
 
-    template <typename T>
-    AscendC::LocalTensor<T> AllocTensor(RECORDER_SITE) {
-        return AscendC::LocalTensor<T>(Take(site));
-    }
-    template <typename T>
-    bool EnQue(const AscendC::LocalTensor<T>& tensor, RECORDER_SITE) {
-        return Push(tensor.place.buffer, site);
-    }
-    template <typename T>
-    AscendC::LocalTensor<T> DeQue(RECORDER_SITE) {
-        return AscendC::LocalTensor<T>(Pop(site));
-    }
-    template <typename T>
-    void FreeTensor(AscendC::LocalTensor<T>& tensor, RECORDER_SITE) {
-        Free(tensor.place.buffer, site);
-    }
+    Buffer* Take(Site site);
+    bool Push(Buffer* buffer, Site site);
+    Buffer* Pop(Site site);
+    void Free(Buffer* buffer, Site site);
 
 private:
     friend class AscendC::TPipe;
 
-    Place Take(Site site);
-    bool Push(Buffer* buffer, Site site);
-    Place Pop(Site site);
-    void Free(Buffer* buffer, Site site);
     bool Holds(const Buffer* buffer, Site site) const;
 
-    Memory memory_;
     AscendC::HardEvent filled_;
     AscendC::HardEvent freed_;
     int32_t depth_;
-    Buffer* buffers_ = nullptr;
-    int count_ = 0;
-    int cursor_ = 0;
-    Buffer* waiting_[kMaxBuffers] = {};
-    int head_ = 0;
-    int queued_ = 0;
+    Buffer* buffers_;
+    int count_;
+    int cursor_;
+    uint8_t waiting_[kMaxBuffers];  // indices into `buffers_`
+    int head_;
+    int queued_;
 };
+
+// They stand in before InitBuffer, and after a call that failed.
+RECORDER_STATE Buffer no_buffer;
+RECORDER_STATE Queue no_queue;
+
+template <typename T>
+AscendC::LocalTensor<T> TensorOf(Memory memory, Buffer* buffer) {
+    return AscendC::LocalTensor<T>(
+        Place{memory, buffer->place.address, buffer->place.limit, buffer});
+}
 
 // Where a TQue's data come from, or GM for the queues that data leave the core through.
 constexpr AscendC::TPosition Producer(AscendC::TPosition position) {
@@ -79,11 +71,36 @@ constexpr bool Outgoing(AscendC::TPosition position) {
 namespace AscendC {
 
 template <TPosition src, TPosition dst, int32_t depth>
-class TQueBind : public recorder::Queue {
+class TQueBind {
     static_assert(depth > 0, "the recorder has no in-place queues");
 
 public:
-    TQueBind() : Queue(src, dst, depth) {}
+    void FreeAllEvent(RECORDER_SITE) { queue_->FreeAllEvent(site); }
+    bool HasTensorInQue() const { return queue_->HasTensorInQue(); }
+    bool VacantInQue() const { return queue_->VacantInQue(); }
+
+    template <typename T>
+    LocalTensor<T> AllocTensor(RECORDER_SITE) {
+        return recorder::TensorOf<T>(kMemory, queue_->Take(site));
+    }
+    template <typename T>
+    bool EnQue(const LocalTensor<T>& tensor, RECORDER_SITE) {
+        return queue_->Push(tensor.place.buffer, site);
+    }
+    template <typename T>
+    LocalTensor<T> DeQue(RECORDER_SITE) {
+        return recorder::TensorOf<T>(kMemory, queue_->Pop(site));
+    }
+    template <typename T>
+    void FreeTensor(LocalTensor<T>& tensor, RECORDER_SITE) {
+        queue_->Free(tensor.place.buffer, site);
+    }
+
+private:
+    friend class TPipe;
+    static constexpr recorder::Memory kMemory =
+        recorder::MemoryOf(recorder::MemoryOf(dst) == recorder::GM ? src : dst);
+    recorder::Queue* queue_ = &recorder::no_queue;
 };
 
 template <TPosition pos, int32_t depth>
@@ -97,7 +114,7 @@ class TBuf {
 public:
     template <typename T>
     LocalTensor<T> Get() {
-        return LocalTensor<T>(place_);
+        return recorder::TensorOf<T>(recorder::MemoryOf(pos), buffer_);
     }
     template <typename T>
     LocalTensor<T> Get(uint32_t len) {
@@ -105,14 +122,15 @@ public:
     }
     template <typename T>
     LocalTensor<T> GetWithOffset(uint32_t size, uint32_t bufOffset) {
-        LocalTensor<T> tensor(pos, place_.address + bufOffset, size);
-        tensor.place.limit = tensor.place.limit < place_.limit ? tensor.place.limit : place_.limit;
+        const recorder::Place& whole = buffer_->place;
+        LocalTensor<T> tensor(pos, whole.address + bufOffset, size);
+        tensor.place.limit = tensor.place.limit < whole.limit ? tensor.place.limit : whole.limit;
         return tensor;
     }
 
 private:
     friend class TPipe;
-    recorder::Place place_;
+    recorder::Buffer* buffer_ = &recorder::no_buffer;
 };
 
 class TPipe {
@@ -125,34 +143,44 @@ public:
     void Reset(RECORDER_SITE);
     void Destroy(RECORDER_SITE);
 
-    bool InitBuffer(recorder::Queue& que, recorder::Field num, uint32_t len, RECORDER_SITE);
+    template <TPosition src, TPosition dst, int32_t depth>
+    bool InitBuffer(TQueBind<src, dst, depth>& que, recorder::Field num, uint32_t len,
+                    RECORDER_SITE) {
+        que.queue_ = NewQueue(recorder::MemoryOf(src), recorder::MemoryOf(dst), depth, num, len,
+                              site.file, site.line);
+        return que.queue_->count_ == int64_t{num};
+    }
     template <TPosition pos>
     bool InitBuffer(TBuf<pos>& buf, uint32_t len, RECORDER_SITE) {
-        const recorder::Buffer* buffer = Reserve(recorder::MemoryOf(pos), len, site);
-        buf.place_ = buffer ? buffer->place : recorder::Place{};
-        return buffer != nullptr;
+        buf.buffer_ = Reserve(recorder::MemoryOf(pos), len, site);
+        return buf.buffer_ != &recorder::no_buffer;
     }
 
-    TEventID FetchEventID(HardEvent evt);
+    TEventID FetchEventID(HardEvent evt) { return Fetch(static_cast<int>(evt)); }
     template <HardEvent evt>
     TEventID FetchEventID() {
         return FetchEventID(evt);
     }
     template <HardEvent evt>
     TEventID AllocEventID() {
-        return Allocate(evt);
+        recorder::ChargeEventID();
+        return Allocate(static_cast<int>(evt));
     }
     template <HardEvent evt>
     void ReleaseEventID(TEventID id) {
-        Release(evt, id);
+        recorder::ChargeEventID();
+        Release(static_cast<int>(evt), id);
     }
 
 private:
     friend class recorder::Queue;
 
     recorder::Buffer* Reserve(recorder::Memory memory, uint32_t bytes, recorder::Site site);
-    TEventID Allocate(HardEvent event);
-    void Release(HardEvent event, TEventID id);
+    recorder::Queue* NewQueue(recorder::Memory from, recorder::Memory to, int32_t depth,
+                              int32_t count, uint32_t bytes, const char* file, int line);
+    TEventID Fetch(int pair);
+    TEventID Allocate(int pair);
+    void Release(int pair, int id);
     TEventID Raise(HardEvent event, recorder::Site site);
     void Consume(HardEvent event, TEventID& id, recorder::Site site);
     void WaitForFreed(recorder::Site site);
@@ -163,6 +191,7 @@ private:
         int buffer_count;
     } pools_ = {};
     recorder::Buffer buffers_[recorder::kMaxBuffers];
+    recorder::Queue queues_[recorder::kMaxBuffers];  // each at the index of its first buffer
     recorder::Site created_;
     bool destroyed_ = false;
 };

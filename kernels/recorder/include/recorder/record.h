@@ -1,9 +1,9 @@
 // The trace that calls append to, and the state of the core being recorded.
 #pragma once
 
-#include <initializer_list>
+#include <utility>
 
-#include "types.h"
+#include "scalar.h"
 
 namespace AscendC {
 class TPipe;
@@ -77,18 +77,58 @@ struct Core {
     uint8_t events_from_tpipe[64] = {};  // for each HardEvent, a bit an id
 };
 
-extern Core core;
+#ifndef RECORDER_STATE
+#define RECORDER_STATE extern
+#endif
+RECORDER_STATE Core core;
+
+// Counted code hands the recorder numbers, never the address of a kernel's variable. That would
+// keep the variable out of registers, which the chip's instructions do not.
+extern "C" {
+// Five int64_t follow for each operand, and then one for each value.
+void recorder_emit(const char* name, Site site, int64_t operands, int64_t values, ...);
+__attribute__((const)) int64_t recorder_is_cube();
+}
+
+constexpr size_t kOperandFields = 5;
+
+inline int64_t FieldOf(const Operand& operand, size_t field) {
+    const int64_t fields[] = {operand.memory, operand.type, operand.address, operand.limit,
+                              operand.bypass_l2};
+    return fields[field];
+}
+
+template <size_t... F, size_t... V>
+void Spread(const char* name, Site site, [[maybe_unused]] const Operand* operands,
+            [[maybe_unused]] const int64_t* values, std::index_sequence<F...>,
+            std::index_sequence<V...>) {
+    recorder_emit(name, site, sizeof...(F) / kOperandFields, sizeof...(V),
+                  FieldOf(operands[F / kOperandFields], F % kOperandFields)..., values[V]...);
+}
 
 // Python's class for `name` lists the operands and then the values as its fields, in this order.
-void Emit(const char* name, Site site, std::initializer_list<Operand> operands = {},
-          std::initializer_list<int64_t> values = {});
-void Emit(const char* name, Site site, const Operand* operands, size_t operand_count,
-          const int64_t* values, size_t value_count);
+template <size_t N, size_t M>
+void Emit(const char* name, Site site, const Operand (&operands)[N], const int64_t (&values)[M]) {
+    Spread(name, site, operands, values, std::make_index_sequence<N * kOperandFields>(),
+           std::make_index_sequence<M>());
+}
+template <size_t N>
+void Emit(const char* name, Site site, const Operand (&operands)[N]) {
+    Spread(name, site, operands, nullptr, std::make_index_sequence<N * kOperandFields>(),
+           std::index_sequence<>());
+}
+template <size_t M>
+void Emit(const char* name, Site site, std::nullptr_t, const int64_t (&values)[M]) {
+    Spread(name, site, nullptr, values, std::index_sequence<>(), std::make_index_sequence<M>());
+}
+inline void Emit(const char* name, Site site) {
+    recorder_emit(name, site, 0, 0);
+}
 
 }  // namespace recorder
 
-#define ASCEND_IS_AIC (::recorder::core.cube)
-#define ASCEND_IS_AIV (!::recorder::core.cube)
+#define ASCEND_IS_AIC (::recorder::recorder_is_cube())
+#define ASCEND_IS_AIV (!::recorder::recorder_is_cube())
 #define RECORDER_SITE ::recorder::Site site = ::recorder::Site::Here()
 
 namespace AscendC {

@@ -24,6 +24,7 @@ template <typename T>
 void Gather(const LocalTensor<T>& dst, const LocalTensor<T>& src,
             const LocalTensor<uint32_t>& srcOffset, uint32_t srcBaseOffset, uint32_t count,
             RECORDER_SITE) {
+    recorder::ChargeGatherCount();
     recorder::VectorCall{"Gather", {dst, src, srcOffset.ReinterpretCast<T>()}, srcBaseOffset}.Count(
         count, site);
 }
@@ -111,35 +112,33 @@ struct TransDataTo5HDParams {
     recorder::Field srcRepStride = 0;
 };
 
+}  // namespace AscendC
+
+namespace recorder {
+
+// The chip too takes each list by its address.
+void TransData(int64_t type, const Place* dst, const Place* src,
+               const AscendC::TransDataTo5HDParams& p, Site site);
+void TransData(int64_t type, const uint64_t* dst, const uint64_t* src,
+               const AscendC::TransDataTo5HDParams& p, Site site);
+
+}  // namespace recorder
+
+namespace AscendC {
+
 template <typename T>
 void TransDataTo5HD(const LocalTensor<T> (&dstList)[NCHW_CONV_ADDR_LIST_SIZE],
                     const LocalTensor<T> (&srcList)[NCHW_CONV_ADDR_LIST_SIZE],
                     const TransDataTo5HDParams& p, RECORDER_SITE) {
-    recorder::Operand operands[2 * NCHW_CONV_ADDR_LIST_SIZE];
-    for (int i = 0; i < NCHW_CONV_ADDR_LIST_SIZE; ++i) {
-        operands[i] = dstList[i];
-        operands[NCHW_CONV_ADDR_LIST_SIZE + i] = srcList[i];
-    }
-    const int64_t values[] = {p.dstHighHalf, p.srcHighHalf, p.repeatTimes, p.dstRepStride,
-                              p.srcRepStride};
-    recorder::Emit("TransDataTo5HD", site, operands, 2 * NCHW_CONV_ADDR_LIST_SIZE, values,
-                   sizeof values / sizeof *values);
+    recorder::TransData(recorder::TypeCode<T>(), &dstList[0].place, &srcList[0].place,
+                        TransDataTo5HDParams(p), site);
 }
 
 template <typename T>
 void TransDataTo5HD(uint64_t dstList[NCHW_CONV_ADDR_LIST_SIZE],
                     uint64_t srcList[NCHW_CONV_ADDR_LIST_SIZE], const TransDataTo5HDParams& p,
                     RECORDER_SITE) {
-    LocalTensor<T> dst[NCHW_CONV_ADDR_LIST_SIZE];
-    LocalTensor<T> src[NCHW_CONV_ADDR_LIST_SIZE];
-    for (int i = 0; i < NCHW_CONV_ADDR_LIST_SIZE; ++i) {
-        // A bare address belongs to no buffer, so only the size of UB bounds it.
-        dst[i] = LocalTensor<T>(
-            recorder::Place{recorder::UB, static_cast<int64_t>(dstList[i]), INT32_MAX});
-        src[i] = LocalTensor<T>(
-            recorder::Place{recorder::UB, static_cast<int64_t>(srcList[i]), INT32_MAX});
-    }
-    TransDataTo5HD(dst, src, p, site);
+    recorder::TransData(recorder::TypeCode<T>(), dstList, srcList, TransDataTo5HDParams(p), site);
 }
 
 }  // namespace AscendC

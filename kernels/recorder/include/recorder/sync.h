@@ -34,10 +34,10 @@ using TEventID = int8_t;
 
 namespace recorder {
 
+void Flag(const char* name, int32_t pair, int32_t id, Site site);
+
 inline void Flag(const char* name, AscendC::HardEvent event, int32_t id, Site site) {
-    const int pair = static_cast<int>(event);
-    const bool from_tpipe = id >= 0 && id < 8 && (core.events_from_tpipe[pair] >> id & 1);
-    Emit(name, site, {}, {pair / 8, pair % 8, id, from_tpipe});
+    Flag(name, static_cast<int32_t>(event), id, site);
 }
 
 }  // namespace recorder

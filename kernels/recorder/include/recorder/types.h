@@ -5,7 +5,9 @@
 #include <cstdint>
 #include <type_traits>
 
+#ifndef __global__
 #define __global__ __attribute__((visibility("default")))
+#endif
 #define __aicore__
 #define __cube__
 #define __vector__
@@ -15,17 +17,24 @@
 #define __ubuf__
 #define GM_ADDR uint8_t*
 
+extern "C" {
+__attribute__((const)) uint32_t recorder_to_half(float value);
+__attribute__((const)) float recorder_from_half(uint32_t bits);
+__attribute__((const)) uint32_t recorder_to_bfloat16(float value);
+__attribute__((const)) float recorder_from_bfloat16(uint32_t bits);
+}
+
 struct half {
     half() = default;
-    half(float value);
-    operator float() const;
+    half(float value) : bits(recorder_to_half(value)) {}
+    operator float() const { return recorder_from_half(bits); }
     uint16_t bits;
 };
 
 struct bfloat16_t {
     bfloat16_t() = default;
-    bfloat16_t(float value);
-    operator float() const;
+    bfloat16_t(float value) : bits(recorder_to_bfloat16(value)) {}
+    operator float() const { return recorder_from_bfloat16(bits); }
     uint16_t bits;
 };
 

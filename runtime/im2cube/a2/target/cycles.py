@@ -60,6 +60,12 @@ class CycleModel:
     """
 
     # Scalar unit and flags
+    scalar_operation: Time = _constant(0.87, "derived", "scalar time of the Add and GEMM samples")
+    scalar_division: Time = _constant(10, "assumed", "added for a divisor that is no constant")
+    scalar_reads_hbm: Switch = _constant(0, "assumed", "1: a cold line comes from HBM, not L2")
+    preloads_in_flight: Count = _constant(4, "documented", "DataCachePreload page")
+    first_run_operation: Time = _constant(0, "assumed", "added for code that is not yet cached")
+    # The flat charge for a kernel that was not counted
     scalar_instruction: Time = _constant(8, "derived", "scalar time of the Add and GEMM samples")
     scalar_flag: Time = _constant(1, "derived", "the same")
     flag_latency: Time = _constant(6, "derived", "idle time of the one-core GEMMs")
@@ -96,6 +102,10 @@ class CycleModel:
     def scalar(self, instructions: Numbers, flags: Numbers = 0) -> Numbers:
         """Issue, during which the core can issue nothing else. A set and its wait are two flags."""
         return instructions * self.scalar_instruction + flags * self.scalar_flag
+
+    def counted(self, operations: Numbers, divisions: Numbers = 0) -> Numbers:
+        """The scalar unit's time for counted operations, of which so many divide by a variable."""
+        return operations * self.scalar_operation + divisions * self.scalar_division
 
     def mmad(self, m: Numbers, k: Numbers, n: Numbers, itemsize: Numbers = 2) -> Numbers:
         fractals = (

@@ -114,6 +114,20 @@ class SetRegister(Instruction):
 
 
 @dataclass(eq=False)
+class ScalarLoad(Instruction):
+    """The kernel's own code reads a line of GM, through the scalar unit's data cache."""
+
+    calls = ("ScalarLoad",)
+
+
+@dataclass(eq=False)
+class DataCachePreload(Instruction):
+    """Starts to fetch a line into that cache. It is a hint, and changes no result."""
+
+    calls = ("DataCachePreload",)
+
+
+@dataclass(eq=False)
 class InitBuffer(Instruction):
     calls = ("InitBuffer",)
 

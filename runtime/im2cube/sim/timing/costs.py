@@ -29,13 +29,15 @@ class Kind(Enum):
     DRAIN_ALL = auto()
     CROSS_SET = auto()  # detail: the mode and the flag
     CROSS_WAIT = auto()  # detail: the flag
+    SCALAR_LOAD = auto()
+    PRELOAD = auto()
     END_PHASE = auto()
 
 
 class Cost(NamedTuple):
     kind: Kind
     pipe: int
-    issue: float  # on the scalar unit
+    issue: float  # on the scalar unit, in a kernel that was not counted
     cycles: float = 0.0  # on its pipe; a lower bound for a transfer
     latency: float = 0.0
     after: tuple[int, ...] = ()  # pipes whose work it waits for
@@ -78,6 +80,10 @@ def _control(instruction: Instruction) -> tuple[Kind, Any]:
             return Kind.CROSS_WAIT, instruction.flag
         case sync.EndPhase():
             return Kind.END_PHASE, None
+        case sync.ScalarLoad():
+            return Kind.SCALAR_LOAD, None
+        case sync.DataCachePreload():
+            return Kind.PRELOAD, None
         case sync.SetRegister():
             return Kind.SCALAR, None
     raise TypeError(f"the cycle model has no cost for {instruction}")

@@ -70,7 +70,8 @@ def time_trace(
     sync = CrossCoreSync(
         [each.core for each in cores], barrier_us * chip.mhz, model.pair_flag_latency
     )
-    runs = [core.run(costs, memory, sync) for core in cores]
+    flat = np.array([cost.issue for cost in costs])
+    runs = [core.run(costs, flat, memory, sync) for core in cores]
 
     ready = [(0.0, number) for number in range(len(runs))]
     waiting: dict[int, deque[float]] = {}

@@ -5,10 +5,12 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from im2cube.a2.target.cycles import CycleModel
+from im2cube.common.arrays import Array
 from im2cube.sim.instructions.base import Pipe
 from im2cube.sim.timing.costs import Cost, Kind
 from im2cube.sim.timing.cross_core import CrossCoreSync
 from im2cube.sim.timing.memory import GlobalMemory
+from im2cube.sim.timing.scalar import DataCache, issue_cycles
 from im2cube.sim.trace import Stream
 
 
@@ -32,7 +34,7 @@ class Pipes:
         self._stream, self._model = stream, model
 
     def run(
-        self, costs: Sequence[Cost], memory: GlobalMemory, sync: CrossCoreSync
+        self, costs: Sequence[Cost], flat: Array, memory: GlobalMemory, sync: CrossCoreSync
     ) -> Iterator[float | deque[float]]:
         """Time the stream. Yields the start of each GM transfer, and any counter it must wait on.
 
@@ -47,9 +49,11 @@ class Pipes:
         busy = [0.0] * len(Pipe)
         queues = [deque([0.0] * depth, depth) for _ in Pipe]  # when each queued instruction started
         flags: defaultdict[object, deque[float]] = defaultdict(deque)
+        cache, stream = DataCache(self._model), self._stream
+        records = stream.ids, stream.gm, issue_cycles(stream, flat, self._model)
 
-        for index, address in zip(self._stream.ids.tolist(), self._stream.gm.tolist(), strict=True):
-            kind, pipe, issue, cycles, latency, after, detail = costs[index]
+        for index, address, issue in zip(*(each.tolist() for each in records), strict=True):
+            kind, pipe, _, cycles, latency, after, detail = costs[index]
             queue = queues[pipe]
             clock = (clock if clock > queue[0] else queue[0]) + issue
             issued += issue
@@ -86,6 +90,10 @@ class Pipes:
                 if not (counter := sync.counter(core, detail)):
                     yield counter
                 clock = max(clock, counter.popleft())
+            elif kind is Kind.SCALAR_LOAD or kind is Kind.PRELOAD:
+                start = clock
+                clock = (cache.preload if kind is Kind.PRELOAD else cache.load)(address, clock)
+                issued += clock - start
             else:
                 self.phases.append(Phase(max(clock, *done), [issued, *busy[1:]]))
                 issued, busy = 0.0, [0.0] * len(Pipe)
