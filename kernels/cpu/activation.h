@@ -37,6 +37,23 @@ INLINE Vec exp(Vec x) {
 #endif
 }
 
+// log(1 + x) = 2 · atanh(x / (2 + x)), for x from -1/2 to 1.
+INLINE Vec log1p(Vec x) {
+    const Vec s = x / (2.f + x);
+    return s * polynomial(s * s, {2.f / 13, 2.f / 11, 2.f / 9, 2.f / 7, 2.f / 5, 2.f / 3, 2.f});
+}
+
+// log(x) = n · log(2) + log(m), with m from sqrt(1/2) to sqrt(2).
+INLINE Vec log(Vec x) {
+    const Integers subnormal = x < std::numeric_limits<float>::min();
+    const Integers bits = Integers(subnormal ? abs(x) * 0x1p23f : abs(x));
+    const Integers power = (bits - Integers(splat(0.707106781f))) >> 23;
+    const Vec n = __builtin_convertvector(power - (subnormal & 23), Vec);
+    const Vec y = multiply_add(n, splat(0.693147181f), log1p(Vec(bits - power * 0x800000) - 1.f));
+    // The square root is NaN below 0, and keeps NaN and infinity.
+    return (x > 0) & (x < kInfinity) ? y : x == 0 ? splat(-kInfinity) : sqrt(x);
+}
+
 // Each header in activations/ defines one `INLINE Vec kind(Vec x, float alpha, float beta)`, which
 // gives NaN for NaN. They are included here, inside the namespace.
 #include "activation_list.h"

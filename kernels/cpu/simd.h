@@ -39,6 +39,9 @@ INLINE Vec at_least(Vec x, Vec low) {
 INLINE Vec at_most(Vec x, Vec high) {
     return _mm512_maskz_min_ps(0xffff, high, x);
 }
+INLINE Vec sqrt(Vec x) {
+    return _mm512_maskz_sqrt_ps(0xffff, x);
+}
 
 #elif defined(__AVX2__) && !defined(PORTABLE)
 
@@ -53,6 +56,9 @@ INLINE Vec at_least(Vec x, Vec low) {
 }
 INLINE Vec at_most(Vec x, Vec high) {
     return _mm256_min_ps(high, x);
+}
+INLINE Vec sqrt(Vec x) {
+    return _mm256_sqrt_ps(x);
 }
 INLINE __m256i first_lanes(Index count) {
     return _mm256_cmpgt_epi32(_mm256_set1_epi32(count), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
@@ -71,6 +77,9 @@ INLINE Vec at_least(Vec x, Vec low) {
 INLINE Vec at_most(Vec x, Vec high) {
     return vminq_f32(x, high);
 }
+INLINE Vec sqrt(Vec x) {
+    return vsqrtq_f32(x);
+}
 
 #else
 
@@ -84,6 +93,12 @@ INLINE Vec at_least(Vec x, Vec low) {
 }
 INLINE Vec at_most(Vec x, Vec high) {
     return x > high ? high : x;
+}
+INLINE Vec sqrt(Vec x) {
+    for (int i = 0; i < kLanes; ++i) {
+        x[i] = __builtin_sqrtf(x[i]);
+    }
+    return x;
 }
 
 #endif
@@ -151,6 +166,14 @@ INLINE Vec clamp(Vec x, Vec low, Vec high) {
 // The larger of two values, or NaN if either is NaN.
 INLINE Vec maximum(Vec a, Vec b) {
     return b != b ? b : at_least(a, b);
+}
+
+INLINE Vec minimum(Vec a, Vec b) {
+    return b != b ? b : at_most(a, b);
+}
+
+INLINE Vec abs(Vec x) {
+    return Vec(Integers(x) & 0x7fffffff);
 }
 
 // Adds a stride, and hides the sum from the optimiser. In an unrolled loop, it would otherwise keep

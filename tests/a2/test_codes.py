@@ -36,7 +36,6 @@ def assert_traps(program):
         ("sigmoid, plain fp16", "elementwise", "epilogue.activation.kind"),
         ("sigmoid, plain fp16", "cast", "inType"),
         ("sigmoid, plain fp16", "cast", "outType"),
-        ("subtract, plain fp16", "arithmetic", "kind"),
         ("edge, float32", "edge", "stencil.type"),
         ("transpose, plain fp16", "transpose", "method"),
         ("conv 3x3, plain fp16", "relayout", "direction"),

@@ -420,6 +420,28 @@ def half_model_with_float_ends(net):
     return net.Cast(net.conv(x, 5, 8, 3), to=TensorProto.FLOAT)
 
 
+@variants(
+    *("Abs", "Elu", "Erf", "Exp", "Log", "Mish", "Neg", "Reciprocal", "Softplus", "Sqrt"),
+    *("ArgMax", "ArgMin", "ReduceL1", "ReduceL2", "ReduceMin", "ReduceSum"),
+    *("LogSoftmax", "LpNormalization"),
+    opset=18,
+)
+def function_of_one_tensor(net, op_type):
+    values = net.rng.permutation(np.linspace(0.5, 2, 60, dtype=net.dtype))
+    return net.node(op_type, net.input(values.reshape(3, 4, 5)))
+
+
+@variants(opset=21)
+def normalisations(net):
+    x = net.conv(features(net), 5, 6)
+    return [
+        net.Pow(net.LRN(x, size=3), 3.0),
+        net.GroupNormalization(x, *net.random(2, 6), num_groups=2),
+        net.InstanceNormalization(x, *net.random(2, 6)),
+        net.LayerNormalization(x, net.random(6)),
+    ]
+
+
 @variants()
 def weights_fed_at_run_time(net):
     x = features(net)

@@ -14,15 +14,15 @@ from im2cube.cpu import CpuDevice, abi, compiler
 from im2cube.cpu.program import Buffer, Program
 from im2cube.errors import HostFallbackWarning
 from im2cube.graph.ops.activation import Activation
-from im2cube.graph.ops.softmax import Softmax
+from im2cube.graph.ops.formula import Formula
 from tests.cpu.cases import Case
 
 
 def test_an_operator_with_no_lowering_runs_on_the_host(monkeypatch):
-    others = [each for each in compiler.REGISTRY._all if each.operator is not Softmax]
+    others = [each for each in compiler.REGISTRY._all if each.operator is not Formula]
     monkeypatch.setattr(compiler.REGISTRY, "_all", others)
     net = Case(0)
-    y = net.Softmax(net.Relu(net.input((2, 5))))
+    y = net.Softmax(net.Transpose(net.input((2, 5))))
     with pytest.warns(HostFallbackWarning, match="Softmax"):
         session = Session(net.model(y).SerializeToString(), "cpu")
         (result,) = session.run(None, net.feeds)
@@ -39,7 +39,7 @@ def test_an_activation_needs_a_kernel_alone_and_in_an_epilogue(kind, supported):
         replace(alone, op=activation),
         replace(conv, op=conv.op.with_activation(activation)),
     ):
-        assert CpuDevice(Options()).supports(step, graph) == supported
+        assert bool(CpuDevice(Options()).supports(step, graph)) == supported
 
 
 def test_a_gather_is_titled_with_its_onnx_operator():

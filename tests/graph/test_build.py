@@ -37,7 +37,10 @@ def assert_keeps_the_contract(net, outputs, fuse):
             assert (stored.shape, stored.dtype) == (tensor.shape, tensor.dtype)
     assert all(graph.tensors[name].axes is None for name in graph.inputs + graph.outputs)
     for name, expected in zip(outputs, net.expected(*outputs, float_type=None), strict=True):
-        np.testing.assert_array_equal(values[name], expected)
+        if graph.decomposed:  # the simpler nodes round in other places
+            np.testing.assert_allclose(values[name], expected, 1e-5, 1e-5)
+        else:
+            np.testing.assert_array_equal(values[name], expected)
 
 
 @pytest.mark.parametrize("fuse", [True, False])
@@ -129,5 +132,5 @@ def test_a_chain_of_5000_nodes_builds_and_runs():
         y = net.Relu(net.Add(net.Identity(net.Sigmoid(y)), 1.0))
     model = load_model(net.model())
     graph = build_graph(model, net.feeds, [y], fuse=True, evaluate=evaluate_node)
-    assert len(graph.steps) == 2500
+    assert len(graph.steps) == 105  # formulas of 24 steps
     np.testing.assert_allclose(Reference(model).run(net.feeds, [y])[y], 1.8660, atol=1e-4)

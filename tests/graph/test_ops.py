@@ -77,12 +77,10 @@ def test_custom_nodes_have_shapes():
         (lambda net, x: net.Relu(x), SHAPE, np.float64),
         (lambda net, x: net.Add(x, x), SHAPE, np.int32),
         (lambda net, x: net.conv(x, 2, 2, (1, 1, 1)), (1, 2, 3, 3, 3), np.float32),
-        (lambda net, x: net.MatMul(x, x), (3, 3), np.float32),
-        (lambda net, x: net.ReduceMean(x, [1]), SHAPE, np.float32),
+        (lambda net, x: net.Pow(x, x), SHAPE, np.float32),
         (lambda net, x: net.Resize(x, None, [1, 1, 2.0, 2], mode="cubic"), SHAPE, np.float32),
         (lambda net, x: net.Resize(x, None, [1, 2.0, 1, 1], mode="linear"), SHAPE, np.float32),
         (lambda net, x: net.MaxPool(x, kernel_shape=[2, 2], outputs=2), SHAPE, np.float32),
-        (lambda net, x: net.PRelu(x, net.random(5)), SHAPE, np.float32),
     ],
 )
 def test_forms_that_no_operator_expresses_are_other(build, shape, dtype):

@@ -20,11 +20,7 @@ struct GeluActivation : ActivationBase {
         Linear(t, t, 0.35355339f, 1.0f);
         Set(tail, 1.0f);
         Quotient(t, tail, t);
-        Linear(tail, t, coefficients[0], coefficients[1]);
-        for (uint32_t i = 2; i < sizeof(coefficients) / sizeof(float); ++i) {
-            Product(tail, tail, t);
-            Shift(tail, coefficients[i]);
-        }
+        Polynomial(tail, t, coefficients);
         Exponential(tail);
         Product(tail, tail, t);
         Magnitude(t, x);
@@ -34,10 +30,7 @@ struct GeluActivation : ActivationBase {
         Linear(t, t, -0.5f, 0.0f);
         Exponential(t);
         Product(tail, tail, t);
-        Relu(x, x, count);
-        PipeBarrier<PIPE_V>();
-        Axpy(x, tail, -0.5f, count);
-        PipeBarrier<PIPE_V>();
+        RectifyAndAdd(tail, -0.5f);
     }
 };
 

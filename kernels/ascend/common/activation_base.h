@@ -75,6 +75,30 @@ struct ActivationBase {
         PipeBarrier<PIPE_V>();
     }
 
+    __aicore__ inline void AtMost(const Tile& dst, const Tile& v, float high) const {
+        Mins(dst, v, high, count);
+        PipeBarrier<PIPE_V>();
+    }
+
+    // By Horner's rule, from the highest coefficient down.
+    template <uint32_t N>
+    __aicore__ inline void Polynomial(const Tile& dst, const Tile& v,
+                                      const float (&terms)[N]) const {
+        Linear(dst, v, terms[0], terms[1]);
+        for (uint32_t i = 2; i < N; ++i) {
+            Product(dst, dst, v);
+            Shift(dst, terms[i]);
+        }
+    }
+
+    // x = relu(x) + scale v
+    __aicore__ inline void RectifyAndAdd(const Tile& v, float scale) const {
+        Relu(x, x, count);
+        PipeBarrier<PIPE_V>();
+        Axpy(x, v, scale, count);
+        PipeBarrier<PIPE_V>();
+    }
+
     // v = v / (1 + exp(t)). It overwrites t.
     __aicore__ inline void Logistic(const Tile& v, const Tile& t) const {
         Exponential(t);

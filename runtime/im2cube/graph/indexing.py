@@ -118,18 +118,18 @@ def along_axis(constant: Array, shape: Shape, axis: int) -> Array | None:
 
 
 def broadcast_shape(context: NodeContext) -> Shape:
-    """The result's shape, for a node of two inputs."""
-    if len(context.node.inputs) != 2:
-        raise Unhandled
-    left, right = (context.tensors[name] for name in context.node.inputs)
-    if left.dtype != right.dtype:
-        raise ModelError(f"the inputs must have one type; got {left.dtype} and {right.dtype}")
+    """The result's shape, for an element-wise node."""
+    tensors = [context.tensors[name] for name in context.node.inputs]
+    if len(tensors) != 2 and context.node.op_type not in ("Max", "Min", "Sum"):
+        raise Unhandled(f"{len(tensors)} inputs")
+    if len({tensor.dtype for tensor in tensors}) > 1:
+        given = " and ".join(str(tensor.dtype) for tensor in tensors)
+        raise ModelError(f"the inputs must have one type; got {given}")
     try:
-        return np.broadcast_shapes(left.shape, right.shape)
+        return np.broadcast_shapes(*(tensor.shape for tensor in tensors))
     except ValueError:
-        raise ModelError(
-            f"the shapes {list(left.shape)} and {list(right.shape)} do not broadcast"
-        ) from None
+        given = " and ".join(str(list(tensor.shape)) for tensor in tensors)
+        raise ModelError(f"the shapes {given} do not broadcast") from None
 
 
 def with_size(shape: Shape, axis: int, size: int) -> Shape:

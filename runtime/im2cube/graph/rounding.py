@@ -1,6 +1,7 @@
 """The terms in which an operator says how much rounding can change each element of its result.
 
-The bounds are worst cases, so they hold for any order of summation and for any input.
+The bounds are worst cases, so they hold for any input, and for any order of summation unless they
+use `sum_depth`.
 """
 
 import math
@@ -97,6 +98,11 @@ def peak(value: Array) -> float:
 
 
 SUMS = Format.of(FLOAT32)  # the accumulator of every float step
+
+
+def sum_depth(count: int) -> float:
+    """The most additions that one term goes through, when a formula sums so many as a tree."""
+    return min(count, 6 * math.log2(max(count, 1)) + 8)
 
 
 def product_error(run: Evaluation) -> Bound:

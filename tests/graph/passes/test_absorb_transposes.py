@@ -23,7 +23,12 @@ def test_only_the_transpose_at_the_edge_of_an_nhwc_export_remains():
         (lambda net, y: net.Concat(*net.Split(y, axis=3, outputs=2)[::-1], axis=3), False, 2),
         (lambda net, y: net.Relu(y), True, 4),
         (lambda net, y: net.Sin(y), False, 4),
-        (lambda net, y: net.Add(y, net.random(4, 1)), False, 4),
+        (lambda net, y: net.Add(y, net.random(4, 1)), False, 2),
+        (
+            lambda net, y: net.MatMul(net.LayerNormalization(y, net.random(4)), net.random(4, 4)),
+            False,
+            2,
+        ),
         (lambda net, y: net.Add(y, "x"), False, 4),
         (lambda net, y: net.Add(y, net.ReduceMean(y, axes=[0, 1], keepdims=0)), False, 4),
     ],

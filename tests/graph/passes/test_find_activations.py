@@ -33,7 +33,7 @@ def test_each_spelling_becomes_the_activation_of_the_conv(name, dtype):
 def test_near_misses_are_left_as_they_are(spell):
     net = Net()
     spell(net, net.input((1, 2, 3, 3)))
-    assert kinds(net.graph())[-1] == "Binary"
+    assert kinds(net.graph())[-1] in ("Binary", "Formula")
 
 
 def test_a_gate_that_is_also_an_output_stays():

@@ -4,7 +4,7 @@ from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.accepts import floats
 from im2cube.cpu.tensors import Tensors
 from im2cube.execution.lowering import Lowered, Lowering
-from im2cube.graph.ops.pool import GlobalAverage, Pool
+from im2cube.graph.ops.pool import Pool
 from im2cube.graph.steps import Step
 
 
@@ -19,11 +19,4 @@ def _pool(op: Pool, step: Step, tensors: Tensors) -> Lowered:
     return Lowered(f"{op.kind.title()}Pool")
 
 
-def _global_average(op: GlobalAverage, step: Step, tensors: Tensors) -> Lowered:
-    builder, (batch, channels, height, width) = tensors.builder, tensors[step.inputs[0]].nchw
-    layer = builder.layer("GlobalAverage", **tensors.images(step), plane=height * width)
-    builder.spread(layer, batch, builder.padded(channels), cost=height * width)
-    return Lowered("GlobalAverage")
-
-
-LOWERINGS = (Lowering(Pool, _pool, floats), Lowering(GlobalAverage, _global_average, floats))
+LOWERINGS = (Lowering(Pool, _pool, floats),)

@@ -1,4 +1,4 @@
-"""Element-wise functions of one tensor, and Max or Min with a number."""
+"""Element-wise functions of one tensor that a conv can apply to its result."""
 
 import math
 from collections.abc import Callable
@@ -8,9 +8,8 @@ import numpy as np
 from typing_extensions import Self
 
 from im2cube.graph.context import NodeContext
-from im2cube.graph.indexing import broadcast_shape
 from im2cube.graph.onnx_op import Imported, OnnxOp, Role
-from im2cube.graph.rounding import EXACT, ErrorBound, product_error
+from im2cube.graph.rounding import EXACT, SUMS, ErrorBound, product_error
 from im2cube.graph.steps import Operator
 
 
@@ -18,8 +17,9 @@ from im2cube.graph.steps import Operator
 class Activation(Operator):
     """An element-wise function: a step of its own, or the end of another.
 
-    clip is min(max(x, alpha), beta), and either bound may be infinite. leaky_relu's slope is
-    alpha. hard_sigmoid is clip(alpha·x + beta, 0, 1), and hard_swish is x times that.
+    clip is min(max(x, alpha), beta), and either bound may be infinite. leaky_relu's slope and
+    elu's scale are alpha. hard_sigmoid is clip(alpha·x + beta, 0, 1), and hard_swish is x times
+    that.
     """
 
     kind: str  # such as "hard_swish": a device runs the kinds that its kernels define
@@ -70,35 +70,28 @@ def _swish(context: NodeContext) -> Activation | None:
     return Activation("silu") if context.attribute("alpha", 1.0) == 1 else None
 
 
-def _limit(context: NodeContext) -> Imported:
-    """Max or Min with a number, which is how some exporters spell ReLU6."""
-    shape = broadcast_shape(context)
-    for data, other in ((0, 1), (1, 0)):
-        if (
-            context.is_constant(other)
-            and context.value(other).size == 1
-            and context.shape(data) == shape
-        ):
-            limit = float(context.value(other).item())
-            limits = (limit, math.inf) if context.node.op_type == "Max" else (-math.inf, limit)
-            return Imported(Activation("clip", *limits), [shape], (data,))
-    return Imported(None, [shape])
+def _elu(context: NodeContext) -> Activation:
+    return Activation("elu", float(context.attribute("alpha", 1.0)))
 
 
 # A curve between −1 and 1 is good to a few roundings of 1, rather than of its own value.
 CURVE = ErrorBound(lambda run: 4 * run.working.unit)
 _TIMES_CURVE = ErrorBound(lambda run: 4 * run.working.unit * np.abs(run.data.value))
+_ELU = ErrorBound(lambda run: 4 * SUMS.unit * abs(run.node.attributes.get("alpha", 1.0)))
+# Where exp(x) is too small for fp32, |x| is still below 128.
+_RELATIVE = ErrorBound(lambda run: 16 * SUMS.unit * np.abs(run.result) + 128 * SUMS.tiny)
 
 ONNX_OPS = (
     OnnxOp("Clip", EXACT, _importer(_clip), is_parametric=True, role=Role.LIMITS),
-    OnnxOp("Erf", CURVE, role=Role.BOUNDS),
+    OnnxOp("Elu", _ELU, _importer(_elu)),
+    OnnxOp("Erf", CURVE, _importer(lambda _: Activation("erf")), role=Role.BOUNDS),
     OnnxOp("Gelu", _TIMES_CURVE, _importer(_gelu)),
     OnnxOp("HardSigmoid", CURVE, _importer(_hard_sigmoid), role=Role.BOUNDS),
     OnnxOp("HardSwish", _TIMES_CURVE, _importer(lambda _: Activation("hard_swish", 1 / 6, 0.5))),
     OnnxOp("LeakyRelu", ErrorBound(product_error), _importer(_leaky_relu)),
-    OnnxOp("Max", EXACT, _limit, role=Role.LIMITS),
-    OnnxOp("Min", EXACT, _limit, role=Role.LIMITS),
+    OnnxOp("Mish", _RELATIVE, _importer(lambda _: Activation("mish"))),
     OnnxOp("Relu", EXACT, _importer(lambda _: Activation("relu"))),
     OnnxOp("Sigmoid", CURVE, _importer(lambda _: Activation("sigmoid")), role=Role.BOUNDS),
+    OnnxOp("Softplus", _RELATIVE, _importer(lambda _: Activation("softplus"))),
     OnnxOp("Swish", _TIMES_CURVE, _importer(_swish)),
 )

@@ -11,6 +11,7 @@ from im2cube.graph.context import NodeContext
 from im2cube.graph.indexing import broadcast_shape
 from im2cube.graph.onnx_op import Imported, OnnxOp, Role
 from im2cube.graph.ops.activation import Activation, WithEpilogue
+from im2cube.graph.ops.functions import fold_inputs
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation, product_error
 from im2cube.graph.steps import Graph, Step
 
@@ -39,12 +40,18 @@ class Binary(WithEpilogue):
 
 
 def _importer(kind: Kind) -> Callable[[NodeContext], Imported]:
-    return lambda context: Imported(Binary(kind), [broadcast_shape(context)], (0, 1))
+    def read(context: NodeContext) -> Imported:
+        if len(context.node.inputs) != 2 and context.node.op_type == "Sum":
+            return fold_inputs(context, kind)
+        return Imported(Binary(kind), [broadcast_shape(context)], (0, 1))
+
+    return read
 
 
 def _sum_error(run: Evaluation) -> Bound:
     """Each operand may be rounded first. One folded into a bias is rounded with every product."""
-    share = run.working.unit + max(operand.terms for operand in run.operands) * SUMS.unit
+    roundings = max(operand.terms for operand in run.operands) + len(run.operands[2:])
+    share = run.working.unit + roundings * SUMS.unit
     return sum(share * np.abs(operand.value) + run.working.tiny for operand in run.operands)
 
 
@@ -54,7 +61,6 @@ ONNX_OPS = (
     OnnxOp("Add", _SUM, _importer("add"), role=Role.ADDS),
     OnnxOp("Div", _SCALING, _importer("div"), role=Role.DIVIDES),
     OnnxOp("Mul", _SCALING, _importer("mul"), role=Role.MULTIPLIES),
-    OnnxOp("Pow", ErrorBound(product_error), role=Role.RAISES),
     OnnxOp("Sub", _SUM, _importer("sub"), role=Role.ADDS),
     OnnxOp("Sum", _SUM, _importer("add"), role=Role.ADDS),
 )

@@ -1,16 +1,19 @@
-"""Gemm and MatMul, with a constant matrix as the second input."""
+"""Gemm and MatMul."""
 
 import math
 from dataclasses import dataclass
 
 import numpy as np
+from typing_extensions import Self
 
-from im2cube.common.arrays import Array, as_float32
+from im2cube.common.arrays import Array, Shape, as_float32
 from im2cube.errors import ModelError
-from im2cube.graph.context import NodeContext, Unhandled
+from im2cube.graph.context import NodeContext
+from im2cube.graph.indexing import with_rank
 from im2cube.graph.onnx_op import Imported, OnnxOp
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.weighted import SUM_OF_PRODUCTS, Weighted
+from im2cube.graph.steps import Graph, Operator, Step
 
 
 @dataclass(frozen=True, eq=False)
@@ -22,6 +25,56 @@ class MatMul(Weighted):
     activation: Activation | None = None
 
     channel_axis = -1
+
+
+@dataclass(frozen=True)
+class BatchedMatMul(Operator):
+    """NumPy's matmul of two inputs, as in attention. One of them may be in `Graph.constants`."""
+
+    reads_constants = True
+
+    def macs(self, step: Step, graph: Graph) -> int:
+        return graph.tensors[step.outputs[0]].size * graph.tensors[step.inputs[0]].shape[-1]
+
+    def with_batch(self, step: Step, graph: Graph, size: int) -> Self | None:
+        ranks = {len(graph.tensors[name].shape) for name in step.inputs}
+        is_stack = len(ranks) == 1 and min(ranks) > 2
+        return self if is_stack and graph.constants.keys().isdisjoint(step.inputs) else None
+
+
+@dataclass(frozen=True)
+class Products:
+    """The matrices of a `BatchedMatMul`, which are all row-major."""
+
+    rows: int
+    depth: int
+    columns: int
+    # Each axis that they are stacked on: its size, and the left and the right stride.
+    stack: tuple[tuple[int, int, int], ...]
+
+    @classmethod
+    def of(cls, step: Step, graph: Graph) -> "Products":
+        left, right = _matrices(*(graph.tensors[name].shape for name in step.inputs))
+
+        def stride(shape: Shape, axis: int) -> int:
+            return math.prod(shape[axis + 1 :]) if shape[axis] > 1 else 0
+
+        stack = tuple(
+            (size, stride(left, axis), stride(right, axis))
+            for axis, size in enumerate(map(max, left[:-2], right[:-2]))
+            if size > 1
+        )
+        return cls(left[-2], left[-1], right[-1], stack)
+
+    @property
+    def count(self) -> int:
+        return math.prod(size for size, _, _ in self.stack)
+
+
+def _matrices(left: Shape, right: Shape) -> tuple[Shape, Shape]:
+    """The operands' shapes with one rank, of 2 or more. A vector becomes a row or a column."""
+    rank = max(len(left), len(right), 2)
+    return with_rank(left, rank), with_rank(right if len(right) > 1 else (*right, 1), rank)
 
 
 def _check_depths(context: NodeContext, left: int, right: int) -> None:
@@ -58,14 +111,17 @@ def _gemm(context: NodeContext) -> Imported:
 
 
 def _matmul(context: NodeContext) -> Imported:
-    if len(context.shape(0)) < 2 or len(context.shape(1)) != 2:
-        raise Unhandled
-    depth, columns = context.shape(1)
-    _check_depths(context, context.shape()[-1], depth)
-    op = None
-    if context.is_constant(1):
-        op = MatMul(as_float32(context.value(1).T), np.zeros(columns, np.float32))
-    return Imported(op, [(*context.shape()[:-1], columns)])
+    left, right = context.shape(0), context.shape(1)
+    if not left or not right:
+        raise ModelError(f"cannot multiply {list(left)} by {list(right)}: expected matrices")
+    (*left_stack, _, depth), (*right_stack, right_depth, columns) = _matrices(left, right)
+    _check_depths(context, depth, right_depth)
+    stack = np.broadcast_shapes(tuple(left_stack), tuple(right_stack))
+    shape = (*stack, *left[-2:-1], *right[1:][-1:])
+    if context.is_constant(1) and len(left) > 1 and len(right) == 2:
+        weight = as_float32(context.value(1).T)
+        return Imported(MatMul(weight, np.zeros(columns, np.float32)), [shape])
+    return Imported(BatchedMatMul(), [shape], (0, 1))
 
 
 ONNX_OPS = (

@@ -1,4 +1,4 @@
-"""Pools, and reductions over the plane."""
+"""Pools."""
 
 import math
 from dataclasses import dataclass
@@ -8,7 +8,6 @@ import numpy as np
 
 from im2cube.errors import ModelError
 from im2cube.graph.context import NodeContext, Unhandled
-from im2cube.graph.indexing import reduced_axes
 from im2cube.graph.onnx_op import Imported, OnnxOp, Role
 from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, Evaluation
 from im2cube.graph.steps import Operator
@@ -63,28 +62,6 @@ def _pool(context: NodeContext) -> Imported:
     return Imported(_operator(context, slides), [shape])
 
 
-def _reduce(context: NodeContext) -> Imported:
-    axes, keep = reduced_axes(context), context.attribute("keepdims", 1)
-    sizes = enumerate(context.shape())
-    shape = tuple(1 if axis in axes else size for axis, size in sizes if keep or axis not in axes)
-    stored_axes, stored_shape = (
-        sorted(map(context.stored_axis, axes)),
-        context.stored(context.shape()),
-    )
-    plane = list(range(2, len(stored_shape)))
-    # Without its last axis, an image's rows would become its columns.
-    keeps_layout = (
-        keep or stored_axes == plane or (stored_axes == [2] and not context.channels_last)
-    )
-    if not axes or stored_axes[0] < 2 or not keeps_layout:
-        return Imported(None, [shape])
-    slides = [
-        Slide(stored_shape[axis]) if axis in stored_axes else Slide(count=stored_shape[axis])
-        for axis in plane
-    ]
-    return Imported(_operator(context, slides), [shape])
-
-
 def _mean_error(run: Evaluation) -> Bound:
     data, *axes = (operand.value for operand in run.operands)
     count = math.prod(
@@ -94,15 +71,11 @@ def _mean_error(run: Evaluation) -> Bound:
     return share * run.evaluate(run.node, [np.abs(data), *axes])[0]
 
 
-_MEAN = ErrorBound(_mean_error)
+MEAN = ErrorBound(_mean_error)
 
 ONNX_OPS = (
-    OnnxOp("AveragePool", _MEAN, _pool, role=Role.SUMS),
-    OnnxOp("GlobalAveragePool", _MEAN, _pool, role=Role.SUMS),
+    OnnxOp("AveragePool", MEAN, _pool, role=Role.SUMS),
+    OnnxOp("GlobalAveragePool", MEAN, _pool, role=Role.SUMS),
     OnnxOp("GlobalMaxPool", EXACT, _pool),
     OnnxOp("MaxPool", EXACT, _pool),
-    OnnxOp("ReduceMax", EXACT, _reduce, is_parametric=True, takes_either_layout=True),
-    OnnxOp(
-        "ReduceMean", _MEAN, _reduce, is_parametric=True, takes_either_layout=True, role=Role.SUMS
-    ),
 )

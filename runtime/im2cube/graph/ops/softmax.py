@@ -1,45 +1,36 @@
-"""Softmax, which is always computed in fp32."""
+"""Softmax and LogSoftmax."""
 
 import math
-from dataclasses import dataclass, replace
 
 import numpy as np
-from typing_extensions import Self
 
-from im2cube.common.arrays import FLOAT32, Array, DType
+from im2cube.common.arrays import Array
 from im2cube.graph.context import NodeContext
 from im2cube.graph.indexing import softmax_axes
 from im2cube.graph.model import Node
 from im2cube.graph.onnx_op import Imported, OnnxOp, Role
-from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation, peak
-from im2cube.graph.steps import Graph, Operator, Step
-from im2cube.graph.tensors import Tensor
-
-
-@dataclass(frozen=True)
-class Softmax(Operator):
-    """Over the middle axis of the input seen as [outer, length, inner]."""
-
-    outer: int
-    length: int
-    inner: int
-
-    def working_type(self, requested: DType, source: Tensor) -> DType:
-        return FLOAT32
-
-    def with_batch(self, step: Step, graph: Graph, size: int) -> Self | None:
-        rows, rest = divmod(self.outer, graph.tensors[step.inputs[0]].shape[0])
-        return None if rest else replace(self, outer=rows * size)
+from im2cube.graph.ops.formula import Formula
+from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation, peak, sum_depth
+from im2cube.graph.terms import Axes, Input, apply, magnified
 
 
 def _softmax(context: NodeContext) -> Imported:
-    shape, axes = (
-        context.stored(context.shape()),
-        sorted(map(context.stored_axis, softmax_axes(context))),
-    )
-    first, end = axes[0], axes[-1] + 1
-    op = Softmax(math.prod(shape[:first]), math.prod(shape[first:end]), math.prod(shape[end:]))
-    return Imported(op if end - first == len(axes) else None, [context.shape()])
+    """Its result stays in fp32, since fp16 would flush small probabilities to 0."""
+    over, x = Axes(context.shape(), softmax_axes(context)), Input(0)
+    powers = apply("exp", x - over.max(x))
+    op = Formula("Softmax", powers * (1 / over.sum(powers)), writes_fp32=True)
+    return Imported(op, [context.shape()])
+
+
+def _log_softmax(context: NodeContext) -> Imported:
+    """The sum leaves out the maximum's own 1, which would swallow the digits of a result near 0."""
+    over, x = Axes(context.shape(), softmax_axes(context)), Input(0)
+    shifted = x - over.max(x)
+    at_maximum = apply("max", magnified(shifted) + 1, 0)
+    others = over.sum(apply("exp", shifted) - at_maximum) + (over.sum(at_maximum) - 1)
+    total = others + 1
+    log_total = apply("log", total) + (others - (total - 1)) / total
+    return Imported(Formula("LogSoftmax", shifted - log_total, writes_fp32=True), [context.shape()])
 
 
 def _error(run: Evaluation) -> Bound:
@@ -49,6 +40,13 @@ def _error(run: Evaluation) -> Bound:
     return run.result * (float(np.expm1(2 * shift)) + own)
 
 
+def _log_error(run: Evaluation) -> Bound:
+    """A relative error of the sum is an absolute one of its logarithm."""
+    length = _longest_row(run.node, run.result)
+    own = 8 * np.abs(run.result) + sum_depth(length) + 4 * math.log(length) + 8
+    return np.asarray(2 * float(np.max(run.data.error)) + own * SUMS.unit)
+
+
 def _longest_row(node: Node, result: Array) -> int:
     # Before opset 13, Softmax joins all axes from `axis` on.
     axis = node.attributes.get("axis", -1 if node.opset >= 13 else 1)
@@ -56,11 +54,6 @@ def _longest_row(node: Node, result: Array) -> int:
 
 
 ONNX_OPS = (
-    OnnxOp(
-        "Softmax",
-        ErrorBound(_error, covers_inputs=True),
-        _softmax,
-        takes_either_layout=True,
-        role=Role.BOUNDS,
-    ),
+    OnnxOp("LogSoftmax", ErrorBound(_log_error, covers_inputs=True), _log_softmax),
+    OnnxOp("Softmax", ErrorBound(_error, covers_inputs=True), _softmax, role=Role.BOUNDS),
 )

@@ -12,13 +12,18 @@ from dataclasses import dataclass, replace
 
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.binary import Binary
+from im2cube.graph.ops.conv import Conv
+from im2cube.graph.ops.formula import Formula
+from im2cube.graph.ops.matmul import MatMul
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.ops.transpose import Transpose
 from im2cube.graph.passes.fold_affines import as_affine
+from im2cube.graph.passes.fuse_formulas import as_formula
 from im2cube.graph.passes.rewriter import Rewriter
 from im2cube.graph.registry import import_node, onnx_op
 from im2cube.graph.steps import Operator, Step
 from im2cube.graph.tensors import Tensor
+from im2cube.graph.windows import Window
 
 _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
@@ -105,10 +110,14 @@ def _channels_last(rewriter: Rewriter, step: Step) -> Operator | None:
         return step.op
     if isinstance(step.op, Binary):
         has_constant = any(name in rewriter.constants for name in step.inputs)
-        return as_affine(rewriter, step, 3) if has_constant else step.op
+        return (
+            (as_affine(rewriter, step, 3) or _formula(rewriter, step)) if has_constant else step.op
+        )
+    if isinstance(step.op, MatMul):
+        return Conv(step.op.weight[:, :, None, None], step.op.bias, Window())
     node = rewriter.node(step)
     if not node or not (op := onnx_op(node)) or not op.takes_either_layout:
-        return None
+        return _formula(rewriter, step)
     context = rewriter.context(step, node.op_type)
     imported = context and import_node(replace(context, channels_last=True))
     if not imported or not (changed := imported.step(node, step.outputs)):
@@ -116,3 +125,10 @@ def _channels_last(rewriter: Rewriter, step: Step) -> Operator | None:
     if any(name in rewriter.constants for name in changed.inputs):
         return None  # a constant stays in ONNX's layout
     return changed.op
+
+
+def _formula(rewriter: Rewriter, step: Step) -> Formula | None:
+    is_image = len(rewriter.tensors[step.outputs[0]].shape) == 4
+    if is_image and isinstance(step.op, Binary | Formula):
+        return as_formula(step, rewriter.tensors, rewriter.constants)[0].transposed(_TO_NCHW)
+    return None

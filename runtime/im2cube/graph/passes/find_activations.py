@@ -1,7 +1,7 @@
-"""Activations that an exporter spelled out: SiLU, HardSigmoid, HardSwish and GELU.
+"""Activations that an exporter spelled out: SiLU, HardSigmoid, HardSwish, GELU and Mish.
 
-Each is x^k · (scale · curve(polynomial(x)) + shift), with k of 0 or 1. Reading the nodes around a
-curve as that formula finds them however their factors are ordered and grouped.
+All but Mish are x^k · (scale · curve(polynomial(x)) + shift), with k of 0 or 1. Reading the nodes
+around a curve as that formula finds them however their factors are ordered and grouped.
 
 Before: those nodes are still steps of their own. After: each formula is one `Activation`.
 """
@@ -15,6 +15,7 @@ import numpy as np
 from im2cube.common.arrays import PRECISIONS, Array
 from im2cube.graph.context import NodeContext
 from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.binary import Binary
 from im2cube.graph.passes.rewriter import Rewriter
 from im2cube.graph.steps import Step
 
@@ -55,6 +56,18 @@ def find_activations(rewriter: Rewriter, step: Step) -> None:
         if len(formula.steps) > 1 and inner.variable and (op := _recognise(curve, step, formula)):
             rewriter.merge(formula.steps, op, [inner.variable])
             return
+
+
+def find_mish(rewriter: Rewriter, step: Step) -> None:
+    if step.op != Activation("softplus") or not (tanh := rewriter.sole_reader(step.outputs[0])):
+        return
+    product = rewriter.sole_reader(tanh.outputs[0]) if tanh.op == Activation("tanh") else None
+    if (
+        product
+        and product.op == Binary("mul")
+        and {*product.inputs} == {*step.inputs, *tanh.outputs}
+    ):
+        rewriter.merge([step, tanh, product], Activation("mish"), step.inputs)
 
 
 def _arithmetic(rewriter: Rewriter, step: Step | None) -> NodeContext | None:

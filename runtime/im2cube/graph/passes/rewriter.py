@@ -46,6 +46,12 @@ class Rewriter:
             return None
         return NodeContext(node, self._graph.tensors, self.constants)
 
+    def readers(self, name: str) -> Iterator[Step]:
+        return (step for place in self._readers[name] if (step := self._steps[place]))
+
+    def writer(self, name: str) -> Step | None:
+        return self._steps[self._writers[name]] if name in self._writers else None
+
     def sole_reader(self, name: str) -> Step | None:
         """The only step that reads this tensor. None if there are more, or it is an output."""
         places = self._readers[name]

@@ -8,9 +8,9 @@ import numpy as np
 from im2cube.common.arrays import FLOAT32
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.accepts import floats
-from im2cube.cpu.ops.binary import add_images
 from im2cube.cpu.ops.conv import block, dense, depthwise, winograd
 from im2cube.cpu.ops.conv.problem import ConvProblem, title
+from im2cube.cpu.ops.formula import add_images
 from im2cube.cpu.ops.gather import gather_channels
 from im2cube.cpu.program import NO_IMAGE, Buffer, Image
 from im2cube.cpu.tensors import Tensors

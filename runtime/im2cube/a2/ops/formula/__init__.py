@@ -1,0 +1,135 @@
+"""Formulas and broadcasting arithmetic, in whichever layout the inputs have."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from im2cube.a2.builder import Builder
+from im2cube.a2.ops import elementwise
+from im2cube.a2.ops.formula.launcher import TILE_AXES, Launcher
+from im2cube.a2.stages import Stored
+from im2cube.a2.target.abi import constant
+from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
+from im2cube.a2.tiling.epilogue import has_kernel
+from im2cube.common.arrays import FLOAT32, Array, DType, Shape, is_float
+from im2cube.common.integers import ceil_div
+from im2cube.execution.formulas import Pass, View, describe, launch_passes, merge_axes
+from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
+from im2cube.graph import terms
+from im2cube.graph.indexing import with_rank
+from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.binary import Binary
+from im2cube.graph.ops.formula import Formula
+from im2cube.graph.passes.fuse_formulas import as_formula
+from im2cube.graph.steps import Graph, Step
+from im2cube.graph.terms import Activate, Constant, Input, Reduce, Term
+
+_MAX_AXES = constant("FORMULA_AXES")
+# A reduction over blocked channels cannot be cut, and this many fit UB in any formula.
+_MOST_REDUCED_CHANNELS = 1536
+
+
+def accepts(_: Formula | Binary, step: Step, graph: Graph) -> Verdict:
+    op, inputs = as_formula(step, graph.tensors, graph.constants)
+    for term in terms.in_order(op.result):
+        if isinstance(term, Activate) and not has_kernel(Activation(term.kind)):
+            return Refusal(f"no kernel for {term.kind}")
+    axes = sum(size > 1 for size in op.domain(inputs, graph.tensors))
+    return axes <= _MAX_AXES or Refusal(f"more than {_MAX_AXES} axes")
+
+
+def lower(op: Formula | Binary, step: Step, builder: Builder) -> Lowered:
+    tensors = builder.graph.tensors
+    if (
+        isinstance(op, Binary)
+        and op.kind == "add"
+        and len({tensors[n].shape for n in step.inputs}) == 1
+    ):
+        return elementwise.lower(op, step, builder)
+    formula, inputs = as_formula(step, tensors, builder.graph.constants)
+    views = _Views(builder, step, formula, inputs)
+    work = Pass(terms.rewrite(formula.result, views.bind), views.target())
+    planes = -len(work.shape) + 1
+    work, moved = merge_axes(work, TILE_AXES, (planes, -1) if views.c0 else ())
+    channels = (moved[planes], (views.domain[1] - 1) % views.c0 + 1) if views.c0 else None
+    tiles = launch_passes(Launcher(builder, channels), work)
+    return Lowered(formula.name, describe(tiles), exact=not is_float(work.target.dtype))
+
+
+class _Views:
+    """A step's tensors as views: with ONNX's axes, or blocked, as [N, C1, *pixels, C0]."""
+
+    def __init__(self, builder: Builder, step: Step, op: Formula, inputs: tuple[str, ...]) -> None:
+        tensors = builder.graph.tensors
+        self._builder, self._inputs, (self._output,) = builder, inputs, step.outputs
+        self.domain = op.domain(inputs, tensors)
+        self._shape = with_rank(op.shape(inputs, tensors), len(self.domain))
+        result = tensors[self._output].dtype
+        self._dtype = step.types.output if is_float(result) else result
+        self._bound: dict[int, View] = {}
+        self.c0 = self._block_size(op)
+
+    def bind(self, term: Term) -> Term:
+        if isinstance(term, Constant):
+            return self._constant(term.value)
+        if isinstance(term, Input):
+            if term.index not in self._bound:
+                name = self._inputs[term.index]
+                shape = with_rank(self._builder.graph.tensors[name].shape, len(self.domain))
+                stored = self._builder.read(name, self._layout(shape), self._stored_type(name))
+                self._bound[term.index] = self._view(stored, shape)
+            return self._bound[term.index]
+        if isinstance(term, Reduce) and self.c0:
+            lanes = (-1,) if 1 - len(self.domain) in term.axes else ()
+            return replace(term, axes=(*(axis - 1 for axis in term.axes), *lanes))
+        return term
+
+    def target(self) -> View:
+        stored = self._builder.write(self._output, self._layout(self._shape), self._dtype)
+        return self._view(stored, self._shape)
+
+    def _block_size(self, op: Formula) -> int:
+        """C0, if the largest input is blocked and nothing stands against that layout; or else 0."""
+        tensors, rank = self._builder.graph.tensors, len(self.domain)
+        largest = max(tensors[name].size for name in self._inputs)
+        layout = self._builder.cheapest_layout(
+            *(n for n in self._inputs if tensors[n].size == largest)
+        )
+        if layout is not Layout.BLOCKED or not 2 <= rank < _MAX_AXES or self.domain[1] == 1:
+            return 0
+        if any(len(tensors[name].shape) != rank for name in self._inputs):
+            return 0
+        dtypes = {self._stored_type(name) for name in self._inputs if tensors[name].shape[1] > 1}
+        if self._shape[1] > 1:
+            dtypes.add(self._dtype)
+            if tensors[self._output].nchw[:2] != self._shape[:2]:
+                return 0
+        reduced = {axis + rank for term in terms.reductions(op.result) for axis in term.axes}
+        if 1 in reduced and (len(reduced) > 1 or self.domain[1] > _MOST_REDUCED_CHANNELS):
+            return 0
+        return c0_of(dtypes.pop()) if len(dtypes) == 1 else 0
+
+    def _stored_type(self, name: str) -> DType:
+        return self._builder.desc_of(name).dtype
+
+    def _layout(self, shape: Shape) -> Layout:
+        return Layout.BLOCKED if self.c0 and shape[1] > 1 else Layout.PLAIN
+
+    def _view(self, stored: Stored, shape: Shape) -> View:
+        if self.c0:
+            lanes = self.c0 if shape[1] > 1 else 1
+            shape = (shape[0], ceil_div(shape[1], lanes), *shape[2:], lanes)
+        return View.dense(stored, stored.desc.dtype, shape)
+
+    def _constant(self, value: Array) -> View:
+        shape = with_rank(value.shape, len(self.domain))
+        if self._layout(shape) is Layout.BLOCKED:
+            padded = np.pad(
+                value.reshape(*shape[:2], -1), [(0, 0), (0, -shape[1] % self.c0), (0, 0)]
+            )
+            value = padded.reshape(shape[0], -1, self.c0, padded.shape[2]).swapaxes(2, 3)
+        desc = TensorDesc(Layout.PLAIN, FLOAT32, (1, 1, 1, value.size))
+        return self._view(self._builder.pack(value, desc), shape)
+
+
+LOWERINGS = (Lowering(Formula, lower, accepts), Lowering(Binary, lower, accepts))

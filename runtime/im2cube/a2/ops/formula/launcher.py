@@ -1,0 +1,103 @@
+"""Tiles for the passes of a formula, and their launches."""
+
+import itertools
+import math
+
+import numpy as np
+
+from im2cube.a2.ops.formula.program import MAX_VALUE_BLOCKS, TileProgram, row_unit
+from im2cube.a2.stages import Buffer, StageList
+from im2cube.a2.target.sizes import UB_BYTES
+from im2cube.common.arrays import FLOAT32, Shape
+from im2cube.common.integers import ceil_div, round_up
+from im2cube.execution.formulas import Pass, View
+
+TILE_AXES = 3
+_LARGEST_TILE = 12_288  # elements: about what UB holds of the simplest formula
+_TILE_OVERHEAD = 1536  # the elements that take as long as a tile's latencies do
+_MOST_PARTIALS = 2048  # elements: to reduce more in each tile takes longer than a barrier
+
+
+class Launcher:
+    """A `Backend`. `channels` is as in `TileProgram`."""
+
+    def __init__(self, stages: StageList, channels: tuple[int, int] | None) -> None:
+        self._stages, self._channels = stages, channels
+
+    def scratch(self, shape: Shape) -> Buffer:
+        return Buffer(math.prod(shape) * FLOAT32.itemsize)
+
+    def rereads(self, partials: View) -> bool:
+        assert partials.partial_axis
+        width = 1 if partials.partial_axis == -1 else round_up(partials.shape[-1], 16)
+        return partials.shape[partials.partial_axis] * width <= _MOST_PARTIALS
+
+    def tile(self, work: Pass) -> Shape | None:
+        if len(axes := _tile_axes(work)) > TILE_AXES:
+            return None
+        # Partial results along the last axis are not side by side from row to row.
+        order = axes[-1:] if work.target.partial_axis == -1 else axes[::-1]
+        order.sort(key=lambda axis: (axis != -1, axis not in work.reduced))
+        unit, cores = row_unit(work), self._stages.chip.vector_cores
+
+        def elements(tile: Shape) -> int:
+            return math.prod(tile[:-1]) * round_up(tile[-1], unit)
+
+        def time(tile: Shape) -> int:
+            return ceil_div(math.prod(work.counts(tile)), cores) * (elements(tile) + _TILE_OVERHEAD)
+
+        most, smallest = _LARGEST_TILE, work.tile(order, 1, unit)
+        while elements(smallest) <= 2 * _LARGEST_TILE:
+            tile = min((work.tile(order, most * n // 16, unit) for n in range(1, 17)), key=time)
+            if (load := self._load(self._programs(work, tile))) <= 1:
+                return tile
+            if tile == smallest:
+                break
+            most = min(int(elements(tile) / load), most * 7 // 8)
+        return None
+
+    def launch(self, work: Pass, tile: Shape) -> None:
+        programs, counts = self._programs(work, tile), work.counts(tile)
+        encoded = [program.encode() for program in programs]
+        pitch = round_up(max(map(len, encoded)), 4)
+        table = b"".join(each.ljust(pitch, b"\0") for each in encoded)
+        ragged = [axis for axis in work.axes if work.shape[axis] % tile[axis]]
+        further = {axis: pitch << bit for bit, axis in enumerate(reversed(ragged))}
+        input_bytes, result_bytes, work_bytes = _sizes(programs)
+        self._stages.launch_tiles(
+            "formula",
+            math.prod(counts),
+            program=self._stages.constant(np.frombuffer(table, np.uint8)),
+            sources=len(work.sources),
+            rank=len(tile),
+            tiles=math.prod(counts),
+            inputBytes=input_bytes,
+            resultBytes=result_bytes,
+            workBytes=work_bytes,
+            axes=[{"tiles": counts[a], "lastProgram": further.get(a, 0)} for a in work.axes[::-1]],
+            arrays=[view.place for view in (*work.sources, work.target)],
+        )
+
+    def _programs(self, work: Pass, tile: Shape) -> list[TileProgram]:
+        """One for each size of tile: whole or short along each axis, the last varying fastest."""
+        sizes = (
+            [n, total % n] if total % n else [n] for n, total in zip(tile, work.shape, strict=True)
+        )
+        axes = _tile_axes(work)
+        return [TileProgram(work, axes, tile, s, self._channels) for s in itertools.product(*sizes)]
+
+    def _load(self, programs: list[TileProgram]) -> float:
+        """How much they need of what there is: of UB, or of an instruction's repeats."""
+        input_bytes, result_bytes, work_bytes = _sizes(programs)
+        needed = self._stages.options.buffers * (input_bytes + result_bytes) + work_bytes
+        return max(needed / UB_BYTES, *(program.longest / MAX_VALUE_BLOCKS for program in programs))
+
+
+def _tile_axes(work: Pass) -> list[int]:
+    axes = work.reduced | {-2, -1}
+    return sorted(axes if len(axes) >= TILE_AXES else axes | {-3})
+
+
+def _sizes(programs: list[TileProgram]) -> list[int]:
+    sizes = ((p.input_bytes, p.result_bytes, p.work_bytes) for p in programs)
+    return [max(each) for each in zip(*sizes, strict=True)]

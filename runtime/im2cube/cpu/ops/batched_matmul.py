@@ -1,0 +1,46 @@
+"""MatMul of two activations. It multiplies in fp32 at every precision."""
+
+from im2cube.common.arrays import FLOAT32
+from im2cube.cpu.ops.accepts import floats
+from im2cube.cpu.program import Buffer, Image
+from im2cube.cpu.tensors import Tensors
+from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph.ops.matmul import BatchedMatMul, Products
+from im2cube.graph.steps import Step
+
+_STRIP_VECTORS = 6  # two panels of the micro-kernel
+
+
+def _lower(op: BatchedMatMul, step: Step, tensors: Tensors) -> Lowered:
+    builder, work = tensors.builder, Products.of(step, tensors.graph)
+    left, right = (tensors.plain(name).buffer for name in step.inputs)
+    target, rows = tensors.new_plain(step.outputs[0]).buffer, work.count * work.rows
+    # The micro-kernel stores whole vectors.
+    is_ragged = work.columns % builder.lanes
+    out = (
+        builder.image(rows, work.columns)
+        if is_ragged
+        else Image(target, work.columns, rows, work.columns)
+    )
+    strip = min(_STRIP_VECTORS * builder.lanes, out.channels)
+    sizes, left_strides, right_strides = zip(*work.stack or [(1, 0, 0)], strict=True)
+    layer = builder.layer(
+        "BatchedMatmul",
+        stack={"rank": len(sizes), "shape": sizes},
+        left={"buffer": left, "step": 1, "strides": left_strides},
+        right={"buffer": right, "step": 1, "strides": right_strides},
+        target=out,
+        panels=Buffer(work.depth * strip * FLOAT32.itemsize, per_thread=True),
+        rows=work.rows,
+        depth=work.depth,
+        columns=work.columns,
+    )
+    builder.spread(layer, rows, work.columns, cost=1 + work.depth // 8, strip=strip)
+    if is_ragged:
+        builder.copy(
+            (rows, work.columns), (out.buffer, (out.pitch, 1)), (target, (work.columns, 1))
+        )
+    return Lowered("BatchedMatMul")
+
+
+LOWERINGS = (Lowering(BatchedMatMul, _lower, floats),)

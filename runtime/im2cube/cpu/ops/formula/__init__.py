@@ -1,0 +1,133 @@
+"""Formulas, and the other operators that are one: on images, or in ONNX's layout."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from im2cube.common.arrays import FLOAT32, PRECISION_NAMES, Array, Shape, is_float
+from im2cube.cpu import abi
+from im2cube.cpu.builder import Builder, dense_strides
+from im2cube.cpu.ops import arguments
+from im2cube.cpu.ops.formula.launcher import TILE_AXES, Launcher
+from im2cube.cpu.program import Buffer, Image
+from im2cube.cpu.tensors import Tensors
+from im2cube.execution.formulas import Pass, View, describe, launch_passes, merge_axes
+from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
+from im2cube.graph import terms
+from im2cube.graph.indexing import with_rank
+from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.binary import Binary
+from im2cube.graph.ops.formula import Formula
+from im2cube.graph.ops.pool import GlobalAverage
+from im2cube.graph.passes.fuse_formulas import activated, as_formula
+from im2cube.graph.steps import Graph, Operator, Step
+from im2cube.graph.terms import Activate, Constant, Input, Reduce, Term
+
+
+def add_images(builder: Builder, sums: Image, addend: Image, activation: Activation | None) -> None:
+    """Adds to `sums` in place, and applies the activation."""
+    shape = sums.pixels, sums.channels
+    left, right, target = (
+        View(x.buffer, FLOAT32, shape, (x.pitch, 1)) for x in (sums, addend, sums)
+    )
+    _launch(builder, Pass(activated(left + right, activation), target))
+
+
+def _accepts(_: Operator, step: Step, graph: Graph) -> Verdict:
+    op, inputs = as_formula(step, graph.tensors, graph.constants)
+    for term in (term for term in terms.in_order(op.result) if isinstance(term, Activate)):
+        if arguments.activation(Activation(term.kind))["kind"] not in abi.headers().enum(
+            "ActivationKind"
+        ):
+            return Refusal(f"no kernel for {term.kind}")
+    if (most := abi.constants()["kMaxRank"]) < sum(n > 1 for n in op.domain(inputs, graph.tensors)):
+        return Refusal(f"more than {most} axes")
+    return all(graph.tensors[name].dtype in PRECISION_NAMES for name in inputs)
+
+
+def _lower(_: Operator, step: Step, tensors: Tensors) -> Lowered:
+    formula, inputs = as_formula(step, tensors.graph.tensors, tensors.graph.constants)
+    views = _Views(tensors, formula, inputs, step.outputs[0])
+    work = Pass(terms.rewrite(formula.result, views.bind), views.target())
+    tiles = _launch(tensors.builder, work)
+    return Lowered(formula.name, describe(tiles), exact=not is_float(work.target.dtype))
+
+
+def _launch(builder: Builder, work: Pass) -> list[Shape]:
+    return launch_passes(Launcher(builder), merge_axes(work, TILE_AXES)[0])
+
+
+class _Views:
+    """A step's tensors as views: with ONNX's axes, or as images, with their channels last."""
+
+    def __init__(self, tensors: Tensors, op: Formula, inputs: tuple[str, ...], output: str) -> None:
+        self._tensors, self._inputs, self._output = tensors, inputs, output
+        domain = op.domain(inputs, tensors.graph.tensors)
+        self._rank = rank = len(domain)
+        self._shape = with_rank(op.shape(inputs, tensors.graph.tensors), rank)
+        self._dtype = FLOAT32 if is_float(tensors[output].dtype) else tensors[output].dtype
+        self._bound: dict[int, View] = {}
+        fits_image = self._dtype == FLOAT32 and tensors[output].nchw[:2] == self._shape[:2]
+        largest = max(tensors[name].size for name in inputs)
+        self._on_images = (
+            rank >= 2
+            and domain[1] > 1
+            and (fits_image or self._shape[1] == 1)
+            and all(len(tensors[name].shape) == rank for name in inputs)
+            and any(tensors.has_image(name) and tensors[name].size == largest for name in inputs)
+        )
+        self._order = (0, *range(2, rank), 1) if self._on_images else tuple(range(rank))
+        # Unless channels are reduced, their padding is computed too, which makes longer rows.
+        self._channels = domain[1] if self._on_images else 0
+        if not any(1 - rank in term.axes for term in terms.reductions(op.result)):
+            self._channels = tensors.builder.padded(self._channels)
+
+    def bind(self, term: Term) -> Term:
+        if isinstance(term, Constant):
+            return self._constant(term.value.reshape(with_rank(term.value.shape, self._rank)))
+        if isinstance(term, Input):
+            if term.index not in self._bound:
+                self._bound[term.index] = self._input(self._inputs[term.index])
+            return self._bound[term.index]
+        if isinstance(term, Reduce):
+            axes = (self._order.index(axis + self._rank) - self._rank for axis in term.axes)
+            return replace(term, axes=tuple(sorted(axes)))
+        return term
+
+    def target(self) -> View:
+        if self._is_image(self._shape):
+            return self._pixels(self._tensors.new_image(self._output), self._shape)
+        plain = self._tensors.new_plain(self._output, self._dtype)
+        return replace(self._plain(plain.buffer, self._shape), dtype=self._dtype)
+
+    def _is_image(self, shape: Shape) -> bool:
+        return self._on_images and shape[1] > 1
+
+    def _input(self, name: str) -> View:
+        shape = with_rank(self._tensors[name].shape, self._rank)
+        if self._is_image(shape):
+            return self._pixels(self._tensors.image(name), shape)
+        return self._plain(self._tensors.plain(name).buffer, shape)
+
+    def _constant(self, value: Array) -> View:
+        builder, shape = self._tensors.builder, value.shape
+        if not self._is_image(shape):
+            return self._plain(builder.constant(value), shape)
+        widths = [*[(0, 0)] * (self._rank - 1), (0, self._channels - shape[1])]
+        pixels = np.pad(value.transpose(self._order), widths, "edge")
+        return self._pixels(Image(builder.constant(pixels), self._channels), shape)
+
+    def _plain(self, buffer: Buffer, shape: Shape) -> View:
+        """On images, it has one channel, so moving that axis moves no element."""
+        return View.dense(buffer, FLOAT32, tuple(shape[axis] for axis in self._order))
+
+    def _pixels(self, image: Image, shape: Shape) -> View:
+        pixels = shape[0], *shape[2:]
+        strides = dense_strides((*pixels, image.pitch))
+        return View(image.buffer, FLOAT32, (*pixels, self._channels), strides)
+
+
+LOWERINGS = tuple(
+    Lowering(operator, _lower, _accepts)
+    for operator in (Activation, Binary, Formula, GlobalAverage)
+)

@@ -1,0 +1,200 @@
+"""The passes of a formula as layers. Neither tiles nor results depend on the threads."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from im2cube.common.arrays import FLOAT32, Shape
+from im2cube.common.integers import round_up
+from im2cube.cpu import abi
+from im2cube.cpu.builder import Builder
+from im2cube.cpu.ops import arguments
+from im2cube.cpu.program import Buffer
+from im2cube.execution.formulas import Pass, View
+from im2cube.graph import terms
+from im2cube.graph.ops.activation import Activation
+from im2cube.graph.terms import Activate, Apply, Number, Reduce, Term
+
+TILE_AXES = 2
+_LINE = 16  # floats in a cache line
+_TILE = 2048  # elements: a few tiles fit the L1 cache
+_LARGEST_TILE = 32_768  # to keep a reduction in one pass, tiles may grow to fit L2 instead
+_REGISTERS, _NUMBERS = 0, 1  # the first two arrays of a layer
+
+
+class Launcher:
+    """A `Backend`."""
+
+    def __init__(self, builder: Builder) -> None:
+        self._builder = builder
+
+    def scratch(self, shape: Shape) -> Buffer:
+        return Buffer(math.prod(shape) * FLOAT32.itemsize)
+
+    def rereads(self, partials: View) -> bool:
+        return False
+
+    def tile(self, work: Pass) -> Shape | None:
+        if len(work.reduced - {-1}) > 1:
+            return None
+        # Partial sums are worth storing only for many rows.
+        elements = _TILE * (4 if work.target.partial_axis else 1)
+        tile = work.tile((-1, _row_axis(work)), elements, _LINE)
+        return tile if math.prod(tile[:-1]) * round_up(tile[-1], _LINE) <= _LARGEST_TILE else None
+
+    def launch(self, work: Pass, tile: Shape) -> None:
+        builder, row_axis, counts = self._builder, _row_axis(work), work.counts(tile)
+        program = _Program(work, row_axis, tile)
+        registers = Buffer(max(program.floats, 1) * FLOAT32.itemsize, per_thread=True)
+        numbers = builder.constant(np.array([*program.numbers, 0], FLOAT32))
+        arrays = [{"buffer": buffer, "step": 0, "strides": ()} for buffer in (registers, numbers)]
+        for view in program.views:
+            strides = [_floats(view) * step for step in work.steps(view, tile)]
+            arrays.append({"buffer": view.place, "step": 0, "strides": strides})
+        table = b"".join(abi.headers().pack("Instruction", each) for each in program.instructions)
+        layer = builder.layer(
+            "Formula",
+            tiles={"rank": len(counts), "shape": counts},
+            arrays=arrays,
+            array_count=len(arrays),
+            program=builder.constant(np.frombuffer(table, np.int64)),
+            instructions=len(program.instructions),
+            row_axis=row_axis + len(tile),
+            rows=work.shape[row_axis],
+            tile_rows=tile[row_axis],
+            columns=work.shape[-1],
+            tile_columns=tile[-1],
+        )
+        builder.spread(layer, math.prod(counts), cost=math.prod(tile) * program.passes)
+
+
+def _row_axis(work: Pass) -> int:
+    return min(work.reduced - {-1}, default=-2)
+
+
+def _floats(view: View) -> int:
+    return view.dtype.itemsize // FLOAT32.itemsize
+
+
+@dataclass(frozen=True)
+class _Value:
+    """A `TileView`, and whether it varies down the tile's rows and along its columns."""
+
+    array: int
+    offset: int
+    pitch: int
+    has_rows: bool
+    has_columns: bool
+
+
+class _Program:
+    """Sources are read where they lie, and the last instruction writes straight to the target."""
+
+    def __init__(self, work: Pass, row_axis: int, tile: Shape) -> None:
+        self.views = [*work.sources, work.target]
+        self.instructions: list[dict[str, Any]] = []
+        self.numbers: list[float] = []
+        self.floats = self.passes = 0
+        self._row_axis, self._rows, self._pitch = (
+            row_axis,
+            tile[row_axis],
+            round_up(tile[-1], _LINE),
+        )
+        self._free: list[_Value] = []
+        result = work.result
+        if _floats(work.target) > 1:
+            result = Apply("to_int64", operands=(result,))
+        elif not result.operands:
+            result = Activate("identity", 0, 0, operands=(result,))
+        order = terms.in_order(result)
+        uses = Counter(operand for term in order for operand in term.operands)
+        values: dict[Term, _Value] = {}
+        for term in order:
+            uses.subtract(term.operands)
+            dead = [values[t] for t in dict.fromkeys(term.operands) if t.operands and not uses[t]]
+            operands = [values[operand] for operand in term.operands]
+            values[term] = self._compute(
+                term, operands, dead, work.target if term is result else None
+            )
+
+    def _compute(
+        self, term: Term, operands: list[_Value], dead: list[_Value], view: View | None
+    ) -> _Value:
+        if isinstance(term, View):
+            return self._in_memory(term)
+        if isinstance(term, Number):
+            self.numbers.append(term.value)
+            return _Value(_NUMBERS, len(self.numbers) - 1, 0, False, False)
+        has_rows, has_columns = (
+            any(v.has_rows for v in operands),
+            any(v.has_columns for v in operands),
+        )
+        if isinstance(term, Reduce):
+            (value,) = operands
+            for axis in term.axes:
+                has_rows, has_columns = (has_rows, False) if axis == -1 else (False, has_columns)
+                target = self._target(
+                    view if axis == term.axes[-1] else None, has_rows, has_columns
+                )
+                self._emit(f"{term.kind}_{'along' if axis == -1 else 'down'}", value, target, value)
+                value = target
+            self._free += dead
+            return value
+        self._free += dead  # so it may work in place
+        target = self._target(view, has_rows, has_columns)
+        if isinstance(term, Activate):
+            activation = Activation(term.kind, term.alpha, term.beta)
+            self._emit("activate", target, target, *operands, activation=activation)
+        else:
+            assert isinstance(term, Apply)
+            self._emit(term.kind, target, target, *operands)
+        return target
+
+    def _in_memory(self, view: View) -> _Value:
+        has_rows = view.spans(self._row_axis)
+        pitch = view.strides[self._row_axis] * _floats(view) * has_rows
+        return _Value(_NUMBERS + 1 + self.views.index(view), 0, pitch, has_rows, view.spans(-1))
+
+    def _target(self, view: View | None, has_rows: bool, has_columns: bool) -> _Value:
+        if view:
+            return self._in_memory(view)
+        for value in reversed(self._free):
+            if (value.has_rows, value.has_columns) == (has_rows, has_columns):
+                self._free.remove(value)
+                return value
+        pitch = self._pitch if has_columns else 1
+        value = _Value(_REGISTERS, self.floats, pitch * has_rows, has_rows, has_columns)
+        self.floats += round_up(pitch * (self._rows if has_rows else 1), _LINE)
+        return value
+
+    def _emit(
+        self, operation: str, over: _Value, *values: _Value, activation: Activation | None = None
+    ) -> None:
+        """`over` gives the extents. The target comes first, and then one or two operands."""
+        rows, columns = "rows" if over.has_rows else "one", "columns" if over.has_columns else "one"
+        is_map = not operation.endswith(("along", "down", "int64"))
+        if is_map and not over.has_columns and all(value.pitch <= 1 for value in values):
+            # One value for each row, side by side: they are computed as a single row.
+            rows, columns = "one", rows
+            values = tuple(replace(value, has_columns=value.has_rows) for value in values)
+        views = [
+            {"array": v.array, "offset": v.offset, "pitch": v.pitch, "step": int(v.has_columns)}
+            for v in values
+        ]
+        self.passes += (1 if activation is None else 2) * (
+            len(self.instructions) == 0 or over.has_columns
+        )
+        self.instructions.append(
+            {
+                "operation": operation,
+                "activation": arguments.activation(activation),
+                "rows": rows,
+                "columns": columns,
+                "target": views[0],
+                "left": views[1],
+                "right": views[-1],
+            }
+        )

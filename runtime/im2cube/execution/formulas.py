@@ -1,0 +1,208 @@
+"""A formula as passes over memory, for any back end.
+
+In a pass, each tile is loaded, computed and stored with no regard to the others, so a reduction is
+part of a pass only if its axes fit one tile. A longer one first gets a pass of its own, which
+stores a partial result for each tile. Sums are therefore trees, as `sum_depth` assumes.
+"""
+
+import math
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Protocol
+
+from im2cube.common.arrays import FLOAT32, DType, Shape
+from im2cube.common.integers import ceil_div, round_up
+from im2cube.graph import terms
+from im2cube.graph.terms import Reduce, Term
+
+_WIDEST_COLUMNS = 256  # a tile that is reduced down its rows should have many of them
+
+
+@dataclass(frozen=True, eq=False)
+class View(Term):
+    """An array in a device's memory. Its last axis is contiguous, or has a size of 1."""
+
+    place: Any
+    dtype: DType
+    shape: Shape
+    strides: tuple[int, ...]  # in elements
+    # Along this axis it holds a partial result for each tile. A tile writes one, or reads them all.
+    partial_axis: int | None = None
+
+    @classmethod
+    def dense(cls, place: Any, dtype: DType, shape: Shape) -> "View":
+        return cls(place, dtype, shape, tuple(math.prod(shape[a + 1 :]) for a in range(len(shape))))
+
+    def spans(self, axis: int) -> bool:
+        return self.shape[axis] > 1 and axis != self.partial_axis
+
+
+@dataclass(frozen=True)
+class Pass:
+    """Terms whose leaves are numbers, and views of one rank. Axes count from the end."""
+
+    result: Term
+    target: View
+
+    @cached_property
+    def sources(self) -> list[View]:
+        return [term for term in terms.in_order(self.result) if isinstance(term, View)]
+
+    @property
+    def axes(self) -> range:
+        return range(-len(self.target.shape), 0)
+
+    @cached_property
+    def shape(self) -> Shape:
+        views = [*self.sources, self.target]
+        return tuple(max((v.shape[a] for v in views if v.spans(a)), default=1) for a in self.axes)
+
+    @cached_property
+    def reduced(self) -> set[int]:
+        return {axis for term in terms.reductions(self.result) for axis in term.axes}
+
+    @cached_property
+    def whole(self) -> set[int]:
+        """The axes that a tile must cover."""
+        return {a for term in _pending(self.result) for a in term.axes} - {self.target.partial_axis}
+
+    def tile(self, axes: Sequence[int], elements: int, unit: int) -> Shape:
+        """About so many elements, filled along `axes` in turn. Rows are padded to `unit`."""
+        tile = [
+            size if a in self.whole else 1 for a, size in zip(self.axes, self.shape, strict=True)
+        ]
+        for axis in (axis for axis in axes if axis not in self.whole):
+            room = elements // (
+                math.prod(tile[:-1]) * (1 if axis == -1 else round_up(tile[-1], unit))
+            )
+            if axis == -1:
+                room = min(room, _WIDEST_COLUMNS) if self.reduced - {-1} else room
+            least, multiple = (unit, unit) if axis == -1 else (1 + (axis in self.reduced), 1)
+            pieces = ceil_div(self.shape[axis], max(room // multiple * multiple, least))
+            tile[axis] = min(
+                round_up(ceil_div(self.shape[axis], pieces), multiple), self.shape[axis]
+            )
+        return tuple(tile)
+
+    def counts(self, tile: Shape) -> Shape:
+        """The tiles along each axis."""
+        return tuple(map(ceil_div, self.shape, tile))
+
+    def steps(self, view: View, tile: Shape) -> list[int]:
+        """How many elements a view's tile moves on by, along each axis."""
+        writes = view.partial_axis if view is self.target else None
+        return [view.strides[a] * (tile[a] if view.spans(a) else a == writes) for a in self.axes]
+
+
+class Backend(Protocol):
+    def scratch(self, shape: Shape) -> Any:
+        """The place of a new array of float32."""
+
+    def tile(self, work: Pass) -> Shape | None:
+        """None if no tile can cover the axes in `work.whole`."""
+
+    def rereads(self, partials: View) -> bool:
+        """Whether every tile should reduce these itself, which spares a pass."""
+
+    def launch(self, work: Pass, tile: Shape) -> None: ...
+
+
+def merge_axes(work: Pass, least: int, apart: Collection[int] = ()) -> tuple[Pass, dict[int, int]]:
+    """The same work on as few axes as can be, but at least `least`; and where each axis went.
+
+    The axes in `apart` stay as they are.
+    """
+    views, reduced = [*work.sources, work.target], [t.axes for t in terms.reductions(work.result)]
+
+    def joins(outer: int, inner: int) -> bool:
+        return (
+            {outer, inner}.isdisjoint(apart)
+            and all((outer in axes) == (inner in axes) for axes in reduced)
+            and all(view.spans(outer) == view.spans(inner) for view in views)
+            and all(
+                view.strides[outer] == view.strides[inner] * view.shape[inner]
+                for view in views
+                if view.spans(inner)
+            )
+        )
+
+    groups: list[list[int]] = []
+    for axis in (axis for axis in work.axes if work.shape[axis] > 1 or axis in apart):
+        if groups and joins(groups[-1][-1], axis):
+            groups[-1].append(axis)
+        else:
+            groups.append([axis])
+    groups[:0] = [[]] * (least - len(groups))
+    moved = {axis: new for new, group in enumerate(groups, -len(groups)) for axis in group}
+
+    def change(term: Term) -> Any:
+        if isinstance(term, View):
+            shape = tuple(math.prod(term.shape[axis] for axis in group) for group in groups)
+            strides = tuple(term.strides[group[-1]] if group else 0 for group in groups)
+            return replace(term, shape=shape, strides=strides)
+        if isinstance(term, Reduce):
+            return replace(term, axes=tuple(sorted({moved[axis] for axis in term.axes})))
+        return term
+
+    return Pass(terms.rewrite(work.result, change), change(work.target)), moved
+
+
+def launch_passes(backend: Backend, work: Pass) -> list[Shape]:
+    """Launches the work, after the passes that its long reductions need. Returns their tiles."""
+    tiles: list[Shape] = []
+    while (tile := backend.tile(work)) is None:
+        first = _pending(work.result)[0]
+        if len(first.axes) > 1:
+            inner = replace(first, axes=first.axes[-1:])
+            simpler: Term = replace(first, axes=first.axes[:-1], operands=(inner,))
+        else:
+            simpler = _reduce_in_memory(backend, first, tiles)
+        work = Pass(_replaced(work.result, first, simpler), work.target)
+    backend.launch(work, tile)
+    return [*tiles, tile]
+
+
+def describe(tiles: Sequence[Shape]) -> str:
+    """For a step's report."""
+    largest = "×".join(str(size) for size in max(tiles, key=math.prod) if size > 1) or "1"
+    return f"{largest} a tile" + (f", {len(tiles)} passes" if len(tiles) > 1 else "")
+
+
+def _pending(result: Term) -> list[Reduce]:
+    """The reductions, other than those that only finish partial results."""
+    return [
+        term
+        for term in terms.reductions(result)
+        if not (isinstance(view := term.operands[0], View) and view.partial_axis is not None)
+    ]
+
+
+def _replaced(result: Term, old: Term, new: Term) -> Term:
+    return terms.rewrite(result, lambda term: new if term is old else term)
+
+
+def _reduce_in_memory(backend: Backend, term: Reduce, tiles: list[Shape]) -> Term:
+    """Launches a reduction over one axis, and returns the term that reads it back."""
+    (axis,) = term.axes
+    shape = list(terms.shape_of(term, lambda leaf: leaf.shape if isinstance(leaf, View) else ()))
+
+    def scratch(size: int, partial_axis: int | None = None) -> View:
+        shape[axis] = size
+        view = View.dense(backend.scratch(tuple(shape)), FLOAT32, tuple(shape))
+        return replace(view, partial_axis=partial_axis)
+
+    # The number of partial results follows from the tile, which does not depend on it.
+    trial = Pass(term, replace(View.dense(None, FLOAT32, tuple(shape)), partial_axis=axis))
+    tile = backend.tile(trial)
+    assert tile, "a tile need not cover any axis"
+    partials = scratch(trial.counts(tile)[axis], axis)
+    backend.launch(Pass(term, partials), tile)
+    tiles.append(tile)
+    if partials.shape[axis] == 1:
+        return replace(partials, partial_axis=None)
+    if backend.rereads(partials):
+        return replace(term, operands=(partials,))
+    total, rest = scratch(1), replace(term, operands=(replace(partials, partial_axis=None),))
+    tiles += launch_passes(backend, Pass(rest, total))
+    return total

@@ -1,0 +1,113 @@
+"""One operator for element-wise arithmetic, reductions and normalisations, alone or fused."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from typing_extensions import Self
+
+from im2cube.common.arrays import FLOAT32, Array, DType, Shape, is_float
+from im2cube.graph import terms
+from im2cube.graph.context import NodeContext, Unhandled
+from im2cube.graph.indexing import with_rank
+from im2cube.graph.onnx_op import Imported
+from im2cube.graph.steps import Graph, Operator, Step
+from im2cube.graph.tensors import Tensor
+from im2cube.graph.terms import Constant, Input, Reduce, Term
+
+# Kernels keep a tile of each array on chip, and a reduction that goes through memory is one more.
+MAX_ARRAYS = 8
+MAX_REDUCTIONS = 3
+
+
+@dataclass(frozen=True, eq=False)
+class Formula(Operator):
+    """Terms that are computed in fp32, so only the result is rounded to the working type.
+
+    The output has the result's elements in their order, but may lack axes of size 1.
+    """
+
+    name: str  # for reports
+    result: Term
+    writes_fp32: bool = False
+
+    is_fp32_inside = True
+
+    def working_type(self, requested: DType, source: Tensor) -> DType:
+        return FLOAT32 if self.writes_fp32 else requested
+
+    def with_batch(self, step: Step, graph: Graph, size: int) -> Self | None:
+        """Each input must have the batch as its first axis, and no constant or reduction may."""
+        rank = len(self.domain(step.inputs, graph.tensors))
+        mixes = any(
+            (isinstance(term, Reduce) and -rank in term.axes)
+            or (isinstance(term, Constant) and with_rank(term.value.shape, rank)[0] > 1)
+            for term in terms.in_order(self.result)
+        )
+        aligned = all(len(graph.tensors[name].shape) == rank for name in step.inputs)
+        return self if aligned and not mixes else None
+
+    def with_channels(self, step: Step, graph: Graph, taken: Array) -> Self | None:
+        domain = self.domain(step.inputs, graph.tensors)
+        rank, output = len(domain), graph.tensors[step.outputs[0]]
+        mixes = any(1 - rank in term.axes for term in terms.reductions(self.result))
+        if mixes or len(output.shape) != rank or not is_float(output.dtype):
+            return None
+
+        def change(term: Term) -> Term:
+            if isinstance(term, Constant) and with_rank(term.value.shape, rank)[1] > 1:
+                return Constant(term.value.take(taken, 1 - rank))
+            return term
+
+        return replace(self, result=terms.rewrite(self.result, change))
+
+    def domain(self, inputs: Sequence[str], tensors: Mapping[str, Tensor]) -> Shape:
+        """The shape that all its inputs and constants broadcast to."""
+        constants = (t.value for t in terms.in_order(self.result) if isinstance(t, Constant))
+        shapes = [tensors[name].shape for name in inputs] + [value.shape for value in constants]
+        return np.broadcast_shapes(*shapes)
+
+    def shape(self, inputs: Sequence[str], tensors: Mapping[str, Tensor]) -> Shape:
+        """That of the result, with its reduced axes kept."""
+
+        def leaf_shape(term: Term) -> Shape:
+            if isinstance(term, Constant):
+                return term.value.shape
+            assert isinstance(term, Input)
+            return tensors[inputs[term.index]].shape
+
+        return terms.shape_of(self.result, leaf_shape)
+
+    def transposed(self, perm: Sequence[int]) -> Self:
+        """The formula for inputs, and so a result, that are transposed by `perm`."""
+        rank = len(perm)
+
+        def change(term: Term) -> Term:
+            if isinstance(term, Constant):
+                value = term.value.reshape(with_rank(term.value.shape, rank))
+                return Constant(value.transpose(perm))
+            if isinstance(term, Reduce):
+                axes = sorted(perm.index(axis + rank) - rank for axis in term.axes)
+                return replace(term, axes=tuple(axes))
+            return term
+
+        return replace(self, result=terms.rewrite(self.result, change))
+
+
+def import_formula(
+    context: NodeContext, build: Callable[..., Term], shape: Shape, count: int | None = None
+) -> Imported:
+    """`build` gets a term for each of the node's first `count` inputs, or None if it is omitted."""
+    indices = range(len(context.node.inputs) if count is None else count)
+    if len(indices) > MAX_ARRAYS:
+        raise Unhandled(f"more than {MAX_ARRAYS} inputs")
+    data = [index for index in indices if context.has(index) and not context.is_constant(index)]
+    if not data:  # it is folded
+        return Imported(None, [shape])
+
+    def operand(index: int) -> Term | None:
+        if index in data:
+            return Input(data.index(index))
+        return terms.constant(context.value(index)) if context.has(index) else None
+
+    return Imported(Formula(context.node.op_type, build(*map(operand, indices))), [shape], data)

@@ -1,0 +1,108 @@
+"""Element-wise functions that are not activations, and Max, Min and Sum of any number of inputs."""
+
+import math
+from collections.abc import Callable
+from functools import partial, reduce
+
+import numpy as np
+
+from im2cube.errors import ModelError
+from im2cube.graph.context import NodeContext
+from im2cube.graph.indexing import broadcast_shape
+from im2cube.graph.onnx_op import Imported, OnnxOp, Role
+from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.formula import import_formula
+from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, Evaluation, product_error
+from im2cube.graph.terms import Term, apply, constant
+
+_MAX_POWER = 64  # a whole exponent becomes multiplications, which keep the sign of the base
+
+
+def _importer(build: Callable[[Term], Term]) -> Callable[[NodeContext], Imported]:
+    return lambda context: import_formula(context, build, context.shape(), 1)
+
+
+def fold_inputs(context: NodeContext, kind: str) -> Imported:
+    return import_formula(
+        context, lambda *inputs: reduce(partial(apply, kind), inputs), broadcast_shape(context)
+    )
+
+
+def _limit(context: NodeContext) -> Imported:
+    """With a number it is a clip, which is how some exporters spell ReLU6."""
+    shape, kind = broadcast_shape(context), context.node.op_type.lower()
+    for data, other in ((0, 1), (1, 0)) if len(context.node.inputs) == 2 else ():
+        is_number = context.is_constant(other) and context.value(other).size == 1
+        if is_number and context.shape(data) == shape:
+            limit = float(context.value(other).item())
+            limits = (limit, math.inf) if kind == "max" else (-math.inf, limit)
+            return Imported(Activation("clip", *limits), [shape], (data,))
+    return fold_inputs(context, kind)
+
+
+def _whole_power(x: Term, power: int) -> Term:
+    if power < 0:
+        return _whole_power(1 / x, -power)
+    if power == 1:
+        return x
+    half = _whole_power(x, power // 2)
+    return half * half * x if power % 2 else half * half
+
+
+def _pow(context: NodeContext) -> Imported:
+    """exp(y·log x) serves where x is positive, or y is a fraction and so a negative x gives NaN."""
+    try:
+        shape = np.broadcast_shapes(context.shape(0), context.shape(1))
+    except ValueError:
+        given = f"{list(context.shape(0))} and {list(context.shape(1))}"
+        raise ModelError(f"the shapes {given} do not broadcast") from None
+    if context.is_constant(1):
+        powers = context.value(1).astype(np.float64)
+        power = float(powers.item()) if powers.size == 1 else math.nan
+        if power in (0.5, -0.5):
+            root = partial(apply, "sqrt")
+            return import_formula(context, root if power > 0 else lambda x: 1 / root(x), shape, 1)
+        if power.is_integer() and 0 < abs(power) <= _MAX_POWER:
+            return import_formula(context, partial(_whole_power, power=int(power)), shape, 1)
+        if (powers % 1 > 0).all():
+            return import_formula(context, lambda x, y: apply("exp", apply("log", x) * y), shape)
+    elif context.is_constant(0) and context.tensors[context.node.inputs[1]].dtype == context.dtype:
+        logs = np.log(context.value(0).astype(np.float64))
+        if np.isfinite(logs).all():
+            return import_formula(context, lambda _, y: apply("exp", y * constant(logs)), shape)
+    return Imported.on_host("an exponent that is computed, or may be a whole number", [shape])
+
+
+def _error(run: Evaluation) -> Bound:
+    return 8 * SUMS.unit * np.abs(run.result)
+
+
+def _steep_error(run: Evaluation) -> Bound:
+    """For a function that is undefined at or below 0, where an inexact input may be 0."""
+    value, error = run.data.value, run.data.error
+    at_zero = run.evaluate(run.node, [np.zeros_like(value), *(x.value for x in run.operands[1:])])
+    jump = np.nan_to_num(np.abs(at_zero[0] - run.result), posinf=np.inf)
+    return np.asarray(_error(run) + np.where(np.abs(value) <= error, jump, 0))
+
+
+def _pow_error(run: Evaluation) -> Bound:
+    """Each factor of a whole power is rounded. So is y·log x, whose error exp makes relative."""
+    size = np.abs(run.result)
+    logs = np.nan_to_num(np.abs(np.log(np.maximum(size, SUMS.tiny))), posinf=0)
+    steps = 2 * np.abs(run.operands[1].value) + 6 * logs
+    return np.asarray(product_error(run) + _steep_error(run) + steps * SUMS.unit * size)
+
+
+_STEEP = ErrorBound(_steep_error)
+
+ONNX_OPS = (
+    OnnxOp("Abs", EXACT, _importer(partial(apply, "abs"))),
+    OnnxOp("Exp", ErrorBound(_error), _importer(partial(apply, "exp")), role=Role.GROWS),
+    OnnxOp("Log", _STEEP, _importer(partial(apply, "log")), role=Role.DIVIDES),
+    OnnxOp("Max", EXACT, _limit, role=Role.LIMITS),
+    OnnxOp("Min", EXACT, _limit, role=Role.LIMITS),
+    OnnxOp("Neg", EXACT, _importer(lambda x: -x)),
+    OnnxOp("Pow", ErrorBound(_pow_error), _pow, role=Role.RAISES),
+    OnnxOp("Reciprocal", _STEEP, _importer(lambda x: 1 / x), role=Role.DIVIDES),
+    OnnxOp("Sqrt", _STEEP, _importer(partial(apply, "sqrt"))),
+)

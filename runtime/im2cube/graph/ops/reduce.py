@@ -1,0 +1,83 @@
+"""Reductions over any axes, and ArgMax and ArgMin."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import numpy as np
+
+from im2cube.common.arrays import Shape
+from im2cube.graph.context import NodeContext
+from im2cube.graph.indexing import reduced_axes
+from im2cube.graph.onnx_op import Imported, OnnxOp, Role
+from im2cube.graph.ops.formula import Formula
+from im2cube.graph.ops.pool import MEAN, GlobalAverage
+from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, Evaluation, sum_depth
+from im2cube.graph.terms import Axes, Input, Term, apply, constant, magnified
+
+_MAX_INDEX = 2**24  # indices are counted in fp32
+
+
+def _reduced(context: NodeContext, axes: Sequence[int]) -> tuple[Shape, Axes | None]:
+    """The output's shape, and the axes as stored unless dropping them would reorder the rest."""
+    keep, sizes = context.attribute("keepdims", 1), enumerate(context.shape())
+    shape = tuple(1 if axis in axes else size for axis, size in sizes if keep or axis not in axes)
+    left = [context.stored_axis(axis) for axis in range(len(context.shape())) if axis not in axes]
+    over = Axes(context.stored(context.shape()), [*map(context.stored_axis, axes)])
+    return shape, over if keep or left == sorted(left) else None
+
+
+def _reduction(build: Callable[[Axes, Term], Term], context: NodeContext) -> Imported:
+    shape, over = _reduced(context, reduced_axes(context))
+    if over is None:
+        return Imported(None, [shape])
+    if build is Axes.mean and over.axes and {*over.axes} == {*range(2, len(over.shape))}:
+        return Imported(GlobalAverage(), [shape])
+    return Imported(Formula(context.node.op_type, build(over, Input(0))), [shape])
+
+
+def _arg_max(context: NodeContext) -> Imported:
+    """Each position scores its preference among ties, less a vast amount if it is no maximum."""
+    shape, over = _reduced(context, [context.axis(context.attribute("axis", 0))])
+    if over is None or not 0 < over.count <= _MAX_INDEX:
+        return Imported(None, [shape], dtype=np.dtype(np.int64), reason="too long an axis")
+    x = Input(0) if context.node.op_type == "ArgMax" else -Input(0)
+    x = apply("min", apply("max", x, -SUMS.largest), SUMS.largest)  # Inf − Inf would be NaN
+    misses = magnified(over.max(x) - x)
+    (axis,) = over.axes
+    places = np.arange(over.count).reshape(-1, *[1] * (len(over.shape) - 1 - axis))
+    if context.attribute("select_last_index", 0):
+        result = over.max(constant(places) - misses)
+    else:
+        result = -over.max(constant(-places) - misses)
+    return Imported(Formula(context.node.op_type, result), [shape], dtype=np.dtype(np.int64))
+
+
+def _sum_error(run: Evaluation) -> Bound:
+    """A sum or a norm is off by no more than the same sum or norm of its operand's errors."""
+    data, *axes = (operand.value for operand in run.operands)
+    count = data.size // max(run.result.size, 1)
+    errors = run.data.error + (sum_depth(count) + 4) * SUMS.unit * np.abs(data)
+    # Squares that are too small for fp32 are lost.
+    floor = (count * SUMS.tiny) ** 0.5 if run.node.op_type == "ReduceL2" else 0
+    return run.evaluate(run.node, [errors, *axes])[0] + floor
+
+
+def _op(
+    op_type: str, bound: ErrorBound, build: Callable[[Axes, Term], Term], role: Role = Role.SUMS
+) -> OnnxOp:
+    importer = partial(_reduction, build)
+    return OnnxOp(op_type, bound, importer, is_parametric=True, takes_either_layout=True, role=role)
+
+
+_SUM = ErrorBound(_sum_error, covers_inputs=True)
+
+ONNX_OPS = (
+    OnnxOp("ArgMax", EXACT, _arg_max, takes_either_layout=True),
+    OnnxOp("ArgMin", EXACT, _arg_max, takes_either_layout=True),
+    _op("ReduceL1", _SUM, lambda over, x: over.sum(apply("abs", x))),
+    _op("ReduceL2", _SUM, lambda over, x: apply("sqrt", over.sum(x * x))),
+    _op("ReduceMax", EXACT, Axes.max, Role.OTHER),
+    _op("ReduceMean", MEAN, Axes.mean),
+    _op("ReduceMin", EXACT, lambda over, x: -over.max(-x), Role.OTHER),
+    _op("ReduceSum", _SUM, Axes.sum),
+)

@@ -1,0 +1,155 @@
+"""Expressions over tensors: element-wise functions and reductions, with NumPy's broadcasting.
+
+Terms form a graph in which a shared term is computed once. Axes count from the end, so they stay
+right when an operand is broadcast to a higher rank.
+"""
+
+import math
+from collections.abc import Callable, Collection
+from dataclasses import dataclass, field, replace
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from im2cube.common.arrays import Array, Shape, as_float32
+
+Operand: TypeAlias = "Term | float"
+
+
+@dataclass(frozen=True, eq=False)
+class Term:
+    operands: tuple["Term", ...] = field(default=(), kw_only=True)
+
+    def __add__(self, other: Operand) -> "Term":
+        return apply("add", self, other)
+
+    def __sub__(self, other: Operand) -> "Term":
+        return apply("sub", self, other)
+
+    def __mul__(self, other: Operand) -> "Term":
+        return apply("mul", self, other)
+
+    def __truediv__(self, other: Operand) -> "Term":
+        return apply("div", self, other)
+
+    def __rtruediv__(self, other: float) -> "Term":
+        return apply("div", other, self)
+
+    def __neg__(self) -> "Term":
+        return self * -1.0
+
+
+@dataclass(frozen=True, eq=False)
+class Input(Term):
+    index: int  # among the step's inputs
+
+
+@dataclass(frozen=True, eq=False)
+class Number(Term):
+    value: float
+
+
+@dataclass(frozen=True, eq=False)
+class Constant(Term):
+    value: Array  # float32, of more than one element
+
+
+@dataclass(frozen=True, eq=False)
+class Apply(Term):
+    kind: str  # add, sub, mul, div, max or min of two operands; exp, log, sqrt or abs of one
+
+
+@dataclass(frozen=True, eq=False)
+class Activate(Term):
+    """The function of an `Activation`."""
+
+    kind: str
+    alpha: float
+    beta: float
+
+
+@dataclass(frozen=True, eq=False)
+class Reduce(Term):
+    """Its axes are kept, with a size of 1. None of them had that size before."""
+
+    kind: Literal["add", "max"]
+    axes: tuple[int, ...]
+
+
+def apply(kind: str, *operands: Operand) -> Term:
+    return Apply(kind, operands=tuple(x if isinstance(x, Term) else Number(x) for x in operands))
+
+
+def magnified(term: Term) -> Term:
+    """0 stays 0, and any other float passes ±2^100. It stands in for a comparison with 0."""
+    return term * 2.0**127 * 2.0**127
+
+
+def constant(value: Array) -> Term:
+    value = as_float32(value)
+    return Number(float(value.item())) if value.size == 1 else Constant(value)
+
+
+@dataclass(frozen=True)
+class Axes:
+    """Some axes of a shape, counted from the front, and reductions over them."""
+
+    shape: Shape
+    axes: Collection[int]
+
+    @property
+    def count(self) -> int:
+        return math.prod(self.shape[axis] for axis in self.axes)
+
+    def sum(self, term: Term) -> Term:
+        return self._reduce("add", term)
+
+    def mean(self, term: Term) -> Term:
+        return self.sum(term) / self.count
+
+    def max(self, term: Term) -> Term:
+        return self._reduce("max", term)
+
+    def _reduce(self, kind: Literal["add", "max"], term: Term) -> Term:
+        axes = tuple(sorted(axis - len(self.shape) for axis in self.axes if self.shape[axis] > 1))
+        return Reduce(kind, axes, operands=(term,)) if axes else term
+
+
+def in_order(result: Term) -> list[Term]:
+    """Every term once, after its operands."""
+    seen: dict[Term, None] = {}
+
+    def visit(term: Term) -> None:
+        if term not in seen:
+            for operand in term.operands:
+                visit(operand)
+            seen[term] = None
+
+    visit(result)
+    return list(seen)
+
+
+def rewrite(result: Term, change: Callable[[Term], Term]) -> Term:
+    """Passes each term through `change`, after its operands. Unchanged terms stay themselves."""
+    changed: dict[Term, Term] = {}
+    for term in in_order(result):
+        operands = tuple(changed[operand] for operand in term.operands)
+        same = operands == term.operands
+        changed[term] = change(term if same else replace(term, operands=operands))
+    return changed[result]
+
+
+def reductions(result: Term) -> list[Reduce]:
+    return [term for term in in_order(result) if isinstance(term, Reduce)]
+
+
+def shape_of(result: Term, leaf_shape: Callable[[Term], Shape]) -> Shape:
+    shapes: dict[Term, Shape] = {}
+    for term in in_order(result):
+        if not term.operands:
+            shapes[term] = () if isinstance(term, Number) else leaf_shape(term)
+            continue
+        shape = np.broadcast_shapes(*(shapes[operand] for operand in term.operands))
+        axes = term.axes if isinstance(term, Reduce) else ()
+        shapes[term] = tuple(1 if a in axes else n for a, n in enumerate(shape, -len(shape)))
+    return shapes[result]
