@@ -24,3 +24,13 @@ def test_a_roll_as_pytorch_exports_it_is_one_step(tmp_path):
         x = net.Concat(tail, head, axis=axis)
     plan = cli("inspect", net.save(tmp_path / "roll.onnx"), "--device", "cpu", "--json", "-").json
     assert [(step["operator"][:4], len(step["nodes"])) for step in plan["steps"]] == [("Roll", 6)]
+
+
+def test_it_says_which_steps_were_widened_and_why(tmp_path):
+    net = Net()
+    net.conv(net.Div(net.input((1, 3, 4, 4)), 255.0, name="scale"), 3, 8)
+    model = net.save(tmp_path / "raw.onnx")
+    steps = cli("inspect", model, "--json", "-").json["steps"]
+    [step] = [step for step in steps if step["widened"]]
+    assert (step["nodes"], step["precision"]) == (["scale"], "fp32")
+    assert f"at #{step['step']}: the scaling of a raw input." in cli("inspect", model).out

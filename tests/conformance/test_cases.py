@@ -7,11 +7,12 @@ import pytest
 
 from im2cube import Session
 from im2cube.validate import validate
-from tests.conformance.support import DEVICES, FP16_TOLERANCE, assert_close
+from tests.conformance.support import DEVICES, FP16_TOLERANCE, assert_close, run_allowing_host
 from tests.conformance.variants import VARIANTS
 from tests.conftest import SHARED
 
 CASES = sorted(path.parent.name for path in SHARED.glob("cases/*/model.onnx"))
+NUMERICS = sorted(path.parent.name for path in SHARED.glob("cases-numerics/*/model.onnx"))
 
 
 def read_tensors(folder, kind):
@@ -21,7 +22,7 @@ def read_tensors(folder, kind):
 
 def test_no_case_is_missed(shared):
     assert sorted(json.loads((shared / "cases/cases.json").read_text())) == CASES
-    assert len(CASES) == 35
+    assert (len(CASES), len(NUMERICS)) == (35, 13)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -37,6 +38,19 @@ def test_case(shared, name, device):
             assert_close(outputs, expected, FP16_TOLERANCE if device == "sim" else tolerance)
         if device != "numpy":
             assert not validate(session).failures
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", NUMERICS)
+def test_a_case_that_is_hard_for_the_numbers(shared, name, device):
+    cases = shared / "cases-numerics"
+    tolerance = json.loads((cases / "cases.json").read_text())[name]["tolerance"]
+    model, folder = onnx.load(cases / name / "model.onnx"), cases / name / "test_data_set_0"
+    names = [value.name for value in model.graph.input]
+    feeds = dict(zip(names, read_tensors(folder, "input"), strict=True))
+    outputs, _ = run_allowing_host(model, device, feeds)
+    expected = read_tensors(folder, "output")
+    assert_close(outputs, expected, FP16_TOLERANCE if device == "sim" else tolerance)
 
 
 @pytest.mark.parametrize("device", ["cpu", "sim"])

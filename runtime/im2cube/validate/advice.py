@@ -9,7 +9,7 @@ from im2cube.common.arrays import Array, Values, is_float
 from im2cube.graph.rounding import Format
 from im2cube.validate.drift import first_differing_choice
 from im2cube.validate.oracle import format_of
-from im2cube.validate.ranges import overflows, underflows, unfit_tensors
+from im2cube.validate.ranges import is_unfit, overflows, underflows
 from im2cube.validate.result import Validation
 from im2cube.validate.walk import Checker
 
@@ -39,7 +39,7 @@ def nodes_to_keep(checker: Checker, result: Validation, precision: str, limit: f
 
 
 def _unfit_nodes(
-    checker: Checker, narrow: Format, is_unfit: Callable[[Array, Format], bool]
+    checker: Checker, narrow: Format, test: Callable[[Array, Format], bool]
 ) -> set[str]:
     """Every node that reads or writes a value out of range, as the reference computes them."""
     oracle, plan = checker.oracle, checker.plan
@@ -48,7 +48,7 @@ def _unfit_nodes(
     live, found = dict(checker.feeds), set[str]()
     for step, subgraph in zip(plan.steps, subgraphs, strict=True):
         values = oracle.values(subgraph.nodes, {name: live[name] for name in subgraph.inputs})
-        unfit = {n.name for n in subgraph.nodes if unfit_tensors(n, values, narrow, is_unfit)}
+        unfit = {n.name for n in subgraph.nodes if is_unfit(n, values, narrow, test)}
         # A golden model may name its nodes otherwise.
         found |= unfit if unfit <= {*step.nodes} else {*step.nodes}
         live |= {name: values[name] for name in subgraph.outputs}

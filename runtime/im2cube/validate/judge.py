@@ -15,7 +15,7 @@ from im2cube.graph.rounding import Bounded, Format
 from im2cube.validate.metrics import measure
 from im2cube.validate.oracle import Oracle, Subgraph, format_of
 from im2cube.validate.pattern import locate
-from im2cube.validate.ranges import FEW_ROUNDINGS, overflows, underflows, unfit_tensors
+from im2cube.validate.ranges import FEW_ROUNDINGS, is_unfit, overflows, underflows
 from im2cube.validate.result import StepCheck
 
 
@@ -131,12 +131,9 @@ def _shares(actual: Array, expected: Array, allowed: Array) -> Array:
 
 def _with_overflow(check: StepCheck, subgraph: Subgraph, values: Values) -> StepCheck:
     """Names the first node that the working type is too narrow for, if there is one."""
-    computed = {*subgraph.inputs}.union(*(node.writes for node in subgraph.nodes))
+    narrow, cause = format_of(subgraph.precision), f"a value is too large for {subgraph.precision}"
     for node in subgraph.nodes:
-        if unfit := unfit_tensors(node, values, format_of(subgraph.precision), overflows):
-            kind = "a value" if unfit[0] in computed else "a weight"
+        if is_unfit(node, values, narrow, overflows):
             named = node.name if node.name in check.step.nodes else None
-            cause = f"{kind} is too large for {subgraph.precision}"
             return replace(check, reason="overflow", bad_node=named, cause=cause)
-    cause = f"a value is too large for {check.step.precision}"
     return replace(check, reason="overflow", cause=cause) if check.overflow else check

@@ -2,8 +2,6 @@
 
 from collections.abc import Callable
 
-import numpy as np
-
 from im2cube.common.arrays import Array, Values, is_float, is_numeric
 from im2cube.graph.model import Node
 from im2cube.graph.rounding import Format, peak
@@ -24,10 +22,10 @@ def underflows(value: Array, narrow: Format) -> bool:
     return relative_l2(value.astype(narrow.dtype), value) > FEW_ROUNDINGS / 4 * narrow.unit
 
 
-def unfit_tensors(
-    node: Node, values: Values, narrow: Format, is_unfit: Callable[[Array, Format], bool]
-) -> list[str]:
-    """Those that a node reads, and then those that it writes."""
+def is_unfit(
+    node: Node, values: Values, narrow: Format, test: Callable[[Array, Format], bool]
+) -> bool:
+    """Whether a node reads or writes a tensor that `overflows` or `underflows`."""
     # Exporters write "no bound" as the largest float.
     names = (node.reads[:1] if node.op_type == "Clip" else node.reads) + node.writes
-    return [n for n in names if is_numeric(values[n]) and is_unfit(np.asarray(values[n]), narrow)]
+    return any(is_numeric(values[name]) and test(values[name], narrow) for name in names)

@@ -33,10 +33,11 @@ def find_unsafe(graph: Graph, dtype: DType) -> dict[str, str]:
     def too_small(node: Node) -> bool:
         return any(0 < peak(each) < narrow.smallest for each in _factors(flow, node))
 
+    overflow = f"a constant overflows {name}"
     found = {
         "squares on their way to a sum": _squares(flow),
         "an epsilon, and the division that it guards": _epsilons(flow, narrow),
-        f"a constant overflows {name}": _around(flow, too_large),
+        overflow: _around(flow, too_large),
         f"a constant vanishes in {name}": _around(flow, too_small),
         "a mean far larger than the spread around it": _around(flow, lambda n: _cancels(flow, n)),
         "arithmetic on values cast from integers": _from_integers(flow),
@@ -46,8 +47,9 @@ def find_unsafe(graph: Graph, dtype: DType) -> dict[str, str]:
     reasons: dict[str, str] = {}
     for reason, nodes in found.items():
         for node in nodes:
-            # Where the model itself has a 16-bit type, its author has chosen it.
-            if any(flow.is_float(n) and graph.tensors[n].dtype.itemsize > 2 for n in node.writes):
+            # A model's own 16-bit type is its author's choice, but folded weights are not.
+            sizes = (graph.tensors[n].dtype.itemsize for n in node.writes if flow.is_float(n))
+            if max(sizes, default=0) > 2 or reason == overflow:
                 reasons.setdefault(node.name, reason)
     return reasons
 
