@@ -21,7 +21,7 @@ from im2cube.common.options import Options
 from im2cube.errors import Error
 from scripts.calibrate.card import Measurement, read_selftest
 from scripts.calibrate.fitting import FITTED_CONSTANTS, fit
-from scripts.calibrate.published import FITTED, HELD_OUT, Row
+from scripts.calibrate.published import FITTED, HELD_OUT, SCALAR, SHORT, Row
 from scripts.calibrate.readings import print_readings
 
 # Constants that matter for small kernels, which the published rows are too long to reveal.
@@ -84,8 +84,14 @@ def published(refit: bool) -> dict[str, float]:
         return np.log([row.modelled(model)[0] / row.measured_us for row in FITTED])
 
     found = fit(errors, {name: getattr(MODEL, name) for name in FITTED_CONSTANTS}) if refit else {}
-    for title, rows in (("Fitted rows", FITTED), ("Held-out rows", HELD_OUT)):
+    for title, rows in (
+        ("Fitted rows", FITTED),
+        ("Held-out rows", HELD_OUT),
+        ("Short rows", SHORT),
+    ):
         print_rows(title, rows, replace(MODEL, **found))
+    _print_heading("Scalar times")
+    _print_errors([_print_line(row.name, row.modelled(MODEL), row.measured_us) for row in SCALAR])
     return found
 
 

@@ -2,7 +2,8 @@
 
 They come from the READMEs of pto-isa's `gemm_performance` and `conv2d_forward` kernels, and of
 asc-devkit's `matmul_high_performance`, `matmul_basic_api_high_performance`, `add_high_performance`
-and `data_copy` samples.
+and `data_copy` samples. The short rows are from asc-devkit's tuning guide: the cases on constant
+Matmul tilings, on MTE2 preload, and on low-latency reductions.
 """
 
 from collections.abc import Mapping
@@ -19,11 +20,11 @@ from scripts.calibrate.schedules import (
     SOC,
     Schedule,
     add,
-    add_past_l2,
     gemm,
     pto_conv,
     pto_gemm,
     read,
+    sums,
 )
 
 
@@ -33,6 +34,7 @@ class Row:
     schedule: Schedule
     measured_us: float  # the task's duration
     percent: Mapping[str, float]  # pipe-busy time over a core's mean time
+    launch_us: float = Options.launch_us  # 0 where a core's own time was published
 
     @cached_property
     def trace(self) -> Trace:
@@ -44,7 +46,7 @@ class Row:
         first = later = time_trace(self.trace, chip, Options.barrier_us, cache=cache)
         if self.schedule.parts > 1 and self.schedule.reuses_l2:
             later = time_trace(self.trace, chip, Options.barrier_us, cache=cache)
-        return Options.launch_us + first.us + (self.schedule.parts - 1) * later.us, later.pipes
+        return self.launch_us + first.us + (self.schedule.parts - 1) * later.us, later.pipes
 
 
 def _cube(name: str, schedule: Schedule, us: float, *percent: float) -> Row:
@@ -62,11 +64,11 @@ def _stream(name: str, schedule: Schedule, us: float, *percent: float) -> Row:
     )
 
 
-_WHOLE, _SHARE = (8192, 8192), (2048, 1536)
-_SMALL_TILES = gemm(8192, _WHOLE, tile=(64, 64, 64), outer_tiles=1)
-_ONE_CORE = gemm(8192, _WHOLE, outer_tiles=1)
-_SINGLE = gemm(8192, _SHARE, outer_tiles=1)
-_PING_PONG = gemm(8192, _SHARE, steps=(8, 4), buffers=2)
+_CUBE, _WHOLE, _SHARE = (8192,) * 3, (8192, 8192), (2048, 1536)
+_SMALL_TILES = gemm(_CUBE, _WHOLE, tile=(64, 64, 64), outer_tiles=1)
+_ONE_CORE = gemm(_CUBE, _WHOLE, outer_tiles=1)
+_SINGLE = gemm(_CUBE, _SHARE, outer_tiles=1)
+_PING_PONG = gemm(_CUBE, _SHARE, steps=(8, 4), buffers=2)
 _LARGE = 64, 1024
 
 ROWS = (
@@ -81,12 +83,13 @@ ROWS = (
     _cube("GEMM 8192, 1 core", _ONE_CORE, 249467, 32.7, 20.8, 78.4, 4.5, 25.5),
     _cube("GEMM 8192, one buffer", _SINGLE, 12284, 31.2, 19.9, 79.3, 4.5, 24.4),
     _cube("GEMM 8192, two buffers", _PING_PONG, 4121, 84.0, 69.2, 96.8, 4.4, 9.2),
-    _stream("Add, 1 core, 8 KiB", add(1, 8, 1, parts=16), 6909.6, 89.9, 37.8, 11.0, 3.3),
-    _stream("Add, 8 KiB", add(48, 8, 1), 306.6, 72.5, 18.3, 5.3, 2.8),
-    _stream("Add, 32 KiB", add(48, 32, 1), 268.5, 70.5, 21.9, 4.9, 1.1),
-    # Six pieces of the published 32 KiB would take the UB that Ascend C keeps.
-    _stream("Add, two buffers", add(48, 30, 2), 264.0, 97.3, 33.0, 5.0, 1.1),
-    _stream("Add, past L2, no conflicts", add_past_l2(), 184.5, 96.1, 68.0, 3.9, 1.9),
+    _stream("Add, 1 core, 8 KiB", add(1, 4096, 1, parts=16), 6909.6, 89.9, 37.8, 11.0, 3.3),
+    _stream("Add, 8 KiB", add(48, 4096, 1), 306.6, 72.5, 18.3, 5.3, 2.8),
+    _stream("Add, 32 KiB", add(48, 16384, 1), 268.5, 70.5, 21.9, 4.9, 1.1),
+    _stream("Add, two buffers", add(48, 16384, 2), 264.0, 97.3, 33.0, 5.0, 1.1),
+    _stream(
+        "Add, past L2, no conflicts", add(48, 16256, 2, past_l2=True), 184.5, 96.1, 68.0, 3.9, 1.9
+    ),
     _stream("To UB, 1×64", read("ub", (1, 64), parts=64), 564.8, 98.9),
     _stream("To UB, 64×64", read("ub", (64, 64)), 233.5, 97.2),
     _stream("To UB, 64×1024", read("ub", _LARGE), 215.8, 96.9),
@@ -100,3 +103,36 @@ ROWS = (
     _stream("To L1 4 times, 75% hits", read("l1", _LARGE, passes=4, slices=4), 415.0),
 )
 FITTED, HELD_OUT = ROWS[1::2], ROWS[::2]
+
+_NARROW = gemm((128, 64, 30720), (128, 1280), buffers=2, float_output=True)
+_DEEP = gemm(
+    (128, 512, 24576), (128, 1024), tile=(128, 64, 128), steps=(8, 8), buffers=2, float_output=True
+)
+# These enter no fit. The GEMMs ran through the high-level API, and the sums name no chip.
+SHORT = (
+    Row("GEMM 128×64×30720", _NARROW, 7.87, {}, launch_us=0),
+    Row("GEMM 128×512×24576", _DEEP, 28.5, {}, launch_us=0),
+    Row("100 sums, by 64 and 64", sums(0), 13.0, {}, launch_us=0),
+    Row("100 sums, by 8 and 64", sums(1), 8.44, {}, launch_us=0),
+    Row("100 sums, by 8, 8 and 8", sums(3), 13.94, {}, launch_us=0),
+)
+
+
+@dataclass(frozen=True)
+class ScalarRow:
+    """A published scalar time, and a mean core's operations in the vendor's own source."""
+
+    name: str
+    operations: int
+    measured_us: float
+
+    def modelled(self, model: CycleModel) -> float:
+        return float(model.counted(self.operations) / CHIPS[SOC].mhz)
+
+
+SCALAR = (
+    ScalarRow("Add, 1 core, 8 KiB", 475_144, 231.2),
+    ScalarRow("GEMM 8192, two buffers", 664_595, 337.3),
+    ScalarRow("Add, 8 KiB", 10_600, 8.22),
+    ScalarRow("Add, two buffers", 2_772, 2.8),
+)

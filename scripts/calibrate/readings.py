@@ -18,6 +18,7 @@ OTHER_READINGS = {
     "The scalar unit's lines from HBM": {"scalar_reads_hbm": 1},
     # L2's latency for each line of 128 bytes, at 4 bytes an operation and with no prefetch.
     "Cold instruction fetch": {"first_run_operation": MODEL.l2_latency / 32},
+    "90 cycles for a Vector result": {"vector_latency": 90},
     "900 cycles for a pair's flag": {"pair_flag_latency": 900},
 }
 

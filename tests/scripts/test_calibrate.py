@@ -14,16 +14,17 @@ from scripts.calibrate import schedules
 from scripts.calibrate.__main__ import main
 from scripts.calibrate.card import read_selftest
 from scripts.calibrate.fitting import fit
-from scripts.calibrate.published import FITTED, HELD_OUT, ROWS
+from scripts.calibrate.published import FITTED, HELD_OUT, ROWS, SCALAR, SHORT
 from tests.support import relative_l2, require
 
 QUICK = (
     "GEMM 1536",
     pytest.param(
         "Conv 4×128×8×48 to 1536",
-        marks=pytest.mark.xfail(reason="the worst row, at 26%", raises=AssertionError),
+        marks=pytest.mark.xfail(reason="the worst row, at 27%", raises=AssertionError),
     ),
     "Add, 1 core, 8 KiB",
+    "GEMM 128×64×30720",
     "To L1, unaligned",
     "To UB 4 times, 75% hits",
 )
@@ -51,29 +52,37 @@ def test_the_halves_share_no_row():
 @pytest.mark.usefixtures("kernel_file")
 @pytest.mark.parametrize("name", QUICK)
 def test_published_rows_are_met_within_a_quarter(name):
-    row = next(row for row in ROWS if row.name == name)
+    row = next(row for row in ROWS + SHORT if row.name == name)
     assert row.modelled(MODEL)[0] == pytest.approx(row.measured_us, rel=0.25)
 
 
+def test_the_long_scalar_times_are_met_within_a_tenth():
+    long = [row for row in SCALAR if row.measured_us > 100]
+    assert [row.modelled(MODEL) for row in long] == pytest.approx([231.2, 337.3], rel=0.1)
+
+
+def run(kernel_file, schedule, *arrays):
+    """The last array, as the kernel leaves it."""
+    arena = np.concatenate([each.ravel() for each in arrays]).astype(np.float16)
+    kernel_file(schedule.file).run(schedule.kernel, schedule.blocks, arena, schedule.struct())
+    return arena[-arrays[-1].size :].reshape(arrays[-1].shape).astype(np.float64)
+
+
 def test_the_gemm_that_is_timed_is_a_correct_one(kernel_file):
-    arena = np.random.default_rng(0).standard_normal((3, 128, 128)).astype(np.float16)
-    tiling = {
-        "size": 128,
-        "coreRows": 64,
-        "coreColumns": 128,
-        "mTile": 64,
-        "nTile": 64,
-        "kTile": 16,
-        "aSteps": 4,
-        "bSteps": 2,
-        "l1Buffers": 2,
-        "rowsOuter": 0,
-        "outerTiles": 2,
-        "floatOutput": 0,
-    }
-    kernel_file("gemm.asc").run("gemm", 2, arena, schedules.tiling_struct(tiling))
-    a, b, c = arena.astype(np.float64)
-    assert relative_l2(c, a @ b.T) < 1e-3
+    a, b, c = np.random.default_rng(0).standard_normal((3, 128, 128))
+    schedule = schedules.gemm((128,) * 3, (64, 128), tile=(64, 16, 64), steps=(4, 2), buffers=2)
+    assert relative_l2(run(kernel_file, schedule, a, b, c), a @ b.T) < 1e-3
+
+
+def test_the_conv_that_is_timed_is_a_correct_one(kernel_file):
+    rng = np.random.default_rng(0)
+    x, w = rng.standard_normal((4, 2, 8, 48, 16)), rng.standard_normal((2, 3, 3, 256, 16))
+    schedule = schedules.pto_conv(32, 8, 48, 256, shares=1)
+    y = run(kernel_file, schedule, x, w, np.zeros((4, 16, 8, 48, 16)))
+    padded = np.pad(x, [(0, 0), (0, 0), (1, 1), (1, 1), (0, 0)])
+    windows = np.lib.stride_tricks.sliding_window_view(padded, (3, 3), (2, 3))
+    expected = np.einsum("npyxcij,pijoc->nyxo", windows, w, optimize=True)
+    assert relative_l2(y.transpose(0, 2, 3, 1, 4).reshape(expected.shape), expected) < 1e-3
 
 
 def test_a_fit_finds_what_made_the_times_and_leaves_the_rest():
