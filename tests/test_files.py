@@ -4,6 +4,7 @@ import threading
 import pytest
 
 from im2cube import Error
+from im2cube.common.cache import read_cached, write_cached
 from im2cube.common.files import write_whole
 
 
@@ -41,3 +42,14 @@ def test_a_pipe_is_written_to_and_not_replaced(tmp_path):
         file.write(b"data")
     reader.join(10)
     assert (received, pipe.is_fifo()) == ([b"data"], True)
+
+
+def test_a_cache_entry_that_was_changed_or_moved_is_ignored(tmp_path):
+    path = tmp_path / "key.json"
+    write_cached(path, 2, answer=[16, 0.1])
+    assert read_cached(path, 2) == {"answer": [16, 0.1]}
+    whole = path.read_text()
+    assert not read_cached(path.rename(tmp_path / "other.json"), 2)
+    for text in (whole.replace("[16,", "[17,"), "[]", "[" * 10**5, '{"format_version": 2}'):
+        path.write_text(text)
+        assert not read_cached(path, 2)

@@ -145,3 +145,12 @@ def test_a_closed_session_says_so(net):
         opened.run(None, net.feeds)
     with pytest.raises(im2cube.Error, match="closed"):
         opened.run(None, net.feeds)
+
+
+def test_a_newline_in_a_name_is_spelled_out():
+    net = Net()
+    net.Sin(net.input((2,)), name="a\nb")
+    with pytest.warns(HostFallbackWarning, match=r"\(a\\nb\)"):
+        Session(net.model(), "cpu").run(None, net.feeds)
+    with pytest.raises(im2cube.Error, match=r"a\\nb.onnx"):
+        Session("a\nb.onnx")

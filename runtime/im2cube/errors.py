@@ -1,15 +1,24 @@
 """The errors that a user can cause."""
 
+_LINE_BREAKS = {ord(each): ascii(each)[1:-1] for each in "\n\r\v\f\x85\u2028\u2029"}
+
 
 class Error(Exception):
     """Base of every error that a user can cause. Its text is short and names the cause."""
 
 
-class ModelError(Error):
+class _AboutUsersText(Error):
+    """Each argument is one line, whatever the names and paths in it hold."""
+
+    def __str__(self) -> str:
+        return "\n".join(str(line).translate(_LINE_BREAKS) for line in self.args)
+
+
+class ModelError(_AboutUsersText):
     """The model cannot be read, is broken, or needs something unsupported."""
 
 
-class InputError(Error):
+class InputError(_AboutUsersText):
     """An input, option or argument is not what was expected."""
 
 

@@ -154,3 +154,24 @@ def test_what_cannot_be_evaluated_is_refused():
 )
 def test_the_address_of_ray_is_optional(given, meant):
     assert with_ray_address(given.split()) == meant.split()
+
+
+@pytest.mark.parametrize(
+    "wrong",
+    [{"top": 5}, {"top": []}, {"top": [[99]]}, {"top": [["0"]]}, {"label": 7}, {"error": 1}],
+)
+def test_a_record_with_wrong_content_is_scored_again(wrong):
+    results = Path("results.jsonl")
+    evaluate("--results", results)
+    whole = results.read_text()
+    header, first, *others = whole.splitlines(keepends=True)
+    results.write_text("".join([header, json.dumps(json.loads(first) | wrong), "\n", *others]))
+    assert evaluate("--results", results).json.items() >= EXPECTED.items()
+    assert results.read_text() == whole
+
+
+def test_a_cache_that_cannot_be_written_costs_only_resuming():
+    Path("cache").write_text("a file, which stops even root")
+    result = evaluate()
+    assert result.json.items() >= EXPECTED.items()
+    assert "cannot be resumed" in result.err

@@ -74,7 +74,7 @@ class _Spec:
         return {**steps, "padding": self.numbers("pad", 0)}
 
     def _error(self, cause: str) -> InputError:
-        return InputError(f"{cause}\nFor example: {self._example}")
+        return InputError(cause, f"For example: {self._example}")
 
 
 def conv_model(text: str) -> ModelProto:
@@ -96,9 +96,9 @@ def conv_model(text: str) -> ModelProto:
 def op_model(text: str) -> ModelProto:
     name, _, pairs = text.partition(",")
     if (name := name.strip().lower()) not in OP_EXAMPLES:
-        examples = "\n".join(f"  {example}" for example in OP_EXAMPLES.values())
+        examples = (f"  {example}" for example in OP_EXAMPLES.values())
         raise InputError(
-            f"expected an operator and its shape; got {text!r}. For example:\n{examples}"
+            f"expected an operator and its shape; got {text!r}. For example:", *examples
         )
     spec = _Spec(pairs, OP_EXAMPLES[name])
     shape, dtype = spec.sizes("shape", 8), spec.dtype()

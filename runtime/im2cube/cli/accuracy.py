@@ -3,10 +3,10 @@
 from typing import Any
 
 from im2cube.cli.output import Output
+from im2cube.common.wording import printable
 from im2cube.evaluate.evaluation import Evaluation
 from im2cube.evaluate.scoring import Record
 from im2cube.evaluate.tally import Tally
-from im2cube.report.text import printable
 
 LISTED = 20  # files listed of each kind; JSON lists them all
 

@@ -21,6 +21,7 @@ from im2cube.cli.models import export, models
 from im2cube.cli.output import tell
 from im2cube.cli.run import run
 from im2cube.cli.validate import validate
+from im2cube.common.wording import printable
 from im2cube.errors import Error
 
 # In the order that `--help` lists them.
@@ -47,7 +48,7 @@ def main(args: Sequence[str] | None = None) -> None:
     sys.stdout = sys.stdout or Path(os.devnull).open("w")  # noqa: SIM115
     sys.stderr = sys.stderr or Path(os.devnull).open("w")  # noqa: SIM115
     with warnings.catch_warnings():
-        warnings.showwarning = lambda message, *_: tell(f"warning: {message}")
+        warnings.showwarning = lambda message, *_: tell(printable(f"warning: {message}"))
         # Pillow warns about a phone's 108-megapixel photos. Its hard limit still applies.
         warnings.filterwarnings("ignore", "Image size .* decompression bomb")
         try:
@@ -58,7 +59,7 @@ def main(args: Sequence[str] | None = None) -> None:
             _refuse(f"out of memory. {error}")
         except OSError as error:
             cause = error.strerror or str(error)
-            _refuse(f"{error.filename}: {cause}" if error.filename else cause)
+            _refuse(printable(f"{error.filename}: {cause}") if error.filename else cause)
         except SystemExit as stop:
             # Typer ends with 1 on a closed pipe, which here would say that a check failed.
             if isinstance(stop.__context__, BrokenPipeError):

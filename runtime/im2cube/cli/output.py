@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, Annotated, Any, TextIO
 from typer import Option, style
 
 from im2cube.cli.paths import check_writable
-from im2cube.report.text import printable
+from im2cube.common.wording import printable
 
 if TYPE_CHECKING:
     from im2cube.session import Session

@@ -9,11 +9,11 @@ import numpy as np
 
 from im2cube.cli.output import Output, describe
 from im2cube.common.arrays import Array, Values
+from im2cube.common.wording import printable
 from im2cube.errors import InputError
 from im2cube.evaluate.ranking import best_classes, class_scores, probabilities
 from im2cube.inputs.labels import labels_for
 from im2cube.inputs.shapes import class_count
-from im2cube.report.text import printable
 from im2cube.session import Session
 
 

@@ -17,6 +17,7 @@ from im2cube.cpu.program import Buffer, Image, Program, Range
 
 TASK_ELEMENTS = 16_384  # less work takes less time than handing it to another thread
 TASKS_PER_THREAD = 4  # so that a fast thread can take over tasks from a slow one
+MOST_STRIPS = 16_384  # of one copy: each is a row of the program's table
 
 
 @dataclass(frozen=True)
@@ -137,6 +138,6 @@ class Builder:
         rows = Rows.of(shape, source, target)
         read, written = rows.arrays
         # A transposition reads a cache line for each column. Narrow strips keep those lines cached.
-        strip = 128 if read["step"] > 1 else None
+        strip = 128 * ceil_div(rows.length, 128 * MOST_STRIPS) if read["step"] > 1 else None
         layer = self.layer("Copy", axes=rows.axes, source=read, target=written, element_size=size)
         self.spread(layer, rows.count, rows.length, strip=strip)

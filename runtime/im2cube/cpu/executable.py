@@ -9,6 +9,7 @@ import numpy as np
 
 from im2cube.common.arrays import Array, Values
 from im2cube.cpu.compiler import Compiled
+from im2cube.cpu.memory import new_array
 from im2cube.cpu.program import Buffer
 from im2cube.cpu.runner import Runner
 from im2cube.cpu.tensors import decode
@@ -91,7 +92,7 @@ class CpuExecutable:
     def _external(self, feeds: Values) -> tuple[list[Array], dict[str, Array]]:
         """The arrays of the program's inputs and outputs, and the outputs by name."""
         outputs = {
-            name: np.empty(self._tensors[name].shape, self._tensors[name].dtype)
+            name: new_array(self._tensors[name].shape, self._tensors[name].dtype)
             for name in self._compiled.outputs
         }
         inputs = [feeds[name] for name in self._compiled.inputs]

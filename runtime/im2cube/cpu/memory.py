@@ -1,10 +1,11 @@
 """Aligned memory, and the store of packed weights that plans share."""
 
+import math
 from collections.abc import Hashable, MutableMapping
 
 import numpy as np
 
-from im2cube.common.arrays import Array
+from im2cube.common.arrays import Array, DType, Shape
 from im2cube.common.integers import round_up
 from im2cube.errors import DeviceError
 
@@ -22,8 +23,20 @@ def allocate(size: int) -> Array:
     try:
         block = np.zeros(round_up(size, unit) + unit, np.uint8)
     except MemoryError as error:
-        raise DeviceError(f"the cpu device cannot get {size >> 20:,} MiB of memory") from error
+        raise _no_memory(size) from error
     return block[-block.ctypes.data % unit :][:size]
+
+
+def new_array(shape: Shape, dtype: DType) -> Array:
+    """An array for a result."""
+    try:
+        return np.empty(shape, dtype)
+    except MemoryError as error:
+        raise _no_memory(math.prod(shape) * dtype.itemsize) from error
+
+
+def _no_memory(size: int) -> DeviceError:
+    return DeviceError(f"the cpu device cannot get {size >> 20:,} MiB of memory")
 
 
 class WeightStore:

@@ -1,9 +1,11 @@
 """A whole evaluation: set it up, resume from earlier results, and score the rest."""
 
-from collections.abc import Callable, Generator
-from contextlib import closing
+import warnings
+from collections.abc import Callable, Generator, Iterator
+from contextlib import closing, contextmanager, nullcontext
 from itertools import islice
 from pathlib import Path
+from tempfile import TemporaryDirectory, TemporaryFile
 
 import numpy as np
 
@@ -64,10 +66,10 @@ class Evaluation:
         advance: Callable[[int], None],
     ) -> Tally:
         """Score all images. Without `results`, a cache file holds them until the run ends."""
-        path = results or cache_folder("eval") / f"{self._run}.jsonl"
         tally = Tally([Accuracy() for _ in self.job.devices])
-        with open_journal(path, self._run) as journal:
-            for record in journal.resume():
+        place = nullcontext(results) if results else _cache_file(f"{self._run}.jsonl")
+        with place as path, open_journal(path, self._run) as journal:
+            for record in journal.resume(self.dataset, len(self.job.devices), self.classes.count):
                 tally.add(record)
             self.resumed = tally.seen
             advance(self.resumed)
@@ -95,6 +97,27 @@ class Evaluation:
         else:
             with Scorer(self.job) as scorer:
                 yield from scorer.score(examples)
+
+
+@contextmanager
+def _cache_file(name: str) -> Iterator[Path]:
+    """In a temporary folder, if the cache cannot be written."""
+    path = cache_folder("eval") / name
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.open("ab").close()
+        TemporaryFile(dir=path.parent).close()  # removing the file will need the folder too
+    except OSError as error:
+        warnings.warn(
+            f"cannot write to {path.parent}: {error.strerror}. "
+            "Without --results FILE, this run cannot be resumed.",
+            stacklevel=1,
+        )
+    else:
+        yield path
+        return
+    with TemporaryDirectory() as folder:
+        yield Path(folder, name)
 
 
 def _default_batch(model: Model, device: str) -> int:

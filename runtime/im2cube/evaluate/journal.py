@@ -2,14 +2,15 @@
 
 import fcntl
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO
 
 from im2cube.errors import InputError
-from im2cube.evaluate.scoring import Record
+from im2cube.evaluate.dataset import Example
+from im2cube.evaluate.scoring import TOP, Record
 
 FORMAT_VERSION = 1
 LONGEST_HEADER = 4096
@@ -23,8 +24,8 @@ class Journal:
         self._file = file
         self._header = _line({"format_version": FORMAT_VERSION, "run": run})
 
-    def resume(self) -> Iterator[Record]:
-        """Yield the records so far, and truncate any partial line that a kill left."""
+    def resume(self, examples: Iterable[Example], devices: int, classes: int) -> Iterator[Record]:
+        """Yield the records so far, and truncate the file at the first that is cut off or wrong."""
         file = self._file
         file.seek(0)
         header = file.readline(LONGEST_HEADER)
@@ -35,8 +36,10 @@ class Journal:
             self._write(self._header)
             return
         end = file.tell()
-        for index, line in enumerate(file):
-            if (record := _record(line)) is None or record.index != index:
+        for line, example in zip(file, examples, strict=False):
+            if (record := _record(line, example)) is None or not _is_whole(
+                record, devices, classes
+            ):
                 break
             end += len(line)
             yield record
@@ -81,11 +84,28 @@ def _line(fields: dict[str, Any]) -> bytes:
     return f"{json.dumps(fields)}\n".encode()
 
 
-def _record(line: bytes) -> Record | None:
+def _record(line: bytes, example: Example) -> Record | None:
+    """None unless the line is a whole record of this example."""
     try:
-        return Record(**json.loads(line)) if line.endswith(b"\n") else None
-    except (ValueError, TypeError):
+        record = Record(**json.loads(line))
+    except (ValueError, TypeError, RecursionError):
         return None
+    own = Record(example.index, example.file, example.label, record.top, record.error)
+    return own if own == record and line.endswith(b"\n") else None
+
+
+def _is_whole(record: Record, devices: int, classes: int) -> bool:
+    def is_ranking(top: object) -> bool:
+        return (
+            isinstance(top, list)
+            and all(type(each) is int and 0 <= each < classes for each in top)
+            and len({*top}) == len(top) <= TOP
+        )
+
+    if record.error is not None:
+        return isinstance(record.error, str) and record.error != "" and record.top == []
+    is_list = isinstance(record.top, list)
+    return is_list and len(record.top) == devices and all(map(is_ranking, record.top))
 
 
 def _foreign(header: bytes) -> str:
@@ -96,6 +116,6 @@ def _foreign(header: bytes) -> str:
             return f"is from a newer im2cube (format {version}, not {FORMAT_VERSION})"
         if "run" in fields:
             return "holds the results of another model, other options or other images"
-    except (ValueError, TypeError, KeyError):
+    except (ValueError, TypeError, KeyError, RecursionError):
         pass
     return "is not a results file of im2cube eval"

@@ -46,7 +46,7 @@ def check_operators(nodes: Iterable[onnx.NodeProto], opsets: Mapping[str, int]) 
             f"of the model's opset and those of the domain {DOMAIN}."
         )
     if problems:
-        raise ModelError("\n".join(problems))
+        raise ModelError(*problems)
 
 
 def _check_opset(opset: int | None) -> None:

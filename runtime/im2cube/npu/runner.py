@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 
 from im2cube.a2.program import Launch, Program
+from im2cube.common.wording import abridge
 from im2cube.errors import DeviceError
 from im2cube.npu.card import Resources
 from im2cube.npu.library import LaunchList, Library
 from im2cube.npu.pyacl import CORE_EXCEPTIONS, AclError, PyAcl
-
-_SHOWN_NODES = 8
 
 
 class Runner:
@@ -67,6 +66,4 @@ class Runner:
     def _describe(self, launches: Sequence[Launch]) -> str:
         what = f"kernel {launches[0].kernel}" if len(launches) == 1 else f"{len(launches)} kernels"
         nodes = list(dict.fromkeys(n for launch in launches for n in self.program.nodes(launch)))
-        if len(nodes) > _SHOWN_NODES:
-            nodes[_SHOWN_NODES:] = [f"and {len(nodes) - _SHOWN_NODES} more"]
-        return f"{what} (nodes: {', '.join(nodes) or 'none, a layout change'})"
+        return f"{what} (nodes: {abridge(nodes) or 'none, a layout change'})"

@@ -11,11 +11,11 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from im2cube.bench.result import Benchmark
 from im2cube.common.files import write_whole
+from im2cube.common.wording import printable
 from im2cube.execution.device import Span
 from im2cube.report import columns as c
 from im2cube.report import summary
 from im2cube.report.columns import Column, Row
-from im2cube.report.text import printable
 from im2cube.validate.result import Validation
 
 _SPANS_A_CORE = 1200  # drawn for one step; more would be too thin to see

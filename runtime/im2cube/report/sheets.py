@@ -8,7 +8,7 @@ from typing import Any
 
 from im2cube.bench.result import PIPES, Benchmark
 from im2cube.common.files import write_whole
-from im2cube.report.text import printable
+from im2cube.common.wording import printable
 from im2cube.validate.result import Validation
 
 # The figures that `msit debug compare` also has go by its names.

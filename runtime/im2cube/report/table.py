@@ -6,8 +6,9 @@ from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
+from im2cube.common.wording import printable
 from im2cube.report.columns import NODES, Column, Row
-from im2cube.report.text import Line, printable
+from im2cube.report.text import Line
 
 _GAP = "  "
 _NARROWEST_NODES = 18

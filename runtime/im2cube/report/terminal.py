@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 
 from im2cube.bench.result import Benchmark
+from im2cube.common.wording import printable
 from im2cube.report import columns as c
 from im2cube.report import summary, text
 from im2cube.report.columns import Column, Row
@@ -114,6 +115,6 @@ def _conclusion(result: Validation, width: int) -> list[Line]:
     lines = wrapped(summary.findings(result), width)
     if result.advice:
         sentence, flags = summary.advice(result.advice, result.workload.precision)
-        lines += [*wrapped([sentence], width), Line(text.printable(flags.text))]
+        lines += [*wrapped([sentence], width), Line(printable(flags.text))]
     verdict = summary.verdict(result, width)
-    return [*lines, verdict._replace(text=text.printable(verdict.text))]
+    return [*lines, verdict._replace(text=printable(verdict.text))]

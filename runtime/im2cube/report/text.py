@@ -10,11 +10,6 @@ class Line(NamedTuple):
     colour: str | None = None
 
 
-def printable(text: str) -> str:
-    """One line, with control codes spelled out."""
-    return "".join(c if c.isprintable() or c == "\u3000" else ascii(c)[1:-1] for c in text)
-
-
 def shape(sizes: Sequence[int]) -> str:
     return "×".join(map(str, sizes)) or "scalar"
 

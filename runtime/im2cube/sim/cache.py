@@ -15,7 +15,7 @@ from im2cube.common.options import Options
 from im2cube.execution.device import Peaks, Profile, StepTime
 from im2cube.sim.recorder import library_path
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @cache
@@ -38,7 +38,7 @@ class Findings:
         self._path = cache_folder("sim") / f"{digest.hexdigest()}.json"
         self.passed = False
         self.profile: Profile | None = None
-        with suppress(ValueError, LookupError, TypeError):
+        with suppress(KeyError):
             stored = read_cached(self._path, FORMAT_VERSION)["profile"]
             self.profile = stored and _profile(**stored)
             self.passed = True

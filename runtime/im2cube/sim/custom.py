@@ -126,5 +126,5 @@ def compile_file(path: Path) -> ctypes.CDLL:
             errors = [line for line in result.stderr.splitlines() if "error" in line]
             title = f"{path} does not compile against the simulator's subset of Ascend C"
             note = "A name or an overload that is missing here may be in CANN:"
-            raise InputError("\n".join([f"{title}. {note}", *errors[:5]]))
+            raise InputError(f"{title}. {note}", *errors[:5])
         return ctypes.CDLL(str(built))

@@ -14,6 +14,7 @@ from im2cube.a2.target.chips import Chip, calibrated_chip
 from im2cube.a2.target.layouts import TensorDesc
 from im2cube.common.arrays import Array
 from im2cube.common.options import Options
+from im2cube.common.wording import abridge
 from im2cube.errors import DeviceError
 from im2cube.execution.device import Profile
 from im2cube.sim import races, recorder, rules, timing
@@ -168,6 +169,6 @@ class SimArena:
             step = self._program.steps[
                 launch.steps[min(fault.phase, len(launch.steps) - 1)]
             ].summary
-            where = ", ".join(step.nodes) or step.operator
+            where = abridge(step.nodes) or step.operator
             raise KernelFault(f"kernel {launch.kernel}, for {where}: {fault}") from None
         self._checked.add(launch)

@@ -58,8 +58,8 @@ def _download(repository: str, file: str, folder: Path | None, advice: str) -> P
         return Path(hf_hub_download(repository, file, local_dir=folder))
     except Exception as error:  # each version of the client has its own HTTP library and errors
         raise ModelError(
-            f"cannot download {file} of {repository} from {constants.ENDPOINT}: {_cause(error)}\n"
-            f"Check the name and the network, set HF_ENDPOINT to a mirror, or {advice}."
+            f"cannot download {file} of {repository} from {constants.ENDPOINT}: {_cause(error)}",
+            f"Check the name and the network, set HF_ENDPOINT to a mirror, or {advice}.",
         ) from error
 
 

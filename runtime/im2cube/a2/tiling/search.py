@@ -14,7 +14,7 @@ from im2cube.common.cache import read_cached, write_cached
 from im2cube.common.files import cache_folder
 from im2cube.common.integers import ceil_div, round_up
 
-_FORMAT_VERSION = 1
+_FORMAT_VERSION = 2
 # Counts that divide 20 or 24 cores well, alone or with a batch.
 _PIECES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 96)
 
@@ -38,7 +38,7 @@ def remembered(search: Callable[..., list[int]], *question: Hashable) -> list[in
     """`search(*question)`, cached on disk. The question holds the chip and its cycle model."""
     key = repr((_sources_digest(), search.__module__, question))
     path = cache_folder("tilings") / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
-    with suppress(KeyError, TypeError):
+    with suppress(KeyError):
         return list(read_cached(path, _FORMAT_VERSION)["answer"])
     answer = search(*question)
     write_cached(path, _FORMAT_VERSION, answer=answer)
