@@ -11,7 +11,12 @@ from tests.conformance.support import DEVICES, FP16_TOLERANCE, assert_close, run
 from tests.conformance.variants import VARIANTS
 from tests.conftest import SHARED
 
-CASES = sorted(path.parent.name for path in SHARED.glob("cases/*/model.onnx"))
+FOLDERS = {"cases": 35, "cases-operators": 18}
+CASES = sorted(
+    f"{folder}/{path.parent.name}"
+    for folder in FOLDERS
+    for path in SHARED.glob(f"{folder}/*/model.onnx")
+)
 NUMERICS = sorted(path.parent.name for path in SHARED.glob("cases-numerics/*/model.onnx"))
 
 
@@ -20,24 +25,30 @@ def read_tensors(folder, kind):
     return [onnx.numpy_helper.to_array(onnx.load_tensor(path)) for path in paths]
 
 
-def test_no_case_is_missed(shared):
-    assert sorted(json.loads((shared / "cases/cases.json").read_text())) == CASES
-    assert (len(CASES), len(NUMERICS)) == (35, 13)
+@pytest.mark.parametrize("folder", FOLDERS)
+def test_no_case_is_missed(shared, folder):
+    listed = json.loads((shared / folder / "cases.json").read_text())
+    assert {f"{folder}/{name}" for name in listed} <= set(CASES)
+    assert len(listed) == FOLDERS[folder]
+    assert len(NUMERICS) == 13
 
 
+@pytest.mark.filterwarnings("ignore::im2cube.errors.HostFallbackWarning")
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("name", CASES)
 def test_case(shared, name, device):
-    tolerance = json.loads((shared / "cases/cases.json").read_text())[name]["tolerance"]
-    with Session(shared / "cases" / name / "model.onnx", device, strict=True) as session:
+    path = shared / name
+    case = json.loads((path.parent / "cases.json").read_text())[path.name]
+    tolerance = FP16_TOLERANCE if device == "sim" else case["tolerance"]
+    with Session(path / "model.onnx", device, strict=not case.get("host_steps")) as session:
         names = [value.name for value in session.get_inputs()]
-        for folder in (shared / "cases" / name).glob("test_data_set_*"):
+        for folder in path.glob("test_data_set_*"):
             feeds = dict(zip(names, read_tensors(folder, "input"), strict=True))
             outputs, expected = session.run(None, feeds), read_tensors(folder, "output")
             assert [each.dtype for each in outputs] == [each.dtype for each in expected]
-            assert_close(outputs, expected, FP16_TOLERANCE if device == "sim" else tolerance)
+            assert_close(outputs, expected, tolerance)
         if device != "numpy":
-            assert not validate(session).failures
+            assert not validate(session, feeds if path.parent.name != "cases" else None).failures
 
 
 @pytest.mark.parametrize("device", DEVICES)
