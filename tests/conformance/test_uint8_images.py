@@ -39,6 +39,10 @@ SPELLINGS = {
         lambda n, x: to_nchw(n, swapped(n, normalised(n, cast(n, x), 3), 3)),
     ),
     "NCHW": ((2, 3, 21, 19), lambda n, x: n.Mul(cast(n, swapped(n, x, 1)), 1 / 255)),
+    "split and joined": (
+        (1, 6, 7, 3),
+        lambda n, x: to_nchw(n, n.Concat(*n.Split(cast(n, x), axis=3, outputs=3)[::-1], axis=3)),
+    ),
     "grey": ((1, 20, 21, 1), lambda n, x: n.Sub(1.0, n.Div(cast(n, to_nchw(n, x)), 255.0))),
     "RGBA, cropped": (
         (2, 12, 15, 4),

@@ -152,6 +152,11 @@ _VECTOR_CASES = (
     Case("long sum", "y = ReduceL2(x)", x=(30_000,)),
     Case("argmax", "y = ArgMax<axis=1>(x)"),
     Case("concat", "y = Concat<axis=1>(x, z)", z=(2, 5, 13, 11)),
+    Case(
+        "shuffle",
+        "p = MaxPool<kernel_shape=[2,2]>(x); y = Gather<axis=1>(p, order)",
+        {"order": [*range(23, 0, -1)]},
+    ),
     Case("pad", "y = Pad(x, pads)", {"pads": [0, 0, 1, 2, 0, 0, 3, 0]}),
     Case("resize, nearest", "y = Resize(x, , by)", {"by": [1.0, 1.0, 2.0, 2.0]}),
     Case("resize, linear", 'y = Resize<mode="linear">(x, , by)', {"by": [1.0, 1.0, 2.0, 1.5]}),

@@ -51,7 +51,12 @@ def test_prelu_and_batch_norm(shape, precision):
 
 @pytest.mark.parametrize(
     ("channels", "tiling"),
-    [([16, 32, 5], "whole planes"), ([5, 16], "by channel"), ([16] * 11, "whole planes")],
+    [
+        ([16, 32, 5], "whole planes"),
+        ([5, 16], "by lane"),
+        ([5] * 9, "by channel"),
+        ([16] * 11, "whole planes"),
+    ],
 )
 def test_concat_then_split(channels, tiling):
     net = Net(opset=13)

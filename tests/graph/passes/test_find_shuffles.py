@@ -11,6 +11,15 @@ def test_concat_shuffle_and_split_are_one_gather():
     assert [indices.tolist() for indices in step.op.indices] == [[0, 3, 1], [4, 2, 5]]
 
 
+def test_even_and_odd_channels_picked_by_scalar_gathers_are_one_gather():
+    net = Net()
+    pairs = net.Transpose(net.Reshape(net.input((2, 6, 4, 4)), [6, 2, 16]), perm=[1, 0, 2])
+    halves = net.Reshape(pairs, [2, 2, 3, 4, 4])
+    even, odd = net.Relu(net.Gather(halves, 0)), net.Gather(halves, 1)
+    gather, _ = net.graph(even, odd).steps
+    assert dict(zip(gather.outputs, gather.op.indices, strict=True))[odd].tolist() == [1, 3, 5]
+
+
 def test_padded_channels_stay_zero():
     net = Net()
     net.Pad(net.Slice(net.input((1, 4, 2, 2)), [1], [3], [1]), [0, 1, 0, 0, 0, 0, 0, 0])

@@ -6,6 +6,7 @@ import numpy as np
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.ops.pieces import gather
+from im2cube.a2.ops.shuffle import can_shuffle, shuffle
 from im2cube.a2.stages import Lanes, Stored
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
 from im2cube.a2.target.sizes import BLOCK
@@ -36,6 +37,15 @@ def lower(op: Gather, step: Step, builder: Builder) -> Lowered:
     tensors = builder.graph.tensors
     dtype, is_exact = _common_type(op, step, builder)
     layout, wanted = _layout(op, step, builder, dtype)
+    operator = builder.graph.onnx_name(step)
+    leaves_planes = (
+        layout is Layout.PLAIN and builder.cheapest_layout(*step.inputs) is Layout.BLOCKED
+    )
+    if leaves_planes and can_shuffle(op, step, dtype):
+        inputs = [builder.read(name, Layout.BLOCKED, dtype) for name in step.inputs]
+        results = [builder.write(name, Layout.BLOCKED, dtype) for name in step.outputs]
+        shuffle(builder, inputs, results, op.indices)
+        return Lowered(operator, "by lane", exact=is_exact)
     inputs = [builder.read(name, layout, dtype) for name in step.inputs]
     for output, (name, by_axis) in enumerate(zip(step.outputs, wanted, strict=True)):
         sources, shape = inputs, tensors[step.inputs[0]].shape
@@ -54,7 +64,7 @@ def lower(op: Gather, step: Step, builder: Builder) -> Lowered:
             builder.lanes[result] = known
     tiling = "whole planes" if layout is Layout.BLOCKED else "by channel"
     tiling = "in place" if not builder.stages else tiling if op.axis == 1 else ""
-    return Lowered(builder.graph.onnx_name(step), tiling, exact=is_exact)
+    return Lowered(operator, tiling, exact=is_exact)
 
 
 def _view(

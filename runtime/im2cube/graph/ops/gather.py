@@ -66,6 +66,11 @@ class Gather(Operator):
     def by_axis(self, output: int = 0) -> dict[int, Array]:
         return {self.axis: self.indices[output], **self.others}
 
+    def transposed(self, perm: Sequence[int]) -> Self:
+        """The operator for inputs, and so outputs, that are transposed by `perm`."""
+        others = {perm.index(axis): indices for axis, indices in self.others.items()}
+        return replace(self, axis=perm.index(self.axis), others=others)
+
     def rounded_constants(self) -> Sequence[Array]:
         return [np.array(self.fill)] if self.fills else []
 
@@ -95,8 +100,8 @@ def gathered(
     # What shrinks goes first. Inner axes move in short runs, so they go while the tensor is small.
     grows = [new > old for new, old in zip(shape, context.shape(), strict=True)]
     first, *rest = sorted(axes, key=lambda axis: (grows[axis], -axis if grows[axis] else axis))
-    others = {context.stored_axis(axis): indices(axis) for axis in rest}
-    return Imported(Gather(context.stored_axis(first), (indices(first),), others, fill), [shape])
+    others = {axis: indices(axis) for axis in rest}
+    return Imported(Gather(first, (indices(first),), others, fill), [shape])
 
 
 def _concat(context: NodeContext) -> Imported:
@@ -110,12 +115,12 @@ def _concat(context: NodeContext) -> Imported:
     operands = [index for index, tensor in enumerate(tensors) if tensor.size]
     if len(operands) <= 1:
         return Imported(Reshape(), [shape], operands)
-    return Imported(Gather(context.stored_axis(axis), (np.arange(shape[axis]),)), [shape], operands)
+    return Imported(Gather(axis, (np.arange(shape[axis]),)), [shape], operands)
 
 
 def _split(context: NodeContext) -> Imported:
     axis, ranges = indexing.split_ranges(context)
-    op = Gather(context.stored_axis(axis), tuple(map(indexing.to_indices, ranges)))
+    op = Gather(axis, tuple(map(indexing.to_indices, ranges)))
     return Imported(op, [with_size(context.shape(), axis, len(part)) for part in ranges])
 
 

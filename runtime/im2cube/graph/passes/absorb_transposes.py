@@ -14,6 +14,7 @@ from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.formula import Formula
+from im2cube.graph.ops.gather import Gather
 from im2cube.graph.ops.matmul import MatMul
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.ops.transpose import Transpose
@@ -115,6 +116,9 @@ def _channels_last(rewriter: Rewriter, step: Step) -> Operator | None:
         )
     if isinstance(step.op, MatMul):
         return Conv(step.op.weight[:, :, None, None], step.op.bias, Window())
+    if isinstance(step.op, Gather):  # a constant would stay in ONNX's layout
+        has_constant = any(name in rewriter.constants for name in step.inputs)
+        return None if has_constant else step.op.transposed(_TO_NCHW)
     node = rewriter.node(step)
     if not node or not (op := onnx_op(node)) or not op.takes_either_layout:
         return _formula(rewriter, step)
@@ -122,8 +126,6 @@ def _channels_last(rewriter: Rewriter, step: Step) -> Operator | None:
     imported = context and import_node(replace(context, channels_last=True))
     if not imported or not (changed := imported.step(node, step.outputs)):
         return None
-    if any(name in rewriter.constants for name in changed.inputs):
-        return None  # a constant stays in ONNX's layout
     return changed.op
 
 

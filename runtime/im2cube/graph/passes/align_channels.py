@@ -75,8 +75,6 @@ def _same_channels(step: Step, graph: Graph) -> list[str]:
     shape = graph.tensors[step.outputs[0]].shape
     if len(shape) < 2 or step.op.with_channels(step, graph, np.arange(shape[1])) is None:
         return []
-    if len(step.inputs) == 1:
-        return [*step.outputs, *step.inputs]
     names = list(step.outputs)
     for name in step.inputs:
         own = graph.tensors[name].shape

@@ -68,14 +68,26 @@ class Rewriter:
         mergeable = writer and len(writer.outputs) == 1 and len(writer.nodes) < _MOST_NODES
         return writer if mergeable else None
 
+    def sources(self, step: Step) -> list[Step]:
+        """The steps that write all of a step's inputs, if nothing else reads what they write."""
+        places = dict.fromkeys(self._writers.get(name) for name in step.inputs)
+        writers = [each for at in places if at is not None and (each := self._steps[at])]
+        is_private = all(self.sole_reader(n) is step for each in writers for n in each.outputs)
+        is_small = sum(len(each.nodes) for each in writers) < _MOST_NODES
+        return writers if len(writers) == len(places) and is_private and is_small else []
+
     def merge(
         self,
         steps: Sequence[Step],
         op: Operator,
         inputs: Sequence[str],
         parts: tuple[Step, ...] = (),
+        outputs: tuple[str, ...] = (),
     ) -> Step:
-        """Replace steps with one that writes the outputs of the last, and runs in its place."""
+        """Replace steps with one that writes the outputs of the last, and runs in its place.
+
+        With `outputs` of several of them, it runs in the place of the first, before any reader.
+        """
         by_place = {self._writers[step.outputs[0]]: step for step in steps}
         places = sorted(by_place)
         for place, step in by_place.items():
@@ -83,8 +95,8 @@ class Rewriter:
             for name in step.inputs:
                 self._readers[name].discard(place)
         nodes = tuple(dict.fromkeys(node for place in places for node in by_place[place].nodes))
-        merged = Step(op, tuple(inputs), by_place[places[-1]].outputs, nodes, parts)
-        self._put(places[-1], merged)
+        merged = Step(op, tuple(inputs), outputs or by_place[places[-1]].outputs, nodes, parts)
+        self._put(places[0 if outputs else -1], merged)
         return merged
 
     def _put(self, place: int, step: Step) -> None:
