@@ -77,6 +77,17 @@ def store(target: Array, values: Array) -> None:
         bits(target)[nan] = bits(values)[nan] >> 16 | 0x40
 
 
+def saturate(values: Array, dtype: DType) -> Array:
+    """fp32 values within a narrower float's range, and 0 for NaN. Poison stays, to be seen."""
+    mantissa, least_exponent = _FORMATS[dtype]
+    largest = np.float32(np.ldexp(2 - 2.0**-mantissa, 1 - least_exponent))
+    result: Array = np.clip(values, -largest, largest)
+    if (nan := np.isnan(values)).any():
+        pattern = _POISON_BITS[FLOAT32]
+        result[nan] = np.where(bits(values)[nan] & pattern == pattern, values[nan], 0)
+    return result
+
+
 def convert(values: Array, dtype: DType, rounding: Rounding) -> Array:
     """Values rounded as Cast does, so that `store` changes them no further. Integers saturate."""
     if dtype in FLOATS and dtype != values.dtype and rounding <= Rounding.RINT:

@@ -100,6 +100,20 @@ def test_fixpipe_keeps_groups_of_16_columns_and_skips_the_stride():
     assert (result[:, 20:] == 99).all()
 
 
+SATURATING = fixpipe(
+    "half", "out.quantPre = F322F16; AscendCUtils::SetOverflow(0)", "CFG_ROW_MAJOR"
+)
+
+
+def test_fixpipe_saturates_only_when_told_to():
+    c = np.zeros((16, 16), np.float32)
+    c[0, :4], c[1, 0] = (1e5, -1e5, 65519, 3), np.nan
+    result = through(SATURATING, c, np.ones((16, 16), np.float16))
+    assert result[0, :4].tolist() == [65504, -65504, 65504, 3] and not result[1].any()
+    result = through(ROUNDED[np.dtype(np.float16)], c, result)
+    assert result[0, :4].tolist() == [np.inf, -np.inf, 65504, 3] and np.isnan(result[1]).all()
+
+
 def test_fixpipe_groups_fp32_by_16_unless_split():
     wide = through(NZ_WIDE, C, np.zeros((2, 20, 16), np.float32))
     split = through(SPLIT, C, np.zeros((3, 20, 8), np.float32))

@@ -290,7 +290,7 @@ void Fixpipe(const Target<T>& dst, const LocalTensor<U>& src, const FixpipeParam
     recorder::Emit("Fixpipe", site, {dst, src},
                    {recorder::Atomic(dst), p.nSize, p.mSize, p.srcStride, p.dstStride, p.quantPre,
                     p.reluEn, config.format == CO2Layout::ROW_MAJOR, p.ndNum, p.srcNdStride,
-                    p.dstNdStride, p.unitFlag, p.isChannelSplit, true});
+                    p.dstNdStride, p.unitFlag, p.isChannelSplit, true, recorder::core.saturates});
 }
 
 // For NZ output alone.
@@ -306,12 +306,21 @@ struct DataCopyCO12DstParams {
 };
 
 // The same instruction, without the PIPE_FIX barrier that CANN's Fixpipe puts before it.
-template <typename T, typename U>
-void DataCopy(const GlobalTensor<T>& dst, const LocalTensor<U>& src, const DataCopyCO12DstParams& p,
+template <typename T, typename U, template <typename> class Target>
+void DataCopy(const Target<T>& dst, const LocalTensor<U>& src, const DataCopyCO12DstParams& p,
               RECORDER_SITE) {
-    recorder::Emit("Fixpipe", site, {dst, src},
-                   {recorder::Atomic(dst), p.nSize, p.mSize, p.srcStride, p.dstStride, p.quantPre,
-                    p.reluPre, false, 1, 0, 0, p.unitFlag, p.channelSplit, false});
+    recorder::Emit(
+        "Fixpipe", site, {dst, src},
+        {recorder::Atomic(dst), p.nSize, p.mSize, p.srcStride, p.dstStride, p.quantPre, p.reluPre,
+         false, 1, 0, 0, p.unitFlag, p.channelSplit, false, recorder::core.saturates});
 }
+
+struct AscendCUtils {
+    // Bit 48 of CTRL. With 1, a float that overflows becomes infinite; with 0, it saturates.
+    static void SetOverflow(uint64_t ctrlValue, RECORDER_SITE) {
+        recorder::core.saturates = ctrlValue != 1;
+        recorder::Emit("SetOverflow", site);
+    }
+};
 
 }  // namespace AscendC

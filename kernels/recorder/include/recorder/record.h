@@ -73,6 +73,7 @@ struct Core {
     int64_t sub_block;
     int64_t sub_blocks;
     Registers registers = {};
+    bool saturates = false;  // InitSocState leaves this register alone
     AscendC::TPipe* pipe = nullptr;
     uint8_t events_from_tpipe[64] = {};  // for each HardEvent, a bit an id
 };

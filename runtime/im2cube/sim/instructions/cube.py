@@ -151,6 +151,7 @@ class Fixpipe(Move):
     unit_flag: int
     channel_split: bool
     drains: bool  # CANN's call waits for earlier stores. The manual promises no such order.
+    saturates: bool  # what would be infinite becomes the largest number, and NaN becomes 0
 
     @property
     def idle(self) -> bool:
@@ -216,4 +217,7 @@ class Fixpipe(Move):
         ]
 
     def deliver(self, target: Array, values: Array) -> None:
-        super().deliver(target, np.maximum(values, 0) if self.relu else values)
+        values = np.maximum(values, 0) if self.relu else values
+        if self.saturates and self.narrowing is not Narrowing.NoQuant:
+            values = numerics.saturate(values, target.dtype)
+        super().deliver(target, values)

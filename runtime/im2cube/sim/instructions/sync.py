@@ -105,6 +105,7 @@ class SetRegister(Instruction):
         "SetFmatrix",
         "SetLoadDataPaddingValue",
         "SetPadValue",
+        "SetOverflow",
         "SetVectorMask",
         "SetMaskCount",
         "SetMaskNorm",
