@@ -32,9 +32,12 @@ def scopes(stages: Sequence[Stage]) -> list[str]:
 
 
 def entry(stage: Stage, scope: str, offsets: Mapping[Buffer, int]) -> bytes:
-    """A stage's bytes in the table that `chain` reads."""
+    """A stage's bytes in the table that `chain` reads. `scope` is of the barrier after it."""
     kernel = kernels()[stage.kernel]
-    head = headers().pack("StageTiling", {"kind": kernel.stage_kind, "barrier": scope})
+    head = headers().pack(
+        "StageTiling",
+        {"kind": kernel.stage_kind, "barrier": scope, "isCubeOnly": kernel.kind == "cube"},
+    )
     return head + kernel.pack(stage.resolved(offsets))
 
 

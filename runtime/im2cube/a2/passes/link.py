@@ -96,7 +96,9 @@ def _plan_arena(
 
     constants = bytearray(constants_end)
     contents = {buffer: buffer.constant or b"" for buffer in weights}
-    contents |= {e: barriers.entry(slot.stage, slot.scope, offsets) for e, slot in entries.items()}
+    for slot, after in zip(slots, [*(slot.scope for slot in slots[1:]), "none"], strict=False):
+        if slot.table:
+            contents[slot.table] = barriers.entry(slot.stage, after, offsets)
     for buffer, data in contents.items():
         constants[offsets[buffer] : offsets[buffer] + len(data)] = data
     return offsets, bytes(constants), size
