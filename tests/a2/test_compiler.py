@@ -104,7 +104,6 @@ def test_the_race_check_catches_a_barrier_left_out_wrongly(monkeypatch):
         sim_session(net).run(None, net.feeds)
 
 
-@pytest.mark.xfail(reason="the scalar unit bounds the conv kernel", strict=True)
 def test_two_buffers_are_modelled_faster_than_one():
     net = Net()
     # A layer that L2's bandwidth bounds would have nothing to overlap.

@@ -66,7 +66,7 @@ def test_any_valid_tiling_gives_the_same_conv(net, precision, buffers, seed):
     """The tiler prefers a few shapes of tiling; the kernel must be right for all that it offers."""
     rng = np.random.default_rng(seed)
 
-    def any_tiles(problem, chip, buffers, epilogue, split):
+    def any_tiles(problem, chip, buffers, epilogue, split, wait):
         if split:
             return None
         tiles = search._candidates(problem, buffers, None)

@@ -79,12 +79,15 @@ __aicore__ inline GlobalTensor<T> InArena(GM_ADDR arena, uint64_t offset) {
 enum class FloatType : uint32_t { FP16, BF16, FP32 };
 
 // Builds Kernel<T> from the arguments and runs it. Every switch on a code traps on an unknown one.
-template <template <typename> class Kernel, typename Tiling>
-__aicore__ inline void ForType(FloatType type, TPipe& pipe, GM_ADDR arena, const Tiling& tiling) {
-    IM2CUBE_VARIANT(Tiling, type, FloatType::FP16, Kernel<half>(pipe, arena, tiling).Process());
+template <template <typename> class Kernel, typename Tiling, typename... More>
+__aicore__ inline void ForType(FloatType type, TPipe& pipe, GM_ADDR arena, const Tiling& tiling,
+                               More... more) {
+    IM2CUBE_VARIANT(Tiling, type, FloatType::FP16,
+                    Kernel<half>(pipe, arena, tiling).Process(more...));
     IM2CUBE_VARIANT(Tiling, type, FloatType::BF16,
-                    Kernel<bfloat16_t>(pipe, arena, tiling).Process());
-    IM2CUBE_VARIANT(Tiling, type, FloatType::FP32, Kernel<float>(pipe, arena, tiling).Process());
+                    Kernel<bfloat16_t>(pipe, arena, tiling).Process(more...));
+    IM2CUBE_VARIANT(Tiling, type, FloatType::FP32,
+                    Kernel<float>(pipe, arena, tiling).Process(more...));
     Trap();
 }
 

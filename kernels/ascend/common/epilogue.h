@@ -40,7 +40,8 @@ public:
     // The runs start at element `offset` of source and output. Several runs must be whole blocks.
     __aicore__ inline void Apply(uint64_t offset, uint64_t addendOffset, const Runs& runs) {
         const uint32_t length = MinOf(runs.length, tiling_.tile);
-        const uint32_t atOnce = tiling_.tile / length;
+        const uint32_t atOnce =
+            runs.count * length <= tiling_.tile ? runs.count : tiling_.tile / length;
         for (uint32_t run = 0; run < runs.count; run += atOnce) {
             for (uint32_t at = 0; at < runs.length; at += length) {
                 const Runs part{MinOf(atOnce, runs.count - run), MinOf(length, runs.length - at),

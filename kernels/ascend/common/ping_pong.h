@@ -5,70 +5,68 @@
 
 namespace im2cube {
 
-// FILLED runs from the filling pipe to the reading one, and FREED back.
-// The flags' ids are FIRST_ID and the one after it.
+// FILLED runs from the filling pipe to the reading one, and FREED back. The flags' ids are FIRST_ID
+// and the one after it. One buffer is always held, so no call has to ask whether one is.
 template <HardEvent FILLED, HardEvent FREED, uint32_t FIRST_ID>
 class PingPong {
+    static_assert(FIRST_ID % 2 == 0, "the two ids differ in their last bit");
+
 public:
-    __aicore__ inline explicit PingPong(uint32_t buffers) : buffers_(buffers) {
-        for (uint32_t slot = 0; slot < buffers_; ++slot) {
-            SetFlag<FREED>(Id(slot));
+    __aicore__ inline explicit PingPong(uint32_t buffers) : toggle_(buffers - 1) {
+        if (toggle_) {
+            SetFlag<FREED>(static_cast<event_t>(id_ ^ 1));
         }
     }
 
     // A flag left raised would upset the next kernel.
     __aicore__ inline void Close() {
-        Release();
-        for (uint32_t slot = 0; slot < buffers_; ++slot) {
-            WaitFlag<FREED>(Id(slot));
+        if (toggle_) {
+            WaitFlag<FREED>(static_cast<event_t>(id_ ^ 1));
         }
     }
 
-    // Moves on to the next buffer. The filling pipe waits until its last readers are done.
-    __aicore__ inline uint32_t Acquire() {
-        Release();
-        slot_ = (slot_ + 1) % buffers_;
-        WaitFlag<FREED>(Id(slot_));
-        held_ = true;
-        return slot_;
+    // Every read of this buffer has been issued. The filling pipe waits for those of the next,
+    // whose index this returns.
+    __aicore__ inline uint32_t Next() {
+        SetFlag<FREED>(static_cast<event_t>(id_));
+        id_ ^= toggle_;
+        WaitFlag<FREED>(static_cast<event_t>(id_));
+        return id_ - FIRST_ID;
     }
 
     // The reading pipe waits for everything that was issued to fill the buffer.
     __aicore__ inline void Publish() {
-        SetFlag<FILLED>(Id(slot_));
-        WaitFlag<FILLED>(Id(slot_));
-    }
-
-    // Every read of the buffer has been issued.
-    __aicore__ inline void Release() {
-        if (held_) {
-            SetFlag<FREED>(Id(slot_));
-            held_ = false;
-        }
+        SetFlag<FILLED>(static_cast<event_t>(id_));
+        WaitFlag<FILLED>(static_cast<event_t>(id_));
     }
 
 private:
-    __aicore__ static inline event_t Id(uint32_t slot) {
-        return static_cast<event_t>(FIRST_ID + slot);
-    }
-
-    uint32_t buffers_;
-    uint32_t slot_ = 1;
-    bool held_ = false;
+    uint32_t toggle_;
+    uint32_t id_ = FIRST_ID;
 };
 
-// Remembers what the newest buffer holds, so that it is not loaded again.
-class Resident {
+// One or two buffers of `size` elements, side by side in an on-chip memory.
+template <TPosition POSITION, typename T>
+class Buffers {
 public:
-    // True if `key` is new and must be loaded.
-    __aicore__ inline bool Replace(uint64_t key) {
-        const bool isNew = key != key_;
-        key_ = key;
-        return isNew;
+    __aicore__ inline Buffers(TPipe& pipe, uint32_t size, uint32_t count = 1) {
+        TBuf<POSITION> memory;
+        pipe.InitBuffer(memory, count * size * sizeof(T));
+        current_ = memory.template Get<T>();
+        other_ = current_[(count - 1) * size];
     }
 
+    __aicore__ inline void Swap() {
+        const LocalTensor<T> next = other_;
+        other_ = current_;
+        current_ = next;
+    }
+
+    __aicore__ inline LocalTensor<T> At(uint32_t offset = 0) const { return current_[offset]; }
+
 private:
-    uint64_t key_ = ~0ULL;
+    LocalTensor<T> current_;
+    LocalTensor<T> other_;
 };
 
 }  // namespace im2cube

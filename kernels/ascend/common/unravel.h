@@ -22,4 +22,14 @@ private:
     uint32_t rest_;
 };
 
+// Moves a loop's position on, with no division. False if it has wrapped round to the start.
+__aicore__ inline bool Step(uint32_t& position, uint32_t size, uint32_t total) {
+    position += size;
+    if (position < total) {
+        return true;
+    }
+    position = 0;
+    return false;
+}
+
 }  // namespace im2cube

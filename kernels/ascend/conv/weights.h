@@ -1,8 +1,8 @@
-// The right matrix and the bias: from GM to L1 by blocks, then to L0B and the bias table by tiles.
+// The right matrix and the bias, from GM to L1 by blocks.
 #pragma once
 
-#include "../common/ping_pong.h"
-#include "tiling.h"
+#include "items.h"
+#include "tiles.h"
 
 namespace im2cube {
 
@@ -13,76 +13,54 @@ public:
         : tiling_(tiling),
           weights_(InArena<T>(arena, tiling.weights)),
           bias_(InArena<Bias>(arena, tiling.bias)),
-          flags_(tiling.buffers) {
-        const bool fourChannels = tiling.source == ConvSource::FOUR_CHANNELS;
-        const uint32_t channels = fourChannels ? 4 : tiling.groupPlanes * C0_OF<T>;
-        depth_ = RoundUp(tiling.y.kernel * tiling.x.kernel * channels, C0_OF<T>);
-        pipe.InitBuffer(l1Weights_, tiling.buffers * tiling.blockBytes);
-        pipe.InitBuffer(l1Bias_, tiling.buffers * BlockWidth() * sizeof(Bias));
-    }
+          l1Weights_(pipe, tiling.blockGroups * tiling.blockColumns * tiling.blockDepth,
+                     tiling.buffers),
+          l1Bias_(pipe, tiling.blockGroups * tiling.blockColumns, tiling.buffers),
+          flags_(tiling.buffers) {}
 
     __aicore__ inline void Close() { flags_.Close(); }
 
-    // Loads depth `k` of a block into L1, unless it is there. Returns the depth in L1 from `k` on.
-    // A block that is cut in depth is one tile wide.
-    __aicore__ inline uint32_t Fetch(const ConvItem& item, uint32_t k) {
-        const Interval chunk = Piece(k / tiling_.blockDepth, tiling_.blockDepth, depth_);
-        const uint32_t column = item.groups.first * tiling_.groupColumns + item.columns.first;
-        const uint32_t width = item.groups.count * item.columns.count;
-        const uint64_t start = Offset({column, width}, chunk.first);
-        if (resident_.Replace(start)) {
-            const uint32_t slot = flags_.Acquire();
-            block_ = l1Weights_.template Get<T>()[slot * tiling_.blockBytes / sizeof(T)];
-            blockBias_ = l1Bias_.template Get<Bias>()[slot * BlockWidth()];
-            blockStart_ = start;
-            blockColumn_ = column;
-            DataCopy(block_, weights_[start], width * chunk.count);
-            if (chunk.first == 0) {
-                DataCopy(blockBias_, bias_[column], width);
-            }
-            flags_.Publish();
+    // Loads an item's block from depth `k` on into L1, unless it is there. A block that is cut in
+    // depth is one tile wide.
+    __aicore__ inline void Fetch(const ConvItem& item, uint32_t k) {
+        const uint32_t column = item.Columns().first;
+        if (column == column_ && k == k_) {
+            return;
         }
-        return chunk.End() - k;
+        column_ = column;
+        k_ = k;
+        const uint32_t width = item.Groups().count * item.Columns().count;
+        flags_.Next();
+        l1Weights_.Swap();
+        l1Bias_.Swap();
+        DataCopy(l1Weights_.At(),
+                 weights_[static_cast<uint64_t>(column) * tiling_.depth + k * width],
+                 width * MinOf(tiling_.blockDepth, tiling_.depth - k));
+        if (k == 0) {
+            DataCopy(l1Bias_.At(), bias_[column], width);
+        }
+        flags_.Publish();
     }
 
-    // Where depth `k` of a tile starts among the packed weights. Columns count over all groups.
-    __aicore__ inline uint64_t Offset(const Interval& columns, uint32_t k) const {
-        return static_cast<uint64_t>(columns.first) * depth_ + k * columns.count;
+    // A tile's weights from depth `k` on. Columns count over all groups.
+    __aicore__ inline LocalTensor<T> WeightsAt(const Interval& columns, uint32_t k) const {
+        return l1Weights_.At((columns.first - column_) * tiling_.depth + (k - k_) * columns.count);
     }
 
-    // FRACTAL_Z is already L0B's order, so this is a plain copy.
-    __aicore__ inline void ToL0(const LocalTensor<T>& l0b, const Interval& columns, uint32_t k,
-                                uint32_t depth) const {
-        LoadData2DParams params;
-        params.repeatTimes = DivUp(depth, C0_OF<T>) * (columns.count / FRACTAL_ROWS);
-        params.srcStride = 1;
-        LoadData(l0b, block_[Offset(columns, k) - blockStart_], params);
-    }
-
-    __aicore__ inline void ToBiasTable(const LocalTensor<Bias>& table,
-                                       const Interval& columns) const {
-        constexpr uint32_t UNIT_BYTES = 64;
-        DataCopy(table, blockBias_[columns.first - blockColumn_],
-                 DataCopyParams(1, columns.count * sizeof(Bias) / UNIT_BYTES, 0, 0));
+    __aicore__ inline LocalTensor<Bias> BiasAt(uint32_t column) const {
+        return l1Bias_.At(column - column_);
     }
 
 private:
-    __aicore__ inline uint32_t BlockWidth() const {
-        return tiling_.blockGroups * tiling_.blockColumns;
-    }
-
     const ConvTiling& tiling_;
     GlobalTensor<T> weights_;
     GlobalTensor<Bias> bias_;
-    TBuf<TPosition::B1> l1Weights_;
-    TBuf<TPosition::C1> l1Bias_;
+    Buffers<TPosition::B1, T> l1Weights_;
+    Buffers<TPosition::C1, Bias> l1Bias_;
     PingPong<HardEvent::MTE2_MTE1, HardEvent::MTE1_MTE2, 2> flags_;
-    Resident resident_;
-    uint32_t depth_;
-    LocalTensor<T> block_;
-    LocalTensor<Bias> blockBias_;
-    uint64_t blockStart_ = 0;
-    uint32_t blockColumn_ = 0;
+    // Where the newest buffer starts.
+    uint32_t column_ = NOTHING;
+    uint32_t k_ = 0;
 };
 
 }  // namespace im2cube

@@ -112,7 +112,7 @@ def _cube_choices(builder: Builder, step: Step) -> Iterator[_Choice]:
     problem = conv_problem(conv, source, result)
     epilogue = epilogue_cost(conv.activation, len(step.inputs) > 1, result.dtype)
     for split in _splits(builder, result):
-        if found := best_tiles(problem, builder.chip, options.buffers, epilogue, split):
+        if found := best_tiles(problem, builder.chip, options.buffers, epilogue, split, 0):
             yield _Choice(
                 (step,), found[1], ConvChoice("cube", split), input_split(conv, split), split
             )

@@ -15,6 +15,7 @@ from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.cycles import Numbers
 from im2cube.a2.target.layouts import TensorDesc
 from im2cube.common.integers import ceil_div
+from im2cube.common.options import Options
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.windows import Window
@@ -48,6 +49,14 @@ def output_splits(result: TensorDesc, chip: Chip) -> list[Split]:
         return [Split("images", ceil_div(batch, chip.cube_cores))]
     rows = ceil_div(height, chip.cube_cores)
     return [Split("planes", ceil_div(result.c1, chip.cube_cores)), Split("pixels", rows * width)]
+
+
+def prefetch_cycles(split: Split | None, chip: Chip, options: Options) -> float:
+    """How long a stage's weights are sure to load before it may start: the barrier among all cores.
+
+    A stage with a split may have none before it.
+    """
+    return options.barrier_us * chip.mhz if options.fuse and split is None else 0.0
 
 
 def input_split(conv: Conv, split: Split | None) -> Split | None:

@@ -9,7 +9,7 @@ from im2cube.a2.ops.conv.problem import conv_problem, input_layout
 from im2cube.a2.ops.conv.search import best_tiles
 from im2cube.a2.ops.conv.tiles import ConvTiles
 from im2cube.a2.ops.lanes import zeroed
-from im2cube.a2.passes.splits import Split, buffer_splits, input_split
+from im2cube.a2.passes.splits import Split, buffer_splits, input_split, prefetch_cycles
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.tiling.epilogue import epilogue_fields, float_passes, stays_narrow
@@ -74,7 +74,8 @@ def launch_conv(
     problem = conv_problem(conv, source.desc, result.desc, as_matrix=not is_sliced)
     epilogue = epilogue_cost(conv.activation, residual is not None, types.output)
     if tiles is None:
-        found = best_tiles(problem, stages.chip, stages.options.buffers, epilogue, split)
+        wait = prefetch_cycles(split, stages.chip, stages.options)
+        found = best_tiles(problem, stages.chip, stages.options.buffers, epilogue, split, wait)
         assert found, "a conv that fits Load3D has a tiling"
         tiles = found[0]
     items = tiles.bands(problem) * tiles.blocks(problem)
@@ -102,17 +103,20 @@ def launch_conv(
         groups=problem.groups,
         groupPlanes=problem.group_planes,
         groupColumns=problem.group_columns,
+        planeDepth=problem.plane_depth,
+        depth=problem.depth,
         usedDepth=source.desc.nchw[1] if has_one_tap else problem.depth,
         inputPitch=source.image_planes,
         outputPitch=result.image_planes,
         addendPitch=(residual or result).image_planes,
+        bands=tiles.bands(problem),
+        blocks=tiles.blocks(problem),
         blockGroups=tiles.block_groups,
         blockColumns=tiles.block_columns,
         blocksOuter=tiles.blocks_outer,
         bandPlanes=tiles.band_planes,
         blockDepth=tiles.block_depth,
-        bandBytes=int(tiles.band_bytes(problem)),
-        blockBytes=tiles.block_bytes(problem),
+        bandSize=int(tiles.band_bytes(problem)) // problem.itemsize,
         mTile=tiles.m,
         nTile=tiles.n,
         kTile=tiles.k,

@@ -50,8 +50,9 @@ class _Loads:
 
 
 def estimate_cycles(
-    problem: ConvProblem, tiles: ConvTiles, chip: Chip, epilogue: EpilogueCost | None
+    problem: ConvProblem, tiles: ConvTiles, chip: Chip, epilogue: EpilogueCost | None, wait: float
 ) -> Numbers:
+    """The first weights start to load `wait` cycles early, during a barrier."""
     model = chip.model
     all_items = tiles.bands(problem) * tiles.blocks(problem)
     items = np.minimum(tiles.core_items, all_items)
@@ -63,27 +64,34 @@ def estimate_cycles(
     # A buffer makes its round trip once for each use; two buffers make two at a time.
     handover = model.mte1_latency + model.mmad_latency + 2 * model.flag_latency
     feeding = (items * (item.mte1 + item.mac) + steps * handover) / tiles.buffers
-    computing = _longest(items * item.mte1, items * item.mac, items * item.scalar, feeding)
+    scalar = items * item.scalar + model.counted(70 * band.count + 25 * block.count)
+    computing = _longest(items * item.mte1, items * item.mac, scalar, feeding)
     computing = computing + items * _short_steps(model, problem, tiles, item)
     # A load from GM is issued only when the steps before it have fitted into the queues.
     lead = model.queue_depth / item.queued * computing / steps
     later_loads = (mte2 - band.cycles - block.cycles) / np.maximum(loads - 1, 1)
     starving = computing + (loads - 1) * (later_loads + model.latency() - lead)
     storing = items * (item.fixpipe + item.tiles * model.latency())
-    draining = (computing + storing) / tiles.l0c_buffers
-    filling = (mte2 + loads * model.latency() + computing) / tiles.buffers
+    stores = items * item.tiles
+    summing = items * item.mac + stores * (model.mmad_latency + 2 * model.flag_latency)
+    draining = (
+        (np.maximum(computing, summing) + storing) * ceil_div(stores, tiles.l0c_buffers) / stores
+    )
+    # The work on the last load overlaps no other.
+    filling = (loads - 1) * (later_loads + model.latency() + computing / loads) / tiles.buffers
+    filling = filling + computing / loads
     moved = band.count * band.size + block.count * block.size + items * item.out_bytes
 
-    # The first block of weights loads during the barrier; the first band and last store cannot.
     first_step = (item.mte1 + item.mac) / item.steps + handover
     last_store = item.fixpipe / item.tiles + model.latency()
-    head = band.cycles + model.latency() + first_step
+    early = wait + model.counted(170)  # the scalar unit's way from there to the first band
+    head = np.maximum(block.cycles - early, 0) + band.cycles + model.latency() + first_step
     steady = _longest(
-        mte2 - band.cycles - block.cycles / 2,
+        mte2 - band.cycles - block.cycles,
         computing - first_step,
         items * item.fixpipe - item.fixpipe / item.tiles,
         draining - first_step - last_store,
-        filling - head,
+        filling - first_step,
         starving - first_step,
     )
     tail = last_store
@@ -93,8 +101,9 @@ def estimate_cycles(
         tail = tail + latency
         moved = moved + items * item.out_bytes * (epilogue.inputs + 1)
     shared = moved * all_items / items / chip.l2_rate
-    # Of equally fast tilings, take the one with the fewest instructions.
-    return np.maximum(head + steady, shared) + tail + 0.05 * items * item.scalar
+    # Where a core's own work and L2's bandwidth are near each other, both delay it. And some of
+    # the scalar unit's work always keeps a pipe waiting.
+    return ((head + steady) ** 6 + shared**6) ** (1 / 6) + tail + 0.2 * scalar
 
 
 def _item(model: CycleModel, problem: ConvProblem, tiles: ConvTiles) -> _Item:
@@ -133,8 +142,9 @@ def _item(model: CycleModel, problem: ConvProblem, tiles: ConvTiles) -> _Item:
         mte1=a_cycles + b_cycles + (unfolds + b_loads) * model.mte1_issue + table,
         mac=mac + barriers * model.mmad_latency,
         fixpipe=m_tiles * n_tiles * model.fixpipe(m * n, bursts * size, bursts * count),
-        scalar=model.scalar(
-            steps + unfolds + b_loads + n_tiles * (1 + m_tiles), 4 * (steps + m_tiles * n_tiles)
+        # As `scripts/scalar_work.py` counts them.
+        scalar=model.counted(
+            110 + 25 * n_tiles + 30 * m_tiles * n_tiles + 15 * steps + 11 * (unfolds + b_loads)
         ),
         queued=(unfolds + b_loads) / steps + 2,
         out_bytes=pixels * n_fractals * FRACTAL_ROWS * problem.out_itemsize,

@@ -26,10 +26,11 @@ def best_tiles(
     chip: Chip,
     buffers: int,
     epilogue: EpilogueCost | None,
-    split: Split | None = None,
+    split: Split | None,
+    wait: float,
 ) -> tuple[ConvTiles, int] | None:
     """The fastest tiling found, and its estimated cycles. None if none matches the split."""
-    found = remembered(_search, problem, chip, buffers, epilogue, split)
+    found = remembered(_search, problem, chip, buffers, epilogue, split, wait)
     return (ConvTiles(*found[1:]), found[0]) if found else None
 
 
@@ -39,7 +40,21 @@ def _search(
     buffers: int,
     epilogue: EpilogueCost | None,
     split: Split | None,
+    wait: float,
 ) -> list[int]:
+    return next(iter(ranked(problem, chip, buffers, epilogue, split, wait, 1)), [])
+
+
+def ranked(
+    problem: ConvProblem,
+    chip: Chip,
+    buffers: int,
+    epilogue: EpilogueCost | None,
+    split: Split | None,
+    wait: float,
+    count: int,
+) -> list[list[int]]:
+    """The best few candidates, each as its estimated cycles and then its fields."""
     if split and problem.source == "matrix":
         return []
     tiles = _candidates(problem, buffers, split)
@@ -48,10 +63,10 @@ def _search(
     winners = []
     for variant in _variants(problem, tiles, split):
         if variant.m.size:
-            cycles = estimate_cycles(problem, variant, chip, epilogue)
-            best = np.argmin(cycles)
-            winners.append([int(value) for value in (cycles[best], *astuple(variant.select(best)))])
-    return min(winners, default=[], key=lambda winner: winner[0])
+            cycles = estimate_cycles(problem, variant, chip, epilogue, wait)
+            for best in np.argsort(cycles, kind="stable")[:count]:
+                winners.append([int(n) for n in (cycles[best], *astuple(variant.select(best)))])
+    return sorted(winners, key=lambda winner: winner[0])[:count]
 
 
 def _candidates(problem: ConvProblem, buffers: int, split: Split | None) -> ConvTiles:

@@ -1,0 +1,120 @@
+// A core's run of items. The Cube core and its Vector cores walk the same ones.
+#pragma once
+
+#include "../common/unravel.h"
+#include "tiling.h"
+
+namespace im2cube {
+
+// It divides only to find the first item, which is before the barrier, and then counts.
+class ConvItem {
+public:
+    __aicore__ inline ConvItem(const ConvTiling& tiling, uint32_t index) : tiling_(tiling) {
+        const uint32_t inner = tiling.blocksOuter ? tiling.bands : tiling.blocks;
+        const uint32_t outer = index / inner;
+        const uint32_t block = tiling.blocksOuter ? outer : index - outer * inner;
+        band_ = tiling.blocksOuter ? index - outer * inner : outer;
+        const uint32_t across = BandCount(tiling.x);
+        const uint32_t down = BandCount(tiling.y);
+        const uint32_t rows = band_ / across;
+        image_ = rows / down;
+        x_ = (band_ - rows * across) * tiling.x.band;
+        y_ = (rows - image_ * down) * tiling.y.band;
+        const uint32_t groupBlocks = DivUp(tiling.groupColumns, tiling.blockColumns);
+        const uint32_t groups = block / groupBlocks;
+        group_ = groups * tiling.blockGroups;
+        column_ = (block - groups * groupBlocks) * tiling.blockColumns;
+    }
+
+    __aicore__ static inline Interval OfCore(const ConvTiling& tiling, uint32_t core) {
+        return Piece(core, tiling.coreItems, tiling.bands * tiling.blocks);
+    }
+
+    __aicore__ inline void Advance() {
+        if (!tiling_.blocksOuter && NextBlock()) {
+            return;
+        }
+        if (!NextBand() && tiling_.blocksOuter) {
+            NextBlock();
+        }
+    }
+
+    __aicore__ inline uint32_t Band() const { return band_; }  // counted over all images
+    __aicore__ inline uint32_t Image() const { return image_; }
+    __aicore__ inline Interval Y() const { return From(y_, tiling_.y.band, tiling_.y.outSize); }
+    __aicore__ inline Interval X() const { return From(x_, tiling_.x.band, tiling_.x.outSize); }
+
+    __aicore__ inline Interval Groups() const {
+        return From(group_, tiling_.blockGroups, tiling_.groups);
+    }
+
+    // Those of its first group, counted over all groups.
+    __aicore__ inline Interval Columns() const {
+        return {group_ * tiling_.groupColumns + column_,
+                MinOf(tiling_.blockColumns, tiling_.groupColumns - column_)};
+    }
+
+    // Its output pixels, which are contiguous.
+    __aicore__ inline Interval Pixels() const {
+        return {y_ * tiling_.x.outSize + x_, Y().count * X().count};
+    }
+
+    // Its output channels, which are contiguous.
+    __aicore__ inline Interval Channels() const {
+        return From(Columns().first, Groups().count * Columns().count, tiling_.columns);
+    }
+
+private:
+    __aicore__ static inline Interval From(uint32_t first, uint32_t size, uint32_t total) {
+        return {first, MinOf(size, total - first)};
+    }
+
+    // Like `Step`, these return false if they have wrapped round.
+    __aicore__ inline bool NextBand() {
+        Step(band_, 1, tiling_.bands);
+        return Step(x_, tiling_.x.band, tiling_.x.outSize) ||
+               Step(y_, tiling_.y.band, tiling_.y.outSize) || Step(image_, 1, tiling_.batch);
+    }
+
+    // The last group may lack some of its blocks.
+    __aicore__ inline bool NextBlock() {
+        const uint32_t left = tiling_.columns - group_ * tiling_.groupColumns;
+        return Step(column_, tiling_.blockColumns, MinOf(tiling_.groupColumns, left)) ||
+               Step(group_, tiling_.blockGroups, tiling_.groups);
+    }
+
+    const ConvTiling& tiling_;
+    uint32_t band_;
+    uint32_t image_;
+    uint32_t y_;
+    uint32_t x_;
+    uint32_t group_;
+    uint32_t column_;  // within the group
+};
+
+// Where the pixels and channels of an output, or of its residual, lie. All is in elements.
+template <typename T>
+class ConvAddresses {
+public:
+    __aicore__ inline ConvAddresses(const ConvTiling& tiling, uint32_t imagePlanes) {
+        const bool isMatrix = tiling.source == ConvSource::MATRIX;
+        channelPitch_ = isMatrix ? 1 : tiling.y.outSize * tiling.x.outSize;
+        imagePitch_ = static_cast<uint64_t>(imagePlanes) * C0_OF<T> * channelPitch_;
+        pixelPitch_ = isMatrix ? imagePlanes * C0_OF<T> : C0_OF<T>;
+    }
+
+    // `channel` must be the first of a plane.
+    __aicore__ inline uint64_t At(uint64_t image, uint64_t pixel, uint64_t channel) const {
+        return image * imagePitch_ + channel * channelPitch_ + pixel * pixelPitch_;
+    }
+
+    __aicore__ inline uint32_t ChannelPitch() const { return channelPitch_; }
+    __aicore__ inline uint32_t PixelPitch() const { return pixelPitch_; }
+
+private:
+    uint64_t imagePitch_;
+    uint32_t channelPitch_;
+    uint32_t pixelPitch_;
+};
+
+}  // namespace im2cube

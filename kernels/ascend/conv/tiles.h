@@ -1,0 +1,162 @@
+// The Cube's own memories and the instructions between them, for one tile at a time:
+//
+//   NextSum; for each step {NextStep; loads; Loaded; Multiply}; Summed; Store
+#pragma once
+
+#include "../common/ping_pong.h"
+#include "../common/window.h"
+#include "types.h"
+
+namespace im2cube {
+
+constexpr uint32_t L0_OPERAND_BYTES = 65536;
+constexpr uint32_t BIAS_TABLE_BYTES = 1024;
+
+// What a loader holds before its first load.
+constexpr uint32_t NOTHING = ~0U;
+
+// Load3D's image and pad value are registers, which the kernels set only when they change.
+constexpr IsResetLoad3dConfig KEEP_REGISTERS = {false, false};
+
+__aicore__ inline void SetImage(uint32_t height, uint32_t width, uint8_t left = 0,
+                                uint8_t right = 0, uint8_t top = 0, uint8_t bottom = 0) {
+    const uint8_t pads[4] = {left, right, top, bottom};
+    SetFmatrix(height, width, pads, FmatrixMode::FMATRIX_LEFT);
+}
+
+template <typename T>
+__aicore__ inline LoadData3DParamsV2<T> WindowOf(const AxisTiling& y, const AxisTiling& x) {
+    LoadData3DParamsV2<T> window;
+    window.strideW = x.stride;
+    window.strideH = y.stride;
+    window.filterW = x.kernel;
+    window.filterH = y.kernel;
+    window.dilationFilterW = x.dilation;
+    window.dilationFilterH = y.dilation;
+    return window;
+}
+
+// A tile of sums in L0C. Its groups of 16 columns lie `pitch` rows apart.
+struct SumShape {
+    uint32_t rows;
+    uint32_t columns;
+    uint32_t pitch;
+};
+
+// An operand's buffers swap only when its contents change, and need no flags of their own: with
+// two, a step waits for the Mmad before last, and the last one did not use what it overwrites.
+template <typename Types>
+class CubeTiles {
+    using Input = typename Types::Input;
+    using Weight = typename Types::Weight;
+    using Sum = typename Types::Accumulator;
+
+public:
+    // `sumSize` is in elements, for each buffer of L0C.
+    __aicore__ inline CubeTiles(TPipe& pipe, uint32_t buffers, uint32_t biasBuffers,
+                                uint32_t sumBuffers, uint32_t sumSize)
+        : left_(pipe, L0_OPERAND_BYTES / sizeof(Input) >> (buffers - 1), buffers),
+          right_(pipe, L0_OPERAND_BYTES / sizeof(Weight) >> (buffers - 1), buffers),
+          bias_(pipe, BIAS_TABLE_BYTES / sizeof(Sum) >> (biasBuffers - 1), biasBuffers),
+          sums_(pipe, sumSize, sumBuffers),
+          stepFlags_(buffers),
+          sumFlags_(sumBuffers) {
+        SetLoadDataPaddingValue(static_cast<uint16_t>(0));
+    }
+
+    __aicore__ inline void Close() {
+        stepFlags_.Close();
+        sumFlags_.Close();
+    }
+
+    __aicore__ inline LocalTensor<Sum> NextSum() {
+        sumFlags_.Next();
+        sums_.Swap();
+        return sums_.At();
+    }
+
+    __aicore__ inline void NextStep() { stepFlags_.Next(); }
+
+    // The buffer of L0A for this step to fill.
+    __aicore__ inline LocalTensor<Input> NewLeft() {
+        left_.Swap();
+        return left_.At();
+    }
+
+    // Packed weights are already in L0B's order, so this is a plain copy.
+    __aicore__ inline void LoadRight(const LocalTensor<Weight>& weights, uint32_t fractals) {
+        LoadData2DParams params;
+        params.repeatTimes = fractals;
+        params.srcStride = 1;
+        right_.Swap();
+        LoadData(right_.At(), weights, params);
+    }
+
+    __aicore__ inline void LoadBias(const LocalTensor<Sum>& bias, uint32_t count) {
+        constexpr uint32_t UNIT = 64 / sizeof(Sum);
+        bias_.Swap();
+        DataCopy(bias_.At(), bias, DataCopyParams(1, count / UNIT, 0, 0));
+    }
+
+    __aicore__ inline void Loaded() { stepFlags_.Publish(); }
+
+    // Callers pass two rows or more: one would switch to GEMV, which reads another layout.
+    __aicore__ static inline MmadParams Product(uint32_t m, uint32_t n, uint32_t k) {
+        MmadParams params;
+        params.m = m;
+        params.n = n;
+        params.k = k;
+        params.cmatrixInitVal = false;
+        return params;
+    }
+
+    // Whether a tile may still be in flight when the next Mmad wants to add to it.
+    __aicore__ static inline bool IsSmall(uint32_t m, uint32_t n) {
+        return (m / FRACTAL_ROWS) * (n / FRACTAL_ROWS) < 10;
+    }
+
+    // The operands last loaded.
+    __aicore__ inline LocalTensor<Input> Left() const { return left_.At(); }
+    __aicore__ inline LocalTensor<Weight> Right() const { return right_.At(); }
+    __aicore__ inline LocalTensor<Sum> Bias() const { return bias_.At(); }
+
+    // sum = bias + left × right.
+    __aicore__ inline void Multiply(const LocalTensor<Sum>& sum, const MmadParams& params) const {
+        Mmad(sum, Left(), Right(), Bias(), params);
+    }
+
+    // sum += left × right, or starts from zero if `params` says so.
+    __aicore__ inline void MultiplyAdd(const LocalTensor<Sum>& sum,
+                                       const MmadParams& params) const {
+        Mmad(sum, Left(), Right(), params);
+    }
+
+    __aicore__ inline void Summed() { sumFlags_.Publish(); }
+
+    // Sums to planes that lie `planePitch` pixels apart, in GM or L1. This is the same instruction
+    // as Fixpipe, whose call would first wait for the store before it.
+    template <typename Tensor>
+    __aicore__ static inline void Store(const Tensor& dst, uint32_t planePitch,
+                                        const LocalTensor<Sum>& sum, const SumShape& shape,
+                                        bool relu) {
+        DataCopyCO12DstParams params;
+        params.nSize = shape.columns;
+        params.mSize = shape.rows;
+        params.srcStride = shape.pitch;
+        params.dstStride = planePitch;
+        params.quantPre = Types::NARROWING;
+        params.reluPre = relu;
+        params.channelSplit = SAME<typename Types::Output, float>;  // its planes are 8 wide
+        DataCopy(dst, sum, params);
+    }
+
+private:
+    Buffers<TPosition::A2, Input> left_;
+    Buffers<TPosition::B2, Weight> right_;
+    Buffers<TPosition::C2, Sum> bias_;
+    Buffers<TPosition::CO1, Sum> sums_;
+    PingPong<HardEvent::MTE1_M, HardEvent::M_MTE1, 4> stepFlags_;  // TPipe holds M_MTE1's 0 to 2
+    PingPong<HardEvent::M_FIX, HardEvent::FIX_M, 0> sumFlags_;
+};
+
+}  // namespace im2cube
