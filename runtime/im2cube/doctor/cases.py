@@ -106,6 +106,33 @@ _IMAGE_CASES = (
     Case("cast from uint8", "y = Cast<to=1>(x)", reads_pixels=True),
 )
 
+# These have few channels, so that the bound through all their convs stays narrow.
+_SATURATING = Case(
+    "Clip by saturation",
+    "expand = Conv(x, we); e = Clip(expand, low, high);"
+    f"depthwise = Conv<group=20, strides=[2,2], {_SAME}>(e, wd); y = Clip(depthwise, low, high)",
+    {"we": (20, 8, 1, 1), "wd": (20, 1, 3, 3), **_BOUNDS},
+    x=(2, 8, 13, 11),
+)
+_SUBNORMAL = Case(
+    "stem block with subnormal weights",
+    f"stem = Conv<strides=[2,2], {_SAME}>(x, ws); s = Clip(stem, low, high);"
+    f"depthwise = Conv<group=16, {_SAME}>(s, wd); d = Clip(depthwise, low, high);"
+    "y = Conv(d, wp, b)",
+    # So large a bias leaves the result little room to be scaled up.
+    {"ws": (16, 3, 3, 3), "wd": (16, 1, 3, 3), "wp": (4, 16, 1, 1), "b": [2e4, 0, 0, 0], **_BOUNDS},
+    x=(1, 3, 33, 32),
+)
+_RELU_BLOCK = Case(
+    "block with ReLU",
+    f"depthwise = Conv<group=16, {_SAME}>(x, wd); d = Relu(depthwise);"
+    "project = Conv(d, wp); y = Add(project, x)",
+    {"wd": (16, 1, 3, 3), "wp": (16, 16, 1, 1)},
+    x=(2, 16, 13, 11),
+)
+# With no change of type or layout around it, this case launches `fused_block` alone.
+_LONE_BLOCK = replace(_RELU_BLOCK, name="block of one pixel", x=(1, 16, 1, 1)).of_type("float16")
+
 # These run in their tensors' own type, whatever the precision.
 _ROLL = Case("roll", "y = im2cube.Roll<shifts=[2,-3], dims=[1,3]>(x)")
 _IM2COL = Case("im2col", "y = im2cube.Im2col<kernel_size=[3,3], padding=[1,1]>(x)", x=(1, 3, 9, 8))
@@ -198,6 +225,9 @@ CASES = (
     *_TYPED_CASES,
     *_in(PRECISIONS, _FLOAT_CASES, fuse=False),
     _LONE_MIXED,
+    _LONE_BLOCK,
+    *_in(["fp16", "bf16"], [_RELU_BLOCK], fuse=True),
+    *_in(["fp16"], [_SATURATING, _SUBNORMAL], fuse=True),
     *_in(["fp16"], _FLOAT_CASES, fuse=True),
     *_in(["bf16", "fp32"], _MIXED_CASES, fuse=True),
 )

@@ -42,10 +42,12 @@ class PlanStep:
     tiling: str = ""
     buffers: Mapping[str, int] = field(default_factory=dict)  # bytes of each on-chip memory
     winograd: bool = False  # its convs round as Winograd's transforms do
+    weight_shrink: float = 1.0  # the most that it divides weights by before it rounds them
 
     def as_dict(self) -> dict[str, Any]:
         """The public fields."""
-        return {name: value for name, value in asdict(self).items() if name != "winograd"}
+        private = ("winograd", "weight_shrink")
+        return {name: value for name, value in asdict(self).items() if name not in private}
 
 
 @dataclass(frozen=True)

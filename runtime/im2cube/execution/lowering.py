@@ -23,6 +23,7 @@ class Lowered:
     buffers: Mapping[str, int] = field(default_factory=dict)
     exact: bool = False  # it only copied elements
     winograd: bool = False
+    weight_shrink: float = 1.0
 
 
 @dataclass(frozen=True)

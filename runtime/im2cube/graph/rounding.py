@@ -28,6 +28,7 @@ class Format:
     smallest: float = 0.0  # below this, values are subnormal and lose digits
     dtype: DType | None = field(default=None, compare=False)
     winograd: bool = False  # convs multiply every tap with every pixel of the window
+    weight_shrink: float = 1.0  # weights may be divided by this much, which makes more subnormal
 
     @classmethod
     def of(cls, dtype: DType | None) -> "Format":

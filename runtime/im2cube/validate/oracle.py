@@ -27,6 +27,7 @@ class Subgraph:
     outputs: tuple[str, ...]  # those of the step that the reference has too
     precision: str  # the coarsest on the way
     winograd: bool = False
+    weight_shrink: float = 1.0
 
 
 class Oracle:
@@ -51,7 +52,9 @@ class Oracle:
                 bridges[name] = _checked_bridge(path, name)
             precision = max((each.precision for each in path), key=lambda p: format_of(p).unit)
             winograd = any(each.winograd for each in path)
-            subgraphs.append(Subgraph(*self._between(written, shared), shared, precision, winograd))
+            shrink = max(each.weight_shrink for each in path)
+            between = self._between(written, shared)
+            subgraphs.append(Subgraph(*between, shared, precision, winograd, shrink))
             written.update(shared)
         read = {name for step in steps if step.nodes for name in step.inputs}
         if unread := bridges.keys() - read:
@@ -78,7 +81,11 @@ class Oracle:
 
         Without `subnormals`, the bounds are those of a type that loses no digits near 0.
         """
-        working = replace(format_of(subgraph.precision), winograd=subgraph.winograd)
+        working = replace(
+            format_of(subgraph.precision),
+            winograd=subgraph.winograd,
+            weight_shrink=subgraph.weight_shrink,
+        )
         working = working if subnormals else replace(working, tiny=0.0)
         values = {name: _rounded(known[name], subgraph.precision) for name in subgraph.inputs}
         for node in subgraph.nodes:

@@ -1,28 +1,38 @@
-"""Chooses how each conv runs: on which unit, under which split, and who applies its activation.
+"""Chooses how each conv runs: alone or in a block, on which unit, and under which split.
 
 The choices of neighbours interact, through barriers and handed-over activations, so the whole run
 of steps is solved at once as a shortest path over estimated cycles.
 """
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from im2cube.a2.builder import Builder, PendingStep
+from im2cube.a2.ops.block.problem import block_of
+from im2cube.a2.ops.block.search import best_block_tiles
 from im2cube.a2.ops.conv.cube import epilogue_cost
 from im2cube.a2.ops.conv.depthwise import best_depthwise_tiles, depthwise_problem
 from im2cube.a2.ops.conv.problem import conv_problem, fits_load3d, input_layout
 from im2cube.a2.ops.conv.search import best_tiles
-from im2cube.a2.passes.splits import ConvChoice, Split, input_split, is_channelwise, output_splits
+from im2cube.a2.passes.splits import (
+    ConvChoice,
+    Split,
+    input_split,
+    is_channelwise,
+    output_splits,
+    prefetch_cycles,
+)
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.conv import Conv
+from im2cube.graph.passes.find_blocks import possible_blocks
 from im2cube.graph.steps import Step
 
 
 @dataclass(frozen=True)
 class _Choice:
-    """One way to run a step of the graph."""
+    """One way to run a step of the graph, or a block of them."""
 
     steps: tuple[Step, ...]
     cycles: float = 0
@@ -30,6 +40,8 @@ class _Choice:
     reads: Split | None = None
     writes: Split | None = None
     leaves_activation: bool = False  # to the step after
+    prefetch: float = 0  # those of its cycles that a barrier among all cores would hide
+    span: int = 1  # the steps of the graph that it stands for
 
 
 @dataclass(frozen=True)
@@ -49,22 +61,23 @@ def schedule(builder: Builder) -> list[PendingStep]:
         last = path.last
         follows = bool(last.steps) and last.steps[-1].outputs[0] == choice.steps[0].inputs[0]
         is_local = follows and choice.reads is not None and choice.reads == last.writes
-        return _Path(path.cycles + choice.cycles + (0 if is_local else barrier), choice, path)
+        waiting = 0 if is_local else max(barrier - choice.prefetch, 0)
+        return _Path(path.cycles + choice.cycles + waiting, choice, path)
 
-    paths = [_Path(0, _Choice(()), None)]
+    # The best path that ends in each choice, by the number of the graph's steps that it covers.
+    paths: defaultdict[int, list[_Path]] = defaultdict(list, {0: [_Path(0, _Choice(()), None)]})
+    blocks = _block_choices(builder)
     for index, step in enumerate(steps):
-        extended = (
-            [
-                extend(p, choice)
-                for p in paths
-                if p.last.leaves_activation == bool(choice.conv and choice.conv.before)
-            ]
-            for choice in _choices(builder, step, handovers.get(index - 1), index in handovers)
-        )
-        paths = [min(ways, key=lambda path: path.cycles) for ways in extended if ways]
+        alone = _choices(builder, step, handovers.get(index - 1), index in handovers)
+        for choice in (*alone, *blocks[index]):
+            takes_activation = bool(choice.conv and choice.conv.before)
+            ways = [p for p in paths[index] if p.last.leaves_activation == takes_activation]
+            if ways:
+                best = min((extend(p, choice) for p in ways), key=lambda path: path.cycles)
+                paths[index + choice.span].append(best)
 
     chosen: list[PendingStep] = []
-    path: _Path | None = min(paths, key=lambda path: path.cycles)
+    path: _Path | None = min(paths[len(steps)], key=lambda path: path.cycles)
     while path and path.last.steps:
         first, *rest = path.last.steps
         chosen += reversed([PendingStep(first, path.last.conv), *map(PendingStep, rest)])
@@ -112,10 +125,12 @@ def _cube_choices(builder: Builder, step: Step) -> Iterator[_Choice]:
     problem = conv_problem(conv, source, result)
     epilogue = epilogue_cost(conv.activation, len(step.inputs) > 1, result.dtype)
     for split in _splits(builder, result):
-        if found := best_tiles(problem, builder.chip, options.buffers, epilogue, split, 0):
-            yield _Choice(
-                (step,), found[1], ConvChoice("cube", split), input_split(conv, split), split
-            )
+        wait = prefetch_cycles(split, builder.chip, options)
+        if found := best_tiles(problem, builder.chip, options.buffers, epilogue, split, wait):
+            tiles, cycles = found
+            first = tiles.block_bytes(problem) / builder.chip.model.cube_read_rate
+            way, reads = ConvChoice("cube", split), input_split(conv, split)
+            yield _Choice((step,), cycles, way, reads, split, prefetch=0 if wait else first)
 
 
 def _vector_choices(builder: Builder, step: Step, activation: Step | None) -> list[_Choice]:
@@ -144,6 +159,26 @@ def _vector_choices(builder: Builder, step: Step, activation: Step | None) -> li
         for split in _splits(builder, result)
         if (found := best_depthwise_tiles(problem, builder.chip, options.buffers, split))
     ]
+
+
+def _block_choices(builder: Builder) -> defaultdict[int, list[_Choice]]:
+    """By the index of each block's first step."""
+    options, choices = builder.options, defaultdict[int, list[_Choice]](list)
+    if not options.fuse or options.depthwise == "vector" or options.im2col == "explicit":
+        return choices
+    for index, step in possible_blocks(builder.graph):
+        if not (block := block_of(step, builder.graph)):
+            continue
+        for split in _splits(builder, _descs(builder, step)[1]):
+            if split and split.by != "images":
+                continue
+            wait = prefetch_cycles(split, builder.chip, options)
+            if found := best_block_tiles(block.problem, builder.chip, options.buffers, split, wait):
+                way = ConvChoice("cube", split)
+                choices[index].append(
+                    _Choice((step,), found[1], way, split, split, span=len(step.parts))
+                )
+    return choices
 
 
 def _descs(builder: Builder, step: Step) -> tuple[TensorDesc, TensorDesc]:

@@ -4,6 +4,7 @@ from im2cube.a2.builder import Builder, PendingStep
 from im2cube.a2.target.abi import kernels
 from im2cube.common.arrays import PRECISION_NAMES
 from im2cube.execution.device import PlanStep, Unit
+from im2cube.graph.ops.block import Block
 
 
 def summarise(pending: PendingStep, builder: Builder) -> PlanStep:
@@ -16,7 +17,8 @@ def summarise(pending: PendingStep, builder: Builder) -> PlanStep:
     result = tensors[-1][1].desc
     operator = pending.lowered.operator
     if step:
-        moved += step.op.weight_count * step.types.weight.itemsize
+        parts = step.parts if isinstance(step.op, Block) else (step,)
+        moved += sum(part.op.weight_count * part.types.weight.itemsize for part in parts)
     else:
         operator = f"To {result.layout.value} {PRECISION_NAMES[result.dtype]}"
     return PlanStep(
@@ -30,6 +32,7 @@ def summarise(pending: PendingStep, builder: Builder) -> PlanStep:
         bytes=moved if pending.stages else 0,
         tiling=pending.lowered.tiling,
         buffers=pending.lowered.buffers,
+        weight_shrink=pending.lowered.weight_shrink,
     )
 
 

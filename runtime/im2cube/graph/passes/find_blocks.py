@@ -16,32 +16,35 @@ _STEM_CHANNELS = 4  # a conv of any window may expand a photo
 
 
 def find_blocks(graph: Graph) -> Graph:
-    steps = (_joined(run) if len(run) > 1 else run[0] for run in _runs(graph))
+    longest = dict(reversed(list(possible_blocks(graph))))
+    steps, index = [], 0
+    while index < len(graph.steps):
+        steps.append(longest.get(index, graph.steps[index]))
+        index += len(longest[index].parts) if index in longest else 1
     return replace(graph, steps=tuple(steps))
 
 
-def _runs(graph: Graph) -> Iterator[Sequence[Step]]:
-    """Every step in order, alone or in a block."""
+def possible_blocks(graph: Graph) -> Iterator[tuple[int, Step]]:
+    """Every block that could be made, longest first, each with the index of its first step."""
     steps = graph.steps
     readers = Counter([*graph.outputs, *(name for step in steps for name in step.inputs)])
 
     def conv_at(index: int) -> Conv | None:
-        return op if index < len(steps) and isinstance(op := steps[index].op, Conv) else None
+        return op if 0 <= index < len(steps) and isinstance(op := steps[index].op, Conv) else None
 
     def feeds_next(index: int) -> bool:
         (name,) = steps[index].outputs
         return readers[name] == 1 and steps[index + 1].inputs[0] == name
 
-    start = 0
-    while start < len(steps):
-        first, second = conv_at(start), conv_at(start + 1)
-        expands = first and second and _expands(first) and second.is_depthwise
-        last = start + 1 if expands and feeds_next(start) else start
-        middle, after = conv_at(last), conv_at(last + 1)
-        if middle and after and middle.is_depthwise and _projects(after) and feeds_next(last):
-            last += 1
-        yield steps[start : last + 1]
-        start = last + 1
+    for index in range(len(steps)):
+        before, middle, after = map(conv_at, (index - 1, index, index + 1))
+        if not (middle and middle.is_depthwise):
+            continue
+        expands = before is not None and _expands(before) and feeds_next(index - 1)
+        projects = after is not None and _projects(after) and feeds_next(index)
+        for first in range(index - expands, index + 1):
+            for last in range(index + projects, max(first, index - 1), -1):
+                yield first, _joined(steps[first : last + 1])
 
 
 def _projects(op: Conv) -> bool:

@@ -1,0 +1,200 @@
+// The three convs of a block, each on a chunk of planes, from L1 to L1.
+#pragma once
+
+#include "../conv/tiles.h"
+#include "tiling.h"
+
+namespace im2cube {
+
+template <typename Types>
+class BlockConvs {
+    using T = typename Types::Input;
+    using Sum = typename Types::Accumulator;
+    using Tiles = CubeTiles<Types>;
+    static constexpr uint32_t C0 = C0_OF<T>;
+    static constexpr uint32_t PLANE_FRACTALS = C0 / FRACTAL_ROWS;  // of a C0 × C0 matrix
+
+public:
+    __aicore__ inline BlockConvs(const FusedBlockTiling& tiling, Tiles& tiles,
+                                 const BlockConstants<Types>& constants)
+        : expand_(tiling.expand),
+          filter_(tiling.filter),
+          project_(tiling.project),
+          tiles_(tiles),
+          constants_(constants) {}
+
+    // The planes of `dst` are packed, as Load3D needs them.
+    __aicore__ inline void Expand(const LocalTensor<T>& dst, const LocalTensor<T>& input,
+                                  const BlockBand& band, const Interval& planes) {
+        const uint32_t pixels = band.inner.inside.count * filter_.x.size;
+        if (expand_.isPointwise) {
+            SetImage(1, pixels);  // Load3D is quickest within one row
+        } else {
+            SetImage(band.input.inside.count, expand_.x.size, expand_.x.padBefore,
+                     expand_.x.padAfter, band.input.padBefore, band.input.padAfter);
+        }
+        LoadData3DParamsV2<T> window = WindowOf<T>(expand_.y, expand_.x);
+        window.channelSize = expand_.channels;
+        window.kExtension = expand_.channels * expand_.y.kernel * expand_.x.kernel;
+        const uint32_t columns = planes.count * C0;
+        const uint32_t depth = DivUp(expand_.usedDepth, C0);
+        for (uint32_t first = 0; first < pixels; first += expand_.tilePixels) {
+            const uint32_t count = MinOf(expand_.tilePixels, pixels - first);
+            const uint32_t rows = RoundUp(count, FRACTAL_ROWS);
+            const LocalTensor<Sum> sum = tiles_.NextSum();
+            tiles_.NextStep();
+            if (first == 0) {
+                tiles_.LoadRight(constants_.weights[planes.first * depth * C0 * C0],
+                                 planes.count * depth * PLANE_FRACTALS);
+                tiles_.LoadBias(constants_.bias[planes.first * C0], columns);
+            }
+            window.mStartPt = first;
+            window.mExtension = count;
+            LoadData<T, KEEP_REGISTERS>(tiles_.NewLeft(), input, window);
+            tiles_.Loaded();
+            tiles_.Multiply(sum, Tiles::Product(rows, columns, expand_.usedDepth));
+            tiles_.Summed();
+            Tiles::Store(dst[first * C0], pixels, sum, {count, columns, rows}, expand_.relu);
+        }
+    }
+
+    // The depthwise conv. The rows of `dst` are padded to the pitch, with undefined pixels.
+    __aicore__ inline void Filter(const LocalTensor<T>& dst, const LocalTensor<T>& src,
+                                  const BlockBand& band, const Interval& planes) {
+        SetImage(band.inner.inside.count, filter_.x.size, filter_.x.padBefore, filter_.x.padAfter,
+                 band.inner.padBefore, band.inner.padAfter);
+        const uint32_t srcPitch = band.inner.inside.count * filter_.x.size * C0;
+        const uint32_t pixels = band.output.count * filter_.pitch;
+        const uint32_t taps = filter_.y.kernel * filter_.x.kernel;
+        for (uint32_t done = 0; done < planes.count; done += filter_.tilePlanes) {
+            const uint32_t plane = planes.first + done;
+            const uint32_t count = MinOf(filter_.tilePlanes, planes.count - done);
+            for (uint32_t row = 0; row < band.output.count; row += filter_.tileRows) {
+                const uint32_t rows = MinOf(filter_.tileRows, band.output.count - row);
+                const LocalTensor<Sum> sums = tiles_.NextSum();
+                tiles_.NextStep();
+                if (row == 0) {
+                    tiles_.LoadRight(constants_.weights[filter_.weights + plane * taps * C0 * C0],
+                                     count * taps * PLANE_FRACTALS);
+                    tiles_.LoadBias(constants_.bias[filter_.bias + plane * FILTER_BIAS_PITCH],
+                                    count * FILTER_BIAS_PITCH);
+                }
+                UnfoldRows(src[done * srcPitch], srcPitch, count, {row, rows});
+                tiles_.Loaded();
+                SumTaps(sums, count, rows);
+                tiles_.Summed();
+                const uint32_t m = rows * filter_.pitch;
+                Tiles::Store(dst[(done * pixels + row * filter_.pitch) * C0], pixels, sums,
+                             {m, count * C0, m}, filter_.relu);
+            }
+        }
+    }
+
+    // Adds the chunk's share to `sum`, which stays in L0C for the whole item.
+    __aicore__ inline void Project(const LocalTensor<Sum>& sum, const LocalTensor<T>& src,
+                                   const BlockBand& band, const Interval& planes) {
+        const uint32_t pixels = band.output.count * filter_.pitch;
+        const uint32_t columns = project_.columns;
+        SetImage(1, pixels);
+        LoadData3DParamsV2<T> window;
+        window.mExtension = pixels;
+        for (uint32_t done = 0; done < planes.count; done += project_.tilePlanes) {
+            const uint32_t plane = planes.first + done;
+            const uint32_t count = MinOf(project_.tilePlanes, planes.count - done);
+            tiles_.NextStep();
+            tiles_.LoadRight(constants_.weights[project_.weights + plane * C0 * columns],
+                             count * (columns / FRACTAL_ROWS));
+            window.channelSize = window.kExtension = count * C0;
+            LoadData<T, KEEP_REGISTERS>(tiles_.NewLeft(), src[done * pixels * C0], window);
+            const MmadParams product = Tiles::Product(pixels, columns, count * C0);
+            if (plane == 0) {
+                tiles_.LoadBias(constants_.bias[project_.bias], columns);
+                tiles_.Loaded();
+                tiles_.Multiply(sum, product);
+                continue;
+            }
+            tiles_.Loaded();
+            if (Tiles::IsSmall(pixels, columns)) {
+                PipeBarrier<PIPE_M>();
+            }
+            tiles_.MultiplyAdd(sum, product);
+        }
+    }
+
+private:
+    // The depth of one Load3D of the depthwise conv, and of one Mmad.
+    __aicore__ inline uint32_t PassDepth() const {
+        return filter_.loadTaps * filter_.x.kernel * C0;
+    }
+
+    // The rows that L0A holds for a tile, of those that `passes` Mmads read.
+    __aicore__ static inline uint32_t HeldRows(uint32_t rows, uint32_t passes) {
+        return passes > 0 ? rows + passes - 1 : 0;
+    }
+
+    // A Load3D for each row, since one that crosses rows is several times slower.
+    __aicore__ inline void UnfoldRows(LocalTensor<T> image, uint32_t srcPitch, uint32_t planes,
+                                      const Interval& rows) {
+        LoadData3DParamsV2<T> window = WindowOf<T>(filter_.y, filter_.x);
+        window.filterH = filter_.loadTaps;
+        window.strideH = filter_.loadStride;
+        window.channelSize = C0;
+        window.kExtension = PassDepth();
+        window.mExtension = filter_.pitch;
+        const uint32_t step = filter_.rowStep * filter_.pitch;
+        const uint32_t evenFirst = rows.first * step;
+        const uint32_t evenEnd = evenFirst + HeldRows(rows.count, filter_.evenPasses) * step;
+        const uint32_t oddFirst = evenFirst + filter_.pitch;
+        const uint32_t oddEnd = oddFirst + HeldRows(rows.count, filter_.oddPasses) * step;
+        const uint32_t rowSize = filter_.pitch * PassDepth();
+        LocalTensor<T> left = tiles_.NewLeft();
+        for (uint32_t plane = 0; plane < planes; ++plane, image = image[srcPitch]) {
+            for (uint32_t m = evenFirst; m < evenEnd; m += step, left = left[rowSize]) {
+                window.mStartPt = m;
+                LoadData<T, KEEP_REGISTERS>(left, image, window);
+            }
+            for (uint32_t m = oddFirst; m < oddEnd; m += step, left = left[rowSize]) {
+                window.mStartPt = m;
+                LoadData<T, KEEP_REGISTERS>(left, image, window);
+            }
+        }
+    }
+
+    // The planes take turns within each pass, so that they share its wait for the pass before.
+    __aicore__ inline void SumTaps(const LocalTensor<Sum>& sums, uint32_t planes, uint32_t rows) {
+        const uint32_t m = rows * filter_.pitch;
+        const MmadParams product = Tiles::Product(m, C0, PassDepth());
+        const uint32_t passes = filter_.evenPasses + filter_.oddPasses;
+        const uint32_t rowSize = filter_.pitch * PassDepth();
+        const uint32_t passSize = PassDepth() * C0;
+        const uint32_t leftPitch =
+            (HeldRows(rows, filter_.evenPasses) + HeldRows(rows, filter_.oddPasses)) * rowSize;
+        for (uint32_t pass = 0; pass < passes; ++pass) {
+            const uint32_t row = pass < filter_.evenPasses ? pass : pass + rows - 1;
+            if (pass > 0 && Tiles::IsSmall(m, C0)) {
+                PipeBarrier<PIPE_M>();
+            }
+            LocalTensor<Sum> sum = sums;
+            LocalTensor<T> left = tiles_.Left()[row * rowSize];
+            auto right = tiles_.Right()[pass * passSize];
+            for (uint32_t plane = 0; plane < planes; ++plane) {
+                if (pass == 0) {
+                    Mmad(sum, left, right, tiles_.Bias()[plane * FILTER_BIAS_PITCH], product);
+                } else {
+                    Mmad(sum, left, right, product);
+                }
+                sum = sum[m * C0];
+                left = left[leftPitch];
+                right = right[passes * passSize];
+            }
+        }
+    }
+
+    const ExpandTiling& expand_;
+    const FilterTiling& filter_;
+    const ProjectTiling& project_;
+    Tiles& tiles_;
+    const BlockConstants<Types>& constants_;
+};
+
+}  // namespace im2cube

@@ -1,0 +1,105 @@
+// An inverted residual block: expand, depthwise and project. Either end may be missing.
+// Sizes and offsets are in elements unless they say otherwise.
+#pragma once
+
+#include "../common/window.h"
+#include "../conv/types.h"
+
+namespace im2cube {
+
+// A pointwise conv, or one of any window over four channels.
+struct ExpandTiling {
+    AxisTiling y;
+    AxisTiling x;
+    uint16_t planes;     // of the input; 0 if the block has no such conv
+    uint16_t channels;   // of those planes, unused lanes included
+    uint16_t usedDepth;  // Mmad stops here, before any unused lanes
+    uint16_t isPointwise;
+    uint16_t tilePixels;
+    uint16_t relu;
+};
+
+// Each output row is padded to `pitch` pixels, a whole number of fractals, so that rows can be
+// addressed in L0A. Load3D unfolds `loadTaps` rows of the window. If that is all of them, a tile is
+// one Mmad a plane. If it is one, each input row is unfolded once and serves every window that
+// holds it, and a tile is an Mmad for each row of the window: those on even input rows first.
+struct FilterTiling {
+    AxisTiling y;      // its band is an item's
+    AxisTiling x;      // its pad after makes up the pitch
+    uint32_t weights;  // [plane][tap], each a diagonal matrix
+    uint16_t bias;     // [plane][FILTER_BIAS_PITCH]
+    uint16_t pitch;
+    uint16_t loadTaps;
+    uint16_t loadStride;
+    uint16_t rowStep;  // Load3D's rows from one output row to the next
+    uint16_t evenPasses;
+    uint16_t oddPasses;
+    uint16_t tilePlanes;
+    uint16_t tileRows;
+    uint16_t relu;
+};
+
+// Mmad wants its bias on a multiple of 128 bytes.
+constexpr uint32_t FILTER_BIAS_PITCH = 32;
+
+struct ProjectTiling {
+    uint32_t weights;  // [plane][column]
+    uint16_t bias;
+    uint16_t columns;  // 0 if the block has no such conv
+    uint16_t tilePlanes;
+};
+
+// output = relu(result × scale + addend), as a product with two diagonal matrices.
+struct BlockEpilogueTiling {
+    uint32_t weights;
+    uint16_t hasAddend;
+    uint16_t tilePlanes;
+    uint16_t relu;
+};
+
+// A core takes a run of items, and an item is a band of whole rows of one image. A block that does
+// not project may also be cut into slices of its inner planes, and then a core keeps to one slice.
+struct FusedBlockTiling {
+    uint64_t input;
+    uint64_t weights;  // for each slice: the weights of each conv in turn, and the epilogue's
+    uint64_t bias;     // likewise
+    uint64_t addend;
+    uint64_t output;
+    ConvVariant variant;
+    uint32_t batch;
+    uint32_t inputPitch;  // planes from one image to the next
+    uint32_t addendPitch;
+    uint32_t outputPitch;
+    uint32_t coreItems;
+    uint32_t weightSize;  // of a slice
+    uint32_t inputSize;   // of a band
+    uint16_t biasSize;
+    uint16_t planes;  // between the convs
+    uint16_t slicePlanes;
+    uint16_t sliceCores;
+    uint16_t chunkPlanes;  // that go through the convs together
+    uint16_t sumSize;      // of a tile in L0C
+    uint16_t saturates;
+    uint16_t buffers;
+    ExpandTiling expand;
+    FilterTiling filter;
+    ProjectTiling project;
+    BlockEpilogueTiling epilogue;
+};
+
+// The rows of an item in each tensor.
+struct BlockBand {
+    uint32_t image;
+    Interval output;
+    Reach inner;  // what the depthwise conv reads, halo included
+    Reach input;
+};
+
+// The weights and biases of a core's slice, in L1.
+template <typename Types>
+struct BlockConstants {
+    LocalTensor<typename Types::Weight> weights;
+    LocalTensor<typename Types::Accumulator> bias;
+};
+
+}  // namespace im2cube

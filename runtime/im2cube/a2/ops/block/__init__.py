@@ -1,0 +1,158 @@
+"""An inverted residual block as one stage, with its wide tensors in L1: `fused_block.asc`."""
+
+from dataclasses import astuple, replace
+from typing import Any
+
+from im2cube.a2.builder import Builder
+from im2cube.a2.ops.block.packing import pack_bias, pack_weights
+from im2cube.a2.ops.block.problem import FusedConvs, block_of
+from im2cube.a2.ops.block.search import best_block_tiles
+from im2cube.a2.ops.block.tiles import BIAS_PITCH, BlockTiles
+from im2cube.a2.ops.conv.cube import conv_name
+from im2cube.a2.ops.lanes import zeroed
+from im2cube.a2.passes.splits import Split, buffer_splits, prefetch_cycles
+from im2cube.a2.stages import StageList, Stored
+from im2cube.a2.target.layouts import Layout
+from im2cube.a2.target.sizes import FRACTAL, FRACTAL_ROWS
+from im2cube.a2.tiling.windows import describe_window
+from im2cube.common.arrays import PRECISION_NAMES
+from im2cube.common.wording import counted
+from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph.ops.block import Block
+from im2cube.graph.ops.conv import Conv
+from im2cube.graph.steps import Step
+from im2cube.graph.tensors import Types
+
+
+def lower(op: Block, step: Step, builder: Builder) -> Lowered:
+    block, choice, options = block_of(step, builder.graph), builder.current.conv, builder.options
+    assert block and choice, "only the schedule makes blocks, of what the kernel can run"
+    problem, types, split = block.problem, step.types, choice.split
+    wait = prefetch_cycles(split, builder.chip, options)
+    found = best_block_tiles(problem, builder.chip, options.buffers, split, wait)
+    assert found
+    tiles = found[0]
+    source = builder.read(step.inputs[0], block.layout, types.input)
+    if not block.expand:
+        source = _with_finite_lanes(builder, source)
+    addend = None
+    if problem.has_residual:
+        stored = builder.read(step.parts[-1].inputs[1], Layout.BLOCKED, types.output)
+        addend = _with_finite_lanes(builder, stored)
+    result = builder.write(step.outputs[0], Layout.BLOCKED, types.output)
+    if addend is None or builder.lanes.get(addend) == "last channel":
+        builder.lanes[result] = "last channel"
+    return launch_block(builder, block, tiles, types, source, result, addend, split)
+
+
+def launch_block(
+    stages: StageList,
+    block: FusedConvs,
+    tiles: BlockTiles,
+    types: Types,
+    source: Stored,
+    result: Stored,
+    addend: Stored | None,
+    split: Split | None = None,
+) -> Lowered:
+    stages.launch(
+        "fused_block",
+        int(tiles.cores),
+        buffer_splits((source, split), (addend, split), (result, split)),
+        input=source,
+        weights=stages.constant(pack_weights(block, tiles, types.weight)),
+        bias=stages.constant(pack_bias(block, tiles, types.accumulator)),
+        addend=addend or 0,
+        output=result,
+        variant="_".join(PRECISION_NAMES[dtype] for dtype in astuple(types)),
+        inputPitch=source.image_planes,
+        addendPitch=(addend or result).image_planes,
+        outputPitch=result.image_planes,
+        **_fields(block, tiles),
+    )
+    chunk = counted(tiles.chunk_planes, "plane")
+    return Lowered(
+        _name(block),
+        f"{tiles.rows}-row bands, {chunk} at a time, {counted(int(tiles.cores), 'core')}",
+        {"L1": int(tiles.l1_bytes)},
+        weight_shrink=block.scaling.shrink,
+    )
+
+
+def _name(block: FusedConvs) -> str:
+    """Such as "Conv 1×1, dw 3×3/2, 1×1"."""
+    first, *rest = block.scaling.convs
+    later = ("dw " * conv.is_depthwise + describe_window(conv.window) for conv in rest)
+    return ", ".join((conv_name(first), *later))
+
+
+def _with_finite_lanes(builder: Builder, tensor: Stored) -> Stored:
+    """A diagonal matrix multiplies the unused lanes by 0 for every channel of their plane."""
+    return tensor if builder.lanes.get(tensor) == "last channel" else zeroed(builder, tensor)
+
+
+def _has_relu(conv: Conv | None) -> bool:
+    return conv is not None and conv.activation is not None
+
+
+def _fields(block: FusedConvs, tiles: BlockTiles) -> dict[str, Any]:
+    """The fields of `FusedBlockTiling` that do not depend on where tensors are."""
+    problem, planes = block.problem, tiles.slice_planes
+    fractal = FRACTAL // problem.itemsize
+    depth = problem.input_channels * problem.input_y.kernel * problem.input_x.kernel
+    if block.expand and not problem.is_stem:
+        depth = block.expand.weight.shape[1]
+    return {
+        "batch": problem.batch,
+        "coreItems": tiles.core_items,
+        "weightSize": tiles.weight_fractals * fractal,
+        "inputSize": int(tiles.input_bytes) // problem.itemsize,
+        "biasSize": tiles.bias_size,
+        "planes": problem.planes,
+        "slicePlanes": planes,
+        "sliceCores": tiles.slice_cores,
+        "chunkPlanes": tiles.chunk_planes,
+        "sumSize": int(tiles.sum_fractals) * FRACTAL_ROWS**2,
+        "saturates": block.scaling.saturates,
+        "buffers": tiles.buffers,
+        "expand": {
+            "y": problem.input_y.fields(0),
+            "x": problem.input_x.fields(0),
+            "planes": problem.input_planes,
+            "channels": problem.input_channels,
+            "usedDepth": depth,
+            "isPointwise": not problem.is_stem,
+            "tilePixels": int(tiles.expand_fractals) * FRACTAL_ROWS,
+            "relu": _has_relu(block.expand),
+        },
+        "filter": {
+            "y": problem.y.fields(tiles.rows),
+            "x": replace(problem.x, pad_after=problem.pad_to_pitch).fields(0),
+            "weights": planes * problem.expand_depth * fractal,
+            "bias": planes * problem.c0,
+            "pitch": problem.pitch,
+            "loadTaps": int(tiles.load_taps),
+            "loadStride": 1 if tiles.shares_rows else problem.y.stride,
+            "rowStep": problem.y.stride if tiles.shares_rows else 1,
+            "evenPasses": int(tiles.passes[0]),
+            "oddPasses": int(tiles.passes[1]),
+            "tilePlanes": int(tiles.filter_planes),
+            "tileRows": int(tiles.filter_rows),
+            "relu": _has_relu(block.depthwise),
+        },
+        "project": {
+            "weights": planes * (problem.expand_depth + problem.taps) * fractal,
+            "bias": planes * (problem.c0 + BIAS_PITCH),
+            "columns": problem.columns,
+            "tilePlanes": int(tiles.project_planes),
+        },
+        "epilogue": {
+            "weights": (tiles.weight_fractals - 2) * fractal,
+            "hasAddend": problem.has_residual,
+            "tilePlanes": int(tiles.epilogue_planes),
+            "relu": _has_relu(block.project),
+        },
+    }
+
+
+LOWERINGS = (Lowering(Block, lower),)

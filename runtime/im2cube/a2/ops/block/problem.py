@@ -1,0 +1,119 @@
+"""A block as its kernel sees it, and whether the kernel can run it."""
+
+from dataclasses import astuple, dataclass
+
+from im2cube.a2.ops.block.scaling import Scaled, scaled
+from im2cube.a2.ops.conv.problem import fits_load3d, input_layout
+from im2cube.a2.target.layouts import Layout, TensorDesc
+from im2cube.a2.target.sizes import BLOCK, FRACTAL_ROWS
+from im2cube.a2.tiling.windows import Axis, window_axes
+from im2cube.common.integers import ceil_div, round_up
+from im2cube.graph.ops.conv import Conv
+from im2cube.graph.steps import Graph, Step
+
+_MAX_PAD = 255
+_MAX_PLANES = 65535
+
+
+@dataclass(frozen=True)
+class BlockProblem:
+    """The fields mean what they do in `block/tiling.h`."""
+
+    itemsize: int
+    batch: int
+    input_y: Axis  # the window of the conv that expands, or of one that changes nothing
+    input_x: Axis
+    input_planes: int  # 0 if no conv expands
+    input_channels: int
+    y: Axis  # the depthwise conv's
+    x: Axis
+    planes: int
+    columns: int  # 0 if no conv projects
+    has_residual: bool
+
+    @property
+    def c0(self) -> int:
+        return BLOCK // self.itemsize
+
+    @property
+    def is_stem(self) -> bool:
+        return self.input_channels < self.c0
+
+    @property
+    def expand_depth(self) -> int:
+        """In fractals."""
+        depth = self.input_channels * self.input_y.kernel * self.input_x.kernel
+        return ceil_div(depth, self.c0) if self.input_planes else 0
+
+    @property
+    def taps(self) -> int:
+        return self.y.kernel * self.x.kernel
+
+    @property
+    def pitch(self) -> int:
+        return round_up(self.x.out_size, FRACTAL_ROWS)
+
+    @property
+    def pad_to_pitch(self) -> int:
+        """The pad after each row that makes Load3D's rows as long as the pitch."""
+        return max(self.x.extent(self.pitch) - self.x.pad_before - self.x.size, 0)
+
+
+@dataclass(frozen=True)
+class FusedConvs:
+    problem: BlockProblem
+    layout: Layout  # of its input
+    scaling: Scaled
+    expand: Conv | None
+    depthwise: Conv
+    project: Conv | None
+
+
+def block_of(step: Step, graph: Graph) -> FusedConvs | None:
+    """None if the kernel cannot run the step's parts."""
+    *earlier, last = parts = step.parts
+    dtype, has_residual = step.types.input, len(last.inputs) > 1
+    convs = [part.op for part in parts if isinstance(part.op, Conv)]
+    at = next(index for index, conv in enumerate(convs) if conv.is_depthwise)
+    expands, projects = at > 0, at < len(earlier)
+    if (
+        dtype.itemsize != 2  # Fixpipe must narrow what it writes to L1
+        or any(astuple(part.types) != astuple(step.types) for part in parts)
+        or any(len(part.inputs) > 1 for part in earlier)
+        or (has_residual and not projects)
+        or not all(fits_load3d(conv.window) for conv in convs)
+    ):
+        return None
+    shapes = [graph.tensors[part.inputs[0]].nchw for part in parts]
+    shapes.append(graph.tensors[last.outputs[0]].nchw)
+    layout = input_layout(convs[0], shapes[0], dtype)
+    source = TensorDesc(layout, dtype, shapes[0])
+    inner, result = (TensorDesc(Layout.BLOCKED, dtype, shapes[i]) for i in (at, -1))
+    if expands:
+        input_y, input_x = window_axes(convs[0].window, shapes[0][2:], shapes[1][2:])
+    else:
+        input_y, input_x = (Axis(size, size) for size in shapes[0][2:])
+    problem = BlockProblem(
+        dtype.itemsize,
+        shapes[0][0],
+        input_y,
+        input_x,
+        source.c1 if expands else 0,
+        source.c1 * source.c0,
+        *window_axes(convs[at].window, shapes[at][2:], shapes[at + 1][2:]),
+        inner.c1,
+        result.c1 * result.c0 if projects else 0,
+        has_residual,
+    )
+    if (
+        (expands and layout is not Layout.C04 and not convs[0].is_pointwise)
+        # Every band must have some input, or Load3D would skip it.
+        or any(max(y.pad_before, y.pad_after) >= y.extent(1) for y in (input_y, problem.y))
+        or problem.pad_to_pitch > _MAX_PAD
+        or max(problem.planes, problem.input_channels) > _MAX_PLANES
+        or not (scaling := scaled(convs, dtype, has_residual))
+    ):
+        return None
+    expand, depthwise, project = [None, *scaling.convs, None][at : at + 3]
+    assert depthwise
+    return FusedConvs(problem, layout, scaling, expand, depthwise, project)

@@ -1,0 +1,191 @@
+"""The block's tiler, and the closed form of its cycles that it ranks candidates by."""
+
+from functools import reduce
+from typing import NamedTuple
+
+import numpy as np
+
+from im2cube.a2.ops.block.problem import BlockProblem
+from im2cube.a2.ops.block.tiles import BlockTiles
+from im2cube.a2.passes.splits import Split
+from im2cube.a2.target.chips import Chip
+from im2cube.a2.target.cycles import CycleModel, Numbers, requests
+from im2cube.a2.target.sizes import BLOCK, FRACTAL, FRACTAL_ROWS
+from im2cube.a2.tiling.search import cross, cuts, remembered
+from im2cube.common.integers import ceil_div
+
+_MOST_CHUNK = 16
+_SUMS = FRACTAL_ROWS * FRACTAL_ROWS
+
+
+class _Work(NamedTuple):
+    """One conv's share of an item."""
+
+    tiles: Numbers
+    mte1: Numbers
+    mac: Numbers
+    fixpipe: Numbers
+    operations: Numbers  # scalar, as counted in the kernel
+
+
+def best_block_tiles(
+    problem: BlockProblem, chip: Chip, buffers: int, split: Split | None, wait: float
+) -> tuple[BlockTiles, int] | None:
+    """The fastest tiling and its cycles. The weights start to load `wait` cycles early."""
+    found = remembered(_search, problem, chip, buffers, split, wait)
+    return (BlockTiles(problem, buffers, *found[1:]), found[0]) if found else None
+
+
+def candidates(
+    problem: BlockProblem, chip: Chip, buffers: int, split: Split | None
+) -> list[Numbers]:
+    """The chosen fields of every valid `BlockTiles`."""
+    height = problem.y.out_size
+    slices = [problem.planes] if problem.columns or split else cuts(problem.planes)
+    fields: list[Numbers] = cross(
+        zip(sorted({ceil_div(height, bands) for bands in range(1, height + 1)})),
+        zip(size for size in slices if ceil_div(problem.planes, size) <= chip.cube_cores),
+        zip(range(1, _MOST_CHUNK + 1)),
+        zip((0, 1)),
+    )
+    rows, planes, *_ = fields
+    bands = ceil_div(height, rows)
+    cores = chip.cube_cores // ceil_div(problem.planes, planes)
+    fields.append(split.size * bands if split else ceil_div(problem.batch * bands, cores))
+    is_valid = BlockTiles(problem, buffers, *fields).is_valid()
+    return [field[is_valid] for field in fields]
+
+
+def _search(
+    problem: BlockProblem, chip: Chip, buffers: int, split: Split | None, wait: float
+) -> list[int]:
+    return next(iter(ranked(problem, chip, buffers, split, wait, 1)), [])
+
+
+def ranked(
+    problem: BlockProblem, chip: Chip, buffers: int, split: Split | None, wait: float, count: int
+) -> list[list[int]]:
+    """The best few candidates, each as its estimated cycles and then its fields."""
+    fields = candidates(problem, chip, buffers, split)
+    cycles = estimate_cycles(BlockTiles(problem, buffers, *fields), chip, wait)
+    best = np.argsort(cycles, kind="stable")[:count]
+    return [[int(field[index]) for field in (cycles, *fields)] for index in best]
+
+
+def estimate_cycles(tiles: BlockTiles, chip: Chip, wait: float) -> Numbers:
+    problem, model = tiles.problem, chip.model
+    chunks = ceil_div(tiles.slice_planes, tiles.chunk_planes)
+    works = [_filter(model, tiles), _epilogue(model, tiles, chunks)]
+    works += [_expand(model, tiles, chunks)] if problem.input_planes else []
+    works += [_project(model, tiles)] if problem.columns else []
+
+    to_mmad = model.mte1_latency + model.mmad_latency + 2 * model.flag_latency
+    apart = waiting = 0
+    for work in works:
+        # A buffer makes its round trip once for each tile; two buffers make two at a time.
+        feeding = work.mte1 + work.mac + work.tiles * to_mmad
+        draining = (work.mac + work.fixpipe + work.tiles * to_mmad) * np.sign(work.fixpipe)
+        trips = np.maximum(feeding, draining) / tiles.buffers
+        apart += _longest(work.mte1, work.mac, work.fixpipe, trips, model.counted(work.operations))
+        # The first tile of a conv waits for the last of the conv before to pass every pipe.
+        waiting += (work.mac + work.fixpipe) / work.tiles + to_mmad + model.mte1_latency
+    # With two buffers and several chunks, most such waits are filled by another chunk.
+    waits = chunks if tiles.buffers == 1 else np.where(chunks > 1, 0.25, 0.5)
+    item = apart + waits * waiting
+
+    size, count = requests(tiles.input_bytes, BLOCK)
+    load = model.transfer(size, count, model.cube_read_rate) + model.latency()
+    weights = model.transfer(*requests(tiles.weight_fractals * FRACTAL), model.cube_read_rate)
+    weights = weights * np.where(tiles.slice_cores > 1, model.shared_read_factor, 1)
+    share = np.minimum(tiles.core_items, tiles.items)
+    # The last band of an image may be short.
+    share = np.maximum(share * problem.batch * problem.y.out_size / (tiles.items * tiles.rows), 1)
+    head = np.maximum(weights + model.latency(1) - wait, 0) + load
+    return head + share * np.maximum(item, load) + model.latency()
+
+
+def _count(tiles: BlockTiles, planes: Numbers) -> Numbers:
+    """The tiles of so many planes that a slice has. None reaches across two chunks."""
+    whole, rest = np.divmod(tiles.slice_planes, tiles.chunk_planes)
+    return whole * ceil_div(tiles.chunk_planes, planes) + ceil_div(rest, planes)
+
+
+def _expand(model: CycleModel, tiles: BlockTiles, chunks: Numbers) -> _Work:
+    problem, planes, depth = tiles.problem, tiles.slice_planes, tiles.problem.expand_depth
+    fractals = ceil_div(tiles.inner_pixels, FRACTAL_ROWS)
+    count = chunks * ceil_div(fractals, tiles.expand_fractals)
+    m = tiles.expand_fractals * FRACTAL_ROWS
+    width = problem.x.size if problem.is_stem else m
+    unfolding = model.load3d(m, depth, width, problem.input_x.stride) / tiles.expand_fractals
+    return _Work(
+        count,
+        chunks * (fractals * unfolding + model.load_table(0))
+        + model.load2d(planes * depth, True)
+        + planes * 2,
+        count * model.mmad_issue + fractals * depth * planes,
+        count * model.convert(fractals * planes * _SUMS / count),
+        40 * count + 60 * chunks,
+    )
+
+
+def _filter(model: CycleModel, tiles: BlockTiles) -> _Work:
+    problem, planes = tiles.problem, tiles.slice_planes
+    whole, rest = np.divmod(tiles.rows, tiles.filter_rows)
+    down, across = whole + (rest > 0), _count(tiles, tiles.filter_planes)
+    loads = planes * (
+        whole * tiles.held_rows(tiles.filter_rows) + (rest > 0) * tiles.held_rows(rest)
+    )
+    depth = tiles.load_taps * problem.x.kernel
+    passes, count = sum(tiles.passes), down * across
+    is_small = tiles.filter_rows * problem.pitch < 10 * FRACTAL_ROWS
+    mmads = planes * down * passes
+    return _Work(
+        count,
+        loads * model.load3d(problem.pitch, depth, problem.pitch, problem.x.stride)
+        + across * model.load2d(planes * problem.taps / across, True)
+        + across * model.load_table(128 * planes / across),
+        mmads * model.mmad_issue
+        + planes * tiles.band_fractals * problem.taps
+        + is_small * count * (passes - 1) * model.mmad_latency,
+        count * model.convert(planes * tiles.band_fractals * _SUMS / count),
+        70 * count + 20 * across + 5 * loads + 9 * mmads + 5 * planes * down,
+    )
+
+
+def _project(model: CycleModel, tiles: BlockTiles) -> _Work:
+    planes, columns = tiles.slice_planes, tiles.problem.columns // FRACTAL_ROWS
+    count = _count(tiles, tiles.project_planes)
+    return _Work(
+        count,
+        count * model.load2d(planes * tiles.band_fractals / count)
+        + count * model.load2d(planes * columns / count, True),
+        count * model.mmad_issue + planes * tiles.band_fractals * columns,
+        0,
+        60 * count,
+    )
+
+
+def _epilogue(model: CycleModel, tiles: BlockTiles, chunks: Numbers) -> _Work:
+    problem, terms = tiles.problem, 1 + tiles.problem.has_residual
+    planes = problem.columns // problem.c0 or tiles.slice_planes
+    if problem.columns:
+        count = ceil_div(planes, tiles.epilogue_planes)
+        to_l1 = model.convert(planes * tiles.band_fractals * _SUMS)
+    else:
+        count, to_l1 = _count(tiles, tiles.epilogue_planes), 0
+    is_dense = problem.pitch == problem.x.out_size
+    runs = 1 if is_dense else tiles.rows
+    size, asked = requests(tiles.rows * problem.x.out_size // runs * BLOCK, 0 if is_dense else 128)
+    each = planes / count
+    store = model.fixpipe(each * tiles.band_fractals * _SUMS / runs, each * size, each * asked)
+    return _Work(
+        count,
+        count * terms * model.load2d(each * tiles.band_fractals),
+        count * model.mmad_issue + terms * planes * tiles.band_fractals,
+        to_l1 + count * (runs * store + model.latency()),
+        70 * count + 12 * count * runs + 10 * planes * problem.has_residual,
+    )
+
+
+def _longest(*cycles: Numbers) -> Numbers:
+    return reduce(np.maximum, cycles)

@@ -1,0 +1,151 @@
+"""Inverted residual blocks in one stage."""
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from im2cube.a2.ops import block
+from im2cube.a2.ops.block import search
+from im2cube.a2.ops.block.tiles import BlockTiles
+from im2cube.a2.passes import schedule
+from im2cube.common.options import Options
+from im2cube.doctor.cases import CASES
+from im2cube.doctor.trial import try_case
+from im2cube.sim import numerics
+from tests.a2.support import assert_matches, plan_of, sim_session
+from tests.models import Net
+
+
+def activated(net, x, kind):
+    return {"none": lambda: x, "relu": lambda: net.Relu(x), "clip": lambda: net.Clip(x, 0.0, 6.0)}[
+        kind
+    ]()
+
+
+@st.composite
+def blocks(draw):
+    """A net of one block, and its precision. Inputs are large enough to reach a Clip's bound."""
+    pair = lambda low, high: draw(st.tuples(*[st.integers(low, high)] * 2))  # noqa: E731
+    first = draw(st.sampled_from(["pointwise", "pointwise", "stem", "none"]))
+    projects = first == "none" or draw(st.booleans())
+    kinds = ["none", "relu", "clip"] if (clips := draw(st.booleans())) else ["none", "relu"]
+    inner, kernel, strides = draw(st.integers(2, 100)), pair(1, 5), pair(1, 3)
+    dilations = pair(1, 2) if draw(st.integers(0, 3)) == 0 else (1, 1)
+    span = [(k - 1) * d + 1 for k, d in zip(kernel, dilations, strict=True)]
+    pads = [draw(st.integers(0, span[i % 2] - 1)) for i in range(4)]
+    size = [length + extra for length, extra in zip(span, pair(0, 22), strict=True)]
+    channels = {"pointwise": draw(st.integers(1, 40)), "stem": 3, "none": inner}[first]
+
+    net = Net(seed=draw(st.integers(0, 99)))
+    y = net.input((draw(st.integers(1, 3)), channels, *(n << (first == "stem") for n in size)))
+    net.feeds[y] *= 4
+    activations = iter(["clip"] * clips + [draw(st.sampled_from(kinds)) for _ in range(3)])
+    if first != "none":
+        window = {"kernel": 3, "strides": [2, 2], "pads": [1] * 4} if first == "stem" else {}
+        y = activated(net, net.conv(y, channels, inner, **window), next(activations))
+    window = {"strides": strides, "dilations": dilations, "pads": pads}
+    y = activated(net, net.conv(y, inner, inner, kernel, inner, **window), next(activations))
+    if projects:
+        y, kind = net.conv(y, inner, draw(st.integers(1, 50))), next(activations)
+        if kind != "clip" and draw(st.booleans()):
+            y = net.Add(y, net.input(net.expected(y)[0].shape))
+        activated(net, y, kind)
+    return net, "fp16" if clips else draw(st.sampled_from(["fp16", "bf16"]))
+
+
+@settings(max_examples=50)
+@given(blocks(), st.sampled_from([1, 2]), st.integers(0, 10**6))
+def test_any_valid_tiling_gives_the_same_block(case, buffers, seed):
+    net, precision = case
+
+    def any_tiles(problem, chip, buffers, split, wait):
+        fields = search.candidates(problem, chip, buffers, None)
+        if split or not fields[0].size:
+            return None
+        rng = np.random.default_rng(seed)
+        chosen = rng.integers(fields[0].size)
+        *cut, core_items = (int(field[chosen]) for field in fields)
+        convs = 1 + bool(problem.input_planes) + bool(problem.columns)
+        return BlockTiles(problem, buffers, *cut, core_items + int(rng.integers(3))), -1e6 * convs
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(block, "best_block_tiles", any_tiles)
+        patch.setattr(schedule, "best_block_tiles", any_tiles)
+        plan = assert_matches(net, precision=precision, buffers=buffers)
+    assume(any(", " in step.operator for step in plan.steps))
+
+
+def inverted_residual(activation=("Clip", 0.0, 6.0), expand=0.25, project=0.15, bias=0.0):
+    net = Net()
+    x = y = net.input((1, 16, 9, 9))
+    y = net.Conv(y, net.random(48, 16, 1, 1, scale=expand), name="expand")
+    y = net.conv(net.node(activation[0], y, *activation[1:]), 48, 48, 3, 48, pads=[1] * 4)
+    weight, biases = net.random(16, 48, 1, 1, scale=project), np.float32([bias] + [0] * 15)
+    net.Add(net.Conv(net.node(activation[0], y, *activation[1:]), weight, biases), x)
+    return net
+
+
+def operators(plan):
+    return [step.operator for step in plan.steps if step.nodes]
+
+
+def test_a_block_is_one_step_of_the_cube_that_names_its_convs_and_nodes():
+    net = inverted_residual()
+    (step,) = (step for step in assert_matches(net).steps if step.nodes)
+    assert (step.operator, step.unit, len(step.nodes)) == ("Conv 1×1, dw 3×3, 1×1", "cube", 6)
+    assert step.macs == 81 * 48 * (16 + 9 + 16)
+    assert step.bytes == 2 * (2 * 81 * 16 + 48 * (16 + 9 + 16))
+
+
+@pytest.mark.parametrize(
+    ("shape", "options"),
+    [
+        pytest.param({}, {"fuse": False}, id="not fused"),
+        pytest.param({}, {"depthwise": "vector"}, id="Vector cores asked for"),
+        pytest.param({}, {"precision": "fp32"}, id="fp32"),
+        pytest.param({}, {"precision": "bf16"}, id="bf16 cannot saturate"),
+        pytest.param({"activation": ("Clip", -1.0, 6.0)}, {}, id="a lower bound"),
+        pytest.param({"activation": ("Clip", 0.0, 0.01)}, {}, id="a tiny upper bound"),
+        pytest.param({"activation": ("HardSwish",)}, {}, id="another activation"),
+    ],
+)
+def test_what_the_kernel_cannot_do_runs_as_three_convs(shape, options):
+    names = operators(assert_matches(inverted_residual(**shape), **options))
+    assert [name for name in names if "×" in name] == ["Conv 1×1", "Depthwise 3×3", "Conv 1×1"]
+
+
+@pytest.mark.parametrize(
+    "shape",
+    [
+        pytest.param({"expand": 3.0}, id="scaled weights would overflow"),
+        pytest.param({"project": 1e-3, "bias": 3e4}, id="scaled weights would lose their digits"),
+        pytest.param({"project": 2e3}, id="saturation might hide an overflow"),
+    ],
+)
+def test_a_conv_that_cannot_be_scaled_stays_out_of_the_block(shape):
+    assert "Conv 1×1" in operators(plan_of(inverted_residual(**shape)))
+
+
+def test_saturation_gives_the_clips_own_bound_and_ends_with_the_block():
+    net = Net()
+    y = net.Clip(net.conv(net.input((1, 16, 9, 9)), 16, 16), 0.0, 6.0)
+    y = net.Clip(net.Conv(y, np.full((16, 1, 1, 1), 2, np.float32), group=16), 0.0, 6.0)
+    large = net.Conv(y, np.full((16, 16, 2, 2), 1e4, np.float32))
+    session = sim_session(net, y, large)
+    clipped, overflown = session.run(None, {name: 1e4 * x for name, x in net.feeds.items()})
+    assert operators(session.plan(net.feeds))[0] == "Conv 1×1, dw 1×1"
+    assert np.isin(clipped, [0, 6]).mean() > 0.99 and clipped.max() == 6
+    assert np.isinf(overflown).all()
+
+
+@pytest.mark.parametrize("name", ["Clip by saturation", "stem block with subnormal weights"])
+def test_the_self_test_fails_without_saturation_or_subnormals(name, monkeypatch):
+    (case,) = (case for case in CASES if case.name.startswith(name))
+    assert try_case(case, Options(device="sim")).status == "pass"
+    if "saturation" in name:
+        monkeypatch.setattr(numerics, "saturate", lambda values, dtype: values)
+    else:
+        table = numerics.EVERY_FLOAT16
+        monkeypatch.setattr(numerics, "EVERY_FLOAT16", np.where(abs(table) < 2.0**-14, 0, table))
+    assert try_case(case, Options(device="sim")).status == "fail"
