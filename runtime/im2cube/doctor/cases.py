@@ -186,6 +186,12 @@ _VECTOR_CASES = (
     ),
     Case("pad", "y = Pad(x, pads)", {"pads": [0, 0, 1, 2, 0, 0, 3, 0]}),
     Case("resize, nearest", "y = Resize(x, , by)", {"by": [1.0, 1.0, 2.0, 2.0]}),
+    Case(
+        "resize, long rows",
+        'y = Resize<mode="linear">(x, , by)',
+        {"by": [1.0, 1.0, 1.5, 70.0]},
+        x=(1, 2, 2, 37),
+    ),
     Case("resize, linear", 'y = Resize<mode="linear">(x, , by)', {"by": [1.0, 1.0, 2.0, 1.5]}),
     Case("reshape", "p = MaxPool<kernel_shape=[2,2]>(x); y = Flatten(p)"),
     Case("transpose", "y = Transpose<perm=[0,3,1,2]>(x)"),

@@ -11,14 +11,15 @@ from im2cube.a2.ops.pieces import gather_pixels
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.tiling.windows import describe_window
 from im2cube.common.arrays import Array
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
 from im2cube.graph.ops.conv import Conv, ConvTranspose
 from im2cube.graph.steps import Graph, Step
 from im2cube.graph.windows import Window
 
 
-def accepts(op: ConvTranspose, step: Step, graph: Graph) -> bool:
-    return fits_load3d(Window(op.window.kernel, dilations=op.window.dilations))
+def accepts(op: ConvTranspose, step: Step, graph: Graph) -> Verdict:
+    window = Window(op.window.kernel, dilations=op.window.dilations)
+    return fits_load3d(window) or Refusal("a kernel or dilation past Load3D's limits")
 
 
 def lower(op: ConvTranspose, step: Step, builder: Builder) -> Lowered:

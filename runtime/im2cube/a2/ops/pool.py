@@ -11,7 +11,7 @@ from im2cube.a2.tiling.search import cuts
 from im2cube.a2.tiling.stencil import Needs, Stencil
 from im2cube.a2.tiling.windows import Axis, WindowTile, describe_window, window_axes
 from im2cube.common.arrays import BFLOAT16, FLOAT16
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
 from im2cube.graph.ops.pool import Pool
 from im2cube.graph.steps import Graph, Step
 
@@ -42,12 +42,12 @@ def _axes(pool: Pool, step: Step, graph: Graph) -> tuple[Axis, Axis]:
     return window_axes(pool.window, graph.tensors[step.inputs[0]].nchw[2:], pool.output_size)
 
 
-def windows_touch_image(pool: Pool, step: Step, graph: Graph) -> bool:
+def windows_touch_image(pool: Pool, step: Step, graph: Graph) -> Verdict:
     """A dilated window can step over a small image, and then has no finite value."""
     for axis in _axes(pool, step, graph):
         starts = np.arange(axis.out_size) * axis.stride - axis.pad_before
         if np.where(starts < 0, starts % axis.dilation, starts).max() >= axis.size:
-            return False
+            return Refusal("a dilated window that misses the image")
     return True
 
 

@@ -18,7 +18,7 @@ from im2cube.a2.tiling.traffic import Bursts, stream_cycles
 from im2cube.common.arrays import Shape
 from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
 from im2cube.graph.ops.transpose import Transpose
 from im2cube.graph.steps import Graph, Step
 
@@ -160,25 +160,32 @@ def _passes(axes: list[_Axis]) -> list[list[_Axis]]:
     return [_axes(shape, first, unit), _axes(between, tuple(map(first.index, final)), unit)]
 
 
-def fits_kernel(transpose: Transpose, step: Step, graph: Graph) -> bool:
+def fits_kernel(transpose: Transpose, step: Step, graph: Graph) -> Verdict:
     tensor = graph.tensors[step.inputs[0]]
     axes = _axes(tensor.shape, transpose.perm, tensor.dtype.itemsize)
-    is_bits = not tensor.dtype.hasobject
-    return is_bits and len(axes) - 1 <= _MAX_AXES and fits_bytes(transpose, step, graph)
+    if len(axes) - 1 > _MAX_AXES:
+        return Refusal(f"more than {_MAX_AXES} axes")
+    return fits_bytes(transpose, step, graph)
 
 
 def lower(transpose: Transpose, step: Step, builder: Builder) -> Lowered:
     dtype = builder.desc_of(step.inputs[0]).dtype
     source = builder.read(step.inputs[0], Layout.PLAIN, dtype)
-    axes = _axes(builder.graph.tensors[step.inputs[0]].shape, transpose.perm, dtype.itemsize)
-    desc = replace(source.desc, nchw=builder.graph.tensors[step.outputs[0]].nchw)
+    shape = builder.graph.tensors[step.inputs[0]].shape
+    result, tiling = transposed(builder, source, shape, transpose.perm)
+    desc = replace(result.desc, nchw=builder.graph.tensors[step.outputs[0]].nchw)
+    builder.bind(step.outputs[0], replace(result, desc=desc))
+    return Lowered("Transpose", tiling, exact=True)
+
+
+def transposed(stages: StageList, source: Stored, shape: Shape, perm: Shape) -> tuple[Stored, str]:
+    """The result, which still has the source's descriptor, and its tiling."""
     tilings = []
-    for each in _passes(axes):
-        result = builder.scratch(desc)
-        tilings.append(_launch(builder, source, result, each))
+    for each in _passes(_axes(shape, perm, source.desc.dtype.itemsize)):
+        result = stages.scratch(source.desc)
+        tilings.append(_launch(stages, source, result, each))
         source = result
-    builder.bind(step.outputs[0], source)
-    return Lowered("Transpose", "; then ".join(tilings), exact=True)
+    return source, "; then ".join(tilings)
 
 
 LOWERINGS = (Lowering(Transpose, lower, fits_kernel),)

@@ -5,6 +5,7 @@ from typing import Any
 from im2cube.a2.stages import StageList
 from im2cube.a2.target.sizes import KIB, UB_BYTES
 from im2cube.common.integers import ceil_div, round_up
+from im2cube.execution.lowering import Refusal, Verdict
 from im2cube.graph.steps import Graph, Step
 
 _UB_FOR_TILES = UB_BYTES - 1 * KIB  # each buffer is rounded up to whole blocks
@@ -31,7 +32,7 @@ def even_tile(size: int, limit: int, multiple: int = 1) -> int:
     return round_up(ceil_div(size, ceil_div(size, limit)), multiple)
 
 
-def fits_bytes(op: Any, step: Step, graph: Graph) -> bool:
+def fits_bytes(op: Any, step: Step, graph: Graph) -> Verdict:
     """For kernels that count a tensor's bytes in 32 bits, and add two such counts."""
     tensor = graph.tensors[step.inputs[0]]
-    return tensor.size * tensor.dtype.itemsize < 2**31
+    return tensor.size * tensor.dtype.itemsize < 2**31 or Refusal("a tensor of 2 GiB or more")
