@@ -154,3 +154,13 @@ def test_a_newline_in_a_name_is_spelled_out():
         Session(net.model(), "cpu").run(None, net.feeds)
     with pytest.raises(im2cube.Error, match=r"a\\nb.onnx"):
         Session("a\nb.onnx")
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_the_warning_gives_a_reason_for_each_kind_of_host_step(device):
+    net = Net()
+    x = net.Sin(net.conv(net.input((1, 2, 2, 2, 2)), 2, 2, (1, 1, 1)))
+    net.Relu(net.NonZero(x))
+    reasons = r"Conv: 3-D \(conv1\); NonZero, Sin: no kernel .*; Relu: after .* depends on data"
+    with pytest.raises(im2cube.Error, match=reasons):
+        Session(net.model(), device, strict=True).run(None, net.feeds)

@@ -5,6 +5,7 @@ from im2cube.common.options import Options
 from im2cube.cpu import CpuDevice, features
 from im2cube.errors import DeviceError
 from tests.cpu.cases import Case, block
+from tests.models import Net
 from tests.support import relative_l2
 
 needs_bf16 = pytest.mark.skipif("bf16" not in features().precisions, reason="this CPU has no bf16")
@@ -123,3 +124,12 @@ def test_arithmetic_on_integers_is_left_to_the_host():
     graph = net.graph(net.Transpose(net.Add(x, x), perm=[3, 2, 1, 0]))
     verdicts = (CpuDevice(Options()).supports(step, graph) for step in graph.steps)
     assert list(map(bool, verdicts)) == [False, True]
+
+
+def test_one_channel_is_not_padded():
+    net = Net()
+    pooled = net.MaxPool(net.batch_norm(net.input((2, 1, 50, 51)), 1), kernel_shape=[2, 3])
+    y = net.Resize(pooled, None, None, [2, 1, 40, 60], mode="linear")
+    executable = compiled(net, y)
+    assert executable.memory["activations"] < 3 * net.feeds["x"].nbytes
+    assert relative_l2(executable.run(net.feeds)[y], net.expected()[0]) < 1e-6

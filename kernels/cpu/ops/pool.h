@@ -13,6 +13,7 @@ struct Pool {
 inline void run(const Pool& layer, const Piece& piece, const Memory& memory) {
     const Slide& s = layer.slide;
     const bool largest = layer.reduction == Reduction::kMax;
+    const Index lanes = layer.source.pitch == 1 ? 1 : kLanes;  // one channel has no padding
     const float* source = memory.at(layer.source.buffer);
     for (Index row = piece.begin; row < piece.end; ++row) {
         const WindowRow window(s, row);
@@ -32,11 +33,11 @@ inline void run(const Pool& layer, const Piece& piece, const Memory& memory) {
                 for (Index i = window.taps.begin; i < window.taps.end; ++i) {
                     for (Index j = taps.begin; j < taps.end; ++j) {
                         const Index pixel = window.pixel(s, i) + left + j * s.dilation_x;
-                        const Vec value = load(source + pixel * layer.source.pitch + c);
+                        const Vec value = load(source + pixel * layer.source.pitch + c, lanes);
                         result = largest ? maximum(result, value) : result + value;
                     }
                 }
-                store(out + c, largest ? result : result / count);
+                store(out + c, largest ? result : result / count, lanes);
             }
         }
     }

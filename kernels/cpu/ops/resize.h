@@ -24,6 +24,7 @@ INLINE Vec blend(Tap t, Read read) {
 inline void run(const Resize& layer, const Piece& piece, const Memory& memory) {
     const Slide& s = layer.slide;
     const Index pitch = layer.source.pitch;
+    const Index lanes = pitch == 1 ? 1 : kLanes;  // one channel has no padding
     for (Index row = piece.begin; row < piece.end; ++row) {
         const Tap down = memory.at<Tap>(layer.rows)[row % s.out_height];
         const float* image = locate(memory, layer.source, row / s.out_height * s.height * s.width);
@@ -33,11 +34,12 @@ inline void run(const Resize& layer, const Piece& piece, const Memory& memory) {
             for (Index c = piece.first_column; c < piece.last_column; c += kLanes) {
                 const auto line = [&](Index y) {
                     return blend(across, [&](Index x) {
-                        return load(image + (y * s.width + x) * pitch + c);
+                        return load(image + (y * s.width + x) * pitch + c, lanes);
                     });
                 };
                 store(out + c,
-                      down.low < 0 || across.low < 0 ? splat(layer.fill) : blend(down, line));
+                      down.low < 0 || across.low < 0 ? splat(layer.fill) : blend(down, line),
+                      lanes);
             }
         }
     }

@@ -133,7 +133,14 @@ class Tensors:
         return plain
 
     def images(self, step: Step) -> dict[str, Image]:
-        """The `source` and `target` of a kernel that turns one image into another."""
+        """The `source` and `target` of a kernel that turns one image into another.
+
+        One channel stays in ONNX's layout, with a pitch of 1: padded, it would fill a vector.
+        """
+        if self[step.inputs[0]].nchw[1] == 1:
+            sizes = self[step.inputs[0]].size, self[step.outputs[0]].size
+            pairs = zip(self.arrays(step).items(), sizes, strict=True)
+            return {key: Image(buffer, 1, size) for (key, buffer), size in pairs}
         return {"source": self.image(step.inputs[0]), "target": self.new_image(step.outputs[0])}
 
     def arrays(self, step: Step) -> dict[str, Buffer]:

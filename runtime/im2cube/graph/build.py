@@ -20,10 +20,8 @@ from im2cube.graph.passes.defer_rest import defer_rest
 from im2cube.graph.passes.pipeline import fuse_graph
 from im2cube.graph.protos import to_node
 from im2cube.graph.registry import import_or_raise
-from im2cube.graph.steps import Graph, Other, Step
+from im2cube.graph.steps import AFTER_UNKNOWN, Graph, Other, Step
 from im2cube.graph.tensors import Tensor
-
-_AFTER_UNKNOWN = "after control flow or a shape that depends on data"
 
 
 def build_graph(
@@ -148,7 +146,7 @@ class Builder:
         if shaped and node.op_type == "CastLike" and context.is_constant(0):
             self._fold(node, [context.value(0), np.empty(0, self.tensors[node.reads[-1]].dtype)])
             return None
-        imported, reason = None, _AFTER_UNKNOWN
+        imported, reason = None, AFTER_UNKNOWN
         if node.bodies:
             reason = "control flow that is decided at run time"
         elif shaped:
@@ -169,7 +167,7 @@ class Builder:
         inputs = dict.fromkeys(name for name in node.reads if name not in self.constants)
         if node.op_type in ("Shape", "Size") or (inputs and self.sizes.issuperset(inputs)):
             self.sizes.update(outputs)
-            reason = _AFTER_UNKNOWN
+            reason = AFTER_UNKNOWN
         elif imported and (step := imported.step(node, outputs)):
             return step
         return Step(Other(node.op_type, reason), tuple(inputs), outputs, (node.name,))

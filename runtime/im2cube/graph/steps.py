@@ -62,6 +62,9 @@ class Operator:
         return self if self.is_channelwise else None
 
 
+AFTER_UNKNOWN = "after control flow or a shape that depends on data"  # a reason, as below
+
+
 @dataclass(frozen=True)
 class Other(Operator):
     """A standard operator, or a form of one, that only the reference computes."""

@@ -5,23 +5,27 @@ from collections.abc import Callable
 from im2cube.common.arrays import PRECISION_NAMES, DType
 from im2cube.cpu import abi
 from im2cube.cpu.ops import arguments
+from im2cube.execution.lowering import Refusal, Verdict
 from im2cube.graph.ops.activation import Activation, WithEpilogue
 from im2cube.graph.steps import Graph, Operator, Step
 
 
-def any_type(op: Operator, step: Step, graph: Graph) -> bool:
+def any_type(op: Operator, step: Step, graph: Graph) -> Verdict:
     """For a kernel that only copies elements."""
     return _fit(step, graph, lambda dtype: dtype.itemsize in (1, 2, 4, 8) and not dtype.hasobject)
 
 
-def floats(op: Operator, step: Step, graph: Graph) -> bool:
+def floats(op: Operator, step: Step, graph: Graph) -> Verdict:
     """For a kernel that computes. The kernels must also define the step's activation."""
     activation = op.activation if isinstance(op, WithEpilogue) else op
     kind = arguments.activation(activation if isinstance(activation, Activation) else None)["kind"]
-    is_defined = kind in abi.headers().enum("ActivationKind")
-    return is_defined and _fit(step, graph, lambda dtype: dtype in PRECISION_NAMES)
+    if kind not in abi.headers().enum("ActivationKind"):
+        return Refusal(f"no kernel for {kind}")
+    return _fit(step, graph, lambda dtype: dtype in PRECISION_NAMES)
 
 
-def _fit(step: Step, graph: Graph, takes: Callable[[DType], bool]) -> bool:
+def _fit(step: Step, graph: Graph, takes: Callable[[DType], bool]) -> Verdict:
     used = [graph.tensors[name] for name in (*step.inputs, *step.outputs)]
-    return all(len(t.shape) <= abi.constants()["kMaxRank"] and takes(t.dtype) for t in used)
+    if max(len(tensor.shape) for tensor in used) > (most := abi.constants()["kMaxRank"]):
+        return Refusal(f"more than {most} axes")
+    return next((Refusal(str(tensor.dtype)) for tensor in used if not takes(tensor.dtype)), True)

@@ -1,11 +1,16 @@
 from im2cube.cpu.ops.accepts import floats
 from im2cube.cpu.ops.conv import lower_conv
 from im2cube.cpu.tensors import Tensors
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.execution.lowering import Lowered, Lowering, Verdict
 from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.steps import Step
+from im2cube.graph.steps import Graph, Step
 from im2cube.graph.windows import Window
+
+
+def _accepts(op: Affine, step: Step, graph: Graph) -> Verdict:
+    """One channel is a formula, which needs no padding."""
+    return floats(op, step, graph) and len(op.scale) > 1
 
 
 def _lower(op: Affine, step: Step, tensors: Tensors) -> Lowered:
@@ -14,4 +19,4 @@ def _lower(op: Affine, step: Step, tensors: Tensors) -> Lowered:
     return Lowered("Affine")
 
 
-LOWERINGS = (Lowering(Affine, _lower, floats),)
+LOWERINGS = (Lowering(Affine, _lower, _accepts),)

@@ -58,9 +58,11 @@ class Affine(Linear):
 def _batch_normalization(context: NodeContext) -> Imported:
     shape = context.shape()
     if context.attribute("training_mode", 0) or context.has_extra_outputs:
-        raise Unhandled
-    if len(shape) < 2 or not context.attribute("spatial", 1) or not context.has_constant_weights:
-        return Imported(None, [shape])
+        raise Unhandled("training")
+    if not context.has_constant_weights:
+        return Imported.on_host("weights that are computed from data", [shape])
+    if len(shape) < 2 or not context.attribute("spatial", 1):
+        return Imported.on_host("statistics that are not by channel", [shape])
     for index in range(1, 5):
         if context.shape(index) != shape[1:2]:
             raise ModelError(

@@ -71,8 +71,10 @@ def _conv(context: NodeContext) -> Imported:
     slides = windows.transposed_slides(context) if transposed else windows.conv_slides(context)
     channels = context.shape(1)[1] * groups if transposed else context.shape(1)[0]
     shape = (context.shape()[0], channels, *(slide.count for slide in slides))
-    if len(slides) > 2 or not context.has_constant_weights:
-        return Imported(None, [shape])
+    if len(slides) > 2:
+        return Imported.on_host(f"{len(slides)}-D", [shape])
+    if not context.has_constant_weights:
+        return Imported.on_host("weights that are computed from data", [shape])
     window = windows.to_window(slides)
     weight = as_float32(context.value(1)).reshape(context.shape(1)[:2] + window.kernel)
     bias = as_float32(context.value(2)) if context.has(2) else np.zeros(channels, np.float32)

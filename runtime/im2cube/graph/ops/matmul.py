@@ -99,8 +99,10 @@ def _gemm(context: NodeContext) -> Imported:
     shape, bias_shape = (*rows, columns), context.shape(2) if context.has(2) else ()
     if np.broadcast_shapes(bias_shape, shape) != shape:
         raise ModelError(f"the bias {list(bias_shape)} does not broadcast to {list(shape)}")
-    if flip_a or not rows or math.prod(bias_shape[:-1]) != 1 or not context.has_constant_weights:
-        return Imported(None, [shape])
+    if not context.has_constant_weights:
+        return Imported.on_host("weights that are computed from data", [shape])
+    if flip_a or not rows or math.prod(bias_shape[:-1]) != 1:
+        return Imported.on_host("transA, a vector as input, or a bias for each row", [shape])
     weight = as_float32(context.value(1) if flip_b else context.value(1).T)
     if (alpha := context.attribute("alpha", 1.0)) != 1:
         weight = weight * alpha

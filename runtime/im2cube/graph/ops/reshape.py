@@ -27,7 +27,7 @@ def identity(context: NodeContext) -> Imported:
 
 def _dropout(context: NodeContext) -> Imported:
     if context.has_extra_outputs or any(context.setting("training_mode", 2)):
-        raise Unhandled
+        raise Unhandled("training")
     return identity(context)
 
 

@@ -6,7 +6,6 @@ one of those has a form that no device could run.
 """
 
 from collections import ChainMap
-from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
@@ -17,8 +16,8 @@ from im2cube.common.arrays import Array
 from im2cube.graph.context import NodeContext, Unhandled, blame
 from im2cube.graph.model import Model, Node
 from im2cube.graph.protos import to_node
-from im2cube.graph.registry import import_node, onnx_op
-from im2cube.graph.steps import Graph, Other, Step
+from im2cube.graph.registry import import_or_raise, onnx_op
+from im2cube.graph.steps import AFTER_UNKNOWN, Graph, Other, Step
 from im2cube.graph.tensors import Tensor
 
 _OPSET = 21  # of the nodes that decompositions emit
@@ -32,11 +31,20 @@ def decompose(model: Model, graph: Graph) -> Graph:
     for step in graph.steps:
         node, replacement = nodes[step.nodes[0]], [step]
         op = onnx_op(node)
-        if isinstance(step.op, Other) and op and op.decomposition and _is_plain(node, tensors):
+        if (
+            isinstance(step.op, Other)
+            and step.op.reason != AFTER_UNKNOWN
+            and op
+            and op.decomposition
+            and _is_plain(node, tensors)
+        ):
             emitter = _Emitter(node, tensors, constants)
-            with blame(node), suppress(Unhandled):
-                op.decomposition(NodeContext(node, tensors, constants), emitter.emit)
-                decomposed[node.name], replacement = emitter.finish()
+            try:
+                with blame(node):
+                    op.decomposition(NodeContext(node, tensors, constants), emitter.emit)
+                    decomposed[node.name], replacement = emitter.finish()
+            except Unhandled as unhandled:
+                replacement = [replace(step, op=replace(step.op, reason=unhandled.reason))]
         steps += replacement
     return replace(
         graph, steps=tuple(steps), tensors=tensors, constants=constants, decomposed=decomposed
@@ -64,8 +72,9 @@ class _Emitter:
         proto = helper.make_node(op_type, reads, [output], **attributes)
         node = to_node(proto, self._node.name, _OPSET)
         context = NodeContext(node, self._tensors, self._constants)
-        if not (imported := import_node(context)) or not (step := imported.step(node, [output])):
-            raise Unhandled
+        imported = import_or_raise(context)
+        if not (step := imported.step(node, [output])):
+            raise Unhandled(imported.reason)
         self._tensors.update(imported.tensors(context))
         self._nodes.append(node)
         self._steps.append(step)

@@ -16,6 +16,7 @@ from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
 from im2cube.graph import terms
 from im2cube.graph.indexing import with_rank
 from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.pool import GlobalAverage
@@ -33,7 +34,9 @@ def add_images(builder: Builder, sums: Image, addend: Image, activation: Activat
     _launch(builder, Pass(activated(left + right, activation), target))
 
 
-def _accepts(_: Operator, step: Step, graph: Graph) -> Verdict:
+def _accepts(own: Operator, step: Step, graph: Graph) -> Verdict:
+    if isinstance(own, Affine) and len(own.scale) > 1:
+        return Refusal("several channels, which make a depthwise conv")
     op, inputs = as_formula(step, graph.tensors, graph.constants)
     for term in (term for term in terms.in_order(op.result) if isinstance(term, Activate)):
         if arguments.activation(Activation(term.kind))["kind"] not in abi.headers().enum(
@@ -42,7 +45,9 @@ def _accepts(_: Operator, step: Step, graph: Graph) -> Verdict:
             return Refusal(f"no kernel for {term.kind}")
     if (most := abi.constants()["kMaxRank"]) < sum(n > 1 for n in op.domain(inputs, graph.tensors)):
         return Refusal(f"more than {most} axes")
-    return all(graph.tensors[name].dtype in PRECISION_NAMES for name in inputs)
+    return all(graph.tensors[name].dtype in PRECISION_NAMES for name in inputs) or Refusal(
+        "no floats"
+    )
 
 
 def _lower(_: Operator, step: Step, tensors: Tensors) -> Lowered:
@@ -129,5 +134,5 @@ class _Views:
 
 LOWERINGS = tuple(
     Lowering(operator, _lower, _accepts)
-    for operator in (Activation, Binary, Formula, GlobalAverage)
+    for operator in (Activation, Affine, Binary, Formula, GlobalAverage)
 )
