@@ -179,6 +179,21 @@ def matmul(net, x, _):
     return net.MatMul(net.Div(x, float(width)), net.Transpose(net.alike(x), perm=[0, 1, 3, 2]))
 
 
+@recipe("Einsum")
+def einsum(net, x, _):
+    if net.int(0, 1):
+        return net.Einsum(x, weights(net, 5, net.shape(x)[1]), equation="nchw,oc->nohw")
+    return net.Einsum(net.Tanh(x), net.Tanh(net.alike(x)), equation="nciw,ncjw->ncji")
+
+
+@recipe("Where")
+def where(net, x, _):
+    sides = x, net.choose(net.alike, net.broadcast)(x)
+    return net.Where(
+        net.rng.random(net.shape(x)[net.int(1, 3) :]) < 0.5, *sides[:: net.choose(1, -1)]
+    )
+
+
 @recipe("BatchNormalization")
 def batch_norm(net, x, _):
     channels = net.shape(x)[1]

@@ -115,6 +115,26 @@ def test_arg_max_breaks_ties_as_asked(device, op_type, last):
         np.testing.assert_array_equal(actual, net.expected()[0], strict=True)
 
 
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_where_lets_nothing_through_from_the_other_side(device):
+    net = Net()
+    values = np.float32([[np.nan, -0.0, np.inf], [1, np.nan, 2]])
+    net.Where(np.array([False, True, False]), net.input(values), net.input(values[::-1].copy()))
+    (actual,) = Session(net.model(), device, "fp32", strict=True).run(None, net.feeds)
+    assert actual.tobytes() == net.expected(float_type=None)[0].tobytes()
+
+
+def test_what_pytorch_spells_out_needs_no_host_step():
+    net = Net(18)
+    x = net.input(net.random(1, 6, 4, 3, scale=10))
+    x = net.Mul(x, net.Tanh(net.Where(net.Greater(x, 20.0), x, net.Softplus(x))))
+    assert check(net, "cpu", "fp32") == ["Mish"]
+    squares = net.Pad(net.Unsqueeze(net.Mul(x, x), [1]), [0, 0, 1, 0, 0] * 2)
+    y = net.Squeeze(net.AveragePool(squares, kernel_shape=[3, 1, 1]), [1])
+    net.Div(y, net.Expand(net.Clip(net.ReduceL2(y, [1]), 1e-12), [1, 6, 4, 3]))
+    assert check(net, "cpu", "fp32")[-1] == "ReduceL2"
+
+
 SIZES = np.concatenate([np.geomspace(1e-30, 1e30, 1500), np.linspace(0, 80, 2500)])
 FUNCTIONS = {
     "Erf": np.vectorize(math.erf),

@@ -423,12 +423,19 @@ def half_model_with_float_ends(net):
 @variants(
     *("Abs", "Elu", "Erf", "Exp", "Log", "Mish", "Neg", "Reciprocal", "Softplus", "Sqrt"),
     *("ArgMax", "ArgMin", "ReduceL1", "ReduceL2", "ReduceMin", "ReduceSum"),
-    *("LogSoftmax", "LpNormalization"),
+    *("LogSoftmax", "LpNormalization", "ReduceSumSquare"),
     opset=18,
 )
 def function_of_one_tensor(net, op_type):
     values = net.rng.permutation(np.linspace(0.5, 2, 60, dtype=net.dtype))
     return net.node(op_type, net.input(values.reshape(3, 4, 5)))
+
+
+@variants()
+def masked_attention(net):
+    x = features(net)
+    scores = net.Einsum(x, x, equation="bhid,bhjd->bhij")
+    return net.MatMul(net.Softmax(net.Where(np.tri(7, dtype=bool), scores, -math.inf)), x)
 
 
 @variants(opset=21)

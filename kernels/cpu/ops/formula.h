@@ -11,6 +11,8 @@ enum class Operation : Index {
     kDiv,
     kMax,
     kMin,
+    kAnd,
+    kOr,
     kExp,
     kLog,
     kSqrt,
@@ -169,6 +171,10 @@ inline void execute(const Instruction& in, const Operands& at) {
             return binary(max);
         case Operation::kMin:
             return binary([](Vec a, Vec b) { return minimum(a, b); });
+        case Operation::kAnd:
+            return binary([](Vec a, Vec b) { return Vec(Integers(a) & Integers(b)); });
+        case Operation::kOr:
+            return binary([](Vec a, Vec b) { return Vec(Integers(a) | Integers(b)); });
         case Operation::kExp:
             return UNARY(exp(x));
         case Operation::kLog:

@@ -54,7 +54,8 @@ def _why_no_device(context: NodeContext, imported: Imported) -> str:
         return imported.reason
     if not op.reads_constants and any(map(context.is_constant, imported.operands)):
         return "a constant operand"
-    if context.dtype.hasobject:
+    dtype = context.tensors[context.node.inputs[min(imported.operands, default=0)]].dtype
+    if dtype.hasobject:
         return "strings"
-    takes_type = op.moves_data or op.reads_integers or context.dtype in PRECISIONS.values()
-    return "" if takes_type else str(context.dtype)
+    takes_type = op.moves_data or op.reads_integers or dtype in PRECISIONS.values()
+    return "" if takes_type else str(dtype)

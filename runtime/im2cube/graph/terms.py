@@ -51,12 +51,12 @@ class Number(Term):
 
 @dataclass(frozen=True, eq=False)
 class Constant(Term):
-    value: Array  # float32, of more than one element
+    value: Array  # float32
 
 
 @dataclass(frozen=True, eq=False)
 class Apply(Term):
-    kind: str  # add, sub, mul, div, max or min of two operands; exp, log, sqrt or abs of one
+    kind: str  # add, sub, mul, div, max, min, or bitwise and, or; or of one: exp, log, sqrt, abs
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,7 @@ import numpy as np
 
 from im2cube.errors import ModelError
 from im2cube.graph.context import NodeContext, Unhandled
-from im2cube.graph.onnx_op import Imported, OnnxOp, Role
+from im2cube.graph.onnx_op import Emit, Imported, OnnxOp, Role
 from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, Evaluation
 from im2cube.graph.steps import Operator
 from im2cube.graph.windows import Pair, Slide, Window, pool_slides, to_window
@@ -62,6 +62,25 @@ def _pool(context: NodeContext) -> Imported:
     return Imported(_operator(context, slides), [shape])
 
 
+def _pool_of_depth(context: NodeContext, emit: Emit) -> None:
+    """A 3-D window of one pixel is a 2-D window of one column. PyTorch spells LRN with one."""
+    shape, slides = context.shape(), pool_slides(context)
+    if len(slides) != 3 or slides[1:] != [Slide(count=size) for size in shape[3:]]:
+        raise Unhandled("3-D" if len(slides) > 2 else "a window that holds only padding")
+    depth = slides[0]
+    pooled = emit(
+        "AveragePool",
+        emit("Reshape", context.node.inputs[0], (*shape[:3], -1)),
+        kernel_shape=[depth.kernel, 1],
+        strides=[depth.stride, 1],
+        dilations=[depth.dilation, 1],
+        pads=[depth.before, 0, depth.after, 0],
+        ceil_mode=context.attribute("ceil_mode", 0),
+        count_include_pad=context.attribute("count_include_pad", 0),
+    )
+    emit("Reshape", pooled, (*shape[:2], depth.count, *shape[3:]))
+
+
 def _mean_error(run: Evaluation) -> Bound:
     data, *axes = (operand.value for operand in run.operands)
     count = math.prod(
@@ -74,7 +93,7 @@ def _mean_error(run: Evaluation) -> Bound:
 MEAN = ErrorBound(_mean_error)
 
 ONNX_OPS = (
-    OnnxOp("AveragePool", MEAN, _pool, role=Role.SUMS),
+    OnnxOp("AveragePool", MEAN, _pool, _pool_of_depth, role=Role.SUMS),
     OnnxOp("GlobalAveragePool", MEAN, _pool, role=Role.SUMS),
     OnnxOp("GlobalMaxPool", EXACT, _pool),
     OnnxOp("MaxPool", EXACT, _pool),

@@ -62,6 +62,14 @@ def _sum_error(run: Evaluation) -> Bound:
     return run.evaluate(run.node, [errors, *axes])[0] + floor
 
 
+def _squares_error(run: Evaluation) -> Bound:
+    data, *axes = (operand.value for operand in run.operands)
+    count = data.size // max(run.result.size, 1)
+    most = run.evaluate(run.node, [np.abs(data) + run.data.error, *axes])[0]
+    summing = (sum_depth(count) + 2) * SUMS.unit * most + count * SUMS.tiny
+    return np.asarray(most - run.result + summing)
+
+
 def _op(
     op_type: str, bound: ErrorBound, build: Callable[[Axes, Term], Term], role: Role = Role.SUMS
 ) -> OnnxOp:
@@ -70,6 +78,7 @@ def _op(
 
 
 _SUM = ErrorBound(_sum_error, covers_inputs=True)
+_SQUARES = ErrorBound(_squares_error, covers_inputs=True)
 
 ONNX_OPS = (
     OnnxOp("ArgMax", EXACT, _arg_max, takes_either_layout=True),
@@ -80,4 +89,5 @@ ONNX_OPS = (
     _op("ReduceMean", MEAN, Axes.mean),
     _op("ReduceMin", EXACT, lambda over, x: -over.max(-x), Role.OTHER),
     _op("ReduceSum", _SUM, Axes.sum),
+    _op("ReduceSumSquare", _SQUARES, lambda over, x: over.sum(x * x)),
 )

@@ -1,7 +1,7 @@
-"""Activations that an exporter spelled out: SiLU, HardSigmoid, HardSwish, GELU and Mish.
+"""Activations that an exporter spelled out: SiLU, HardSigmoid, HardSwish, GELU, Softplus and Mish.
 
-All but Mish are x^k · (scale · curve(polynomial(x)) + shift), with k of 0 or 1. Reading the nodes
-around a curve as that formula finds them however their factors are ordered and grouped.
+The first four are x^k · (scale · curve(polynomial(x)) + shift), with k of 0 or 1. Reading the
+nodes around a curve as that formula finds them however their factors are ordered and grouped.
 
 Before: those nodes are still steps of their own. After: each formula is one `Activation`.
 """
@@ -56,6 +56,19 @@ def find_activations(rewriter: Rewriter, step: Step) -> None:
         if len(formula.steps) > 1 and inner.variable and (op := _recognise(curve, step, formula)):
             rewriter.merge(formula.steps, op, [inner.variable])
             return
+
+
+def find_softplus(rewriter: Rewriter, step: Step) -> None:
+    """PyTorch exports Where(x > 20, x, Softplus(x)). So far out, the two agree in fp32."""
+    if not (where := rewriter.context(step, "Where")):
+        return
+    condition, x, curved = where.node.inputs
+    test, softplus = rewriter.source(condition), rewriter.source(curved)
+    if not test or not softplus or not (greater := rewriter.context(test, "Greater")):
+        return
+    is_far = greater.is_constant(1) and greater.shape(1) == () and greater.value(1) >= 17
+    if is_far and test.inputs == softplus.inputs == (x,) and softplus.op == Activation("softplus"):
+        rewriter.merge([test, softplus, step], softplus.op, [x])
 
 
 def find_mish(rewriter: Rewriter, step: Step) -> None:

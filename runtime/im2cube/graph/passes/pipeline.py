@@ -7,7 +7,8 @@ import numpy as np
 from im2cube.graph.model import Model
 from im2cube.graph.passes.absorb_transposes import absorb_transposes
 from im2cube.graph.passes.drop_copies import drop_copies
-from im2cube.graph.passes.find_activations import find_activations, find_mish
+from im2cube.graph.passes.drop_expands import drop_expands
+from im2cube.graph.passes.find_activations import find_activations, find_mish, find_softplus
 from im2cube.graph.passes.find_images import find_images
 from im2cube.graph.passes.find_rolls import find_rolls
 from im2cube.graph.passes.find_shuffles import find_shuffles
@@ -26,7 +27,8 @@ def fuse_graph(model: Model, graph: Graph) -> Graph:
     rewriter = Rewriter(model, graph)
     with np.errstate(all="ignore"):
         # Patterns of ONNX nodes come first, while each node is still a step in its own layout.
-        _apply(rewriter, find_rolls, find_shuffles, find_activations, find_mish, join_means)
+        _apply(rewriter, find_rolls, find_shuffles, join_means, drop_expands)
+        _apply(rewriter, find_activations, find_softplus, find_mish)
         _apply(rewriter, join_gathers, find_images)
         absorb_transposes(rewriter)
         _apply(rewriter, drop_copies, join_gathers, fold_pads, fold_phases)
