@@ -43,6 +43,7 @@ SPELLINGS = {
         (1, 6, 7, 3),
         lambda n, x: to_nchw(n, n.Concat(*n.Split(cast(n, x), axis=3, outputs=3)[::-1], axis=3)),
     ),
+    "BGRA": ((1, 5, 9, 4), lambda n, x: to_nchw(n, cast(n, swapped(n, x, 3)))),
     "grey": ((1, 20, 21, 1), lambda n, x: n.Sub(1.0, n.Div(cast(n, to_nchw(n, x)), 255.0))),
     "RGBA, cropped": (
         (2, 12, 15, 4),

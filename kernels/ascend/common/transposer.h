@@ -21,6 +21,15 @@ public:
         targets_[index] = (uint64_t)block.GetPhyAddr();
     }
 
+    // All sixteen, `pitch` elements apart.
+    __aicore__ inline void Sources(const LocalTensor<T>& first, uint32_t pitch) {
+        List(sources_, first, pitch);
+    }
+
+    __aicore__ inline void Targets(const LocalTensor<T>& first, uint32_t pitch) {
+        List(targets_, first, pitch);
+    }
+
     // After each repeat every address moves on by its stride, in blocks.
     __aicore__ inline void Run(uint32_t repeats, uint32_t targetStride, uint32_t sourceStride,
                                bool targetHigh = false, bool sourceHigh = false) {
@@ -41,6 +50,14 @@ public:
     }
 
 private:
+    __aicore__ static inline void List(uint64_t* list, const LocalTensor<T>& first,
+                                       uint32_t pitch) {
+        uint64_t address = (uint64_t)first.GetPhyAddr();
+        for (uint32_t i = 0; i < BLOCKS; ++i, address += pitch * sizeof(T)) {
+            list[i] = address;
+        }
+    }
+
     uint64_t sources_[BLOCKS];
     uint64_t targets_[BLOCKS];
 };

@@ -44,8 +44,8 @@ def lower(op: ReadImage, step: Step, builder: Builder) -> Lowered:
     builder.lanes[result] = "zeros"
     channels, height, width = op.input_sizes(shape)
     keeps_all = op.rows.is_identity(height) and op.columns.is_identity(width)
-    if result.desc.c0 == 4 and keeps_all and sorted(op.channels) == [*range(channels)]:
-        return Lowered("ReadImage", _spread(op, builder, source, result))
+    if result.desc.c0 == 4 and keeps_all:
+        return Lowered("ReadImage", _spread(op, builder, source, result, channels))
     for columns in _strips(op, builder, result, shape):
         _sample(op, builder, source, result, shape, columns)
     return Lowered("ReadImage", f"by rows, {counted(len(builder.stages), 'strip')}")
@@ -71,10 +71,12 @@ def _tile(builder: Builder, result: Stored, length: int, grain: int) -> int:
     return min(even_tile(length, wanted + grain - 1, grain) // grain | 1, (most - 1) | 1) * grain
 
 
-def _spread(op: ReadImage, builder: Builder, source: Stored, result: Stored) -> str:
-    desc, channels = result.desc, len(op.channels)
+def _spread(op: ReadImage, builder: Builder, source: Stored, result: Stored, channels: int) -> str:
+    """An unused lane reads some channel too, and its scale of 0 clears it."""
+    desc = result.desc
     tile = _tile(builder, result, desc.pixels * desc.c0, _SPREAD_GRAIN)
     pixels, in_a_run = tile // desc.c0, channels if op.channels_last else 1
+    run_blocks = pixels * in_a_run // 16 + 4  # so that four pixels of each run use other banks
     fields = {
         "runs": channels // in_a_run,
         "runPitch": desc.pixels,
@@ -82,8 +84,11 @@ def _spread(op: ReadImage, builder: Builder, source: Stored, result: Stored) -> 
         "inTile": pixels * in_a_run,
         "outLength": desc.pixels * desc.c0,
         "outTile": tile,
-        "channels": channels,
-        "lanes": np.argsort(op.channels).tolist(),
+        "runBlocks": run_blocks,
+        "pixelBlocks": in_a_run,
+        "laneBlocks": (
+            np.resize(op.channels, 4) * (1 if op.channels_last else run_blocks)
+        ).tolist(),
     }
     tables, tiles = _affine(op.scale, op.shift, desc.c0), ceil_div(desc.pixels, pixels)
     cores = _launch(builder, source, result, "spread", desc.nchw[0], tiles, tables, fields)
@@ -163,12 +168,12 @@ def _launch(
     tables: Array,
     fields: dict[str, Any],
 ) -> int:
-    unused = ("rows", "runPitch", "channels", "blendsRows", "blendsColumns")
+    unused = ("rows", "runPitch", "runBlocks", "pixelBlocks", "blendsRows", "blendsColumns")
     defaults = {
         "input": source,
         "output": result,
         "runs": 1,
-        "lanes": [],
+        "laneBlocks": [],
         **dict.fromkeys(unused, 0),
     }
     return builder.launch_tiles(
