@@ -1,6 +1,6 @@
 """How a back end says which operators it runs: a `LOWERINGS` tuple in each file of its `ops`."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -33,6 +33,7 @@ class Lowering(Generic[Builder]):
     operator: type[Operator]
     lower: Callable[[Any, Step, Builder], Lowered]
     accepts: Callable[[Any, Step, Graph], Verdict] = lambda op, step, graph: True
+    quantised: bool = False  # it is offered the steps that are quantised, and only those
 
 
 class Lowerings(Generic[Builder]):
@@ -42,13 +43,14 @@ class Lowerings(Generic[Builder]):
         self._package = package
 
     def find(self, step: Step, graph: Graph) -> Lowering[Builder] | None:
-        fitting = (each for each in self._all if type(step.op) is each.operator)
+        fitting = self._offered(step)
         return next((each for each in fitting if each.accepts(step.op, step, graph)), None)
 
     def supports(self, step: Step, graph: Graph) -> Verdict:
-        verdict: Verdict = Refusal(step.op.reason if isinstance(step.op, Other) else "no kernel")
-        for each in self._all:
-            if type(step.op) is each.operator and (verdict := each.accepts(step.op, step, graph)):
+        lack = "no int8 kernel" if step.is_quantised else "no kernel"
+        verdict: Verdict = Refusal(step.op.reason if isinstance(step.op, Other) else lack)
+        for each in self._offered(step):
+            if verdict := each.accepts(step.op, step, graph):
                 break
         return verdict
 
@@ -56,6 +58,10 @@ class Lowerings(Generic[Builder]):
         lowering = self.find(step, graph)
         assert lowering, "the plan gives a device only steps that it supports"
         return lowering.lower(step.op, step, builder)
+
+    def _offered(self, step: Step) -> Iterator[Lowering[Builder]]:
+        kind = type(step.op), step.is_quantised
+        return (each for each in self._all if (each.operator, each.quantised) == kind)
 
     @cached_property
     def _all(self) -> list[Lowering[Builder]]:

@@ -16,7 +16,7 @@ class Operator:
 
     Each subclass is a frozen dataclass in `graph/ops`, and overrides the traits below that differ.
     Image operators see their tensors through `Tensor.nchw`, so Conv1d is a conv of height 1.
-    Weights are float32 whatever the model's type.
+    Weights are float32 whatever the model's type, unless the step is quantised.
     """
 
     # It only copies elements. It takes any type, and keeps the one that its inputs are stored in.
@@ -85,7 +85,9 @@ class Step:
     # device can cut elsewhere. Empty for any other step.
     parts: tuple["Step", ...] = ()
     assigned_types: Types | None = None
-    widened: str = ""  # why its types are wider than the session's precision, for people
+    widened: str = ""  # why its types are wider than the precision or the file asks, for people
+    # Its tensors are 8-bit. It stands for Quantise(op(Dequantise(each input))).
+    is_quantised: bool = False
 
     @property
     def types(self) -> Types:

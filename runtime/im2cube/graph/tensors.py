@@ -3,16 +3,28 @@
 import math
 from dataclasses import dataclass, replace
 
-from im2cube.common.arrays import FLOAT32, PRECISION_NAMES, Array, DType, Shape
+import numpy as np
+from numpy.typing import ArrayLike
+
+from im2cube.common.arrays import FLOAT32, Array, DType, Shape, precision_name
 
 
 @dataclass(frozen=True)
 class Quantisation:
-    """An integer q stands for (q − zero_point)·scale. With an axis, each index has its own pair."""
+    """An integer q stands for (q − zero_point)·scale. The scale is a positive float32."""
 
-    scale: tuple[float, ...]
-    zero_point: tuple[int, ...]
-    axis: int | None = None
+    scale: float
+    zero_point: int
+
+    def quantise(self, values: ArrayLike, dtype: DType) -> Array:
+        limits = np.iinfo(dtype)
+        with np.errstate(over="ignore"):
+            steps = np.rint(np.asarray(values, FLOAT32) / np.float32(self.scale))
+        return np.asarray(np.clip(steps + self.zero_point, limits.min, limits.max), dtype)
+
+    def dequantise(self, values: ArrayLike) -> Array:
+        steps = np.asarray(values, FLOAT32) - np.float32(self.zero_point)
+        return np.asarray(steps * np.float32(self.scale))
 
 
 @dataclass(frozen=True)
@@ -21,6 +33,7 @@ class Tensor:
     dtype: DType
     # Set where a Transpose was absorbed: ONNX's value is this tensor transposed by `axes`.
     axes: tuple[int, ...] | None = None
+    # Set on an 8-bit tensor, if its writer and all its readers agree on it.
     quantisation: Quantisation | None = None
     # Set where gaps were left in the channels: the place of each of ONNX's.
     channels: tuple[int, ...] | None = None
@@ -70,4 +83,4 @@ class Types:
     @property
     def precision(self) -> str:
         """The name of the narrowest type, which is what reports show."""
-        return PRECISION_NAMES[min(self.input, self.weight, self.output, key=lambda t: t.itemsize)]
+        return precision_name(min(self.input, self.weight, self.output, key=lambda t: t.itemsize))

@@ -44,7 +44,7 @@ class Conv(Weighted):
     def with_channels(self, step: Step, graph: Graph, taken: Array) -> Self | None:
         if not self.is_depthwise:
             return None
-        return replace(self, weight=self.weight[taken], bias=self.bias[taken], groups=len(taken))
+        return replace(self.taking(taken), groups=len(taken))
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,9 +60,13 @@ class ConvTranspose(Weighted):
     def macs(self, step: Step, graph: Graph) -> int:
         return graph.tensors[step.inputs[0]].size * math.prod(self.weight.shape[1:])
 
-    def _along_weight(self, scale: Array) -> Array:
-        scales = np.repeat(scale.reshape(self.groups, -1), len(self.weight) // self.groups, axis=0)
-        return scales[..., np.newaxis, np.newaxis]
+    def along_weight(self, values: Array) -> Array:
+        rows = np.repeat(values.reshape(self.groups, -1), len(self.weight) // self.groups, axis=0)
+        return rows[..., np.newaxis, np.newaxis]
+
+    def by_channel(self, weight: Array) -> Array:
+        grouped = weight.reshape(self.groups, -1, *weight.shape[1:])
+        return grouped.swapaxes(1, 2).reshape(len(self.bias), -1)
 
 
 def _conv(context: NodeContext) -> Imported:

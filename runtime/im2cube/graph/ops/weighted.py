@@ -1,7 +1,7 @@
 """What convs and matrix products share."""
 
 import math
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from typing_extensions import Self
@@ -12,11 +12,19 @@ from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation
 from im2cube.graph.steps import Graph, Step
 
 
+@dataclass(frozen=True, eq=False)
 class Weighted(Linear):
-    """Sums of products with constant weights, which have output channels on their first axis."""
+    """Sums of products with constant weights, which have output channels on their first axis.
+
+    In a quantised step the weights are int16 from −255 to 255, with no zero point. The bias is
+    int32, in units of the input's scale times the weights', and `limits` stands for any activation.
+    """
 
     weight: Array
     bias: Array
+    # [O], where the file's weights are quantised: each channel's are whole multiples of it.
+    weight_scale: Array | None = field(default=None, kw_only=True)
+    limits: tuple[float, float] = field(default=(-math.inf, math.inf), kw_only=True)
 
     @property
     def weight_count(self) -> int:
@@ -29,11 +37,32 @@ class Weighted(Linear):
         return (self.weight,)
 
     def scaled(self, scale: Array, shift: Array) -> Self:
-        weight = self.weight * self._along_weight(scale) if (scale != 1).any() else self.weight
-        return replace(self, weight=weight, bias=self.bias * scale + shift)  # type: ignore[type-var]
+        weight = self.weight * self.along_weight(scale) if (scale != 1).any() else self.weight
+        steps = None if self.weight_scale is None else self.weight_scale * np.abs(scale)
+        return replace(self, weight=weight, bias=self.bias * scale + shift, weight_scale=steps)
 
-    def _along_weight(self, scale: Array) -> Array:
-        return scale.reshape(-1, *[1] * (self.weight.ndim - 1))
+    def taking(self, channels: Array) -> Self:
+        """With these of its output channels. They must be the weights' first axis."""
+        steps = None if self.weight_scale is None else self.weight_scale[channels]
+        weight, bias = self.weight[channels], self.bias[channels]
+        return replace(self, weight=weight, bias=bias, weight_scale=steps)
+
+    def weight_parts(self) -> list[Array]:
+        """int8 arrays that sum to a quantised step's weights: one, if those fit."""
+        parts: list[Array] = []
+        rest = self.weight
+        while not parts or rest.any():
+            parts.append(np.clip(rest, -128, 127).astype(np.int8))
+            rest = rest - parts[-1]
+        return parts
+
+    def along_weight(self, values: Array) -> Array:
+        """A value for each output channel, in a shape that broadcasts to the weights'."""
+        return values.reshape(-1, *[1] * (self.weight.ndim - 1))
+
+    def by_channel(self, weight: Array) -> Array:
+        """An array of the weights' shape, with a row for each output channel."""
+        return weight.reshape(len(weight), -1)
 
 
 def _terms(run: Evaluation) -> int:

@@ -115,7 +115,8 @@ def _channels_last(rewriter: Rewriter, step: Step) -> Operator | None:
             (as_affine(rewriter, step, 3) or _formula(rewriter, step)) if has_constant else step.op
         )
     if isinstance(step.op, MatMul):
-        return Conv(step.op.weight[:, :, None, None], step.op.bias, Window())
+        weight = step.op.weight[:, :, None, None]
+        return Conv(weight, step.op.bias, Window(), weight_scale=step.op.weight_scale)
     if isinstance(step.op, Gather):  # a constant would stay in ONNX's layout
         has_constant = any(name in rewriter.constants for name in step.inputs)
         return None if has_constant else step.op.transposed(_TO_NCHW)

@@ -216,7 +216,7 @@ class _Widener:
         shape = (len(taken), len(self._taken(source)), *op.weight.shape[2:])
         weight = np.zeros(shape, op.weight.dtype)
         weight[:, self._places(source)] = op.weight[taken]
-        return replace(op, weight=weight, bias=op.bias[taken])
+        return replace(op.taking(taken), weight=weight)
 
     def _gather(self, op: Gather, step: Step) -> Gather:
         """A gap is read from the source's gap, if that is as long, so that blocks stay whole."""

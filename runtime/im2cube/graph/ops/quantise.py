@@ -1,0 +1,84 @@
+"""QuantizeLinear and DequantizeLinear."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from im2cube.common.arrays import INT32, QUANTISED_TYPES, UINT8, DType
+from im2cube.errors import ModelError
+from im2cube.graph.context import NodeContext
+from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph.protos import to_dtype
+from im2cube.graph.rounding import EXACT, SUMS, ErrorBound
+from im2cube.graph.steps import Operator
+from im2cube.graph.tensors import Quantisation
+
+
+@dataclass(frozen=True)
+class Quantise(Operator):
+    """From floats to 8 bits: saturate(round(x / scale) + zero_point), with ties to even."""
+
+    quantisation: Quantisation
+
+    is_batchwise = True
+    is_channelwise = True
+    is_fp32_inside = True
+
+
+@dataclass(frozen=True)
+class Dequantise(Operator):
+    """From 8 bits to floats: (x − zero_point)·scale."""
+
+    quantisation: Quantisation
+
+    reads_integers = True
+    is_batchwise = True
+    is_channelwise = True
+    is_fp32_inside = True
+
+
+def check_width(dtype: DType) -> None:
+    """int32 is how biases are stored."""
+    if dtype not in (*QUANTISED_TYPES, INT32):
+        raise ModelError(
+            f"it is quantised to {dtype.name}, but only 8-bit integers are supported: quantise the"
+            " float model to int8 or uint8, as `im2cube quantize` does"
+        )
+
+
+def result_type(context: NodeContext) -> DType:
+    """Of a QuantizeLinear or a DequantizeLinear."""
+    if declared := context.attribute("output_dtype", 0):
+        return to_dtype(declared)
+    if context.node.op_type == "DequantizeLinear":
+        return context.tensors[context.node.inputs[1]].dtype
+    return context.tensors[context.node.inputs[2]].dtype if context.has(2) else UINT8
+
+
+def _import(context: NodeContext) -> Imported:
+    quantises, shapes = context.node.op_type == "QuantizeLinear", [context.shape()]
+    counts = [math.prod(context.shape(index)) for index in (1, 2) if index == 1 or context.has(2)]
+    dtype = result_type(context)
+    integers = dtype if quantises else context.dtype
+    check_width(integers)
+    if not context.has_constant_weights:
+        reason = "a scale that is computed from data"
+    elif max(counts) > 1:
+        reason = "a scale for each channel of an activation"
+    elif integers == INT32 or context.dtype == INT32:
+        reason = "int32"
+    elif not SUMS.smallest <= (scale := float(context.value(1).item())) < math.inf:
+        reason = f"a scale of {scale:g}"
+    else:
+        quantisation = Quantisation(scale, int(context.value(2).item()) if context.has(2) else 0)
+        return Imported((Quantise if quantises else Dequantise)(quantisation), shapes, dtype=dtype)
+    return Imported(None, shapes, dtype=dtype, reason=reason)
+
+
+_PRODUCT = ErrorBound(lambda run: 2 * SUMS.unit * np.abs(run.result))
+
+ONNX_OPS = (
+    OnnxOp("DequantizeLinear", _PRODUCT, _import, is_parametric=True, takes_either_layout=True),
+    OnnxOp("QuantizeLinear", EXACT, _import, is_parametric=True, takes_either_layout=True),
+)

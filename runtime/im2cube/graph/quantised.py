@@ -1,0 +1,49 @@
+"""How a quantised conv or matrix product turns its int32 sums into 8 bits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from im2cube.common.arrays import FLOAT32, Array
+from im2cube.graph.ops.weighted import Weighted
+from im2cube.graph.steps import Graph, Step
+
+_SHORT_BITS = 11  # the leading 1, and Fixpipe's 10
+
+
+@dataclass(frozen=True, eq=False)
+class Requantisation:
+    """clip(round(float32(Σ (x − input_zero_point)·weight + bias)·multiplier) + zero_point).
+
+    Ties go to even, and padding stands for the input's zero point. Numbers are in the types of the
+    file's tensors.
+    """
+
+    input_zero_point: int
+    multiplier: Array  # float32 [O]
+    zero_point: int
+    low: int
+    high: int
+    saturates_only: bool  # `low` and `high` are the limits of the type
+
+    @classmethod
+    def of(cls, step: Step, graph: Graph) -> "Requantisation":
+        """For a step with a residual, pass its first part."""
+        op, result = step.op, graph.tensors[step.outputs[0]]
+        before, after = graph.tensors[step.inputs[0]].quantisation, result.quantisation
+        assert isinstance(op, Weighted) and op.weight_scale is not None and before and after
+        multiplier = multiplier_of(before.scale, op.weight_scale, after.scale)
+        low, high = after.quantise(op.limits, result.dtype).tolist()
+        return cls(before.zero_point, multiplier, after.zero_point, low, high, high - low == 255)
+
+
+def multiplier_of(input_scale: float, weight_scale: Array, output_scale: float) -> Array:
+    """Computed in fp32 and in this order, as other runtimes do."""
+    unit = np.float32(input_scale) * weight_scale.astype(FLOAT32)
+    return np.asarray(unit / np.float32(output_scale))
+
+
+def short_multiplier(multiplier: Array) -> Array:
+    """The nearest float32 with 10 bits of mantissa, which is all that Fixpipe keeps."""
+    mantissa, exponent = np.frexp(multiplier)
+    return np.asarray(np.ldexp(np.rint(mantissa * 2**_SHORT_BITS), exponent - _SHORT_BITS), FLOAT32)
