@@ -82,12 +82,7 @@ def read_folder(path: Path) -> Folder:
 
 def why_not_any_batch(model: Model, sizes: tuple[Mapping[str, Shape], ...]) -> str | None:
     """None if a batch may be padded and split, and the results joined again."""
-    for shapes in sizes:
-        if len({shape[:1] for shape in shapes.values()}) != 1 or () in shapes.values():
-            return "the inputs do not share their first axis"
-        if reason := mixes_items(with_input_shapes(model, shapes), shapes):
-            return reason
-    return None
+    return next(filter(None, (mixes_items(model, shapes) for shapes in sizes)), None)
 
 
 def model_to_plan(model: Model, feeds: Values) -> Model:

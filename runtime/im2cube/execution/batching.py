@@ -58,16 +58,22 @@ def with_input_shapes(model: Model, shapes: Mapping[str, Shape]) -> Model:
 def mixes_items(model: Model, shapes: Mapping[str, Shape]) -> str | None:
     """Why item i of an output may depend on more than item i of the inputs, or None if it cannot.
 
-    The model must take these shapes, which are for all its inputs, and any smaller batch.
+    The shapes are for all its inputs. A fixed batch size is changed as `with_input_shapes` does.
     """
     batches = {shape[:1] for shape in shapes.values()}
     if len(batches) != 1 or () in batches:
         return "the inputs do not share a first axis"
     try:
-        comparison = _Comparison(model, shapes, shapes, 1, max(*batches.pop(), 2))
-        comparison.rebatched()
+        single = with_input_shapes(model, {name: (1, *s[1:]) for name, s in shapes.items()})
+        comparison = _Comparison(single, shapes, shapes, 1, max(*batches.pop(), 2))
+        rebatched = comparison.rebatched()
     except (Mixes, ModelError) as reason:
         return str(reason)
+    # A model with an open batch runs as it is written, so a proof of a changed one says nothing.
+    if not all(value.shape and isinstance(value.shape[0], int) for value in model.inputs):
+        for node, changed in zip(single.nodes, rebatched.nodes, strict=True):
+            if changed is not node:
+                return f"{node} has a batch size of 1 written into it"
     lacking = (value.name for value in model.outputs if not comparison.leads(value.name))
     return next((f"the first axis of output {name!r} is not the batch" for name in lacking), None)
 
@@ -152,8 +158,8 @@ class _Comparison:
         if at < 0 or target[at] < (2 if node.op_type == "Expand" else 1):
             return node
         target[at] = target[at] // self._old * self._new
-        # The constant may have other readers.
-        name = self._add_target(f"{node.name}:batched shape", target)
+        # The constant may have other readers, or be the one that an earlier change added.
+        name = self._add_target(f"{node.name}:shape for batch {self._new}", target)
         return replace(node, inputs=(*node.inputs[:index], name, *node.inputs[index + 1 :]))
 
     def _reshaped_axis(self, context: NodeContext, place: Place) -> int:
