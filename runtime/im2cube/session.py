@@ -114,14 +114,7 @@ class Session:
         """The named tensors, which may be any in the graph; with None, the model's outputs."""
         names = self._output_names(output_names)
         feeds = check_feeds(self.model, input_feed)
-        if pieces := self._planner.pieces(feeds, names):
-            cut = pieces.cut([feeds])
-            if len(pieces.sizes) == 1:  # with no copies to overlap, a plain run costs least
-                return next(pieces.join([self.run(names, next(cut))]))
-            return next(pieces.join(list(self.run_many(cut, names))))
-        plan = self._plan(self.model, feeds, self._planner.outputs_to_plan(names))
-        results = self._finish(plan, plan.run(feeds))
-        return [results[name] for name in names]
+        return self._run(feeds, names)
 
     def run_many(
         self, feeds: Iterable[Mapping[str, Any]], output_names: Sequence[str] | None = None
@@ -129,17 +122,7 @@ class Session:
         """`run` for each feed, lazily and in order. On a card, copies overlap compute."""
         names = self._output_names(output_names)
         checked = (check_feeds(self.model, feed) for feed in feeds)
-        for _, alike in groupby(checked, partial(_plan_key, self.model)):
-            first = next(alike)
-            group = chain([first], alike)  # noqa: B031
-            if pieces := self._planner.pieces(first, names):
-                yield from pieces.join(self.run_many(pieces.cut(group), names))
-                continue
-            plan = self._plan(self.model, first, self._planner.outputs_to_plan(names))
-            for results in plan.run_many(group):
-                self._check_open()
-                results = self._finish(plan, results)
-                yield [results[name] for name in names]
+        yield from self._run_many(checked, names)
 
     def plan(self, feeds: Values, output_names: Sequence[str] | None = None) -> Plan:
         """The plan for checked feeds. For im2cube's own tools: not a public interface.
@@ -161,6 +144,29 @@ class Session:
         """Checked feeds as a compiled folder's plan takes them. Not a public interface."""
         pieces = self._planner.pieces(feeds)
         return next(pieces.cut([feeds])) if pieces and len(pieces.sizes) == 1 else feeds
+
+    def _run(self, feeds: Values, names: Sequence[str]) -> list[Array]:
+        if pieces := self._planner.pieces(feeds, names):
+            cut = pieces.cut([feeds])
+            if len(pieces.sizes) == 1:  # with no copies to overlap, a plain run costs least
+                return next(pieces.join([self._run(next(cut), names)]))
+            return next(pieces.join(list(self._run_many(cut, names))))
+        plan = self._plan(self.model, feeds, self._planner.outputs_to_plan(names))
+        results = self._finish(plan, plan.run(feeds))
+        return [results[name] for name in names]
+
+    def _run_many(self, checked: Iterable[Values], names: Sequence[str]) -> Iterator[list[Array]]:
+        for _, alike in groupby(checked, partial(_plan_key, self.model)):
+            first = next(alike)
+            group = chain([first], alike)  # noqa: B031
+            if pieces := self._planner.pieces(first, names):
+                yield from pieces.join(self._run_many(pieces.cut(group), names))
+                continue
+            plan = self._plan(self.model, first, self._planner.outputs_to_plan(names))
+            for results in plan.run_many(group):
+                self._check_open()
+                results = self._finish(plan, results)
+                yield [results[name] for name in names]
 
     def _finish(self, plan: Plan, results: dict[str, Array]) -> dict[str, Array]:
         """Adds the results of what waited for the plan's own."""
@@ -247,7 +253,7 @@ class Session:
         if self.options.strict:
             raise ModelError(f"{lack}, and strict mode allows no host step")
         self._named_in_warning.update(nodes)
-        warnings.warn(f"{lack}: running on the host, in NumPy", HostFallbackWarning, stacklevel=5)
+        warnings.warn(f"{lack}: running on the host, in NumPy", HostFallbackWarning, stacklevel=6)
 
 
 def _plan_key(model: Model, feeds: Values) -> Hashable:

@@ -107,7 +107,7 @@ class Planner:
         else:
             given = ", ".join(f"{name} {list(value.shape)}" for name, value in feeds.items())
             reason = f"it has no plan for {given}"
-        _warn(self._folder, reason)
+        _warn(self._folder, reason, stacklevel=7)  # the caller of `run`
         return None
 
     def _open_plans(self, folder: Folder) -> "StoredPlans | None":
@@ -125,13 +125,13 @@ class Planner:
             reason = f"im2cube {manifest.release} compiled it, and this is {release()}"
         else:
             reason = "it was compiled by an im2cube with other code or kernels"
-        _warn(folder, reason)
+        _warn(folder, reason, stacklevel=6)  # the caller of `Session`
         return None
 
     def _asks_for_more(self, outputs: Sequence[str]) -> bool:
         return not set(outputs).issubset(self._outputs)
 
 
-def _warn(folder: Folder, reason: str) -> None:
+def _warn(folder: Folder, reason: str, stacklevel: int) -> None:
     message = f"{folder.path}: {reason}; planning again from the model inside"
-    warnings.warn(message, ReplanWarning, stacklevel=6)  # the caller of `Session` or of `run`
+    warnings.warn(message, ReplanWarning, stacklevel=stacklevel)

@@ -12,7 +12,13 @@ import numpy as np
 
 from im2cube.common.arrays import PRECISION_NAMES, Array, Values, has_nan
 from im2cube.deploy.model import model_to_plan, open_model
-from im2cube.errors import HostFallbackWarning, InputError, ModelError, ReplanWarning
+from im2cube.errors import (
+    HostFallbackWarning,
+    InputError,
+    ModelError,
+    NoCompilerError,
+    ReplanWarning,
+)
 from im2cube.execution.batching import with_input_shapes
 from im2cube.graph.build import build_graph
 from im2cube.graph.feeds import check_feeds
@@ -77,8 +83,13 @@ def validate(
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", HostFallbackWarning)
             warnings.simplefilter("ignore", ReplanWarning)
-            result = check_apart(session, checker, result)
-            return replace(result, advice=_advise(session, checker, result, max_drift))
+            try:
+                result = check_apart(session, checker, result)
+                return replace(result, advice=_advise(session, checker, result, max_drift))
+            except NoCompilerError:  # a compiled folder has only the kernels of its own plans
+                advice = "validate on sim, or where there is bisheng"
+                warnings.warn(f"no other plan was tried to find a cause: {advice}", stacklevel=2)
+                return result
 
 
 def _golden_oracle(source: ModelSource, feeds: Values) -> Oracle:
