@@ -40,11 +40,12 @@ def test_ray_gives_the_same_results_though_a_worker_is_killed(tmp_path, monkeypa
     save_colour_model("m.onnx")
     files = sorted(save_data_set(Path("data")).glob("*/*"))
     Path("list.txt").write_text("".join(f"{file} {file.parent.name}\n" for file in files) * LINES)
-    args = ("eval", "m.onnx", "list.txt", "--json", "-", "--results")
-    alone = cli(*args, "alone.jsonl")
+    args = ("list.txt", "--json", "-", "--results")
+    alone = cli("eval", "m.onnx", *args, "alone.jsonl")
+    cli("compile", "m.onnx", "-o", "compiled")  # which is the same model, with more to send
 
     shared, whole = Path("shared.jsonl"), Path("alone.jsonl").read_bytes()
-    on_ray = command(*args, shared, "--ray", "--workers", 2)
+    on_ray = command("eval", "compiled", *args, shared, "--ray", "--workers", 2)
     with Path("out.json").open("w") as out, subprocess.Popen(on_ray, stdout=out) as driver:
         try:
             while not shared.exists() or shared.stat().st_size < 999:

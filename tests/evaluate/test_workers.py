@@ -46,8 +46,9 @@ def running():
 
 
 def test_processes_give_the_results_of_one_thread():
-    for threads in (1, 2):
-        cli("eval", "m.onnx", "short.txt", "--threads", threads, "--results", f"{threads}.jsonl")
+    cli("compile", "m.onnx", "-o", "compiled")  # which is the same model, with more to send
+    for threads, model in ((1, "m.onnx"), (2, "compiled")):
+        cli("eval", model, "short.txt", "--threads", threads, "--results", f"{threads}.jsonl")
     assert Path("2.jsonl").read_text() == Path("1.jsonl").read_text()
     assert Path("2.jsonl").read_text().count("\n") == 1 + 19 * 20
 
