@@ -36,6 +36,7 @@ _HEADERS = (
     "asc/include/basic_api",
     "asc/include/adv_api",
     "asc/include/utils",
+    "asc/impl",
     "asc/impl/basic_api",
     "asc/impl/adv_api",
     "asc/impl/utils",
