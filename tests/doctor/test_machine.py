@@ -24,3 +24,8 @@ def test_a_toolkit_without_a_card_is_told_apart(acl):
     machine = cli("doctor", "--json", "-").json["machine"]
     assert machine["bisheng"]["ok"] and machine["acl"]["ok"]
     assert "npu-smi" in machine["cards"]["detail"]
+
+
+def test_a_server_without_a_compiler_can_run_compiled_folders(acl, monkeypatch):
+    monkeypatch.setattr("shutil.which", lambda name: None)
+    assert "npu runs only folders" in cli("doctor").out

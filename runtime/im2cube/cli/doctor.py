@@ -59,12 +59,13 @@ def _show_machine(output: Output) -> None:
     findings = examine()
     rows = [(name, "ok" if it.ok else "missing", it.detail) for name, it in findings.items()]
     output.table(("part", "state", "detail"), rows)
-    ready = all(finding.ok for finding in findings.values())
-    output.say(
-        "\nEverything for npu is here. Next: im2cube doctor --selftest"
-        if ready
-        else "\nThe device npu cannot run here. cpu, sim and numpy need nothing of CANN's."
-    )
+    missing = [name for name, finding in findings.items() if not finding.ok]
+    if ready := not missing:
+        output.say("\nEverything for npu is here. Next: im2cube doctor --selftest")
+    elif missing == ["bisheng"]:
+        output.say("\nWithout bisheng, npu runs only folders that were compiled where it is.")
+    else:
+        output.say("\nThe device npu cannot run here. cpu, sim and numpy need nothing of CANN's.")
     output.write_json({"npu": ready, "machine": {n: asdict(it) for n, it in findings.items()}})
 
 
