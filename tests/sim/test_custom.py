@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import im2cube
-from im2cube.sim import KernelFile
+from im2cube.sim import KernelFault, KernelFile
 
 SOURCE = """
 #include "kernel_operator.h"
@@ -26,6 +26,14 @@ extern "C" __global__ __vector__ void scale(GM_ADDR data, uint32_t count, float 
 
 __global__ __vector__ void mangled() {}
 extern "C" __global__ __mix__(1, 1) void one_to_one() {}
+
+extern "C" __global__ __mix__(1, 2) void speak(uint32_t count) {
+    ascendc_assert(count > 0);
+    ascendc_assert(count < 9, "%u is too many", count);
+    if ASCEND_IS_AIV {
+        printf("%d %d %u %.1f\\n", block_idx, GetBlockIdx(), DivCeil(count, 2), half(0.5f));
+    }
+}
 """
 
 
@@ -49,6 +57,14 @@ def test_a_trace_holds_each_distinct_instruction_once(kernels):
     assert [stream.gm[0] for stream in trace.streams] == [0, 64, 128]
     assert trace.instructions[0].bypass_l2
     assert trace.instructions[0].site.endswith('scalé "1".asc:12')
+
+
+def test_a_kernel_prints_and_asserts(kernels, capfd):
+    kernels.run("speak", 2, 5)
+    lines = sorted(capfd.readouterr().out.splitlines())
+    assert lines == ["0 0 3 0.5", "0 1 3 0.5", "1 2 3 0.5", "1 3 3 0.5"]
+    with pytest.raises(KernelFault, match=r"asc:24 .*ascendc_assert\(count < 9\) fails"):
+        kernels.run("speak", 1, 9)
 
 
 @pytest.mark.parametrize(

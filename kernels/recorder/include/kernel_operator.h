@@ -2,6 +2,7 @@
 // Signatures are CANN's, plus a defaulted last parameter that notes the caller's file and line.
 #pragma once
 
+#include "recorder/conveniences.h"
 #include "recorder/copy.h"
 #include "recorder/cube.h"
 #include "recorder/elementwise.h"

@@ -311,6 +311,22 @@ def test_block_reductions_skip_blocks_that_are_masked_off():
     np.testing.assert_array_equal(BLOCK_MAX(a)[:8], a[::2].max(axis=1))
 
 
+NEWER_NAMES = vector(
+    """ReduceRepeat<ReduceType::SUM>(d, a, 20, 2, 1, 1, 8);
+    ReduceRepeat<ReduceType::MAX>(d[8], a, 20, 2, 1, 1, 8, ReduceOrder::ORDER_ONLY_VALUE);
+    ReduceDataBlock<ReduceType::SUM>(d[16], a, 64, 2, 1, 1, 8);
+    ReduceDataBlock<ReduceType::MAX>(d[32], a, 64, 2, 1, 1, 8)""",
+    "float",
+)
+
+
+def test_reductions_under_their_newer_names():
+    a = np.arange(128, dtype=np.float32)
+    result, rows, blocks = NEWER_NAMES(a), a.reshape(2, 64)[:, :20], a.reshape(16, 8)
+    np.testing.assert_array_equal([result[:2], result[8:10]], [rows.sum(1), rows.max(1)])
+    np.testing.assert_array_equal([result[16:32], result[32:48]], [blocks.sum(1), blocks.max(1)])
+
+
 TRANSPOSE = vector("Transpose(a, a); DRAIN; DataCopy(d, a, 256)")
 TO_5HD = {
     name: vector(
