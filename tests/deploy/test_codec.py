@@ -82,8 +82,9 @@ def test_no_name_outside_the_package_is_looked_up():
         Decoder(MODEL, b"").decode({"global": "json:loads"})
 
 
-def test_plans_of_many_kinds_come_back_the_same():
-    for case in CASES[::3]:
+def test_plans_of_every_kind_come_back_the_same():
+    """The self-test launches every kernel, so a new one is checked here with no edit."""
+    for case in {case.nodes: case for case in CASES}.values():
         with Session(case.model(), "sim", **case.options) as session:
             stored = StoredPlan.of(session.plan(seeded_feeds(session.model)))
         assert stored.parts, case.name
