@@ -13,9 +13,9 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
+from im2cube.execution.fallback import typed_for
 from im2cube.graph.build import build_graph
 from im2cube.graph.load import load_model
-from im2cube.graph.passes.assign_types import assign_types
 from im2cube.reference import Reference, evaluate_node
 
 CUSTOM = ("DepthwiseConv", "Edge", "Im2col", "Roll")
@@ -111,7 +111,7 @@ class Net:
 
     def typed_graph(self, device, *outputs, keep_fp32=()):
         """The same with the types of a device."""
-        return assign_types(self.graph(*outputs), device.precision, keep_fp32, device.types)
+        return typed_for(device, self.graph(*outputs), keep_fp32)
 
     def expected(self, *outputs, float_type=np.float64):
         """The reference's outputs for `feeds`, as a list. `float_type=None` keeps their types."""

@@ -21,12 +21,12 @@ from im2cube.deploy.model import CompiledModel, model_to_plan, open_model, with_
 from im2cube.deploy.planner import Planner, kernel_library, with_folder_defaults
 from im2cube.devices import open_device, resolve_auto
 from im2cube.errors import HostFallbackWarning, InputError, ModelError
-from im2cube.execution.fallback import describe_host_steps, host_steps
+from im2cube.execution.fallback import describe_host_steps, host_steps, typed_for
 from im2cube.execution.plan import Plan
 from im2cube.graph.build import build_graph
 from im2cube.graph.feeds import check_feeds
 from im2cube.graph.model import Model, ValueInfo
-from im2cube.graph.passes.assign_types import assign_types, kept_nodes
+from im2cube.graph.passes.assign_types import kept_nodes
 from im2cube.graph.steps import Graph
 from im2cube.reference import evaluate_node
 
@@ -238,7 +238,7 @@ class Session:
             for_device=device is not None,
         )
         if device:
-            graph = assign_types(graph, device.precision, self.options.keep_fp32, device.types)
+            graph = typed_for(device, graph, self.options.keep_fp32, fuse=self.options.fuse)
         self._announce_host_steps(graph)
         return Plan(model, graph, self._device)
 

@@ -63,11 +63,11 @@ def test_constant_nodes_become_read_only_initializers():
 def test_all_unsupported_operators_are_listed_at_once():
     net = Net()
     y = net.Blur(net.Blur(net.input((1, 2)), domain="com.example"), domain="com.example")
-    net.DequantizeLinear(net.Col2Im(net.Conv(y, domain="com.microsoft.nchwc")), 1.0)
+    net.MatMulNBits(net.Col2Im(net.Conv(y, domain="com.microsoft.nchwc")), domain="com.microsoft")
     with pytest.raises(ModelError) as refusal:
         load_model(net.model())
-    quantised, unknown = str(refusal.value).splitlines()
-    assert "quantised" in quantised and "DequantizeLinear" in quantised and "float16" in quantised
+    unknown = str(refusal.value)
+    assert "MatMulNBits" in unknown and "8-bit" in unknown
     assert "Blur (domain com.example, ×2)" in unknown
     assert "Conv (domain com.microsoft.nchwc" in unknown
     assert "Col2Im (domain ai.onnx" in unknown  # it came with opset 18

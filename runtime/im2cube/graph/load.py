@@ -1,16 +1,18 @@
 """Loading and checking a model."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import onnx
 
+from im2cube.common.arrays import Array
 from im2cube.errors import InputError, ModelError
-from im2cube.graph.context import NodeContext
+from im2cube.graph.context import NodeContext, blame
 from im2cube.graph.feeds import static_inputs
 from im2cube.graph.limits import check_size
-from im2cube.graph.model import Model, ValueInfo
+from im2cube.graph.model import Model, Node, ValueInfo
 from im2cube.graph.node_reader import NodeReader
+from im2cube.graph.ops.quantise import check_width
 from im2cube.graph.protos import domain_of, to_value_info
 from im2cube.graph.read import read_proto
 from im2cube.graph.registry import import_node
@@ -43,6 +45,7 @@ def _to_model(proto: onnx.ModelProto) -> Model:
     nodes, initializers = NodeReader(graph, opsets).read(graph, given)
     outputs = tuple(to_value_info(value) for value in graph.output)
     _check_outputs(outputs, given.union(initializers, *(node.writes for node in nodes)))
+    _check_widths(nodes, {**initializers, **{value.name: value for value in inputs}})
     metadata = {entry.key: entry.value for entry in proto.metadata_props}
     static = static_inputs({value.name: len(value.shape) for value in inputs}, nodes)
     return Model(tuple(inputs), outputs, nodes, initializers, metadata, static)
@@ -54,6 +57,16 @@ def _check_outputs(outputs: Sequence[ValueInfo], defined: set[str]) -> None:
     for output in outputs:
         if output.name not in defined:
             raise ModelError(f"no node writes the model's output {output.name!r}")
+
+
+def _check_widths(nodes: Sequence[Node], typed: Mapping[str, Array | ValueInfo]) -> None:
+    """Refuses on opening what a quantiser's importer would refuse only once shapes are known."""
+    for node in nodes:
+        if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
+            integers = node.inputs[2:] if node.op_type == "QuantizeLinear" else node.inputs[::2]
+            with blame(node):
+                for name in typed.keys() & integers:
+                    check_width(typed[name].dtype)
 
 
 def _check_fixed_shapes(model: Model) -> None:

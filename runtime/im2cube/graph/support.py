@@ -12,7 +12,7 @@ from im2cube.graph.registry import onnx_ops
 from im2cube.graph.rewrites import find_rewrite
 
 OLDEST_OPSET = 7
-_QUANTISED = ("Quantize", "Dequantize", "QLinear", "Integer", "QGemm", "NBits")
+_BELOW_8_BITS = ("NBits", "Bnb4", "FpQ4")  # in the names of onnxruntime's operators
 
 
 def check_operators(nodes: Iterable[onnx.NodeProto], opsets: Mapping[str, int]) -> None:
@@ -25,28 +25,18 @@ def check_operators(nodes: Iterable[onnx.NodeProto], opsets: Mapping[str, int]) 
             f"the model needs version {opsets[DOMAIN]} of the domain {DOMAIN}; "
             f"this release has version {DOMAIN_VERSION}"
         )
-    quantised = [key for key in counts if any(part in key[1] for part in _QUANTISED)]
-    unknown = [key for key in counts if key not in quantised and not _is_known(*key, opsets)]
-
-    def listed(keys: list[tuple[str, str]]) -> str:
-        return ", ".join(
+    if unknown := sorted(key for key in counts if not _is_known(*key, opsets)):
+        listed = ", ".join(
             f"{op_type} (domain {domain or 'ai.onnx'}, ×{counts[domain, op_type]})"
-            for domain, op_type in sorted(keys)
+            for domain, op_type in unknown
         )
-
-    problems = []
-    if quantised:
-        problems.append(
-            f"quantised (int8) models are not supported, and this one uses {listed(quantised)}. "
-            "Models in float32, float16 and bfloat16 are: use the one from before quantisation."
-        )
-    if unknown:
-        problems.append(
-            f"unsupported operators: {listed(unknown)}. Supported are the standard operators "
+        is_narrow = any(part in op_type for _, op_type in unknown for part in _BELOW_8_BITS)
+        raise ModelError(
+            f"unsupported operators: {listed}. Supported are the standard operators "
             f"of the model's opset and those of the domain {DOMAIN}."
+            + " Quantised models must use 8-bit integers."
+            * is_narrow
         )
-    if problems:
-        raise ModelError(*problems)
 
 
 def _check_opset(opset: int | None) -> None:

@@ -12,6 +12,7 @@ from im2cube.reference import (
     control,
     elementwise,
     movement,
+    quantised,
     recurrent,
     reductions,
     resampling,
@@ -19,7 +20,7 @@ from im2cube.reference import (
     sliding,
 )
 
-_MODULES = (elementwise, movement, recurrent, reductions, resampling, selection, sliding)
+_MODULES = (elementwise, movement, quantised, recurrent, reductions, resampling, selection, sliding)
 
 
 def _table(name: str) -> dict[str, elementwise.Function]:

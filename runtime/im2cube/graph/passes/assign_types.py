@@ -1,7 +1,8 @@
 """Gives each step its types. Nothing else turns `precision` and `keep_fp32` into types.
 
 Before: any steps. After: every step, and every part of one, has `types`. A step with a node that
-the user keeps, or that `find_unsafe` names, works in fp32.
+the user keeps, or that `find_unsafe` names, works in fp32. Given a device to ask, a step
+between quantisers works in 8 bits wherever that device can.
 """
 
 from collections.abc import Callable, Collection, Mapping
@@ -9,13 +10,17 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TypeAlias
 
-from im2cube.common.arrays import FLOAT32, PRECISIONS, DType
+from im2cube.common.arrays import FLOAT32, INT8, INT32, PRECISIONS, DType
+from im2cube.graph.ops.quantise import Dequantise, Quantise
+from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.passes.find_unsafe import find_unsafe
+from im2cube.graph.passes.fold_quantisers import WhyNot, fold_quantisers
 from im2cube.graph.steps import Graph, Operator, Other, Step
 from im2cube.graph.tensors import Types
 
 # How a device computes an operator in a working type.
 TypePolicy: TypeAlias = Callable[[Operator, DType], Types]
+_ASKED_FOR = "asked for"
 
 
 def uniform(op: Operator, working: DType) -> Types:
@@ -33,7 +38,13 @@ def kept_nodes(pattern: str, op_types: Mapping[str, str]) -> set[str]:
 
 
 def assign_types(
-    graph: Graph, precision: str, keep_fp32: Collection[str] = (), policy: TypePolicy = uniform
+    graph: Graph,
+    precision: str,
+    keep_fp32: Collection[str] = (),
+    policy: TypePolicy = uniform,
+    why_not: WhyNot | None = None,
+    *,
+    fuse: bool = True,
 ) -> Graph:
     narrow = PRECISIONS[precision]
     kept = {node for pattern in keep_fp32 for node in kept_nodes(pattern, graph.op_types)}
@@ -43,20 +54,36 @@ def assign_types(
         *(s.inputs for s in graph.steps if isinstance(s.op, Other) or not wide.isdisjoint(s.nodes))
     )
 
-    def types(step: Step, requested: DType) -> Types:
-        return policy(step.op, step.op.working_type(requested, graph.tensors[step.inputs[0]]))
+    def types(step: Step, graph: Graph, requested: DType) -> Types:
+        source, result = graph.tensors[step.inputs[0]], graph.tensors[step.outputs[0]]
+        if step.is_quantised:
+            sums = INT32 if isinstance(step.op, Weighted) else FLOAT32
+            return Types(source.dtype, INT8, sums, result.dtype)
+        if isinstance(step.op, Dequantise) and step.outputs[0] in wanted_wide:
+            requested = FLOAT32
+        given = policy(step.op, step.op.working_type(requested, source))
+        if isinstance(step.op, Quantise):
+            return replace(given, output=result.dtype)
+        return replace(given, input=source.dtype) if isinstance(step.op, Dequantise) else given
 
-    def typed(step: Step) -> Step:
+    def typed(step: Step, graph: Graph) -> Step:
         if isinstance(step.op, Other):  # the host keeps the model's own types
             return step
         reason = next((unsafe[node] for node in step.nodes if node in unsafe), "")
         if step.op.is_fp32_inside and wanted_wide.isdisjoint(step.outputs):
             reason = ""
         if not kept.isdisjoint(step.nodes):
-            reason = "asked for"
-        given = types(step, FLOAT32 if reason else narrow)
-        widened = reason if given != types(step, narrow) else ""
-        parts = tuple(map(typed, step.parts))
+            reason = _ASKED_FOR
+        given = types(step, graph, FLOAT32 if reason else narrow)
+        widened = reason if given != types(step, graph, narrow) else ""
+        parts = tuple(typed(part, graph) for part in step.parts)
         return replace(step, parts=parts, assigned_types=given, widened=widened)
 
-    return replace(graph, steps=tuple(map(typed, graph.steps)))
+    graph = replace(graph, steps=tuple(typed(step, graph) for step in graph.steps))
+    if why_not is None:
+        return graph
+
+    def why_not_quantised(step: Step, graph: Graph) -> str:
+        return why_not(step, graph) if kept.isdisjoint(step.nodes) else _ASKED_FOR
+
+    return fold_quantisers(graph, typed, why_not_quantised, fuse=fuse)

@@ -4,7 +4,7 @@ Before: typed steps, all of which the device supports. After: each such run is a
 """
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 from im2cube.graph.ops.block import Block
@@ -15,8 +15,10 @@ from im2cube.graph.tensors import Types
 _STEM_CHANNELS = 4  # a conv of any window may expand a photo
 
 
-def find_blocks(graph: Graph) -> Graph:
-    longest = dict(reversed(list(possible_blocks(graph))))
+def find_blocks(
+    graph: Graph, supports: Callable[[Step, Graph], object] = lambda step, _: not step.is_quantised
+) -> Graph:
+    longest = dict(reversed([each for each in possible_blocks(graph) if supports(each[1], graph)]))
     steps, index = [], 0
     while index < len(graph.steps):
         steps.append(longest.get(index, graph.steps[index]))
@@ -34,7 +36,8 @@ def possible_blocks(graph: Graph) -> Iterator[tuple[int, Step]]:
 
     def feeds_next(index: int) -> bool:
         (name,) = steps[index].outputs
-        return readers[name] == 1 and steps[index + 1].inputs[0] == name
+        is_alike = steps[index].is_quantised == steps[index + 1].is_quantised
+        return readers[name] == 1 and steps[index + 1].inputs[0] == name and is_alike
 
     for index in range(len(steps)):
         before, middle, after = map(conv_at, (index - 1, index, index + 1))
@@ -62,4 +65,5 @@ def _joined(parts: Sequence[Step]) -> Step:
     first, last = parts[0].types, parts[-1].types
     weight = min((part.types.weight for part in parts), key=lambda dtype: dtype.itemsize)
     types = Types(first.input, weight, last.accumulator, last.output)
-    return Step(Block(), tuple(inputs), parts[-1].outputs, nodes, tuple(parts), types)
+    block = Step(Block(), tuple(inputs), parts[-1].outputs, nodes, tuple(parts), types)
+    return replace(block, is_quantised=parts[0].is_quantised)

@@ -166,7 +166,8 @@ def _from_integers(flow: NodeFlow) -> Iterable[Node]:
     def is_cast(node: Node) -> bool:
         first = node.reads[0] if node.reads else ""
         is_fed = first in flow.graph.tensors and first not in flow.graph.constants
-        return is_fed and flow.graph.tensors[first].dtype.kind in "iu"
+        is_integer = is_fed and flow.graph.tensors[first].dtype.kind in "iu"
+        return is_integer and node.op_type != "DequantizeLinear"
 
     return flow.onwards(filter(is_cast, flow.nodes))
 

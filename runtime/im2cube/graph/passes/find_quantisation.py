@@ -1,0 +1,79 @@
+"""Finds what each 8-bit tensor stands for, and the scales of weights that the file quantises.
+
+Before: each step is one node, and weights are folded to floats. After: 8-bit tensors have their
+`quantisation`, and convs and matrix products their `weight_scale`.
+"""
+
+from collections import ChainMap, defaultdict
+from collections.abc import Mapping
+from dataclasses import replace
+
+import numpy as np
+
+from im2cube.common.arrays import Array
+from im2cube.graph.context import NodeContext
+from im2cube.graph.model import Evaluate, Node
+from im2cube.graph.ops.quantise import Dequantise, Quantise
+from im2cube.graph.ops.weighted import Weighted
+from im2cube.graph.registry import import_node
+from im2cube.graph.steps import Graph, Step
+from im2cube.graph.tensors import Quantisation
+
+# What exporters put between a weight's DequantizeLinear and its reader.
+_KEEP_VALUES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
+
+
+def find_quantisation(graph: Graph, evaluate: Evaluate) -> Graph:
+    if {"QuantizeLinear", "DequantizeLinear"}.isdisjoint(graph.op_types.values()):
+        return graph
+    stated: defaultdict[str, set[Quantisation]] = defaultdict(set)
+    for step in graph.steps:
+        if isinstance(step.op, Quantise | Dequantise):
+            names = step.outputs if isinstance(step.op, Quantise) else step.inputs
+            stated[names[0]].add(step.op.quantisation)
+    tensors = dict(graph.tensors)
+    for name, (first, *others) in stated.items():
+        tensors[name] = replace(tensors[name], quantisation=None if others else first)
+    scales = _WeightScales(graph, evaluate)
+    return replace(graph, steps=tuple(map(scales.added_to, graph.steps)), tensors=tensors)
+
+
+class _WeightScales:
+    """Every weight is given its scale as its value, and taken along the same road to the step."""
+
+    def __init__(self, graph: Graph, evaluate: Evaluate) -> None:
+        self._graph, self._evaluate = graph, evaluate
+        self._nodes = {node.name: node for node in graph.nodes}
+        self._writers = {name: node for node in graph.nodes for name in node.writes}
+
+    def added_to(self, step: Step) -> Step:
+        if not isinstance(step.op, Weighted) or step.nodes[0] in self._graph.decomposed:
+            return step
+        node = self._nodes[step.nodes[0]]
+        if len(node.inputs) < 2 or (scales := self._scale_of_each(node.inputs[1])) is None:
+            return step
+        constants = ChainMap({node.inputs[1]: scales}, self._graph.constants)  # type: ignore[arg-type]
+        imported = import_node(NodeContext(node, self._graph.tensors, constants))
+        assert imported and isinstance(imported.op, Weighted)
+        rows = step.op.by_channel(imported.op.weight)
+        if not rows.size or (rows != rows[:, :1]).any():
+            return step
+        return replace(step, op=replace(step.op, weight_scale=np.abs(rows[:, 0])))
+
+    def _scale_of_each(self, name: str) -> Array | None:
+        node, constants = self._writers.get(name), self._graph.constants
+        if node is None or name not in constants:
+            return None
+        if node.op_type == "DequantizeLinear":
+            ones = np.ones(constants[name].shape, np.int8)
+            return self._run(replace(node, inputs=node.inputs[:2]), {node.inputs[0]: ones})
+        if (
+            node.op_type in _KEEP_VALUES
+            and (own := self._scale_of_each(node.inputs[0])) is not None
+        ):
+            return self._run(node, {node.inputs[0]: own})
+        return None
+
+    def _run(self, node: Node, changed: Mapping[str, Array]) -> Array:
+        values = [changed.get(name, self._graph.constants.get(name)) for name in node.inputs]
+        return self._evaluate(node, values)[0]

@@ -1,0 +1,268 @@
+"""Folds the Dequantise steps before a step, and the Quantise after it, into a quantised step.
+
+Before: typed float steps between their quantisers. After: each that the device has an integer
+kernel for reads and writes 8-bit tensors. Any other is as it was, and `widened` says why.
+"""
+
+from collections import defaultdict
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+from typing import TypeAlias
+
+import numpy as np
+
+from im2cube.common.arrays import FLOAT32, QUANTISED_TYPES
+from im2cube.graph.context import NodeContext, Unhandled
+from im2cube.graph.ops.activation import Activation, WithEpilogue
+from im2cube.graph.ops.binary import Binary
+from im2cube.graph.ops.conv import Conv
+from im2cube.graph.ops.gather import Gather
+from im2cube.graph.ops.pool import Pool
+from im2cube.graph.ops.quantise import Dequantise, Quantise
+from im2cube.graph.ops.weighted import Weighted
+from im2cube.graph.passes.integer_weights import limits_of, with_integers
+from im2cube.graph.registry import import_node
+from im2cube.graph.steps import Graph, Other, Step
+from im2cube.graph.tensors import Quantisation, Tensor
+
+# Why the device cannot run a step, or "" if it can.
+WhyNot: TypeAlias = Callable[[Step, Graph], str]
+# A step's index in the graph, with a 0 appended for each step that is put after it.
+_Place: TypeAlias = tuple[int, ...]
+
+
+def fold_quantisers(
+    graph: Graph, typed: Callable[[Step, Graph], Step], why_not: WhyNot, *, fuse: bool
+) -> Graph:
+    """`typed` gives a new step its types."""
+    if not any(tensor.dtype in QUANTISED_TYPES for tensor in graph.tensors.values()):
+        return graph
+    folder = _Folder(graph, typed, why_not)
+    for place in folder.places():
+        folder.select_integers(place)
+    for place in reversed(folder.places()):
+        folder.quantise_earlier(place)
+    for place in folder.places():
+        folder.fold(place)
+    for place in folder.places():
+        folder.drop_if_unread(place)
+    for place in folder.places() if fuse else ():
+        folder.join_residual(place)
+    return folder.finish()
+
+
+class _Folder:
+    def __init__(self, graph: Graph, typed: Callable[[Step, Graph], Step], why_not: WhyNot) -> None:
+        self._tensors = dict(graph.tensors)
+        self._graph = replace(graph, tensors=self._tensors)
+        self._typed, self._why_not = typed, why_not
+        self._nodes = {node.name: node for node in graph.nodes}
+        self._steps: dict[_Place, Step] = {}
+        self._writers: dict[str, _Place] = {}
+        self._readers: defaultdict[str, set[_Place]] = defaultdict(set)
+        for index, step in enumerate(graph.steps):
+            self._put((index,), step)
+
+    def places(self) -> list[_Place]:
+        return sorted(self._steps)
+
+    def finish(self) -> Graph:
+        return replace(self._graph, steps=tuple(self._steps[place] for place in self.places()))
+
+    def select_integers(self, place: _Place) -> None:
+        """A MaxPool or a Clip that the file applies to the integers themselves."""
+        step = self._steps[place]
+        if not isinstance(step.op, Other) or step.op.op_type not in ("Clip", "MaxPool"):
+            return
+        node, names = self._nodes[step.nodes[0]], step.inputs + step.outputs
+        tensors = [self._tensors[name] for name in names]
+        if len(names) != 2 or any(tensor.dtype not in QUANTISED_TYPES for tensor in tensors):
+            return
+        first, *others = {t.quantisation for t in tensors if t.quantisation} or [Quantisation(1, 0)]
+        bounds = {name: self._graph.constants[name] for name in node.reads[1:]}
+        reals = {name: first.dequantise(value) for name, value in bounds.items()}
+        floats = {name: Tensor(self._tensors[name].shape, FLOAT32) for name in node.reads}
+        imported = import_node(NodeContext(node, floats, reals, unused=node.outputs[1:]))
+        if imported and imported.op and not others:
+            for name in names:
+                self._tensors[name] = replace(self._tensors[name], quantisation=first)
+            step = replace(step, op=imported.op, is_quantised=True)
+            self._put(place, self._typed(step, self._graph))
+
+    def quantise_earlier(self, place: _Place) -> None:
+        """Moves a Quantise before the steps that only move a result, such as a Transpose."""
+        step = self._steps.get(place)
+        if not step or not _keeps_values(step) or not self._moves_a_result(step):
+            return
+        after = self._quantiser(step.outputs[0])
+        if after is None:
+            return
+        quantiser, (source,) = self._steps[after], step.inputs
+        early = self._integer_twin(source, quantiser.outputs[0])
+        with suppress(Unhandled):
+            mover = self._accepted(step, (early,), quantiser.outputs)
+            quantiser = self._checked(replace(quantiser, inputs=(source,), outputs=(early,)))
+            self._remove(after)
+            self._put(place, quantiser)
+            self._put((*place, 0), mover)
+
+    def fold(self, place: _Place) -> None:
+        step = self._steps.get(place)
+        if not step or isinstance(step.op, Other | Quantise | Dequantise):
+            return
+        inputs = [self._integers(name) for name in step.inputs]
+        quantisers = [at for name in step.outputs if (at := self._quantiser(name)) is not None]
+        has_inputs, has_outputs = all(inputs), len(quantisers) == len(step.outputs)
+        try:
+            if has_inputs and has_outputs:
+                after = [self._steps[at] for at in quantisers]
+                folded = self._accepted(step, tuple(inputs), tuple(q.outputs[0] for q in after))
+                for at in quantisers:
+                    self._remove(at)
+                nodes = (node for each in (step, *after) for node in each.nodes)
+                self._put(place, replace(folded, nodes=tuple(dict.fromkeys(nodes))))
+            elif has_inputs and _keeps_values(step):
+                self._dequantise_later(place, inputs[0])
+            elif isinstance(step.op, Weighted) and step.op.weight_scale is not None:
+                raise Unhandled(f"its {'result' if has_inputs else 'input'} is not quantised")
+        except Unhandled as unhandled:
+            reasons = filter(None, (unhandled.reason, step.widened))
+            self._put(place, replace(step, widened="; ".join(dict.fromkeys(reasons))))
+
+    def drop_if_unread(self, place: _Place) -> None:
+        step = self._steps[place]
+        name = step.outputs[0] if isinstance(step.op, Dequantise) else ""
+        if name and not self._readers[name] and name not in self._graph.outputs:
+            self._remove(place)
+
+    def join_residual(self, place: _Place) -> None:
+        add = self._steps.get(place)
+        if not (add and add.is_quantised and isinstance(add.op, Binary) and add.op.kind == "add"):
+            return
+        if len({self._tensors[name].shape for name in add.inputs}) > 1 or len({*add.inputs}) < 2:
+            return
+        # The later of two convs takes the Add, so that it stays beside the steps before it.
+        for name in sorted(add.inputs, key=lambda n: self._writers.get(n, ()), reverse=True):
+            conv, (residual,) = self._writer(name), {*add.inputs} - {name}
+            if not (conv and conv.is_quantised and isinstance(conv.op, Conv)) or conv.parts:
+                continue
+            if self._sole_reader(name) != place or residual in self._graph.constants:
+                continue
+            inputs, nodes = (*conv.inputs, residual), conv.nodes + add.nodes
+            joined = Step(conv.op, inputs, add.outputs, nodes, (conv, add), is_quantised=True)
+            with suppress(Unhandled):
+                joined = self._checked(joined)
+                self._remove(self._writers[name])
+                self._put(place, joined)
+                return
+
+    def _dequantise_later(self, place: _Place, source: str) -> None:
+        """Exporters put no quantiser after a step that cannot leave its input's grid."""
+        step = self._steps[place]
+        dequantiser, late = (
+            self._writer(step.inputs[0]),
+            self._integer_twin(step.outputs[0], source),
+        )
+        assert dequantiser
+        moved = self._checked(replace(dequantiser, inputs=(late,), outputs=step.outputs))
+        self._put(place, self._accepted(step, (source,), (late,)))
+        self._put((*place, 0), moved)
+
+    def _accepted(self, step: Step, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> Step:
+        """The step on these 8-bit tensors. Raises `Unhandled` if the device cannot run that."""
+        op, first, result = step.op, self._tensors[inputs[0]], self._tensors[outputs[0]]
+        kinds = {
+            (t.dtype, t.quantisation) for t in map(self._tensors.__getitem__, inputs + outputs)
+        }
+        only_moves = op.moves_data and len(kinds) == 1
+        assert result.quantisation
+        if only_moves and isinstance(op, Gather):
+            op = replace(op, fill=int(result.quantisation.quantise(op.fill, result.dtype)))
+        elif isinstance(op, Weighted):
+            if len(inputs) > 1:
+                raise Unhandled("a residual that is added before its quantiser")
+            assert first.quantisation
+            op = with_integers(op, first.quantisation.scale, result.quantisation.scale)
+        elif isinstance(op, WithEpilogue) and _saturation_does(op.activation, result):
+            op = replace(op, activation=None)  # type: ignore[type-var]
+        return self._checked(Step(op, inputs, outputs, step.nodes, is_quantised=not only_moves))
+
+    def _checked(self, step: Step) -> Step:
+        """With its types. Raises `Unhandled` if the device cannot run it."""
+        step = self._typed(step, self._graph)
+        if reason := self._why_not(step, self._graph):
+            raise Unhandled(reason)
+        return step
+
+    def _integers(self, name: str) -> str:
+        """The 8-bit tensor that a float one is dequantised from, or "". A constant stays."""
+        if name in self._graph.constants:
+            return name
+        step = self._writer(name)
+        is_known = step and isinstance(step.op, Dequantise) and self._is_quantised(step.inputs[0])
+        return step.inputs[0] if step and is_known else ""
+
+    def _quantiser(self, name: str) -> _Place | None:
+        """The place of a Quantise that is all that reads this tensor."""
+        place = self._sole_reader(name)
+        step = None if place is None else self._steps[place]
+        is_known = step and isinstance(step.op, Quantise) and self._is_quantised(step.outputs[0])
+        return place if is_known else None
+
+    def _moves_a_result(self, step: Step | None) -> bool:
+        """Whether it moves values that a device step has computed, and that go nowhere else."""
+        while step and _keeps_values(step):
+            is_private = self._sole_reader(step.inputs[0]) is not None
+            step = self._writer(step.inputs[0]) if is_private else None
+        return step is not None and not isinstance(step.op, Other | Dequantise)
+
+    def _integer_twin(self, name: str, like: str) -> str:
+        """A new tensor that holds a float one with the quantisation of another."""
+        twin, kind = f"{name}:quantised", self._tensors[like]
+        while twin in self._tensors:
+            twin += "_"
+        tensor = self._tensors[name]
+        self._tensors[twin] = replace(tensor, dtype=kind.dtype, quantisation=kind.quantisation)
+        return twin
+
+    def _is_quantised(self, name: str) -> bool:
+        return self._tensors[name].quantisation is not None
+
+    def _writer(self, name: str) -> Step | None:
+        return self._steps[self._writers[name]] if name in self._writers else None
+
+    def _sole_reader(self, name: str) -> _Place | None:
+        places = self._readers[name]
+        return next(iter(places)) if len(places) == 1 and name not in self._graph.outputs else None
+
+    def _put(self, place: _Place, step: Step) -> None:
+        if place in self._steps:
+            self._remove(place)
+        self._steps[place] = step
+        self._writers.update(dict.fromkeys(step.outputs, place))
+        for name in step.inputs:
+            self._readers[name].add(place)
+
+    def _remove(self, place: _Place) -> None:
+        step = self._steps.pop(place)
+        for name in step.outputs:
+            del self._writers[name]
+        for name in step.inputs:
+            self._readers[name].discard(place)
+
+
+def _keeps_values(step: Step) -> bool:
+    """Whether each element of its one output is an element of its one input, or 0."""
+    op = step.op
+    if len(step.inputs + step.outputs) != 2 or (isinstance(op, Gather) and op.fill != 0):
+        return False
+    return op.moves_data or (isinstance(op, Pool) and op.kind == "max")
+
+
+def _saturation_does(activation: Activation | None, result: Tensor) -> bool:
+    limits = limits_of(activation)
+    if limits is None or result.quantisation is None:
+        return False
+    low, high = result.quantisation.quantise(limits, result.dtype).tolist()
+    return bool(high - low == np.iinfo(np.uint8).max)
