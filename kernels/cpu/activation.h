@@ -37,6 +37,26 @@ INLINE Vec exp(Vec x) {
 #endif
 }
 
+constexpr float kLog2E = 1.44269504f;
+
+// 2^x within 2e-7, in half the time of exp. A result below 2^-126 may be 0.
+INLINE Vec exp2(Vec x) {
+    const auto near_zero = [](Vec r) LAMBDA_INLINE {
+        return polynomial(
+            r, {0.00132647426f, 0.00967151802f, 0.0555073376f, 0.24022242f, 0.693146978f, 1.f});
+    };
+#ifdef AVX512
+    const Vec r = _mm512_maskz_reduce_ps(0xffff, x, _MM_FROUND_NO_EXC);  // 0 for an infinity
+    return _mm512_maskz_scalef_ps(0xffff, near_zero(r), x - r);
+#else
+    constexpr float kRounder = 0x1.8p23f + 127;  // leaves the biased exponent in the low bits
+    using Bits = std::uint32_t __attribute__((vector_size(sizeof(Vec))));
+    x = clamp(x, splat(-127), splat(128));
+    const Vec rounded = x + kRounder;
+    return near_zero(x - (rounded - kRounder)) * Vec(Bits(rounded) << 23);
+#endif
+}
+
 // log(1 + x) = 2 · atanh(x / (2 + x)), for x from -1/2 to 1.
 INLINE Vec log1p(Vec x) {
     const Vec s = x / (2.f + x);

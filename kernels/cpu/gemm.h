@@ -8,6 +8,17 @@
 
 namespace im2cube::INSTRUCTION_SET {
 
+// Memory that later tiles will need, fetched a little at each step along the depth.
+struct Lookahead {
+    std::uintptr_t address;
+    Index step;
+};
+
+// A loop around the runs of a sum, with the strides of the left and the right matrix.
+struct Loop {
+    Index count = 1, left = 0, right = 0;
+};
+
 // out = activation(left × right + bias + residual). Strides count floats.
 struct Product {
     const float* left;
@@ -20,6 +31,10 @@ struct Product {
     const float* residual = nullptr;
     Index residual_pitch = 0;
     Activator activator{};
+    // A conv reads its windows where they lie: as runs of `length` steps, inside two loops.
+    Index length = depth;
+    Loop inner{}, outer{};
+    Lookahead* stream = nullptr;  // what to prefetch, if not the weights; tiles move it on
 };
 
 struct Float32 {
@@ -38,41 +53,63 @@ struct Bfloat16 {
 constexpr int kTileVectors = 3;
 constexpr int kTileRows = 7;  // divides the planes of ImageNet models
 
-// A tile has as many rows as the registers hold, up to kTileRows.
+// A tile has as many rows as the registers hold, up to kTileRows. One that is a single vector wide
+// needs twice as many, for enough sums to hide the latency of a multiply-add.
 constexpr int tile_rows(int vectors) {
-    return std::min(kTileRows, (kRegisters - vectors - 1) / vectors);
+    return std::min(vectors > 1 ? kTileRows : 2 * kTileRows, (kRegisters - vectors - 1) / vectors);
 }
 
-// Weights that a later tile will need, fetched a little at each step along the depth.
-struct Lookahead {
-    std::uintptr_t address;
-    Index step;
-};
+// Adds one run of products to a tile's sums.
+template <class Type, int Rows, int Vectors>
+INLINE void add_run(Vec (&sums)[Rows * Vectors], const Product& p, const float* left,
+                    const float* right, Lookahead& ahead) {
+    // Rows share a pointer in fives, or their offsets would not fit in x86's registers.
+    constexpr int kShared = Rows > kTileRows ? 5 : Rows, kPointers = (Rows - 1) / kShared + 1;
+    const Index pitch = p.left_pitch, step = p.left_step, panel = p.depth * kLanes;
+    const float* rows[kPointers];
+    UNROLL for (int i = 0; i < kPointers; ++i) {
+        rows[i] = left + i * kShared * pitch;
+    }
+    const float* end = right + p.length * kLanes;
+    do {
+        Vec weights[Vectors];
+        UNROLL for (int v = 0; v < Vectors; ++v) {
+            weights[v] = load(right + v * panel);
+        }
+        prefetch(ahead.address);
+        ahead.address += ahead.step;
+        UNROLL for (int r = 0; r < Rows; ++r) {
+            const Vec x = splat(rows[r / kShared][r % kShared * pitch]);
+            UNROLL for (int v = 0; v < Vectors; ++v) {
+                sums[r * Vectors + v] = Type::dot(x, weights[v], sums[r * Vectors + v]);
+            }
+        }
+        UNROLL for (int i = 0; i < kPointers; ++i) {
+            step_by(rows[i], step);
+        }
+        step_by(right, kLanes);
+    } while (right != end);
+}
 
 // Computes `count` tiles of Rows × Vectors, one below the other.
 template <class Type, int Rows, int Vectors>
-void multiply_tiles(const Product& p, Index row, Index vector, Index count, Lookahead ahead) {
-    const Index column = vector * kLanes, panel = p.depth * kLanes;
-    const Index pitch = p.left_pitch, step = p.left_step, out_pitch = p.out_pitch;
+void multiply_tiles(const Product& p, Index row, Index vector, Index count, Lookahead& stream) {
+    Lookahead ahead = stream;
+    const Index column = vector * kLanes, out_pitch = p.out_pitch;
+    const Index outer = p.length && p.inner.count ? p.outer.count : 0;
     float* out = p.out + row * p.out_pitch + column;
     for (; count--; row += Rows) {
         Vec sums[Rows * Vectors];
         UNROLL for (int i = 0; i < Rows * Vectors; ++i) {
             sums[i] = p.bias ? load(p.bias + column + i % Vectors * kLanes) : Vec{};
         }
-        const float* left = p.left + row * pitch;
-        const float* right = p.right + vector * panel;
-        for (const float* end = right + panel; right != end; right += kLanes, left += step) {
-            Vec weights[Vectors];
-            UNROLL for (int v = 0; v < Vectors; ++v) {
-                weights[v] = load(right + v * panel);
-            }
-            __builtin_prefetch(reinterpret_cast<const void*>(ahead.address), 0, 2);
-            ahead.address += ahead.step;
-            UNROLL for (int r = 0; r < Rows; ++r) {
-                const Vec x = splat(left[r * pitch]);
-                UNROLL for (int v = 0; v < Vectors; ++v) {
-                    sums[r * Vectors + v] = Type::dot(x, weights[v], sums[r * Vectors + v]);
+        for (Index i = 0; i < outer; ++i) {
+            const float* left = p.left + (row * p.left_pitch + i * p.outer.left);
+            const float* right = p.right + (column * p.depth + i * p.outer.right);
+            for (Index j = p.inner.count;; left += p.inner.left, right += p.inner.right) {
+                add_run<Type, Rows, Vectors>(sums, p, left, right, ahead);
+                if (!--j) {
+                    break;
                 }
             }
         }
@@ -89,6 +126,7 @@ void multiply_tiles(const Product& p, Index row, Index vector, Index count, Look
             }
         }
     }
+    stream = ahead;
 }
 
 template <class Type, int Vectors, int... Rows>
@@ -96,24 +134,35 @@ void multiply_panel(const Product& p, Index rows, Index vector,
                     std::integer_sequence<int, Rows...>) {
     constexpr std::array kTiles{multiply_tiles<Type, Rows + 1, Vectors>...};
     constexpr Index kRows = kTiles.size();
-    const Index whole = rows / kRows, rest = rows % kRows;
-    // Each whole tile prefetches a part of the next panel of weights.
+    // Two tiles of middling height take less time than a whole one and a very short one.
+    const bool evens = rows > kRows && rows % kRows && rows % kRows <= kRows / 2;
+    const Index whole = rows / kRows - evens, rest = rows - whole * kRows;
+    // Each tile prefetches a part of the next panel of weights.
     const float* next = p.right + (vector + Vectors) * p.depth * kLanes;
-    Lookahead ahead{reinterpret_cast<std::uintptr_t>(next), 0};
+    const Index step = std::min(ceil_div(kTileVectors * sizeof(Vec), whole + !whole), kCacheLine);
+    Lookahead weights{reinterpret_cast<std::uintptr_t>(next), whole ? step : 0};
+    Lookahead& ahead = p.stream ? *p.stream : weights;
     if (whole) {
-        const Index step = std::min<Index>(ceil_div(kTileVectors * sizeof(Vec), whole), 64);
-        kTiles.back()(p, 0, vector, whole, {ahead.address, step});
+        kTiles.back()(p, 0, vector, whole, ahead);
     }
-    if (rest) {
-        kTiles[rest - 1](p, rows - rest, vector, 1, ahead);
+    weights.step = 0;
+    const Index last = evens ? rest / 2 : rest;
+    if (evens) {
+        kTiles[rest - last - 1](p, rows - rest, vector, 1, ahead);
     }
+    if (last) {
+        kTiles[last - 1](p, rows - last, vector, 1, ahead);
+    }
+}
+
+// The width of the next panel. One vector is slow, so the last four are split 2 + 2, not 3 + 1.
+constexpr Index panel_vectors(Index remaining) {
+    return remaining == 4 ? 2 : std::min<Index>(remaining, kTileVectors);
 }
 
 template <class Type, int Vectors = kTileVectors>
 void multiply(const Product& p, Index rows, Index vectors, Index vector = 0) {
-    // A tile one vector wide is slow, so the last four vectors are split 2 + 2, not 3 + 1.
-    for (; vectors - vector >= Vectors && (Vectors != 3 || vectors - vector != 4);
-         vector += Vectors) {
+    for (; panel_vectors(vectors - vector) == Vectors; vector += Vectors) {
         multiply_panel<Type, Vectors>(p, rows, vector,
                                       std::make_integer_sequence<int, tile_rows(Vectors)>());
     }

@@ -16,6 +16,7 @@
 #endif
 
 #define INLINE inline __attribute__((always_inline))
+#define LAMBDA_INLINE __attribute__((always_inline))
 #define LIKELY(condition) __builtin_expect(condition, true)
 #define UNROLL _Pragma("GCC unroll 32")
 
@@ -104,6 +105,7 @@ INLINE Vec sqrt(Vec x) {
 #endif
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
+constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 using Integers = std::int32_t __attribute__((vector_size(sizeof(Vec))));
 using Unaligned [[gnu::aligned(4)]] = Vec;
@@ -159,6 +161,22 @@ INLINE void store(float* to, Vec x, Index count) {
 #endif
 }
 
+// Sets all but the first `count` lanes to `rest`.
+INLINE Vec keep_lanes(Vec x, Index count, Vec rest = Vec{}) {
+    static constexpr float kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+    return count >= kLanes ? x : load(kNumbers) < float(count) ? x : rest;
+}
+
+INLINE bool has_nan(Vec x) {
+#ifdef AVX512
+    return _mm512_cmp_ps_mask(x, x, _CMP_UNORD_Q);
+#elif defined(AVX2)
+    return _mm256_movemask_ps(Vec(x != x));
+#else
+    return x[0] != x[0] || x[1] != x[1] || x[2] != x[2] || x[3] != x[3];
+#endif
+}
+
 INLINE Vec clamp(Vec x, Vec low, Vec high) {
     return at_most(at_least(x, low), high);
 }
@@ -182,6 +200,15 @@ template <class T>
 INLINE void step_by(T& value, Index stride) {
     value += stride;
     asm("" : "+r"(value));
+}
+
+constexpr Index kCacheLine = 64;
+
+// Into L2. The address is a number, because it may lie outside any array.
+INLINE void prefetch(std::uintptr_t address, Index bytes = 1) {
+    for (Index i = 0; i < bytes; i += kCacheLine) {
+        __builtin_prefetch(reinterpret_cast<const void*>(address + i), 0, 2);
+    }
 }
 
 INLINE Index ceil_div(Index a, Index b) {

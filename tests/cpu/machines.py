@@ -11,14 +11,15 @@ from im2cube.common.options import Options
 from im2cube.cpu import CpuDevice, builder
 from im2cube.cpu.compiler import compile_graph
 from im2cube.cpu.native import INSTRUCTION_SETS
-from im2cube.cpu.ops.conv import block, dense, winograd
+from im2cube.cpu.ops.conv import block, col2im, dense, winograd
 from im2cube.graph.passes.assign_types import assign_types
 
 # With these budgets, a test's small tensors are divided into many tasks, as large ones are.
 SMALL_BUDGETS = (
     mock.patch.object(builder, "TASK_ELEMENTS", 16),
     mock.patch.multiple(dense, LEFT_BLOCK_BYTES=1, TASK_PIXELS=7, TASK_VECTORS=1),
-    mock.patch.object(winograd, "TRANSFORMED_BYTES", 1),
+    mock.patch.multiple(winograd, TRANSFORMED_BYTES=1, L2_BYTES=1),
+    mock.patch.object(col2im, "BAND_BYTES", 1024),
     mock.patch.multiple(block, BAND_BYTES=16_384, STRIP_ROWS=3, SMALL_PLANE=60),
 )
 

@@ -55,9 +55,10 @@ def test_conv_that_sees_only_padding(machine):
     machine.check(net, *(net.conv(x, 8, 8, 3, group, pads=[5, 9, 4, 9]) for group in (1, 8)))
 
 
-def test_winograd_conv(machine):
-    for net in cases(6):
-        plane, pads = net.between(8, 17, 2), net.between(0, 2, 4)
+@pytest.mark.parametrize(("tile", "sizes"), [(2, (8, 14)), (4, (19, 27))])
+def test_winograd_conv(machine, tile, sizes):
+    for net in cases(4):
+        plane, pads = net.between(*sizes, 2), net.between(0, 2, 4)
         batch, inputs, outputs = net.between(1, 2), net.between(32, 45), net.between(32, 80)
         y = net.conv(net.input((batch, inputs, *plane)), inputs, outputs, 3, pads=pads)
         y = epilogue(
@@ -65,16 +66,24 @@ def test_winograd_conv(machine):
         )
         device = CpuDevice(Options())
         (step,) = device.compile(net.typed_graph(device, y)).steps
-        assert step.tiling.startswith("Winograd")
-        machine.check(net, y)
+        assert step.tiling.startswith(f"Winograd F({tile}×{tile}")
+        machine.check(net, y, tolerance=tile * 1e-6)
 
 
-@pytest.mark.parametrize("groups", [1, 2, 32])
-def test_nan_spreads_no_further_than_its_windows(machine, groups):
+def test_conv_with_few_outputs(machine):
+    for net in cases(10):
+        kernel = net.between(1, 5), net.between(2, 6)
+        machine.check(net, random_conv(net, 1, 24, net.between(1, 3), kernel, max_stride=1))
+
+
+@pytest.mark.parametrize(("groups", "size"), [(1, 9), (1, 19), (2, 9), (2, 19), (33, 9)])
+def test_nan_spreads_no_further_than_its_windows(machine, groups, size):
     net = Case(0)
-    x = net.random(1, 32, 9, 9)
-    x[0, 3, 4, 5] = np.nan
-    machine.check(net, net.Relu(net.conv(net.input(x), 32, 32, 3, groups, pads=[1] * 4)))
+    channels = 34 if groups == 2 else 33
+    x = net.random(1, channels, size, size)
+    x[0, 3, 4, 5] = x[0, -1, -1, 0] = np.nan
+    y = net.conv(net.input(x), channels, channels, 3, groups, pads=[1] * 4)
+    machine.check(net, net.Relu(y), tolerance=4e-6)
 
 
 def inverted_residual(net):
@@ -110,7 +119,7 @@ def test_conv_transpose(machine):
     for net in cases(12):
         groups, inputs, outputs = net.choose(1, 1, 3), net.between(1, 9), net.between(1, 20)
         kernel, strides = net.between(2, 4, 2), net.between(1, 3, 2)
-        x = net.input((net.between(1, 2), groups * inputs, *net.between(3, 7, 2)))
+        x = net.input((net.between(1, 2), groups * inputs, *net.between(3, 11, 2)))
         y = net.ConvTranspose(
             x,
             net.random(groups * inputs, outputs, *kernel, scale=0.3),

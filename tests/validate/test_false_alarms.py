@@ -48,12 +48,17 @@ def test_outputs_that_the_device_reads_but_did_not_write():
     assert failures(net.model("x", y, net.Add("x", y)), device="sim") == []
 
 
-def test_winograd_where_a_lone_tap_meets_zeros():
+@pytest.mark.parametrize(
+    ("size", "padding"),
+    [(12, {"pads": [1] * 4}), (19, {"auto_pad": "SAME_UPPER"}), (19, {"pads": [3, 0, 0, 2]})],
+)
+def test_winograd_where_a_lone_tap_meets_zeros(size, padding):
     net = Net()
     weight = net.random(64, 64, 3, 3)
     weight[:, :, :, :2] = 0
-    x = net.random(1, 64, 28, 28)
+    x = net.random(1, 64, size, size)
     x[..., ::2] = 0
-    net.Conv(net.input(x), weight, pads=[1] * 4)
+    x[..., 5, 7] *= 1e6  # its rounding reaches outputs whose windows do not hold it
+    net.Conv(net.input(x), weight, **padding)
     [check] = validate(net.model(), net.feeds, device="cpu").steps
     assert check.step.tiling.startswith("Winograd") and check.status == "pass"

@@ -2,5 +2,6 @@
 #pragma once
 
 INLINE Vec gelu_tanh(Vec x, float, float) {
-    return x / (1.f + exp(x * polynomial(x * x, {-0.0713548163f, -1.59576912f})));
+    return x /
+           (1.f + exp2(x * polynomial(x * x, {-0.0713548163f * kLog2E, -1.59576912f * kLog2E})));
 }

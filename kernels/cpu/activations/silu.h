@@ -2,5 +2,5 @@
 #pragma once
 
 INLINE Vec silu(Vec x, float, float) {
-    return x / (1.f + exp(-x));
+    return x / (1.f + exp2(x * -kLog2E));
 }

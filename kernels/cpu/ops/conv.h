@@ -1,10 +1,8 @@
-// Conv as a matrix product. Im2col is written a block of pixels at a time, into scratch.
+// Conv as a matrix product, whose left matrix is a view of the input or a block of written im2col.
 #pragma once
 
-#include "ops/im2col.h"
-
-// Where a conv finds the rows of its left matrix.
-enum class Columns : Index { kInPlace, kFromPixels, kFromPlanes };
+// Where a conv finds the rows of its left matrix. In ONNX's layout, the source is planes.
+enum class Columns : Index { kInPlace, kUnfolded, kWindowsOfPixels, kWindowsOfPlanes };
 
 struct Conv {
     Image source, target;
@@ -13,9 +11,10 @@ struct Conv {
     Index weights;  // [vector of outputs][depth][lane]
     Index group_inputs, group_outputs;
     Columns columns;
-    Index block;     // pixels multiplied at a time
-    Index unfolded;  // scratch for a block of im2col rows
-    Index narrowed;  // scratch for the block in bfloat16; kNoBuffer with fp32 weights
+    Index block;        // pixels multiplied at a time
+    Index stream_step;  // bytes of the next block's source to prefetch at each step of a tile
+    Index unfolded;     // scratch for a block of im2col rows
+    Index narrowed;     // scratch for the block in bfloat16; kNoBuffer with fp32 weights
 };
 
 // Writes [pixel][tap][channel] for one group.
@@ -40,21 +39,85 @@ inline void unfold_pixels(const Conv& layer, const Memory& memory, Range pixels,
     }
 }
 
-// Writes [tap][channel][pixel], from a source in ONNX's layout. The pixels lie in one image.
-inline void unfold_planes(const Conv& layer, const Memory& memory, Range pixels) {
+// Neighbouring outputs along one axis, for which the same taps fall on the image.
+struct Zone {
+    Range outputs, taps;
+    Index first;  // the source position under the first of both
+
+    Zone(Range from, Index stride, Index pad, Index dilation, Index kernel, Index size)
+        : outputs(from), taps(inside(from.begin * stride - pad, dilation, kernel, size)) {
+        const Index start = from.begin * stride - pad;
+        first = taps.size() ? start + taps.begin * dilation : 0;
+        // It ends when the last tap leaves the image, or the one before the first enters.
+        Index room =
+            taps.size() ? size - (start + (taps.end - 1) * dilation) : from.size() * stride;
+        if (taps.begin) {
+            room = std::min(room, -(start + (taps.begin - 1) * dilation));
+        }
+        outputs.end = std::min(from.end, from.begin + ceil_div(room, stride));
+    }
+};
+
+// Multiplies the windows of a rectangle of outputs, and skips their taps in the padding.
+// `p` has the image's first pixel on the left, and the rectangle's targets.
+inline void multiply_zone(const Conv& layer, Product p, const Zone& y, const Zone& x,
+                          Range vectors) {
     const Slide& s = layer.slide;
-    const Index plane = s.height * s.width, channels = layer.group_inputs;
-    const Index image = pixels.begin / (s.out_height * s.out_width);
-    const float* planes = memory.at(layer.source.buffer) + image * channels * plane;
-    float* unfolded = memory.at(layer.unfolded);
-    const PixelRun outputs(s, pixels.begin, pixels.size());
-    for (Index j = 0; j < s.kernel_width; ++j) {
-        const TapColumn column(s, j);
-        for (Index i = 0; i < s.kernel_height; ++i) {
-            for (Index c = 0; c < channels; ++c) {
-                const Index row = (i * s.kernel_width + j) * channels + c;
-                column.unfold(planes + c * plane, s, i, outputs, unfolded + row * layer.block);
+    const Index channels = layer.group_inputs;
+    const bool planar = layer.columns == Columns::kWindowsOfPlanes;
+    const Index pitch = planar ? 1 : layer.source.pitch, tap = (planar ? 1 : channels) * kLanes;
+    const Loop down{y.taps.size(), s.dilation_y * s.width * pitch, s.kernel_width * tap};
+    const Loop across{x.taps.size(), s.dilation_x * pitch, tap};
+    p.left += (y.first * s.width + x.first) * pitch;
+    p.right += y.taps.begin * down.right + x.taps.begin * across.right;
+    if (planar) {
+        p.outer = {channels, s.height * s.width, s.kernel_height * down.right};
+        p.inner = down, p.length = across.count, p.left_step = across.left;
+    } else if (across.left == channels) {  // a row of taps is one run
+        p.inner = down, p.length = across.count * channels;
+    } else {
+        p.outer = down, p.inner = across, p.length = channels;
+    }
+    // Tiles lie along the rectangle's longer side.
+    struct Side {
+        Index count, source, target;
+    } along{x.outputs.size(), s.stride_x * pitch, 1},
+        lines{y.outputs.size(), s.stride_y * s.width * pitch, s.out_width};
+    if (along.count < std::min<Index>(lines.count, kTileRows)) {
+        std::swap(along, lines);
+    }
+    const Index out_step = lines.target * p.out_pitch;
+    const Index residual_step = lines.target * p.residual_pitch;
+    p.left_pitch = along.source, p.out_pitch *= along.target, p.residual_pitch *= along.target;
+    for (;; p.left += lines.source, p.out += out_step, p.residual += residual_step) {
+        multiply<Float32>(p, along.count, vectors.end, vectors.begin);
+        if (!--lines.count) {
+            break;
+        }
+    }
+}
+
+// `pixels` are whole rows of one image, or a part of one row. `p` has their targets.
+inline void multiply_windows(const Conv& layer, const Product& p, Range pixels, Index vectors) {
+    const Slide& s = layer.slide;
+    const Index top = pixels.begin / s.out_width % s.out_height, left = pixels.begin % s.out_width;
+    const Index bottom = top + ceil_div(pixels.size(), s.out_width);
+    const Index right = left + std::min(pixels.size(), s.out_width);
+    for (Index vector = 0, end; vector < vectors; vector = end) {
+        end = vector + panel_vectors(vectors - vector);
+        for (Index row = top; row < bottom;) {
+            const Zone y({row, bottom}, s.stride_y, s.top, s.dilation_y, s.kernel_height, s.height);
+            for (Index column = left; column < right;) {
+                const Zone x({column, right}, s.stride_x, s.left, s.dilation_x, s.kernel_width,
+                             s.width);
+                const Index skipped = (row - top) * s.out_width + column - left;
+                Product zone = p;
+                zone.out += skipped * p.out_pitch;
+                zone.residual += skipped * p.residual_pitch;
+                multiply_zone(layer, zone, y, x, {vector, end});
+                column = x.outputs.end;
             }
+            row = y.outputs.end;
         }
     }
 }
@@ -79,9 +142,21 @@ inline void narrow(Product& p, Index rows, float* to) {
     }
     p.left = to;
     p.left_pitch = pitch;
-    p.depth = ceil_div(depth, 2);
+    p.length = p.depth = ceil_div(depth, 2);
 }
 #endif
+
+// The address of the first source pixel that no output before `pixel` reads.
+inline std::uintptr_t next_source(const Conv& layer, const Memory& memory, Index pixel) {
+    const Slide& s = layer.slide;
+    const Index row = pixel / s.out_width, reach = (s.kernel_height - 1) * s.dilation_y + 1;
+    const Index y =
+        row % s.out_height * s.stride_y - s.top + std::max<Index>(reach - s.stride_y, 0);
+    const Index first =
+        (row / s.out_height * s.height + y) * s.width + pixel % s.out_width * s.stride_x;
+    return reinterpret_cast<std::uintptr_t>(memory.at(layer.source.buffer)) +
+           first * layer.source.pitch * sizeof(float);
+}
 
 // Computes a block of pixels, for output channels that all belong to one group.
 inline void convolve_block(const Conv& layer, const Memory& memory, Range pixels, Range channels) {
@@ -99,21 +174,25 @@ inline void convolve_block(const Conv& layer, const Memory& memory, Range pixels
               locate(memory, epilogue.residual, pixels.begin, channels.begin),
               epilogue.residual.pitch,
               epilogue.activation};
+    const Slide& s = layer.slide;
+    const Index above = pixels.begin / (s.out_height * s.out_width) * s.height * s.width;
+    Lookahead stream{next_source(layer, memory, pixels.end), layer.stream_step};
+    p.stream = stream.step ? &stream : nullptr;
     switch (layer.columns) {
         case Columns::kInPlace:
             p.left = locate(memory, layer.source, pixels.begin, group * depth);
             p.left_pitch = layer.source.pitch;
             break;
-        case Columns::kFromPixels:
+        case Columns::kUnfolded:
             unfold_pixels(layer, memory, pixels, group);
             p.left = memory.at(layer.unfolded);
             break;
-        case Columns::kFromPlanes:
-            unfold_planes(layer, memory, pixels);
-            p.left = memory.at(layer.unfolded);
-            p.left_pitch = 1;
-            p.left_step = layer.block;
-            break;
+        case Columns::kWindowsOfPixels:
+        case Columns::kWindowsOfPlanes:
+            p.left = memory.at(layer.source.buffer) + above * layer.source.pitch +
+                     group * layer.group_inputs;
+            p.right += channels.begin * depth;
+            return multiply_windows(layer, p, pixels, channels.size() / kLanes);
         default:
             unknown_code("source of columns", Index(layer.columns));
     }
@@ -135,14 +214,16 @@ INLINE Index next_multiple(Index at, Index period) {
 
 // Rows: output pixels. Columns: output channels, with each group padded to whole vectors.
 inline void run(const Conv& layer, const Piece& piece, const Memory& memory) {
-    // A block stops where a band wraps around, and where the planes of an image end.
-    const Index period = layer.columns == Columns::kInPlace ? layer.source.pixels
-                         : layer.columns == Columns::kFromPlanes
-                             ? layer.slide.out_height * layer.slide.out_width
-                             : piece.end;
+    const Index width = layer.slide.out_width, plane = layer.slide.out_height * width;
     for (Index pixel = piece.begin, end; pixel < piece.end; pixel = end) {
-        end = std::min({piece.end, pixel + layer.block, next_multiple(pixel, period),
-                        next_multiple(pixel, layer.target.pixels)});
+        // A block stops where a band wraps around. One of windows is a rectangle.
+        end = std::min({piece.end, pixel + layer.block, next_multiple(pixel, layer.target.pixels)});
+        if (layer.columns == Columns::kInPlace) {
+            end = std::min(end, next_multiple(pixel, layer.source.pixels));
+        } else if (layer.columns != Columns::kUnfolded) {
+            end = std::min(end, next_multiple(pixel, pixel % width ? width : plane));
+            end -= end - pixel > width ? end % width : 0;
+        }
         for (Index channel = piece.first_column, last; channel < piece.last_column;
              channel = last) {
             last = std::min(piece.last_column, next_multiple(channel, layer.group_outputs));

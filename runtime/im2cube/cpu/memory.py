@@ -10,6 +10,7 @@ from im2cube.common.integers import round_up
 from im2cube.errors import DeviceError
 
 CACHE_LINE = 64
+L2_BYTES = 1024 * 1024  # a usual size; it guides only what is prefetched
 HUGE_PAGE = 2 * 1024 * 1024
 WEIGHT_BLOCK = 16 * HUGE_PAGE
 

@@ -22,7 +22,7 @@ class Lowered:
     tiling: str = ""
     buffers: Mapping[str, int] = field(default_factory=dict)
     exact: bool = False  # it only copied elements
-    winograd: bool = False
+    winograd: int = 0
     weight_shrink: float = 1.0
 
 

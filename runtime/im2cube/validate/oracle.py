@@ -26,7 +26,7 @@ class Subgraph:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]  # those of the step that the reference has too
     precision: str  # the coarsest on the way
-    winograd: bool = False
+    winograd: int = 0
     weight_shrink: float = 1.0
 
 
@@ -51,7 +51,7 @@ class Oracle:
             for name in set(step.outputs) - set(shared):
                 bridges[name] = _checked_bridge(path, name)
             precision = max((each.precision for each in path), key=lambda p: format_of(p).unit)
-            winograd = any(each.winograd for each in path)
+            winograd = max(each.winograd for each in path)
             shrink = max(each.weight_shrink for each in path)
             between = self._between(written, shared)
             subgraphs.append(Subgraph(*between, shared, precision, winograd, shrink))

@@ -10,6 +10,7 @@ from im2cube.common.arrays import Array
 from im2cube.graph.ops.affine import Linear
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation
 from im2cube.graph.steps import Graph, Step
+from im2cube.graph.winograd import rounded_magnitudes
 
 
 @dataclass(frozen=True, eq=False)
@@ -80,18 +81,28 @@ def _error(run: Evaluation) -> Bound:
     scales = {
         name: abs(run.node.attributes[name]) for name in {"alpha", "beta"} & {*run.node.attributes}
     }
-    sizes = np.abs(weights[0].value)
-    if run.working.winograd and sizes.ndim == 4:
-        sizes = sizes + sizes.sum(axis=(2, 3), keepdims=True)
     magnitudes = [
         share * np.abs(data.value) + (1 + share) * data.error,
-        sizes,
+        np.abs(weights[0].value),
         *(share * np.abs(bias.value) for bias in weights[1:]),
     ]
     spread = run.evaluate(
         replace(run.node, attributes={**run.node.attributes, **scales}), magnitudes
     )[0]
-    return spread + summing * np.abs(run.result)
+    return spread + summing * np.abs(run.result) + _winograd_error(run)
+
+
+def _winograd_error(run: Evaluation) -> Bound:
+    data, weight = run.data, run.operands[1].value
+    if not run.working.winograd or weight.shape[1:] != (*data.value.shape[1:2], 3, 3):
+        return 0.0
+    attributes, shape = run.node.attributes, run.result.shape
+    if max((*attributes.get("strides", [1]), *attributes.get("dilations", [1]))) > 1:
+        return 0.0
+    is_same = shape[2:] == data.value.shape[2:] and not any(attributes.get("pads", ()))
+    pads = (1, 1) if is_same else tuple(attributes.get("pads", (0, 0))[:2])
+    sizes = np.abs(data.value) + data.error
+    return SUMS.unit * rounded_magnitudes(run.working.winograd, sizes, weight, pads, shape)
 
 
 SUM_OF_PRODUCTS = ErrorBound(_error, covers_inputs=True, terms=_terms)

@@ -1,17 +1,19 @@
-"""A conv as a matrix product, with im2col written a block of pixels at a time."""
+"""A conv as a matrix product, a block of pixels at a time."""
 
 from im2cube.common.arrays import BFLOAT16, FLOAT32
-from im2cube.common.integers import round_up
+from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu.builder import cut
-from im2cube.cpu.ops.conv.problem import TILE_ROWS, ConvProblem
+from im2cube.cpu.memory import CACHE_LINE, L2_BYTES
+from im2cube.cpu.ops.conv.problem import TILE_ROWS, TILE_VECTORS, ConvProblem
 from im2cube.cpu.program import NO_BUFFER, Buffer, Image
 from im2cube.cpu.tensors import MAX_PLANES, Tensors
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.steps import Step
 
 BLOCK_UNIT = 4 * TILE_ROWS  # pixels; also whole tiles of 4 rows, which AVX2 uses
-PLANES_BLOCK = 4 * BLOCK_UNIT  # pixels of a photo, whose im2col rows stay in L1
+MIN_LINE = 10  # outputs; on a smaller plane, the border cuts tiles short, so im2col is written
 LEFT_BLOCK_BYTES = 256 * 1024  # of the left matrix, which stays in L2 while the weights are read
+STREAMED_BLOCK_BYTES = 48 * 1024  # of one that is prefetched while the block before it runs
 TASK_PIXELS, TASK_VECTORS = 196, 9  # a smaller task slows the micro-kernel
 MACS_PER_ELEMENT = 16  # multiply-adds that take as long as moving one float
 
@@ -24,25 +26,54 @@ def source_of(op: Conv, step: Step, tensors: Tensors) -> Image | Buffer:
     return tensors.image(name)
 
 
+def _columns(conv: ConvProblem) -> str:
+    """Where the kernel finds the rows of its left matrix, if the source is an image."""
+    if conv.op.is_pointwise:
+        return "in_place"
+    is_large = max(conv.slide.out_height, conv.slide.out_width) >= MIN_LINE
+    return "windows_of_pixels" if is_large and conv.step.types.weight == FLOAT32 else "unfolded"
+
+
+def _stream_step(conv: ConvProblem, source: Image) -> int:
+    """How fast to prefetch the source, in bytes a step. 0 leaves the prefetches to the weights."""
+    pitch, slide = source.pitch * FLOAT32.itemsize, conv.slide
+    weights = conv.outputs * conv.depth * FLOAT32.itemsize
+    held = source.pixels * pitch + conv.pixels * conv.outputs * FLOAT32.itemsize
+    if source.buffer.per_thread or held < L2_BYTES or weights > min(L2_BYTES * 2 // 3, held // 4):
+        return 0
+    vectors = conv.outputs // conv.builder.lanes
+    rows = TILE_ROWS if vectors > 1 else 2 * TILE_ROWS
+    steps = conv.depth * ceil_div(vectors, TILE_VECTORS)
+    return min(ceil_div(rows * slide.stride_y * slide.stride_x * pitch, steps), CACHE_LINE)
+
+
 def add_layer(conv: ConvProblem, source: Image | Buffer, target: Image) -> tuple[int, int]:
     """Returns the layer, and the number of pixels that it multiplies at a time."""
     op, depth, lanes, dtype = conv.op, conv.depth, conv.builder.lanes, conv.step.types.weight
-    columns = "in_place" if op.is_pointwise else "from_pixels"
-    block = LEFT_BLOCK_BYTES // (depth * FLOAT32.itemsize)
+    slide, inputs = conv.slide, op.weight.shape[1]
+    weight, columns, fresh = op.weight.transpose(0, 2, 3, 1), _columns(conv), depth
     if isinstance(source, Buffer):
-        source, columns, block = Image(source), "from_planes", PLANES_BLOCK
-    block = min(max(block // BLOCK_UNIT, 2) * BLOCK_UNIT, conv.pixels)
+        source, weight, columns = Image(source, inputs), op.weight, "windows_of_planes"
+    if has_windows := columns.startswith("windows"):
+        fresh = min(inputs * slide.stride_y * slide.stride_x, depth)  # what each output adds
+    stream_step = 0 if columns == "windows_of_planes" else _stream_step(conv, source)
+    budget = STREAMED_BLOCK_BYTES if stream_step else LEFT_BLOCK_BYTES
+    block = max(budget // (fresh * FLOAT32.itemsize * BLOCK_UNIT), 2) * BLOCK_UNIT
+    if has_windows and slide.out_height > 1:
+        block = round_up(max(block, TASK_PIXELS), slide.out_width)
+    block = min(block, conv.pixels)
     unfolded = Buffer((block * depth + lanes) * FLOAT32.itemsize, per_thread=True)
     narrowed = Buffer(block * round_up(depth, 2 * lanes) * BFLOAT16.itemsize, per_thread=True)
     layer = conv.builder.layer(
         "Conv",
         **conv.fields(source, target, op.groups),
-        weights=conv.weights(op.weight.transpose(0, 2, 3, 1).reshape(op.groups, -1, depth), dtype),
-        group_inputs=op.weight.shape[1],
+        weights=conv.weights(weight.reshape(op.groups, -1, depth), dtype),
+        group_inputs=inputs,
         group_outputs=conv.group_outputs,
         columns=columns,
         block=block,
-        unfolded=NO_BUFFER if columns == "in_place" else unfolded,
+        stream_step=stream_step,
+        unfolded=unfolded if columns == "unfolded" else NO_BUFFER,
         narrowed=narrowed if dtype == BFLOAT16 else NO_BUFFER,
     )
     return layer, block
@@ -53,11 +84,12 @@ def add_stage(conv: ConvProblem, source: Image | Buffer, target: Image) -> str:
     # With few pixels, the time goes on reading the weights.
     work = max(conv.pixels // MACS_PER_ELEMENT, 1) * conv.outputs * conv.depth
     tasks = builder.task_count(work + conv.pixels * conv.outputs)
-    in_place = isinstance(source, Image) and conv.op.is_pointwise
-    pixel_parts, channel_parts = _split(conv, tasks, in_place and conv.step.types.input == FLOAT32)
+    is_ready = _columns(conv) != "unfolded" and conv.step.types.input == FLOAT32
+    pixel_parts, channel_parts = _split(conv, tasks, is_ready)
+    by_row = not conv.op.is_pointwise and conv.slide.out_height >= 2 * pixel_parts
     builder.program.add_stage(
         [(layer, pixels, channels)]
-        for pixels in cut(conv.pixels, pixel_parts, TILE_ROWS)
+        for pixels in cut(conv.pixels, pixel_parts, conv.slide.out_width if by_row else TILE_ROWS)
         for channels in cut(conv.outputs, channel_parts, builder.lanes)
     )
     return f"{block}-pixel blocks, {pixel_parts}×{channel_parts} tasks"

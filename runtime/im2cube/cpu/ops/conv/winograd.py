@@ -1,56 +1,84 @@
-"""3×3 convs of stride 1 by Winograd's F(2×2, 3×3)."""
+"""3×3 convs of stride 1 by Winograd's F(2×2, 3×3) or F(4×4, 3×3)."""
+
+import functools
+from typing import Any
 
 import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Array
-from im2cube.common.integers import ceil_div
-from im2cube.cpu import abi
+from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu.builder import chunks, cut
+from im2cube.cpu.memory import CACHE_LINE, L2_BYTES
 from im2cube.cpu.ops.conv.problem import TILE_ROWS, TILE_VECTORS, ConvProblem
-from im2cube.cpu.program import Image
+from im2cube.cpu.program import Buffer, Image
+from im2cube.graph.winograd import Transforms
 
-POINTS = abi.constants()["kPoints"]
-MIN_CHANNELS = 32  # with fewer, the transforms cost more than they save
 MIN_SIZE = 6  # on smaller planes, the time goes on reading the larger weights
-MIN_BLOCK = 7 * TILE_ROWS  # tiles that share one reading of the weights
-TRANSFORMED_BYTES = 224 * 1024  # of inputs, which stay in L2 while the weights are read
+MIN_CHANNELS = {4: 12, 2: 32}  # for each tile; with fewer, the transforms cost more than they save
+MIN_LARGE_TILES = 25  # in an image; fewer do not repay the reading of four times the weights
+MIN_BLOCK = {4: 4 * TILE_ROWS, 2: 7 * TILE_ROWS}  # tiles that share one reading of the weights
+TRANSFORMED_BYTES = 128 * 1024  # of inputs, which stay in L2 while the weights are read
 
-_LINE = np.array([[1, 0, 0], [0.5, 0.5, 0.5], [0.5, -0.5, 0.5], [0, 0, 1]], FLOAT32)
-_TAPS_TO_POINTS = np.kron(_LINE, _LINE)
 
-
-def suits(conv: ConvProblem) -> bool:
+def choose_tile(conv: ConvProblem) -> int:
+    """The side of a tile of outputs, or 0 if Winograd does not suit the conv."""
     op, slide = conv.op, conv.slide
-    return (
+    suits = (
         conv.step.types.weight == FLOAT32
         and op.groups == 1
         and (op.window.kernel, op.window.strides, op.window.dilations) == ((3, 3), (1, 1), (1, 1))
-        and min(op.weight.shape[:2]) >= MIN_CHANNELS
         and min(slide.out_height, slide.out_width) >= MIN_SIZE
     )
+    tile = 4 if _tiles(conv, 4) >= MIN_LARGE_TILES else 2
+    return tile if suits and min(op.weight.shape[:2]) >= MIN_CHANNELS[tile] else 0
 
 
-def _transform(weight: Array, chunk: int) -> Array:
-    """[output, input, 3, 3] to [chunk × point, output in the chunk, input]."""
+def _tiles(conv: ConvProblem, tile: int) -> int:
+    return int(ceil_div(conv.slide.out_height, tile) * ceil_div(conv.slide.out_width, tile))
+
+
+@functools.cache
+def _taps_to_points(tile: int) -> Array:
+    """The kernel numbers its points column by column."""
+    line = Transforms.of(tile).taps
+    return np.asarray(np.einsum("yi,xj->xyij", line, line).reshape(-1, 9), FLOAT32)
+
+
+def _transform(weight: Array, tile: int, chunk: int, lanes: int) -> Array:
+    """[output, input, 3, 3] to [chunk, point, vector × input × lane]."""
     outputs, inputs = weight.shape[:2]
     taps = np.pad(weight.reshape(outputs, inputs * 9), [(0, -outputs % chunk), (0, 0)])
-    points: Array = _TAPS_TO_POINTS @ taps.reshape(-1, chunk * inputs, 9).swapaxes(1, 2)
-    return points.reshape(-1, chunk, inputs)
+    packed = taps.reshape(-1, chunk // lanes, lanes, inputs, 9).transpose(0, 4, 1, 3, 2)
+    return np.asarray(_taps_to_points(tile) @ packed.reshape(-1, 9, chunk * inputs))
 
 
-def add_stage(conv: ConvProblem, source: Image, target: Image) -> str:
-    builder, slide, inputs = conv.builder, conv.slide, conv.op.weight.shape[1]
-    tiles = conv.batch * ceil_div(slide.out_height, 2) * ceil_div(slide.out_width, 2)
-    chunk = (TILE_VECTORS + 1) * builder.lanes
-    fitting = TRANSFORMED_BYTES // (POINTS * inputs * FLOAT32.itemsize)
-    room = min(max(fitting // TILE_ROWS * TILE_ROWS, MIN_BLOCK), tiles)
+def _scratch(points: int, tiles: int, channels: int) -> dict[str, Any]:
+    """Tiles lie an odd number of cache lines apart, so that they fall in different sets."""
+    line = CACHE_LINE // FLOAT32.itemsize
+    pitch = round_up(points * channels, 2 * line) + line
+    buffer = Buffer(tiles * pitch * FLOAT32.itemsize, per_thread=True)
+    return {"buffer": buffer, "point_pitch": channels, "tile_pitch": pitch}
+
+
+def add_stage(conv: ConvProblem, tile: int, source: Image, target: Image) -> str:
+    builder, inputs, points = conv.builder, conv.op.weight.shape[1], (tile + 2) ** 2
+    tiles, vectors = conv.batch * _tiles(conv, tile), conv.outputs // builder.lanes
+    panel = 2 if vectors % TILE_VECTORS and vectors % 2 == 0 else TILE_VECTORS
+    chunk = builder.lanes * min(vectors, panel)
+    fitting = TRANSFORMED_BYTES // (points * inputs * FLOAT32.itemsize)
+    room = min(max(fitting // TILE_ROWS * TILE_ROWS, MIN_BLOCK[tile]), tiles)
+    weights = _transform(conv.op.weight, tile, chunk, builder.lanes)
     layer = builder.layer(
         "Winograd",
         **conv.fields(source, target),
-        weights=conv.weights(_transform(conv.op.weight, chunk)),
+        tile=tile,
+        weights=builder.weights(conv.step.nodes, weights),
         inputs=inputs,
-        transformed=builder.image(POINTS * room, inputs, per_thread=True),
-        products=builder.image(POINTS * room, chunk, per_thread=True),
+        chunk=chunk,
+        prefetches=conv.pixels * (inputs + conv.outputs) * FLOAT32.itemsize > L2_BYTES,
+        transformed=_scratch(points, room, builder.padded(inputs)),
+        products=_scratch(points, room, chunk),
+        left_out=Buffer(room * 8, per_thread=True),
     )
     # Threads divide the tiles if each still gets a full block, and otherwise the output channels.
     by_tile = tiles >= builder.threads * min(room, conv.outputs // 2) and tiles > room
@@ -61,4 +89,4 @@ def add_stage(conv: ConvProblem, source: Image, target: Image) -> str:
         for part in cut(tiles, tile_parts, TILE_ROWS)
         for block in chunks(*part, room)
     )
-    return f"Winograd F(2×2, 3×3), {room}-tile blocks"
+    return f"Winograd F({tile}×{tile}, 3×3), {room}-tile blocks"
