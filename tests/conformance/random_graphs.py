@@ -12,7 +12,7 @@ from onnx import TensorProto
 from im2cube import Session
 from im2cube.errors import HostFallbackWarning
 from im2cube.validate import validate
-from tests.conformance.recipes import DISCONTINUOUS, RECIPES, RandomNet
+from tests.conformance.recipes import DISCONTINUOUS, RECIPES, RandomNet, weights
 from tests.conformance.variants import SPELLINGS, shuffle, sliced_roll, to_nchw, to_nhwc
 
 ODD_SIZES = (1e-8, 1e-6, 1 / 65535, 1e-4, 1 / 255, 114.0, 255.0, 4096.0, 65535.0, 1e6)
@@ -37,6 +37,16 @@ def activation(net, x):
 def residual(net, x):
     channels = net.shape(x)[1]
     return net.Add(*net.choose(list, reversed)([net.conv(x, channels, channels), net.alike(x)]))
+
+
+@pattern
+def inverted_residual(net, x):
+    channels, wide = net.shape(x)[1], net.choose(16, 32, net.int(5, 40))
+    limit = net.choose(net.Relu, net.HardSwish, *[lambda y: net.Clip(y, 0.0, 6.0)] * 2)
+    y = limit(net.Conv(x, weights(net, wide, channels, 1, 1), net.random(wide)))
+    y = limit(net.Conv(y, weights(net, wide, 1, 3, 3), group=wide, pads=[1] * 4))
+    y = net.Conv(y, weights(net, channels, wide, 1, 1), net.random(channels))
+    return net.Add(x, y) if net.int(0, 1) else y
 
 
 @pattern

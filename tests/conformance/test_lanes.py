@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from im2cube.a2.ops.conv import cube
-from tests.conformance.random_graphs import error
+from tests.conformance.random_graphs import error, inverted_residual
 from tests.conformance.recipes import RECIPES, RandomNet
 from tests.conformance.support import DEVICE_OPS, run_allowing_host
 from tests.models import Net
@@ -63,6 +63,14 @@ def test_each_way_to_run_a_conv(reader, options):
     net = Net()
     READERS[reader](net, poisoned(net, 21), 21)
     assert worst_error(net, "sim", **options) < 2e-2
+
+
+@devices
+@pytest.mark.parametrize("seed", range(4))
+def test_a_block_of_three_convs(seed, device):
+    net = RandomNet(seed)
+    READERS["depthwise"](net, inverted_residual(net, poisoned(net, 21)), 21)
+    assert worst_error(net, device) < 5e-3
 
 
 def test_winograd():
