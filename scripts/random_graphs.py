@@ -2,8 +2,8 @@
 
     python scripts/random_graphs.py --count 2000 --device sim
 
-Any other outcome is a fault, and is printed with its seed. `--first SEED --count 1 --save DIR`
-writes that graph and its inputs, for `im2cube validate`.
+Any other outcome is printed with its seed, and is a fault unless `validate` warns of it.
+`--first SEED --count 1 --save DIR` writes that graph and its inputs, for `im2cube validate`.
 """
 
 import argparse
@@ -36,7 +36,7 @@ def main():
             found = outcome(seed, args.device, fuse=args.fuse)
         except Exception as error:  # one graph's crash should not hide the others' outcomes
             found = f"FAULT: {error!r}"
-        if found.startswith("FAULT"):
+        if not found.startswith(("right", "named")):
             print(f"seed {seed}: {found}", flush=True)
         counts["FAULT" if found.startswith("FAULT") else found] += 1
     for name, count in counts.most_common():

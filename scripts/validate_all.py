@@ -37,7 +37,8 @@ def main():
             )
             worst = max((check.worst or 0 for check in result.steps), default=0)
             verdict = "pass" if result.passed else f"FAIL at {result.first_bad}"
-            print(f"{path} {precision}: {verdict}, worst {worst:.0%}, drift {result.drift:.1e}")
+            drift = f"drift {result.drift:.1e}, peak drift {result.peak_drift:.1e}"
+            print(f"{path} {precision}: {verdict}, worst {worst:.0%}, {drift}", flush=True)
             passed &= result.passed
     sys.exit(not passed)
 

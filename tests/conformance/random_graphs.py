@@ -137,7 +137,7 @@ def error(actual, expected):
 
 
 def outcome(seed, device, **options):
-    """What becomes of a harsh graph: "right", "named: REASON", or a fault of im2cube's."""
+    """What becomes of a harsh graph: "right", "named: REASON", a warning, or a "FAULT"."""
     net, names = random_graph(seed, harsh=True)
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", HostFallbackWarning)
@@ -156,4 +156,6 @@ def outcome(seed, device, **options):
         return f"named: {reasons[0] if reasons else 'drift'}"
     if result.passed and any(check.chooses_otherwise for check in result.steps):
         return "named: near tie"
+    if result.passed and result.has_outliers:
+        return "passed, with a warning of a few elements"
     return f"FAULT: an error of {worst:.2g} passes, with a drift of {result.drift:.2g}"

@@ -33,6 +33,27 @@ def test_an_output_of_another_shape_fails():
     assert checked(net, precision="fp32")[0].passed
 
 
+def test_one_element_far_off_fails_though_the_norm_hides_it():
+    net = Net()
+    x, weight = net.random(1, 16, 16, 16), IDENTITY.copy()
+    x[0, :2, 3, 3], weight[0, 1], weight[1, 1] = [1000.24, 1000], -1, 0
+    net.Tanh(net.Conv(net.input(x), weight, name="difference"))
+    result, text = checked(net)
+    assert not result.passed and not result.failures and result.first_bad == "difference"
+    assert result.drift < 0.01 and result.peak_drift == pytest.approx(np.tanh(0.24), 1e-3)
+    assert "off by 2.4e-1 of its output's largest value" in text and result.advice.works
+    result, text = checked(net, max_drift=0.1)
+    assert result.passed and "off by 2.4e-1" in text
+
+
+def test_seeded_values_may_drift_further_than_the_users_own(tmp_path):
+    net = Net()
+    x = net.Conv(net.input((1, 16, 4, 4)), IDENTITY, np.full(16, 300, np.float32))
+    net.Conv(x, IDENTITY, np.full(16, -300, np.float32))
+    assert 0.05 < (result := checked(net)[0]).drift < 0.1 and not result.passed
+    assert cli("validate", net.save(tmp_path / "m.onnx"), "--device", "sim").status == 0
+
+
 def test_subnormal_results_are_named_and_the_advice_cures_them():
     net = Net()
     y = net.Conv(net.input(net.random(1, 16, 4, 4, scale=1e-3)), IDENTITY * 1e-4, name="down")

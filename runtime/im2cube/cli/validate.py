@@ -60,7 +60,9 @@ def validate(
     limits = {"tolerance": tolerance, "rtol": rtol, "atol": atol, "max_drift": max_drift}
     with shared.open(model, without_card="sim") as session:
         batches = photos.feeds(session.model, inputs or ())
-        result, batch, runs = _check_each(session, batches, dump, golden=golden, **limits)
+        result, batch, runs = _check_each(
+            session, batches, dump, not inputs, golden=golden, **limits
+        )
         name = f"{Path(model).name} with {Path(batch.names[0]).name}"
         if len(runs) > 1:
             name += f" (the worst of {len(runs)} runs)"
@@ -78,7 +80,7 @@ def validate(
 
 
 def _check_each(
-    session: "Session", batches: Iterable["Batch"], dump: Path | None, **options: Any
+    session: "Session", batches: Iterable["Batch"], dump: Path | None, seeded: bool, **options: Any
 ) -> tuple["Validation", "Batch", list[dict[str, Any]]]:
     """Validate every batch. Returns the worst result, its batch, and a summary of each run."""
     from im2cube.validate import validate as check
@@ -88,7 +90,8 @@ def _check_each(
     def checked(number: int, batch: "Batch") -> tuple["Validation", "Batch"]:
         folder = dump / f"run-{number}" if dump and number else dump
         with progress("Validating", len(plan_for(session, batch.feeds).steps)) as advance:
-            result = check(session, batch.feeds, dump=folder, progress=advance, **options)
+            feeds = None if seeded else batch.feeds
+            result = check(session, feeds, dump=folder, progress=advance, **options)
         runs.append({"inputs": batch.names, "passed": result.passed, "first_bad": result.first_bad})
         return result, batch
 

@@ -80,6 +80,8 @@ def findings(result: Validation) -> list[Line]:
         lines.append(
             Line(f"{choice}; from there on, drift is with the device's choices.", "yellow")
         )
+    if result.passed and result.has_outliers:
+        lines.append(Line(f"{_peak(result)}.", "yellow"))
     failing = [(at, check) for at, check in enumerate(result.steps) if check.status == "fail"]
     for index, check in failing[:_EXPLAINED]:
         lines += _explained(index, check)
@@ -111,11 +113,12 @@ def verdict(result: Validation, width: float = math.inf) -> Line:
         return Line(
             f"FAIL: the output {wrong.output} {shapes}, from node {result.blamed} on.", "red"
         )
-    if result.drifted:
-        limit = f"over the limit of {result.max_drift:g}"
-        return Line(
-            f"FAIL: no step is wrong. {drift}, {limit} from node {result.blamed} on.", "red"
+    if not result.passed:
+        drift, limit = (
+            (drift, result.max_drift) if result.drifted else (_peak(result), result.max_peak_drift)
         )
+        over = f"over the limit of {limit:g} from node {result.blamed} on"
+        return Line(f"FAIL: no step is wrong. {drift}, {over}.", "red")
     checked = sum(check.status == "pass" for check in result.steps)
     if checked == 0:
         return Line("UNCHECKED: no step could be compared with the reference.", "yellow")
@@ -126,6 +129,10 @@ def verdict(result: Validation, width: float = math.inf) -> Line:
             f"{agreed}, and floats drift by {text.small(result.drift)}" if result.drift else agreed
         )
     return Line(f"PASS: {share} within tolerance. {drift}.", "green")
+
+
+def _peak(result: Validation) -> str:
+    return f"An element is off by {text.small(result.peak_drift)} of its output's largest value"
 
 
 def _share(agreement: float) -> str:

@@ -29,6 +29,8 @@ def nodes_to_keep(checker: Checker, result: Validation, precision: str, limit: f
         lost = {name for check in failures if check.nan or check.inf for name in check.step.inputs}
         named.update(*(step.nodes for step in steps if not lost.isdisjoint(step.outputs)))
         return named | _unfit_nodes(checker, narrow, underflows)
+    if result.max_peak_drift and result.peak_drifted:  # the whole error must shrink by as much
+        limit = min(limit, result.drift * result.max_peak_drift / result.peak_drift)
     if result.failures or result.drift <= limit:
         return set()
     # Past a choice that differs, the reference's outputs would jump with each step's rounding.

@@ -5,17 +5,29 @@ choices are counted, and the reference goes on from the device's own.
 """
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from im2cube.common.arrays import Array, Values, is_float, is_numeric
-from im2cube.validate.metrics import agreement, relative_l2
+from im2cube.validate.metrics import agreement, relative_l2, relative_peak
 from im2cube.validate.result import StepCheck, Validation, WrongShape
 
 # An output that drifts further fails. fp32's is wide, for nets that amplify any rounding.
 DEFAULT_LIMITS = {"fp32": 1e-3, "fp16": 0.05, "bf16": 0.25}
+# A norm hides a few elements that are far off. They may go this many times as far, since
+# YOLOX-Nano's do go to 0.06 in fp16 on a photo.
+_PEAK_FACTOR = 4
+# A trained net can amplify rounding far more on noise: the same one drifts by 0.07 on it.
+_SEEDED_FACTOR = 2
+
+
+def limits(precision: str, max_drift: float | None, is_seeded: bool) -> tuple[float, float | None]:
+    """The limits of the drift and the peak drift. A lower `max_drift` tightens only the first."""
+    default = DEFAULT_LIMITS[precision] * (_SEEDED_FACTOR if is_seeded else 1)
+    peak = None if is_seeded else _PEAK_FACTOR * max(default, max_drift or 0)
+    return default if max_drift is None else max_drift, peak
 
 
 def choices(actual: Values, alone: Values) -> dict[str, Array]:
@@ -33,9 +45,14 @@ def with_drift(check: StepCheck, actual: Values, alone: Values) -> StepCheck:
     """Adds how a step's outputs compare with those of the reference alone."""
     chosen = choices(actual, alone)
     floats = [n for n in actual.keys() - chosen if n in alone and is_numeric(actual[n])]
+    drift, peak_drift = (
+        max((_distance(measure, actual[name], alone[name]) for name in floats), default=None)
+        for measure in (relative_l2, relative_peak)
+    )
     return replace(
         check,
-        drift=max((_drift(actual[name], alone[name]) for name in floats), default=None),
+        drift=drift,
+        peak_drift=peak_drift,
         agreement=min((agreement(chosen[name], alone[name]) for name in chosen), default=None),
     )
 
@@ -59,27 +76,45 @@ def with_outputs(
         for name, value in numeric.items()
         if value.shape != alone[name].shape
     ]
-    sources, drifts = _sources(checks), list[float]()
-    for check, earlier in zip(checks, sources, strict=True):
-        inherits = check.drift is None and check.agreement is None  # the reference lacks its output
-        drifts.append(
-            max((drifts[i] for i in earlier), default=0) if inherits else check.drift or 0
-        )
+    sources = _sources(checks)
+    drifts = _inherited([check.drift for check in checks], checks, sources)
+    peaks = _inherited([check.peak_drift for check in checks], checks, sources)
     # Where a choice differs, only the values that it was made from say if that is a near tie.
     ends = [index for index, _ in outputs.values()]
     ends += [i for at, check in enumerate(checks) if check.chooses_otherwise for i in sources[at]]
-    culprit = max(ends, key=drifts.__getitem__, default=None)
     result = replace(
         result,
-        drift=0.0 if culprit is None else drifts[culprit],
+        drift=max((drifts[index] for index in ends), default=0.0),
+        peak_drift=max((peaks[index] for index in ends), default=0.0),
         agreement=min(shares, default=None),
         wrong_shape=next(iter(wrong), None),
     )
-    if culprit is None or result.max_drift is None or not result.drifted:
-        return result, first_differing_choice(checks) if wrong else None
-    while beyond := [index for index in sources[culprit] if drifts[index] > result.max_drift]:
-        culprit = max(beyond, key=drifts.__getitem__)
-    return result, culprit
+    for figures, limit in ((drifts, result.max_drift), (peaks, result.max_peak_drift)):
+        if limit is not None and (culprit := _origin(figures, limit, ends, sources)) is not None:
+            return result, culprit
+    return result, first_differing_choice(checks) if wrong else None
+
+
+def _inherited(
+    figures: Sequence[float | None], checks: Sequence[StepCheck], sources: Sequence[list[int]]
+) -> list[float]:
+    """A step whose output the reference lacks takes the figure of its inputs."""
+    filled: list[float] = []
+    for figure, check, earlier in zip(figures, checks, sources, strict=True):
+        inherits = figure is None and check.agreement is None
+        filled.append(max((filled[i] for i in earlier), default=0) if inherits else figure or 0)
+    return filled
+
+
+def _origin(
+    figures: Sequence[float], limit: float, steps: list[int], sources: Sequence[list[int]]
+) -> int | None:
+    """Follows the worst of these steps back for as long as it is over the limit."""
+    culprit = None
+    while beyond := [index for index in steps if figures[index] > limit]:
+        culprit = max(beyond, key=figures.__getitem__)
+        steps = sources[culprit]
+    return culprit
 
 
 def _sources(checks: Sequence[StepCheck]) -> list[list[int]]:
@@ -92,11 +127,12 @@ def _sources(checks: Sequence[StepCheck]) -> list[list[int]]:
     return sources
 
 
-def _drift(actual: Array, expected: Array) -> float:
+def _distance(measure: Callable[[Array, Array], float], actual: Array, expected: Array) -> float:
     """An Inf or a NaN is no error where both have it, and an infinite one elsewhere."""
-    if math.isfinite(drift := relative_l2(actual, expected)):
-        return drift
+    if math.isfinite(distance := measure(actual, expected)):
+        return distance
     actual, finite = actual.astype(np.float64), np.isfinite(expected)
     if not np.array_equal(actual[~finite], expected[~finite], equal_nan=True):
         return math.inf
-    return math.inf if math.isnan(drift := relative_l2(actual[finite], expected[finite])) else drift
+    distance = measure(actual[finite], expected[finite])
+    return math.inf if math.isnan(distance) else distance

@@ -40,6 +40,12 @@ def relative_l2(actual: Array, expected: Array) -> float:
     return _ratio(_norm(_flat(actual) - _flat(expected)), _norm(_flat(expected)))
 
 
+def relative_peak(actual: Array, expected: Array) -> float:
+    """The largest error of any element, over the largest expected magnitude."""
+    errors = np.abs(_flat(actual) - _flat(expected))
+    return _ratio(float(errors.max(initial=0)), float(np.abs(_flat(expected)).max(initial=0)))
+
+
 def agreement(actual: Array, expected: Array) -> float:
     """The share of elements that are equal. One that only the larger tensor has is not."""
     if actual.ndim != expected.ndim:

@@ -39,6 +39,7 @@ class StepCheck:
     metrics: Metrics | None = None
     worst: float | None = None  # the largest error of an element, over what it is allowed
     drift: float | None = None  # relative L2 error against a run of the reference alone
+    peak_drift: float | None = None  # the largest error against that run, over its largest value
     agreement: float | None = None  # the share of its integers that such a run has too
     nan: int = 0
     inf: int = 0
@@ -86,11 +87,11 @@ class Validation:
     drift: float  # the largest relative L2 error of an output, against the reference alone
     max_drift: float | None = None
     advice: Advice | None = None
-    agreement: float | None = (
-        None  # the least share of an integer output that the reference has too
-    )
+    agreement: float | None = None  # the least share of an integer output that is right
     wrong_shape: WrongShape | None = None
     blamed: str | None = None  # the node at which a failing drift or a wrong shape begins
+    peak_drift: float = 0.0  # the largest error of an element, over its output's largest value
+    max_peak_drift: float | None = None
 
     @property
     def failures(self) -> list[StepCheck]:
@@ -101,8 +102,17 @@ class Validation:
         return self.max_drift is not None and not self.drift <= self.max_drift
 
     @property
+    def peak_drifted(self) -> bool:
+        return self.max_peak_drift is not None and not self.peak_drift <= self.max_peak_drift
+
+    @property
+    def has_outliers(self) -> bool:
+        """Whether some elements are so far off that the drift alone would mislead."""
+        return self.max_drift is not None and self.peak_drift > self.max_drift / 2
+
+    @property
     def passed(self) -> bool:
-        return not (self.failures or self.drifted or self.wrong_shape)
+        return not (self.failures or self.drifted or self.peak_drifted or self.wrong_shape)
 
     @property
     def severity(self) -> tuple[bool, float]:
@@ -123,6 +133,8 @@ class Validation:
             **asdict(self.workload),
             "drift": self.drift,
             "max_drift": self.max_drift,
+            "peak_drift": self.peak_drift,
+            "max_peak_drift": self.max_peak_drift,
             "agreement": self.agreement,
             "wrong_shape": self.wrong_shape and asdict(self.wrong_shape),
             "advice": self.advice and asdict(self.advice),

@@ -27,7 +27,7 @@ from im2cube.graph.passes.assign_types import kept_nodes
 from im2cube.reference import evaluate_node
 from im2cube.session import Session
 from im2cube.validate.advice import nodes_to_keep
-from im2cube.validate.drift import DEFAULT_LIMITS, first_differing_choice, with_outputs
+from im2cube.validate.drift import DEFAULT_LIMITS, first_differing_choice, limits, with_outputs
 from im2cube.validate.dump import Dump
 from im2cube.validate.globs import shortened
 from im2cube.validate.judge import Tolerance, check_limit
@@ -77,7 +77,7 @@ def validate(
             if golden is None
             else _golden_oracle(golden, checked)
         )
-        checker = Checker(plan, checked, oracle, limit, golden=golden is not None)
+        checker = Checker(plan, checked, oracle, limit, golden is not None, is_seeded=feeds is None)
         dumped = None if dump is None else Dump(Path(dump))
         result = _walk(session, checker, max_drift, dumped, progress)
         with warnings.catch_warnings():
@@ -131,27 +131,32 @@ def _walk(
     if repeatable and all(check.status != "fail" for check in checks):
         checks = _compare_whole_run(checker, checks, outputs)
 
-    if max_drift is None and repeatable:
-        max_drift = _default_limit(session, checker)
+    max_peak_drift = None
+    if repeatable:
+        coarsest = _coarsest_precision(session, checker)
+        max_drift, max_peak_drift = limits(coarsest, max_drift, checker.is_seeded)
     workload, idle = Workload.of(session, checker.feeds), Idle.of(checker.plan)
     # Until a choice differs, the reference's outputs have the device's shapes and integers.
     alone: Values = {name: value for name, (_, value) in outputs.items()}
     if repeatable and first_differing_choice(checks) is not None:
         alone = checker.oracle.complete(checker.feeds, list(outputs))
-    unjudged = Validation(workload, tuple(checks), idle, drift=0.0, max_drift=max_drift)
+    unjudged = Validation(
+        workload, tuple(checks), idle, 0.0, max_drift, max_peak_drift=max_peak_drift
+    )
     result, culprit = with_outputs(unjudged, outputs, alone)
     result = replace(result, blamed=None if culprit is None else checker.blame(culprit))
-    is_felt = result.drifted or result.drift > FEW_ROUNDINGS * format_of(session.precision).unit
+    few_roundings = FEW_ROUNDINGS * format_of(session.precision).unit
+    is_felt = result.drifted or result.peak_drifted or result.drift > few_roundings
     return _fail_underflows(checker, result) if repeatable and is_felt else result
 
 
-def _default_limit(session: Session, checker: Checker) -> float:
-    """That of the coarsest type: a model may have fp16 tensors in an fp32 session."""
+def _coarsest_precision(session: Session, checker: Checker) -> str:
+    """A model may have fp16 tensors in an fp32 session."""
     types = (
         checker.plan.graph.tensors[n].dtype for step in checker.plan.steps for n in step.outputs
     )
     precisions = {session.precision, *(PRECISION_NAMES.get(dtype, "fp32") for dtype in types)}
-    return max(DEFAULT_LIMITS[precision] for precision in precisions)
+    return max(precisions, key=DEFAULT_LIMITS.__getitem__)
 
 
 def _fail_underflows(checker: Checker, result: Validation) -> Validation:

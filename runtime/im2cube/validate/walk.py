@@ -36,6 +36,7 @@ class Checker:
     oracle: Oracle
     tolerance: Tolerance
     golden: bool  # the reference has a model of its own, so host steps can be checked too
+    is_seeded: bool = False  # the feeds are noise, not the user's
 
     def stops(self, watched: Sequence[str] = ()) -> Iterator[Stop]:
         """The outputs stay live until the end, and so do the `watched` tensors."""
