@@ -132,6 +132,21 @@ _RELU_BLOCK = Case(
 )
 # With no change of type or layout around it, this case launches `fused_block` alone.
 _LONE_BLOCK = replace(_RELU_BLOCK, name="block of one pixel", x=(1, 16, 1, 1)).of_type("float16")
+_SQUEEZE_CASES = (
+    Case(
+        "squeeze-and-excite",
+        "p = GlobalAveragePool(x); r = Conv(p, wr, b); h = Relu(r);"
+        "e = Conv(h, we); g = HardSigmoid(e); y = Mul(x, g)",
+        {"wr": (6, 24, 1, 1), "b": (6,), "we": (24, 6, 1, 1)},
+        x=(1, 24, 13, 11),
+    ),
+    Case(
+        "pool and classifier",
+        "p = GlobalAveragePool(x); f = Flatten(p); y = Gemm<transB=1>(f, w, b)",
+        {"w": (70, 24), "b": (70,)},
+        x=(1, 24, 13, 11),
+    ),
+)
 
 # These run in their tensors' own type, whatever the precision.
 _ROLL = Case("roll", "y = im2cube.Roll<shifts=[2,-3], dims=[1,3]>(x)")
@@ -233,7 +248,7 @@ CASES = (
     _LONE_MIXED,
     _LONE_BLOCK,
     *_in(["fp16", "bf16"], [_RELU_BLOCK], fuse=True),
-    *_in(["fp16"], [_SATURATING, _SUBNORMAL], fuse=True),
+    *_in(["fp16"], [_SATURATING, _SUBNORMAL, *_SQUEEZE_CASES], fuse=True),
     *_in(["fp16"], _FLOAT_CASES, fuse=True),
     *_in(["bf16", "fp32"], _MIXED_CASES, fuse=True),
 )

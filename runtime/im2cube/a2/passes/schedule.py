@@ -7,6 +7,7 @@ of steps is solved at once as a shortest path over estimated cycles.
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from itertools import product
 
 from im2cube.a2.builder import Builder, PendingStep
 from im2cube.a2.ops.block.problem import block_of
@@ -15,6 +16,8 @@ from im2cube.a2.ops.conv.cube import epilogue_cost
 from im2cube.a2.ops.conv.depthwise import best_depthwise_tiles, depthwise_problem
 from im2cube.a2.ops.conv.problem import conv_problem, fits_load3d, input_layout
 from im2cube.a2.ops.conv.search import best_tiles
+from im2cube.a2.ops.global_average import average_split
+from im2cube.a2.ops.squeeze import Problem, Share
 from im2cube.a2.passes.splits import (
     ConvChoice,
     Split,
@@ -26,7 +29,9 @@ from im2cube.a2.passes.splits import (
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.conv import Conv
+from im2cube.graph.ops.pool import GlobalAverage
 from im2cube.graph.passes.find_blocks import possible_blocks
+from im2cube.graph.passes.find_squeezes import possible_squeezes
 from im2cube.graph.steps import Step
 
 
@@ -66,10 +71,10 @@ def schedule(builder: Builder) -> list[PendingStep]:
 
     # The best path that ends in each choice, by the number of the graph's steps that it covers.
     paths: defaultdict[int, list[_Path]] = defaultdict(list, {0: [_Path(0, _Choice(()), None)]})
-    blocks = _block_choices(builder)
+    blocks, squeezes = _block_choices(builder), _squeeze_choices(builder)
     for index, step in enumerate(steps):
         alone = _choices(builder, step, handovers.get(index - 1), index in handovers)
-        for choice in (*alone, *blocks[index]):
+        for choice in (*alone, *blocks[index], *squeezes[index]):
             takes_activation = bool(choice.conv and choice.conv.before)
             ways = [p for p in paths[index] if p.last.leaves_activation == takes_activation]
             if ways:
@@ -104,6 +109,8 @@ def _handovers(builder: Builder) -> dict[int, Step]:
 
 
 def _choices(builder: Builder, step: Step, offered: Step | None, may_leave: bool) -> list[_Choice]:
+    if isinstance(step.op, GlobalAverage):
+        return [_Choice((step,), reads=average_split(_descs(builder, step)[0], builder.chip))]
     vector = _vector_choices(builder, step, None)
     if offered:
         vector += _vector_choices(builder, step, offered)
@@ -177,6 +184,23 @@ def _block_choices(builder: Builder) -> defaultdict[int, list[_Choice]]:
                 way = ConvChoice("cube", split)
                 choices[index].append(
                     _Choice((step,), found[1], way, split, split, span=len(step.parts))
+                )
+    return choices
+
+
+def _squeeze_choices(builder: Builder) -> defaultdict[int, list[_Choice]]:
+    """By the index of each one's first step."""
+    chip, choices = builder.chip, defaultdict[int, list[_Choice]](list)
+    for index, step in possible_squeezes(builder.graph) if builder.options.fuse else ():
+        if not (problem := Problem.of(step, builder.graph)):
+            continue
+        shares = [Share(problem.desc, split) for split in output_splits(problem.desc, chip)]
+        for reads, writes in product(shares, shares if problem.second else [None]):
+            if (cycles := problem.cycles(chip, reads, writes)) is not None:
+                cycles += builder.options.barrier_us * chip.mhz
+                way = ConvChoice("vector", writes.split if writes else None, reads=reads.split)
+                choices[index].append(
+                    _Choice((step,), cycles, way, way.reads, way.split, span=len(step.parts))
                 )
     return choices
 

@@ -36,6 +36,7 @@ class ConvChoice:
     unit: Literal["cube", "vector"]
     split: Split | None = None
     before: Activation | None = None  # taken over from the step before, by the Vector kernel
+    reads: Split | None = None  # for a step whose input is not split as its output is
 
 
 def is_channelwise(conv: Conv) -> bool:
@@ -43,12 +44,16 @@ def is_channelwise(conv: Conv) -> bool:
     return conv.weight.shape[:2] == (conv.groups, 1)
 
 
+def by_planes(desc: TensorDesc, chip: Chip) -> Split:
+    return Split("planes", ceil_div(desc.c1, chip.cube_cores))
+
+
 def output_splits(result: TensorDesc, chip: Chip) -> list[Split]:
     batch, _, height, width = result.nchw
     if batch > 1:
         return [Split("images", ceil_div(batch, chip.cube_cores))]
     rows = ceil_div(height, chip.cube_cores)
-    return [Split("planes", ceil_div(result.c1, chip.cube_cores)), Split("pixels", rows * width)]
+    return [by_planes(result, chip), Split("pixels", rows * width)]
 
 
 def prefetch_cycles(split: Split | None, chip: Chip, options: Options) -> float:

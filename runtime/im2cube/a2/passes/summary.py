@@ -16,6 +16,8 @@ def summarise(pending: PendingStep, builder: Builder) -> PlanStep:
     )
     result = tensors[-1][1].desc
     operator = pending.lowered.operator
+    # A fused classifier stores fp32, but its weights are no wider for that.
+    working = step.types.output if step and isinstance(step.op, Block) else result.dtype
     if step:
         parts = step.parts if isinstance(step.op, Block) else (step,)
         moved += sum(part.op.weight_count * part.types.weight.itemsize for part in parts)
@@ -27,7 +29,7 @@ def summarise(pending: PendingStep, builder: Builder) -> PlanStep:
         unit=_unit(pending),
         inputs=tuple(pending.inputs),
         outputs=tuple(pending.outputs),
-        precision="exact" if pending.lowered.exact else PRECISION_NAMES[result.dtype],
+        precision="exact" if pending.lowered.exact else PRECISION_NAMES[working],
         macs=graph.macs(step) if step else 0,
         bytes=moved if pending.stages else 0,
         tiling=pending.lowered.tiling,

@@ -1,0 +1,224 @@
+"""Squeeze-and-excite, or a pool and the classifier, as the two stages `squeeze` and `excite`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from im2cube.a2.builder import Builder
+from im2cube.a2.passes.splits import Split, buffer_splits
+from im2cube.a2.stages import Buffer
+from im2cube.a2.target.abi import constant
+from im2cube.a2.target.chips import Chip
+from im2cube.a2.target.layouts import Layout, TensorDesc
+from im2cube.a2.target.sizes import KIB, UB_BYTES
+from im2cube.a2.tiling.epilogue import activation_fields, float_passes, scratch_tiles
+from im2cube.common.arrays import FLOAT16, FLOAT32, Array
+from im2cube.common.integers import ceil_div, round_up
+from im2cube.common.wording import counted
+from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph.ops.conv import Conv
+from im2cube.graph.ops.matmul import MatMul
+from im2cube.graph.ops.squeeze import Squeeze
+from im2cube.graph.steps import Graph, Step
+from im2cube.graph.tensors import Types
+
+_LANES = constant("PLANE_LANES")
+_REPEAT = constant("REPEAT_FLOATS")
+_MOST_ROWS = constant("MAX_REPEATS") * _REPEAT // _LANES  # that one instruction sums
+_ROOM = UB_BYTES - 2 * KIB  # the rest is for the means, the gates and rounding
+
+
+@dataclass(frozen=True)
+class Share:
+    """The most that a Vector core has of the image, under a split."""
+
+    desc: TensorDesc
+    split: Split
+
+    @property
+    def group_planes(self) -> int:
+        return self.split.size if self.split.by == "planes" else self.desc.c1
+
+    @property
+    def planes(self) -> int:
+        return ceil_div(self.group_planes, 2)
+
+    @property
+    def pixels(self) -> int:
+        return self.split.size if self.split.by == "pixels" else self.desc.pixels
+
+    @property
+    def size(self) -> int:
+        return self.planes * self.pixels * _LANES
+
+    @property
+    def cores(self) -> int:
+        groups = ceil_div(self.desc.c1, self.group_planes) * ceil_div(self.desc.pixels, self.pixels)
+        return 2 * groups
+
+    def fields(self) -> dict[str, int]:
+        """An `ImageShares`."""
+        return {
+            "planes": self.desc.c1,
+            "groupPlanes": self.group_planes,
+            "pixels": self.desc.pixels,
+            "groupPixels": self.pixels,
+            "cores": self.cores,
+        }
+
+
+@dataclass(frozen=True)
+class Problem:
+    desc: TensorDesc
+    first: Conv | MatMul
+    second: Conv | MatMul | None  # none after a classifier
+
+    @classmethod
+    def of(cls, step: Step, graph: Graph) -> "Problem | None":
+        """None if the kernels do not take its types."""
+        first, *rest = (part.op for part in step.parts if isinstance(part.op, Conv | MatMul))
+        if any(part.types != Types.of(FLOAT16) for part in step.parts):
+            return None
+        if not rest and graph.tensors[step.outputs[0]].dtype != FLOAT32:
+            return None
+        desc = TensorDesc(Layout.BLOCKED, FLOAT16, graph.tensors[step.inputs[0]].nchw)
+        return cls(desc, first, rest[0] if rest else None)
+
+    @property
+    def hidden(self) -> int:
+        return len(self.first.weight)
+
+    @property
+    def width(self) -> int:
+        return round_up(self.hidden, _LANES)
+
+    @property
+    def scratch_tiles(self) -> int:
+        return max(1, *(scratch_tiles(op.activation) for op in (self.first, self.second) if op))
+
+    def squeeze_chunk(self, reads: Share) -> int:
+        """As `_chunk`."""
+        others = 6 * reads.size + 4 * (self.width + reads.planes * (_REPEAT + _LANES))
+        chunk = _chunk(self.width // _LANES, reads.planes * _LANES, others)
+        return chunk if reads.pixels <= _MOST_ROWS else 0
+
+    def excite_chunk(self, reads: Share, writes: Share) -> int:
+        rows = 1 + max(reads.cores, self.scratch_tiles)
+        gates = writes.planes * _LANES * (6 + 4 * self.scratch_tiles)
+        chunk = _chunk(writes.planes, self.hidden, 2 * writes.size + 4 * rows * self.width + gates)
+        return chunk if writes.pixels <= 2 * _MOST_ROWS else 0
+
+    def cycles(self, chip: Chip, reads: Share, writes: Share | None) -> float | None:
+        """An estimate without the barriers, or None if it does not fit."""
+        model = chip.model
+
+        def load(size: float, cores: int, miss: float = 0) -> float:
+            shared = size * cores / (chip.hbm_rate if miss else chip.l2_rate)
+            return float(model.latency(miss) + max(size / model.vector_read_rate, shared))
+
+        def product(planes: int, rows: int) -> float:
+            """A cast, a Mul and an Add for each repeat, unless their issue takes longer."""
+            work = max(5 * planes * rows * _LANES / _REPEAT, model.counted(20 * planes))
+            return float(work + 6 * model.vector_latency)
+
+        if not self.squeeze_chunk(reads):
+            return None
+        cycles = load(2 * reads.size, reads.cores) + 3 * reads.size / _REPEAT + model.counted(500)
+        if writes is None or self.second is None:
+            # The product is left out, as the schedule leaves out that of a classifier apart.
+            fits = self.hidden <= chip.vector_cores * _REPEAT
+            return cycles + load(4 * reads.cores * _REPEAT, 1) if fits else None
+        channels = reads.planes * _LANES
+        cycles += load(2 * channels * self.width, reads.cores, 1) + 2 * model.latency()
+        cycles += product(self.width // _LANES, channels)
+        cycles += (7 + float_passes(self.first.activation)) * model.vector_latency
+        if not self.excite_chunk(reads, writes):
+            return None
+        partials = reads.cores * self.width
+        cycles += load(4 * partials * model.shared_read_factor, writes.cores) + partials / 32
+        cycles += product(writes.planes, self.hidden) + writes.size / 64
+        cycles += (3 + float_passes(self.second.activation)) * model.vector_latency
+        return float(cycles + 2 * writes.size / model.vector_write_rate)
+
+
+def _chunk(planes: int, rows: int, other_bytes: int) -> int:
+    """How many planes of a `Product` fit UB in fp32 at once, beside so much else. Perhaps none."""
+    if rows > _MOST_ROWS or planes > constant("MAX_REPEATS"):
+        return 0
+    held = planes * (2 * rows * _LANES + 4 * _REPEAT) + 4 * round_up(rows, 8) * _LANES
+    return max(min((_ROOM - other_bytes - held) // (4 * rows * _LANES), planes), 0)
+
+
+def lower(_: Squeeze, step: Step, builder: Builder) -> Lowered:
+    problem, choice = Problem.of(step, builder.graph), builder.current.conv
+    assert problem and choice and choice.reads, "only the schedule makes these steps"
+    source = builder.read(step.inputs[0], Layout.BLOCKED, FLOAT16)
+    reads = Share(problem.desc, choice.reads)
+    partials = Buffer(reads.cores * problem.width * FLOAT32.itemsize)
+    weights, bias = _packed(builder, problem.first)
+    builder.launch(
+        "squeeze",
+        reads.cores,
+        buffer_splits((source, choice.reads)),
+        input=source,
+        weights=weights,
+        partials=partials,
+        shares=reads.fields(),
+        scale=1 / problem.desc.pixels,
+        channels=problem.desc.nchw[1],
+        hiddenPlanes=problem.width // _LANES,
+        chunk=problem.squeeze_chunk(reads),
+    )
+    fields: dict[str, Any] = {
+        "partials": partials,
+        "hiddenBias": bias,
+        "hiddenActivation": activation_fields(problem.first.activation),
+        "gateActivation": activation_fields(problem.second.activation if problem.second else None),
+        "partialRows": reads.cores,
+        "hidden": problem.hidden,
+        "scratchTiles": problem.scratch_tiles,
+        "isClassifier": problem.second is None,
+    }
+    tiling = f"summed by {reads.split.by} on {counted(reads.cores, 'core')}"
+    if problem.second is None:
+        scores = builder.write(step.outputs[0], Layout.PLAIN, FLOAT32)
+        cores = ceil_div(problem.hidden, _REPEAT)
+        shares = reads.fields() | {"cores": cores}
+        unused = dict.fromkeys(("input", "weights", "gateBias", "chunk"), 0)
+        builder.launch("excite", cores, output=scores, shares=shares, **unused, **fields)
+        return Lowered("GlobalAverage, MatMul", tiling)
+
+    assert choice.split
+    writes = Share(problem.desc, choice.split)
+    result = builder.write(step.outputs[0], Layout.BLOCKED, FLOAT16)
+    if builder.lanes.get(source) == "last channel":
+        builder.lanes[result] = "last channel"
+    weights, bias = _packed(builder, problem.second)
+    builder.launch(
+        "excite",
+        writes.cores,
+        buffer_splits((source, choice.split), (result, choice.split)),
+        input=source,
+        output=result,
+        weights=weights,
+        gateBias=bias,
+        shares=writes.fields(),
+        chunk=problem.excite_chunk(reads, writes),
+        **fields,
+    )
+    gated = f"gated by {writes.split.by} on {counted(writes.cores, 'core')}"
+    return Lowered("Squeeze-and-excite", f"{tiling}, {gated}")
+
+
+def _packed(builder: Builder, op: Conv | MatMul) -> tuple[Buffer, Buffer]:
+    """The weights as `Product` takes them, and the bias. Unused lanes repeat the last channel."""
+    outputs = len(op.weight)
+    taken = np.minimum(np.arange(round_up(outputs, _LANES)), outputs - 1)
+    weights: Array = op.weight[taken].reshape(len(taken) // _LANES, _LANES, -1).swapaxes(1, 2)
+    return builder.constant(weights.astype(FLOAT16)), builder.constant(
+        op.bias[taken].astype(FLOAT32)
+    )
+
+
+LOWERINGS = (Lowering(Squeeze, lower),)
