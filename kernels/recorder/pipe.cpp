@@ -26,7 +26,7 @@ HardEvent FilledEvent(Memory from, Memory to) {
         case L0C:
             return HardEvent::M_FIX;
         default:
-            return HardEvent::MTE1_M;
+            return to == FB ? HardEvent::MTE1_FIX : HardEvent::MTE1_M;
     }
 }
 

@@ -26,6 +26,7 @@ GlobalTensor<T> Gm(GM_ADDR address) {
         return LocalTensor<T>(TPosition::position, byte, size);      \\
     }
 MEMORY(Ub, VECCALC) MEMORY(L1, A1) MEMORY(L0A, A2) MEMORY(L0B, B2) MEMORY(L0C, CO1) MEMORY(Bt, C2)
+MEMORY(Fb, C2PIPE2GM)
 #define DRAIN PipeBarrier<PIPE_ALL>()
 #define SET(event, id) SetFlag<HardEvent::event>(id)
 #define WAIT(event, id) WaitFlag<HardEvent::event>(id)

@@ -10,7 +10,8 @@ import pytest
 from im2cube.common.options import Options
 from im2cube.sim import KernelFault, SimDriver, races
 from im2cube.sim.instructions.base import CAPACITY, Memory, Mode, Pipe
-from im2cube.sim.instructions.cube import Fixpipe, Mmad
+from im2cube.sim.instructions.cube import Mmad
+from im2cube.sim.instructions.fixpipe import Fixpipe
 from im2cube.sim.instructions.sync import PipeBarrier, SetFlag, WaitFlag
 from tests.a2.support import program_of
 from tests.models import Net

@@ -6,6 +6,7 @@
 #include "recorder/copy.h"
 #include "recorder/cube.h"
 #include "recorder/elementwise.h"
+#include "recorder/fixpipe.h"
 #include "recorder/pipe.h"
 #include "recorder/shuffle.h"
 #include "recorder/sync.h"

@@ -9,12 +9,21 @@ from typing import Any
 import numpy as np
 
 from im2cube.common.arrays import BFLOAT16, DType
-from im2cube.sim.instructions import copies, cube, elementwise, loads, reductions, shuffles, sync
+from im2cube.sim.instructions import (
+    copies,
+    cube,
+    elementwise,
+    fixpipe,
+    loads,
+    reductions,
+    shuffles,
+    sync,
+)
 from im2cube.sim.instructions.base import Instruction, Memory, Operand
 
 _CLASSES: dict[str, type[Instruction]] = {
     name: item
-    for module in (copies, cube, elementwise, loads, reductions, shuffles, sync)
+    for module in (copies, cube, elementwise, fixpipe, loads, reductions, shuffles, sync)
     for item in vars(module).values()
     if isinstance(item, type) and issubclass(item, Instruction)
     for name in item.calls

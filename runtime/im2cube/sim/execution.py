@@ -7,10 +7,11 @@ import numpy as np
 
 from im2cube.a2.target.chips import Chip
 from im2cube.common.arrays import Array
-from im2cube.sim.instructions.base import CAPACITY, Access, Instruction, Memory
+from im2cube.sim.instructions.base import CAPACITY, Access, BadData, Instruction, Memory
 from im2cube.sim.numerics import POISON
+from im2cube.sim.rules import refuse_gap
 from im2cube.sim.schedule import schedule
-from im2cube.sim.trace import Trace
+from im2cube.sim.trace import KernelFault, Trace
 
 Action: TypeAlias = Callable[[int, int], None]  # takes a core's index and a GM address
 
@@ -43,7 +44,12 @@ class Machine:
         execute = instruction.execute
 
         def action(core: int, gm: int) -> None:
-            execute(*[view[core if offset is None else gm + offset] for view, offset in views])
+            try:
+                execute(*[view[core if offset is None else gm + offset] for view, offset in views])
+            except BadData as error:
+                (breach,) = error.args
+                refuse_gap(instruction, breach)
+                raise KernelFault(f"{instruction}: {breach}") from None
 
         return action
 

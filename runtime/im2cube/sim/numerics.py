@@ -8,8 +8,8 @@ import numpy as np
 
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType
 
-INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64 = (
-    np.dtype(code) for code in ("i1", "u1", "i2", "u2", "i4", "u4", "i8")
+INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64 = (
+    np.dtype(code) for code in ("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")
 )
 FLOATS = (FLOAT16, BFLOAT16, FLOAT32)
 TWO_OR_FOUR_BYTES = (*FLOATS, INT16, UINT16, INT32, UINT32)

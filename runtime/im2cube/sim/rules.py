@@ -24,7 +24,7 @@ from im2cube.sim.instructions.sync import CrossCoreFlag, CrossCoreSetFlag, Flag
 from im2cube.sim.trace import Trace
 
 _CUBE_PIPES = {Pipe.M, Pipe.MTE1, Pipe.FIX}
-_CUBE_MEMORIES = {Memory.L1, Memory.L0A, Memory.L0B, Memory.L0C, Memory.BT}
+_CUBE_MEMORIES = {Memory.L1, Memory.L0A, Memory.L0B, Memory.L0C, Memory.BT, Memory.FB}
 
 
 class NotSimulated(DeviceError):
@@ -43,11 +43,15 @@ def check(trace: Trace, permissions: Permissions) -> None:
     """Raise a KernelFault for the first hardware limit that the trace breaks."""
     for index, instruction in enumerate(trace.instructions):
         if breach := next(_breaches(instruction), None):
-            if isinstance(breach, Gap):
-                raise NotSimulated(f"{instruction}: {breach} is legal, but is not simulated")
+            refuse_gap(instruction, breach)
             _refuse(trace, np.arange(len(trace.instructions)) == index, breach)
     _check_cores(trace)
     _check_global_memory(trace, permissions)
+
+
+def refuse_gap(instruction: Instruction, breach: str) -> None:
+    if isinstance(breach, Gap):
+        raise NotSimulated(f"{instruction}: {breach} is legal, but is not simulated")
 
 
 def _refuse(trace: Trace, guilty: Array, text: str, cube: bool | None = None) -> None:

@@ -54,6 +54,13 @@ def test_mmad(name, m, n, k, more):
     np.testing.assert_array_equal(result, (1 + more) * a.astype(int) @ b.astype(int) + bias)
 
 
+def test_integer_sums_are_exact_and_saturate():
+    a, b = np.full((2, 32), -128, np.int8), np.int8([[-128, 127, 127]] * 32)
+    result, bias = np.zeros((2, 3), np.int32), np.int32([2**31 - 9, 9 - 2**31, 2**30 + 1])
+    MMAD["int8_t"](operands(a, b, bias), result, p=[2, 3, 32, 0])
+    assert result[0].tolist() == [2**31 - 1, -(2**31), 2**30 + 1 - 32 * 128 * 127]
+
+
 def test_mmad_sums_in_fp32():
     a, b = np.ones((2, 3), np.float16), np.float16([[2048], [1], [2**-10]])
     result = np.zeros((2, 1), np.float32)

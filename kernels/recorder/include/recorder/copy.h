@@ -93,7 +93,11 @@ inline void Copy(const Operand& dst, const Operand& src, const AscendC::DataCopy
 
 // The count form rounds down to whole units.
 inline void Copy(const Operand& dst, const Operand& src, int64_t bytes, Site site) {
-    Copy(dst, src, 1, bytes / (dst.memory == BT ? 64 : AscendC::ONE_BLK_SIZE), 0, 0, site);
+    Copy(dst, src, 1,
+         bytes / (dst.memory == BT   ? 64
+                  : dst.memory == FB ? 128
+                                     : AscendC::ONE_BLK_SIZE),
+         0, 0, site);
 }
 
 template <typename Params, typename T>

@@ -1,4 +1,4 @@
-// The Cube's data path: loads into L0A and L0B, Mmad, and Fixpipe.
+// Loads into L0A and L0B, and Mmad.
 #pragma once
 
 #include "copy.h"
@@ -164,7 +164,7 @@ void SetFmatrix(recorder::Field l1H, recorder::Field l1W, const Pad padList[4], 
 
 template <typename T>
 void SetLoadDataPaddingValue(T padValue, RECORDER_SITE) {
-    recorder::core.registers.pad_bits = recorder::Bits(padValue);
+    recorder::core.registers.pad_bits = recorder::Bits(padValue) * (sizeof(T) == 1 ? 0x101 : 1);
     recorder::Emit("SetLoadDataPaddingValue", site);
 }
 
@@ -242,85 +242,5 @@ void Mmad(const LocalTensor<T>& dst, const LocalTensor<U>& fm, const LocalTensor
     Mmad(dst, fm, filter, p.cmatrixSource ? LocalTensor<T>(TPosition::C2, 0, UINT16_MAX) : dst, p,
          site);
 }
-
-enum class CO2Layout : uint8_t { NZ, ROW_MAJOR };
-struct FixpipeConfig {
-    CO2Layout format;
-};
-inline constexpr FixpipeConfig CFG_NZ = {CO2Layout::NZ};
-inline constexpr FixpipeConfig CFG_ROW_MAJOR = {CO2Layout::ROW_MAJOR};
-
-struct FixpipeParamsV220 {
-    FixpipeParamsV220() {}
-    FixpipeParamsV220(recorder::Field nSize, recorder::Field mSize, recorder::Field srcStride,
-                      uint32_t dstStride, bool reluEn, QuantMode_t quantPre = NoQuant,
-                      int64_t deqScalar = 0, recorder::Field ndNum = 1,
-                      recorder::Field srcNdStride = 0, recorder::Field dstNdStride = 0,
-                      recorder::Field unitFlag = 0, bool isChannelSplit = false)
-        : nSize(nSize),
-          mSize(mSize),
-          srcStride(srcStride),
-          dstStride(dstStride),
-          quantPre(quantPre),
-          deqScalar(deqScalar),
-          ndNum(ndNum),
-          srcNdStride(srcNdStride),
-          dstNdStride(dstNdStride),
-          reluEn(reluEn),
-          unitFlag(unitFlag),
-          isChannelSplit(isChannelSplit) {}
-    recorder::Field nSize = 0;
-    recorder::Field mSize = 0;
-    recorder::Field srcStride = 0;
-    uint32_t dstStride = 0;
-    QuantMode_t quantPre = NoQuant;
-    uint64_t deqScalar = 0;
-    recorder::Field ndNum = 1;
-    recorder::Field srcNdStride = 0;
-    recorder::Field dstNdStride = 0;
-    bool reluEn = false;
-    recorder::Field unitFlag = 0;
-    bool isChannelSplit = false;
-};
-
-template <typename T, typename U, const FixpipeConfig& config = CFG_ROW_MAJOR,
-          template <typename> class Target>
-void Fixpipe(const Target<T>& dst, const LocalTensor<U>& src, const FixpipeParamsV220& p,
-             RECORDER_SITE) {
-    recorder::Emit("Fixpipe", site, {dst, src},
-                   {recorder::Atomic(dst), p.nSize, p.mSize, p.srcStride, p.dstStride, p.quantPre,
-                    p.reluEn, config.format == CO2Layout::ROW_MAJOR, p.ndNum, p.srcNdStride,
-                    p.dstNdStride, p.unitFlag, p.isChannelSplit, true, recorder::core.saturates});
-}
-
-// For NZ output alone.
-struct DataCopyCO12DstParams {
-    recorder::Field nSize = 0;
-    recorder::Field mSize = 0;
-    uint32_t dstStride = 0;
-    recorder::Field srcStride = 0;
-    recorder::Field unitFlag = 0;
-    QuantMode_t quantPre = NoQuant;
-    bool reluPre = false;
-    bool channelSplit = false;
-};
-
-// The same instruction, without the PIPE_FIX barrier that CANN's Fixpipe puts before it.
-template <typename T, typename U, template <typename> class Target>
-void DataCopy(const Target<T>& dst, const LocalTensor<U>& src, const DataCopyCO12DstParams& p,
-              RECORDER_SITE) {
-    recorder::Emit(
-        "Fixpipe", site, {dst, src},
-        {recorder::Atomic(dst), p.nSize, p.mSize, p.srcStride, p.dstStride, p.quantPre, p.reluPre,
-         false, 1, 0, 0, p.unitFlag, p.channelSplit, false, recorder::core.saturates});
-}
-
-struct AscendCUtils {
-    // Bit 48 of CTRL. With 1, a float that overflows becomes infinite; with 0, it saturates.
-    static void SetOverflow(uint64_t ctrlValue, RECORDER_SITE) {
-        recorder::core.saturates = ctrlValue != 1;
-        recorder::Emit("SetOverflow", site);
-    }
-};
 
 }  // namespace AscendC

@@ -58,7 +58,7 @@ AscendC::LocalTensor<T> TensorOf(Memory memory, Buffer* buffer) {
 // Where a TQue's data come from, or GM for the queues that data leave the core through.
 constexpr AscendC::TPosition Producer(AscendC::TPosition position) {
     const Memory memory = MemoryOf(position);
-    const bool from_l1 = memory == L0A || memory == L0B || memory == BT;
+    const bool from_l1 = memory == L0A || memory == L0B || memory == BT || memory == FB;
     return from_l1 ? AscendC::TPosition::A1 : AscendC::TPosition::GM;
 }
 

@@ -24,7 +24,7 @@ struct Site {
 using Field = uint32_t;
 
 // Numbered as `Memory` is in Python.
-enum Memory { GM, UB, L1, L0A, L0B, L0C, BT, kMemories };
+enum Memory { GM, UB, L1, L0A, L0B, L0C, BT, FB, kMemories };
 
 // A type's kind, as NumPy's letter or 'b' for bfloat16, and its size.
 template <typename T>
@@ -64,6 +64,11 @@ struct Registers {
     Field height = 0;
     Field width = 0;
     Field pads[4] = {};
+    int64_t quant_pre = -1;  // its scale is a NaN, which the rules refuse
+    int64_t table = -1;      // in the Fixpipe buffer
+    Field matrices = 0;
+    Field src_matrix_stride = 0;
+    Field dst_matrix_stride = 0;
 };
 
 struct Core {

@@ -5,7 +5,21 @@
 
 namespace AscendC {
 
-enum class TPosition : uint8_t { GM, A1, A2, B1, B2, C1, C2, CO1, CO2, VECIN, VECOUT, VECCALC };
+enum class TPosition : uint8_t {
+    GM,
+    A1,
+    A2,
+    B1,
+    B2,
+    C1,
+    C2,
+    CO1,
+    CO2,
+    VECIN,
+    VECOUT,
+    VECCALC,
+    C2PIPE2GM
+};
 using QuePosition = TPosition;
 
 enum class CacheMode { CACHE_MODE_DISABLE, CACHE_MODE_NORMAL };
@@ -21,7 +35,7 @@ namespace recorder {
 struct Buffer;
 
 constexpr Memory MemoryOf(AscendC::TPosition position) {
-    constexpr Memory memories[] = {GM, L1, L0A, L1, L0B, L1, BT, L0C, GM, UB, UB, UB};
+    constexpr Memory memories[] = {GM, L1, L0A, L1, L0B, L1, BT, L0C, GM, UB, UB, UB, FB};
     return memories[static_cast<int>(position)];
 }
 
@@ -68,7 +82,7 @@ private:
     static int64_t Bytes(uint32_t count) { return count * sizeof(T); }
 };
 
-enum class Hardware : uint8_t { GM, UB, L1, L0A, L0B, L0C, BIAS };
+enum class Hardware : uint8_t { GM, UB, L1, L0A, L0B, L0C, BIAS, FIXBUF };
 
 template <Hardware hard = Hardware::UB>
 class LocalMemAllocator {

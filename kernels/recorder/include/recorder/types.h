@@ -52,7 +52,18 @@ enum event_t : int32_t {
     EVENT_ID7,
 };
 
-enum QuantMode_t { NoQuant, F322F16, F322BF16 };
+// Numbered as `QuantMode` is in Python.
+enum QuantMode_t {
+    NoQuant,
+    F322F16,
+    F322BF16,
+    DEQF16,
+    VDEQF16,
+    QF322B8_PRE,
+    VQF322B8_PRE,
+    REQ8,
+    VREQ8,
+};
 
 namespace AscendC {
 

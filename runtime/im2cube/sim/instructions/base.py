@@ -21,6 +21,10 @@ class Gap(str):
     """In place of a breach: something that the chip can do, and the simulator cannot."""
 
 
+class BadData(Exception):
+    """A breach that only the values in memory show, so that `execute` finds it."""
+
+
 class Pipe(IntEnum):
     S = 0
     V = 1
@@ -40,6 +44,7 @@ class Memory(IntEnum):
     L0B = 4
     L0C = 5
     BT = 6
+    FB = 7
 
 
 CAPACITY = {
@@ -49,6 +54,7 @@ CAPACITY = {
     Memory.L0B: sizes.L0B_BYTES,
     Memory.L0C: sizes.L0C_BYTES,
     Memory.BT: sizes.BIAS_TABLE_BYTES,
+    Memory.FB: sizes.FIXPIPE_BUFFER_BYTES,
 }
 
 ALIGNMENT = {
@@ -59,6 +65,7 @@ ALIGNMENT = {
     Memory.L0B: sizes.FRACTAL,
     Memory.L0C: 64,
     Memory.BT: 64,
+    Memory.FB: 128,
 }
 
 

@@ -25,7 +25,7 @@ from im2cube.sim.instructions.base import (
 )
 from im2cube.sim.numerics import INT8, INT16, INT32
 
-_BIAS_UNIT = 64
+_TABLE_UNITS = {Memory.BT: 64, Memory.FB: 128}  # in place of a block
 _BIAS_TYPES = ((FLOAT16, FLOAT32), (FLOAT32, FLOAT32), (INT32, INT32))
 
 
@@ -100,6 +100,7 @@ class DataCopy(Move):
         (Memory.L1, Memory.GM): Pipe.MTE3,
         (Memory.UB, Memory.UB): Pipe.V,
         (Memory.L1, Memory.BT): Pipe.MTE1,
+        (Memory.L1, Memory.FB): Pipe.FIX,
     }
     missing_paths = ((Memory.UB, Memory.L1),)
 
@@ -127,13 +128,17 @@ class DataCopy(Move):
                 yield "bursts into the bias table with a gap of 0 repeat the first one"
         else:
             yield from one_of("the target's type", self.dst.dtype, [self.src.dtype])
+        if self.dst.memory is Memory.FB:
+            yield from one_of("the type", self.dst.dtype, [numerics.UINT64])
+            if self.block_count > 1:
+                yield Gap("more than one burst into the Fixpipe buffer")
         if self.src.memory is self.dst.memory and not self.idle:
             in_place = (self.src.address, self.src_gap) == (self.dst.address, self.dst_gap)
             if not in_place and Access.overlaps(*self.accesses):
                 yield "the source and the target overlap in part"
 
     def footprint(self) -> list[Access]:
-        unit = _BIAS_UNIT if self.dst.memory is Memory.BT else BLOCK
+        unit = _TABLE_UNITS.get(self.dst.memory, BLOCK)
         nbytes = self.block_len * unit
         widened = nbytes * self.dst.dtype.itemsize // self.src.dtype.itemsize
         return [

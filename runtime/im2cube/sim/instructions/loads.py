@@ -291,7 +291,7 @@ class Load3D(Move):
             target.view(pieces.dtype)[: len(pieces)] = pieces
 
     def _filled(self, nbytes: int, pattern: int) -> np.void:
-        size = self.dst.dtype.itemsize
+        size = max(self.dst.dtype.itemsize, 2)  # for 8-bit data the register holds two
         return np.void(pattern.to_bytes(8, "little", signed=True)[:size] * (nbytes // size))
 
     def _transpose(self, target: Array, fractals: Array) -> None:

@@ -2,8 +2,17 @@
 
 from dataclasses import dataclass
 from functools import cached_property
+from typing import ClassVar
 
-from im2cube.sim.instructions.base import CAPACITY, Breaches, Instruction, Operand, Pipe, one_of
+from im2cube.sim.instructions.base import (
+    CAPACITY,
+    Breaches,
+    Instruction,
+    Memory,
+    Operand,
+    Pipe,
+    one_of,
+)
 
 _UNPAIRED = ({Pipe.M, Pipe.MTE3}, {Pipe.S, Pipe.M}, {Pipe.S, Pipe.FIX})
 
@@ -101,7 +110,7 @@ class CrossCoreWaitFlag(CrossCoreFlag):
 class SetRegister(Instruction):
     """The recorder keeps the value, and writes it into the records that depend on it."""
 
-    calls = (
+    calls: ClassVar[tuple[str, ...]] = (
         "SetFmatrix",
         "SetLoadDataPaddingValue",
         "SetPadValue",
@@ -111,7 +120,23 @@ class SetRegister(Instruction):
         "SetMaskNorm",
         "SetAtomicAdd",
         "SetAtomicNone",
+        "SetFixpipePreQuantFlag",
+        "SetFixpipeNz2ndFlag",
     )
+
+
+@dataclass(eq=False)
+class SetFixPipeConfig(SetRegister):
+    calls = ("SetFixPipeConfig",)
+
+    table: Operand
+
+    @property
+    def operands(self) -> list[Operand]:
+        return [self.table]
+
+    def rules(self) -> Breaches:
+        return one_of("the parameters' memory", self.table.memory, [Memory.FB])
 
 
 @dataclass(eq=False)

@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import TypeAlias
 
 from im2cube.sim.instructions.base import Instruction, Memory, Mode, Pipe
-from im2cube.sim.instructions.cube import RESULT_FRACTAL, UNIT_FLAG_PASSES, Fixpipe, Mmad
+from im2cube.sim.instructions.cube import RESULT_FRACTAL, UNIT_FLAG_PASSES, Mmad
+from im2cube.sim.instructions.fixpipe import Fixpipe
 from im2cube.sim.instructions.sync import CrossCoreSetFlag, PipeBarrier, SetFlag, WaitFlag
 from im2cube.sim.races.touches import Effect, Touches, bit_set, role
 from im2cube.sim.trace import KernelFault, Stream, Trace

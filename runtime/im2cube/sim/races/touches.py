@@ -9,7 +9,8 @@ from im2cube.a2.target.sizes import BLOCK
 from im2cube.common.arrays import Shape
 from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions.base import Access, Instruction, Memory, Mode, Pipe
-from im2cube.sim.instructions.cube import Fixpipe, Mmad
+from im2cube.sim.instructions.cube import Mmad
+from im2cube.sim.instructions.fixpipe import Fixpipe
 from im2cube.sim.trace import Trace
 
 
@@ -52,12 +53,15 @@ class Role(NamedTuple):
 
 def role(instruction: Instruction, access: Access) -> Role:
     result = access.memory is Memory.L0C
+    # CANN's own Fixpipe overwrites the parameters of the store before it, with no barrier.
+    reads_parameters = access.memory is Memory.FB and access.mode is Mode.READ
     return Role(
         access.memory,
         instruction.pipe,
         access.mode is not Mode.READ,
         result and isinstance(instruction, Mmad | Fixpipe) and instruction.unit_flag != 0,
-        result and isinstance(instruction, Mmad) and instruction.orders_itself,
+        reads_parameters
+        or (result and isinstance(instruction, Mmad) and instruction.orders_itself),
     )
 
 

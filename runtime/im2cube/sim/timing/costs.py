@@ -11,7 +11,8 @@ from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions import sync
 from im2cube.sim.instructions.base import Instruction, Memory, Pipe
 from im2cube.sim.instructions.copies import DataCopy, Fill, Move
-from im2cube.sim.instructions.cube import Fixpipe, Mmad
+from im2cube.sim.instructions.cube import Mmad
+from im2cube.sim.instructions.fixpipe import Fixpipe
 from im2cube.sim.instructions.loads import Load2D, Load3D
 from im2cube.sim.instructions.shuffles import GatherMask
 from im2cube.sim.instructions.vector import REPEAT, REPEAT_BLOCKS, VectorInstruction
@@ -110,7 +111,7 @@ def _work(each: Instruction, model: CycleModel) -> tuple[float, float]:
             return model.load2d(written.nbytes // FRACTAL, to_l0b), model.mte1_latency
         case Fill():
             return model.fill(written.nbytes), model.mte1_latency
-        case DataCopy() if written.memory is Memory.BT:
+        case DataCopy() if written.memory in (Memory.BT, Memory.FB):
             return model.load_table(written.nbytes), model.mte1_latency
         case DataCopy():
             return each.block_count * ceil_div(each.block_len, REPEAT_BLOCKS), model.vector_latency
