@@ -148,6 +148,20 @@ def test_one_hot_and_unique_keep_to_the_standard_in_their_corners():
     assert outputs(11, "Unique", [2, 1, 2], sorted=0) == [[2, 1]]
 
 
+def test_center_crop_pad_mod_and_rms_normalization_do_not_depend_on_the_version_of_onnx():
+    assert outputs(18, "CenterCropPad", [[1.0, 2, 3, 4]], [2, 1]) == [[[2], [0]]]
+    assert np.isnan(outputs(13, "Mod", [1.0], [0.0], fmod=1)).all()
+    net = Net(23, np.float16)
+    net.RMSNormalization(net.input(np.float16([[300, -300]])), [2.0, 1.0])
+    assert net.expected(float_type=None)[0].tolist() == [[2, -1]]
+
+
+def test_deform_conv_reads_between_pixels_and_zeros_outside():
+    x, weight = [[[[1.0, 3, 5]]]], [[[[1.0, 10]]]]
+    offsets = np.float32([[0, 0], [0.5, -1.5], [0, 0.5], [0, 0]]).reshape(1, 4, 1, 2)
+    assert outputs(19, "DeformConv", x, weight, offsets, [100.0]) == [[[[[132, 125.5]]]]]
+
+
 def test_a_recurrent_layer_heeds_lengths_and_activations():
     x, one, lengths = np.float32([[[1], [1]], [[2], [2]]]), [[[1.0]]], np.int32([2, 1])
     attributes = {"hidden_size": 1, "direction": "reverse", "activations": ["Relu"]}

@@ -111,6 +111,7 @@ ARITHMETIC: dict[str, Function] = {
     "Mean": lambda context: fold(np.add)(context) / len(context.node.inputs),
     "Min": fold(np.minimum),
     "Mish": _map(lambda x: x * np.tanh(_softplus(x))),
+    "Mod": lambda context: fold(np.fmod if context.attribute("fmod", 0) else np.mod)(context),
     "Mul": fold(np.multiply),
     "Neg": _map(np.negative),
     "Pow": fold(_power),

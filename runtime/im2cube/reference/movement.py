@@ -59,6 +59,24 @@ def pad(context: NodeContext) -> Any:
     return np.pad(x, np.maximum(widths, 0), constant_values=np.array(value, x.dtype))[crop]
 
 
+def center_crop_pad(context: NodeContext) -> Any:
+    """Of an odd difference, the larger half is cropped or padded at the end."""
+    x = context.value(0)
+    axes, sizes = context.attribute("axes", range(x.ndim)), list(x.shape)
+    for axis, size in zip(axes, context.value(1).tolist(), strict=True):
+        sizes[context.axis(axis)] = size
+    check_size("the output", sizes, x.dtype)
+    y = np.zeros(sizes, x.dtype)
+    common = np.minimum(sizes, x.shape)
+
+    def centre(whole: Array) -> tuple[slice, ...]:
+        starts = (whole.shape - common) // 2
+        return tuple(map(slice, starts, starts + common))
+
+    y[centre(y)] = x[centre(x)]
+    return y
+
+
 def shape(context: NodeContext) -> Array:
     sizes = context.shape()
     return np.array(
@@ -106,6 +124,7 @@ def roll(context: NodeContext) -> Array:
 
 EXACT: dict[str, Function] = {
     **dict.fromkeys(indexing.RESHAPES, reshape),
+    "CenterCropPad": center_crop_pad,
     "Concat": concat,
     "ConstantOfShape": constant_of_shape,
     "Dropout": dropout,

@@ -129,6 +129,12 @@ def _layer_normalization(context: NodeContext) -> list[Array]:
     return [y, mean.astype(np.float32), factor.astype(np.float32)]
 
 
+def _rms_normalization(context: NodeContext) -> Any:
+    x = context.value(0)
+    squares = _mean(x * x, _last_axes(context))
+    return x / np.sqrt(squares + context.attribute("epsilon", 1e-5)) * context.value(1)
+
+
 def _lp_normalization(context: NodeContext) -> Any:
     x, axis = context.value(0), context.axis(context.attribute("axis", -1))
     norm = _norm(x, (axis,), context.attribute("p", 2))
@@ -202,6 +208,7 @@ ARITHMETIC: dict[str, Function] = {
     "ReduceProd": _reduction(lambda x, axes: _wide(x).prod(axes, keepdims=True)),
     "ReduceSum": _reduction(_sum),
     "ReduceSumSquare": _reduction(lambda x, axes: _sum(np.square(_wide(x)), axes)),
+    "RMSNormalization": _rms_normalization,
     "Softmax": _softmax,
 }
 EXACT: dict[str, Function] = {"ArgMax": _arg(np.argmax), "ArgMin": _arg(np.argmin)}

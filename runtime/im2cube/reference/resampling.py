@@ -9,7 +9,7 @@ import numpy as np
 
 from im2cube.common.arrays import Array
 from im2cube.errors import ModelError
-from im2cube.graph import sampling
+from im2cube.graph import sampling, windows
 from im2cube.graph.context import NodeContext
 from im2cube.graph.limits import check_size
 from im2cube.reference.elementwise import Function
@@ -152,11 +152,7 @@ def _grid_sample(context: NodeContext) -> Array:
     pixels = np.moveaxis(x, 1, -1)
     items = np.arange(len(x)).reshape(-1, *[1] * (grid.ndim - 2))
     axes = [_grid_taps(context, grid[..., -1 - at], size) for at, size in enumerate(x.shape[2:])]
-    y: Any = 0
-    for taps in itertools.product(*axes):
-        indices, shares = zip(*taps, strict=True)
-        y = y + pixels[(items, *indices)] * np.prod(shares, 0)[..., np.newaxis]
-    return np.asarray(np.moveaxis(y, -1, 1))
+    return np.moveaxis(_sample(pixels, (items,), axes), -1, 1)
 
 
 def _grid_taps(context: NodeContext, grid: Array, size: int) -> list[tuple[Array, Array]]:
@@ -174,10 +170,61 @@ def _grid_taps(context: NodeContext, grid: Array, size: int) -> list[tuple[Array
         taps = [(place, share * ((place >= 0) & (place < size))) for place, share in taps]
     elif padding == "reflection":
         taps = [(low + span - np.abs((at - low) % (2 * span) - span), share) for at, share in taps]
-    return [(np.nan_to_num(at).clip(0, size - 1).astype(np.intp), share) for at, share in taps]
+    return [(_index(at, size), share) for at, share in taps]
+
+
+def _deform_conv(context: NodeContext) -> Any:
+    """Each tap reads the image at its own offset from where a Conv's would."""
+    x, weight, slides = context.value(0), context.value(1), windows.conv_slides(context)
+    groups, offset_groups = context.attribute("group", 1), context.attribute("offset_group", 1)
+    batch, plane = len(x), [slide.count for slide in slides]
+    by_tap = (batch, offset_groups, math.prod(weight.shape[2:]))
+    offsets = context.value(2).reshape(*by_tap, len(slides), *plane)
+    masks = context.value(4).reshape(*by_tap, *plane) if context.has(4) else np.ones(by_tap, int)
+    pixels = np.moveaxis(x.reshape(batch, offset_groups, -1, *x.shape[2:]), 2, -1)
+    item, group, *places = np.indices((batch, offset_groups, *plane), x.dtype, sparse=True)
+    images = item.astype(np.intp), group.astype(np.intp)
+    y: Any = 0
+    for number, tap in enumerate(np.ndindex(weight.shape[2:])):
+        axes = []
+        for at, slide in enumerate(slides):
+            start = places[at] * slide.stride + tap[at] * slide.dilation - slide.before
+            axes.append(_linear_taps(start + offsets[:, :, number, at], x.shape[2 + at]))
+        samples = np.moveaxis(_sample(pixels, images, axes), -1, 2)
+        samples = samples.reshape(batch, offset_groups, -1, math.prod(plane))
+        samples = samples * masks[:, :, number].reshape(batch, offset_groups, 1, -1)
+        taps = weight[(..., *tap)].reshape(groups, -1, weight.shape[1])
+        y = y + taps @ samples.reshape(batch, groups, weight.shape[1], -1)
+    y = y.reshape(batch, len(weight), -1) + (context.value(3)[:, None] if context.has(3) else 0)
+    return y.reshape(batch, len(weight), *plane)
+
+
+def _linear_taps(positions: Array, size: int) -> list[tuple[Array, Array]]:
+    """The two pixels around each position, and their weights. Outside the image there are zeros."""
+    places = np.floor(positions), np.floor(positions) + 1
+    return [
+        (_index(at, size), _tent(np.abs(at - positions)) * ((at >= 0) & (at < size)))
+        for at in places
+    ]
+
+
+def _index(places: Array, size: int) -> Any:
+    return np.nan_to_num(places).clip(0, size - 1).astype(np.intp)
+
+
+def _sample(
+    pixels: Array, images: tuple[Array, ...], axes: list[list[tuple[Array, Array]]]
+) -> Array:
+    """The weighted sum of each combination of the axes' taps. `pixels` has its channels last."""
+    y: Any = 0
+    for taps in itertools.product(*axes):
+        indices, shares = zip(*taps, strict=True)
+        y = y + pixels[(*images, *indices)] * np.prod(shares, 0)[..., np.newaxis]
+    return np.asarray(y)
 
 
 ARITHMETIC: dict[str, Function] = {
+    "DeformConv": _deform_conv,
     "GridSample": _grid_sample,
     "MaxRoiPool": _max_roi_pool,
     "Resize": _resize,
