@@ -22,7 +22,7 @@ from im2cube.common.arrays import Array, Values
 from im2cube.common.files import write_whole
 
 MODELS = ("mobilenet-v1", "mobilenet-v2", "mobilenet-v3-large", "resnet-18", "resnet-50")
-TOLERANCES = {"fp32": 1e-4, "bf16": 1e-1}  # relative L2 error against the NumPy reference
+TOLERANCES = {"fp32": 1e-4, "bf16": 1e-1, "int8": 1e-1}  # relative L2 from the NumPy reference
 COLOURS = {"im2cube": "#d9480f", "onnxruntime": "#868e96", "OpenVINO": "#4c6ef5"}
 
 Engine = Callable[[], Array]
@@ -76,16 +76,17 @@ def open_openvino(model: bytes, feeds: Values, threads: int, precision: str) -> 
 def measure(name: str, threads: int, batch: int, flags: argparse.Namespace) -> Result:
     source = Path(name).read_bytes() if name.endswith(".onnx") else None
     model = source or zoo.resolve(name, untrained=True).SerializeToString()
+    floats = "fp32" if flags.precision == "int8" else flags.precision
     device = functools.partial(cpu.CpuDevice, instruction_set="avx2" if flags.avx2 else None)
     with mock.patch.object(cpu, "CpuDevice", device):
-        session = Session(model, "cpu", flags.precision, threads, strict=True)
+        session = Session(model, "cpu", floats, threads, strict=True)
     (info,) = session.get_inputs()
     x = np.random.default_rng(0).uniform(-1, 1, (batch, *info.shape[1:])).astype(np.float32)
     feeds = {info.name: x}
     engines = {"im2cube": lambda: session.run(None, feeds)[0]}
-    if flags.precision == "fp32" and not flags.avx2:  # onnxruntime has no switch for either
+    if floats == "fp32" and not flags.avx2:  # onnxruntime has no switch for either
         engines["onnxruntime"] = open_onnxruntime(model, feeds, threads)
-    engines["OpenVINO"] = open_openvino(model, feeds, threads, flags.precision)
+    engines["OpenVINO"] = open_openvino(model, feeds, threads, floats)
 
     expected = Session(model, "numpy").run(None, feeds)[0]
     errors = {
@@ -135,7 +136,9 @@ def main() -> None:
     parser.add_argument("models", nargs="*", default=MODELS, help="zoo names or .onnx files")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--batch", type=int, nargs="+", default=[1, 8])
-    parser.add_argument("--precision", choices=TOLERANCES, default="fp32")
+    parser.add_argument(
+        "--precision", choices=TOLERANCES, default="fp32", help="int8 is for quantised files"
+    )
     parser.add_argument("--rounds", type=int, default=9)
     parser.add_argument("--avx2", action="store_true", help="no engine uses AVX-512")
     parser.add_argument("--chart", type=Path, help="an SVG of the first thread count and batch")

@@ -1,6 +1,6 @@
 find_package(Threads REQUIRED)
 set(OPTIMIZE -O2 CACHE STRING "Sanitized builds compile sooner at a lower level")
-# Only explicit multiply-adds fuse, so an element rounds alike in every tile shape.
+#Only explicit multiply - adds fuse, so an element rounds alike in every tile shape.
 add_compile_options(${OPTIMIZE} -ffp-contract=off -fvisibility=hidden -Wall -Wextra)
 add_library(im2cube_cpu SHARED api.cpp threads.cpp)
 target_link_libraries(im2cube_cpu PRIVATE Threads::Threads)
@@ -18,10 +18,9 @@ include(CheckCXXSourceCompiles)
 # Sets HAS_<name> and defines BUILT_<name>, if the compiler and its assembler take the statement.
 function(probe name statement)
     list(JOIN ARGN " " CMAKE_REQUIRED_FLAGS)
-    check_cxx_source_compiles("#include <immintrin.h>
-        __m256 y; __m512 z; __m512i i; int main() { ${statement}; }" HAS_${name})
+    check_cxx_source_compiles("${preamble}\n int main() { ${statement}; }" HAS_${name})
     if(HAS_${name})
-        target_compile_definitions(im2cube_cpu PRIVATE BUILT_${name})
+        add_compile_definitions(BUILT_${name})
     else()
         message(WARNING "This compiler lacks ${name}, so the cpu device is built without it.")
     endif()
@@ -39,12 +38,15 @@ endfunction()
 # Portable goes first: the linker keeps the first copy of an inline function that they all use.
 add_instruction_set(portable -DPORTABLE)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    set(preamble "#include <immintrin.h>\n __m256 y; __m512 z; __m512i i;")
     set(avx2 -mavx2 -mfma)
     set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
     probe(avx2 "y = _mm256_fmadd_ps(y, y, y)" ${avx2})
     probe(avx512 "i = _mm512_add_epi16(i, i)" ${avx512})
     probe(avx512_bf16 "z = _mm512_dpbf16_ps(z, __m512bh(i), __m512bh(i));
         return __builtin_cpu_supports(\"avx512bf16\")" ${avx512} -mavx512bf16)
+    probe(avx512_dot "asm(\"vpdpbusd %zmm0, %zmm0, %zmm0\");
+        return __builtin_cpu_supports(\"avx512vnni\")" ${avx512})
     if(HAS_avx2)
         add_instruction_set(avx2 ${avx2})
     endif()
@@ -54,6 +56,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
     add_instruction_set(neon)  # every 64-bit Arm compiler has it
     target_compile_definitions(im2cube_cpu PRIVATE BUILT_neon)
+    probe(neon_dot "asm(\".arch armv8.2-a+dotprod\\n sdot v0.4s, v0.16b, v0.16b\")")
 endif()
 
 install(TARGETS im2cube_cpu LIBRARY DESTINATION ${BUNDLE})

@@ -2,6 +2,10 @@
 
 #include <string_view>
 
+#if defined(BUILT_neon_dot) && defined(__linux__)
+#include <sys/auxv.h>
+#endif
+
 namespace im2cube {
 // clang-format off
 namespace portable { Kernels run_piece; }
@@ -31,6 +35,16 @@ Kernels* im2cube_kernels(const char* instruction_set) {
 #ifdef BUILT_avx512_bf16
     if (name == "avx512_bf16" && has_avx512 && __builtin_cpu_supports("avx512bf16")) {
         return avx512::run_piece;
+    }
+#endif
+#ifdef BUILT_avx512_dot
+    if (name == "avx512_dot" && has_avx512 && __builtin_cpu_supports("avx512vnni")) {
+        return avx512::run_piece;
+    }
+#endif
+#if defined(BUILT_neon_dot) && defined(__linux__)
+    if (name == "neon_dot" && getauxval(AT_HWCAP) & HWCAP_ASIMDDP) {
+        return neon::run_piece;
     }
 #endif
 #ifdef BUILT_neon

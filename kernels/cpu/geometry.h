@@ -8,7 +8,7 @@ namespace im2cube::INSTRUCTION_SET {
 constexpr Index kNoBuffer = -1;
 constexpr int kMaxRank = 8;
 
-// A float32 image with its channels last and padded to whole vectors. The padding is undefined.
+// Floats or bytes, with their channels last and padded to whole vectors. The padding is undefined.
 // A band of a larger image keeps only `pixels` pixels of `channels` channels, and wraps around.
 struct Image {
     Index buffer;
@@ -28,11 +28,13 @@ struct Slide {
 };
 
 // Null for an image that is absent.
-INLINE float* locate(const Memory& memory, const Image& image, Index pixel, Index channel = 0) {
+template <class T = float>
+INLINE T* locate(const Memory& memory, const Image& image, Index pixel, Index channel = 0) {
     if (image.buffer == kNoBuffer) {
         return nullptr;
     }
-    return memory.at(image.buffer) + pixel % image.pixels * image.pitch + channel % image.channels;
+    return memory.at<T>(image.buffer) + pixel % image.pixels * image.pitch +
+           channel % image.channels;
 }
 
 struct Range {
@@ -46,6 +48,11 @@ INLINE Range inside(Index start, Index step, Index count, Index size) {
     const Index begin = start < 0 ? std::min(ceil_div(-start, step), count) : 0;
     const bool fits = start + (count - 1) * step < size;
     return {begin, fits ? count : std::max(begin, ceil_div(size - start, step))};
+}
+
+// The first multiple of `period` after `at`.
+INLINE Index next_multiple(Index at, Index period) {
+    return (at / period + 1) * period;
 }
 
 // Where the windows of one output row lie.

@@ -7,6 +7,7 @@
 #include "copies.h"
 #include "gemm.h"
 #include "geometry.h"
+#include "integer_gemm.h"
 
 namespace im2cube::INSTRUCTION_SET {
 

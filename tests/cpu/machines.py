@@ -2,23 +2,24 @@
 
 import shlex
 import subprocess
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from unittest import mock
 
 import numpy as np
 
 from im2cube.common.options import Options
-from im2cube.cpu import CpuDevice, builder
+from im2cube.cpu import CpuDevice, builder, features
 from im2cube.cpu.compiler import compile_graph
-from im2cube.cpu.native import INSTRUCTION_SETS
-from im2cube.cpu.ops.conv import block, col2im, dense, winograd
-from im2cube.graph.passes.assign_types import assign_types
+from im2cube.cpu.native import INSTRUCTION_SETS, has_dot
+from im2cube.cpu.ops.conv import block, col2im, dense, integer, winograd
+from im2cube.execution.fallback import typed_for
 
 # With these budgets, a test's small tensors are divided into many tasks, as large ones are.
 SMALL_BUDGETS = (
     mock.patch.object(builder, "TASK_ELEMENTS", 16),
     mock.patch.multiple(dense, LEFT_BLOCK_BYTES=1, TASK_PIXELS=7, TASK_VECTORS=1),
     mock.patch.multiple(winograd, TRANSFORMED_BYTES=1, L2_BYTES=1),
+    mock.patch.object(integer, "BLOCK_BYTES", 1),
     mock.patch.object(col2im, "BAND_BYTES", 1024),
     mock.patch.multiple(block, BAND_BYTES=16_384, STRIP_ROWS=3, SMALL_PLANE=60),
 )
@@ -28,15 +29,24 @@ SMALL_BUDGETS = (
 class Machine:
     instruction_set: str
     replay: str | None = None  # the command
+    has_dot: bool = False
+
+    def forms(self):
+        """This machine with each form of the 8-bit dot product that it has. qemu has Arm's."""
+        is_emulated = self.instruction_set not in features().instruction_sets
+        has_both = is_emulated or has_dot(self.instruction_set)
+        return [replace(self, has_dot=each) for each in (False, True)[: 1 + has_both]]
 
     def run(self, net, *outputs, threads=3, fuse=True, precision="fp32"):
-        graph = assign_types(net.graph(*outputs, fuse=fuse), precision, policy=CpuDevice.types)
+        options = Options(threads=threads, fuse=fuse, precision=precision)
+        with mock.patch("im2cube.cpu.device.has_dot", return_value=self.has_dot):
+            device = CpuDevice(options, None if self.replay else self.instruction_set)
+        graph = typed_for(device, net.graph(*outputs, fuse=fuse), fuse=fuse)
         if self.replay:
-            target = builder.Target(INSTRUCTION_SETS[self.instruction_set], threads, precision)
+            instruction_set = INSTRUCTION_SETS[self.instruction_set]
+            target = builder.Target(instruction_set, threads, precision, has_dot=self.has_dot)
             results = self._replay(graph, compile_graph(graph, target, fuse=fuse), net, threads)
         else:
-            options = Options(threads=threads, fuse=fuse, precision=precision)
-            device = CpuDevice(options, self.instruction_set)
             assert all(device.supports(step, graph) for step in graph.steps)
             results = device.compile(graph).run(net.feeds)
         return [results[name] for name in graph.outputs]

@@ -207,11 +207,6 @@ inline void convolve_block(const Conv& layer, const Memory& memory, Range pixels
     kernel(p, pixels.size(), channels.size() / kLanes, 0);
 }
 
-// The first multiple of `period` after `at`.
-INLINE Index next_multiple(Index at, Index period) {
-    return (at / period + 1) * period;
-}
-
 // Rows: output pixels. Columns: output channels, with each group padded to whole vectors.
 inline void run(const Conv& layer, const Piece& piece, const Memory& memory) {
     const Index width = layer.slide.out_width, plane = layer.slide.out_height * width;

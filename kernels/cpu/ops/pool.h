@@ -9,6 +9,17 @@ struct Pool {
     Reduction reduction;
 };
 
+// What the sum of a window is divided by. It begins at column `left`, and `taps` are on the image.
+INLINE float averaged(const Slide& s, Reduction reduction, const WindowRow& window, Index left,
+                      Range taps) {
+    if (reduction != Reduction::kAverageWithPadding) {
+        return window.taps.size() * taps.size();
+    }
+    const Index height = s.top + s.height + s.bottom, width = s.left + s.width + s.right;
+    return inside(window.top + s.top, s.dilation_y, s.kernel_height, height).size() *
+           inside(left + s.left, s.dilation_x, s.kernel_width, width).size();
+}
+
 // Rows: output rows. Columns: channels.
 inline void run(const Pool& layer, const Piece& piece, const Memory& memory) {
     const Slide& s = layer.slide;
@@ -17,17 +28,11 @@ inline void run(const Pool& layer, const Piece& piece, const Memory& memory) {
     const float* source = memory.at(layer.source.buffer);
     for (Index row = piece.begin; row < piece.end; ++row) {
         const WindowRow window(s, row);
-        const Range padded_rows =
-            inside(window.top + s.top, s.dilation_y, s.kernel_height, s.top + s.height + s.bottom);
         float* out = locate(memory, layer.target, row * s.out_width);
         for (Index x = 0; x < s.out_width; ++x, out += layer.target.pitch) {
             const Index left = x * s.stride_x - s.left;
             const Range taps = inside(left, s.dilation_x, s.kernel_width, s.width);
-            const Range padded =
-                inside(left + s.left, s.dilation_x, s.kernel_width, s.left + s.width + s.right);
-            const float count = layer.reduction == Reduction::kAverage
-                                    ? window.taps.size() * taps.size()
-                                    : padded_rows.size() * padded.size();
+            const float count = averaged(s, layer.reduction, window, left, taps);
             for (Index c = piece.first_column; c < piece.last_column; c += kLanes) {
                 Vec result = splat(largest ? -kInfinity : 0);
                 for (Index i = window.taps.begin; i < window.taps.end; ++i) {

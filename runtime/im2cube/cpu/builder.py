@@ -9,11 +9,11 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from im2cube.common.arrays import FLOAT32, Array
+from im2cube.common.arrays import FLOAT32, Array, DType
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu.memory import CACHE_LINE, WeightStore
 from im2cube.cpu.native import InstructionSet
-from im2cube.cpu.program import Buffer, Image, Program, Range
+from im2cube.cpu.program import Buffer, ByteImage, Image, Program, Range
 
 TASK_ELEMENTS = 16_384  # less work takes less time than handing it to another thread
 TASKS_PER_THREAD = 4  # so that a fast thread can take over tasks from a slow one
@@ -28,6 +28,7 @@ class Target:
     threads: int
     precision: str = "fp32"
     weights: MutableMapping[Hashable, Array] = field(default_factory=WeakValueDictionary)
+    has_dot: bool = False  # see native.has_dot
 
 
 def cut(size: int, parts: int, unit: int = 1) -> list[Range]:
@@ -91,13 +92,17 @@ class Builder:
     def padded(self, channels: int) -> int:
         return round_up(channels, self.lanes)
 
-    def image(self, pixels: int, channels: int, *, per_thread: bool = False) -> Image:
+    def image(
+        self, pixels: int, channels: int, dtype: DType = FLOAT32, *, per_thread: bool = False
+    ) -> Image:
+        """Of bytes for an 8-bit type, and of float32 for any other."""
+        kind = ByteImage if dtype.itemsize == 1 else Image
         pitch = channels = self.padded(channels)
-        if pixels > 1 and pitch % 128 == 0:
+        size = kind.dtype.itemsize
+        if pixels > 1 and pitch * size % 512 == 0:
             # Pixels a large power of two apart would compete for a few sets of the L1 cache.
-            pitch += CACHE_LINE // FLOAT32.itemsize
-        buffer = Buffer(pixels * pitch * FLOAT32.itemsize, per_thread=per_thread)
-        return Image(buffer, pitch, pixels, channels)
+            pitch += CACHE_LINE // size
+        return kind(Buffer(pixels * pitch * size, per_thread=per_thread), pitch, pixels, channels)
 
     def constant(self, array: Array) -> Buffer:
         return Buffer(array.nbytes, np.require(array, requirements=["C", "ALIGNED"]))
@@ -126,6 +131,11 @@ class Builder:
             for row_range in cut(rows, tasks // column_parts)
             for first, last in cut(columns, column_parts, CACHE_LINE)
         )
+
+    def map(self, kernel: str, source: Image, target: Image, **fields: Any) -> None:
+        """Adds a stage that turns each element of one image into the same element of another."""
+        layer = self.layer(kernel, source=source, target=target, **fields)
+        self.spread(layer, target.pixels, target.channels)
 
     def copy(
         self,

@@ -30,7 +30,7 @@ class Compiled:
 def compile_graph(graph: Graph, target: Target, *, fuse: bool = True) -> Compiled:
     names = graph.tensors.keys()
     if fuse:
-        graph = find_blocks(align_channels(graph, target.instruction_set.lanes))
+        graph = find_blocks(align_channels(graph, target.instruction_set.lanes), REGISTRY.supports)
     tensors = Tensors(Builder(target), graph, in_place=fuse)
     steps, descriptors = [], []
     outputs: dict[str, Buffer] = {}

@@ -7,7 +7,7 @@ from im2cube.common.options import Options
 from im2cube.cpu import compiler
 from im2cube.cpu.builder import Target
 from im2cube.cpu.executable import CpuExecutable
-from im2cube.cpu.native import INSTRUCTION_SETS, ThreadPool, features
+from im2cube.cpu.native import INSTRUCTION_SETS, ThreadPool, features, has_dot
 from im2cube.cpu.peaks import measure_peaks
 from im2cube.cpu.runner import Runner
 from im2cube.cpu.tensors import MAX_PLANES
@@ -39,7 +39,12 @@ class CpuDevice:
             )
         threads = int(options.threads or machine.cores)
         self._options = options
-        self._target = Target(INSTRUCTION_SETS[instruction_set], threads, self.precision)
+        self._target = Target(
+            INSTRUCTION_SETS[instruction_set],
+            threads,
+            self.precision,
+            has_dot=has_dot(instruction_set),
+        )
         self._pool = ThreadPool(threads)
         self._peaks = functools.cache(functools.partial(measure_peaks, self._target))
 
@@ -63,7 +68,8 @@ class CpuDevice:
         compiled = compiler.compile_graph(graph, self._target, fuse=self._options.fuse)
         external = (*compiled.inputs.values(), *compiled.outputs.values())
         runner = Runner(compiled.program, external, self._target.instruction_set.name, self._pool)
-        return CpuExecutable(graph, compiled, runner, self._peaks)
+        in_integers = any(step.is_quantised and graph.macs(step) for step in graph.steps)
+        return CpuExecutable(graph, compiled, runner, functools.partial(self._peaks, in_integers))
 
     def close(self) -> None:
         self._pool.close()

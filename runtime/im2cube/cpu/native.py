@@ -16,6 +16,7 @@ class InstructionSet:
     name: str
     title: str
     lanes: int  # floats in a vector
+    dot_is_signed: bool = False  # its dot product of bytes takes int8 activations, not uint8
 
 
 # Fastest first.
@@ -24,7 +25,7 @@ INSTRUCTION_SETS = {
     for isa in (
         InstructionSet("avx512", "AVX-512", 16),
         InstructionSet("avx2", "AVX2", 8),
-        InstructionSet("neon", "NEON", 4),
+        InstructionSet("neon", "NEON", 4, dot_is_signed=True),
         InstructionSet("portable", "portable C++", 4),
     )
 }
@@ -56,6 +57,11 @@ def library() -> ctypes.CDLL:
 def kernels(instruction_set: str) -> int:
     """The entry point of an instruction set's kernels, or 0 if they cannot run here."""
     return library().im2cube_kernels(instruction_set.encode()) or 0
+
+
+def has_dot(instruction_set: str) -> bool:
+    """Whether its kernels can use a dot product of bytes here: VNNI, or Arm's."""
+    return bool(kernels(f"{instruction_set}_dot"))
 
 
 def features() -> Features:

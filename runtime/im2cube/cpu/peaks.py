@@ -15,7 +15,7 @@ COPY_BYTES = 2 * 1024 * 1024  # source and target fit in L3 but not L2, like a s
 REPEATS = 200
 
 
-def measure_peaks(target: Target) -> Peaks:
+def measure_peaks(target: Target, in_integers: bool = False) -> Peaks:
     """The peak rates of multiply-adds in registers, and of copying memory.
 
     Each is one thread's best short run times the threads, so a busy machine cannot lower it.
@@ -24,9 +24,14 @@ def measure_peaks(target: Target) -> Peaks:
     arithmetic, copy, bfloat = Builder(alone), Builder(alone), target.precision == "bf16"
     sums = abi.constants()["kPeakSums"]
     results = Buffer((sums + 1) * arithmetic.lanes * FLOAT32.itemsize)
-    arithmetic.spread(arithmetic.layer("Peak", target=results, bfloat=bfloat), ROUNDS)
+    if in_integers:
+        dot, depth = ("quads", 4) if target.has_dot else ("pairs", 2)
+        layer = arithmetic.layer("IntegerPeak", target=results, dot=dot)
+    else:
+        layer, depth = arithmetic.layer("Peak", target=results, bfloat=bfloat), 2 if bfloat else 1
+    arithmetic.spread(layer, ROUNDS)
     copy.copy((COPY_BYTES,), (Buffer(COPY_BYTES), (1,)), (Buffer(COPY_BYTES), (1,)), size=1)
-    macs = ROUNDS * sums * arithmetic.lanes * (2 if bfloat else 1)
+    macs = ROUNDS * sums * arithmetic.lanes * depth
     cores = min(target.threads, features().cores)
     return Peaks(cores * macs / _best_us(arithmetic), cores * 2 * COPY_BYTES / _best_us(copy))
 

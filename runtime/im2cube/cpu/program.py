@@ -2,18 +2,16 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, ClassVar, TypeAlias
 
 import numpy as np
 
-from im2cube.common.arrays import FLOAT32, Array
+from im2cube.common.arrays import FLOAT32, UINT8, Array, DType
 from im2cube.cpu import abi
 
 Range: TypeAlias = tuple[int, int]  # the end is not included
 # A layer, and the range of rows and of columns to compute. Each kernel says what those are.
 Piece: TypeAlias = tuple[int, Range, Range]
-
-_FLOAT = FLOAT32.itemsize
 
 
 @dataclass(eq=False)
@@ -37,11 +35,20 @@ class Image:
     pixels: int = 1
     channels: int = 1
 
+    dtype: ClassVar[DType] = FLOAT32
+
     def slice(self, first: int, channels: int) -> "Image":
-        """Some of its channels. Both numbers are whole vectors."""
-        whole, offset = self.buffer.parent or self.buffer, self.buffer.offset + first * _FLOAT
+        """Some of its channels. Most kernels need both numbers to be whole vectors."""
+        whole = self.buffer.parent or self.buffer
+        offset = self.buffer.offset + first * self.dtype.itemsize
         buffer = Buffer(whole.size - offset, parent=whole, offset=offset)
-        return Image(buffer, self.pitch, self.pixels, channels)
+        return type(self)(buffer, self.pitch, self.pixels, channels)
+
+
+class ByteImage(Image):
+    """Of an 8-bit tensor. Its bytes are unsigned: an int8 has its top bit flipped."""
+
+    dtype = UINT8
 
 
 NO_BUFFER = Buffer(0)

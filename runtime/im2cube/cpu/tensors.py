@@ -4,7 +4,7 @@ from typing import NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType
+from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, INT8, UINT8, Array, DType
 from im2cube.cpu.builder import Builder, dense_strides
 from im2cube.cpu.program import Buffer, Image
 from im2cube.graph.passes.place_slices import Place, place_slices
@@ -26,9 +26,19 @@ class Plain(NamedTuple):
     buffer: Buffer
     dtype: DType
 
+    def as_row(self) -> Image:
+        """For a kernel that treats all elements alike."""
+        size = self.buffer.size // self.dtype.itemsize
+        return Image(self.buffer, size, 1, size)
+
 
 Descriptor: TypeAlias = Plain | Image  # where a tensor is held, and in which layout and type
 Held = TypeVar("Held", bound=Descriptor)
+
+
+def flip(dtype: DType) -> int:
+    """The bits in which an image's byte differs from the tensor's, and how much larger it is."""
+    return 128 if dtype == INT8 else 0
 
 
 def decode(descriptor: Descriptor, tensor: Tensor, data: Array) -> Array:
@@ -37,10 +47,11 @@ def decode(descriptor: Descriptor, tensor: Tensor, data: Array) -> Array:
         array = data.view(descriptor.dtype).reshape(tensor.shape)
         return array.copy() if tensor.channels is None else array.take(tensor.channels, axis=1)
     batch, channels, height, width = tensor.nchw
-    strides = [
-        FLOAT32.itemsize * n for n in dense_strides((batch, height, width, descriptor.pitch))
-    ]
-    pixels: Array = np.ndarray((batch, height, width, channels), FLOAT32, data, strides=strides)
+    dtype = descriptor.dtype
+    strides = [dtype.itemsize * n for n in dense_strides((batch, height, width, descriptor.pitch))]
+    pixels: Array = np.ndarray((batch, height, width, channels), dtype, data, strides=strides)
+    if dtype == UINT8:
+        pixels = (pixels ^ flip(tensor.dtype)).view(tensor.dtype)
     kept = pixels if tensor.channels is None else pixels.take(tensor.channels, axis=3)
     return kept.transpose(0, 3, 1, 2).copy().reshape(tensor.without_gaps.shape)
 
@@ -71,7 +82,9 @@ class Tensors:
         whole, first = self._places.get(name, Place(name))
         if whole not in self._joined:
             batch, channels, height, width = self[whole].nchw
-            self._joined[whole] = self.builder.image(batch * height * width, channels)
+            self._joined[whole] = self.builder.image(
+                batch * height * width, channels, self[name].dtype
+            )
         image, channels = self._joined[whole], self.builder.padded(self[name].nchw[1])
         return self.add(name, image if whole == name else image.slice(first, channels))
 
@@ -93,15 +106,35 @@ class Tensors:
         for held in self._descriptors.get(name, ()):
             if isinstance(held, Image):
                 return self._touch(name, held)
-        source, image = self.plain(name).buffer, self.new_image(name)
-        batch, channels, height, width = self[name].nchw
-        plane = height * width
+        self.written(name)
+        image = self.new_image(name)
+        self.to_image(name, image, self[name].nchw)
+        return image
+
+    def to_image(self, name: str, image: Image, nchw: tuple[int, int, int, int]) -> None:
+        """Fills an image from the tensor in ONNX's layout, read as having this shape."""
+        plain = self.any_plain(name) if image.dtype == UINT8 else self.plain(name)
+        batch, channels, plane = *nchw[:2], nchw[2] * nchw[3]
         self.builder.copy(
             (batch, plane, channels),
-            (source, (channels * plane, 1, plane)),
+            (plain.buffer, (channels * plane, 1, plane)),
             (image.buffer, (plane * image.pitch, image.pitch, 1)),
+            image.dtype.itemsize,
         )
-        return image
+        self._flip(name, image)
+
+    def from_image(self, name: str, image: Image, nchw: tuple[int, int, int, int]) -> Plain:
+        """The reverse of `to_image`."""
+        plain = self.new_plain(name, self[name].dtype if image.dtype == UINT8 else FLOAT32)
+        batch, channels, plane = *nchw[:2], nchw[2] * nchw[3]
+        self.builder.copy(
+            (batch, channels, plane),
+            (image.buffer, (plane * image.pitch, 1, image.pitch)),
+            (plain.buffer, (channels * plane, plane, 1)),
+            image.dtype.itemsize,
+        )
+        self._flip(name, plain.as_row())
+        return plain
 
     def plain(self, name: str, dtype: DType = FLOAT32) -> Plain:
         for held in self._descriptors.get(name, ()):
@@ -122,15 +155,7 @@ class Tensors:
         for held in self._descriptors.get(name) or [self.written(name)]:
             if isinstance(held, Plain):
                 return self._touch(name, held)
-        image, plain = self.image(name), self.new_plain(name)
-        batch, channels, height, width = self[name].nchw
-        plane = height * width
-        self.builder.copy(
-            (batch, channels, plane),
-            (image.buffer, (plane * image.pitch, 1, image.pitch)),
-            (plain.buffer, (channels * plane, plane, 1)),
-        )
-        return plain
+        return self.from_image(name, self.image(name), self[name].nchw)
 
     def images(self, step: Step) -> dict[str, Image]:
         """The `source` and `target` of a kernel that turns one image into another.
@@ -153,6 +178,12 @@ class Tensors:
         source = self.any_plain(step.inputs[0])
         target = self.new_plain(step.outputs[0], source.dtype)
         return source.buffer, target.buffer, source.dtype.itemsize
+
+    def _flip(self, name: str, copy: Image) -> None:
+        """Completes a change of layout."""
+        if bits := flip(self[name].dtype):
+            table = self.builder.constant(np.arange(256, dtype=UINT8) ^ bits)
+            self.builder.map("Lookup", copy, copy, table=table)
 
     def _touch(self, name: str, descriptor: Held) -> Held:
         self.builder.program.use(descriptor.buffer)

@@ -12,7 +12,7 @@ from im2cube.graph.steps import Graph, Operator, Step
 
 def any_type(op: Operator, step: Step, graph: Graph) -> Verdict:
     """For a kernel that only copies elements."""
-    return _fit(step, graph, lambda dtype: dtype.itemsize in (1, 2, 4, 8) and not dtype.hasobject)
+    return fit(step, graph, lambda dtype: dtype.itemsize in (1, 2, 4, 8) and not dtype.hasobject)
 
 
 def floats(op: Operator, step: Step, graph: Graph) -> Verdict:
@@ -21,10 +21,23 @@ def floats(op: Operator, step: Step, graph: Graph) -> Verdict:
     kind = arguments.activation(activation if isinstance(activation, Activation) else None)["kind"]
     if kind not in abi.headers().enum("ActivationKind"):
         return Refusal(f"no kernel for {kind}")
-    return _fit(step, graph, lambda dtype: dtype in PRECISION_NAMES)
+    return fit(step, graph, lambda dtype: dtype in PRECISION_NAMES)
 
 
-def _fit(step: Step, graph: Graph, takes: Callable[[DType], bool]) -> Verdict:
+def clips_only(activation: Activation | None) -> Verdict:
+    """For a kernel that writes bytes, and so can only narrow their range."""
+    kind = arguments.activation(activation)["kind"]
+    return kind in ("identity", "clip") or Refusal(f"no int8 kernel for {kind}")
+
+
+def integers(op: Operator, step: Step, graph: Graph) -> Verdict:
+    """For a quantised conv or matrix product. Its last part is the Add of any residual."""
+    last = step.parts[-1].op if len(step.inputs) > 1 else None
+    activation = last.activation if isinstance(last, WithEpilogue) else None
+    return clips_only(activation) and any_type(op, step, graph)
+
+
+def fit(step: Step, graph: Graph, takes: Callable[[DType], bool]) -> Verdict:
     used = [graph.tensors[name] for name in (*step.inputs, *step.outputs)]
     if max(len(tensor.shape) for tensor in used) > (most := abi.constants()["kMaxRank"]):
         return Refusal(f"more than {most} axes")

@@ -4,7 +4,11 @@ import math
 from types import SimpleNamespace
 from typing import Any
 
+from im2cube.cpu.tensors import flip
 from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.binary import Binary
+from im2cube.graph.ops.pool import Pool
+from im2cube.graph.steps import Graph, Step
 from im2cube.graph.tensors import Tensor
 from im2cube.graph.windows import Window
 
@@ -15,6 +19,33 @@ def activation(op: Activation | None) -> dict[str, Any]:
     if op.kind == "relu":
         return {"kind": "clip", "alpha": 0.0, "beta": math.inf}
     return {"kind": op.kind, "alpha": op.alpha, "beta": op.beta}
+
+
+def quantisation(
+    tensor: Tensor, limits: tuple[float, float] = (-math.inf, math.inf)
+) -> dict[str, Any]:
+    """Of the bytes of the tensor's image. What is written is clipped to the real `limits`."""
+    own, offset = tensor.quantisation, flip(tensor.dtype)
+    assert own
+    low, high = (value + offset for value in own.quantise(limits, tensor.dtype).tolist())
+    return {"scale": own.scale, "zero_point": own.zero_point + offset, "low": low, "high": high}
+
+
+def combination(step: Step, graph: Graph, first: str | None = None) -> dict[str, Any]:
+    """Of a quantised Binary. `first` puts one input of an Add on the left."""
+    assert isinstance(step.op, Binary)
+    left, right = (graph.tensors[n] for n in sorted(step.inputs, key=lambda name: name != first))
+    clip = activation(step.op.activation or Activation("clip", -math.inf, math.inf))
+    return {
+        "arithmetic": step.op.kind,
+        "left": quantisation(left),
+        "right": quantisation(right),
+        "result": quantisation(graph.tensors[step.outputs[0]], (clip["alpha"], clip["beta"])),
+    }
+
+
+def reduction(op: Pool) -> str:
+    return "average_with_padding" if op.kind == "average" and op.count_include_pad else op.kind
 
 
 def slide(window: Window, source: Tensor, target: Tensor) -> SimpleNamespace:

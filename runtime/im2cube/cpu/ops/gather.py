@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from im2cube.common.arrays import FLOAT32, Array, DType
+from im2cube.common.arrays import FLOAT32, Array, DType, is_float
 from im2cube.cpu import abi
 from im2cube.cpu.builder import Builder
 from im2cube.cpu.ops.accepts import any_type
 from im2cube.cpu.ops.resize import resample
 from im2cube.cpu.program import NO_BUFFER, Buffer, Image
-from im2cube.cpu.tensors import Plain, Tensors
+from im2cube.cpu.tensors import Plain, Tensors, flip
 from im2cube.execution.lowering import Lowered, Lowering
 from im2cube.graph.indexing import with_size
 from im2cube.graph.ops.gather import Gather, find_runs
@@ -37,7 +37,12 @@ def _lower(op: Gather, step: Step, tensors: Tensors) -> Lowered:
     stages = len(tensors.builder.program.stages)
     if on_images and op.is_on_channels:
         _on_channels(op, step, tensors)
-    elif on_images and is_spatial and len(step.inputs) == len(step.outputs) == 1:
+    elif (
+        on_images
+        and is_spatial
+        and is_float(first.dtype)
+        and len(step.inputs) == len(step.outputs) == 1
+    ):
         _on_pixels(op, step, tensors)
     else:
         _on_arrays(op, step, tensors)
@@ -64,11 +69,13 @@ def _on_channels(op: Gather, step: Step, tensors: Tensors) -> None:
             if address == _address(image, 0):
                 missing[run.to : run.to + run.length] = _IN_PLACE
         target = _channels(image, len(indices))
-        _gather(builder, sources, target, missing, image.pixels, fill=op.fill)
+        fill = op.fill + flip(tensors[name].dtype)
+        _gather(builder, sources, target, missing, image.pixels, dtype=image.dtype, fill=fill)
 
 
 def _address(image: Image, channel: int) -> tuple[Buffer, int]:
-    return image.buffer.parent or image.buffer, image.buffer.offset + channel * FLOAT32.itemsize
+    buffer = image.buffer
+    return buffer.parent or buffer, buffer.offset + channel * image.dtype.itemsize
 
 
 def _on_pixels(op: Gather, step: Step, tensors: Tensors) -> None:

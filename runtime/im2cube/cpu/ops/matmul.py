@@ -1,7 +1,8 @@
 from im2cube.common.arrays import FLOAT32
 from im2cube.cpu.ops import arguments
-from im2cube.cpu.ops.accepts import floats
+from im2cube.cpu.ops.accepts import floats, integers
 from im2cube.cpu.ops.conv import dense
+from im2cube.cpu.ops.conv.integer import IntegerProblem
 from im2cube.cpu.ops.conv.problem import ConvProblem
 from im2cube.cpu.program import Image
 from im2cube.cpu.tensors import Tensors
@@ -19,19 +20,23 @@ def _lower(op: MatMul, step: Step, tensors: Tensors) -> Lowered:
     rows = tensors[target].size // outputs
     if len(tensors[source].shape) == 2 and tensors.has_image(source):
         left = tensors.image(source)
+    elif step.is_quantised:
+        left = builder.image(rows, depth, tensors[source].dtype)
+        tensors.to_image(source, left, (rows, depth, 1, 1))
     else:
         left = Image(tensors.plain(source).buffer, depth, rows, depth)
     pointwise = Conv(op.weight[..., None, None], op.bias, Window(), 1, op.activation)
     pixel = Tensor((), FLOAT32)
     slide = arguments.slide(Window(), pixel, pixel)
     conv = ConvProblem(builder, pointwise, slide, rows, step)
+    if step.is_quantised:
+        conv = IntegerProblem(**vars(conv), graph=tensors.graph)
     if len(tensors[target].shape) == 2:
         return Lowered("MatMul", dense.add_stage(conv, left, tensors.new_image(target)))
-    out = builder.image(rows, outputs)
+    out = builder.image(rows, outputs, conv.dtype)
     tiling = dense.add_stage(conv, left, out)
-    plain = tensors.new_plain(target).buffer
-    builder.copy((rows, outputs), (out.buffer, (out.pitch, 1)), (plain, (outputs, 1)))
+    tensors.from_image(target, out, (rows, outputs, 1, 1))
     return Lowered("MatMul", tiling)
 
 
-LOWERINGS = (Lowering(MatMul, _lower, floats),)
+LOWERINGS = (Lowering(MatMul, _lower, floats), Lowering(MatMul, _lower, integers, quantised=True))

@@ -12,7 +12,7 @@ def _pool(op: Pool, step: Step, tensors: Tensors) -> Lowered:
     builder, source, target = tensors.builder, tensors[step.inputs[0]], tensors[step.outputs[0]]
     batch, channels, height, width = target.nchw
     slide = arguments.slide(op.window, source, target)
-    reduction = "average_with_padding" if op.kind == "average" and op.count_include_pad else op.kind
+    reduction = arguments.reduction(op)
     layer = builder.layer("Pool", **tensors.images(step), slide=slide, reduction=reduction)
     cost = width * math.prod(op.window.kernel)
     builder.spread(layer, batch * height, builder.padded(channels), cost=cost)

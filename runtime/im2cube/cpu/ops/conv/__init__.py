@@ -1,9 +1,10 @@
 """Conv, ConvTranspose and blocks of convs: which kernel runs each."""
 
-from im2cube.cpu.ops.accepts import floats
-from im2cube.cpu.ops.conv import block, col2im, dense, direct, winograd
+from im2cube.cpu.ops.accepts import floats, integers
+from im2cube.cpu.ops.conv import block, col2im, dense, depthwise, direct, winograd
+from im2cube.cpu.ops.conv.integer import IntegerProblem, is_direct
 from im2cube.cpu.ops.conv.problem import ConvProblem, title
-from im2cube.cpu.program import Buffer
+from im2cube.cpu.program import Buffer, Image
 from im2cube.cpu.tensors import Tensors
 from im2cube.execution.lowering import Lowered, Lowering
 from im2cube.graph.ops.block import Block
@@ -22,8 +23,18 @@ def lower_conv(op: Conv, step: Step, tensors: Tensors) -> Lowered:
     return Lowered(title(op), form.add_stage(conv, source, target))
 
 
+def _lower_integers(op: Conv, step: Step, tensors: Tensors) -> Lowered:
+    conv = IntegerProblem.of(op, step, tensors)
+    source, target = dense.source_of(op, step, tensors), tensors.new_image(step.outputs[0])
+    if isinstance(source, Image) and is_direct(op):
+        return Lowered(title(op), depthwise.add_stage(conv, source, target))
+    return Lowered(title(op), dense.add_stage(conv, source, target))
+
+
 LOWERINGS = (
     Lowering(Conv, lower_conv, floats),
     Lowering(ConvTranspose, col2im.lower_transpose, floats),
     Lowering(Block, block.lower, block.accepts),
+    Lowering(Conv, _lower_integers, integers, quantised=True),
+    Lowering(Block, block.lower, block.accepts, quantised=True),
 )

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from im2cube.common.arrays import FLOAT32
 from im2cube.common.integers import ceil_div
 from im2cube.cpu.builder import TASKS_PER_THREAD, chunks, cut
-from im2cube.cpu.ops.accepts import floats
+from im2cube.cpu.ops.accepts import floats, integers
 from im2cube.cpu.ops.conv import dense, depthwise
+from im2cube.cpu.ops.conv.integer import IntegerProblem, is_direct
 from im2cube.cpu.ops.conv.problem import TILE_VECTORS, ConvProblem, title
 from im2cube.cpu.program import Piece, Range
 from im2cube.cpu.tensors import Tensors
@@ -44,19 +44,19 @@ def _schedule(middle: ConvProblem, expand: ConvProblem | None) -> Schedule:
     if by_channel:
         chunk = max(channels * strips * batch // (TASKS_PER_THREAD * threads * panel), 1) * panel
     row_pixels = slide.out_width + (slide.stride_y * slide.width if expand else 0)
-    band = max(BAND_BYTES // (row_pixels * chunk * FLOAT32.itemsize), 1)
+    band = max(BAND_BYTES // (row_pixels * chunk * middle.dtype.itemsize), 1)
     if rows * slide.out_width <= SMALL_PLANE:
         # One band, so that the weights are read once. Its channels go a chunk at a time instead.
         band = rows
         if expand and expand.op.is_pointwise:
-            panels = BAND_BYTES // (row_pixels * rows * panel * FLOAT32.itemsize)
+            panels = BAND_BYTES // (row_pixels * rows * panel * middle.dtype.itemsize)
             chunk = min(max(panels, 1) * panel, chunk)
     return Schedule(strips, min(band, rows), min(chunk, channels), by_channel)
 
 
 def lower(op: Block, step: Step, tensors: Tensors) -> Lowered:
-    builder = tensors.builder
-    convs = [ConvProblem.of(cast(Conv, part.op), part, tensors) for part in step.parts]
+    builder, problem = tensors.builder, IntegerProblem if step.is_quantised else ConvProblem
+    convs = [problem.of(cast(Conv, part.op), part, tensors) for part in step.parts]
     expand = None if convs[0].op.is_depthwise else convs[0]
     project = None if convs[-1].op.is_depthwise else convs[-1]
     middle = convs[1 if expand else 0]
@@ -65,7 +65,7 @@ def lower(op: Block, step: Step, tensors: Tensors) -> Lowered:
     expanding = projecting = None
     if expand:
         rows = min((schedule.band - 1) * slide.stride_y + span, slide.height)
-        expanded = builder.image(rows * slide.width, schedule.chunk, per_thread=True)
+        expanded = builder.image(rows * slide.width, schedule.chunk, problem.dtype, per_thread=True)
         source = dense.source_of(expand.op, expand.step, tensors)
         expanding, _ = dense.add_layer(expand, source, expanded)
     else:
@@ -73,7 +73,9 @@ def lower(op: Block, step: Step, tensors: Tensors) -> Lowered:
     filtered = target = tensors.new_image(step.outputs[0])
     if project:
         pixels = middle.pixels if schedule.by_channel else schedule.band * slide.out_width
-        filtered = builder.image(pixels, middle.outputs, per_thread=not schedule.by_channel)
+        filtered = builder.image(
+            pixels, middle.outputs, problem.dtype, per_thread=not schedule.by_channel
+        )
     filtering = depthwise.add_layer(middle, expanded, filtered)
     if project and not schedule.by_channel:
         projecting, _ = dense.add_layer(project, filtered, target)
@@ -108,4 +110,7 @@ def lower(op: Block, step: Step, tensors: Tensors) -> Lowered:
 
 
 def accepts(op: Block, step: Step, graph: Graph) -> bool:
+    if step.is_quantised:
+        has_kernel = any(is_direct(cast(Conv, part.op)) for part in step.parts)
+        return has_kernel and all(integers(part.op, part, graph) for part in step.parts)
     return all(floats(part.op, part, graph) for part in step.parts)

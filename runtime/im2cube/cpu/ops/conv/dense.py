@@ -4,6 +4,7 @@ from im2cube.common.arrays import BFLOAT16, FLOAT32
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu.builder import cut
 from im2cube.cpu.memory import CACHE_LINE, L2_BYTES
+from im2cube.cpu.ops.conv.integer import IntegerProblem
 from im2cube.cpu.ops.conv.problem import TILE_ROWS, TILE_VECTORS, ConvProblem
 from im2cube.cpu.program import NO_BUFFER, Buffer, Image
 from im2cube.cpu.tensors import MAX_PLANES, Tensors
@@ -22,7 +23,7 @@ def source_of(op: Conv, step: Step, tensors: Tensors) -> Image | Buffer:
     """A conv's input. A bare buffer has ONNX's layout, which suits a photo's few channels."""
     name = step.inputs[0]
     if op.groups == 1 and op.weight.shape[1] <= MAX_PLANES and not tensors.has_image(name):
-        return tensors.plain(name).buffer
+        return (tensors.any_plain(name) if step.is_quantised else tensors.plain(name)).buffer
     return tensors.image(name)
 
 
@@ -49,6 +50,8 @@ def _stream_step(conv: ConvProblem, source: Image) -> int:
 
 def add_layer(conv: ConvProblem, source: Image | Buffer, target: Image) -> tuple[int, int]:
     """Returns the layer, and the number of pixels that it multiplies at a time."""
+    if isinstance(conv, IntegerProblem):
+        return conv.dense_layer(source, target)
     op, depth, lanes, dtype = conv.op, conv.depth, conv.builder.lanes, conv.step.types.weight
     slide, inputs = conv.slide, op.weight.shape[1]
     weight, columns, fresh = op.weight.transpose(0, 2, 3, 1), _columns(conv), depth

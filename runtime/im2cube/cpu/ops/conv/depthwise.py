@@ -4,12 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
+from im2cube.cpu.ops.conv.integer import IntegerProblem
 from im2cube.cpu.ops.conv.problem import ConvProblem
 from im2cube.cpu.ops.gather import gather_channels
 from im2cube.cpu.program import Image
 
 
 def add_layer(conv: ConvProblem, source: Image, target: Image) -> int:
+    if isinstance(conv, IntegerProblem):
+        return conv.depthwise_layer(source, target)
     weights = conv.weights(conv.op.weight.reshape(1, conv.op.groups, conv.depth))
     return conv.builder.layer("Depthwise", **conv.fields(source, target), weights=weights)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from typing_extensions import Self
@@ -49,6 +49,8 @@ class ConvProblem:
     batch: int
     step: Step
     residual: Image = NO_IMAGE
+
+    dtype: ClassVar[DType] = FLOAT32  # of its images
 
     @classmethod
     def of(cls, op: Conv, step: Step, tensors: Tensors) -> Self:

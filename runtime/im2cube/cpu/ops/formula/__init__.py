@@ -31,18 +31,24 @@ def add_images(builder: Builder, sums: Image, addend: Image, activation: Activat
     left, right, target = (
         View(x.buffer, FLOAT32, shape, (x.pitch, 1)) for x in (sums, addend, sums)
     )
-    _launch(builder, Pass(activated(left + right, activation), target))
+    launch(builder, Pass(activated(left + right, activation), target))
+
+
+def has_kernels(op: Formula) -> Verdict:
+    for term in (term for term in terms.in_order(op.result) if isinstance(term, Activate)):
+        if arguments.activation(Activation(term.kind))["kind"] not in abi.headers().enum(
+            "ActivationKind"
+        ):
+            return Refusal(f"no kernel for {term.kind}")
+    return True
 
 
 def _accepts(own: Operator, step: Step, graph: Graph) -> Verdict:
     if isinstance(own, Affine) and len(own.scale) > 1:
         return Refusal("several channels, which make a depthwise conv")
     op, inputs = as_formula(step, graph.tensors, graph.constants)
-    for term in (term for term in terms.in_order(op.result) if isinstance(term, Activate)):
-        if arguments.activation(Activation(term.kind))["kind"] not in abi.headers().enum(
-            "ActivationKind"
-        ):
-            return Refusal(f"no kernel for {term.kind}")
+    if not (verdict := has_kernels(op)):
+        return verdict
     if (most := abi.constants()["kMaxRank"]) < sum(n > 1 for n in op.domain(inputs, graph.tensors)):
         return Refusal(f"more than {most} axes")
     return all(graph.tensors[name].dtype in PRECISION_NAMES for name in inputs) or Refusal(
@@ -54,11 +60,11 @@ def _lower(_: Operator, step: Step, tensors: Tensors) -> Lowered:
     formula, inputs = as_formula(step, tensors.graph.tensors, tensors.graph.constants)
     views = _Views(tensors, formula, inputs, step.outputs[0])
     work = Pass(terms.rewrite(formula.result, views.bind), views.target())
-    tiles = _launch(tensors.builder, work)
+    tiles = launch(tensors.builder, work)
     return Lowered(formula.name, describe(tiles), exact=not is_float(work.target.dtype))
 
 
-def _launch(builder: Builder, work: Pass) -> list[Shape]:
+def launch(builder: Builder, work: Pass) -> list[Shape]:
     return launch_passes(Launcher(builder), merge_axes(work, TILE_AXES)[0])
 
 

@@ -1,0 +1,152 @@
+// An 8-bit depthwise conv with a square window. The bytes under a column of the window share a
+// lane, so that one dot product takes several taps.
+#pragma once
+
+constexpr int kLargestWindow = 7;
+
+struct IntegerDepthwise {
+    Image source, target;
+    Slide slide;
+    IntegerEpilogue epilogue;
+    Dot dot;
+    Index weights;  // [vector][kernel column][word of kernel rows][lane]
+    Index padding;  // a pixel of zero points
+};
+
+// One output row of a piece. Pointers are to the piece's first channel.
+struct IntegerRow {
+    const Slide& slide;
+    Index channels;
+    const Byte* padding;
+    const Words* weights;
+    Requantiser requantiser;
+    Index out_pitch;
+    Byte* out = nullptr;
+    const Byte* lines[kLargestWindow] = {};  // under each kernel row
+    Index pitches[kLargestWindow] = {};      // 0 where the line is padding
+};
+
+// The words of one column of a window.
+template <class Form, int Size>
+INLINE void load_column(const Byte* const* lines, Index at, Words* words) {
+    *words = Form::template interleave<std::min(Size, Form::kDepth)>(lines, at);
+    if constexpr (Size > Form::kDepth) {
+        load_column<Form, Size - Form::kDepth>(lines + Form::kDepth, at, words + 1);
+    }
+}
+
+// Each column is loaded once, and added to every sum in progress.
+template <class Form, int Size, int Stride, int Vectors>
+INLINE void slide_integers(const IntegerRow& row, Index channel) {
+    constexpr int kSums = (Size + Stride - 1) / Stride;
+    constexpr int kWords = (Size + Form::kDepth - 1) / Form::kDepth, kTaps = Size * kWords;
+    const Requantiser requantiser = row.requantiser;
+    const Index width = row.slide.width, out_width = row.slide.out_width, out_pitch = row.out_pitch;
+    const Byte* lines[Size];
+    Index pitches[Size];
+    UNROLL for (int i = 0; i < Size; ++i) {
+        lines[i] = row.lines[i] + channel;
+        pitches[i] = row.pitches[i];
+    }
+    const Words padding = Form::repeat(*row.padding);
+    Words taps[Vectors * kTaps], bias[Vectors], sums[kSums * Vectors];
+    Vec scales[Vectors];
+    UNROLL for (int i = 0; i < Vectors * kTaps; ++i) {
+        taps[i] = read<Words>(row.weights + channel / kLanes * kTaps + i);
+    }
+    UNROLL for (int v = 0; v < Vectors; ++v) {
+        bias[v] = read<Words>(requantiser.bias + channel + v * kLanes);
+        scales[v] = load(requantiser.multipliers + channel + v * kLanes);
+    }
+    UNROLL for (int i = 0; i < kSums * Vectors; ++i) {
+        sums[i] = bias[i % Vectors];
+    }
+    // Each iteration loads the last Stride columns of the window of output x.
+    Index column = Size - kSums * Stride - row.slide.left;
+    Byte* out = row.out + channel;
+    for (Index x = 1 - kSums; x < out_width; ++x) {
+        UNROLL for (int j = Size - Stride; j < Size; ++j, ++column) {
+            const auto add = [&](int v, const Words* words) __attribute__((always_inline)) {
+                const int last = j / Stride;
+                UNROLL for (int k = 0; k <= last; ++k) {
+                    UNROLL for (int w = 0; w < kWords; ++w) {
+                        const Words tap = taps[v * kTaps + (j - k * Stride) * kWords + w];
+                        sums[k * Vectors + v] = Form::dot(words[w], tap, sums[k * Vectors + v]);
+                    }
+                }
+            };
+            Words words[kWords];
+            if (LIKELY(std::size_t(column) < std::size_t(width))) {
+                UNROLL for (int v = 0; v < Vectors; ++v) {
+                    load_column<Form, Size>(lines, v * kLanes, words);
+                    add(v, words);
+                }
+                UNROLL for (int i = 0; i < Size; ++i) {
+                    lines[i] += pitches[i];
+                }
+            } else {
+                UNROLL for (int w = 0; w < kWords; ++w) {
+                    words[w] = padding;
+                }
+                UNROLL for (int v = 0; v < Vectors; ++v) {
+                    add(v, words);
+                }
+            }
+        }
+        if (LIKELY(x >= 0)) {
+            requantiser.store(out, sums, scales);
+            out += out_pitch;
+        }
+        UNROLL for (int i = 0; i < kSums * Vectors; ++i) {
+            sums[i] = i + Vectors < kSums * Vectors ? sums[i + Vectors] : bias[i % Vectors];
+        }
+    }
+}
+
+// Several vectors at a time, where the registers hold their taps.
+template <class Form, int Size, int Stride, int Vectors = Size <= Form::kDepth ? 3 : 1>
+void filter_row(const IntegerRow& row, Index channel) {
+    for (; channel + Vectors * kLanes <= row.channels; channel += Vectors * kLanes) {
+        slide_integers<Form, Size, Stride, Vectors>(row, channel);
+    }
+    if constexpr (Vectors > 1) {
+        if (channel < row.channels) {
+            filter_row<Form, Size, Stride, Vectors - 1>(row, channel);
+        }
+    }
+}
+
+template <class Form>
+void filter_rows(const IntegerDepthwise& layer, const Piece& piece, const Memory& memory) {
+    const Slide& s = layer.slide;
+    const Index size = s.kernel_width, first = piece.first_column;
+    const bool strided = s.stride_x == 2;
+    const auto kernel = size == 3   ? (strided ? filter_row<Form, 3, 2> : filter_row<Form, 3, 1>)
+                        : size == 5 ? (strided ? filter_row<Form, 5, 2> : filter_row<Form, 5, 1>)
+                                    : filter_row<Form, kLargestWindow, 1>;
+    const Index taps = size * ceil_div(size, Form::kDepth);
+    IntegerRow row{s,
+                   piece.last_column - first,
+                   memory.at<Byte>(layer.padding),
+                   memory.at<Words>(layer.weights) + first / kLanes * taps,
+                   {layer.epilogue, memory, first},
+                   layer.target.pitch};
+    for (Index y = piece.begin; y < piece.end; ++y) {
+        const WindowRow window(s, y);
+        for (Index i = 0; i < size; ++i) {
+            const bool seen = window.taps.begin <= i && i < window.taps.end;
+            row.lines[i] =
+                seen ? locate<Byte>(memory, layer.source, window.pixel(s, i), first) : row.padding;
+            row.pitches[i] = seen ? layer.source.pitch : 0;
+        }
+        row.out = locate<Byte>(memory, layer.target, y * s.out_width, first);
+        kernel(row, 0);
+        add_residual(layer.epilogue, memory, layer.target, {y * s.out_width, (y + 1) * s.out_width},
+                     {first, piece.last_column});
+    }
+}
+
+// Rows: output rows. Columns: channels.
+inline void run(const IntegerDepthwise& layer, const Piece& piece, const Memory& memory) {
+    with_dot(layer.dot, [&](auto form) { filter_rows<decltype(form)>(layer, piece, memory); });
+}

@@ -1,0 +1,117 @@
+// From sums and real values to bytes, and the epilogue of an 8-bit conv.
+#pragma once
+
+#include "integers.h"
+
+namespace im2cube::INSTRUCTION_SET {
+
+// A byte q stands for (q − zero_point)·scale. One that is written is clamped to [low, high].
+struct Quantisation {
+    double scale;
+    Index zero_point, low, high;
+};
+
+class Quantiser {
+public:
+    Quantiser(const Quantisation& q)
+        : scale_(q.scale),
+          low_(q.low - q.zero_point),
+          high_(q.high - q.zero_point),
+          zero_point_(q.zero_point) {}
+
+    INLINE Vec dequantise(Words q) const {
+        return to_floats(q - std::uint32_t(zero_point_)) * scale_;
+    }
+
+    // `steps` is a value over the scale.
+    INLINE Integers round(Vec steps) const {
+        return to_nearest(clamp(steps, splat(low_), splat(high_))) + zero_point_;
+    }
+
+    INLINE Integers quantise(Vec x) const { return round(x / scale_); }
+
+private:
+    float scale_, low_, high_;
+    std::int32_t zero_point_;
+};
+
+enum class Arithmetic : Index { kAdd, kSub, kMul };
+
+// result = left ∘ right, on the values that the bytes stand for.
+struct Combination {
+    Arithmetic arithmetic;
+    Quantisation left, right, result;
+};
+
+struct ByteRows {
+    Byte* first;
+    Index pitch;
+};
+
+// `columns` is a multiple of kLanes.
+inline void combine(const Combination& how, ByteRows left, ByteRows right, ByteRows result,
+                    Index rows, Index columns) {
+    const Quantiser from_left = how.left, from_right = how.right, to_result = how.result;
+    const Arithmetic arithmetic = how.arithmetic;
+    for (Index row = 0; row < rows; ++row) {
+        for (Index c = 0; c < columns; c += kLanes) {
+            const Vec a = from_left.dequantise(load_bytes(left.first + row * left.pitch + c));
+            const Vec b = from_right.dequantise(load_bytes(right.first + row * right.pitch + c));
+            const Vec y = arithmetic == Arithmetic::kAdd   ? a + b
+                          : arithmetic == Arithmetic::kMul ? a * b
+                                                           : a - b;
+            store_bytes(result.first + row * result.pitch + c, to_result.quantise(y));
+        }
+    }
+}
+
+// byte = round((sum + bias)·multiplier) + zero point. A residual is added to that byte.
+struct IntegerEpilogue {
+    Index bias, multipliers;
+    Quantisation result;
+    Index saturates_only;  // the zero point is 0, the range is a byte's, and products fit int32
+    Image residual;
+    Combination sum;
+};
+
+// The part of an IntegerEpilogue that works in registers, from some channel on.
+struct Requantiser {
+    const std::uint32_t* bias;
+    const float* multipliers;
+    Quantiser result;
+    bool saturates_only;
+
+    Requantiser(const IntegerEpilogue& epilogue, const Memory& memory, Index channel)
+        : bias(memory.at<std::uint32_t>(epilogue.bias) + channel),
+          multipliers(memory.at(epilogue.multipliers) + channel),
+          result(epilogue.result),
+          saturates_only(epilogue.saturates_only) {}
+
+    template <int N>
+    INLINE void store(Byte* to, const Words* sums, const Vec (&scales)[N]) const {
+        Integers rounded[N];
+        if (LIKELY(saturates_only)) {
+            UNROLL for (int v = 0; v < N; ++v) {
+                rounded[v] = to_nearest(to_floats(sums[v]) * scales[v]);
+            }
+        } else {
+            UNROLL for (int v = 0; v < N; ++v) {
+                rounded[v] = result.round(to_floats(sums[v]) * scales[v]);
+            }
+        }
+        store_bytes<N>(to, rounded);
+    }
+};
+
+// A second pass over a block of the target, while it is in cache.
+inline void add_residual(const IntegerEpilogue& epilogue, const Memory& memory, const Image& target,
+                         Range pixels, Range channels) {
+    const Image& residual = epilogue.residual;
+    if (Byte* addend = locate<Byte>(memory, residual, pixels.begin, channels.begin)) {
+        const ByteRows out{locate<Byte>(memory, target, pixels.begin, channels.begin),
+                           target.pitch};
+        combine(epilogue.sum, out, {addend, residual.pitch}, out, pixels.size(), channels.size());
+    }
+}
+
+}  // namespace im2cube::INSTRUCTION_SET

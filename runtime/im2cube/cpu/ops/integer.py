@@ -1,0 +1,160 @@
+"""Quantised steps without weights: tables, arithmetic on two images, pools and Concat."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from im2cube.common.arrays import FLOAT32, UINT8, Array
+from im2cube.cpu.builder import Builder, Target
+from im2cube.cpu.native import INSTRUCTION_SETS, ThreadPool
+from im2cube.cpu.ops import arguments, formula
+from im2cube.cpu.ops.accepts import clips_only
+from im2cube.cpu.program import Buffer
+from im2cube.cpu.runner import Runner
+from im2cube.cpu.tensors import Tensors, flip
+from im2cube.execution.formulas import Pass, View
+from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
+from im2cube.graph import terms
+from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.binary import Binary
+from im2cube.graph.ops.formula import Formula
+from im2cube.graph.ops.gather import Gather, find_runs
+from im2cube.graph.ops.pool import GlobalAverage, Pool
+from im2cube.graph.passes.fuse_formulas import as_formula
+from im2cube.graph.steps import Graph, Operator, Step
+from im2cube.graph.tensors import Tensor
+from im2cube.graph.terms import Constant, Input, Reduce, Term
+from im2cube.graph.windows import Window
+
+_MOST_SUMMED = 2**31 // 255  # bytes, in an int32
+
+
+def _table(function: Term, source: Tensor, target: Tensor, *, on_images: bool) -> Array:
+    """The result for each byte. The portable kernels compute it, so it is the same everywhere."""
+    assert source.quantisation and target.quantisation
+    bytes_ = np.arange(256, dtype=UINT8) ^ (flip(source.dtype) * on_images)
+    values = source.quantisation.dequantise(bytes_.view(source.dtype))
+    if not isinstance(function, Input):
+        builder, buffer = Builder(Target(INSTRUCTION_SETS["portable"], 1)), Buffer(values.nbytes)
+        x, y = (View.dense(each, FLOAT32, (256,)) for each in (builder.constant(values), buffer))
+        bound = terms.rewrite(function, lambda term: x if isinstance(term, Input) else term)
+        formula.launch(builder, Pass(bound, y))
+        runner = Runner(builder.program, (buffer,), "portable", ThreadPool(1))
+        with runner.workspace((values := np.empty_like(values),)) as workspace:
+            runner.run(workspace, 0, len(builder.program.stages) - 1)
+    results = target.quantisation.quantise(np.nan_to_num(values, nan=-math.inf), target.dtype)
+    return np.asarray(results.view(UINT8) ^ (flip(target.dtype) * on_images))
+
+
+def _accepts_table(op: Operator, step: Step, graph: Graph) -> Verdict:
+    function, inputs = as_formula(step, graph.tensors, graph.constants)
+    varies = any(isinstance(term, Constant | Reduce) for term in terms.in_order(function.result))
+    if (
+        varies
+        or len(inputs) > 1
+        or graph.tensors[inputs[0]].shape != graph.tensors[step.outputs[0]].shape
+    ):
+        return Refusal("not a function of one element")
+    return formula.has_kernels(function)
+
+
+def _lower_table(_: Operator, step: Step, tensors: Tensors) -> Lowered:
+    function, (source,) = as_formula(step, tensors.graph.tensors, tensors.graph.constants)
+    (target,), on_images = step.outputs, tensors.is_image(source)
+    if on_images:
+        ends = tensors.image(source), tensors.new_image(target)
+    else:
+        plain = tensors.any_plain(source), tensors.new_plain(target, tensors[target].dtype)
+        ends = plain[0].as_row(), plain[1].as_row()
+    table = _table(function.result, tensors[source], tensors[target], on_images=on_images)
+    tensors.builder.map("Lookup", *ends, table=tensors.builder.constant(table))
+    return Lowered(function.name, "table")
+
+
+def _accepts_binary(op: Binary, step: Step, graph: Graph) -> Verdict:
+    if any(name in graph.constants for name in step.inputs):
+        return _accepts_table(op, step, graph)
+    if op.kind == "div":
+        return Refusal("no int8 kernel")
+    result = graph.tensors[step.outputs[0]].shape
+    shapes = result, (*result[:2], *[1] * len(result[2:]))
+    if any(graph.tensors[name].shape not in shapes for name in step.inputs):
+        return Refusal("a broadcast other than over planes")
+    return clips_only(op.activation)
+
+
+def _lower_binary(op: Binary, step: Step, tensors: Tensors) -> Lowered:
+    if any(name in tensors.graph.constants for name in step.inputs):
+        return _lower_table(op, step, tensors)
+    left, right = map(tensors.image, step.inputs)
+    target = tensors.new_image(step.outputs[0])
+    layer = tensors.builder.layer(
+        "IntegerBinary",
+        left=left,
+        right=right,
+        target=target,
+        plane=math.prod(tensors[step.outputs[0]].nchw[2:]),
+        combination=arguments.combination(step, tensors.graph),
+    )
+    tensors.builder.spread(layer, target.pixels, target.channels)
+    return Lowered(op.kind.title())
+
+
+def _as_pool(op: Pool | GlobalAverage, source: Tensor) -> Pool:
+    return op if isinstance(op, Pool) else Pool("average", Window(source.nchw[2:]), (1, 1))
+
+
+def _accepts_pool(op: Pool | GlobalAverage, step: Step, graph: Graph) -> Verdict:
+    window = _as_pool(op, graph.tensors[step.inputs[0]]).window
+    return math.prod(window.kernel) <= _MOST_SUMMED or Refusal("sums that leave int32")
+
+
+def _lower_pool(op: Pool | GlobalAverage, step: Step, tensors: Tensors) -> Lowered:
+    builder, source, target = tensors.builder, tensors[step.inputs[0]], tensors[step.outputs[0]]
+    pool = _as_pool(op, source)
+    (batch, channels), (height, width) = source.nchw[:2], pool.output_size
+    layer = builder.layer(
+        "IntegerPool",
+        source=tensors.image(step.inputs[0]),
+        target=tensors.new_image(step.outputs[0]),
+        slide=arguments.slide(pool.window, source, replace(target, shape=(1, 1, height, width))),
+        reduction=arguments.reduction(pool),
+        input=arguments.quantisation(source),
+        result=arguments.quantisation(target),
+    )
+    cost = width * math.prod(pool.window.kernel)
+    builder.spread(layer, batch * height, builder.padded(channels), cost=cost)
+    return Lowered(f"{pool.kind.title()}Pool" if pool is op else "GlobalAverage")
+
+
+def _accepts_gather(op: Gather, step: Step, graph: Graph) -> Verdict:
+    sizes = [graph.tensors[name].nchw[1] for name in step.inputs]
+    if not op.is_on_channels or any(name in graph.constants for name in step.inputs):
+        return Refusal("scales that differ, other than along channels")
+    runs = [run for indices in op.indices for run in find_runs(indices, sizes)]
+    is_plain = len(runs) <= len(sizes) * len(op.indices) and all(r.source >= 0 for r in runs)
+    return is_plain or Refusal("scales that differ, other than in a Concat or Split")
+
+
+def _lower_gather(op: Gather, step: Step, tensors: Tensors) -> Lowered:
+    """Each run of channels goes through a table, to the result's scale."""
+    builder, images = tensors.builder, list(map(tensors.image, step.inputs))
+    sizes = [tensors[name].nchw[1] for name in step.inputs]
+    for name, indices in zip(step.outputs, op.indices, strict=True):
+        image = tensors.new_image(name)
+        for source, start, to, length in find_runs(indices, sizes):
+            table = _table(Input(0), tensors[step.inputs[source]], tensors[name], on_images=True)
+            ends = images[source].slice(start, length), image.slice(to, length)
+            builder.map("Lookup", *ends, table=builder.constant(table))
+    return Lowered(tensors.graph.onnx_name(step), "tables")
+
+
+LOWERINGS = (
+    Lowering(Activation, _lower_table, _accepts_table, quantised=True),
+    Lowering(Formula, _lower_table, _accepts_table, quantised=True),
+    Lowering(Binary, _lower_binary, _accepts_binary, quantised=True),
+    Lowering(Pool, _lower_pool, _accepts_pool, quantised=True),
+    Lowering(GlobalAverage, _lower_pool, _accepts_pool, quantised=True),
+    Lowering(Gather, _lower_gather, _accepts_gather, quantised=True),
+)
