@@ -7,12 +7,14 @@ import numpy as np
 
 from im2cube.a2.ops.formula.program import MAX_VALUE_BLOCKS, TileProgram, row_unit
 from im2cube.a2.stages import Buffer, StageList
+from im2cube.a2.target.abi import constant
 from im2cube.a2.target.sizes import UB_BYTES
 from im2cube.common.arrays import FLOAT32, Shape
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.execution.formulas import Pass, View
 
 TILE_AXES = 3
+_LOOKAHEAD = constant("TABLE_LOOKAHEAD")
 _LARGEST_TILE = 12_288  # elements: about what UB holds of the simplest formula
 _TILE_OVERHEAD = 1536  # the elements that take as long as a tile's latencies do
 _MOST_PARTIALS = 2048  # elements: to reduce more in each tile takes longer than a barrier
@@ -60,7 +62,7 @@ class Launcher:
         programs, counts = self._programs(work, tile), work.counts(tile)
         encoded = [program.encode() for program in programs]
         pitch = round_up(max(map(len, encoded)), 4)
-        table = b"".join(each.ljust(pitch, b"\0") for each in encoded)
+        table = b"".join(each.ljust(pitch, b"\0") for each in encoded) + bytes(_LOOKAHEAD)
         ragged = [axis for axis in work.axes if work.shape[axis] % tile[axis]]
         further = {axis: pitch << bit for bit, axis in enumerate(reversed(ragged))}
         input_bytes, result_bytes, work_bytes = _sizes(programs)

@@ -145,12 +145,14 @@ class TileProgram:
             self._fill_padding(value, _NEUTRAL[term.kind])
         for axis in map(self._axes.index, term.axes):
             while (count := value.shape[axis]) > 1:
-                half = count // 2
+                # Down to a power of two at once, so that every later fold is one instruction.
+                half = 1 << count.bit_length() - 2
                 folded = self._new(value.part(axis, 0, half).shape, value.lanes)
                 self._strided(term.kind, folded, *(value.part(axis, at, half) for at in (0, half)))
-                if count % 2:
-                    first = folded.part(axis, 0, 1)
-                    self._strided(term.kind, first, first, value.part(axis, count - 1, 1))
+                for at in range(2 * half, count, half):
+                    rest = min(half, count - at)
+                    first = folded.part(axis, 0, rest)
+                    self._strided(term.kind, first, first, value.part(axis, at, rest))
                 if value is not source:
                     self._regions.remove(value.region)
                 value = folded
