@@ -49,7 +49,12 @@ def test_every_method_is_reached(method, shape, perm, dtype):
 
 @pytest.mark.parametrize(
     ("shape", "perm", "dtype"),
-    [((2, 19, 23, 37), TO_NCHW, np.int64), ((50, 4, 41, 3), (2, 1, 0, 3), np.uint8)],
+    [
+        ((4, 40, 41, 67), TO_NCHW, np.int64),
+        ((250, 4, 410, 3), (2, 1, 0, 3), np.uint8),
+        ((1001, 3, 3), (0, 2, 1), np.float32),
+        ((3, 4, 4, 60, 37), (0, 3, 1, 4, 2), np.float16),
+    ],
 )
-def test_short_runs_take_two_passes(shape, perm, dtype):
-    assert "; then few rows" in check(shape, perm, dtype).tiling
+def test_short_runs_and_tiny_matrices_take_two_passes(shape, perm, dtype):
+    assert "; then " in check(shape, perm, dtype).tiling

@@ -1,6 +1,7 @@
 """Transpose: reduced to the fewest axes, then run as a batch of matrix transposes."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -24,6 +25,8 @@ from im2cube.graph.steps import Graph, Step
 
 _MAX_AXES = constant("TRANSPOSE_OUTER_AXES") + 1  # that move: the outer axes, and the rows
 _SMALLEST_TILE = 4 * KIB
+_TILE_CYCLES = 700  # about: what the scalar unit spends on a tile, however small
+_STAGE_CYCLES = 4500  # about: a barrier, and a kernel's start
 
 
 class _Axis(NamedTuple):
@@ -104,60 +107,104 @@ def _matrices(stages: StageList, source: Stored, rows: _Axis, columns: _Axis, un
     return _squares(stages, source, rows, columns, unit)
 
 
-def _launch(stages: StageList, source: Stored, result: Stored, axes: list[_Axis]) -> str:
+@dataclass(frozen=True)
+class _Pass:
+    """One launch: a matrix for each index of the outer axes."""
+
+    outer: list[_Axis]
+    rows: _Axis
+    columns: _Axis
+    unit: int
+    tile: _Tile
+
+    @property
+    def tiles(self) -> int:
+        down, across = self.rows.size, self.columns.size
+        each = ceil_div(down, self.tile.rows) * ceil_div(across, self.tile.columns)
+        return each * math.prod(axis.size for axis in self.outer)
+
+    def cycles(self, stages: StageList, source: Stored) -> float:
+        height = min(self.tile.rows, self.rows.size)
+        width = min(self.tile.columns, self.columns.size)
+        load = Bursts.of_rows(height, width * self.unit, self.rows.in_stride)
+        if self.tile.method == "runs":
+            store = Bursts.of_rows(height, width, self.rows.out_stride)
+        else:
+            store = Bursts.of_rows(width, height * self.unit, self.columns.out_stride)
+        moving = stream_cycles(stages, self.tiles, load, 0, store, source.desc.nbytes)
+        issuing = ceil_div(self.tiles, stages.chip.vector_cores) * _TILE_CYCLES
+        return _STAGE_CYCLES + max(float(moving), issuing)
+
+
+def _plan(stages: StageList, source: Stored, axes: list[_Axis]) -> _Pass:
     *outer, run = axes
-    unit = run.size
-    if unit in (1, 2, 4) and outer:
+    if run.size in (1, 2, 4) and outer:
         rows = outer.pop()
         columns = min(outer, key=lambda axis: axis.in_stride)
         outer.remove(columns)
-        tile = _matrices(stages, source, rows, columns, unit)
-    else:
-        unit, columns = 1, run
-        rows = max(reversed(outer), key=lambda axis: min(axis.size, 16), default=_Axis(1, 0, 0))
-        outer = [axis for axis in outer if axis != rows]
-        tile = _runs(stages, source, rows.size, columns.size)
-    tiles = ceil_div(rows.size, tile.rows) * ceil_div(columns.size, tile.columns)
-    tiles *= math.prod(axis.size for axis in outer)
+        tile = _matrices(stages, source, rows, columns, run.size)
+        return _Pass(outer, rows, columns, run.size, tile)
+    one_row = _Axis(1, run.size, run.size)
+    rows = max(reversed(outer), key=lambda axis: min(axis.size, 16), default=one_row)
+    outer = [axis for axis in outer if axis != rows]
+    return _Pass(outer, rows, run, 1, _runs(stages, source, rows.size, run.size))
+
+
+def _launch(stages: StageList, source: Stored, result: Stored, work: _Pass) -> str:
+    tile = work.tile
     cores = stages.launch_tiles(
         "transpose",
-        tiles,
+        work.tiles,
         input=source,
         output=result,
         method=tile.method,
-        unit=unit,
-        outerAxes=len(outer),
-        outer=[axis.fields() for axis in reversed(outer)],
-        rows=rows.fields(),
-        columns=columns.fields(),
+        unit=work.unit,
+        outerAxes=len(work.outer),
+        outer=[axis.fields() for axis in reversed(work.outer)],
+        rows=work.rows.fields(),
+        columns=work.columns.fields(),
         tileRows=tile.rows,
         tileColumns=tile.columns,
         inPitch=tile.in_pitch,
         outPitch=tile.out_pitch,
         tileBytes=tile.nbytes,
-        tiles=tiles,
+        tiles=work.tiles,
     )
     method = tile.method.replace("_", " ")
     return f"{method}, {tile.rows}×{tile.columns}, {counted(cores, 'core')}"
 
 
-def _passes(axes: list[_Axis]) -> list[list[_Axis]]:
-    """The axes of each launch. A short run that no lane can hold, such as an int64, takes two.
+def _detours(axes: list[_Axis]) -> Iterator[list[list[_Axis]]]:
+    """Ways in two passes, by an order that is the input's or the output's but for one axis.
 
-    In one it would be a burst of its own. So its pieces first move with the input's last axis,
-    and are then interleaved again.
+    They make long rows of tiny matrices, as in DepthToSpace, and of short runs that no lane can
+    hold, such as an int64, whose pieces move as an axis of their own.
     """
     *moved, run = axes
-    unit = math.gcd(run.size, 4)
-    if unit == run.size or run.size >= BLOCK or not moved or moved[-1].size <= BLOCK // unit:
-        return [axes]
+    unit = math.gcd(run.size, 4) if run.size < BLOCK else run.size
     order = sorted(moved, key=lambda axis: -axis.in_stride)
     shape = (*(axis.size for axis in order), run.size // unit)
     final = (*map(order.index, moved), len(order))
-    last = (len(order) - 1, len(order), final[-2])
-    first = (*(index for index in final if index not in last), *last)
-    between = tuple(shape[index] for index in first)
-    return [_axes(shape, first, unit), _axes(between, tuple(map(first.index, final)), unit)]
+    for start in (range(len(shape)), final):
+        for axis in start:
+            between = (*(other for other in start if other != axis), axis)
+            sizes = tuple(shape[index] for index in between)
+            yield [
+                _axes(shape, between, unit),
+                _axes(sizes, tuple(map(between.index, final)), unit),
+            ]
+
+
+def _passes(stages: StageList, source: Stored, axes: list[_Axis]) -> list[_Pass]:
+    direct = _plan(stages, source, axes)
+    if direct.cycles(stages, source) < 2 * _STAGE_CYCLES:
+        return [direct]
+    detours = (
+        [_plan(stages, source, each) for each in way]
+        for way in _detours(axes)
+        if max(map(len, way)) - 1 <= _MAX_AXES
+    )
+    return min([direct], *detours, key=lambda way: sum(each.cycles(stages, source) for each in way))
 
 
 def fits_kernel(transpose: Transpose, step: Step, graph: Graph) -> Verdict:
@@ -181,7 +228,7 @@ def lower(transpose: Transpose, step: Step, builder: Builder) -> Lowered:
 def transposed(stages: StageList, source: Stored, shape: Shape, perm: Shape) -> tuple[Stored, str]:
     """The result, which still has the source's descriptor, and its tiling."""
     tilings = []
-    for each in _passes(_axes(shape, perm, source.desc.dtype.itemsize)):
+    for each in _passes(stages, source, _axes(shape, perm, source.desc.dtype.itemsize)):
         result = stages.scratch(source.desc)
         tilings.append(_launch(stages, source, result, each))
         source = result
