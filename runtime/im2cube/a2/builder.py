@@ -66,9 +66,15 @@ class Builder(StageList):
         return self._copies[name][0].desc if name in self._copies else self.model_desc(name)
 
     def cheapest_layout(self, *names: str) -> Layout:
-        """For a kernel that works in either: blocked if any of the tensors already is."""
-        layouts = {self.desc_of(name).layout for name in names}
-        return Layout.BLOCKED if Layout.BLOCKED in layouts else Layout.PLAIN
+        """For a kernel that works in either: blocked if any of the tensors already is.
+
+        Where one must be converted anyway, blocks that are mostly unused lanes give way.
+        """
+        descs = [self.desc_of(name) for name in names if name not in self.graph.constants]
+        blocked = [desc for desc in descs if desc.layout is Layout.BLOCKED]
+        if len(blocked) < len(descs):
+            blocked = [desc for desc in blocked if 2 * desc.nchw[1] > desc.c0]
+        return Layout.BLOCKED if blocked else Layout.PLAIN
 
     def read(self, name: str, layout: Layout, dtype: DType) -> Stored:
         """An input of the current step. A conversion becomes a step of its own, before it."""
