@@ -1,9 +1,10 @@
-"""Check whole networks on cpu and sim, and print the table of docs/models.md.
+"""Check whole networks on cpu and sim, and print their tables in docs/performance.md.
 
-python scripts/networks.py ../shared/networks/*.onnx ../shared/models/ultraface.onnx
+python scripts/networks.py ../shared/networks/*.onnx
 
 Each must match the outputs in the .npz file beside it, validate, and be one launch with no host
-step. A network that ends in NonMaxSuppression is timed up to its first host step.
+step. A network that ends in NonMaxSuppression is timed up to its first host step. Last comes
+MobileNetV2, which must be no slower from uint8 pixels than from floats.
 """
 
 import argparse
@@ -12,58 +13,101 @@ import warnings
 from itertools import takewhile
 from pathlib import Path
 
-from im2cube import Session
+import onnx
+
+from im2cube import Session, zoo
+from im2cube.bench import bench
 from im2cube.errors import HostFallbackWarning
+from im2cube.graph.load import load_model
+from im2cube.inputs.shapes import with_shapes
 from im2cube.validate import validate
 
 sys.path.insert(0, str(Path(__file__).parents[1]))
 from tests.conformance.networks import WITH_HOST_TAIL, error, recorded, tolerance
 
+FROM_BGR_PIXELS = """(uint8[n, 224, 224, 3] pixels) => (float[n, 3, 224, 224] {image})
+<int64[3] swap = {{2, 1, 0}}, float[3, 1, 1] mean = {{124, 116, 104}}, float spread = {{58}}> {{
+    floats = Cast<to=1>(pixels)
+    planes = Transpose<perm=[0, 3, 1, 2]>(floats)
+    rgb = Gather<axis=1>(planes, swap)
+    centred = Sub(rgb, mean)
+    {image} = Div(centred, spread)
+}}"""
 
-def check(path, device, validates):
-    """A row's cells, and what is wrong."""
-    name, faults = path.stem, []
-    with Session(path, device, strict=name != WITH_HOST_TAIL) as session:
+
+def open_network(path, device):
+    return Session(path, device, strict=path.stem != WITH_HOST_TAIL)
+
+
+def check(path, device, faults):
+    """The error against the recorded outputs."""
+    with open_network(path, device) as session:
         feeds, expected = recorded(path, session)
-        found = error(name, session.run(None, feeds), expected)
-        if not found < tolerance(name, device):
-            faults.append(f"is off by {found:.1e}")
-        if validates and not (result := validate(session, feeds)).passed:
-            faults.append(f"does not validate, at {result.first_bad}")
-        cells = [f"{found:.0e}"]
-        if device == "sim":
-            us, share, launches = modelled(session.plan(feeds), feeds)
-            cells += [f"{us:,.0f}", f"{share:.0%}"]
-            faults += [f"takes {launches} launches"] * (launches != 1)
-    return cells, [f"{name} on {device} {fault}" for fault in faults]
+        found = error(path.stem, session.run(None, feeds), expected)
+        if not found < tolerance(path.stem, device):
+            faults.append(f"{path.stem} on {device} is off by {found:.1e}")
+        if not (result := validate(session, feeds)).passed:
+            faults.append(f"{path.stem} on {device} does not validate, at {result.first_bad}")
+    return f"{found:.0e}"
 
 
-def modelled(plan, feeds):
-    """The device's time, the share of the steps with multiply-adds, and the launches."""
-    times = plan.profile(feeds, warmup=0, repeats=1, timeline=False).steps
-    steps = list(
-        takewhile(lambda pair: pair[0].unit != "host", zip(plan.steps, times, strict=True))
-    )
+def modelled(path, faults):
+    """The device's time, and the share of the steps with multiply-adds."""
+    with open_network(path, "sim") as session:
+        feeds, _ = recorded(path, session)
+        plan = session.plan(feeds)
+        times = plan.profile(feeds, warmup=0, repeats=1, timeline=False).steps
+    steps = [*takewhile(lambda pair: pair[0].unit != "host", zip(plan.steps, times, strict=True))]
+    if (launches := sum(time.launches for _, time in steps)) != 1:
+        faults.append(f"{path.stem} takes {launches} launches")
     total = sum(time.samples_us[0] + time.launch_us for _, time in steps)
     multiplying = sum(time.samples_us[0] for step, time in steps if step.macs)
-    return total, multiplying / total, sum(time.launches for _, time in steps)
+    return f"{total:,.0f}", f"{multiplying / total:.0%}"
+
+
+def from_pixels(model):
+    """The model behind the nodes that prepare a decoded photo for it."""
+    before = onnx.parser.parse_graph("g " + FROM_BGR_PIXELS.format(image=model.graph.input[0].name))
+    graph = onnx.helper.make_graph(
+        [*before.node, *model.graph.node],
+        model.graph.name,
+        before.input,
+        model.graph.output,
+        [*before.initializer, *model.graph.initializer],
+    )
+    return onnx.helper.make_model(graph, opset_imports=model.opset_import)
+
+
+def compare_inputs(faults):
+    print("\n| MobileNetV2, modelled µs | From fp32 NCHW | From uint8 NHWC, BGR |\n|---|--:|--:|")
+    model = onnx.load(zoo.resolve("mobilenet-v2", untrained=True))
+    for batch in (1, 32):
+        floats, pixels = times = [
+            bench(with_shapes(load_model(each), {}, batch), device="sim", strict=True).latency_us
+            for each in (model, from_pixels(model))
+        ]
+        row(f"Batch {batch}", *(f"{us:,.1f}" for us in times))
+        if pixels > floats:
+            faults.append(f"uint8 input is slower at batch {batch}")
+
+
+def row(*cells):
+    print("|", " | ".join(cells), "|", flush=True)
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("models", type=Path, nargs="+")
-    parser.add_argument("--no-validate", action="store_true")
+    parser.add_argument("models", type=Path, nargs="*")
+    parser.add_argument("--times-only", action="store_true", help="do not run or validate them")
     args = parser.parse_args()
     warnings.simplefilter("ignore", HostFallbackWarning)
-    print("| Network | Error on `cpu` | Error on `sim` | Modelled µs | In multiply-adds |")
-    print("|---|--:|--:|--:|--:|")
-    faults = []
+    devices, faults = () if args.times_only else ("cpu", "sim"), []
+    row("Network", "Modelled µs", "In multiply-adds", *(f"Error on `{each}`" for each in devices))
+    print("|---" + "|--:" * (2 + len(devices)) + "|")
     for path in args.models:
-        row = [f"`{path.stem}`"]
-        for device in ("cpu", "sim"):
-            cells, found = check(path, device, not args.no_validate)
-            row, faults = row + cells, faults + found
-        print("|", " | ".join(row), "|", flush=True)
+        errors = [check(path, device, faults) for device in devices]
+        row(f"`{path.stem}`", *modelled(path, faults), *errors)
+    compare_inputs(faults)
     sys.exit("\n".join(faults) or None)
 
 
