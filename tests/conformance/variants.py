@@ -8,6 +8,7 @@ import math
 
 import numpy as np
 from onnx import TensorProto
+from onnx.defs import onnx_opset_version
 
 from tests.models import Net
 
@@ -254,7 +255,7 @@ def softmax(net, shape, attributes):
     ({}, (9,)),
     ({"transB": 1, "alpha": 0.5, "beta": 2.0}, (1, 9)),
     ({"beta": 0.0}, ()),
-    ("opset", 29, {"transB": 1}, (9,)),
+    ("opset", min(29, onnx_opset_version()), {"transB": 1}, (9,)),
 )
 def gemm(net, attributes, bias_shape):
     weight = net.random(*(20, 9)[:: -1 if attributes.get("transB") else 1], scale=0.3)

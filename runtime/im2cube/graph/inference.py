@@ -43,7 +43,7 @@ class Inference:
             if (value := context.constants.get(name)) is not None and value.size <= _LONGEST_SETTING
         }
         try:
-            return onnx.shape_inference.infer_node_outputs(
+            inferred = onnx.shape_inference.infer_node_outputs(
                 onnx.defs.get_schema(node.op_type, node.opset, node.domain),
                 from_node(node),
                 types,
@@ -52,6 +52,9 @@ class Inference:
             )
         except (onnx.checker.ValidationError, onnx.shape_inference.InferenceError) as error:
             raise ModelError(str(error).strip().partition("\n")[0]) from error
+        if node.op_type == "GroupNormalization":  # onnx 1.19 checks it, but infers nothing
+            inferred[node.outputs[0]] = types[node.inputs[0]]
+        return inferred
 
     def _type(self, name: str, tensor: Tensor) -> onnx.TypeProto:
         if tensor is UNKNOWN:

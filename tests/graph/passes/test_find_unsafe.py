@@ -98,7 +98,7 @@ def sixteen_bit_pixels(net):
 
 @unsafe("decoding after the last conv")
 def box_widths(net):
-    offsets, anchors = net.Sigmoid(features(net)), net.random(5, 5, scale=20) + 600
+    offsets, anchors = net.Sigmoid(features(net)), net.random(5, 5, scale=20) + 600.0
     net.Sub(net.Add(anchors, offsets), net.Sub(anchors, offsets))
 
 
