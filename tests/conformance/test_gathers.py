@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from im2cube import Session
+from im2cube.bench import bench
 from tests.models import Net
 
 TYPES = (np.bool_, np.uint8, np.float16, np.float32, np.int64)
@@ -58,3 +59,16 @@ def test_every_axis_of_every_rank(change, device):
             results = session.run(None, net.feeds)
         for result, expected in zip(results, net.expected(*names, float_type=None), strict=True):
             np.testing.assert_array_equal(result, expected, strict=True)
+
+
+@pytest.mark.parametrize("mode", ["constant", "reflect", "edge", "wrap"])
+@pytest.mark.parametrize("is_blocked", [False, True])
+def test_a_pad_of_rows_and_columns_is_one_stage(mode, is_blocked):
+    net = Net(19)
+    x = net.input(net.rng.integers(0, 99, (2, 19 if is_blocked else 3, 9, 71)).astype(np.float32))
+    x = net.Conv(x, np.eye(19, dtype=np.float32)[..., None, None]) if is_blocked else x
+    net.Pad(x, [0, 0, 2, 1, 0, 0, 1, 3], np.float32(7), mode=mode)
+    with Session(net.model(), "sim", strict=True, fuse=False) as session:
+        np.testing.assert_array_equal(session.run(None, net.feeds)[0], net.expected()[0])
+        layers = bench(session, net.feeds).layers
+    assert [layer.launches for layer in layers if layer.step.operator == "Pad"] == [1]

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.ops.pieces import gather
+from im2cube.a2.ops.pieces import gather, gather_rectangles, has_few_rectangles
 from im2cube.a2.ops.shuffle import can_shuffle, shuffle
 from im2cube.a2.stages import Lanes, Stored
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
@@ -34,7 +34,6 @@ def _count_runs(indices: Array) -> int:
 
 
 def lower(op: Gather, step: Step, builder: Builder) -> Lowered:
-    tensors = builder.graph.tensors
     dtype, is_exact = _common_type(op, step, builder)
     layout, wanted = _layout(op, step, builder, dtype)
     operator = builder.graph.onnx_name(step)
@@ -48,23 +47,41 @@ def lower(op: Gather, step: Step, builder: Builder) -> Lowered:
         return Lowered(operator, "by lane", exact=is_exact)
     inputs = [builder.read(name, layout, dtype) for name in step.inputs]
     for output, (name, by_axis) in enumerate(zip(step.outputs, wanted, strict=True)):
-        sources, shape = inputs, tensors[step.inputs[0]].shape
-        for axis, indices in by_axis.items():
-            shape = with_size(shape, axis, tensors[name].shape[axis])
-            desc = TensorDesc(layout, dtype, Tensor(shape, dtype).nchw)
-            outer = math.prod((shape[0], desc.c1, *shape[2:])[:axis])
-            if axis != [*by_axis][-1]:
-                result = builder.scratch(desc)
-            elif builder.options.fuse and (view := _view(sources, axis, indices, outer, desc)):
-                result = builder.bind(name, view)
-            else:
-                result = builder.write(name, layout, dtype)
-            sources = [gather(builder, sources, indices, outer, result, op.fill)]
+        result = _output(builder, step, inputs, name, by_axis, op.fill)
         if known := _unused_lanes(op, output, inputs, builder):
             builder.lanes[result] = known
     tiling = "whole planes" if layout is Layout.BLOCKED else "by channel"
     tiling = "in place" if not builder.stages else tiling if op.axis == 1 else ""
     return Lowered(operator, tiling, exact=is_exact)
+
+
+def _output(
+    builder: Builder,
+    step: Step,
+    sources: list[Stored],
+    name: str,
+    by_axis: dict[int, Array],
+    fill: float,
+) -> Stored:
+    tensors, layout, dtype = builder.graph.tensors, sources[0].desc.layout, sources[0].desc.dtype
+    shape = tensors[step.inputs[0]].shape
+    is_of_pixels = len(sources) == 1 and len(shape) == 4 and {*by_axis} == {2, 3}
+    if is_of_pixels and has_few_rectangles(builder, sources[0], by_axis[2], by_axis[3]):
+        result = builder.write(name, layout, dtype)
+        gather_rectangles(builder, sources[0], by_axis[2], by_axis[3], result, fill)
+        return result
+    for axis, indices in by_axis.items():
+        shape = with_size(shape, axis, tensors[name].shape[axis])
+        desc = TensorDesc(layout, dtype, Tensor(shape, dtype).nchw)
+        outer = math.prod((shape[0], desc.c1, *shape[2:])[:axis])
+        if axis != [*by_axis][-1]:
+            result = builder.scratch(desc)
+        elif builder.options.fuse and (view := _view(sources, axis, indices, outer, desc)):
+            result = builder.bind(name, view)
+        else:
+            result = builder.write(name, layout, dtype)
+        sources = [gather(builder, sources, indices, outer, result, fill)]
+    return result
 
 
 def _view(

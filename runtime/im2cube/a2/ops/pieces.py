@@ -1,6 +1,8 @@
 """Copies by the kernel `gather`, which builds a tensor from a table of pieces of others."""
 
 from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +16,33 @@ from im2cube.graph.ops.gather import Run, find_runs
 
 _SOURCES = constant("GATHER_SOURCES")  # the most that one launch reads
 _SMALLEST_TILE = 2048
+# About what takes as long as a second stage: its barrier on each core, and so many of its bytes.
+_PIECES_A_BARRIER, _BYTES_A_PIECE = 8, 8192
+
+
+class _Piece(NamedTuple):
+    """A `PieceTiling`."""
+
+    start: int
+    pitch: int
+    to: int
+    source: int
+    rows: int
+    length: int
+
+    def cut(self, tile: int, result_pitch: int) -> Iterator["_Piece"]:
+        """Into pieces that each fit a tile."""
+        length = even_tile(self.length, tile, BLOCK)
+        rows = even_tile(self.rows, tile // length)
+        for row, at in product(range(0, self.rows, rows), range(0, self.length, length)):
+            yield _Piece(
+                self.start + row * self.pitch + at,
+                self.pitch,
+                self.to + row * result_pitch + at,
+                self.source,
+                min(rows, self.rows - row),
+                min(length, self.length - at),
+            )
 
 
 def gather(
@@ -30,7 +59,7 @@ def gather(
     What already lies in its place is not copied.
     """
     inner = result.desc.nbytes // outer // len(indices)
-    tile = round_up(max(stream_tile(stages, result.desc.nbytes, 2) - BLOCK, _SMALLEST_TILE), BLOCK)
+    tile = _tile(stages, result)
 
     def pitch(tensor: Stored) -> int:
         return tensor.image_pitch if tensor.whole_planes else tensor.desc.nbytes // outer
@@ -40,38 +69,75 @@ def gather(
             return False
         return source.offset + run.start * inner == result.offset + run.to * inner
 
-    def pieces(run: Run) -> Iterator[tuple[int, ...]]:
-        size, step = run.length * inner, 0 if run.source < 0 else pitch(sources[run.source])
-        length = even_tile(size, tile, BLOCK)
-        rows = even_tile(outer, tile // length)
-        for row in range(0, outer, rows):
-            for at in range(0, size, length):
-                yield (
-                    run.start * inner + row * step + at,
-                    step,
-                    run.to * inner + row * pitch(result) + at,
-                    _SOURCES if run.source < 0 else run.source % _SOURCES,
-                    min(rows, outer - row),
-                    min(length, size - at),
-                )
-
-    tables: dict[int, list[tuple[int, ...]]] = {}
+    tables: dict[int, list[_Piece]] = {}
     for run in find_runs(indices, [each.desc.nbytes // outer // inner for each in sources]):
         if not is_in_place(run):
-            tables.setdefault(max(run.source, 0) // _SOURCES, []).extend(pieces(run))
+            step = 0 if run.source < 0 else pitch(sources[run.source])
+            source = _SOURCES if run.source < 0 else run.source % _SOURCES
+            whole = _Piece(
+                run.start * inner, step, run.to * inner, source, outer, run.length * inner
+            )
+            table = tables.setdefault(max(run.source, 0) // _SOURCES, [])
+            table += whole.cut(tile, pitch(result))
     for group, table in tables.items():
-        stages.launch_tiles(
-            "gather",
-            len(table),
-            sources=sources[group * _SOURCES : (group + 1) * _SOURCES],
-            output=result,
-            outputPitch=pitch(result),
-            pieces=stages.constant(np.array(table, np.dtype(headers().struct("PieceTiling")))),
-            pieceCount=len(table),
-            fill=_four_bytes(fill, result.desc.dtype),
-            tileBytes=tile,
-        )
+        some = sources[group * _SOURCES : (group + 1) * _SOURCES]
+        _launch(stages, some, table, result, pitch(result), fill)
     return result
+
+
+def has_few_rectangles(stages: StageList, source: Stored, rows: Array, columns: Array) -> bool:
+    """Whether `gather_rectangles` is quicker than a stage for each axis, as it is for a Pad."""
+    batch, _, height, width = source.desc.nchw
+    each = len(find_runs(rows, [height])) * len(find_runs(columns, [width]))
+    most = _PIECES_A_BARRIER * stages.chip.vector_cores + source.desc.nbytes // _BYTES_A_PIECE
+    return batch * source.desc.c1 * each <= most
+
+
+def gather_rectangles(
+    stages: StageList, source: Stored, rows: Array, columns: Array, result: Stored, fill: float
+) -> None:
+    """Gathers rows and columns in one stage. A run of each makes a rectangle in every plane."""
+    batch, _, height, width = source.desc.nchw
+    planes, tile = batch * source.desc.c1, _tile(stages, result)
+    pixel = source.desc.nbytes // (planes * height * width)
+    table: list[_Piece] = []
+    for down, across in product(find_runs(rows, [height]), find_runs(columns, [width])):
+        for plane in range(planes):
+            whole = _Piece(
+                ((plane * height + down.start) * width + across.start) * pixel,
+                width * pixel,
+                ((plane * len(rows) + down.to) * len(columns) + across.to) * pixel,
+                _SOURCES if min(down.source, across.source) < 0 else 0,
+                down.length,
+                across.length * pixel,
+            )
+            table += whole.cut(tile, len(columns) * pixel)
+    _launch(stages, [source], table, result, len(columns) * pixel, fill)
+
+
+def _tile(stages: StageList, result: Stored) -> int:
+    return round_up(max(stream_tile(stages, result.desc.nbytes, 2) - BLOCK, _SMALLEST_TILE), BLOCK)
+
+
+def _launch(
+    stages: StageList,
+    sources: Sequence[Stored],
+    table: Sequence[_Piece],
+    result: Stored,
+    pitch: int,
+    fill: float,
+) -> None:
+    stages.launch_tiles(
+        "gather",
+        len(table),
+        sources=sources,
+        output=result,
+        outputPitch=pitch,
+        pieces=stages.constant(np.array(table, np.dtype(headers().struct("PieceTiling")))),
+        pieceCount=len(table),
+        fill=_four_bytes(fill, result.desc.dtype),
+        tileBytes=_tile(stages, result),
+    )
 
 
 def contiguous(stages: StageList, source: Stored) -> Stored:
