@@ -121,6 +121,16 @@ public:
         unknown_code("activation", Index(kind_));
     }
 
+    // The same, for the channels of pixels that are `pitch` apart.
+    void in_memory(float* values, Index channels, Index pixels, Index pitch) const {
+        if (pitch == channels) {
+            return in_memory(values, pixels * channels);
+        }
+        for (Index i = 0; i < pixels; ++i) {
+            in_memory(values + i * pitch, channels);
+        }
+    }
+
     template <int N>
     INLINE void apply(Vec (&values)[N]) const {
         if (kind_ == Kind::clip) {

@@ -34,6 +34,7 @@ struct Product {
     // A conv reads its windows where they lie: as runs of `length` steps, inside two loops.
     Index length = depth;
     Loop inner{}, outer{};
+    Index out_ahead = 0;  // each tile prefetches the outputs that lie so many bytes beyond its own
     Lookahead* stream = nullptr;  // what to prefetch, if not the weights; tiles move it on
 };
 
@@ -102,6 +103,12 @@ void multiply_tiles(const Product& p, Index row, Index vector, Index count, Look
         Vec sums[Rows * Vectors];
         UNROLL for (int i = 0; i < Rows * Vectors; ++i) {
             sums[i] = p.bias ? load(p.bias + column + i % Vectors * kLanes) : Vec{};
+        }
+        if (p.out_ahead) {
+            std::uintptr_t at = reinterpret_cast<std::uintptr_t>(out) + p.out_ahead;
+            UNROLL for (int r = 0; r < Rows; ++r, step_by(at, out_pitch * sizeof(float))) {
+                prefetch(at, Vectors * sizeof(Vec));
+            }
         }
         for (Index i = 0; i < outer; ++i) {
             const float* left = p.left + (row * p.left_pitch + i * p.outer.left);

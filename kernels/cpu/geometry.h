@@ -71,6 +71,25 @@ struct WindowRow {
     }
 };
 
+// Neighbouring outputs along one axis, for which the same taps fall on the image.
+struct Zone {
+    Range outputs, taps;
+    Index first;  // the source position under the first of both
+
+    Zone(Range from, Index stride, Index pad, Index dilation, Index kernel, Index size)
+        : outputs(from), taps(inside(from.begin * stride - pad, dilation, kernel, size)) {
+        const Index start = from.begin * stride - pad;
+        first = taps.size() ? start + taps.begin * dilation : 0;
+        // It ends when the last tap leaves the image, or the one before the first enters.
+        Index room =
+            taps.size() ? size - (start + (taps.end - 1) * dilation) : from.size() * stride;
+        if (taps.begin) {
+            room = std::min(room, -(start + (taps.begin - 1) * dilation));
+        }
+        outputs.end = std::min(from.end, from.begin + ceil_div(room, stride));
+    }
+};
+
 // The axes that number the rows of a strided array: all but its last. The rank is at least 1.
 struct RowAxes {
     Index rank;

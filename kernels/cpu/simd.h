@@ -183,7 +183,11 @@ INLINE Vec clamp(Vec x, Vec low, Vec high) {
 
 // The larger of two values, or NaN if either is NaN.
 INLINE Vec maximum(Vec a, Vec b) {
+#ifdef AVX512
+    return _mm512_mask_max_ps(b, _mm512_cmp_ps_mask(b, b, _CMP_ORD_Q), b, a);
+#else
     return b != b ? b : at_least(a, b);
+#endif
 }
 
 INLINE Vec minimum(Vec a, Vec b) {

@@ -54,10 +54,8 @@ inline void sum_products(const Col2im& layer, const Memory& memory, Index row, R
             }
         }
     }
-    const Activator activator = layer.epilogue.activation;
-    for (Index x = 0; layer.epilogue.activation.kind != ActivationKind::identity && x < count;
-         ++x) {
-        activator.in_memory(out + x * pitch, channels);
+    if (layer.epilogue.activation.kind != ActivationKind::identity) {
+        Activator(layer.epilogue.activation).in_memory(out, channels, count, pitch);
     }
 }
 

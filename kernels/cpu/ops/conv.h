@@ -13,6 +13,7 @@ struct Conv {
     Columns columns;
     Index block;        // pixels multiplied at a time
     Index stream_step;  // bytes of the next block's source to prefetch at each step of a tile
+    Index target_ahead;  // how many bytes ahead to prefetch the target, or 0
     Index unfolded;     // scratch for a block of im2col rows
     Index narrowed;     // scratch for the block in bfloat16; kNoBuffer with fp32 weights
 };
@@ -38,25 +39,6 @@ inline void unfold_pixels(const Conv& layer, const Memory& memory, Range pixels,
         }
     }
 }
-
-// Neighbouring outputs along one axis, for which the same taps fall on the image.
-struct Zone {
-    Range outputs, taps;
-    Index first;  // the source position under the first of both
-
-    Zone(Range from, Index stride, Index pad, Index dilation, Index kernel, Index size)
-        : outputs(from), taps(inside(from.begin * stride - pad, dilation, kernel, size)) {
-        const Index start = from.begin * stride - pad;
-        first = taps.size() ? start + taps.begin * dilation : 0;
-        // It ends when the last tap leaves the image, or the one before the first enters.
-        Index room =
-            taps.size() ? size - (start + (taps.end - 1) * dilation) : from.size() * stride;
-        if (taps.begin) {
-            room = std::min(room, -(start + (taps.begin - 1) * dilation));
-        }
-        outputs.end = std::min(from.end, from.begin + ceil_div(room, stride));
-    }
-};
 
 // Multiplies the windows of a rectangle of outputs, and skips their taps in the padding.
 // `p` has the image's first pixel on the left, and the rectangle's targets.
@@ -177,6 +159,7 @@ inline void convolve_block(const Conv& layer, const Memory& memory, Range pixels
     const Slide& s = layer.slide;
     const Index above = pixels.begin / (s.out_height * s.out_width) * s.height * s.width;
     Lookahead stream{next_source(layer, memory, pixels.end), layer.stream_step};
+    p.out_ahead = layer.target_ahead;
     p.stream = stream.step ? &stream : nullptr;
     switch (layer.columns) {
         case Columns::kInPlace:

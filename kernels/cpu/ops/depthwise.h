@@ -119,14 +119,14 @@ inline auto choose_depthwise(const Slide& s) {
 // A second pass over a row, for a residual or an activation that does not stay in registers.
 inline void apply_epilogue(const DepthwiseRow& row, const Epilogue& epilogue,
                            const float* residual) {
-    const Activator activator = epilogue.activation;
-    for (Index x = 0; x < row.slide.out_width; ++x) {
+    for (Index x = 0; residual && x < row.slide.out_width; ++x) {
         float* out = row.out + x * row.out_pitch;
-        for (Index c = 0; residual && c < row.channels; c += kLanes) {
+        for (Index c = 0; c < row.channels; c += kLanes) {
             store(out + c, load(out + c) + load(residual + x * epilogue.residual.pitch + c));
         }
-        activator.in_memory(out, row.channels);
     }
+    Activator(epilogue.activation)
+        .in_memory(row.out, row.channels, row.slide.out_width, row.out_pitch);
 }
 
 // Rows: output rows. Columns: channels.

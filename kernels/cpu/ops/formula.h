@@ -44,6 +44,7 @@ struct Formula {
     RowAxes tiles;                   // how many along each axis
     Strided arrays[kFormulaArrays];  // with strides from tile to tile
     Index array_count;
+    Index spans[kFormulaArrays];  // bytes of a tile that the next one follows, to prefetch; or 0
     Index program, instructions;
     Index row_axis;
     Index rows, tile_rows, columns, tile_columns;
@@ -56,23 +57,44 @@ struct Operands {
     Index rows, columns;
 };
 
+// Evenly spaced vectors of an instruction's operands.
+struct VectorRun {
+    float* target;
+    const float *left, *right;
+    Index step, left_step, right_step;
+    Index count;
+};
+
 template <bool LeftMoves, bool RightMoves, class Function>
-void map_rows(const Instruction& in, Operands at, Function function) {
+INLINE void map_run(const VectorRun run, Index lanes, Function function) {
+    for (Index i = 0; i < run.count; ++i) {
+        const float *left = run.left + i * run.left_step, *right = run.right + i * run.right_step;
+        const Vec a = LeftMoves ? load(left, lanes) : splat(*left);
+        const Vec b = RightMoves ? load(right, lanes) : splat(*right);
+        store(run.target + i * run.step, function(a, b), lanes);
+    }
+}
+
+// Goes along rows that are long, and otherwise down the tile, a vector wide.
+template <bool LeftMoves, bool RightMoves, class Function>
+void map_rows(const Instruction& in, const Operands at, Function function) {
     const Index pitch = in.target.pitch, left_pitch = in.left.pitch, right_pitch = in.right.pitch;
-    for (; at.rows--; at.target += pitch, at.left += left_pitch, at.right += right_pitch) {
-        const Vec left = splat(*at.left), right = splat(*at.right);
-        const auto compute = [&](Index i, Index count) __attribute__((always_inline)) {
-            const Vec a = LeftMoves ? load(at.left + i, count) : left;
-            const Vec b = RightMoves ? load(at.right + i, count) : right;
-            store(at.target + i, function(a, b), count);
-        };
-        Index i = 0;
-        for (; i + kLanes <= at.columns; i += kLanes) {
-            compute(i, kLanes);
-        }
-        if (i < at.columns) {
-            compute(i, at.columns - i);
-        }
+    const auto down = [&](Index column) LAMBDA_INLINE {
+        return VectorRun{at.target + column, at.left + column * LeftMoves,
+                         at.right + column * RightMoves, pitch, left_pitch, right_pitch, at.rows};
+    };
+    const Index whole = at.columns / kLanes;
+    const bool goes_along = whole >= at.rows || whole >= 8;
+    for (Index i = 0; i < (goes_along ? at.rows : whole); ++i) {
+        const VectorRun run =
+            goes_along ? VectorRun{at.target + i * pitch, at.left + i * left_pitch,
+                                   at.right + i * right_pitch, kLanes, kLanes * LeftMoves,
+                                   kLanes * RightMoves, whole}
+                       : down(i * kLanes);
+        map_run<LeftMoves, RightMoves>(run, kLanes, function);
+    }
+    if (const Index rest = std::size_t(at.columns) % kLanes) {
+        map_run<LeftMoves, RightMoves>(down(whole * kLanes), rest, function);
     }
 }
 
@@ -99,28 +121,43 @@ Vec fold_long(const float* from, Index pitch, Index count, Index lanes, Function
                     fold(from + half * pitch, pitch, count - half, lanes, function));
 }
 
-template <std::size_t Distance = kLanes / 2, class Function, std::size_t... Lane>
-INLINE float fold_lanes(Vec x, Function function, std::index_sequence<Lane...> lanes) {
-    x = function(x, Vec(shuffle<(Lane ^ Distance)...>(Integers(x), Integers(x))));
-    if constexpr (Distance > 1) {
-        return fold_lanes<Distance / 2>(x, function, lanes);
-    }
-    return x[0];
+// Halves the lanes of two vectors, and lays the results side by side.
+template <class Function, std::size_t... Lane>
+INLINE Vec fold_pairs(Vec a, Vec b, Function function, std::index_sequence<Lane...>) {
+    return function(Vec(shuffle<2 * Lane...>(Integers(a), Integers(b))),
+                    Vec(shuffle<2 * Lane + 1 ...>(Integers(a), Integers(b))));
 }
 
+// Each row becomes a vector. Then kLanes of those are folded together, into one lane each.
 template <class Function>
-void fold_along(const Instruction& in, Operands at, float neutral, Function function) {
-    const Index whole = at.columns / kLanes, rest = at.columns % kLanes;
-    Integers in_rest;
-    for (int i = 0; i < kLanes; ++i) {
-        in_rest[i] = i < rest;
-    }
-    for (; at.rows--; at.target += in.target.pitch, at.left += in.left.pitch) {
-        Vec x = in_rest ? load(at.left + whole * kLanes, rest) : splat(neutral);
-        if (whole) {
-            x = function(x, fold(at.left, kLanes, whole, kLanes, function));
+void fold_along(const Instruction& in, const Operands at, float neutral, Function function) {
+    const Index whole = at.columns / kLanes, rest = std::size_t(at.columns) % kLanes;
+    const Index pitch = in.left.pitch;
+    for (Index row = 0; row < at.rows; row += kLanes) {
+        const Index rows = std::min<Index>(at.rows - row, kLanes);
+        Vec folded[kLanes];
+        for (Index i = 0; i < rows; ++i) {
+            const float* from = at.left + (row + i) * pitch;
+            Vec x = whole ? fold(from, kLanes, whole, kLanes, function) : splat(neutral);
+            if (rest) {
+                x = function(x, keep_lanes(load(from + whole * kLanes, rest), rest, splat(neutral)));
+            }
+            folded[i] = x;
         }
-        *at.target = fold_lanes(x, function, std::make_index_sequence<kLanes>());
+        std::fill(folded + rows, folded + kLanes, Vec{});
+        UNROLL for (int count = kLanes / 2; count; count /= 2) {
+            UNROLL for (int i = 0; i < count; ++i) {
+                folded[i] = fold_pairs(folded[2 * i], folded[2 * i + 1], function,
+                                       std::make_index_sequence<kLanes>());
+            }
+        }
+        if (in.target.pitch == 1) {
+            store(at.target + row, folded[0], rows);
+        } else {
+            for (Index i = 0; i < rows; ++i) {
+                at.target[(row + i) * in.target.pitch] = folded[0][i];
+            }
+        }
     }
 }
 
@@ -205,6 +242,10 @@ inline void execute(const Instruction& in, const Operands& at) {
 // Rows: tiles.
 inline void run(const Formula& layer, const Piece& piece, const Memory& memory) {
     const Instruction* program = memory.at<Instruction>(layer.program);
+    Index shares[kFormulaArrays];
+    for (Index i = 0; i < layer.array_count; ++i) {
+        shares[i] = ceil_div(layer.spans[i], layer.instructions * kCacheLine) * kCacheLine;
+    }
     for (Index tile = piece.begin; tile < piece.end; ++tile) {
         const RowRun place(layer.tiles, tile, piece.end);
         float* starts[kFormulaArrays];
@@ -217,6 +258,11 @@ inline void run(const Formula& layer, const Piece& piece, const Memory& memory) 
                                  std::min(layer.tile_columns, layer.columns - column)};
         const auto start = [&](const TileView& view) { return starts[view.array] + view.offset; };
         for (const Instruction* in = program; in != program + layer.instructions; ++in) {
+            for (Index i = 0; i < layer.array_count; ++i) {
+                if (const Index span = layer.spans[i]) {
+                    prefetch(std::uintptr_t(starts[i]) + span + (in - program) * shares[i], shares[i]);
+                }
+            }
             execute(*in, {start(in->target), start(in->left), start(in->right),
                           extents[Index(in->rows)], extents[Index(in->columns)]});
         }

@@ -20,30 +20,69 @@ INLINE float averaged(const Slide& s, Reduction reduction, const WindowRow& wind
            inside(left + s.left, s.dilation_x, s.kernel_width, width).size();
 }
 
+// The windows of a zone of an output row, from its first pixel and tap on.
+struct PoolWindows {
+    const float* source;
+    float* out;
+    Index step, out_step;
+    Index rows, down, columns, across;
+    Index channels, lanes;
+    float divisor;
+};
+
+// Takes Count windows at once, since each result waits for the one before it.
+template <bool Largest, int Count = 4>
+void pool_windows(PoolWindows w, Index count) {
+    for (; count >= Count; count -= Count, w.source += Count * w.step, w.out += Count * w.out_step) {
+        for (Index c = 0; c < w.channels; c += kLanes) {
+            Vec results[Count];
+            UNROLL for (int k = 0; k < Count; ++k) {
+                results[k] = splat(Largest ? -kInfinity : 0);
+            }
+            for (Index i = 0; i < w.rows; ++i) {
+                for (Index j = 0; j < w.columns; ++j) {
+                    const float* tap = w.source + i * w.down + j * w.across + c;
+                    UNROLL for (int k = 0; k < Count; ++k) {
+                        const Vec value = load(tap + k * w.step, w.lanes);
+                        results[k] = Largest ? maximum(results[k], value) : results[k] + value;
+                    }
+                }
+            }
+            UNROLL for (int k = 0; k < Count; ++k) {
+                store(w.out + k * w.out_step + c, Largest ? results[k] : results[k] / w.divisor,
+                      w.lanes);
+            }
+        }
+        if (count == Count) {
+            return;
+        }
+    }
+    if constexpr (Count > 1) {
+        pool_windows<Largest, 1>(w, count);
+    }
+}
+
 // Rows: output rows. Columns: channels.
 inline void run(const Pool& layer, const Piece& piece, const Memory& memory) {
     const Slide& s = layer.slide;
-    const bool largest = layer.reduction == Reduction::kMax;
-    const Index lanes = layer.source.pitch == 1 ? 1 : kLanes;  // one channel has no padding
-    const float* source = memory.at(layer.source.buffer);
+    const Index pitch = layer.source.pitch, first = piece.first_column;
+    const Index lanes = pitch == 1 ? 1 : kLanes;  // one channel has no padding
+    const auto kernel = layer.reduction == Reduction::kMax ? pool_windows<true> : pool_windows<false>;
     for (Index row = piece.begin; row < piece.end; ++row) {
         const WindowRow window(s, row);
-        float* out = locate(memory, layer.target, row * s.out_width);
-        for (Index x = 0; x < s.out_width; ++x, out += layer.target.pitch) {
-            const Index left = x * s.stride_x - s.left;
-            const Range taps = inside(left, s.dilation_x, s.kernel_width, s.width);
-            const float count = averaged(s, layer.reduction, window, left, taps);
-            for (Index c = piece.first_column; c < piece.last_column; c += kLanes) {
-                Vec result = splat(largest ? -kInfinity : 0);
-                for (Index i = window.taps.begin; i < window.taps.end; ++i) {
-                    for (Index j = taps.begin; j < taps.end; ++j) {
-                        const Index pixel = window.pixel(s, i) + left + j * s.dilation_x;
-                        const Vec value = load(source + pixel * layer.source.pitch + c, lanes);
-                        result = largest ? maximum(result, value) : result + value;
-                    }
-                }
-                store(out + c, largest ? result : result / count, lanes);
-            }
+        const Index top = window.taps.size() ? window.pixel(s, window.taps.begin) : 0;
+        for (Index x = 0; x < s.out_width;) {
+            const Zone padded({x, s.out_width}, s.stride_x, 0, s.dilation_x, s.kernel_width,
+                              s.left + s.width + s.right);
+            const Zone zone(padded.outputs, s.stride_x, s.left, s.dilation_x, s.kernel_width, s.width);
+            const float count =
+ averaged(s, layer.reduction, window, x * s.stride_x - s.left, zone.taps);
+            kernel({memory.at(layer.source.buffer) + (top + zone.first) * pitch + first,
+                    locate(memory, layer.target, row * s.out_width + x) + first, s.stride_x * pitch,
+                    layer.target.pitch, window.taps.size(), s.dilation_y * s.width * pitch,
+                    zone.taps.size(), s.dilation_x * pitch, piece.last_column - first, lanes, count},
+                   zone.outputs.size());
+            x = zone.outputs.end;
         }
     }
 }

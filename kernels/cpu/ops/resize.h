@@ -14,32 +14,45 @@ struct Tap {
     float weight;
 };
 
-// A weight of zero reads only `low`, so that an infinity at `high` does not give NaN.
-template <class Read>
-INLINE Vec blend(Tap t, Read read) {
-    return t.weight == 0 ? read(t.low) : read(t.low) * (1 - t.weight) + read(t.high) * t.weight;
+// Not for a weight of zero, with which an infinity at `high` would give NaN.
+INLINE Vec blend(Vec low, Vec high, float weight) {
+    return multiply_add(high, splat(weight), low * (1 - weight));
 }
 
 // Rows: output rows. Columns: channels.
 inline void run(const Resize& layer, const Piece& piece, const Memory& memory) {
-    const Slide& s = layer.slide;
-    const Index pitch = layer.source.pitch;
+    const Slide s = layer.slide;
+    const Index pitch = layer.source.pitch, out_pitch = layer.target.pitch;
     const Index lanes = pitch == 1 ? 1 : kLanes;  // one channel has no padding
+    const Index first = piece.first_column, last = piece.last_column;
+    const Tap* columns = memory.at<Tap>(layer.columns);
+    const Vec fill = splat(layer.fill);
     for (Index row = piece.begin; row < piece.end; ++row) {
         const Tap down = memory.at<Tap>(layer.rows)[row % s.out_height];
         const float* image = locate(memory, layer.source, row / s.out_height * s.height * s.width);
         float* out = locate(memory, layer.target, row * s.out_width);
-        for (Index column = 0; column < s.out_width; ++column, out += layer.target.pitch) {
-            const Tap across = memory.at<Tap>(layer.columns)[column];
-            for (Index c = piece.first_column; c < piece.last_column; c += kLanes) {
-                const auto line = [&](Index y) {
-                    return blend(across, [&](Index x) {
-                        return load(image + (y * s.width + x) * pitch + c, lanes);
-                    });
+        // When enlarging, neighbours blend the same two columns, so those are blended down once.
+        for (Index x = 0, end; x < s.out_width; x = end) {
+            const Tap across = columns[x];
+            for (end = x + 1; end < s.out_width && columns[end].low == across.low &&
+                              columns[end].high == across.high;) {
+                ++end;
+            }
+            const bool fills = down.low < 0 || across.low < 0;
+            for (Index c = first; c < last; c += kLanes) {
+                const auto column = [&](Index at) LAMBDA_INLINE {
+                    const auto pixel = [&](Index y) LAMBDA_INLINE {
+                        return load(image + (y * s.width + at) * pitch + c, lanes);
+                    };
+                    const Vec upper = pixel(down.low);
+                    return down.weight == 0 ? upper : blend(upper, pixel(down.high), down.weight);
                 };
-                store(out + c,
-                      down.low < 0 || across.low < 0 ? splat(layer.fill) : blend(down, line),
-                      lanes);
+                const Vec low = fills ? fill : column(across.low);
+                const Vec high = fills || across.high == across.low ? low : column(across.high);
+                for (Index i = x; i < end; ++i) {
+                    const float weight = columns[i].weight;
+                    store(out + i * out_pitch + c, weight == 0 ? low : blend(low, high, weight), lanes);
+                }
             }
         }
     }

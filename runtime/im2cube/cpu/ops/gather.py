@@ -9,6 +9,7 @@ import numpy as np
 from im2cube.common.arrays import FLOAT32, Array, DType, is_float
 from im2cube.cpu import abi
 from im2cube.cpu.builder import Builder
+from im2cube.cpu.ops import shuffle
 from im2cube.cpu.ops.accepts import any_type
 from im2cube.cpu.ops.resize import resample
 from im2cube.cpu.program import NO_BUFFER, Buffer, Image
@@ -68,6 +69,9 @@ def _on_channels(op: Gather, step: Step, tensors: Tensors) -> None:
         for run, address in zip(runs, starts, strict=True):
             if address == _address(image, 0):
                 missing[run.to : run.to + run.length] = _IN_PLACE
+        if shuffle.suits(builder, images, missing):
+            shuffle.add_stage(builder, images, sizes, image, missing)
+            continue
         target = _channels(image, len(indices))
         fill = op.fill + flip(tensors[name].dtype)
         _gather(builder, sources, target, missing, image.pixels, dtype=image.dtype, fill=fill)
@@ -108,6 +112,9 @@ def gather_channels(
     builder: Builder, source: Image, target: Image, indices: Array, pixels: int
 ) -> None:
     """Channel j of the target gets channel indices[j]."""
+    if shuffle.suits(builder, [source], indices):
+        shuffle.add_stage(builder, [source], [source.channels], target, indices)
+        return
     sources = [_channels(source, source.channels)]
     _gather(builder, sources, _channels(target, len(indices)), indices, pixels)
 

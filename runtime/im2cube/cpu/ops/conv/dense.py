@@ -76,6 +76,7 @@ def add_layer(conv: ConvProblem, source: Image | Buffer, target: Image) -> tuple
         columns=columns,
         block=block,
         stream_step=stream_step,
+        target_ahead=int(__import__('os').environ.get('TA',0)) * target.pitch * 4 * (not target.buffer.per_thread),
         unfolded=unfolded if columns == "unfolded" else NO_BUFFER,
         narrowed=narrowed if dtype == BFLOAT16 else NO_BUFFER,
     )

@@ -11,6 +11,7 @@ from im2cube.common.arrays import FLOAT32, Shape
 from im2cube.common.integers import round_up
 from im2cube.cpu import abi
 from im2cube.cpu.builder import Builder
+from im2cube.cpu.memory import L2_BYTES
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.program import Buffer
 from im2cube.execution.formulas import Pass, View
@@ -60,6 +61,7 @@ class Launcher:
             tiles={"rank": len(counts), "shape": counts},
             arrays=arrays,
             array_count=len(arrays),
+            spans=[0, 0, *(_span(work, view, tile) for view in program.views)],
             program=builder.constant(np.frombuffer(table, np.int64)),
             instructions=len(program.instructions),
             row_axis=row_axis + len(tile),
@@ -73,6 +75,15 @@ class Launcher:
 
 def _row_axis(work: Pass) -> int:
     return min(work.reduced - {-1}, default=-2)
+
+
+def _span(work: Pass, view: View, tile: Shape) -> int:
+    """The bytes from one tile to the next, if the tiles of a large array lie end to end."""
+    moving = zip(work.counts(tile), work.steps(view, tile), strict=True)
+    step = next((step for count, step in reversed(list(moving)) if count > 1), 0)
+    is_large = math.prod(view.shape) * view.dtype.itemsize > L2_BYTES // 2
+    elements = math.prod(size for axis, size in zip(work.axes, tile, strict=True) if view.spans(axis))
+    return step * view.dtype.itemsize if is_large and step < 2 * elements else 0
 
 
 def _floats(view: View) -> int:

@@ -1,0 +1,55 @@
+// Rearranges the channels of each pixel, a vector at a time, where a Gather's runs would be short.
+#pragma once
+
+constexpr int kShuffleImages = 5;
+
+struct Shuffle {
+    Image images[kShuffleImages];  // the target, and then the sources
+    Index picks;                   // a buffer of Pick
+    Index pick_count;
+};
+
+// Fills the vector at a channel of the target with lanes of two vectors. If it draws on more, the
+// next Pick has the target itself on the left.
+struct Pick {
+    Index channel;
+    Index left_image, left_channel, right_image, right_channel;
+    Index lanes[16];  // from the number of lanes on, of the right vector
+};
+
+INLINE Vec pick_lanes(Vec left, Vec right, Integers lanes) {
+#ifdef __clang__
+    Vec result;
+    for (int i = 0; i < kLanes; ++i) {
+        result[i] = (lanes[i] < kLanes ? left : right)[lanes[i] % kLanes];
+    }
+    return result;
+#else
+    return __builtin_shuffle(left, right, lanes);
+#endif
+}
+
+// Rows: pixels.
+inline void run(const Shuffle& layer, const Piece& piece, const Memory& memory) {
+    const Pick* picks = memory.at<Pick>(layer.picks);
+    const Image& target = layer.images[0];
+    const Index block = std::max<Index>(2048 / target.channels, 16);  // its pixels stay in L1
+    for (Index pixel = piece.begin; pixel < piece.end; pixel += block) {
+        const Index count = std::min(block, piece.end - pixel);
+        for (const Pick* pick = picks; pick != picks + layer.pick_count; ++pick) {
+            const Image &a = layer.images[pick->left_image], &b = layer.images[pick->right_image];
+            const Index pitch = target.pitch, left_pitch = a.pitch, right_pitch = b.pitch;
+            const float* left = memory.at(a.buffer) + pixel * left_pitch + pick->left_channel;
+            const float* right = memory.at(b.buffer) + pixel * right_pitch + pick->right_channel;
+            float* out = memory.at(target.buffer) + pixel * pitch + pick->channel;
+            Integers lanes{};
+            UNROLL for (int i = 0; i < kLanes; ++i) {
+                lanes[i] = pick->lanes[i];
+            }
+            for (Index i = 0; i < count; ++i) {
+                store(out + i * pitch,
+                      pick_lanes(load(left + i * left_pitch), load(right + i * right_pitch), lanes));
+            }
+        }
+    }
+}

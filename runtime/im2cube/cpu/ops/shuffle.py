@@ -1,0 +1,47 @@
+"""Gathers channels with vector permutations, for `gather.py`."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from im2cube.common.arrays import FLOAT32, Array
+from im2cube.cpu import abi
+from im2cube.cpu.builder import Builder
+from im2cube.cpu.program import Image
+
+_MOST_LANES = 16
+_MEAN_RUN = 2  # vectors; longer runs are quicker to copy
+
+
+def suits(builder: Builder, sources: Sequence[Image], indices: Array) -> bool:
+    runs = 1 + np.count_nonzero(np.diff(indices) != 1)
+    return bool(
+        sources[0].dtype == FLOAT32
+        and len(sources) < abi.constants()["kShuffleImages"]
+        and indices.min() >= 0
+        and len(indices) <= runs * _MEAN_RUN * builder.lanes
+    )
+
+
+def add_stage(
+    builder: Builder, sources: Sequence[Image], sizes: Sequence[int], target: Image, indices: Array
+) -> None:
+    """Channel j of the target gets channel indices[j] of the sources, which have `sizes`."""
+    lanes, picks = builder.lanes, []
+    origins = [(image, at) for image, size in enumerate(sizes, 1) for at in range(size)]
+    for channel in range(0, len(indices), lanes):
+        wanted = [origins[index] for index in indices[channel : channel + lanes].tolist()]
+        vectors: list[tuple[int, int]] = []  # the fewest that hold them all
+        for image, at in sorted(wanted):
+            if not vectors or (image, at) >= (vectors[-1][0], vectors[-1][1] + lanes):
+                vectors.append((image, min(at, sources[image - 1].channels - lanes)))
+        left, chosen = vectors[0], [(at - vectors[0][1]) % lanes for _, at in wanted]
+        for right in vectors[1:] or vectors:
+            for lane, (image, at) in enumerate(wanted):
+                if image == right[0] and 0 <= at - right[1] < lanes:
+                    chosen[lane] = lanes + at - right[1]
+            picks.append([channel, *left, *right, *chosen, *[0] * (_MOST_LANES - len(chosen))])
+            left, chosen = (0, channel), list(range(len(wanted)))
+    table = builder.constant(np.array(picks, np.int64))
+    layer = builder.layer("Shuffle", images=[target, *sources], picks=table, pick_count=len(picks))
+    builder.spread(layer, target.pixels, cost=len(picks) * lanes)
