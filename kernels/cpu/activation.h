@@ -133,7 +133,11 @@ public:
 
     template <int N>
     INLINE void apply(Vec (&values)[N]) const {
-        if (kind_ == Kind::clip) {
+        if (N > 1 && kind_ == Kind::clip && beta_ == kInfinity) {
+            UNROLL for (int i = 0; i < N; ++i) {
+                values[i] = at_least(values[i], splat(alpha_));
+            }
+        } else if (kind_ == Kind::clip) {
             UNROLL for (int i = 0; i < N; ++i) {
                 values[i] = clip(values[i], alpha_, beta_);
             }

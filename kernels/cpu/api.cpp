@@ -68,8 +68,8 @@ void im2cube_stop_pool(ThreadPool* pool) {
 }
 
 void im2cube_run(ThreadPool* pool, const Program* program, const Buffer* buffers, Index first,
-                 Index last, double* stamps) {
-    const Job job{*program, buffers, first, last, stamps};
+                 Index last, double* stamps, double* durations) {
+    const Job job{*program, buffers, first, last, stamps, durations};
     job.stamp(first);
     pool ? pool->run(job) : job.run_alone();
 }

@@ -18,6 +18,6 @@ void im2cube_stop_pool(im2cube::ThreadPool* pool);
 // Runs stages [first, last). Without a pool, they run on the calling thread.
 void im2cube_run(im2cube::ThreadPool* pool, const im2cube::Program* program,
                  const im2cube::Buffer* buffers, im2cube::Index first, im2cube::Index last,
-                 double* stamps);
+                 double* stamps, double* durations);
 }
 #pragma GCC visibility pop

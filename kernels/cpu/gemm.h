@@ -34,7 +34,6 @@ struct Product {
     // A conv reads its windows where they lie: as runs of `length` steps, inside two loops.
     Index length = depth;
     Loop inner{}, outer{};
-    Index out_ahead = 0;  // each tile prefetches the outputs that lie so many bytes beyond its own
     Lookahead* stream = nullptr;  // what to prefetch, if not the weights; tiles move it on
 };
 
@@ -54,10 +53,15 @@ struct Bfloat16 {
 constexpr int kTileVectors = 3;
 constexpr int kTileRows = 7;  // divides the planes of ImageNet models
 
-// A tile has as many rows as the registers hold, up to kTileRows. One that is a single vector wide
-// needs twice as many, for enough sums to hide the latency of a multiply-add.
+// A tile has as many rows as the registers hold, up to kTileRows.
 constexpr int tile_rows(int vectors) {
-    return std::min(vectors > 1 ? kTileRows : 2 * kTileRows, (kRegisters - vectors - 1) / vectors);
+    return std::min(kTileRows, (kRegisters - vectors - 1) / vectors);
+}
+
+// Narrow tiles also come twice as tall: with more sums, they hide the latency of a multiply-add,
+// and spend fewer instructions on anything else.
+constexpr bool has_tall_tiles(int vectors) {
+    return vectors == 1 || (vectors == 2 && kLanes == 16);
 }
 
 // Adds one run of products to a tile's sums.
@@ -104,12 +108,6 @@ void multiply_tiles(const Product& p, Index row, Index vector, Index count, Look
         UNROLL for (int i = 0; i < Rows * Vectors; ++i) {
             sums[i] = p.bias ? load(p.bias + column + i % Vectors * kLanes) : Vec{};
         }
-        if (p.out_ahead) {
-            std::uintptr_t at = reinterpret_cast<std::uintptr_t>(out) + p.out_ahead;
-            UNROLL for (int r = 0; r < Rows; ++r, step_by(at, out_pitch * sizeof(float))) {
-                prefetch(at, Vectors * sizeof(Vec));
-            }
-        }
         for (Index i = 0; i < outer; ++i) {
             const float* left = p.left + (row * p.left_pitch + i * p.outer.left);
             const float* right = p.right + (column * p.depth + i * p.outer.right);
@@ -141,19 +139,26 @@ void multiply_panel(const Product& p, Index rows, Index vector,
                     std::integer_sequence<int, Rows...>) {
     constexpr std::array kTiles{multiply_tiles<Type, Rows + 1, Vectors>...};
     constexpr Index kRows = kTiles.size();
-    // Two tiles of middling height take less time than a whole one and a very short one.
-    const bool evens = rows > kRows && rows % kRows && rows % kRows <= kRows / 2;
-    const Index whole = rows / kRows - evens, rest = rows - whole * kRows;
     // Each tile prefetches a part of the next panel of weights.
     const float* next = p.right + (vector + Vectors) * p.depth * kLanes;
-    const Index step = std::min(ceil_div(kTileVectors * sizeof(Vec), whole + !whole), kCacheLine);
-    Lookahead weights{reinterpret_cast<std::uintptr_t>(next), whole ? step : 0};
+    const Index tiles = rows / (has_tall_tiles(Vectors) ? 2 * kRows : kRows);
+    const Index step = std::min(ceil_div(kTileVectors * sizeof(Vec), tiles + !tiles), kCacheLine);
+    Lookahead weights{reinterpret_cast<std::uintptr_t>(next), rows < kRows ? 0 : step};
     Lookahead& ahead = p.stream ? *p.stream : weights;
+    // Two tiles of middling height take less time than a whole one and a very short one.
+    const bool evens = rows > kRows && rows % kRows && rows % kRows <= kRows / 2;
+    Index whole = rows / kRows - evens, row = 0;
+    if constexpr (has_tall_tiles(Vectors)) {
+        if (whole > 1) {
+            multiply_tiles<Type, 2 * kRows, Vectors>(p, 0, vector, whole / 2, ahead);
+            row = whole / 2 * 2 * kRows, whole %= 2;
+        }
+    }
     if (whole) {
-        kTiles.back()(p, 0, vector, whole, ahead);
+        kTiles.back()(p, row, vector, whole, ahead);
     }
     weights.step = 0;
-    const Index last = evens ? rest / 2 : rest;
+    const Index rest = rows - row - whole * kRows, last = evens ? rest / 2 : rest;
     if (evens) {
         kTiles[rest - last - 1](p, rows - rest, vector, 1, ahead);
     }

@@ -20,22 +20,32 @@ struct Piece {
     Index layer;  // where in Program::layers its kernel number and arguments begin
     Index begin, end;
     Index first_column, last_column;
+    Index band;  // its number, in a stage that has line buffers
 };
 
 struct Buffer {
     Index address;
     Index thread_stride;  // non-zero for scratch, of which each thread has its own
+    // A line buffer holds only a part of its tensor. This buffer says, for each band, at which
+    // byte that part begins. It is negative for any other.
+    Index origins;
 };
 
 // The buffers of a run as one thread sees them.
 struct Memory {
     const Buffer* buffers;
-    Index thread;
+    Index thread, band;
+
+    bool is_line_buffer(Index buffer) const { return buffers[buffer].origins >= 0; }
 
     template <class T = float>
     T* at(Index buffer) const {
-        return reinterpret_cast<T*>(buffers[buffer].address +
-                                    thread * buffers[buffer].thread_stride);
+        const Buffer& found = buffers[buffer];
+        Index address = found.address + thread * found.thread_stride;
+        if (found.origins >= 0) {
+            address -= reinterpret_cast<const Index*>(buffers[found.origins].address)[band];
+        }
+        return reinterpret_cast<T*>(address);
     }
 };
 

@@ -12,6 +12,12 @@ using Clock = std::chrono::steady_clock;
 
 // How long a thread spins before it sleeps: more than the gap between two stages or two runs.
 constexpr std::chrono::microseconds kSpin{300};
+// How long it waits for the others before it takes over their tasks.
+constexpr std::chrono::microseconds kPatience{2};
+
+double now_us() {
+    return std::chrono::duration<double, std::micro>(Clock::now().time_since_epoch()).count();
+}
 
 void relax() {
 #if defined(__x86_64__)
@@ -19,6 +25,20 @@ void relax() {
 #elif defined(__aarch64__)
     asm volatile("yield");
 #endif
+}
+
+// Whether it became ready within the time.
+template <class Ready>
+bool spin(Clock::duration limit, Ready ready) {
+    if (ready()) {
+        return true;
+    }
+    for (const auto deadline = Clock::now() + limit; Clock::now() < deadline; relax()) {
+        if (ready()) {
+            return true;
+        }
+    }
+    return false;
 }
 
 #if defined(__linux__)
@@ -50,17 +70,19 @@ void leave_core(int) {}
 }  // namespace
 
 void Job::run_task(Index task, Index thread) const {
-    const Memory memory{buffers, thread};
     for (Index i = program.tasks[task]; i < program.tasks[task + 1]; ++i) {
         const Piece& piece = program.pieces[i];
-        program.kernels(program.layers + piece.layer, piece, memory);
+        const double start = durations ? now_us() : 0;
+        program.kernels(program.layers + piece.layer, piece, {buffers, thread, piece.band});
+        if (durations) {
+            durations[i] = now_us() - start;
+        }
     }
 }
 
 void Job::stamp(Index stage) const {
     if (stamps) {
-        const auto now = Clock::now().time_since_epoch();
-        stamps[stage] = std::chrono::duration<double, std::micro>(now).count();
+        stamps[stage] = now_us();
     }
 }
 
@@ -75,13 +97,8 @@ void Job::run_alone() const {
 
 template <class Ready>
 void Signal::wait(Ready ready) {
-    if (ready()) {
+    if (spin(kSpin, ready)) {
         return;
-    }
-    for (const auto deadline = Clock::now() + kSpin; Clock::now() < deadline; relax()) {
-        if (ready()) {
-            return;
-        }
     }
     std::unique_lock lock(mutex_);
     ++sleepers_;
@@ -162,25 +179,31 @@ void ThreadPool::work(const Job& job, Index thread) {
     }
 }
 
-// Takes tasks from the thread's own share, and then from the others'.
+// Takes tasks from the thread's own share, and then from the others'. A cache line takes up to
+// 0.3 µs to reach another core, so it reports once for each share, and is slow to look at others'.
 void ThreadPool::work_on_stage(const Job& job, Index stage, Index thread) {
     const Index first = job.program.stages[stage], last = job.program.stages[stage + 1];
     const Index threads = shares_.size();
     const auto bound = [&](Index share) {
         return first + ((last - first) * share + threads - 1) / threads;
     };
-    for (Index i = 0; i < threads && tasks_done_ < last; ++i) {
+    const auto is_over = [&] { return tasks_done_ >= last; };
+    for (Index i = 0; i < threads; ++i) {
+        if (i == 1 ? spin(kPatience, is_over) : i > 1 && is_over()) {
+            return;
+        }
         const Index share = (thread + i) % threads;
         std::atomic<Index>& next = shares_[share].next;
+        Index done = 0;
         for (Index seen = next, task; (task = std::max(seen, bound(share))) < bound(share + 1);) {
-            if (!next.compare_exchange_weak(seen, task + 1)) {
-                continue;
+            if (next.compare_exchange_weak(seen, task + 1)) {
+                job.run_task(task, thread);
+                seen = task + 1, ++done;
             }
-            job.run_task(task, thread);
-            if (++tasks_done_ == last) {
-                job.stamp(stage + 1);
-                signal_.notify();
-            }
+        }
+        if (done && (tasks_done_ += done) == last) {
+            job.stamp(stage + 1);
+            return signal_.notify();
         }
     }
 }

@@ -16,7 +16,8 @@ struct Job {
     const Program& program;
     const Buffer* buffers;
     Index first_stage, last_stage;
-    double* stamps;  // if not null, gets the time at which each stage began, and the last ended
+    double* stamps;     // if not null, gets the time at which each stage began, and the last ended
+    double* durations;  // if not null, gets how long each piece took
 
     void run_task(Index task, Index thread) const;
     void stamp(Index stage) const;

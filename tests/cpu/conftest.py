@@ -18,8 +18,13 @@ def pytest_generate_tests(metafunc):
 
 
 @pytest.fixture
-def machine(request):
+def small_budgets():
     with ExitStack() as patches:
         for patch in SMALL_BUDGETS:
             patches.enter_context(patch)
-        yield Machine(request.param, request.config.getoption("replay", None))
+        yield
+
+
+@pytest.fixture
+def machine(request, small_budgets):
+    return Machine(request.param, request.config.getoption("replay", None))

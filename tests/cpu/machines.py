@@ -8,7 +8,7 @@ from unittest import mock
 import numpy as np
 
 from im2cube.common.options import Options
-from im2cube.cpu import CpuDevice, builder, features
+from im2cube.cpu import CpuDevice, bands, builder, features
 from im2cube.cpu.compiler import compile_graph
 from im2cube.cpu.native import INSTRUCTION_SETS, has_dot
 from im2cube.cpu.ops.conv import block, col2im, dense, integer, winograd
@@ -20,6 +20,9 @@ SMALL_BUDGETS = (
     mock.patch.multiple(dense, LEFT_BLOCK_BYTES=1, TASK_PIXELS=7, TASK_VECTORS=1),
     mock.patch.multiple(winograd, TRANSFORMED_BYTES=1, L2_BYTES=1),
     mock.patch.object(integer, "BLOCK_BYTES", 1),
+    mock.patch.multiple(
+        bands, LARGE_BYTES=1, LARGE_WITH_THREADS=1, BAND_BYTES=32_768, MOST_REPEATED=1
+    ),
     mock.patch.object(col2im, "BAND_BYTES", 1024),
     mock.patch.multiple(block, BAND_BYTES=16_384, STRIP_ROWS=3, SMALL_PLANE=60),
 )
@@ -72,7 +75,14 @@ class Machine:
         feeds = {buffer: net.feeds[name] for name, buffer in compiled.inputs.items()}
         names = {buffer: name for name, buffer in compiled.outputs.items()}
         infos = [
-            (b.size, b.per_thread, b in names, program.buffers[b.parent or b], b.offset)
+            (
+                b.size,
+                b.root.per_thread,
+                b in names,
+                program.buffers[b.root],
+                b.offset,
+                program.origins(b),
+            )
             for b in program.buffers
         ]
         arrays = [*program.tables(), np.array(infos, np.int64)]

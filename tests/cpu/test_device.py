@@ -65,7 +65,7 @@ def test_activations_reuse_memory():
     y = net.input((1, 16, 32, 32))
     for _ in range(20):
         y = net.conv(y, 16, 16)
-    assert compiled(net, y).memory["activations"] == 2 * 16 * 32 * 32 * 4
+    assert compiled(net, y, threads=1).memory["activations"] == 2 * 16 * 32 * 32 * 4
 
 
 def test_plans_share_weights_only_when_they_are_equal():

@@ -13,7 +13,6 @@ struct Conv {
     Columns columns;
     Index block;        // pixels multiplied at a time
     Index stream_step;  // bytes of the next block's source to prefetch at each step of a tile
-    Index target_ahead;  // how many bytes ahead to prefetch the target, or 0
     Index unfolded;     // scratch for a block of im2col rows
     Index narrowed;     // scratch for the block in bfloat16; kNoBuffer with fp32 weights
 };
@@ -159,8 +158,7 @@ inline void convolve_block(const Conv& layer, const Memory& memory, Range pixels
     const Slide& s = layer.slide;
     const Index above = pixels.begin / (s.out_height * s.out_width) * s.height * s.width;
     Lookahead stream{next_source(layer, memory, pixels.end), layer.stream_step};
-    p.out_ahead = layer.target_ahead;
-    p.stream = stream.step ? &stream : nullptr;
+    p.stream = stream.step && !memory.is_line_buffer(layer.source.buffer) ? &stream : nullptr;
     switch (layer.columns) {
         case Columns::kInPlace:
             p.left = locate(memory, layer.source, pixels.begin, group * depth);

@@ -17,6 +17,13 @@ void copy_rows(const Copy& layer, const RowRun& row_run, const Memory& memory, R
         return transpose(reinterpret_cast<const float*>(from), step, columns.size(), row_run.rows,
                          reinterpret_cast<float*>(to), to_pitch);
     }
+    if (kLanes == 16 && sizeof(T) == sizeof(float) && step == 1 && columns.size() <= kLanes) {
+        for (Index i = 0, count = columns.size(), rows = row_run.rows; i < rows; ++i) {
+            store(reinterpret_cast<float*>(to + i * to_pitch),
+                  load(reinterpret_cast<const float*>(from + i * from_pitch), count), count);
+        }
+        return;
+    }
     for (Index i = 0; i < row_run.rows; ++i) {
         copy_every(step, from + i * from_pitch, to + i * to_pitch, columns.size());
     }

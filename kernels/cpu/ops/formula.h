@@ -80,17 +80,25 @@ template <bool LeftMoves, bool RightMoves, class Function>
 void map_rows(const Instruction& in, const Operands at, Function function) {
     const Index pitch = in.target.pitch, left_pitch = in.left.pitch, right_pitch = in.right.pitch;
     const auto down = [&](Index column) LAMBDA_INLINE {
-        return VectorRun{at.target + column, at.left + column * LeftMoves,
-                         at.right + column * RightMoves, pitch, left_pitch, right_pitch, at.rows};
+        return VectorRun{at.target + column,
+                         at.left + column * LeftMoves,
+                         at.right + column * RightMoves,
+                         pitch,
+                         left_pitch,
+                         right_pitch,
+                         at.rows};
     };
     const Index whole = at.columns / kLanes;
     const bool goes_along = whole >= at.rows || whole >= 8;
     for (Index i = 0; i < (goes_along ? at.rows : whole); ++i) {
-        const VectorRun run =
-            goes_along ? VectorRun{at.target + i * pitch, at.left + i * left_pitch,
-                                   at.right + i * right_pitch, kLanes, kLanes * LeftMoves,
-                                   kLanes * RightMoves, whole}
-                       : down(i * kLanes);
+        const VectorRun run = goes_along ? VectorRun{at.target + i * pitch,
+                                                     at.left + i * left_pitch,
+                                                     at.right + i * right_pitch,
+                                                     kLanes,
+                                                     kLanes * LeftMoves,
+                                                     kLanes * RightMoves,
+                                                     whole}
+                                         : down(i * kLanes);
         map_run<LeftMoves, RightMoves>(run, kLanes, function);
     }
     if (const Index rest = std::size_t(at.columns) % kLanes) {
@@ -140,7 +148,8 @@ void fold_along(const Instruction& in, const Operands at, float neutral, Functio
             const float* from = at.left + (row + i) * pitch;
             Vec x = whole ? fold(from, kLanes, whole, kLanes, function) : splat(neutral);
             if (rest) {
-                x = function(x, keep_lanes(load(from + whole * kLanes, rest), rest, splat(neutral)));
+                x = function(x,
+                             keep_lanes(load(from + whole * kLanes, rest), rest, splat(neutral)));
             }
             folded[i] = x;
         }
@@ -244,7 +253,8 @@ inline void run(const Formula& layer, const Piece& piece, const Memory& memory) 
     const Instruction* program = memory.at<Instruction>(layer.program);
     Index shares[kFormulaArrays];
     for (Index i = 0; i < layer.array_count; ++i) {
-        shares[i] = ceil_div(layer.spans[i], layer.instructions * kCacheLine) * kCacheLine;
+        const Index span = memory.is_line_buffer(layer.arrays[i].buffer) ? 0 : layer.spans[i];
+        shares[i] = ceil_div(span, layer.instructions * kCacheLine) * kCacheLine;
     }
     for (Index tile = piece.begin; tile < piece.end; ++tile) {
         const RowRun place(layer.tiles, tile, piece.end);
@@ -259,9 +269,8 @@ inline void run(const Formula& layer, const Piece& piece, const Memory& memory) 
         const auto start = [&](const TileView& view) { return starts[view.array] + view.offset; };
         for (const Instruction* in = program; in != program + layer.instructions; ++in) {
             for (Index i = 0; i < layer.array_count; ++i) {
-                if (const Index span = layer.spans[i]) {
-                    prefetch(std::uintptr_t(starts[i]) + span + (in - program) * shares[i], shares[i]);
-                }
+                prefetch(std::uintptr_t(starts[i]) + layer.spans[i] + (in - program) * shares[i],
+                         shares[i]);
             }
             execute(*in, {start(in->target), start(in->left), start(in->right),
                           extents[Index(in->rows)], extents[Index(in->columns)]});

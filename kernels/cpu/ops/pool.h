@@ -33,7 +33,8 @@ struct PoolWindows {
 // Takes Count windows at once, since each result waits for the one before it.
 template <bool Largest, int Count = 4>
 void pool_windows(PoolWindows w, Index count) {
-    for (; count >= Count; count -= Count, w.source += Count * w.step, w.out += Count * w.out_step) {
+    for (; count >= Count;
+         count -= Count, w.source += Count * w.step, w.out += Count * w.out_step) {
         for (Index c = 0; c < w.channels; c += kLanes) {
             Vec results[Count];
             UNROLL for (int k = 0; k < Count; ++k) {
@@ -67,21 +68,24 @@ inline void run(const Pool& layer, const Piece& piece, const Memory& memory) {
     const Slide& s = layer.slide;
     const Index pitch = layer.source.pitch, first = piece.first_column;
     const Index lanes = pitch == 1 ? 1 : kLanes;  // one channel has no padding
-    const auto kernel = layer.reduction == Reduction::kMax ? pool_windows<true> : pool_windows<false>;
+    const auto kernel =
+        layer.reduction == Reduction::kMax ? pool_windows<true> : pool_windows<false>;
     for (Index row = piece.begin; row < piece.end; ++row) {
         const WindowRow window(s, row);
         const Index top = window.taps.size() ? window.pixel(s, window.taps.begin) : 0;
         for (Index x = 0; x < s.out_width;) {
             const Zone padded({x, s.out_width}, s.stride_x, 0, s.dilation_x, s.kernel_width,
                               s.left + s.width + s.right);
-            const Zone zone(padded.outputs, s.stride_x, s.left, s.dilation_x, s.kernel_width, s.width);
+            const Zone zone(padded.outputs, s.stride_x, s.left, s.dilation_x, s.kernel_width,
+                            s.width);
             const float count =
- averaged(s, layer.reduction, window, x * s.stride_x - s.left, zone.taps);
-            kernel({memory.at(layer.source.buffer) + (top + zone.first) * pitch + first,
-                    locate(memory, layer.target, row * s.out_width + x) + first, s.stride_x * pitch,
-                    layer.target.pitch, window.taps.size(), s.dilation_y * s.width * pitch,
-                    zone.taps.size(), s.dilation_x * pitch, piece.last_column - first, lanes, count},
-                   zone.outputs.size());
+                averaged(s, layer.reduction, window, x * s.stride_x - s.left, zone.taps);
+            kernel(
+                {memory.at(layer.source.buffer) + (top + zone.first) * pitch + first,
+                 locate(memory, layer.target, row * s.out_width + x) + first, s.stride_x * pitch,
+                 layer.target.pitch, window.taps.size(), s.dilation_y * s.width * pitch,
+                 zone.taps.size(), s.dilation_x * pitch, piece.last_column - first, lanes, count},
+                zone.outputs.size());
             x = zone.outputs.end;
         }
     }

@@ -51,7 +51,8 @@ inline void run(const Resize& layer, const Piece& piece, const Memory& memory) {
                 const Vec high = fills || across.high == across.low ? low : column(across.high);
                 for (Index i = x; i < end; ++i) {
                     const float weight = columns[i].weight;
-                    store(out + i * out_pitch + c, weight == 0 ? low : blend(low, high, weight), lanes);
+                    store(out + i * out_pitch + c, weight == 0 ? low : blend(low, high, weight),
+                          lanes);
                 }
             }
         }

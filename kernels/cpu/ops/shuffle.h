@@ -47,8 +47,8 @@ inline void run(const Shuffle& layer, const Piece& piece, const Memory& memory) 
                 lanes[i] = pick->lanes[i];
             }
             for (Index i = 0; i < count; ++i) {
-                store(out + i * pitch,
-                      pick_lanes(load(left + i * left_pitch), load(right + i * right_pitch), lanes));
+                store(out + i * pitch, pick_lanes(load(left + i * left_pitch),
+                                                  load(right + i * right_pitch), lanes));
             }
         }
     }

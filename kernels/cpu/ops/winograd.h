@@ -216,7 +216,8 @@ struct TilePrefetch {
     void until(Index count, const Memory& memory, const Slide& s, Index side) {
         const auto start = reinterpret_cast<std::uintptr_t>(memory.at(image.buffer));
         const Index pitch = image.pitch * sizeof(float), bytes = channels.size() * sizeof(float);
-        for (; done < count; ++done, next.advance(s, side)) {
+        for (; done < count && !memory.is_line_buffer(image.buffer);
+             ++done, next.advance(s, side)) {
             const Index pixel = (next.image * height + next.y + down) * width + next.x + right;
             auto row = start + pixel * pitch + channels.begin * sizeof(float);
             for (Index y = 0; y < side; ++y, row += width * pitch) {

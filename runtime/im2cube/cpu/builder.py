@@ -2,7 +2,7 @@
 
 import itertools
 import math
-from collections.abc import Hashable, MutableMapping, Sequence
+from collections.abc import Hashable, Iterable, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from weakref import WeakValueDictionary
@@ -13,9 +13,10 @@ from im2cube.common.arrays import FLOAT32, Array, DType
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu.memory import CACHE_LINE, WeightStore
 from im2cube.cpu.native import InstructionSet
-from im2cube.cpu.program import Buffer, ByteImage, Image, Program, Range
+from im2cube.cpu.program import Buffer, ByteImage, Image, Piece, Program, Range, Stage
+from im2cube.cpu.rowwise import Access, Rowwise
 
-TASK_ELEMENTS = 16_384  # less work takes less time than handing it to another thread
+TASK_ELEMENTS = 4096  # less work takes less time than handing it to another thread
 TASKS_PER_THREAD = 4  # so that a fast thread can take over tasks from a slow one
 MOST_STRIPS = 16_384  # of one copy: each is a row of the program's table
 
@@ -72,6 +73,7 @@ class Rows:
             else:
                 axes.append((size, strides))
         (length, steps), outer = axes[0], axes[:0:-1] or [(1, [0] * len(arrays))]
+        outer.sort(key=lambda axis: axis[1][0] == 1)  # the first is then read a block at a time
         sizes = [size for size, _ in outer]
         strided = [
             {"buffer": buffer, "step": steps[i], "strides": [strides[i] for _, strides in outer]}
@@ -87,6 +89,7 @@ class Builder:
         self.threads = target.threads
         self.program = Program()
         self.layer = self.program.add_layer
+        self.rowwise: dict[Stage, Rowwise] = {}  # the stages that can interleave with others
         self._weights = WeightStore(target.weights)
 
     def padded(self, channels: int) -> int:
@@ -117,8 +120,20 @@ class Builder:
             return max(1, min(wanted, self.threads))
         return min(wanted // self.threads, TASKS_PER_THREAD) * self.threads
 
+    def add_stage(self, tasks: Iterable[Iterable[Piece]], rowwise: Rowwise | None = None) -> None:
+        stage = self.program.add_stage(tasks)
+        if rowwise:
+            self.rowwise[stage] = rowwise
+
     def spread(
-        self, layer: int, rows: int, columns: int = 1, *, cost: int = 1, strip: int | None = None
+        self,
+        layer: int,
+        rows: int,
+        columns: int = 1,
+        *,
+        cost: int = 1,
+        strip: int | None = None,
+        rowwise: Rowwise | None = None,
     ) -> None:
         """Adds a stage that runs one layer. Each of its rows × columns cells moves `cost` floats.
 
@@ -126,11 +141,19 @@ class Builder:
         """
         tasks = self.task_count(rows * columns * cost)
         column_parts = 1 if rows >= 2 * tasks else tasks // math.gcd(rows, tasks)
-        self.program.add_stage(
+        pieces = (
             [(layer, row_range, part) for part in chunks(first, last, strip or columns)]
             for row_range in cut(rows, tasks // column_parts)
             for first, last in cut(columns, column_parts, CACHE_LINE)
         )
+        self.add_stage(pieces, rowwise)
+
+    def spread_rows(
+        self, layer: int, rows: int, columns: int, write: Access, *reads: Access, cost: int = 1
+    ) -> None:
+        """The same, for a layer whose rows go through its target and these sources in order."""
+        rowwise = Rowwise(rows, lambda part, _: [(layer, part, (0, columns))], write, reads)
+        self.spread(layer, rows, columns, cost=cost, rowwise=rowwise)
 
     def map(self, kernel: str, source: Image, target: Image, **fields: Any) -> None:
         """Adds a stage that turns each element of one image into the same element of another."""
@@ -150,4 +173,15 @@ class Builder:
         # A transposition reads a cache line for each column. Narrow strips keep those lines cached.
         strip = 128 * ceil_div(rows.length, 128 * MOST_STRIPS) if read["step"] > 1 else None
         layer = self.layer("Copy", axes=rows.axes, source=read, target=written, element_size=size)
-        self.spread(layer, rows.count, rows.length, strip=strip)
+        rowwise = None
+        reach = np.dot(np.subtract(rows.axes["shape"], 1), read["strides"])
+        if source[0].offset // size + reach < read["step"]:
+            # Each column is one pixel of the source.
+            rowwise = Rowwise(
+                rows.length,
+                lambda part, _: [(layer, (0, rows.count), each) for each in chunks(*part, 128)],
+                None,
+                [Access(source[0], read["step"] * size)],
+                least=CACHE_LINE,
+            )
+        self.spread(layer, rows.count, rows.length, strip=strip, rowwise=rowwise)

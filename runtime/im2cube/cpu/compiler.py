@@ -3,6 +3,7 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from im2cube.cpu.bands import interleave_stages
 from im2cube.cpu.builder import Builder, Target
 from im2cube.cpu.program import Buffer, Program
 from im2cube.cpu.tensors import Descriptor, Tensors
@@ -42,6 +43,8 @@ def compile_graph(graph: Graph, target: Target, *, fuse: bool = True) -> Compile
                 outputs[name] = _own_buffer(tensors, name, outputs.values())
         tensors.builder.program.end_step()
         descriptors.append(tensors.touched)
+    if fuse:
+        interleave_stages(tensors.builder, {*tensors.inputs.values(), *outputs.values()})
     return Compiled(
         tensors.builder.program, steps, descriptors, tensors.inputs, outputs, graph.tensors
     )

@@ -11,7 +11,7 @@ from im2cube.common.arrays import Array, Values
 from im2cube.cpu.compiler import Compiled
 from im2cube.cpu.memory import new_array
 from im2cube.cpu.program import Buffer
-from im2cube.cpu.runner import Runner
+from im2cube.cpu.runner import Runner, Times
 from im2cube.cpu.tensors import decode
 from im2cube.execution.device import Peaks, PlanStep, Profile, StepTime, StepValues
 from im2cube.graph.steps import Graph
@@ -36,10 +36,10 @@ class CpuExecutable:
         weights = sum(buffer.size for buffer in buffers if buffer.data is not None)
         return {"weights": weights, "activations": self._runner.workspace_size}
 
-    def run(self, feeds: Values, stamps: Array | None = None) -> dict[str, Array]:
+    def run(self, feeds: Values, times: Times | None = None) -> dict[str, Array]:
         arrays, outputs = self._external(feeds)
         with self._runner.workspace(arrays) as workspace:
-            self._runner.run(workspace, 0, self._stages, stamps)
+            self._runner.run(workspace, 0, self._stages, times)
         return outputs
 
     def run_many(self, feeds: Iterable[Values]) -> Iterator[dict[str, Array]]:
@@ -50,18 +50,24 @@ class CpuExecutable:
         arrays, _ = self._external(feeds)
         buffers = (*compiled.inputs.values(), *compiled.outputs.values())
         external = dict(zip(buffers, arrays, strict=True))
+        whole: dict[Buffer, Array] = {}  # what passes through line buffers
         with runner.workspace(arrays) as workspace:
 
             def contents(buffer: Buffer) -> Array:
                 if (array := external.get(buffer, buffer.data)) is not None:
                     return array.reshape(-1).view(np.uint8)
+                if buffer.root in whole:
+                    return whole[buffer.root][buffer.offset :]
                 return workspace.arena[runner.offsets[buffer] :][: buffer.size]
 
             stages = itertools.pairwise(compiled.program.steps)
             for step, held, bounds in zip(
                 compiled.steps, compiled.descriptors, stages, strict=True
             ):
-                runner.run(workspace, *bounds)
+                for stage in range(*bounds):
+                    # It then runs as it ships, so a fault in a line buffer shows in its results.
+                    whole |= runner.fill_line_buffers(workspace, stage)
+                    runner.run(workspace, stage, stage + 1)
                 read = {
                     name: decode(descriptor, self._tensors[name], contents(descriptor.buffer))
                     for name, descriptor in held.items()
@@ -74,15 +80,12 @@ class CpuExecutable:
 
     def profile(self, feeds: Values, *, warmup: int, repeats: int, timeline: bool) -> Profile:
         """Steps are timed inside whole inferences, so that the caches are as in a real run."""
-        stamps = np.zeros((warmup + repeats, self._stages + 1))
-        totals = []
-        for row in stamps:
+        runs, totals = [self._runner.new_times() for _ in range(warmup + repeats)], []
+        for times in runs:
             start = time.perf_counter()
-            self.run(feeds, row)
+            self.run(feeds, times)
             totals.append((time.perf_counter() - start) * 1e6)
-        # A thread may be held up between finishing a stage and reading the clock.
-        ordered = np.minimum.accumulate(stamps[warmup:, ::-1], axis=1)[:, ::-1]
-        durations = np.diff(ordered[:, self._compiled.program.steps], axis=1)
+        durations = np.array([self._runner.step_times(times) for times in runs[warmup:]])
         steps = tuple(StepTime(tuple(samples)) for samples in durations.T.tolist())
         return Profile("measured", tuple(totals[warmup:]), steps, self._peaks())
 

@@ -50,7 +50,7 @@ def library() -> ctypes.CDLL:
     native.im2cube_start_pool.argtypes = [index]
     native.im2cube_start_pool.restype = pointer
     native.im2cube_stop_pool.argtypes = [pointer]
-    native.im2cube_run.argtypes = [pointer, pointer, pointer, index, index, pointer]
+    native.im2cube_run.argtypes = [pointer, pointer, pointer, index, index, pointer, pointer]
     return native
 
 

@@ -1,7 +1,5 @@
 """The roofline of this machine, as measured."""
 
-import numpy as np
-
 from im2cube.common.arrays import FLOAT32
 from im2cube.cpu import abi
 from im2cube.cpu.builder import Builder, Target
@@ -38,9 +36,9 @@ def measure_peaks(target: Target, in_integers: bool = False) -> Peaks:
 
 def _best_us(builder: Builder) -> float:
     runner = Runner(builder.program, (), builder.target.instruction_set.name, ThreadPool(1))
-    stamps = np.zeros((REPEATS, 2))
+    runs = [runner.new_times() for _ in range(REPEATS)]
     with runner.workspace(()) as workspace:
         workspace.arena.fill(1)  # untouched pages would all be one page of zeros
-        for row in stamps:
-            runner.run(workspace, 0, 1, row)
-    return float(np.diff(stamps).min())
+        for times in runs:
+            runner.run(workspace, 0, 1, times)
+    return float(min(times.durations.sum() for times in runs))

@@ -1,6 +1,7 @@
 """A program for the native library: layers cut into pieces, tasks and stages."""
 
-from collections.abc import Iterable
+import bisect
+from collections.abc import Iterable, Sequence, Set
 from dataclasses import dataclass
 from typing import Any, ClassVar, TypeAlias
 
@@ -24,6 +25,13 @@ class Buffer:
     # A buffer that begins `offset` bytes into another has no memory of its own.
     parent: "Buffer | None" = None
     offset: int = 0
+    # A line buffer holds a part of its tensor: for each band, from the byte that `origins` gives.
+    origins: "Buffer | None" = None
+    whole_size: int = 0
+
+    @property
+    def root(self) -> "Buffer":
+        return self.parent or self
 
 
 @dataclass(frozen=True)
@@ -39,7 +47,7 @@ class Image:
 
     def slice(self, first: int, channels: int) -> "Image":
         """Some of its channels. Most kernels need both numbers to be whole vectors."""
-        whole = self.buffer.parent or self.buffer
+        whole = self.buffer.root
         offset = self.buffer.offset + first * self.dtype.itemsize
         buffer = Buffer(whole.size - offset, parent=whole, offset=offset)
         return type(self)(buffer, self.pitch, self.pixels, channels)
@@ -55,34 +63,73 @@ NO_BUFFER = Buffer(0)
 NO_IMAGE = Image(NO_BUFFER)
 
 
+@dataclass(frozen=True, eq=False)
+class Stage:
+    tasks: Sequence[Sequence[tuple[int, ...]]]  # each piece has the fields of a native Piece
+    buffers: Set[Buffer]  # that its layers use
+
+
 class Program:
     """Stages run in order, a stage's tasks on any threads, and a task's pieces in order on one."""
 
     def __init__(self) -> None:
         self._layers = bytearray()  # each layer's kernel number and arguments
-        self._pieces: list[tuple[int, ...]] = []
-        self.tasks = [0]  # the first piece of each task, and then the number of pieces
-        self.stages = [0]  # the first task of each stage, and then the number of tasks
+        self._uses: dict[int, set[Buffer]] = {}  # of each layer
+        self.layer_steps: dict[int, int] = {}
+        self.stages: list[Stage] = []
         self.steps = [0]  # the first stage of each step, and then the number of stages
         self.buffers: dict[Buffer, int] = {}  # numbered in order of first use
         self.lifetimes: dict[Buffer, tuple[int, int]] = {}  # first and last step
 
     def add_layer(self, kernel: str, **fields: Any) -> int:
         """Fills the kernel's struct by field name. Returns the number that its pieces carry."""
-        start = len(self._layers) // 8
-        self._layers += abi.kernel_code(kernel) + abi.headers().pack(kernel, fields, self._resolve)
-        return start
+        layer, uses = len(self._layers) // 8, set()
 
-    def add_stage(self, tasks: Iterable[Iterable[Piece]]) -> None:
-        for task in tasks:
-            self._pieces += [(layer, *rows, *columns) for layer, rows, columns in task]
-            self.tasks.append(len(self._pieces))
-        if len(self.tasks) - 1 > self.stages[-1]:
-            self.stages.append(len(self.tasks) - 1)
+        def resolve(value: object) -> Any:
+            """A buffer becomes its number, and an Image or a slide its fields."""
+            if value is NO_BUFFER:
+                return abi.constants()["kNoBuffer"]
+            if isinstance(value, Buffer):
+                uses.add(value)
+                return self.use(value)
+            return getattr(value, "__dict__", value)
+
+        self._layers += abi.kernel_code(kernel) + abi.headers().pack(kernel, fields, resolve)
+        self._uses[layer], self.layer_steps[layer] = uses, len(self.steps) - 1
+        return layer
+
+    def add_stage(self, tasks: Iterable[Iterable[Piece]]) -> Stage:
+        """A stage with no tasks is left out."""
+        pieces = [[(layer, *rows, *columns, 0) for layer, rows, columns in task] for task in tasks]
+        layers = {piece[0] for task in pieces for piece in task}
+        stage = Stage(pieces, {buffer for layer in layers for buffer in self._uses[layer]})
+        self.stages += [stage] if pieces else []
+        return stage
 
     def end_step(self) -> None:
         """Between steps, a caller may stop and read every buffer that the last one used."""
-        self.steps.append(len(self.stages) - 1)
+        self.steps.append(len(self.stages))
+
+    def step_of(self, stage: int) -> int:
+        return bisect.bisect_right(self.steps, stage) - 1
+
+    def replace_stages(self, first: int, count: int, stage: Stage) -> None:
+        """The new stage runs in the earliest of their steps, whose buffers all live throughout."""
+        begin, end = self.step_of(first), self.step_of(first + count - 1)
+        self.stages[first : first + count] = [stage]
+        self.steps = [at if at <= first else max(at - count, first) + 1 for at in self.steps]
+        for buffer, (born, last) in self.lifetimes.items():
+            if born <= end and last >= begin:
+                self.lifetimes[buffer] = min(born, begin), max(last, end)
+
+    def make_line_buffer(self, buffer: Buffer, size: int, origins: Array) -> None:
+        buffer.whole_size, buffer.size, buffer.per_thread = buffer.size, size, True
+        buffer.origins = Buffer(origins.nbytes, origins)
+        self.buffers[buffer.origins] = len(self.buffers)
+
+    def origins(self, buffer: Buffer) -> int:
+        """The field of a native Buffer."""
+        return self.buffers[origins] if (origins := buffer.root.origins) else -1
 
     def use(self, buffer: Buffer) -> int:
         """Keeps a buffer alive through this step, and returns its number."""
@@ -95,15 +142,12 @@ class Program:
 
     def tables(self) -> list[Array]:
         """The arrays that the native Program points to."""
-        layer, begin, end, first, last = np.array(self._pieces, np.int64).reshape(-1, 5).T
-        pieces = abi.table(
-            "Piece", layer=layer, begin=begin, end=end, first_column=first, last_column=last
-        )
-        layers = np.frombuffer(self._layers, np.int64)
-        return [layers, pieces, np.array(self.tasks, np.int64), np.array(self.stages, np.int64)]
-
-    def _resolve(self, value: object) -> Any:
-        """A buffer becomes its number, and an Image or a slide its fields."""
-        if isinstance(value, Buffer):
-            return abi.constants()["kNoBuffer"] if value is NO_BUFFER else self.use(value)
-        return getattr(value, "__dict__", value)
+        tasks = [task for stage in self.stages for task in stage.tasks]
+        fields = np.array([piece for task in tasks for piece in task], np.int64).reshape(-1, 6).T
+        names = "layer", "begin", "end", "first_column", "last_column", "band"
+        return [
+            np.frombuffer(self._layers, np.int64),
+            abi.table("Piece", **dict(zip(names, fields, strict=True))),
+            np.cumsum([0, *map(len, tasks)], dtype=np.int64),
+            np.cumsum([0, *(len(stage.tasks) for stage in self.stages)], dtype=np.int64),
+        ]

@@ -1,7 +1,9 @@
 """Gives a program its memory, and calls the native library."""
 
+from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import NamedTuple
 
 import numpy as np
 
@@ -17,21 +19,29 @@ def _padded_size(buffer: Buffer) -> int:
     return round_up(buffer.size, CACHE_LINE)
 
 
+class Times(NamedTuple):
+    """Of one run, in µs."""
+
+    stamps: Array  # when each stage began, and the last ended
+    durations: Array  # of each piece
+
+
 class Workspace:
     """The arena and the table of buffers. Only one run uses them at a time."""
 
     def __init__(self, runner: "Runner") -> None:
         self.arena = allocate(runner.workspace_size)
-        addresses, strides = np.zeros((2, len(runner.program.buffers)), np.int64)
-        base = self.arena.ctypes.data
-        for buffer, number in runner.program.buffers.items():
+        program, base = runner.program, self.arena.ctypes.data
+        addresses, strides = np.zeros((2, len(program.buffers)), np.int64)
+        for buffer, number in program.buffers.items():
             if buffer.data is not None:
                 addresses[number] = buffer.data.ctypes.data
             elif buffer in runner.offsets:
                 addresses[number] = base + runner.offsets[buffer]
-                strides[number] = runner.scratch_size if buffer.per_thread else 0
-        table = abi.table("Buffer", address=addresses, thread_stride=strides)
-        self.addresses, self.table_address = table["address"], table.ctypes.data
+                strides[number] = runner.scratch_size if buffer.root.per_thread else 0
+        origins = np.array([program.origins(buffer) for buffer in program.buffers], np.int64)
+        self.table = abi.table("Buffer", address=addresses, thread_stride=strides, origins=origins)
+        self.addresses, self.table_address = self.table["address"], self.table.ctypes.data
 
 
 class Runner:
@@ -46,7 +56,7 @@ class Runner:
     ) -> None:
         self.program = program
         self._external = [program.buffers[buffer] for buffer in external]
-        threaded = pool.threads > 1 and len(program.tasks) > len(program.stages)
+        threaded = pool.threads > 1 and any(len(stage.tasks) > 1 for stage in program.stages)
         self._pool = pool if threaded else None
         self._plan_memory(set(external), pool.threads)
         self._idle: list[Workspace] = []
@@ -58,12 +68,19 @@ class Runner:
     def _plan_memory(self, external: set[Buffer], threads: int) -> None:
         own = {
             buffer: lifetime
-            for buffer, lifetime in self.program.lifetimes.items()
+            for buffer, lifetime in sorted(self.program.lifetimes.items(), key=lambda x: x[1][0])
             if buffer.data is None and buffer not in external
         }
-        self.offsets, shared_size = plan_arena(
-            {b: own[b] for b in own if not b.per_thread}, _padded_size
-        )
+        # With several threads, only buffers of one size share memory. Each thread then writes
+        # where it wrote before, rather than to lines that are in another core's cache.
+        groups: defaultdict[int, dict[Buffer, tuple[int, int]]] = defaultdict(dict)
+        for buffer in (buffer for buffer in own if not buffer.per_thread):
+            groups[buffer.size if self._pool else 0][buffer] = own[buffer]
+        self.offsets: dict[Buffer, int] = {}
+        shared_size = 0
+        for group in groups.values():
+            offsets, shared_size = plan_arena(group, _padded_size, shared_size)
+            self.offsets |= offsets
         scratch, self.scratch_size = plan_arena(
             {b: own[b] for b in own if b.per_thread}, _padded_size
         )
@@ -87,17 +104,45 @@ class Runner:
         finally:
             self._idle.append(workspace)
 
-    def run(self, workspace: Workspace, first: int, last: int, stamps: Array | None = None) -> None:
-        """Runs stages `first` to `last`. `stamps` gets the µs at which each began and ended."""
+    def run(self, workspace: Workspace, first: int, last: int, times: Times | None = None) -> None:
+        """Runs stages `first` to `last`."""
         workers = self._pool and self._pool.workers()
+        clocks = [array.ctypes.data for array in times] if times else [None, None]
         native.library().im2cube_run(
             workers and workers.handle,
             self._header_address,
             workspace.table_address,
             first,
             last,
-            None if stamps is None else stamps.ctypes.data,
+            *clocks,
         )
+
+    def fill_line_buffers(self, workspace: Workspace, stage: int) -> dict[Buffer, Array]:
+        """Runs a stage on one thread with whole tensors for its line buffers, and returns those."""
+        used = self.program.stages[stage].buffers
+        whole = {root: allocate(root.whole_size) for root in {b.root for b in used} if root.origins}
+        if whole:
+            table = workspace.table.copy()
+            for buffer in (buffer for buffer in used if buffer.root in whole):
+                address = whole[buffer.root].ctypes.data + buffer.offset
+                table[self.program.buffers[buffer]] = address, 0, -1
+            run = native.library().im2cube_run
+            run(None, self._header_address, table.ctypes.data, stage, stage + 1, None, None)
+        return whole
+
+    def new_times(self) -> Times:
+        return Times(np.zeros(len(self.program.stages) + 1), np.zeros(len(self._tables[1])))
+
+    def step_times(self, times: Times) -> Array:
+        """Steps that share a stage divide its time as their pieces do."""
+        _, pieces, tasks, stages = self._tables
+        # A thread may be held up between finishing a stage and reading the clock.
+        elapsed = np.diff(np.minimum.accumulate(times.stamps[::-1])[::-1])
+        owners = np.repeat(np.arange(len(elapsed)), np.diff(tasks[stages]))
+        weights = times.durations + 1e-6  # a coarse clock may give none of them any time
+        shares = weights / np.bincount(owners, weights)[owners]
+        steps = np.array([self.program.layer_steps[n] for n in pieces["layer"].tolist()], np.intp)
+        return np.bincount(steps, shares * elapsed[owners], len(self.program.steps) - 1)
 
     def close(self) -> None:
         self._idle.clear()

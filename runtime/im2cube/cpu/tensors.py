@@ -1,17 +1,21 @@
 """Holds each of a graph's tensors in the layouts and types that steps ask for."""
 
-from typing import NamedTuple, TypeAlias, TypeVar
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, INT8, UINT8, Array, DType
+from im2cube.cpu import abi
 from im2cube.cpu.builder import Builder, dense_strides
 from im2cube.cpu.program import Buffer, Image
+from im2cube.cpu.strided import Strided
 from im2cube.graph.passes.place_slices import Place, place_slices
 from im2cube.graph.steps import Graph, Step
 from im2cube.graph.tensors import Tensor
 
 MAX_PLANES = 4  # a conv reads so few channels in ONNX's layout: padded, they would waste lanes
+_MAX_RANK = abi.constants()["kMaxRank"]
 CONVERSIONS = {
     (FLOAT16, FLOAT32): "from_half",
     (FLOAT32, FLOAT16): "to_half",
@@ -32,7 +36,7 @@ class Plain(NamedTuple):
         return Image(self.buffer, size, 1, size)
 
 
-Descriptor: TypeAlias = Plain | Image  # where a tensor is held, and in which layout and type
+Descriptor: TypeAlias = Plain | Image | Strided  # where and how a tensor is held
 Held = TypeVar("Held", bound=Descriptor)
 
 
@@ -46,6 +50,10 @@ def decode(descriptor: Descriptor, tensor: Tensor, data: Array) -> Array:
     if isinstance(descriptor, Plain):
         array = data.view(descriptor.dtype).reshape(tensor.shape)
         return array.copy() if tensor.channels is None else array.take(tensor.channels, axis=1)
+    if isinstance(descriptor, Strided):
+        strides = [stride * descriptor.dtype.itemsize for stride in descriptor.strides]
+        array = np.ndarray(descriptor.sizes, descriptor.dtype, data, strides=strides)
+        return array.copy().reshape(tensor.shape)
     batch, channels, height, width = tensor.nchw
     dtype = descriptor.dtype
     strides = [dtype.itemsize * n for n in dense_strides((batch, height, width, descriptor.pitch))]
@@ -102,6 +110,35 @@ class Tensors:
             self.add(name, Plain(self.builder.constant(value), value.dtype))
         return self._touch(name, self._descriptors[name][0])
 
+    def strided(self, name: str) -> Strided:
+        """The tensor where it was written, if strides can describe that."""
+        held, tensor = self.written(name), self[name]
+        if isinstance(held, Strided):
+            return held
+        if isinstance(held, Image) and held.dtype == tensor.dtype == FLOAT32:
+            batch, channels, height, width = tensor.nchw
+            plane = height * width
+            axes = (batch, plane * held.pitch), (channels, 1), (plane, held.pitch)
+            return Strided.of(held.buffer, FLOAT32, axes)
+        return Strided.of(*self.any_plain(name), [(tensor.size, 1)])
+
+    def transposed(self, name: str, shape: Sequence[int], order: Sequence[int]) -> Strided:
+        """A view of the tensor, read as having `shape`. It is first made plain if need be."""
+        view = self.strided(name).transposed(shape, order)
+        if not view or len(view.axes) > _MAX_RANK:
+            whole = Strided.of(*self.any_plain(name), [(self[name].size, 1)])
+            view = cast(Strided, whole.transposed(shape, order))
+        return view
+
+    def add_view(self, name: str, view: Strided) -> None:
+        """A view of all of a buffer, in order, is ONNX's layout. An image's is left alone."""
+        is_plain = (
+            view.buffer.size == self[name].size * view.dtype.itemsize
+            and view.strides in ([], [1])
+            and all(view.buffer.root is not image.buffer for image in self._joined.values())
+        )
+        self.add(name, Plain(view.buffer, view.dtype) if is_plain else view)
+
     def image(self, name: str) -> Image:
         for held in self._descriptors.get(name, ()):
             if isinstance(held, Image):
@@ -113,14 +150,19 @@ class Tensors:
 
     def to_image(self, name: str, image: Image, nchw: tuple[int, int, int, int]) -> None:
         """Fills an image from the tensor in ONNX's layout, read as having this shape."""
-        plain = self.any_plain(name) if image.dtype == UINT8 else self.plain(name)
-        batch, channels, plane = *nchw[:2], nchw[2] * nchw[3]
-        self.builder.copy(
-            (batch, plane, channels),
-            (plain.buffer, (channels * plane, 1, plane)),
-            (image.buffer, (plane * image.pitch, image.pitch, 1)),
-            image.dtype.itemsize,
-        )
+        held, channels, plane = self.written(name), nchw[1], nchw[2] * nchw[3]
+        view = None
+        if isinstance(held, Strided) and held.dtype == image.dtype:
+            view = held.transposed(nchw, (0, 2, 3, 1))
+        if view and 0 < len(view.axes) < _MAX_RANK and view.sizes[-1] % channels == 0:
+            *outer, (size, stride) = view.axes
+            last = (size // channels, channels * stride), (channels, stride)
+            view = view._replace(axes=(*outer, *last))
+        else:
+            plain = self.any_plain(name) if image.dtype == UINT8 else self.plain(name)
+            view = Strided(*plain, ((nchw[0], channels * plane), (plane, 1), (channels, plane)))
+        target = image.buffer, dense_strides([*view.sizes[:-1], image.pitch])
+        self.builder.copy(view.sizes, (view.buffer, view.strides), target, image.dtype.itemsize)
         self._flip(name, image)
 
     def from_image(self, name: str, image: Image, nchw: tuple[int, int, int, int]) -> Plain:
@@ -143,9 +185,9 @@ class Tensors:
         source = self.any_plain(name)
         if source.dtype == dtype:
             return source
-        target, cast = self.new_plain(name, dtype), CONVERSIONS[source.dtype, dtype]
+        target, kind = self.new_plain(name, dtype), CONVERSIONS[source.dtype, dtype]
         layer = self.builder.layer(
-            "Cast", source=source.buffer, target=target.buffer, conversion=cast
+            "Cast", source=source.buffer, target=target.buffer, conversion=kind
         )
         self.builder.spread(layer, self[name].size)
         return target
@@ -155,6 +197,11 @@ class Tensors:
         for held in self._descriptors.get(name) or [self.written(name)]:
             if isinstance(held, Plain):
                 return self._touch(name, held)
+        if isinstance(view := self.written(name), Strided):
+            plain, size = self.new_plain(name, view.dtype), view.dtype.itemsize
+            target = plain.buffer, dense_strides(view.sizes)
+            self.builder.copy(view.sizes, (view.buffer, view.strides), target, size)
+            return plain
         return self.from_image(name, self.image(name), self[name].nchw)
 
     def images(self, step: Step) -> dict[str, Image]:

@@ -28,6 +28,7 @@ std::vector<T> read_array() {
 struct BufferInfo {
     Index size, per_thread, is_output;
     Index owner, offset;  // the buffer whose memory it uses, which may be itself
+    Index origins;
 };
 
 int main(int, char** arguments) {
@@ -51,10 +52,12 @@ int main(int, char** arguments) {
         std::vector<Buffer> buffers;
         for (std::size_t i = 0; i < infos.size(); ++i) {
             buffers.push_back({Index(memory[infos[i].owner].data()) + infos[i].offset,
-                               infos[i].per_thread ? infos[i].size : 0});
+                               infos[i].per_thread ? infos[infos[i].owner].size : 0,
+                               infos[i].origins});
         }
-        std::vector<double> stamps(stages.size());
-        im2cube_run(pool, &program, buffers.data(), 0, stages.size() - 1, stamps.data());
+        std::vector<double> stamps(stages.size()), durations(pieces.size());
+        im2cube_run(pool, &program, buffers.data(), 0, stages.size() - 1, stamps.data(),
+                    durations.data());
         Bytes outputs;
         for (std::size_t i = 0; i < infos.size(); ++i) {
             if (infos[i].is_output) {

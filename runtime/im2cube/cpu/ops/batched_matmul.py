@@ -1,14 +1,17 @@
 """MatMul of two activations. It multiplies in fp32 at every precision."""
 
 from im2cube.common.arrays import FLOAT32
+from im2cube.cpu.builder import chunks
 from im2cube.cpu.ops.accepts import floats
 from im2cube.cpu.program import Buffer, Image
+from im2cube.cpu.rowwise import Access, Rowwise
 from im2cube.cpu.tensors import Tensors
 from im2cube.execution.lowering import Lowered, Lowering
 from im2cube.graph.ops.matmul import BatchedMatMul, Products
 from im2cube.graph.steps import Step
 
 _STRIP_VECTORS = 6  # two panels of the micro-kernel
+_LEAST_ROWS = 64  # that share one packing of the right matrix
 
 
 def _lower(op: BatchedMatMul, step: Step, tensors: Tensors) -> Lowered:
@@ -35,7 +38,16 @@ def _lower(op: BatchedMatMul, step: Step, tensors: Tensors) -> Lowered:
         depth=work.depth,
         columns=work.columns,
     )
-    builder.spread(layer, rows, work.columns, cost=1 + work.depth // 8, strip=strip)
+    in_order = left.size == rows * work.depth * FLOAT32.itemsize and left is not right
+    rowwise = Rowwise(
+        rows,
+        lambda part, _: [(layer, part, columns) for columns in chunks(0, work.columns, strip)],
+        Access.pixels(out),
+        [Access(left, work.depth * FLOAT32.itemsize)] if in_order else [],
+        least=_LEAST_ROWS,
+    )
+    cost = 1 + work.depth // 8
+    builder.spread(layer, rows, work.columns, cost=cost, strip=strip, rowwise=rowwise)
     if is_ragged:
         builder.copy(
             (rows, work.columns), (out.buffer, (out.pitch, 1)), (target, (work.columns, 1))

@@ -13,6 +13,7 @@ from im2cube.cpu.ops import shuffle
 from im2cube.cpu.ops.accepts import any_type
 from im2cube.cpu.ops.resize import resample
 from im2cube.cpu.program import NO_BUFFER, Buffer, Image
+from im2cube.cpu.rowwise import Access
 from im2cube.cpu.tensors import Plain, Tensors, flip
 from im2cube.execution.lowering import Lowered, Lowering
 from im2cube.graph.indexing import with_size
@@ -79,7 +80,7 @@ def _on_channels(op: Gather, step: Step, tensors: Tensors) -> None:
 
 def _address(image: Image, channel: int) -> tuple[Buffer, int]:
     buffer = image.buffer
-    return buffer.parent or buffer, buffer.offset + channel * image.dtype.itemsize
+    return buffer.root, buffer.offset + channel * image.dtype.itemsize
 
 
 def _on_pixels(op: Gather, step: Step, tensors: Tensors) -> None:
@@ -162,7 +163,12 @@ def _gather(
             element_size=dtype.itemsize,
             fill=int(bits.view(np.int64)[0]),
         )
-        builder.spread(layer, rows, len(places) * inner)
+        accesses = (
+            Access(x.buffer, x.pitch * dtype.itemsize, width=x.size * inner * dtype.itemsize)
+            for x in (target, source)
+            if x.buffer is not NO_BUFFER
+        )
+        builder.spread_rows(layer, rows, len(places) * inner, *accesses)
 
 
 LOWERINGS = (Lowering(Gather, _lower, any_type),)

@@ -42,7 +42,7 @@ def _table(function: Term, source: Tensor, target: Tensor, *, on_images: bool) -
         formula.launch(builder, Pass(bound, y))
         runner = Runner(builder.program, (buffer,), "portable", ThreadPool(1))
         with runner.workspace((values := np.empty_like(values),)) as workspace:
-            runner.run(workspace, 0, len(builder.program.stages) - 1)
+            runner.run(workspace, 0, len(builder.program.stages))
     results = target.quantisation.quantise(np.nan_to_num(values, nan=-math.inf), target.dtype)
     return np.asarray(results.view(UINT8) ^ (flip(target.dtype) * on_images))
 

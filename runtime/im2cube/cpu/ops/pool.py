@@ -2,6 +2,7 @@ import math
 
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.accepts import floats
+from im2cube.cpu.rowwise import Access
 from im2cube.cpu.tensors import Tensors
 from im2cube.execution.lowering import Lowered, Lowering
 from im2cube.graph.ops.pool import Pool
@@ -13,9 +14,11 @@ def _pool(op: Pool, step: Step, tensors: Tensors) -> Lowered:
     batch, channels, height, width = target.nchw
     slide = arguments.slide(op.window, source, target)
     reduction = arguments.reduction(op)
-    layer = builder.layer("Pool", **tensors.images(step), slide=slide, reduction=reduction)
+    images = tensors.images(step)
+    layer = builder.layer("Pool", **images, slide=slide, reduction=reduction)
+    rows = Access.pixels(images["target"], width), Access.windows(images["source"], slide)
     cost = width * math.prod(op.window.kernel)
-    builder.spread(layer, batch * height, builder.padded(channels), cost=cost)
+    builder.spread_rows(layer, batch * height, builder.padded(channels), *rows, cost=cost)
     return Lowered(f"{op.kind.title()}Pool")
 
 

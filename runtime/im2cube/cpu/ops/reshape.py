@@ -10,7 +10,7 @@ def _lower(op: Reshape, step: Step, tensors: Tensors) -> Lowered:
     if tensors[source].nchw[:2] == tensors[target].nchw[:2]:  # then an image stays valid too
         tensors.add(target, tensors.written(source))
     else:
-        tensors.add(target, tensors.any_plain(source))
+        tensors.add_view(target, tensors.strided(source))
     return Lowered("Reshape", exact=True)
 
 

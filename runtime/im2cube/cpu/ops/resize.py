@@ -1,6 +1,7 @@
 from im2cube.cpu import abi
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.accepts import floats
+from im2cube.cpu.rowwise import Access
 from im2cube.cpu.tensors import Tensors
 from im2cube.execution.lowering import Lowered, Lowering
 from im2cube.graph.ops.resize import Resize
@@ -15,7 +16,8 @@ def resample(op: Resize, step: Step, tensors: Tensors, fill: float = 0.0) -> Low
     rows, columns = (builder.constant(abi.table("Tap", **vars(t))) for t in (op.rows, op.columns))
     slide, images = arguments.slide(Window(), source, target), tensors.images(step)
     layer = builder.layer("Resize", **images, slide=slide, rows=rows, columns=columns, fill=fill)
-    builder.spread(layer, batch * height, builder.padded(channels), cost=width)
+    write = Access.pixels(images["target"], width)
+    builder.spread_rows(layer, batch * height, builder.padded(channels), write, cost=width)
     return Lowered("Resize")
 
 

@@ -8,6 +8,7 @@ from im2cube.common.arrays import FLOAT32, Array
 from im2cube.cpu import abi
 from im2cube.cpu.builder import Builder
 from im2cube.cpu.program import Image
+from im2cube.cpu.rowwise import Access
 
 _MOST_LANES = 16
 _MEAN_RUN = 2  # vectors; longer runs are quicker to copy
@@ -44,4 +45,5 @@ def add_stage(
             left, chosen = (0, channel), list(range(len(wanted)))
     table = builder.constant(np.array(picks, np.int64))
     layer = builder.layer("Shuffle", images=[target, *sources], picks=table, pick_count=len(picks))
-    builder.spread(layer, target.pixels, cost=len(picks) * lanes)
+    accesses = map(Access.pixels, [target, *sources])
+    builder.spread_rows(layer, target.pixels, 1, *accesses, cost=len(picks) * lanes)

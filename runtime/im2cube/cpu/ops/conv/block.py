@@ -14,7 +14,8 @@ from im2cube.cpu.ops.accepts import floats, integers
 from im2cube.cpu.ops.conv import dense, depthwise
 from im2cube.cpu.ops.conv.integer import IntegerProblem, is_direct
 from im2cube.cpu.ops.conv.problem import TILE_VECTORS, ConvProblem, title
-from im2cube.cpu.program import Piece, Range
+from im2cube.cpu.program import NO_IMAGE, Image, Piece, Range
+from im2cube.cpu.rowwise import Access
 from im2cube.cpu.tensors import Tensors
 from im2cube.execution.lowering import Lowered
 from im2cube.graph.ops.block import Block
@@ -69,7 +70,7 @@ def lower(op: Block, step: Step, tensors: Tensors) -> Lowered:
         source = dense.source_of(expand.op, expand.step, tensors)
         expanding, _ = dense.add_layer(expand, source, expanded)
     else:
-        expanded = tensors.image(step.inputs[0])
+        source = expanded = tensors.image(step.inputs[0])
     filtered = target = tensors.new_image(step.outputs[0])
     if project:
         pixels = middle.pixels if schedule.by_channel else schedule.band * slide.out_width
@@ -80,9 +81,13 @@ def lower(op: Block, step: Step, tensors: Tensors) -> Lowered:
     if project and not schedule.by_channel:
         projecting, _ = dense.add_layer(project, filtered, target)
 
-    def pieces(image: int, strip: Range, channels: Sequence[Range]) -> Iterator[Piece]:
+    def pieces(
+        image: int, strip: Range, channels: Sequence[Range], resumes: bool = False
+    ) -> Iterator[Piece]:
         """Rows that two bands share are expanded once: the band buffer is a ring."""
         above, out_above, done = image * slide.height, image * slide.out_height, 0
+        if resumes and strip[0]:
+            done = max(min((strip[0] - 1) * slide.stride_y - slide.top + span, slide.height), 0)
         for begin, end in chunks(*strip, schedule.band):
             first = max(begin * slide.stride_y - slide.top, done)
             done = max(min((end - 1) * slide.stride_y - slide.top + span, slide.height), 0)
@@ -97,12 +102,28 @@ def lower(op: Block, step: Step, tensors: Tensors) -> Lowered:
                 yield projecting, pixels, (0, project.outputs)
 
     channels = chunks(0, middle.outputs, schedule.chunk)
-    builder.program.add_stage(
+
+    def any_rows(rows: Range, resumes: bool) -> Iterator[Piece]:
+        height = slide.out_height
+        for image in range(rows[0] // height, ceil_div(rows[1], height)):
+            strip = max(rows[0] - image * height, 0), min(rows[1] - image * height, height)
+            yield from pieces(image, strip, channels, resumes)
+
+    rowwise = None
+    # Otherwise, a source's rows are not those of the depthwise conv.
+    is_plain = all(conv.residual is NO_IMAGE for conv in convs[:-1]) and (
+        not isinstance(source, Image) or not expand or expand.op.is_pointwise
+    )
+    if is_plain and len(channels) == 1 and not schedule.by_channel and not step.is_quantised:
+        reads = [Access.windows(source, slide)] if isinstance(source, Image) else []
+        rowwise = convs[-1].rowwise(any_rows, reads, target, 2 * dense.BLOCK_UNIT)
+    tasks = (
         pieces(image, strip, share)
         for share in ([[chunk] for chunk in channels] if schedule.by_channel else [channels])
         for image in range(middle.batch)
         for strip in cut(slide.out_height, schedule.strips)
     )
+    builder.add_stage(tasks, rowwise)
     if project and schedule.by_channel:
         dense.add_stage(project, filtered, target)
     titles = ", ".join(title(conv.op, short=conv is not convs[0]) for conv in convs)

@@ -1,12 +1,16 @@
 """A conv as a matrix product, a block of pixels at a time."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 from im2cube.common.arrays import BFLOAT16, FLOAT32
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu.builder import cut
 from im2cube.cpu.memory import CACHE_LINE, L2_BYTES
 from im2cube.cpu.ops.conv.integer import IntegerProblem
 from im2cube.cpu.ops.conv.problem import TILE_ROWS, TILE_VECTORS, ConvProblem
-from im2cube.cpu.program import NO_BUFFER, Buffer, Image
+from im2cube.cpu.program import NO_BUFFER, Buffer, Image, Piece, Range
+from im2cube.cpu.rowwise import Access, Rowwise
 from im2cube.cpu.tensors import MAX_PLANES, Tensors
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.steps import Step
@@ -16,6 +20,7 @@ MIN_LINE = 10  # outputs; on a smaller plane, the border cuts tiles short, so im
 LEFT_BLOCK_BYTES = 256 * 1024  # of the left matrix, which stays in L2 while the weights are read
 STREAMED_BLOCK_BYTES = 48 * 1024  # of one that is prefetched while the block before it runs
 TASK_PIXELS, TASK_VECTORS = 196, 9  # a smaller task slows the micro-kernel
+THREAD_PIXELS = 64  # with so many each, threads keep to their own pixels from layer to layer
 MACS_PER_ELEMENT = 16  # multiply-adds that take as long as moving one float
 
 
@@ -43,7 +48,8 @@ def _stream_step(conv: ConvProblem, source: Image) -> int:
     if source.buffer.per_thread or held < L2_BYTES or weights > min(L2_BYTES * 2 // 3, held // 4):
         return 0
     vectors = conv.outputs // conv.builder.lanes
-    rows = TILE_ROWS if vectors > 1 else 2 * TILE_ROWS
+    is_tall = vectors == 1 or (vectors in (2, 4) and conv.builder.lanes == 16)
+    rows = TILE_ROWS * (2 if is_tall else 1)
     steps = conv.depth * ceil_div(vectors, TILE_VECTORS)
     return min(ceil_div(rows * slide.stride_y * slide.stride_x * pitch, steps), CACHE_LINE)
 
@@ -76,7 +82,6 @@ def add_layer(conv: ConvProblem, source: Image | Buffer, target: Image) -> tuple
         columns=columns,
         block=block,
         stream_step=stream_step,
-        target_ahead=int(__import__('os').environ.get('TA',0)) * target.pitch * 4 * (not target.buffer.per_thread),
         unfolded=unfolded if columns == "unfolded" else NO_BUFFER,
         narrowed=narrowed if dtype == BFLOAT16 else NO_BUFFER,
     )
@@ -91,12 +96,41 @@ def add_stage(conv: ConvProblem, source: Image | Buffer, target: Image) -> str:
     is_ready = _columns(conv) != "unfolded" and conv.step.types.input == FLOAT32
     pixel_parts, channel_parts = _split(conv, tasks, is_ready)
     by_row = not conv.op.is_pointwise and conv.slide.out_height >= 2 * pixel_parts
-    builder.program.add_stage(
+    pieces = (
         [(layer, pixels, channels)]
         for pixels in cut(conv.pixels, pixel_parts, conv.slide.out_width if by_row else TILE_ROWS)
         for channels in cut(conv.outputs, channel_parts, builder.lanes)
     )
+    builder.add_stage(pieces, _rowwise(conv, layer, source, target))
     return f"{block}-pixel blocks, {pixel_parts}×{channel_parts} tasks"
+
+
+def _rowwise(
+    conv: ConvProblem, layer: int, source: Image | Buffer, target: Image
+) -> Rowwise | None:
+    if isinstance(conv, IntegerProblem):
+        return None
+    slide = conv.slide
+    if conv.op.is_pointwise or slide.height == slide.out_height == slide.kernel_height == 1:
+        # Each pixel can be a row.
+        lines = conv.batch * slide.out_height
+        slide = SimpleNamespace(
+            height=slide.width,
+            out_height=slide.out_width,
+            kernel_height=slide.kernel_width,
+            stride_y=slide.stride_x,
+            dilation_y=slide.dilation_x,
+            top=slide.left,
+            width=1,
+            out_width=1,
+        )
+        conv = replace(conv, slide=slide, batch=lines)
+
+    def pieces(rows: Range, _: bool) -> list[Piece]:
+        return [(layer, (rows[0] * slide.out_width, rows[1] * slide.out_width), (0, conv.outputs))]
+
+    reads = [Access.windows(source, slide)] if isinstance(source, Image) else []
+    return conv.rowwise(pieces, reads, target, 2 * BLOCK_UNIT)
 
 
 def _split(conv: ConvProblem, tasks: int, left_is_ready: bool) -> tuple[int, int]:
@@ -106,7 +140,7 @@ def _split(conv: ConvProblem, tasks: int, left_is_ready: bool) -> tuple[int, int
     """
     threads = min(tasks, conv.builder.threads)
     vectors = conv.outputs // conv.builder.lanes
-    if conv.pixels >= conv.outputs:
+    if conv.pixels >= min(conv.outputs, THREAD_PIXELS * threads):
         return threads * max(min(tasks, conv.pixels // TASK_PIXELS) // threads, 1), 1
     if vectors < 2 * threads:
         channel_parts = max(vectors // 2, 1)

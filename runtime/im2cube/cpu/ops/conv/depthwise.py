@@ -8,6 +8,7 @@ from im2cube.cpu.ops.conv.integer import IntegerProblem
 from im2cube.cpu.ops.conv.problem import ConvProblem
 from im2cube.cpu.ops.gather import gather_channels
 from im2cube.cpu.program import Image
+from im2cube.cpu.rowwise import Access
 
 
 def add_layer(conv: ConvProblem, source: Image, target: Image) -> int:
@@ -26,5 +27,8 @@ def add_stage(conv: ConvProblem, source: Image, target: Image) -> str:
         gather_channels(builder, source, repeated, indices, pixels)
         source, conv = repeated, replace(conv, op=replace(op, groups=outputs))
     layer = add_layer(conv, source, target)
-    builder.spread(layer, conv.batch * slide.out_height, conv.outputs, cost=2 * slide.out_width)
+    rowwise = conv.rowwise(
+        lambda rows, _: [(layer, rows, (0, conv.outputs))], [Access.windows(source, slide)], target
+    )
+    builder.spread(layer, rowwise.rows, conv.outputs, cost=2 * slide.out_width, rowwise=rowwise)
     return "direct"

@@ -1,6 +1,7 @@
 """What all the conv kernels need: a conv's sizes, its packed weights and its epilogue."""
 
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from types import SimpleNamespace
 from typing import Any, ClassVar
 
@@ -12,7 +13,8 @@ from im2cube.common.integers import ceil_div
 from im2cube.cpu import abi
 from im2cube.cpu.builder import Builder
 from im2cube.cpu.ops import arguments
-from im2cube.cpu.program import NO_IMAGE, Buffer, Image
+from im2cube.cpu.program import NO_IMAGE, Buffer, Image, Piece, Range
+from im2cube.cpu.rowwise import Access, Rowwise
 from im2cube.cpu.tensors import Tensors
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.steps import Step
@@ -78,6 +80,25 @@ class ConvProblem:
     @property
     def depth(self) -> int:
         return int(self.op.weight[0].size)
+
+    def rowwise(
+        self,
+        pieces: Callable[[Range, bool], Iterable[Piece]],
+        reads: Iterable[Access],
+        target: Image,
+        least: int = 1,
+        tile: int = 1,
+    ) -> Rowwise:
+        """Each of the kernel's rows is `tile` output rows. It needs `least` pixels at a time."""
+        height, width = self.slide.out_height, self.slide.out_width
+        write, *residual = (
+            replace(Access.pixels(image, width), lines=height, rows=height).in_tiles(tile)
+            for image in (target, self.residual)
+            if image is not NO_IMAGE
+        )
+        reads = [*(read.in_tiles(tile) for read in reads), *residual]
+        rows = self.batch * write.rows
+        return Rowwise(rows, pieces, write, reads, ceil_div(least, tile * width))
 
     def fields(self, source: Image, target: Image, groups: int = 1) -> dict[str, Any]:
         """The fields that every conv kernel has. The bias is padded in each of `groups`."""

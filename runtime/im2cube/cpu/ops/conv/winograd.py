@@ -7,10 +7,11 @@ import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Array
 from im2cube.common.integers import ceil_div, round_up
-from im2cube.cpu.builder import chunks, cut
+from im2cube.cpu.builder import cut
 from im2cube.cpu.memory import CACHE_LINE, L2_BYTES
 from im2cube.cpu.ops.conv.problem import TILE_ROWS, TILE_VECTORS, ConvProblem
-from im2cube.cpu.program import Buffer, Image
+from im2cube.cpu.program import Buffer, Image, Piece, Range
+from im2cube.cpu.rowwise import Access
 from im2cube.graph.winograd import Transforms
 
 MIN_SIZE = 6  # on smaller planes, the time goes on reading the larger weights
@@ -83,10 +84,24 @@ def add_stage(conv: ConvProblem, tile: int, source: Image, target: Image) -> str
     # Threads divide the tiles if each still gets a full block, and otherwise the output channels.
     by_tile = tiles >= builder.threads * min(room, conv.outputs // 2) and tiles > room
     tile_parts, channel_parts = (builder.threads, 1) if by_tile else (1, builder.threads)
-    builder.program.add_stage(
-        [(layer, block, channels)]
+    across = ceil_div(conv.slide.out_width, tile)
+
+    def blocks(first: int, last: int, channels: Range) -> list[Piece]:
+        parts = cut(last - first, ceil_div(last - first, room), TILE_ROWS)
+        return [(layer, (first + begin, first + end), channels) for begin, end in parts]
+
+    pieces = (
+        [piece]
         for channels in cut(conv.outputs, channel_parts, chunk)
         for part in cut(tiles, tile_parts, TILE_ROWS)
-        for block in chunks(*part, room)
+        for piece in blocks(*part, channels)
     )
+    rowwise = conv.rowwise(
+        lambda rows, _: blocks(rows[0] * across, rows[1] * across, (0, conv.outputs)),
+        [Access.windows(source, conv.slide)],
+        target,
+        least=MIN_BLOCK[tile] * tile * tile * 2 // 3,
+        tile=tile,
+    )
+    builder.add_stage(pieces, rowwise)
     return f"Winograd F({tile}×{tile}, 3×3), {room}-tile blocks"

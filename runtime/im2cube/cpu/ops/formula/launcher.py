@@ -14,6 +14,7 @@ from im2cube.cpu.builder import Builder
 from im2cube.cpu.memory import L2_BYTES
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.program import Buffer
+from im2cube.cpu.rowwise import Access
 from im2cube.execution.formulas import Pass, View
 from im2cube.graph import terms
 from im2cube.graph.ops.activation import Activation
@@ -55,13 +56,14 @@ class Launcher:
         for view in program.views:
             strides = [_floats(view) * step for step in work.steps(view, tile)]
             arrays.append({"buffer": view.place, "step": 0, "strides": strides})
+        accesses = [_access(work, view, tile) for view in program.views]
         table = b"".join(abi.headers().pack("Instruction", each) for each in program.instructions)
         layer = builder.layer(
             "Formula",
             tiles={"rank": len(counts), "shape": counts},
             arrays=arrays,
             array_count=len(arrays),
-            spans=[0, 0, *(_span(work, view, tile) for view in program.views)],
+            spans=[0, 0, *map(_prefetched, accesses)],
             program=builder.constant(np.frombuffer(table, np.int64)),
             instructions=len(program.instructions),
             row_axis=row_axis + len(tile),
@@ -70,20 +72,36 @@ class Launcher:
             columns=work.shape[-1],
             tile_columns=tile[-1],
         )
-        builder.spread(layer, math.prod(counts), cost=math.prod(tile) * program.passes)
+        tiles, cost = math.prod(counts), math.prod(tile) * program.passes
+        *reads, write = accesses
+        # Whatever reads a buffer out of order must find it complete.
+        waits = {view.place for view, read in zip(work.sources, reads, strict=True) if not read}
+        if write and write.buffer not in {view.place for view in work.sources}:
+            in_order = (read for read in reads if read and read.buffer not in waits)
+            builder.spread_rows(layer, tiles, 1, write, *in_order, cost=cost)
+        else:
+            builder.spread(layer, tiles, cost=cost)
 
 
 def _row_axis(work: Pass) -> int:
     return min(work.reduced - {-1}, default=-2)
 
 
-def _span(work: Pass, view: View, tile: Shape) -> int:
-    """The bytes from one tile to the next, if the tiles of a large array lie end to end."""
-    moving = zip(work.counts(tile), work.steps(view, tile), strict=True)
-    step = next((step for count, step in reversed(list(moving)) if count > 1), 0)
-    is_large = math.prod(view.shape) * view.dtype.itemsize > L2_BYTES // 2
-    elements = math.prod(size for axis, size in zip(work.axes, tile, strict=True) if view.spans(axis))
-    return step * view.dtype.itemsize if is_large and step < 2 * elements else 0
+def _access(work: Pass, view: View, tile: Shape) -> Access | None:
+    """If the view's tiles lie one after another, how far apart."""
+    moving = [axis for axis, count in zip(work.axes, work.counts(tile), strict=True) if count > 1]
+    if len(moving) != 1:
+        return None
+    step, size = work.steps(view, tile)[moving[0]], view.dtype.itemsize
+    reach = sum((tile[axis] - 1) * view.strides[axis] for axis in work.axes if view.spans(axis))
+    if view.place.offset + (reach + 1) * size > step * size:
+        return None
+    width = view.shape[-1] * size if view.place.parent and view.spans(-1) else math.inf
+    return Access(view.place, step * size, width=width)
+
+
+def _prefetched(access: Access | None) -> int:
+    return access.line if access and access.buffer.size > L2_BYTES // 2 else 0
 
 
 def _floats(view: View) -> int:
