@@ -19,6 +19,7 @@ from im2cube.cli.groups import with_flag_groups
 from im2cube.cli.inspect import inspect
 from im2cube.cli.models import export, models
 from im2cube.cli.output import tell
+from im2cube.cli.quantize import quantize
 from im2cube.cli.run import run
 from im2cube.cli.validate import validate
 from im2cube.common.wording import printable
@@ -32,6 +33,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "bench": bench,
     "eval": evaluate,
     "inspect": inspect,
+    "quantize": quantize,
     "compile": compile_model,
     "models": models,
     "export": export,

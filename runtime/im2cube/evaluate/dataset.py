@@ -1,6 +1,5 @@
 """Labelled images: a folder for each class, or a list file."""
 
-import os
 import re
 from collections.abc import Iterator
 from dataclasses import dataclass
@@ -8,10 +7,9 @@ from pathlib import Path
 
 from im2cube.errors import InputError
 from im2cube.evaluate.classes import Classes
-from im2cube.inputs.reading import read_lines, reading
+from im2cube.inputs.folders import files_under, listing
+from im2cube.inputs.reading import read_lines
 
-# Endings of metadata files, which are ignored. Any other file is tried as an image.
-SIDE_FILES = (".csv", ".db", ".ini", ".json", ".md", ".txt", ".xml")
 ENDING = r"\.[A-Za-z]\w{1,3}"
 # Both the file's name and the class's may hold spaces, so split at the file's ending.
 LIST_LINE = re.compile(rf"""(?P<file>.+{ENDING})["']?\s*[\s,;]\s*(?P<label>.+)""")
@@ -52,9 +50,9 @@ class Dataset:
             )
 
     def _in_folders(self) -> Iterator[tuple[str, int]]:
-        for folder in filter(Path.is_dir, _listing(self.root)):
+        for folder in filter(Path.is_dir, listing(self.root)):
             label = None
-            for image in _images(folder):
+            for image in files_under(folder):
                 if label is None:
                     label = self._classes.find(folder.name, str(folder))
                 yield image.relative_to(self.root).as_posix(), label
@@ -76,18 +74,3 @@ class Dataset:
                 )
             label = self._classes.find(match["label"].strip(PADDING), where)
             yield match["file"].replace("\\", "/"), label
-
-
-def _listing(folder: Path) -> Iterator[Path]:
-    with reading(folder, "a folder"), os.scandir(folder) as entries:
-        names = sorted(entry.name for entry in entries)
-    return (folder / name for name in names if not name.startswith((".", "__MACOSX")))
-
-
-def _images(folder: Path) -> Iterator[Path]:
-    for path in _listing(folder):
-        if not path.is_dir():
-            if path.suffix.lower() not in SIDE_FILES:
-                yield path
-        elif not folder.resolve().is_relative_to(path.resolve()):  # a symlink may form a loop
-            yield from _images(path)

@@ -26,6 +26,17 @@ class Quantisation:
         steps = np.asarray(values, FLOAT32) - np.float32(self.zero_point)
         return np.asarray(steps * np.float32(self.scale))
 
+    def saturates_at(self, limits: tuple[float, float], dtype: DType) -> bool:
+        """Whether its range lies within these, so that clipping to them first changes nothing."""
+        ends = np.iinfo(dtype)
+        return bool(self.quantise(limits, dtype).tolist() == [ends.min, ends.max])
+
+    def share_outside(self, values: Array, dtype: DType) -> float:
+        """Of real values: those that saturate, and so are off by more than half a step."""
+        ends = np.iinfo(dtype)
+        low, high = self.dequantise([ends.min - 0.5, ends.max + 0.5])
+        return np.count_nonzero((values < low) | (values > high)) / max(values.size, 1)
+
 
 @dataclass(frozen=True)
 class Tensor:

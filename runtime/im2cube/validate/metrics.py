@@ -46,6 +46,11 @@ def relative_peak(actual: Array, expected: Array) -> float:
     return _ratio(float(errors.max(initial=0)), float(np.abs(_flat(expected)).max(initial=0)))
 
 
+def decibels(relative_error: float) -> float:
+    """The signal-to-noise ratio."""
+    return -20 * math.log10(relative_error) if relative_error else math.inf
+
+
 def agreement(actual: Array, expected: Array) -> float:
     """The share of elements that are equal. One that only the larger tensor has is not."""
     if actual.ndim != expected.ndim:

@@ -10,8 +10,6 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import TypeAlias
 
-import numpy as np
-
 from im2cube.common.arrays import FLOAT32, QUANTISED_TYPES
 from im2cube.graph.context import NodeContext, Unhandled
 from im2cube.graph.ops.activation import Activation, WithEpilogue
@@ -93,7 +91,7 @@ class _Folder:
     def quantise_earlier(self, place: _Place) -> None:
         """Moves a Quantise before the steps that only move a result, such as a Transpose."""
         step = self._steps.get(place)
-        if not step or not _keeps_values(step) or not self._moves_a_result(step):
+        if not step or not keeps_values(step) or not self._moves_a_result(step):
             return
         after = self._quantiser(step.outputs[0])
         if after is None:
@@ -122,7 +120,7 @@ class _Folder:
                     self._remove(at)
                 nodes = (node for each in (step, *after) for node in each.nodes)
                 self._put(place, replace(folded, nodes=tuple(dict.fromkeys(nodes))))
-            elif has_inputs and _keeps_values(step):
+            elif has_inputs and keeps_values(step):
                 self._dequantise_later(place, inputs[0])
             elif isinstance(step.op, Weighted) and step.op.weight_scale is not None:
                 raise Unhandled(f"its {'result' if has_inputs else 'input'} is not quantised")
@@ -212,7 +210,7 @@ class _Folder:
 
     def _moves_a_result(self, step: Step | None) -> bool:
         """Whether it moves values that a device step has computed, and that go nowhere else."""
-        while step and _keeps_values(step):
+        while step and keeps_values(step):
             is_private = self._sole_reader(step.inputs[0]) is not None
             step = self._writer(step.inputs[0]) if is_private else None
         return step is not None and not isinstance(step.op, Other | Dequantise)
@@ -252,7 +250,7 @@ class _Folder:
             self._readers[name].discard(place)
 
 
-def _keeps_values(step: Step) -> bool:
+def keeps_values(step: Step) -> bool:
     """Whether each element of its one output is an element of its one input, or 0."""
     op = step.op
     if len(step.inputs + step.outputs) != 2 or (isinstance(op, Gather) and op.fill != 0):
@@ -262,7 +260,5 @@ def _keeps_values(step: Step) -> bool:
 
 def _saturation_does(activation: Activation | None, result: Tensor) -> bool:
     limits = limits_of(activation)
-    if limits is None or result.quantisation is None:
-        return False
-    low, high = result.quantisation.quantise(limits, result.dtype).tolist()
-    return bool(high - low == np.iinfo(np.uint8).max)
+    kind = result.quantisation
+    return limits is not None and kind is not None and kind.saturates_at(limits, result.dtype)

@@ -1,0 +1,120 @@
+"""What quantisation costs: at the model's outputs, and layer by layer."""
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+from onnx import helper
+
+from im2cube.common.arrays import FLOAT32, INT8, Array, Values, is_float, is_numeric
+from im2cube.graph.model import Model, Node, ValueInfo
+from im2cube.graph.names import Names
+from im2cube.graph.protos import to_node
+from im2cube.graph.tensors import Quantisation
+from im2cube.inputs.shapes import class_count
+from im2cube.quantize.result import LayerError, OutputError
+from im2cube.quantize.writer import OLDEST_OPSET, Writer
+from im2cube.reference import Reference
+from im2cube.session import Session
+from im2cube.validate.metrics import decibels
+
+_LAYER_SAMPLES = 2  # each costs a run of the model for every layer
+
+
+class _Ratio:
+    """A relative L2 error, summed over runs."""
+
+    def __init__(self) -> None:
+        self._error = self._size = 0.0
+
+    def add(self, actual: Array, expected: Array) -> None:
+        if actual.shape != expected.shape:  # a threshold has let other boxes through
+            self._error = math.nan
+            return
+        with np.errstate(all="ignore"):
+            self._error += float(np.square(actual - expected, dtype=np.float64).sum())
+            self._size += float(np.square(expected, dtype=np.float64).sum())
+
+    @property
+    def value(self) -> float:
+        return self._error and math.sqrt(self._error / self._size if self._size else math.inf)
+
+
+def output_errors(
+    exact: Session, quantised: Session, samples: Sequence[Values]
+) -> Iterator[OutputError]:
+    names = [output.name for output in exact.model.outputs]
+    ratios, same = {name: _Ratio() for name in names}, list[bool]()
+    for feeds in samples:
+        actual, expected = quantised.run(names, feeds), exact.run(names, feeds)
+        for name, *pair in zip(names, actual, expected, strict=True):
+            if is_numeric(pair[1]):
+                ratios[name].add(*(value.astype(np.float64) for value in pair))
+        if classes := class_count(exact.model):
+            ours, theirs = (each[0].reshape(-1, classes).argmax(1) for each in (actual, expected))
+            same += (ours == theirs).tolist()
+    for name, ratio in ratios.items():
+        share = sum(same) / len(same) if same and name == names[0] else None
+        yield OutputError(name, ratio.value, decibels(ratio.value), share)
+
+
+def layer_errors(
+    exact: Session,
+    quantised: Model,
+    writer: Writer,
+    layers: Mapping[str, tuple[Node, Quantisation]],
+    samples: Sequence[Values],
+) -> list[LayerError]:
+    """Each layer's error is found from float inputs, and then added to the float model's tensor.
+
+    So one plan serves all layers. `layers` has them by the tensor that they write.
+    """
+    reference, tensors = Reference(quantised), list(writer.dequantised)
+    own = {name: _Ratio() for name in layers}
+    effects = {(name, output.name): _Ratio() for name in layers for output in exact.model.outputs}
+    saturated = dict.fromkeys(layers, 0.0)
+    noisy, noise_of = _with_noise(exact.model, list(layers))
+    samples = samples[:_LAYER_SAMPLES]
+    with Session(noisy, exact.device) as session:
+        for feeds in samples:
+            floats = dict(zip(tensors, exact.run(tensors, feeds), strict=True))
+            known = {**feeds, **{writer.dequantised[name]: floats[name] for name in tensors}}
+            quiet = {**feeds, **{noise_of[name]: np.zeros_like(floats[name]) for name in layers}}
+            expected = session.run(None, quiet)
+            for name, (_, quantisation) in layers.items():
+                (unrounded,) = reference.run(known, [writer.unrounded[name]]).values()
+                rounded = quantisation.dequantise(quantisation.quantise(unrounded, INT8))
+                own[name].add(rounded, floats[name])
+                saturated[name] += quantisation.share_outside(floats[name], INT8) / len(samples)
+                actual = session.run(None, {**quiet, noise_of[name]: rounded - floats[name]})
+                for output, *pair in zip(noisy.outputs, actual, expected, strict=True):
+                    if is_numeric(pair[1]) and is_float(pair[1].dtype):
+                        effects[name, output.name].add(*pair)
+    errors = (
+        LayerError(
+            node.name,
+            node.op_type,
+            decibels(own[name].value),
+            saturated[name],
+            float(np.nanmax([0, *(effects[name, output.name].value for output in noisy.outputs)])),
+        )
+        for name, (node, _) in layers.items()
+    )
+    return sorted(errors, key=lambda each: -each.output_error)
+
+
+def _with_noise(model: Model, tensors: Sequence[str]) -> tuple[Model, dict[str, str]]:
+    """The model with a further input that is added to each tensor, and those inputs' names."""
+    taken = (name for node in model.nodes for name in (node.name, *node.reads, *node.writes))
+    names = Names(taken)
+    noise_of, nodes = {name: names.new(f"{name}_noise") for name in tensors}, []
+    for node in model.nodes:
+        outputs = tuple(names.new(name) if name in noise_of else name for name in node.outputs)
+        nodes.append(replace(node, outputs=outputs))
+        for name, clean in zip(node.outputs, outputs, strict=True):
+            if name in noise_of:
+                add = helper.make_node("Add", [clean, noise_of[name]], [name])
+                nodes.append(to_node(add, names.new(f"{name}_Add"), OLDEST_OPSET))
+    noises = (ValueInfo(name, [], "", FLOAT32, ranked=False) for name in noise_of.values())
+    return replace(model, inputs=(*model.inputs, *noises), nodes=tuple(nodes)), noise_of

@@ -1,0 +1,135 @@
+"""Which weights and tensors of a model are quantised, and which tensors share a range.
+
+A quantiser goes before and after each conv and matrix product, and after each fused step between
+two of them. What comes before the first or after the last, such as a detector's decoding, stays in
+float.
+"""
+
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from im2cube.common.arrays import FLOAT32, Values
+from im2cube.graph.build import build_graph
+from im2cube.graph.model import Model, Node
+from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.formula import Formula
+from im2cube.graph.ops.gather import Gather
+from im2cube.graph.ops.matmul import BatchedMatMul
+from im2cube.graph.ops.weighted import Weighted
+from im2cube.graph.passes.fold_affines import fold_affines
+from im2cube.graph.passes.fold_quantisers import keeps_values
+from im2cube.graph.passes.integer_weights import limits_of
+from im2cube.graph.passes.rewriter import Rewriter
+from im2cube.graph.steps import Graph, Other, Step
+from im2cube.graph.terms import reductions
+from im2cube.reference import evaluate_node
+
+
+@dataclass(frozen=True, eq=False)
+class Layer:
+    """A conv or a matrix product, with the scales and shifts after it folded in."""
+
+    node: Node
+    op: Weighted
+    source: str
+    rank: int  # of its source
+    sums: str  # the tensor that it writes
+    result: str  # what is quantised: `sums`, or the output of the Relu or Clip that alone reads it
+
+
+@dataclass(frozen=True)
+class Choice:
+    layers: Sequence[Layer]
+    # Each tensor to quantise, in running order, with the name that its range goes by.
+    ranges: Mapping[str, str]
+    named_by: Mapping[str, Node]  # for each that is computed, the node that a user would name
+    # For the output of each Relu and Clip that a quantiser could stand for: its limits.
+    limits: Mapping[str, tuple[float, float]]
+    last: Collection[str]  # those that the model's outputs come from, past no further layer
+
+
+def choose(model: Model, feeds: Values, kept: Collection[str]) -> Choice:
+    """`kept` are the nodes to leave in float."""
+    outputs = [output.name for output in model.outputs]
+    plain = build_graph(model, feeds, outputs, fuse=False, evaluate=evaluate_node, for_device=False)
+    fused = build_graph(model, feeds, outputs, fuse=True, evaluate=evaluate_node)
+    nodes = {node.name: node for node in model.nodes}  # without those of an If's branches
+    rewriter = Rewriter(model, plain)
+    with np.errstate(all="ignore"):
+        for step in rewriter:
+            fold_affines(rewriter, step)
+    layers = [
+        _layer(rewriter, plain, step, nodes[step.nodes[0]])
+        for step in rewriter
+        if isinstance(step.op, Weighted)
+        and all(name in nodes and name not in kept for name in step.nodes)
+        and plain.tensors[step.inputs[0]].dtype == FLOAT32
+    ]
+    named_by = {layer.result: layer.node for layer in layers}
+    chosen = {*named_by, *(layer.source for layer in layers)}
+    feeding = _feeding(plain.steps, {layer.source for layer in layers})
+    for step in fused.steps:
+        reads = [name for name in step.inputs if name not in fused.constants]
+        is_ours = all(name in nodes and name not in kept for name in step.nodes)
+        if is_ours and _suits_8_bits(step, fused) and chosen.issuperset(reads):
+            # Of a conv with a residual or an activation, the conv's own result is named already.
+            node = nodes[
+                (step.parts[1] if isinstance(step.op, Weighted) and step.parts else step).nodes[0]
+            ]
+            for name in feeding.intersection(step.outputs).intersection(plain.tensors):
+                chosen.add(name)
+                named_by.setdefault(name, node)
+    groups = _groups(plain)
+    in_order = [*plain.inputs, *(name for step in plain.steps for name in step.outputs)]
+    limits = {
+        step.outputs[0]: limits
+        for step in plain.steps
+        if _is_clip(step, plain) and step.inputs[0] not in chosen
+        if isinstance(step.op, Activation) and (limits := limits_of(step.op))
+    }
+    ranges = {name: groups.get(name, name) for name in in_order if name in chosen}
+    moved = {step.outputs[0] for step in plain.steps if keeps_values(step)}
+    named_by = {name: node for name, node in named_by.items() if name not in moved}
+    return Choice(layers, ranges, named_by, limits, (chosen - feeding) | (chosen & {*outputs}))
+
+
+def _layer(rewriter: Rewriter, graph: Graph, step: Step, node: Node) -> Layer:
+    assert isinstance(step.op, Weighted)
+    (source,), (sums,) = step.inputs, step.outputs
+    reader = rewriter.sole_reader(sums)
+    result = reader.outputs[0] if reader and _is_clip(reader, graph) else sums
+    return Layer(node, step.op, source, len(rewriter.tensors[source].shape), sums, result)
+
+
+def _is_clip(step: Step, graph: Graph) -> bool:
+    return isinstance(step.op, Activation) and graph.op_types[step.nodes[0]] in ("Clip", "Relu")
+
+
+def _suits_8_bits(step: Step, graph: Graph) -> bool:
+    """Attention and normalisations have values of all sizes, and no kernel gains by it."""
+    if isinstance(step.op, Formula) and reductions(step.op.result):
+        return False
+    is_float32 = all(graph.tensors[name].dtype == FLOAT32 for name in step.outputs)
+    return is_float32 and not isinstance(step.op, Other | BatchedMatMul)
+
+
+def _feeding(steps: Sequence[Step], names: Iterable[str]) -> set[str]:
+    """These tensors, and all that they are computed from."""
+    found = set(names)
+    for step in reversed(steps):
+        if not found.isdisjoint(step.outputs):
+            found.update(step.inputs)
+    return found
+
+
+def _groups(graph: Graph) -> dict[str, str]:
+    """One name for all the tensors that a step only copies between, so that it can copy bytes."""
+    members: dict[str, set[str]] = {}
+    for step in graph.steps:
+        if keeps_values(step) or (isinstance(step.op, Gather) and not step.op.fills):
+            names = (n for n in step.inputs + step.outputs if n not in graph.constants)
+            group = set[str]().union(*(members.get(name, {name}) for name in names))
+            members |= dict.fromkeys(group, group)
+    return {name: min(group) for name, group in members.items()}

@@ -1,0 +1,189 @@
+"""`quantize`: read the model and the inputs, calibrate, write, and measure the cost."""
+
+import os
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from itertools import chain, groupby
+from pathlib import Path
+from typing import Any, TypeAlias
+
+import onnx
+from numpy.typing import NDArray
+
+from im2cube import zoo
+from im2cube.common.arrays import Shape, Values
+from im2cube.common.files import write_whole
+from im2cube.deploy.manifest import MODEL, folder_of
+from im2cube.errors import HostFallbackWarning, InputError, ModelError
+from im2cube.graph.feeds import check_feeds
+from im2cube.graph.load import load_model
+from im2cube.graph.model import Model
+from im2cube.graph.passes.assign_types import kept_nodes
+from im2cube.graph.passes.node_flow import has_weights
+from im2cube.graph.protos import domain_of
+from im2cube.graph.read import read_proto
+from im2cube.inputs import Preprocessing, read_feeds, with_shapes
+from im2cube.inputs.folders import files_under
+from im2cube.quantize.calibration import Calibration
+from im2cube.quantize.errors import layer_errors, output_errors
+from im2cube.quantize.layers import Choice, choose
+from im2cube.quantize.result import Quantized
+from im2cube.quantize.weights import quantise_weights
+from im2cube.quantize.writer import OLDEST_OPSET, Writer
+from im2cube.session import Session
+
+Input: TypeAlias = str | os.PathLike[str] | NDArray[Any] | Mapping[str, Any]
+_QUANTISERS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
+
+
+def quantize(
+    model: str | os.PathLike[str] | bytes | onnx.ModelProto,
+    inputs: Input | Iterable[Input],
+    output: str | os.PathLike[str] | None = None,
+    *,
+    keep_float: Iterable[str] = (),
+    preprocessing: Preprocessing | None = None,
+    shapes: Mapping[str, Shape] | None = None,
+    progress: Callable[[int], None] = lambda inputs: None,
+) -> Quantized:
+    """Quantise a float32 model to int8, in ONNX's QDQ form with a weight scale for each channel.
+
+    inputs: photos, tensor files or folders of them; or arrays, or dicts of them by input name.
+        They are read once, one at a time.
+    output: a file to write the model to. It is in the result either way.
+    keep_float: nodes to leave in float: names, globs or operator types.
+    preprocessing: of photos, where it is not what the model carries. The new model carries it.
+    shapes: of inputs, where the model leaves them open.
+    progress: called with the number of inputs that have just been run.
+    """
+    proto, loaded = _read(model)
+    shaped = with_shapes(loaded, shapes or {}, None)
+    kept = _kept(loaded, [keep_float] if isinstance(keep_float, str) else list(keep_float))
+    runs = _runs(shaped, inputs, preprocessing)
+    if (first := next(runs, None)) is None:
+        raise InputError(
+            "quantising needs inputs like those that the model will be given, to find each"
+            " tensor's range from; got none. A hundred photos are usually enough."
+        )
+    choice = _choose(shaped, first[1], kept)
+    with Session(shaped, "cpu") as exact, warnings.catch_warnings():
+        warnings.simplefilter("ignore", HostFallbackWarning)
+        calibration, count = Calibration(exact, choice), 0
+        for names, feeds in chain([first], runs):
+            calibration.add(names[0], feeds)
+            count += len(names)
+            progress(len(names))
+        ranges = calibration.quantisations()
+        weights = {
+            each: quantise_weights(
+                each,
+                ranges[each.source].scale,
+                ranges[each.result].scale,
+                calibration.input_means(each),
+            )
+            for each in choice.layers
+        }
+        writer = Writer(loaded, ranges)
+        writer.add_all(choice, weights)
+        written = writer.proto(proto)
+        if preprocessing:
+            onnx.helper.set_model_props(written, {**loaded.metadata, **preprocessing.as_metadata()})
+        quantised = with_shapes(load_model(written), shapes or {}, None)
+        with Session(quantised, "cpu") as session:
+            outputs = tuple(output_errors(exact, session, calibration.samples))
+        named = {name: (node, ranges[name]) for name, node in choice.named_by.items()}
+        layers = tuple(layer_errors(exact, quantised, writer, named, calibration.samples))
+    if output is not None:
+        with write_whole(Path(output)) as file:
+            file.write(written.SerializeToString())
+    done = tuple(layer.node.name for layer in choice.layers)
+    left = tuple(node.name for node in loaded.nodes if has_weights(node) and node.name not in done)
+    measured = min(count, len(calibration.samples) * len(first[0]))
+    return Quantized(written, count, measured, done, left, outputs, layers)
+
+
+def input_files(given: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
+    """Each file, and those in each folder."""
+    for path in map(Path, given):
+        files = files_under(path) if path.is_dir() else iter([path])
+        if (first := next(files, None)) is None:
+            raise InputError(f"found no photos or tensors in {path}")
+        yield from map(str, chain([first], files))
+
+
+def _read(
+    source: str | os.PathLike[str] | bytes | onnx.ModelProto,
+) -> tuple[onnx.ModelProto, Model]:
+    """In an opset that has all that will be written."""
+    resolved, folder = zoo.resolve(source), folder_of(source)
+    proto = read_proto(folder / MODEL if folder else resolved)
+    model = load_model(proto)
+    if not _QUANTISERS.isdisjoint(model.op_types.values()):
+        raise ModelError("the model is quantised already; give the float model that it came from")
+    if model.static_inputs:
+        raise ModelError(
+            f"input {model.static_inputs[0]!r} is a weight or a setting; make it an initializer to"
+            " quantise the model"
+        )
+    opset = next((each.version for each in proto.opset_import if not domain_of(each)), 0)
+    # onnxruntime's fused operators are read as standard ones, which may be newer than the file.
+    standard = {node.op_type for node in model.nodes if not node.domain}
+    needed = OLDEST_OPSET
+    while not all(onnx.defs.has(op_type, needed) for op_type in standard):
+        needed += 1
+    if opset >= needed:
+        return proto, model
+    try:
+        proto = onnx.version_converter.convert_version(proto, needed)
+    except (
+        RuntimeError,
+        onnx.shape_inference.InferenceError,
+        onnx.version_converter.ConvertError,
+    ) as error:
+        raise ModelError(
+            f"a quantised model needs opset {needed}, and ONNX cannot convert this one from"
+            f" {opset}; export it again: {str(error).strip().splitlines()[-1]}"
+        ) from error
+    return proto, load_model(proto)
+
+
+def _kept(model: Model, patterns: list[str]) -> set[str]:
+    if unknown := [pattern for pattern in patterns if not kept_nodes(pattern, model.op_types)]:
+        raise InputError(
+            "keep_float needs names of the model's nodes, where * stands for any text, or their"
+            f" operator types; got {unknown}"
+        )
+    return {node for pattern in patterns for node in kept_nodes(pattern, model.op_types)}
+
+
+def _choose(model: Model, feeds: Values, kept: set[str]) -> Choice:
+    choice = choose(model, feeds, kept)
+    if not choice.layers:
+        beyond = " outside those that are kept in float" if kept else ""
+        raise ModelError(
+            "nothing to quantise: the model has no float32 conv or matrix product with constant"
+            f" weights{beyond}"
+        )
+    return choice
+
+
+def _runs(
+    model: Model, inputs: Input | Iterable[Input], preprocessing: Preprocessing | None
+) -> Iterator[tuple[tuple[str, ...], Values]]:
+    """The checked feeds of each run, with the names of its inputs."""
+    is_one = isinstance(inputs, str | os.PathLike | Mapping) or hasattr(inputs, "shape")
+    items: Iterable[Any] = [inputs] if is_one else inputs  # type: ignore[assignment]
+    number = 0
+    for are_paths, alike in groupby(items, lambda item: isinstance(item, str | os.PathLike)):
+        if are_paths:
+            for batch in read_feeds(model, list(input_files(alike)), preprocessing):
+                yield batch.names, check_feeds(model, batch.feeds)
+            continue
+        for item in alike:
+            feeds = (
+                item
+                if isinstance(item, Mapping)
+                else {each.name: item for each in model.inputs[:1]}
+            )
+            yield (f"input {number}",), check_feeds(model, feeds)
+            number += 1

@@ -1,0 +1,172 @@
+"""The quantised model, in ONNX's standard QDQ form.
+
+A tensor keeps its name, which now stands for its dequantised value. Before the quantiser it is
+NAME_float, and between the two NAME_quantized.
+"""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper, numpy_helper
+
+from im2cube.common.arrays import INT8, Array
+from im2cube.graph.model import Model, Node, with_nested
+from im2cube.graph.names import Names
+from im2cube.graph.ops.conv import Conv, ConvTranspose
+from im2cube.graph.order import Ancestry
+from im2cube.graph.protos import from_node, to_node
+from im2cube.graph.tensors import Quantisation
+from im2cube.quantize.layers import Choice, Layer
+from im2cube.quantize.weights import IntegerWeights
+
+OLDEST_OPSET = 13  # the first with a scale for each channel
+
+
+class Writer:
+    def __init__(self, model: Model, quantisations: Mapping[str, Quantisation]) -> None:
+        self._model, self._quantisations = model, quantisations
+        nested = list(with_nested(model.nodes))
+        self._node_names = Names(node.name for node in nested)
+        tensors = (name for node in nested for name in node.reads + node.writes)
+        self._tensor_names = Names((*tensors, *model.initializers, *(i.name for i in model.inputs)))
+        self._nodes: list[Node] = []
+        self._constants = dict(model.initializers)
+        self.dequantised: dict[str, str] = {}  # what readers of each quantised tensor now read
+        self.unrounded: dict[str, str] = {}  # and what its quantiser reads
+
+    def add_all(self, choice: Choice, weights: Mapping[Layer, IntegerWeights]) -> None:
+        layers = {layer.sums: layer for layer in choice.layers}
+        for value in self._model.inputs:
+            if value.name in self._quantisations:
+                result = self._tensor_names.new(f"{value.name}_dequantized")
+                self._add_pair(value.name, value.name, result)
+        for node in self._model.nodes:
+            first = node.outputs[0] if node.outputs else ""
+            if first in choice.limits and self._saturation_clips(first, choice.limits[first]):
+                self._add_pair(first, self._read(node.inputs[0]), first)
+                continue
+            outputs = [self._unrounded(name) for name in node.outputs]
+            if first in layers:
+                self._add_layer(layers[first], weights[layers[first]], outputs[0])
+            else:
+                inputs = tuple(map(self._read, node.inputs))
+                self._add_standard(replace(node, inputs=inputs, outputs=tuple(outputs)))
+            for name, unrounded in zip(node.outputs, outputs, strict=True):
+                if name != unrounded:
+                    self._add_pair(name, unrounded, name)
+
+    def proto(self, like: onnx.ModelProto) -> onnx.ModelProto:
+        """With the inputs, outputs and metadata of `like`, and only what those outputs need."""
+        nodes = Ancestry(self._nodes).nodes_for(output.name for output in like.graph.output)
+        read = {name for node in nodes for name in node.reads}
+        read.update(output.name for output in like.graph.output)
+        given = {value.name for value in self._model.inputs}
+        graph = helper.make_graph(
+            [from_node(node) for node in nodes],
+            like.graph.name or "quantized",
+            [value for value in like.graph.input if value.name in given],
+            like.graph.output,
+            [
+                numpy_helper.from_array(v, name)
+                for name, v in self._constants.items()
+                if name in read
+            ],
+        )
+        oldest = helper.find_min_ir_version_for(like.opset_import, ignore_unknown=True)
+        proto = helper.make_model(
+            graph,
+            opset_imports=like.opset_import,
+            ir_version=max(like.ir_version, oldest),
+            producer_name="im2cube",
+            doc_string=like.doc_string,
+        )
+        proto.metadata_props.extend(like.metadata_props)
+        return proto
+
+    def _saturation_clips(self, name: str, limits: tuple[float, float]) -> bool:
+        quantisation = self._quantisations.get(name)
+        return quantisation is not None and quantisation.saturates_at(limits, INT8)
+
+    def _read(self, name: str) -> str:
+        return self.dequantised.get(name, name)
+
+    def _unrounded(self, name: str) -> str:
+        return self._tensor_names.new(f"{name}_float") if name in self._quantisations else name
+
+    def _add_pair(self, name: str, source: str, result: str) -> None:
+        quantisation = self._quantisations[name]
+        scale = self._constant(f"{name}_scale", np.array(quantisation.scale, np.float32))
+        zero_point = self._constant(f"{name}_zero_point", np.array(quantisation.zero_point, INT8))
+        integers = self._tensor_names.new(f"{name}_quantized")
+        self._add("QuantizeLinear", [source, scale, zero_point], integers, stem=name)
+        self._add("DequantizeLinear", [integers, scale, zero_point], result, stem=name)
+        self.unrounded[name], self.dequantised[name] = source, result
+
+    def _add_layer(self, layer: Layer, weights: IntegerWeights, output: str) -> None:
+        op, node, source = layer.op, layer.node, self._read(layer.source)
+        unit = np.float32(self._quantisations[layer.source].scale) * weights.scale
+        bias = self._add_weights(f"{node.name}_bias", weights.bias, unit, 0)
+        name, weight, scale = f"{node.name}_weight", weights.weight, weights.scale
+        if isinstance(op, Conv | ConvTranspose):
+            axis = int(isinstance(op, ConvTranspose))
+            weight = weight if layer.rank == 4 else weight[:, :, 0]
+            inputs = [
+                source,
+                self._add_weights(name, weight, scale[: weight.shape[axis]], axis),
+                bias,
+            ]
+            attributes = {**node.attributes, "group": op.groups}
+            self._add(type(op).__name__, inputs, output, name=node.name, **attributes)
+        elif layer.rank == 2:
+            inputs = [source, self._add_weights(name, weight, scale, 0), bias]
+            self._add("Gemm", inputs, output, name=node.name, transB=1)
+        else:
+            products = self._tensor_names.new(f"{node.name}_products")
+            inputs = [source, self._add_weights(name, weight.T, scale, 1)]
+            self._add("MatMul", inputs, products, name=node.name)
+            self._add("Add", [products, bias], output, stem=node.name)
+
+    def _add_weights(self, stem: str, integers: Array, scale: Array, axis: int) -> str:
+        parts = {
+            "quantized": integers,
+            "scale": scale,
+            "zero_point": np.zeros(len(scale), integers.dtype),
+        }
+        inputs = [self._constant(f"{stem}_{part}", value) for part, value in parts.items()]
+        output = self._tensor_names.new(stem)
+        self._add("DequantizeLinear", inputs, output, stem=stem, axis=axis)
+        return output
+
+    def _add_standard(self, node: Node) -> None:
+        """As it is, but for a FusedConv's Clip, which is read with its bounds as attributes."""
+        if node.op_type == "Clip" and node.attributes:
+            bounds = [
+                self._constant(f"{node.name}_{end}", np.array(value, np.float32))
+                if (value := node.attributes.get(end)) is not None
+                else ""
+                for end in ("min", "max")
+            ]
+            self._add("Clip", [node.inputs[0], *bounds], node.outputs[0], name=node.name)
+        else:
+            self._nodes.append(node)
+
+    def _add(
+        self,
+        op_type: str,
+        inputs: list[str],
+        output: str,
+        name: str = "",
+        stem: str = "",
+        **given: Any,
+    ) -> None:
+        name = name or self._node_names.new(f"{stem}_{op_type}")
+        proto = helper.make_node(op_type, inputs, [output], **given)
+        self._nodes.append(to_node(proto, name, OLDEST_OPSET))
+
+    def _constant(self, stem: str, value: Array) -> str:
+        name = self._tensor_names.new(stem)
+        self._constants[name] = value
+        return name
