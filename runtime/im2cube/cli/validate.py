@@ -23,7 +23,10 @@ def validate(
     *,
     golden: Annotated[
         str | None,
-        Option(metavar="MODEL", help="A model with the same tensor names, for the reference."),
+        Option(
+            metavar="MODEL",
+            help="A model with the same tensor names, for the reference; or a quantised model's float one.",
+        ),
     ] = None,
     tolerance: Annotated[
         float, Option(metavar="FACTOR", help="Scale the error that each element is allowed.")

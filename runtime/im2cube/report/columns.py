@@ -97,6 +97,9 @@ DRIFT = _checked("drift", lambda check: check.drift, text.small)
 COSINE = _checked("cosine", lambda check: check.metrics and check.metrics.cosine, "{:.6f}".format)
 MAX_ABS = _checked("max abs", lambda c: c.metrics and c.metrics.max_abs_error, text.small)
 WORST = _checked("worst", lambda check: check.worst, _worst)
+OFF_BY_ONE = _checked("off by 1", lambda check: check.off_by_one, "{:.2%}".format)
+SNR = _checked("SNR dB", lambda check: check.snr_db, "{:.1f}".format)
+SATURATED = _checked("saturated", lambda check: check.saturated, "{:.2%}".format)
 STATUS = _words("status", _status)
 
 TIME = _timed("µs", lambda layer: layer.us, text.micros)
@@ -110,5 +113,6 @@ SHARE = _timed("share", lambda layer: layer.floor_share, text.percent)
 BOUND = _words("bound", lambda row: row.layer and row.layer.bound)
 BUSY = [_pipe(name) for name in PIPES]
 
-CHECK_COLUMNS = [ERROR, DRIFT, COSINE, MAX_ABS, WORST, STATUS]
+CHECK_COLUMNS = [ERROR, DRIFT, COSINE, MAX_ABS, OFF_BY_ONE, SNR, SATURATED, WORST, STATUS]
+QUANTISED_COLUMNS = [OFF_BY_ONE, SNR, SATURATED]
 TIME_COLUMNS = [TIME, P90, SPREAD, OLD, CHANGE, LAUNCH, MACS, BYTES, FLOOR, SHARE, BOUND]

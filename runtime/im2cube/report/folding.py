@@ -43,5 +43,8 @@ def _joined(rows: list[Row]) -> Row:
             cosine=min(each.cosine for each in figures),
         )
         check = replace(check, metrics=metrics, worst=max(each.worst or 0 for each in checks))
+    for name, worst in (("off_by_one", max), ("snr_db", min), ("saturated", max)):
+        known = [value for each in checks if (value := getattr(each, name)) is not None]
+        check = replace(check, **{name: worst(known, default=None)})  # type: ignore[arg-type]
     step = replace(rows[0].step, nodes=tuple(node for row in rows for node in row.step.nodes))
     return replace(rows[0], step=step, check=check, last=rows[-1].index)

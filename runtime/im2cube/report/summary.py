@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from itertools import groupby
 
 from im2cube.bench.result import Benchmark
+from im2cube.common.arrays import PRECISIONS
 from im2cube.common.wording import counted
 from im2cube.execution.device import PlanStep
 from im2cube.report import text
 from im2cube.report.text import Line
 from im2cube.validate.drift import first_differing_choice
-from im2cube.validate.result import Advice, StepCheck, Validation
+from im2cube.validate.result import Advice, Cost, StepCheck, Validation
 from im2cube.workload import Idle, Workload
 
 _EXPLAINED = 3  # failures explained in full; the table and the JSON show all
@@ -48,15 +49,18 @@ def accounts(steps: Sequence[PlanStep], idle: Idle) -> Line:
     return Line(f"{', '.join(parts)}.")
 
 
-def widenings(reasons: Sequence[str]) -> list[Line]:
-    """Which steps are kept in fp32, and why. `reasons` has one, or "", for each step."""
-    runs: dict[str, list[range]] = {}
-    for reason, run in groupby(range(len(reasons)), reasons.__getitem__):
+def widenings(reasons: Sequence[str], precisions: Sequence[str]) -> list[Line]:
+    """Which steps are kept in a wider type, and why. `reasons` has one, or "", for each step."""
+    runs: dict[tuple[str, str], list[range]] = {}
+    kinds = [
+        (r, p if p in PRECISIONS else "fp32") for r, p in zip(reasons, precisions, strict=True)
+    ]
+    for kind, run in groupby(range(len(kinds)), kinds.__getitem__):
         first, *rest = run
-        runs.setdefault(reason, []).append(range(first, first + len(rest) + 1))
+        runs.setdefault(kind, []).append(range(first, first + len(rest) + 1))
     return [
-        Line(f"Kept in fp32 at {', '.join(map(_span, spans))}: {reason}.")
-        for reason, spans in runs.items()
+        Line(f"Kept in {precision} at {', '.join(map(_span, spans))}: {reason}.")
+        for (reason, precision), spans in runs.items()
         if reason
     ]
 
@@ -82,10 +86,24 @@ def findings(result: Validation) -> list[Line]:
         )
     if result.passed and result.has_outliers:
         lines.append(Line(f"{_peak(result)}.", "yellow"))
+    if result.costs:
+        lines += _costs(result.costs)
     failing = [(at, check) for at, check in enumerate(result.steps) if check.status == "fail"]
     for index, check in failing[:_EXPLAINED]:
         lines += _explained(index, check)
     return lines
+
+
+def _costs(costs: Sequence[Cost]) -> list[Line]:
+    noisiest, fullest = min(costs, key=lambda x: x.snr_db), max(costs, key=lambda x: x.saturated)
+    snr = f"SNR is {costs[-1].snr_db:.1f} dB at the end, and lowest at {noisiest.node}"
+    saturation = f"{fullest.node} saturates most, in {fullest.saturated:.2%} of its values"
+    return [
+        Line(
+            f"Against the float model, {snr} ({noisiest.snr_db:.1f} dB);"
+            f" {saturation if fullest.saturated else 'no value saturates'}."
+        )
+    ]
 
 
 def advice(given: Advice, precision: str) -> tuple[Line, Line]:

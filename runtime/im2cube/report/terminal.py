@@ -32,7 +32,11 @@ def validation_screen(name: str, result: Validation, width: int | None, fold: bo
         foot[1:1] = note = wrapped([Line(_FOLDED)], width)
         rows = folded(rows, room - len(note))
     columns = [c.INDEX, c.NODES, c.OPERATOR, c.UNIT, *c.CHECK_COLUMNS]
-    columns = fitting(columns, rows, width, [[c.MAX_ABS], [c.OPERATOR], [c.UNIT], [c.COSINE]])
+    columns = [x for x in columns if x not in c.QUANTISED_COLUMNS or c.filled([x], rows)]
+    spare = [[c.MAX_ABS], [c.OPERATOR], [c.UNIT], [c.COSINE], [c.OFF_BY_ONE]]
+    if result.costs:
+        spare.insert(0, [c.COSINE])
+    columns = fitting(columns, rows, width, spare)
     return head + table(columns, rows, width) + foot
 
 
@@ -61,7 +65,7 @@ def plan_screen(
     spare = [[c.BUFFERS], [c.MACS, c.BYTES], [c.PRECISION], [c.SHAPE], [c.TILING], [c.OPERATOR]]
     sizes = " and ".join(f"{text.memory(size)} of {kind}" for kind, size in memory.items())
     foot = [
-        *summary.widenings(widened),
+        *summary.widenings(widened, [row.step.precision for row in rows]),
         summary.accounts([row.step for row in rows], idle),
         Line(f"{text.large(sum(row.step.macs for row in rows))} MACs; {sizes}."),
     ]

@@ -15,6 +15,7 @@ from im2cube.graph.rounding import Bounded, Format
 from im2cube.validate.metrics import measure
 from im2cube.validate.oracle import Oracle, Subgraph, format_of
 from im2cube.validate.pattern import locate
+from im2cube.validate.quantised import Rounded, too_many
 from im2cube.validate.ranges import FEW_ROUNDINGS, is_unfit, overflows, underflows
 from im2cube.validate.result import StepCheck
 
@@ -98,6 +99,8 @@ def _compare(
             f"tensor {name!r} has the shape {list(actual.shape)}, but"
             f" {list(expected.value.shape)} in the reference's model"
         )
+    if isinstance(expected, Rounded):
+        return _compare_rounded(step, name, actual, expected, limit)
     stored = max(working, Format.of(actual.dtype), key=lambda each: each.unit)
     given, wanted = np.asarray(actual, np.float64), np.asarray(expected.value, np.float64)
     if is_float(actual.dtype):
@@ -116,6 +119,42 @@ def _compare(
         fault=locate(name, given, wanted, allowed, shares),
         overflow=int((np.isfinite(wanted) & (np.abs(wanted) > stored.largest)).sum()),
     )
+
+
+def _compare_rounded(
+    step: PlanStep, name: str, actual: Array, expected: Rounded, limit: Tolerance
+) -> StepCheck:
+    """Errors are in steps of the tensor's scale, and sizes are from its zero point."""
+    given, wanted = (
+        each.astype(np.float64) - expected.zero_point for each in (actual, expected.value)
+    )
+    errors, is_replaced = np.abs(given - wanted), (limit.rtol, limit.atol) != (None, None)
+    allowed = np.broadcast_to(limit.allowed(Bounded(wanted, 1.0), Format()), wanted.shape)
+    shares, off_by_one = _shares(given, wanted, allowed), errors == 1
+    worst, (load, stray) = (
+        float(shares.max(initial=0)),
+        too_many(off_by_one, expected, limit.factor),
+    )
+    check = replace(
+        census(step, given),
+        status="pass",
+        metrics=measure(given, wanted),
+        worst=worst if is_replaced else max(worst, load),
+        off_by_one=np.count_nonzero(off_by_one) / max(off_by_one.size, 1),
+    )
+    if worst > 1:
+        fault = locate(name, given, wanted, allowed, shares)
+    elif load > 1 and not is_replaced:
+        fault = locate(name, given, wanted, np.zeros(wanted.shape), 2.0 * stray)
+        moves = {1.0: "higher", -1.0: "lower"}.get(float((given - wanted)[stray].mean()))
+        shifted = f"all are 1 {moves}, as with a wrong zero point or bias" if moves else ""
+        fault = replace(fault, hint=shifted)
+        check = replace(check, reason="off by one", cause="too many values are off by one")
+    else:
+        return check
+    zero = expected.zero_point
+    fault = replace(fault, actual=fault.actual + zero, expected=fault.expected + zero)
+    return replace(check, status="fail", fault=fault)
 
 
 def _shares(actual: Array, expected: Array, allowed: Array) -> Array:

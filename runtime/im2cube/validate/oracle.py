@@ -11,6 +11,7 @@ from im2cube.execution.device import PlanStep
 from im2cube.graph.model import Model, Node
 from im2cube.graph.rounding import Bounded, Format
 from im2cube.reference import Reference
+from im2cube.validate.quantised import InnerRounding, propagate_integers
 from im2cube.validate.rounding import evaluate, propagate, widen
 
 # Steps in a row whose results the reference may lack. Bounds grow too loose over more.
@@ -28,12 +29,16 @@ class Subgraph:
     precision: str  # the coarsest on the way
     winograd: int = 0
     weight_shrink: float = 1.0
+    on_cube: bool = False
 
 
 class Oracle:
     """A model, computed in float64 a few nodes at a time."""
 
-    def __init__(self, model: Model, constants: Values) -> None:
+    def __init__(
+        self, model: Model, constants: Values, inner: Mapping[str, InnerRounding] | None = None
+    ) -> None:
+        self._inner = inner or {}
         self._nodes = model.nodes
         self._constants = constants
         self._reference = Reference(model)
@@ -54,7 +59,8 @@ class Oracle:
             winograd = max(each.winograd for each in path)
             shrink = max(each.weight_shrink for each in path)
             between = self._between(written, shared)
-            subgraphs.append(Subgraph(*between, shared, precision, winograd, shrink))
+            on_cube = any(each.unit in ("cube", "mixed") for each in path)
+            subgraphs.append(Subgraph(*between, shared, precision, winograd, shrink, on_cube))
             written.update(shared)
         read = {name for step in steps if step.nodes for name in step.inputs}
         if unread := bridges.keys() - read:
@@ -88,9 +94,19 @@ class Oracle:
         )
         working = working if subnormals else replace(working, tiny=0.0)
         values = {name: _rounded(known[name], subgraph.precision) for name in subgraph.inputs}
+        quantises = any(node.op_type == "QuantizeLinear" for node in subgraph.nodes)
+        dequantised = {
+            n for node in subgraph.nodes if node.op_type == "DequantizeLinear" for n in node.reads
+        }
         for node in subgraph.nodes:
             values |= {n: Bounded(widen(self._constants[n])) for n in node.reads if n not in values}
-            results = propagate(node, [values[name] for name in node.reads], working)
+            operands = [values[name] for name in node.reads]
+            if quantises:
+                inner = self._inner.get(node.outputs[0]) if node.outputs[0] in dequantised else None
+                inner = inner and replace(inner, is_short=subgraph.on_cube)
+                results = propagate_integers(node, operands, inner)
+            else:
+                results = propagate(node, operands, working)
             values.update(zip(node.outputs, results, strict=False))
         return values
 

@@ -14,6 +14,7 @@ Reason: TypeAlias = Literal[
     "",
     # Of a failure:
     "mismatch",  # further from the reference than allowed
+    "off by one",  # too many 8-bit values are one step from the reference's
     "overflow",  # the working type cannot hold a value
     "underflow",  # values are subnormal or 0 in the working type. A step may pass all the same.
     "nan",  # NaN from finite inputs, as in the reference
@@ -48,6 +49,10 @@ class StepCheck:
     bad_node: str | None = None
     passes_unfused: bool = False  # it fails, but each of its nodes passes alone
     cause: str = ""  # for people, where `reason` alone would not say what to look at
+    off_by_one: float | None = None  # the share of its 8-bit values
+    # Against a golden model in float: the worst of its layers' `Cost`.
+    snr_db: float | None = None
+    saturated: float | None = None
 
     @property
     def chooses_otherwise(self) -> bool:
@@ -73,6 +78,16 @@ class Advice:
 
 
 @dataclass(frozen=True)
+class Cost:
+    """One tensor of a quantised model, against the float model's."""
+
+    node: str
+    tensor: str  # its name in the float model
+    snr_db: float  # with the noise of all the layers before it
+    saturated: float  # the share of the float model's values that lie outside its range
+
+
+@dataclass(frozen=True)
 class WrongShape:
     output: str
     actual: tuple[int, ...]
@@ -92,6 +107,7 @@ class Validation:
     blamed: str | None = None  # the node at which a failing drift or a wrong shape begins
     peak_drift: float = 0.0  # the largest error of an element, over its output's largest value
     max_peak_drift: float | None = None
+    costs: tuple[Cost, ...] = ()  # of quantisation, if the golden model is in float
 
     @property
     def failures(self) -> list[StepCheck]:
@@ -139,5 +155,6 @@ class Validation:
             "wrong_shape": self.wrong_shape and asdict(self.wrong_shape),
             "advice": self.advice and asdict(self.advice),
             **asdict(self.idle),
+            "costs": [asdict(cost) for cost in self.costs],
             "steps": [{"step": at, **check.as_dict()} for at, check in enumerate(self.steps)],
         }

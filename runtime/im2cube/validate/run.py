@@ -1,5 +1,6 @@
 """`validate`: check each step, then narrow down and explain what failed."""
 
+import math
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping
@@ -20,18 +21,22 @@ from im2cube.errors import (
     ReplanWarning,
 )
 from im2cube.execution.batching import with_input_shapes
+from im2cube.execution.plan import Plan
 from im2cube.graph.build import build_graph
 from im2cube.graph.feeds import check_feeds
-from im2cube.graph.model import with_nested
+from im2cube.graph.model import Model, with_nested
+from im2cube.graph.ops.quantise import has_quantisers
 from im2cube.graph.passes.assign_types import kept_nodes
 from im2cube.reference import evaluate_node
 from im2cube.session import Session
 from im2cube.validate.advice import nodes_to_keep
+from im2cube.validate.costs import costs_of, with_costs
 from im2cube.validate.drift import DEFAULT_LIMITS, first_differing_choice, limits, with_outputs
 from im2cube.validate.dump import Dump
 from im2cube.validate.globs import shortened
 from im2cube.validate.judge import Tolerance, check_limit
 from im2cube.validate.oracle import Oracle, format_of
+from im2cube.validate.quantised import inner_roundings, real
 from im2cube.validate.ranges import FEW_ROUNDINGS
 from im2cube.validate.result import Advice, StepCheck, Trouble, Validation
 from im2cube.validate.unfused import check_apart
@@ -58,7 +63,8 @@ def validate(
 
     model: a `Session`, or what one takes; `options` are then the session's, on `sim` by default.
     feeds: the inputs by name. Seeded values by default.
-    golden: another model with the same tensor names, for the reference to run instead.
+    golden: another model with the same tensor names, for the reference to run instead. Or the
+        float model that a quantised one came from, to find what quantisation costs.
     tolerance: a factor on what each element is allowed, which is what rounding can do to it.
     rtol, atol: allow `atol + rtol * abs(reference)` instead.
     max_drift: the largest relative L2 error of an output that passes. The default is by precision.
@@ -72,14 +78,15 @@ def validate(
         if unfit := [name for name, value in checked.items() if has_nan(value)]:
             raise InputError(f"validation needs inputs that are numbers; {unfit[0]!r} holds NaN")
         plan = session.plan(checked)
-        oracle = (
-            Oracle(plan.model, plan.graph.constants)
-            if golden is None
-            else _golden_oracle(golden, checked)
-        )
-        checker = Checker(plan, checked, oracle, limit, golden is not None, is_seeded=feeds is None)
+        other = None if golden is None else _golden_model(golden, checked)
+        # No step of a quantised model is close to the float one, so that is no judge of them.
+        is_float = other and has_quantisers(plan.model) and not has_quantisers(other)
+        judging = None if is_float else other
+        costs = costs_of(plan, other, checked) if other and is_float else ()
+        oracle = _own_oracle(plan) if judging is None else _golden_oracle(judging, plan, checked)
+        checker = Checker(plan, checked, oracle, limit, bool(judging), is_seeded=feeds is None)
         dumped = None if dump is None else Dump(Path(dump))
-        result = _walk(session, checker, max_drift, dumped, progress)
+        result = with_costs(_walk(session, checker, max_drift, dumped, progress), costs)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", HostFallbackWarning)
             warnings.simplefilter("ignore", ReplanWarning)
@@ -92,17 +99,25 @@ def validate(
                 return result
 
 
-def _golden_oracle(source: ModelSource, feeds: Values) -> Oracle:
+def _own_oracle(plan: Plan) -> Oracle:
+    return Oracle(plan.model, plan.graph.constants, inner_roundings(plan.graph))
+
+
+def _golden_model(source: ModelSource, feeds: Values) -> Model:
     model = open_model(source)
     try:
         model = model_to_plan(model, feeds)
         model = with_input_shapes(model, {name: value.shape for name, value in feeds.items()})
-        checked = check_feeds(model, feeds)
+        check_feeds(model, feeds)
     except InputError as error:
         raise ModelError(f"the golden model must take the same inputs: {error}") from error
-    outputs = [output.name for output in model.outputs]
+    return model
+
+
+def _golden_oracle(model: Model, plan: Plan, feeds: Values) -> Oracle:
+    outputs, checked = [output.name for output in model.outputs], check_feeds(model, feeds)
     graph = build_graph(model, checked, outputs, fuse=False, evaluate=evaluate_node)
-    return Oracle(model.with_branches(graph.branches), graph.constants)
+    return Oracle(model.with_branches(graph.branches), graph.constants, inner_roundings(plan.graph))
 
 
 def _walk(
@@ -137,21 +152,31 @@ def _walk(
         max_drift, max_peak_drift = limits(coarsest, max_drift, checker.is_seeded)
     workload, idle = Workload.of(session, checker.feeds), Idle.of(checker.plan)
     # Until a choice differs, the reference's outputs have the device's shapes and integers.
-    alone: Values = {name: value for name, (_, value) in outputs.items()}
+    alone = real({name: value for name, (_, value) in outputs.items()}, graph)
+    outputs = {name: (index, alone[name]) for name, (index, _) in outputs.items()}
     if repeatable and first_differing_choice(checks) is not None:
-        alone = checker.oracle.complete(checker.feeds, list(outputs))
+        alone = real(checker.oracle.complete(checker.feeds, list(outputs)), graph)
     unjudged = Validation(
         workload, tuple(checks), idle, 0.0, max_drift, max_peak_drift=max_peak_drift
     )
     result, culprit = with_outputs(unjudged, outputs, alone)
     result = replace(result, blamed=None if culprit is None else checker.blame(culprit))
-    few_roundings = FEW_ROUNDINGS * format_of(session.precision).unit
+    few_roundings = _few_roundings(session, checker)
     is_felt = result.drifted or result.peak_drifted or result.drift > few_roundings
     return _fail_underflows(checker, result) if repeatable and is_felt else result
 
 
+def _few_roundings(session: Session, checker: Checker) -> float:
+    """The drift that needs no explanation. No float type is to blame for a quantised model's."""
+    if has_quantisers(checker.plan.model):
+        return math.inf
+    return FEW_ROUNDINGS * format_of(session.precision).unit
+
+
 def _coarsest_precision(session: Session, checker: Checker) -> str:
     """A model may have fp16 tensors in an fp32 session."""
+    if has_quantisers(checker.plan.model):
+        return "int8"
     types = (
         checker.plan.graph.tensors[n].dtype for step in checker.plan.steps for n in step.outputs
     )
@@ -194,7 +219,8 @@ def _advise(
     precision, op_types = session.precision, session.model.op_types
     if precision == "fp32" or session.device == "numpy":
         return None
-    limit = FEW_ROUNDINGS * format_of(precision).unit if max_drift is None else max_drift
+    limit = _few_roundings(session, checker)
+    limit = limit if max_drift is None or math.isinf(limit) else max_drift
 
     def matched(patterns: Iterable[str]) -> set[str]:
         return {node for pattern in patterns for node in kept_nodes(pattern, op_types)}
@@ -215,7 +241,7 @@ def _advise(
             )
             plan = wider.plan(checker.feeds)
             # What is constant after a choice depends on the choice.
-            oracle = checker.oracle if checker.golden else Oracle(plan.model, plan.graph.constants)
+            oracle = checker.oracle if checker.golden else _own_oracle(plan)
             checker = replace(checker, plan=plan, oracle=oracle)
             result = _walk(wider, checker, max_drift)
             works = result.passed and (trouble != "drift" or result.drift <= limit)

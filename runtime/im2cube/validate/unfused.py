@@ -17,10 +17,10 @@ def check_apart(session: Session, checker: Checker, result: Validation) -> Valid
     def is_doubtful(check: StepCheck) -> bool:
         step = check.step
         if check.status == "pass":
-            # Through several convs in a 16-bit type, the worst case is wide enough to hide faults.
+            # Through several convs in a narrow type, rounding is coarse enough to hide faults.
             convs = len(weighted.intersection(step.nodes))
             return convs > 1 and step.precision != "fp32"
-        return check.reason in ("mismatch", "nan") and len(step.nodes) > 1
+        return check.reason in ("mismatch", "off by one", "nan") and len(step.nodes) > 1
 
     nodes = {node for check in filter(is_doubtful, result.steps) for node in check.step.nodes}
     if not nodes or not session.options.fuse:

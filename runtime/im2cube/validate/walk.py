@@ -11,6 +11,7 @@ from im2cube.execution.plan import Plan
 from im2cube.validate.drift import choices, with_drift
 from im2cube.validate.judge import Tolerance, census, judge
 from im2cube.validate.oracle import Oracle, Subgraph
+from im2cube.validate.quantised import real
 from im2cube.validate.result import Reason, StepCheck
 
 
@@ -73,9 +74,11 @@ class Checker:
                 check = replace(
                     _with_lost_input(check, stop, alone), bad_node=self.blame(stop.index)
                 )
-            yield stop, with_drift(check, outputs, alone)
+            outputs = real(outputs, self.plan.graph)
+            expected = real({name: alone[name] for name in outputs}, self.plan.graph)
+            yield stop, with_drift(check, outputs, expected)
             has_failed |= check.status == "fail"
-            alone |= choices(outputs, alone)
+            alone |= choices(outputs, expected)
             alone = {name: alone[name] for name in stop.live if name in alone}
 
     def check(self, stop: Stop, has_failed: bool = True) -> StepCheck:

@@ -8,6 +8,7 @@ import numpy as np
 from im2cube.common.arrays import INT32, QUANTISED_TYPES, UINT8, DType
 from im2cube.errors import ModelError
 from im2cube.graph.context import NodeContext
+from im2cube.graph.model import Model
 from im2cube.graph.onnx_op import Imported, OnnxOp
 from im2cube.graph.protos import to_dtype
 from im2cube.graph.rounding import EXACT, SUMS, ErrorBound
@@ -36,6 +37,17 @@ class Dequantise(Operator):
     is_batchwise = True
     is_channelwise = True
     is_fp32_inside = True
+
+
+def has_quantisers(model: Model) -> bool:
+    """Of activations. A model may store its weights in 8 bits and still compute in float."""
+    varying = {value.name for value in model.inputs}
+    for node in model.nodes:
+        if not varying.isdisjoint(node.reads):
+            if "QuantizeLinear" in node.op_type or node.op_type == "DequantizeLinear":
+                return True
+            varying.update(node.writes)
+    return False
 
 
 def check_width(dtype: DType) -> None:

@@ -34,6 +34,10 @@ def find_quantisation(graph: Graph, evaluate: Evaluate) -> Graph:
     tensors = dict(graph.tensors)
     for name, (first, *others) in stated.items():
         tensors[name] = replace(tensors[name], quantisation=None if others else first)
+    for step in graph.steps:  # what a copy between two others stands for
+        if step.op.moves_data and (kind := tensors[step.inputs[0]].quantisation):
+            for name in set(step.outputs) - stated.keys():
+                tensors[name] = replace(tensors[name], quantisation=kind)
     scales = _WeightScales(graph, evaluate)
     return replace(graph, steps=tuple(map(scales.added_to, graph.steps)), tensors=tensors)
 

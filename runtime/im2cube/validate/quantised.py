@@ -1,0 +1,107 @@
+"""The verdict on a step that writes 8-bit values: one step of its scale, and that seldom."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from im2cube.common.arrays import FLOAT32, QUANTISED_TYPES, Array, Values
+from im2cube.graph.model import Node
+from im2cube.graph.ops.weighted import Weighted
+from im2cube.graph.quantised import Requantisation, short_multiplier
+from im2cube.graph.rounding import Bounded
+from im2cube.graph.steps import Graph, Step
+from im2cube.validate.rounding import evaluate
+
+# How near a tie a value must be for either neighbour to be as good: in steps, and as a share of
+# its own size. They cover a rounded bias, a multiplier of 10 bits and arithmetic in fp16.
+_NEAR_STEPS, _NEAR_SHARE = 1 / 8, 2.0**-10
+# The most values that may be off by one though they are not near a tie: a share, or else a count.
+_MOST_IN_TENSOR, _MOST_IN_CHANNEL = (0.02, 2), (0.25, 4)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Rounded(Bounded):
+    """What a QuantizeLinear gives."""
+
+    near_tie: Array
+    zero_point: int  # 0 if there is one for each channel
+
+
+@dataclass(frozen=True)
+class InnerRounding:
+    """How a device rounds a conv's result that only the rest of a fused step reads.
+
+    A network magnifies any change of one step, so no useful bound holds through a second conv.
+    The reference therefore rounds such a tensor as the device is meant to.
+    """
+
+    conv: Requantisation
+    limits: tuple[float, float]
+    is_short: bool = False  # Fixpipe applies the multiplier
+
+
+def layers_of(graph: Graph) -> list[Step]:
+    """The steps, with a quantised conv and its residual Add apart."""
+    return [each for s in graph.steps for each in (s.is_quantised and s.parts) or (s,)]
+
+
+def inner_roundings(graph: Graph) -> dict[str, InnerRounding]:
+    """Of each quantised conv, by the tensor that it writes."""
+    return {
+        step.outputs[0]: InnerRounding(Requantisation.of(step, graph), step.op.limits)
+        for step in layers_of(graph)
+        if step.is_quantised and isinstance(step.op, Weighted)
+    }
+
+
+def real(values: Values, graph: Graph) -> dict[str, Array]:
+    """With each quantised tensor as the numbers that it stands for."""
+    kinds = {name: graph.tensors[name].quantisation for name in values if name in graph.tensors}
+    return {n: kind.dequantise(v) if (kind := kinds.get(n)) else v for n, v in values.items()}
+
+
+def propagate_integers(
+    node: Node, operands: Sequence[Bounded], inner: InnerRounding | None
+) -> list[Bounded]:
+    """A node of a step whose results are 8-bit, which needs no bounds on the way."""
+    values = [operand.value for operand in operands]
+    results = evaluate(node, values)
+    if node.op_type == "QuantizeLinear":
+        return [_rounded(values, results[0], inner)]
+    if isinstance(data := operands[0], Rounded) and results[0].dtype in QUANTISED_TYPES:
+        near_tie = evaluate(node, [data.near_tie.astype(data.value.dtype), *values[1:]])[0] != 0
+        return [Rounded(results[0], near_tie=near_tie, zero_point=data.zero_point)]
+    return [Bounded(result) for result in results]
+
+
+def too_many(off_by_one: Array, expected: Rounded, factor: float) -> tuple[float, Array]:
+    """How many values are off by one for no reason, over how many may be; and which they are."""
+    stray = off_by_one & ~expected.near_tie
+
+    def load(count: Array, size: int, most: tuple[float, int]) -> Array:
+        return np.asarray(count / (factor * max(most[0] * size, most[1]) or 0.5))
+
+    whole = float(load(np.asarray(stray.sum()), stray.size, _MOST_IN_TENSOR))
+    if stray.ndim < 3 or not stray.size:
+        return whole, stray
+    counts = stray.sum(axis=(0, *range(2, stray.ndim)), keepdims=True)
+    channels = load(counts, stray.size // counts.size, _MOST_IN_CHANNEL)
+    return max(whole, float(channels.max())), stray if whole > 1 else stray & (channels > 1)
+
+
+def _rounded(operands: Sequence[Array], result: Array, inner: InnerRounding | None) -> Rounded:
+    x, scale, *zero_points = operands
+    if scale.size > 1:
+        return Rounded(result, near_tie=np.zeros(result.shape, bool), zero_point=0)
+    steps, zero_point = x / scale.item(), int(zero_points[0].item()) if zero_points else 0
+    if inner and x.ndim > 1 and x.shape[1] == len(inner.conv.multiplier):
+        exact = inner.conv.multiplier.reshape(-1, *[1] * (x.ndim - 2))
+        applied = short_multiplier(exact) if inner.is_short else exact
+        own = np.rint(np.rint(steps / exact).astype(FLOAT32) * applied) + zero_point
+        # What a Clip has set is no sum. And the device's rounding may explain one step, no more.
+        is_sum = ~np.isin(x, inner.limits) & (np.abs(own - result) <= 1)
+        is_sum &= (inner.conv.low <= own) & (own <= inner.conv.high)
+        result = np.where(is_sum, own, result).astype(result.dtype)
+    near_tie = np.abs(steps % 1 - 0.5) <= _NEAR_STEPS + _NEAR_SHARE * np.abs(steps)
+    return Rounded(result, near_tie=near_tie, zero_point=zero_point)
