@@ -25,7 +25,7 @@ def validate(
         str | None,
         Option(
             metavar="MODEL",
-            help="A model with the same tensor names, for the reference; or a quantised model's float one.",
+            help="A model with the same tensor names: the reference's, or the one in float.",
         ),
     ] = None,
     tolerance: Annotated[

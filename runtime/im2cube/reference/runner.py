@@ -6,9 +6,11 @@ import numpy as np
 
 from im2cube.common.arrays import BFLOAT16, PRECISIONS, Array, DType, Values
 from im2cube.errors import InputError
+from im2cube.graph.context import blame
 from im2cube.graph.model import Model, Node
 from im2cube.graph.order import Ancestry
 from im2cube.graph.protos import to_dtype
+from im2cube.reference.integer_layers import integer_layers
 from im2cube.reference.nodes import evaluate_node
 
 
@@ -16,6 +18,12 @@ class Reference:
     def __init__(self, model: Model) -> None:
         self._initializers = model.initializers
         self._ancestry = Ancestry(model.nodes)
+        layers = {layer.quantiser: layer for layer in integer_layers(model.nodes)}
+        joined = [layers[node].node if node in layers else node for node in model.nodes]
+        self._layers = {
+            new: layers[old] for old, new in zip(model.nodes, joined, strict=True) if old in layers
+        }
+        self._integer_ancestry = Ancestry(joined) if layers else self._ancestry
 
     def run(
         self, known: Values, outputs: Sequence[str], float_type: DType | None = None
@@ -29,12 +37,17 @@ class Reference:
                     return _with_float_type(values[name], float_type)
             raise InputError(f"the reference needs a value for the tensor {name!r}")
 
-        nodes = self._ancestry.nodes_for(outputs, known)
+        starts_inside = any(n in known for each in self._layers.values() for n in each.floats)
+        ancestry = self._ancestry if starts_inside else self._integer_ancestry
+        nodes = ancestry.nodes_for(outputs, known)
         last_use = {name: node for node in nodes for name in node.writes + node.reads}
         kept = set(outputs)
         for node in nodes:
             inputs = [fetch(name) if name else None for name in node.inputs + node.captures]
-            if float_type is not None and _casts_to_float(node):
+            if node in self._layers:
+                with blame(node), np.errstate(all="ignore"):
+                    computed[node.outputs[0]] = self._layers[node].evaluate(fetch)
+            elif float_type is not None and _casts_to_float(node):
                 computed[node.outputs[0]] = fetch(node.inputs[0]).astype(float_type, copy=False)
             else:
                 computed.update(zip(node.outputs, evaluate_node(node, inputs), strict=False))

@@ -14,6 +14,7 @@ from im2cube.graph.ops.gather import Gather
 from im2cube.graph.ops.pool import Pool
 from im2cube.graph.passes.rewriter import Rewriter
 from im2cube.graph.steps import Step
+from im2cube.graph.windows import Window
 
 
 def fold_pads(rewriter: Rewriter, step: Step) -> None:
@@ -23,10 +24,9 @@ def fold_pads(rewriter: Rewriter, step: Step) -> None:
     source = rewriter.source(step.inputs[0])
     if not source or not isinstance(pad := source.op, Gather) or len(source.inputs) > 1:
         return
-    if not (border := _border(pad, rewriter.tensors[source.inputs[0]].shape)):
+    if not (window := padded_window(op.window, pad, rewriter.tensors[source.inputs[0]].shape)):
         return
-    top, bottom, left, right = map(sum, zip(op.window.pads, border, strict=True))
-    window = replace(op.window, pads=(top, bottom, left, right))
+    top, bottom, left, right = window.pads
     if isinstance(op, Conv):
         if pad.fill == 0:
             rewriter.merge([source, step], replace(op, window=window), source.inputs)
@@ -40,8 +40,8 @@ def fold_pads(rewriter: Rewriter, step: Step) -> None:
             rewriter.merge([source, step], pool, source.inputs)
 
 
-def _border(gather: Gather, shape: Shape) -> list[int] | None:
-    """Top, bottom, left and right, if all that it does is to put its fill around the plane."""
+def padded_window(window: Window, gather: Gather, shape: Shape) -> Window | None:
+    """The window with the gather's border, if all that does is to put its fill around the plane."""
     widths = [0, 0, 0, 0]
     for axis, indices in gather.by_axis().items():
         before, size = int(np.argmax(indices >= 0)), shape[axis]
@@ -52,4 +52,5 @@ def _border(gather: Gather, shape: Shape) -> list[int] | None:
             return None
         side = 2 if axis == len(shape) - 1 else 0
         widths[side : side + 2] = before, after
-    return widths
+    top, bottom, left, right = map(sum, zip(window.pads, widths, strict=True))
+    return replace(window, pads=(top, bottom, left, right))

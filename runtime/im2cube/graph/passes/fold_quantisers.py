@@ -19,6 +19,7 @@ from im2cube.graph.ops.gather import Gather
 from im2cube.graph.ops.pool import Pool
 from im2cube.graph.ops.quantise import Dequantise, Quantise
 from im2cube.graph.ops.weighted import Weighted
+from im2cube.graph.passes.fold_pads import padded_window
 from im2cube.graph.passes.integer_weights import limits_of, with_integers
 from im2cube.graph.registry import import_node
 from im2cube.graph.steps import Graph, Other, Step
@@ -43,9 +44,8 @@ def fold_quantisers(
         folder.quantise_earlier(place)
     for place in folder.places():
         folder.fold(place)
-    for place in folder.places():
-        folder.drop_if_unread(place)
     for place in folder.places() if fuse else ():
+        folder.join_pad(place)
         folder.join_residual(place)
     return folder.finish()
 
@@ -118,7 +118,8 @@ class _Folder:
                 folded = self._accepted(step, tuple(inputs), tuple(q.outputs[0] for q in after))
                 for at in quantisers:
                     self._remove(at)
-                nodes = (node for each in (step, *after) for node in each.nodes)
+                self._put(place, folded)
+                nodes = (n for each in (step, *self._drop_unread(step), *after) for n in each.nodes)
                 self._put(place, replace(folded, nodes=tuple(dict.fromkeys(nodes))))
             elif has_inputs and keeps_values(step):
                 self._dequantise_later(place, inputs[0])
@@ -128,11 +129,25 @@ class _Folder:
             reasons = filter(None, (unhandled.reason, step.widened))
             self._put(place, replace(step, widened="; ".join(dict.fromkeys(reasons))))
 
-    def drop_if_unread(self, place: _Place) -> None:
-        step = self._steps[place]
-        name = step.outputs[0] if isinstance(step.op, Dequantise) else ""
-        if name and not self._readers[name] and name not in self._graph.outputs:
-            self._remove(place)
+    def join_pad(self, place: _Place) -> None:
+        """A Pad between quantisers is out of `fold_pads`'s reach."""
+        conv = self._steps.get(place)
+        if not (conv and conv.is_quantised and isinstance(conv.op, Conv)):
+            return
+        pad, kind = self._writer(conv.inputs[0]), self._tensors[conv.inputs[0]].quantisation
+        if not (pad and isinstance(pad.op, Gather) and kind) or pad.is_quantised:
+            return
+        window = padded_window(conv.op.window, pad.op, self._tensors[pad.inputs[0]].shape)
+        is_private = (
+            self._sole_reader(conv.inputs[0]) == place and len(pad.inputs + pad.outputs) == 2
+        )
+        is_same = self._tensors[pad.inputs[0]].quantisation == kind
+        if window and is_private and is_same and pad.op.fill == kind.zero_point:
+            op, nodes = replace(conv.op, window=window), conv.nodes + pad.nodes
+            with suppress(Unhandled):
+                joined = self._checked(replace(conv, op=op, inputs=pad.inputs, nodes=nodes))
+                self._remove(self._writers[conv.inputs[0]])
+                self._put(place, joined)
 
     def join_residual(self, place: _Place) -> None:
         add = self._steps.get(place)
@@ -166,6 +181,13 @@ class _Folder:
         moved = self._checked(replace(dequantiser, inputs=(late,), outputs=step.outputs))
         self._put(place, self._accepted(step, (source,), (late,)))
         self._put((*place, 0), moved)
+        self._drop_unread(step)
+
+    def _drop_unread(self, folded: Step) -> list[Step]:
+        """Takes out the Dequantise steps that only this step still read, and returns them."""
+        names = (name for name in dict.fromkeys(folded.inputs) if name not in self._graph.outputs)
+        places = [self._writers[n] for n in names if n in self._writers and not self._readers[n]]
+        return [self._remove(place) for place in places]
 
     def _accepted(self, step: Step, inputs: tuple[str, ...], outputs: tuple[str, ...]) -> Step:
         """The step on these 8-bit tensors. Raises `Unhandled` if the device cannot run that."""
@@ -242,12 +264,13 @@ class _Folder:
         for name in step.inputs:
             self._readers[name].add(place)
 
-    def _remove(self, place: _Place) -> None:
+    def _remove(self, place: _Place) -> Step:
         step = self._steps.pop(place)
         for name in step.outputs:
             del self._writers[name]
         for name in step.inputs:
             self._readers[name].discard(place)
+        return step
 
 
 def keeps_values(step: Step) -> bool:

@@ -1,0 +1,124 @@
+"""Quantised files from other tools, on every device."""
+
+import json
+
+import numpy as np
+import onnx
+import pytest
+
+from im2cube import Session
+from im2cube.errors import ModelError
+from im2cube.graph.load import load_model
+from tests.conformance.support import DEVICES, run_allowing_host
+from tests.quantised import QdqNet
+
+CASES = ("qdq", "qoperator", "tflite", "qat", "dynamic")
+MICROSOFT = "com.microsoft"
+
+
+def u8(scale, zero_point):
+    return np.array(scale, np.float32), np.array(zero_point, np.uint8)
+
+
+def real(integers, scale, zero_point):
+    return (integers.astype(np.float64) - zero_point) * scale
+
+
+def pixels(net, *shape):
+    return net.rng.integers(0, 256, shape, np.uint8)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("case", CASES)
+def test_cases(shared, case, device):
+    folder = shared / "cases-int8" / f"int8-{case}"
+    step = json.loads((folder.parent / "cases.json").read_text())[folder.name]["step"]
+    x, expected = (
+        onnx.numpy_helper.to_array(onnx.load_tensor(folder / f"test_data_set_0/{name}_0.pb"))
+        for name in ("input", "output")
+    )
+    (actual,), _ = run_allowing_host(folder / "model.onnx", device, {"x": x})
+    errors = np.abs(actual.astype(np.float64) - expected) / step
+    assert actual.dtype == expected.dtype and errors.max() <= 3.01 and errors.mean() <= 0.5
+
+
+def test_the_reference_sums_integers_exactly():
+    """Sums pass 2^24 and then cancel, which float32 cannot follow."""
+    net = QdqNet(opset=13)
+    x = np.tile(net.rng.integers(200, 256, (1, 4000, 1, 3), np.uint8), (1, 2, 1, 1))
+    half = net.rng.integers(100, 128, (5, 4000, 1, 1), np.int8)
+    weight, bias = np.concatenate([half, -half], axis=1), np.arange(5, dtype=np.int32) * 7
+    scales = np.full(5, 0.3, np.float32), np.zeros(5, np.int8)
+    net.QLinearConv(net.input(x), *u8(0.7, 0), weight, *scales, *u8(0.21, 100), bias)
+    (actual,) = Session(net.model(), "numpy").run(None, net.feeds)
+    assert (actual == 100 + bias[:, None, None]).all()
+
+
+def softmax(x):
+    return np.exp(x) / np.exp(x).sum(axis=1, keepdims=True)
+
+
+A, B, Y = u8(0.02, 120), u8(0.03, 90), u8(0.025, 110)
+UNARY = [
+    ("QLinearSigmoid", {}, lambda x: 1 / (1 + np.exp(-x))),
+    ("QLinearLeakyRelu", {"alpha": 0.25}, lambda x: np.where(x < 0, x / 4, x)),
+    ("QLinearSoftmax", {"axis": 1, "opset": 13}, softmax),
+    ("QLinearGlobalAveragePool", {"channels_last": 0}, lambda x: x.mean((2, 3), keepdims=True)),
+    ("QLinearGlobalAveragePool", {"channels_last": 1}, lambda x: x.mean((1, 2), keepdims=True)),
+    ("QLinearAveragePool", {"kernel_shape": [1, 3]}, lambda x: x.mean(3, keepdims=True)),
+]
+
+
+def assert_one_step(net, device, expected):
+    (actual,), _ = run_allowing_host(net.model(), device, net.feeds)
+    assert actual.dtype == np.uint8
+    assert np.abs(actual - np.clip(expected / Y[0] + Y[1], 0, 255)).max() < 0.8
+
+
+@pytest.mark.parametrize("device", ["numpy", "cpu"])
+class TestOnnxruntimesOperators:
+    @pytest.mark.parametrize(("op_type", "attributes", "function"), UNARY)
+    def test_of_one_input(self, op_type, attributes, function, device):
+        net = QdqNet()
+        x = pixels(net, 2, 5, 4, 3)
+        net.node(op_type, net.input(x), *A, *Y, domain=MICROSOFT, **attributes)
+        assert_one_step(net, device, function(real(x, *A)))
+
+    @pytest.mark.parametrize(("op_type", "function"), [("Add", np.add), ("Mul", np.multiply)])
+    def test_of_two(self, op_type, function, device):
+        net = QdqNet()
+        a, b = pixels(net, 2, 5, 4, 3), pixels(net, 2, 5, 1, 1)
+        net.node(f"QLinear{op_type}", net.input(a), *A, net.input(b), *B, *Y, domain=MICROSOFT)
+        assert_one_step(net, device, function(real(a, *A), real(b, *B)))
+
+    def test_concat(self, device):
+        net = QdqNet()
+        a, b = pixels(net, 1, 5, 2, 3), pixels(net, 1, 2, 2, 3)
+        net.QLinearConcat(*Y, net.input(a), *A, net.input(b), *B, axis=1, domain=MICROSOFT)
+        assert_one_step(net, device, np.concatenate([real(a, *A), real(b, *B)], axis=1))
+
+    @pytest.mark.parametrize("flipped", [0, 1])
+    def test_gemm(self, flipped, device):
+        net = QdqNet()
+        a, b, bias = pixels(net, 3, 4), pixels(net, 4, 4), np.arange(4, dtype=np.int32) * 900
+        scales = u8([0.01, 0.02, 0.005, 0.01], [100, 128, 90, 140])
+        stored = b.T.copy() if flipped else b
+        given = {"alpha": 0.5, "transB": flipped, "domain": MICROSOFT}
+        net.QGemm(net.input(a), *A, stored, *scales, bias, *Y, **given)
+        assert_one_step(net, device, (real(a, *A) @ real(b, *scales) + bias * A[0] * scales[0]) / 2)
+
+
+@pytest.mark.parametrize("dtype", [np.int16, np.uint16])
+def test_other_widths_are_refused_on_opening(dtype):
+    net = QdqNet(dtype)
+    net.pair(net.input((1, 4), declared=["N", 4]), 0.1, 0)
+    with pytest.raises(ModelError, match=f"quantised to {np.dtype(dtype)}.*only 8-bit"):
+        load_model(net.model())
+
+
+def test_scales_that_do_not_fit_their_axis_are_named():
+    net = QdqNet()
+    weight = net.DequantizeLinear(np.ones((4, 3, 1, 1), np.int8), np.ones(5, np.float32), axis=0)
+    net.Conv(net.input((1, 3, 2, 2)), weight)
+    with pytest.raises(ModelError, match="has 5 values, but axis 0 of the input has 4"):
+        Session(net.model(), "cpu").run(None, net.feeds)

@@ -1,0 +1,229 @@
+import tracemalloc
+
+import numpy as np
+import onnx
+import pytest
+from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
+from PIL import Image
+
+from im2cube import Session
+from im2cube.errors import InputError, ModelError
+from im2cube.graph.build import build_graph
+from im2cube.graph.load import load_model
+from im2cube.graph.passes.assign_types import assign_types
+from im2cube.graph.quantised import Requantisation, short_multiplier
+from im2cube.quantize import quantize
+from im2cube.quantize.ranges import Histogram
+from im2cube.reference import evaluate_node
+from im2cube.validate.metrics import relative_l2
+from tests.cli.support import cli
+from tests.models import Net
+
+SHAPE = (1, 3, 12, 12)
+
+
+def classifier(opset=17):
+    net = Net(opset)
+    x = net.input(SHAPE, declared=["N", *SHAPE[1:]])
+    x = net.Relu(net.batch_norm(net.conv(x, 3, 8, 3, pads=[1] * 4, name="stem"), 8))
+    y = net.Clip(net.conv(x, 8, 24, name="expand"), 0.0, 6.0)
+    y = net.Clip(net.conv(y, 24, 24, 3, 24, pads=[1] * 4, name="dw"), 0.0, 1.0)
+    x = net.MaxPool(net.Add(x, net.conv(y, 24, 8, name="project")), kernel_shape=[2, 2])
+    x = net.Concat(x, net.conv(x, 8, 4, name="side"), axis=1)
+    x = net.Flatten(net.GlobalAveragePool(x))
+    net.Softmax(net.Gemm(x, net.random(12, 10, scale=0.3), net.random(10), name="head"))
+    return net
+
+
+def declared(net):
+    """With its output's shape, as ONNX's checker wants."""
+    model = net.model()
+    model.graph.output[0].CopyFrom(onnx.shape_inference.infer_shapes(model).graph.output[0])
+    return model
+
+
+def inputs(count, shape=SHAPE, seed=1):
+    rng = np.random.default_rng(seed)
+    return (rng.standard_normal(shape, np.float32) for _ in range(count))
+
+
+def in_8_bits(proto, feeds):
+    """The steps on a device that has every kernel."""
+    model = load_model(proto)
+    names = [output.name for output in model.outputs]
+    graph = build_graph(model, feeds, names, fuse=True, evaluate=evaluate_node)
+    return assign_types(graph, "fp16", why_not=lambda *_: "")
+
+
+def error_on_new_input(net, proto):
+    (actual,) = Session(proto, "numpy").run(None, net.feeds)
+    return relative_l2(actual, net.expected()[0])
+
+
+@pytest.fixture(scope="module")
+def result():
+    return quantize(declared(classifier()), inputs(20))
+
+
+def test_the_file_is_standard_and_close_to_the_float_model(result):
+    net = classifier()
+    onnx.checker.check_model(result.model, full_check=True)
+    assert {node.domain for node in result.model.graph.node} == {""}
+    assert result.model.graph.input[0] == net.inputs[0]
+    newer = onnx.version_converter.convert_version(result.model, 21)  # which onnx.reference needs
+    (theirs,) = ReferenceEvaluator(newer).run(None, net.feeds)
+    assert relative_l2(theirs, net.expected()[0]) < 0.03
+    assert error_on_new_input(net, result.model) < 0.03
+    assert 0 < result.outputs[0].relative_l2 < 0.03 and result.outputs[0].same_top_class > 0.8
+    assert (result.inputs, result.measured_inputs, result.kept_float) == (20, 16, ())
+
+
+def test_it_is_made_for_the_chip(result):
+    graph = in_8_bits(result.model, classifier().feeds)
+    convs = [(step.parts or (step,))[0] for step in graph.steps if step.op.weight_count]
+    assert [step.nodes[0] for step in convs] == list(result.quantized) and len(convs) == 6
+    for step in convs:
+        rule = Requantisation.of(step, graph)
+        assert rule.saturates_only and len(step.op.weight_parts()) == 1
+        assert (rule.multiplier == short_multiplier(rule.multiplier)).all()
+        assert np.abs(step.op.by_channel(step.op.weight)).max(axis=1).min() >= 120
+    kinds = [type(step.op).__name__ for step in graph.steps if not step.is_quantised]
+    assert kinds == ["Quantise", "Gather", "Reshape", "Dequantise", "Formula"]
+
+
+def test_the_most_sensitive_layer_comes_first_and_can_be_kept():
+    """One channel of "loud" takes its whole range, and the next conv ignores that channel."""
+    net = Net()
+    weight = net.random(8, 8, 1, 1, scale=0.3)
+    weight[0] *= 100
+    y = net.Conv(net.conv(net.input(SHAPE), 3, 8, name="first"), weight, name="loud")
+    y = net.Conv(y, net.random(8, 8, 1, 1) * (np.arange(8) > 0)[:, None, None], name="deaf")
+    net.conv(y, 8, 4, name="last")
+    whole = quantize(net.model(), inputs(4))
+    assert whole.layers[0].node == "loud"
+    assert whole.layers[0].output_error == pytest.approx(whole.outputs[0].relative_l2, rel=0.3)
+    kept = quantize(net.model(), inputs(4), keep_float=["loud", "dea*"])
+    assert (kept.quantized, kept.kept_float) == (("first", "last"), ("loud", "deaf"))
+    assert kept.outputs[0].relative_l2 < whole.outputs[0].relative_l2 / 5
+
+
+def one_dimension(net):
+    return net.conv(net.Relu(net.conv(net.input((1, 3, 20)), 3, 6, (3,))), 6, 4, (1,))
+
+
+def transposed(net):
+    x = net.ConvTranspose(net.input((1, 4, 5, 5)), net.random(4, 3, 2, 2), group=2, strides=[2, 2])
+    return net.DepthwiseConv(x, net.random(6, 1, 3, 3))
+
+
+def tokens(net):
+    x = net.Add(net.MatMul(net.input((2, 5, 8)), net.random(8, 6)), net.random(6))
+    return net.MatMul(net.Mul(x, net.Sigmoid(x)), net.random(6, 3))
+
+
+def fused_by_onnxruntime(net):
+    given = {"activation": "Clip", "activation_params": [0.5, 6.0], "domain": "com.microsoft"}
+    x = net.FusedConv(net.input(SHAPE), net.random(4, 3, 1, 1), **given)
+    return net.conv(net.QuickGelu(x, domain="com.microsoft"), 4, 4)
+
+
+def dead_channels(net):
+    weight = net.random(4, 3, 1, 1) * np.array([1, 0, 1e-30, 1], np.float32).reshape(4, 1, 1, 1)
+    return net.conv(net.Conv(net.input(SHAPE), weight, net.random(4)), 4, 4)
+
+
+@pytest.mark.parametrize(
+    "build", [one_dimension, transposed, tokens, fused_by_onnxruntime, dead_channels]
+)
+def test_other_kinds_of_layer_in_an_old_opset(build):
+    build(net := Net(opset=11))
+    model = net.model()
+    model.opset_import.add(domain="com.microsoft", version=1)
+    model.graph.output[0].type.tensor_type.shape.dim.extend(
+        onnx.TensorShapeProto.Dimension(dim_value=size) for size in net.expected()[0].shape
+    )
+    proto = quantize(model, [net.feeds, *inputs(5, net.feeds["x"].shape)]).model
+    onnx.checker.check_model(proto, full_check=True)
+    assert error_on_new_input(net, proto) < 0.04
+    steps = in_8_bits(proto, net.feeds).steps
+    assert [step.is_quantised for step in steps if step.op.weight_count] == [True, True]
+
+
+def test_the_bias_makes_up_for_rounded_weights():
+    """Every weight but the first is rounded down, and every input is near 1."""
+    net = Net()
+    weight = np.full((2, 200, 1, 1), 0.4 / 127, np.float32)
+    weight[:, 0] = 1
+    net.Conv(net.input(1 + net.random(1, 200, 4, 4, scale=0.01)), weight)
+    assert error_on_new_input(net, quantize(net.model(), net.feeds).model) < 0.02
+
+
+def test_a_rare_outlier_does_not_take_the_whole_range():
+    histogram = Histogram()
+    histogram.add(np.append(np.random.default_rng(0).random(10**7, np.float32), np.float32(4)))
+    assert histogram.quantisation(may_clip=False).scale == pytest.approx(4 / 255)
+    assert 1 / 255 <= histogram.quantisation(may_clip=True).scale < 1.5 / 255
+
+
+def test_memory_does_not_grow_with_the_inputs():
+    net, shape = Net(), (1, 3, 64, 64)
+    net.conv(net.input(shape), 3, 4)
+
+    def peak(count):
+        tracemalloc.start()
+        quantize(net.model(), inputs(count, shape))
+        try:
+            return tracemalloc.get_traced_memory()[1]
+        finally:
+            tracemalloc.stop()
+
+    assert peak(200) < peak(20) + 20 * 4 * np.prod(shape)
+
+
+def test_a_constant_tensor_gets_a_safe_scale_and_a_warning():
+    net = classifier()
+    with pytest.warns(UserWarning, match="'x'.* had one value throughout"):
+        proto = quantize(net.model(), np.zeros(SHAPE, np.float32)).model
+    scales = [numpy_helper.to_array(t) for t in proto.graph.initializer if "scale" in t.name]
+    assert all((each > 0).all() and np.isfinite(each).all() for each in scales)
+    assert np.isfinite(Session(proto, "numpy").run(None, net.feeds)[0]).all()
+
+
+def test_refusals(result):
+    model = classifier().model()
+    with pytest.raises(InputError, match="needs inputs"):
+        quantize(model, [])
+    with pytest.raises(InputError, match="input 1 holds NaN or Inf"):
+        quantize(model, [*inputs(1), np.full(SHAPE, np.nan, np.float32)])
+    with pytest.raises(InputError, match=r"input 0, the float model's tensor '\w+' holds NaN"):
+        quantize(model, np.full(SHAPE, 3e38, np.float32))
+    with pytest.raises(InputError, match=r"keep_float.*\['nope'\]"):
+        quantize(model, inputs(1), keep_float="nope")
+    with pytest.raises(ModelError, match="nothing to quantise"):
+        quantize(model, inputs(1), keep_float="*")
+    with pytest.raises(ModelError, match="quantised already"):
+        quantize(result.model, inputs(1))
+
+
+def test_the_command_reads_folders_and_keeps_the_photo_flags(tmp_path):
+    model, folder, out = tmp_path / "m.onnx", tmp_path / "photos", tmp_path / "q.onnx"
+    onnx.save(declared(classifier()), model)
+    (folder / "more").mkdir(parents=True)
+    assert "no photos or tensors" in cli("quantize", model, folder, "-o", out).refusal
+    assert "needs inputs" in cli("quantize", model, "-o", out).refusal
+    rng = np.random.default_rng(0)
+    for name in ("a.png", "more/b.jpg"):
+        Image.fromarray(rng.integers(0, 256, (20, 30, 3), np.uint8)).save(folder / name)
+    np.save(folder / "c.npy", next(inputs(1)))
+    (folder / "README.md").write_text("Not a photo.")
+    assert "also an input" in cli("quantize", model, folder, "-o", model).refusal
+    assert not out.exists()
+    flags = ("-o", out, "--mean", "0.5", "--keep-float", "head")
+    shown = cli("quantize", model, folder, *flags).out
+    assert "5 layers in int8, from 3 inputs" in shown and "In float: head" in shown
+    assert "relative L2 error" in shown and "--keep-float" in shown
+    assert '"mean": [0.5]' in load_model(out).metadata["im2cube.preprocessing"]
+    document = cli("quantize", model, folder, *flags, "--json", "-").json
+    assert (document["inputs"], document["kept_float"]) == (3, ["head"])
+    assert document["layers"][0].keys() >= {"node", "snr_db", "saturated", "output_error"}
