@@ -1,0 +1,113 @@
+"""Validation of models in 8 bits."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from im2cube.execution.plan import Plan
+from im2cube.quantize import quantize
+from im2cube.validate import validate
+from scripts import plant_int8_faults as faults
+from tests.cli.support import cli
+from tests.quantised import QdqNet
+from tests.validate.support import block
+
+
+def quantised_block(integer_type=np.int8):
+    net = QdqNet(integer_type)
+    x = net.pair(net.input((1, 3, 12, 12)))
+    x = net.pair(net.qconv(x, 3, 16, 3, pads=[1] * 4, name="stem"))
+    net.pair(net.qconv(net.block(x, 16, 48, 16), 16, 8, name="head"))
+    return net
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+@pytest.mark.parametrize("integer_type", [np.int8, np.uint8])
+def test_a_right_device_passes_with_no_advice(device, integer_type):
+    net = quantised_block(integer_type)
+    result = validate(net.model(), net.feeds, device=device, strict=True)
+    assert result.passed and result.advice is None and result.agreement is None
+    assert {check.status for check in result.steps} == {"pass"} and result.drift < 0.05
+    assert not [name for name in result.idle.folded if "quantizelinear" not in name]
+
+
+@pytest.fixture(scope="module")
+def targets():
+    net = quantised_block()
+    return faults.targets(net.model(), net.feeds)
+
+
+@pytest.mark.parametrize("fault", faults.FAULTS)
+@pytest.mark.parametrize(("device", "conv"), [("cpu", 0), ("cpu", 2), ("sim", 2)])
+def test_each_planted_fault_is_named(targets, device, conv, fault):
+    assert faults.try_fault(targets[conv], fault, device=device) == "named"
+
+
+def head_check(monkeypatch, change, **options):
+    """The last conv's verdict, if `change` edits its result as int16 in place."""
+    net, trace = quantised_block(), Plan.trace
+    name = net.integers[net.nodes[-1].output[0]]
+
+    def tampered(plan, feeds):
+        for step, values in zip(plan.steps, trace(plan, feeds), strict=True):
+            if step.nodes and name in values.outputs:
+                wide = values.outputs[name].astype(np.int16)
+                change(wide)
+                values = replace(values, outputs={name: wide.clip(-128, 127).astype(np.int8)})
+            yield values
+
+    monkeypatch.setattr(Plan, "trace", tampered)
+    result = validate(net.model(), net.feeds, device="cpu", fuse=False, **options)
+    return next(c for c in result.steps if c.step.nodes and name in c.step.outputs)
+
+
+def shift(where, by):
+    def change(values):
+        values[where] += by
+
+    return change
+
+
+@pytest.mark.parametrize(
+    ("change", "options", "reason", "place"),
+    [
+        (shift(np.s_[0, :4, 3, 3], 1), {}, "", None),
+        (shift(np.s_[0, 2, 3, 3], 2), {}, "mismatch", "channel 2"),
+        (shift(np.s_[0, 2, 3, 3], 2), {"tolerance": 2}, "", None),
+        (shift(np.s_[0, :, 3], -1), {}, "off by one", "row 3"),
+        (shift(np.s_[0, 5], 1), {}, "off by one", "channel 5"),
+        (shift(np.s_[0], 1), {"atol": 1}, "", None),
+    ],
+)
+def test_one_step_is_allowed_but_not_often(monkeypatch, change, options, reason, place):
+    check = head_check(monkeypatch, change, **options)
+    assert (check.status, check.reason) == ("fail" if reason else "pass", reason)
+    assert place is None or place in check.fault.place
+
+
+def test_a_float_golden_model_shows_the_cost_of_each_layer(tmp_path):
+    net = block()
+    narrow = {"x": net.feeds["x"] / 2}
+    quantize(net.model(), narrow, tmp_path / "q.onnx")
+    wide, fitting = (
+        validate(tmp_path / "q.onnx", feeds, golden=net.model(), device="cpu")
+        for feeds in (net.feeds, narrow)
+    )
+    assert wide.passed and fitting.passed
+    assert {cost.tensor for cost in fitting.costs} >= {"clip3_out", "clip5_out", "add7_out"}
+    assert all(25 < cost.snr_db < 60 and cost.saturated < 0.005 for cost in fitting.costs)
+    low, high = narrow["x"].min(), narrow["x"].max()
+    outside = np.mean((net.feeds["x"] < low) | (net.feeds["x"] > high))
+    assert wide.costs[0].saturated == pytest.approx(outside, abs=0.01) and outside > 0.05
+    assert wide.costs[-1].snr_db < fitting.costs[-1].snr_db - 6
+
+    command = ("validate", tmp_path / "q.onnx", "--device", "cpu", "--golden")
+    shown = cli(*command, net.save(tmp_path / "f.onnx"), "--csv", tmp_path / "t.csv").out
+    assert "SNR dB" in shown and "saturated" in shown and "Against the float model" in shown
+    assert "SnrDb" in (tmp_path / "t.csv").read_text(encoding="utf-8-sig")
+    other = QdqNet()
+    other.Abs(other.input(net.feeds["x"], name="x"))
+    other.nodes[0].output[0] = "y"
+    result = validate(tmp_path / "q.onnx", net.feeds, golden=other.model(), device="cpu")
+    assert [cost.tensor for cost in result.costs] == ["x"]
