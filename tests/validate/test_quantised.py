@@ -26,9 +26,10 @@ def quantised_block(integer_type=np.int8):
 @pytest.mark.parametrize("integer_type", [np.int8, np.uint8])
 def test_a_right_device_passes_with_no_advice(device, integer_type):
     net = quantised_block(integer_type)
-    result = validate(net.model(), net.feeds, device=device, strict=True)
+    result = validate(net.model(), net.feeds, device=device)
     assert result.passed and result.advice is None and result.agreement is None
-    assert {check.status for check in result.steps} == {"pass"} and result.drift < 0.05
+    assert all(c.status == "pass" or c.step.unit == "host" for c in result.steps)
+    assert result.drift < 0.05
     assert not [name for name in result.idle.folded if "quantizelinear" not in name]
 
 

@@ -71,7 +71,8 @@ class Layer:
         return max(limits, key=limits.__getitem__, default=None)
 
     def as_dict(self) -> dict[str, Any]:
-        step = {key: getattr(self.step, key) for key in ("nodes", "operator", "unit", "outputs")}
+        keys = ("nodes", "operator", "unit", "precision", "outputs")
+        step = {key: getattr(self.step, key) for key in keys}
         return {
             "step": self.index,
             **step,

@@ -46,6 +46,11 @@ def filled(columns: list[Column], rows: list[Row]) -> list[Column]:
     return [column for column in columns if any(column.value(row) is not None for row in rows)]
 
 
+def types_of(rows: list[Row]) -> list[Column]:
+    """The column of types, if some are 8-bit: the title gives only that of the float steps."""
+    return [PRECISION] if any(row.step.precision == "int8" for row in rows) else []
+
+
 def _words(header: str, value: Callable[[Row], Any]) -> Column:
     return Column(header, value, numeric=False)
 

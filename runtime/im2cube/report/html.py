@@ -24,7 +24,7 @@ _FLOW = ("scalar", "mte2", "mte1", "mac", "vec", "fixpipe", "mte3")  # in the or
 
 def write_page(path: Path, name: str, checked: Validation | None, timed: Benchmark) -> None:
     rows = c.rows_of(checked, timed)
-    columns = [c.INDEX, c.NODES, c.OPERATOR, c.SHAPE, c.UNIT]
+    columns = [c.INDEX, c.NODES, c.OPERATOR, c.SHAPE, c.UNIT, *c.types_of(rows)]
     columns = c.filled([*columns, *c.CHECK_COLUMNS, *c.TIME_COLUMNS, *c.BUSY, c.TILING], rows)
     *totals, latency = summary.latency(timed)
     headlines, notes = [latency], totals

@@ -31,7 +31,7 @@ def validation_screen(name: str, result: Validation, width: int | None, fold: bo
     if fold and len(rows) > room:
         foot[1:1] = note = wrapped([Line(_FOLDED)], width)
         rows = folded(rows, room - len(note))
-    columns = [c.INDEX, c.NODES, c.OPERATOR, c.UNIT, *c.CHECK_COLUMNS]
+    columns = [c.INDEX, c.NODES, c.OPERATOR, c.UNIT, *c.types_of(rows), *c.CHECK_COLUMNS]
     columns = [x for x in columns if x not in c.QUANTISED_COLUMNS or c.filled([x], rows)]
     spare = [[c.MAX_ABS], [c.OPERATOR], [c.UNIT], [c.COSINE], [c.OFF_BY_ONE]]
     if result.costs:
@@ -42,7 +42,8 @@ def validation_screen(name: str, result: Validation, width: int | None, fold: bo
 
 def benchmark_screen(name: str, result: Benchmark, width: int | None) -> list[Line]:
     rows = c.rows_of(None, result)
-    columns = [c.INDEX, c.NODES, c.OPERATOR, c.SHAPE, c.UNIT, *c.TIME_COLUMNS, *c.BUSY, c.TILING]
+    columns = [c.INDEX, c.NODES, c.OPERATOR, c.SHAPE, c.UNIT, *c.types_of(rows)]
+    columns += [*c.TIME_COLUMNS, *c.BUSY, c.TILING]
     spare = [[c.TILING], c.BUSY, [c.OPERATOR], [c.SPREAD], [c.BYTES], [c.FLOOR], [c.P90], [c.SHAPE]]
     spare += [[c.MACS], [c.UNIT], [c.SHARE], [c.OLD], [c.BOUND], [c.LAUNCH]]
     head = Line(f"{summary.title(name, result.workload)}; times are {result.timing}")
@@ -63,6 +64,7 @@ def plan_screen(
 ) -> list[Line]:
     columns = [c.INDEX, c.NODES, c.OPERATOR, c.SHAPE, c.UNIT, c.PRECISION, c.MACS, c.BYTES]
     spare = [[c.BUFFERS], [c.MACS, c.BYTES], [c.PRECISION], [c.SHAPE], [c.TILING], [c.OPERATOR]]
+    spare = [group for group in spare if group != c.types_of(rows)]
     sizes = " and ".join(f"{text.memory(size)} of {kind}" for kind, size in memory.items())
     foot = [
         *summary.widenings(widened, [row.step.precision for row in rows]),
