@@ -12,7 +12,6 @@ from im2cube.a2.target.cycles import MODEL, RANGES
 from im2cube.bench import bench
 from im2cube.bench.specs import conv_model
 from im2cube.common.options import Options
-from im2cube.npu.socs import chip_named
 from im2cube.workload import reopen
 from tests.cli.support import cli
 
@@ -84,10 +83,10 @@ def test_a_session_finds_its_profile_from_another_folder(model, profile, monkeyp
 def test_a_card_takes_the_profile_of_the_chip_with_its_cores_and_clock(profile):
     profile.write_text(text("Ascend910B3", l2_latency=99))
     options = Options(calibration=str(profile))
-    chip = calibrated_chip(options, chip_named("Ascend910_9372"))
+    chip = calibrated_chip(options, replace(CHIPS["Ascend910B3"], name="Ascend910_9372"))
     assert (chip.name, chip.model.l2_latency) == ("Ascend910_9372", 99)
     with pytest.raises(Error, match="is for Ascend910B3, but the card is Ascend910B2C"):
-        calibrated_chip(options, chip_named("Ascend910B2C"))
+        calibrated_chip(options, replace(CHIPS["Ascend910B2"], name="Ascend910B2C"))
 
 
 def test_every_report_names_the_profile(tmp_path, profile):

@@ -76,7 +76,14 @@ __aicore__ inline GlobalTensor<T> InArena(GM_ADDR arena, uint64_t offset) {
     return tensor;
 }
 
-enum class FloatType : uint32_t { FP16, BF16, FP32 };
+template <typename T>
+__aicore__ inline LocalTensor<T> NewTile(TPipe& pipe, uint32_t size) {
+    TBuf<TPosition::VECCALC> memory;
+    pipe.InitBuffer(memory, size * sizeof(T));
+    return memory.template Get<T>();
+}
+
+enum class FloatType : uint32_t { FP16, BF16, FP32, INT8, UINT8 };
 
 // Builds Kernel<T> from the arguments and runs it. Every switch on a code traps on an unknown one.
 template <template <typename> class Kernel, typename Tiling, typename... More>

@@ -1,18 +1,21 @@
-// Changes of floating-point type in UB.
+// Changes of type in UB.
 #pragma once
 
 #include "basics.h"
 
 namespace im2cube {
 
-// One of the types is float. Narrowing rounds to nearest even.
+// One of the types is float, or they are fp16 and an 8-bit integer. Narrowing rounds to nearest
+// even, and integers saturate.
 template <typename To, typename From>
 __aicore__ inline void Convert(const LocalTensor<To>& dst, const LocalTensor<From>& src,
                                uint32_t count) {
     if constexpr (SAME<To, From>) {
         DataCopy(dst, src, RoundUp(count, C0_OF<To>));
     } else {
-        Cast(dst, src, SAME<To, float> ? RoundMode::CAST_NONE : RoundMode::CAST_RINT, count);
+        Cast(dst, src,
+             SAME<To, float> || sizeof(From) == 1 ? RoundMode::CAST_NONE : RoundMode::CAST_RINT,
+             count);
     }
 }
 

@@ -81,7 +81,8 @@ public:
         }
     }
 
-    using Bits = typename TypeIf<sizeof(T) == 2, uint16_t, uint32_t>::Type;
+    using Bits = typename TypeIf<sizeof(T) == 1, uint8_t,
+                                 typename TypeIf<sizeof(T) == 2, uint16_t, uint32_t>::Type>::Type;
 
     __aicore__ inline void CopyIn(const LocalTensor<Bits>& input, const Tile& tile) {
         const Reach& y = tile.y.reach;

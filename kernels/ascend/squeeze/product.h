@@ -39,13 +39,6 @@ struct ImagePart {
     uint32_t length;  // in each plane
 };
 
-template <typename T>
-__aicore__ inline LocalTensor<T> NewTile(TPipe& pipe, uint32_t size) {
-    TBuf<TPosition::VECCALC> memory;
-    pipe.InitBuffer(memory, size * sizeof(T));
-    return memory.template Get<T>();
-}
-
 // The second pipe waits for all that the first has been given.
 template <HardEvent EVENT>
 __aicore__ inline void Await() {

@@ -11,6 +11,7 @@ from im2cube.a2.passes.batches import SlicedBatch, best_slice
 from im2cube.a2.passes.link import link
 from im2cube.a2.passes.schedule import schedule
 from im2cube.a2.program import Placed, Program
+from im2cube.a2.target.layouts import shifted
 from im2cube.a2.tiling.epilogue import has_kernel
 from im2cube.common.arrays import Array, DType, Values
 from im2cube.common.locks import locked_stream
@@ -43,8 +44,8 @@ class A2Device:
         if isinstance(activation, Activation) and not has_kernel(activation):
             return Refusal(f"no kernel for {activation.kind}")
         tensors = [graph.tensors[name] for name in (*step.inputs, *step.outputs)]
-        # At worst a blocked layout pads the channels by 15.
-        padded = [t.size // max(t.nchw[1], 1) * (t.nchw[1] + 15) for t in tensors]
+        # At worst a blocked layout pads the channels by 31.
+        padded = [t.size // max(t.nchw[1], 1) * (t.nchw[1] + 31) for t in tensors]
         fits = max(padded) < _MAX_ELEMENTS or Refusal("too many elements")
         return _LOWERINGS.supports(step, graph) and fits
 
@@ -154,7 +155,8 @@ class A2Executable:
         return np.concatenate([self._arena.read(piece.region) for piece in placed.pieces])
 
     def _unpack(self, tensors: Mapping[str, Placed], data: list[Array]) -> dict[str, Array]:
+        known = self.graph.tensors
         return {
-            name: placed.unpack(raw).reshape(self.graph.tensors[name].shape)
+            name: shifted(placed.unpack(raw), known[name].dtype).reshape(known[name].shape)
             for (name, placed), raw in zip(tensors.items(), data, strict=True)
         }

@@ -9,7 +9,7 @@ import numpy as np
 from im2cube.a2.program import Placed, Region
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc
-from im2cube.common.arrays import PRECISION_NAMES, Array
+from im2cube.common.arrays import PRECISION_NAMES, Array, DType
 from im2cube.common.options import Options
 
 Lanes: TypeAlias = Literal["zeros", "last channel"]
@@ -124,7 +124,11 @@ class StageList:
 def float_type(*tensors: Stored) -> str:
     """The `FloatType` of tensors that a kernel needs in one type."""
     (dtype,) = {tensor.desc.dtype for tensor in tensors}
-    return PRECISION_NAMES[dtype]
+    return type_code(dtype)
+
+
+def type_code(dtype: DType) -> str:
+    return PRECISION_NAMES.get(dtype, dtype.name)
 
 
 def _tensors(value: Any) -> Iterator[Stored]:

@@ -21,8 +21,10 @@ class Case:
 
     name: str
     nodes: str
-    # A shape gives seeded weights of that shape. A list or a number is the value itself.
-    constants: Mapping[str, Shape | list[int] | list[float] | float] = field(default_factory=dict)
+    # A shape gives seeded weights of that shape. Anything else is the value itself.
+    constants: Mapping[str, Shape | list[int] | list[float] | float | Array] = field(
+        default_factory=dict
+    )
     x: Shape = (2, 24, 13, 11)
     z: Shape | None = None
     dtype: DType = FLOAT32
@@ -236,6 +238,35 @@ _LONE_MIXED = Case(
 _FLOAT_CASES = _VECTOR_CASES + _CUBE_CASES + _IMAGE_CASES
 
 
+def _pair(source: str, result: str, grid: str) -> str:
+    """QuantizeLinear and DequantizeLinear, with the constants that `_grid` names."""
+    parameters = f"{grid}_scale, {grid}_zero"
+    return (
+        f"{result}_q = QuantizeLinear({source}, {parameters});"
+        f"{result} = DequantizeLinear({result}_q, {parameters})"
+    )
+
+
+def _grid(name: str, scale: float, zero_point: int, dtype: type = np.int8) -> dict[str, Any]:
+    return {f"{name}_scale": scale, f"{name}_zero": np.array(zero_point, dtype)}
+
+
+def _quantised(name: str, nodes: str, constants: Mapping[str, Any], **fields: Any) -> Case:
+    """The nodes read `a`, which is `x` on the grid `in`, and write `r`, which goes to `out`."""
+    grids = _grid("in", 0.07, -11) | _grid("out", 0.06, 17)
+    text = f"{_pair('x', 'a', 'in')}; {nodes}; {_pair('r', 'y', 'out')}"
+    return Case(f"int8 {name}", text, grids | dict(constants), **fields)
+
+
+_INT8_VECTOR_CASES = (
+    _quantised("saturation", "r = Relu(a)", _grid("in", 1e-5, -11) | _grid("out", 1e-5, 17)),
+    _quantised(
+        "ties on the Vector cores", "r = Abs(a)", _grid("in", 0.25, 0) | _grid("out", 0.5, 1)
+    ),
+    _quantised("average pool", f"r = AveragePool<kernel_shape=[3,3], {_SAME}>(a)", {}),
+)
+
+
 def _in(precisions: Iterable[str], cases: Iterable[Case], *, fuse: bool) -> Iterator[Case]:
     mode = "fused" if fuse else "plain"
     for case, precision in product(cases, precisions):
@@ -245,6 +276,7 @@ def _in(precisions: Iterable[str], cases: Iterable[Case], *, fuse: bool) -> Iter
 CASES = (
     *_TYPED_CASES,
     *_in(PRECISIONS, _FLOAT_CASES, fuse=False),
+    *_in(["fp16"], _INT8_VECTOR_CASES, fuse=False),
     _LONE_MIXED,
     _LONE_BLOCK,
     *_in(["fp16", "bf16"], [_RELU_BLOCK], fuse=True),

@@ -56,7 +56,7 @@ class Constant(Term):
 
 @dataclass(frozen=True, eq=False)
 class Apply(Term):
-    kind: str  # add, sub, mul, div, max, min, or bitwise and, or; or of one: exp, log, sqrt, abs
+    kind: str  # add, sub, mul, div, max, min, or bitwise and, or; or exp, log, sqrt, abs, rint
 
 
 @dataclass(frozen=True, eq=False)

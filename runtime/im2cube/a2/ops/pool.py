@@ -5,15 +5,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from im2cube.a2.builder import Builder
+from im2cube.a2.ops.formula.quantised import requantise
 from im2cube.a2.target.cycles import CycleModel
 from im2cube.a2.target.layouts import Layout
+from im2cube.a2.tiling.quantisers import as_int8, quantiser_fields
 from im2cube.a2.tiling.search import cuts
 from im2cube.a2.tiling.stencil import Needs, Stencil
 from im2cube.a2.tiling.windows import Axis, WindowTile, describe_window, window_axes
-from im2cube.common.arrays import BFLOAT16, FLOAT16
+from im2cube.common.arrays import BFLOAT16, FLOAT32, INT8
 from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
 from im2cube.graph.ops.pool import Pool
 from im2cube.graph.steps import Graph, Step
+from im2cube.graph.tensors import Quantisation
 
 
 @dataclass(frozen=True)
@@ -25,8 +28,9 @@ class PoolStencil(Stencil):
 
     def needs(self, y: WindowTile, x: WindowTile, model: CycleModel) -> Needs:
         desc = self.source.desc
-        cell = desc.c0 * (4 if self.widens else desc.dtype.itemsize)
-        widened = self.widens * y.extent * x.extent * cell
+        cell = desc.c0 * (4 if self.widens else max(desc.dtype.itemsize, 2))
+        halves = 2 * desc.c0 * (desc.dtype == INT8)
+        widened = y.extent * x.extent * (self.widens * cell + halves)
         folded, totals = y.band * x.extent * cell, y.band * x.band * cell
         passed = widened + 2 * (y.taps * folded + x.taps * totals)
         return Needs(
@@ -52,28 +56,41 @@ def windows_touch_image(pool: Pool, step: Step, graph: Graph) -> Verdict:
 
 
 def lower(pool: Pool, step: Step, builder: Builder) -> Lowered:
-    dtype = step.types.input
+    dtype = INT8 if step.is_quantised else step.types.input
     source = builder.read(step.inputs[0], Layout.BLOCKED, dtype)
-    result = builder.write(step.outputs[0], Layout.BLOCKED, step.types.output)
+    result = builder.write(step.outputs[0], Layout.BLOCKED, dtype)
     y, x = _axes(pool, step, builder.graph)
     is_average = pool.kind == "average"
-    widens = dtype == BFLOAT16 or (dtype == FLOAT16 and is_average)
+    widens = dtype == BFLOAT16 or (dtype != FLOAT32 and is_average)
+    old = new = Quantisation(1, 0)
+    if step.is_quantised:
+        old, new = (as_int8(builder.graph.tensors[name]) for name in step.inputs + step.outputs)
+    # The greatest integer is found first, since a change of scale keeps the order.
+    pooled = result if is_average or old == new else builder.scratch(result.desc)
 
     def counted(axis: Axis) -> dict[str, int]:
         if pool.count_include_pad:
             return {"first": 0, "count": axis.pad_before + axis.size + axis.pad_after}
         return {"first": axis.pad_before, "count": axis.size}
 
-    return PoolStencil(source, result, y, x, widens).launch(
+    lowered = PoolStencil(source, pooled, y, x, widens).launch(
         builder,
         "pool",
         f"{pool.kind.title()}Pool {describe_window(pool.window)}",
-        outside=0.0 if is_average else -np.inf,
+        outside=old.zero_point if is_average else -128 if step.is_quantised else -np.inf,
         isAverage=is_average,
         widens=widens,
         rows=counted(y),
         columns=counted(x),
+        input=quantiser_fields(old),
+        output=quantiser_fields(new),
     )
+    if pooled is not result:
+        requantise(builder, pooled, old, new, result)
+    return lowered
 
 
-LOWERINGS = (Lowering(Pool, lower, windows_touch_image),)
+LOWERINGS = (
+    Lowering(Pool, lower, windows_touch_image),
+    Lowering(Pool, lower, windows_touch_image, quantised=True),
+)

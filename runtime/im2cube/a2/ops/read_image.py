@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.ops.conv.problem import input_layout
+from im2cube.a2.ops.quantise import wanted_layout
 from im2cube.a2.stages import Stored, float_type
 from im2cube.a2.target.abi import constant, headers
 from im2cube.a2.target.layouts import Layout
@@ -17,7 +17,6 @@ from im2cube.common.arrays import Array, Shape
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.wording import counted
 from im2cube.execution.lowering import Lowered, Lowering
-from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.read_image import CastBytes, ReadImage
 from im2cube.graph.steps import Step
 
@@ -56,11 +55,8 @@ def _read(step: Step, builder: Builder) -> Stored:
 
 
 def _layout(step: Step, builder: Builder) -> Layout:
-    (name,), graph = step.outputs, builder.graph
-    for reader in graph.steps:
-        if isinstance(reader.op, Conv) and reader.inputs[0] == name:
-            return input_layout(reader.op, graph.tensors[name].nchw, step.types.output)
-    return Layout.BLOCKED
+    is_stem = wanted_layout(step.outputs[0], step.types.output, builder) is Layout.C04
+    return Layout.C04 if is_stem else Layout.BLOCKED
 
 
 def _tile(builder: Builder, result: Stored, length: int, grain: int) -> int:

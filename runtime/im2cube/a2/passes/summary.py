@@ -1,8 +1,9 @@
 """A step of an A2 plan as a row of a report."""
 
 from im2cube.a2.builder import Builder, PendingStep
+from im2cube.a2.stages import type_code
 from im2cube.a2.target.abi import kernels
-from im2cube.common.arrays import PRECISION_NAMES
+from im2cube.common.arrays import precision_name
 from im2cube.execution.device import PlanStep, Unit
 from im2cube.graph.ops.block import Block
 
@@ -22,14 +23,14 @@ def summarise(pending: PendingStep, builder: Builder) -> PlanStep:
         parts = step.parts if isinstance(step.op, Block) else (step,)
         moved += sum(part.op.weight_count * part.types.weight.itemsize for part in parts)
     else:
-        operator = f"To {result.layout.value} {PRECISION_NAMES[result.dtype]}"
+        operator = f"To {result.layout.value} {type_code(result.dtype)}"
     return PlanStep(
         nodes=step.nodes if step else (),
         operator=operator,
         unit=_unit(pending),
         inputs=tuple(pending.inputs),
         outputs=tuple(pending.outputs),
-        precision="exact" if pending.lowered.exact else PRECISION_NAMES[working],
+        precision="exact" if pending.lowered.exact else precision_name(working),
         macs=graph.macs(step) if step else 0,
         bytes=moved if pending.stages else 0,
         tiling=pending.lowered.tiling,

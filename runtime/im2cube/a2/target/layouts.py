@@ -1,4 +1,7 @@
-"""How a tensor lies in global memory."""
+"""How a tensor lies in global memory.
+
+The Cube has no uint8, so a quantised uint8 tensor is held as int8, 128 lower: its top bit flipped.
+"""
 
 import math
 from dataclasses import dataclass
@@ -7,7 +10,7 @@ from enum import Enum
 import numpy as np
 
 from im2cube.a2.target.sizes import BLOCK
-from im2cube.common.arrays import Array, DType, Shape
+from im2cube.common.arrays import INT8, UINT8, Array, DType, Shape
 from im2cube.common.integers import ceil_div
 
 
@@ -21,6 +24,18 @@ class Layout(Enum):
 def c0_of(dtype: DType) -> int:
     """C0: the number of elements in one 32-byte block."""
     return BLOCK // dtype.itemsize
+
+
+def shift(old: DType, new: DType) -> int:
+    """What a value gains when its tensor goes from one type to another."""
+    return {(UINT8, INT8): -128, (INT8, UINT8): 128}.get((old, new), 0)
+
+
+def shifted(values: Array, dtype: DType) -> Array:
+    """8-bit values as a tensor of the other sign holds them. Any others stay as they are."""
+    return (
+        (values.view(UINT8) ^ UINT8.type(128)).view(dtype) if shift(values.dtype, dtype) else values
+    )
 
 
 @dataclass(frozen=True)
@@ -71,7 +86,7 @@ class TensorDesc:
         batch, channels, _, _ = self.nchw
         padded = np.zeros((batch, self.c1 * self.c0, self.pixels), self.dtype)
         with np.errstate(over="ignore"):  # `validate` reports the infinities
-            padded[:, :channels] = array.reshape(batch, channels, self.pixels)
+            padded[:, :channels] = shifted(array, self.dtype).reshape(batch, channels, self.pixels)
         blocked = padded.reshape(batch, self.c1, self.c0, self.pixels).swapaxes(2, 3)
         return np.ascontiguousarray(blocked).reshape(-1).view(np.uint8)
 

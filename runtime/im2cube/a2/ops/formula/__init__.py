@@ -7,21 +7,25 @@ import numpy as np
 from im2cube.a2.builder import Builder
 from im2cube.a2.ops import elementwise
 from im2cube.a2.ops.formula.launcher import TILE_AXES, Launcher
+from im2cube.a2.ops.formula.quantised import dequantised, quantised
 from im2cube.a2.stages import Stored
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
 from im2cube.a2.tiling.epilogue import has_kernel
-from im2cube.common.arrays import FLOAT32, Array, DType, Shape, is_float
+from im2cube.a2.tiling.quantisers import as_int8
+from im2cube.common.arrays import FLOAT32, INT8, Array, DType, Shape, is_float
 from im2cube.common.integers import ceil_div
 from im2cube.execution.formulas import Pass, View, describe, launch_passes, merge_axes
 from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
 from im2cube.graph import terms
 from im2cube.graph.indexing import with_rank
 from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.formula import Formula
+from im2cube.graph.ops.pool import GlobalAverage
 from im2cube.graph.passes.fuse_formulas import as_formula
-from im2cube.graph.steps import Graph, Step
+from im2cube.graph.steps import Graph, Operator, Step
 from im2cube.graph.terms import Activate, Constant, Input, Reduce, Term
 
 _MAX_AXES = constant("FORMULA_AXES")
@@ -29,7 +33,7 @@ _MAX_AXES = constant("FORMULA_AXES")
 _MOST_REDUCED_CHANNELS = 1536
 
 
-def accepts(_: Formula | Binary, step: Step, graph: Graph) -> Verdict:
+def accepts(_: Operator, step: Step, graph: Graph) -> Verdict:
     op, inputs = as_formula(step, graph.tensors, graph.constants)
     for term in terms.in_order(op.result):
         if isinstance(term, Activate) and not has_kernel(Activation(term.kind)):
@@ -38,22 +42,26 @@ def accepts(_: Formula | Binary, step: Step, graph: Graph) -> Verdict:
     return axes <= _MAX_AXES or Refusal(f"more than {_MAX_AXES} axes")
 
 
-def lower(op: Formula | Binary, step: Step, builder: Builder) -> Lowered:
+def lower(op: Operator, step: Step, builder: Builder) -> Lowered:
     tensors = builder.graph.tensors
     if (
         isinstance(op, Binary)
         and op.kind == "add"
+        and not step.is_quantised
         and len({tensors[n].shape for n in step.inputs}) == 1
     ):
         return elementwise.lower(op, step, builder)
     formula, inputs = as_formula(step, tensors, builder.graph.constants)
     views = _Views(builder, step, formula, inputs)
-    work = Pass(terms.rewrite(formula.result, views.bind), views.target())
+    result = terms.rewrite(formula.result, views.bind)
+    if step.is_quantised:
+        result = quantised(result, as_int8(tensors[step.outputs[0]]))
+    work = Pass(result, views.target())
     planes = -len(work.shape) + 1
     work, moved = merge_axes(work, TILE_AXES, (planes, -1) if views.c0 else ())
     channels = (moved[planes], (views.domain[1] - 1) % views.c0 + 1) if views.c0 else None
     tiles = launch_passes(Launcher(builder, channels), work)
-    return Lowered(formula.name, describe(tiles), exact=not is_float(work.target.dtype))
+    return Lowered(formula.name, describe(tiles), exact=work.target.dtype.itemsize == 8)
 
 
 class _Views:
@@ -65,8 +73,11 @@ class _Views:
         self.domain = op.domain(inputs, tensors)
         self._shape = with_rank(op.shape(inputs, tensors), len(self.domain))
         result = tensors[self._output].dtype
-        self._dtype = step.types.output if is_float(result) else result
-        self._bound: dict[int, View] = {}
+        self._is_quantised = step.is_quantised
+        self._dtype = (
+            step.types.output if is_float(result) else INT8 if step.is_quantised else result
+        )
+        self._bound: dict[int, Term] = {}
         self.c0 = self._block_size(op)
 
     def bind(self, term: Term) -> Term:
@@ -77,7 +88,10 @@ class _Views:
                 name = self._inputs[term.index]
                 shape = with_rank(self._builder.graph.tensors[name].shape, len(self.domain))
                 stored = self._builder.read(name, self._layout(shape), self._stored_type(name))
-                self._bound[term.index] = self._view(stored, shape)
+                value: Term = self._view(stored, shape)
+                if self._is_quantised:
+                    value = dequantised(value, as_int8(self._builder.graph.tensors[name]))
+                self._bound[term.index] = value
             return self._bound[term.index]
         if isinstance(term, Reduce) and self.c0:
             lanes = (-1,) if 1 - len(self.domain) in term.axes else ()
@@ -110,7 +124,7 @@ class _Views:
         return c0_of(dtypes.pop()) if len(dtypes) == 1 else 0
 
     def _stored_type(self, name: str) -> DType:
-        return self._builder.desc_of(name).dtype
+        return INT8 if self._is_quantised else self._builder.desc_of(name).dtype
 
     def _layout(self, shape: Shape) -> Layout:
         return Layout.BLOCKED if self.c0 and shape[1] > 1 else Layout.PLAIN
@@ -132,4 +146,10 @@ class _Views:
         return self._view(self._builder.pack(value, desc), shape)
 
 
-LOWERINGS = (Lowering(Formula, lower, accepts), Lowering(Binary, lower, accepts))
+LOWERINGS = (
+    *(Lowering(op, lower, accepts) for op in (Formula, Binary)),
+    *(
+        Lowering(op, lower, accepts, quantised=True)
+        for op in (Formula, Binary, Activation, Affine, GlobalAverage)
+    ),
+)

@@ -13,10 +13,11 @@ from typing import Any
 import numpy as np
 
 from im2cube.a2.ops.formula.strided import Level, merged, pieces
+from im2cube.a2.stages import type_code
 from im2cube.a2.target.abi import constant, headers
 from im2cube.a2.target.sizes import BLOCK
 from im2cube.a2.tiling.epilogue import scratch_tiles
-from im2cube.common.arrays import PRECISION_NAMES, Shape
+from im2cube.common.arrays import Shape
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.execution.formulas import Pass, View
 from im2cube.graph import terms
@@ -192,8 +193,7 @@ class TileProgram:
         pitch, count = self._transfer(view, local)
         self.input_bytes += round_up(count, _LANES * _REPEAT) * view.dtype.itemsize
         region = self._reserve(count // _LANES)
-        opcode = f"from_{PRECISION_NAMES[view.dtype]}"
-        self._contiguous(opcode, len(region) // _REPEAT, region.start, local // BLOCK)
+        self._convert("from", view, len(region) // _REPEAT, region.start, local // BLOCK)
         if self._is_packed(view):
             return self._spread(region, (outer, rows, 1), (pitch, 1, 1))
         shape = outer, rows, pitch // _LANES
@@ -210,8 +210,12 @@ class TileProgram:
             value = laid_out
         region = self._pack("max", value) if is_packed else value.region
         self.result_bytes = round_up(count, _LANES * _REPEAT) * view.dtype.itemsize
-        opcode = f"to_{PRECISION_NAMES.get(view.dtype, view.dtype.name)}"
-        self._contiguous(opcode, ceil_div(count, _LANES * _REPEAT), 0, region.start)
+        self._convert("to", view, ceil_div(count, _LANES * _REPEAT), 0, region.start)
+
+    def _convert(self, way: str, view: View, repeats: int, *offsets: int) -> None:
+        if view.dtype.itemsize == 1:
+            offsets += (self._reserve(repeats * _REPEAT // 2).start,)
+        self._contiguous(f"{way}_{type_code(view.dtype)}", repeats, *offsets)
 
     def _extents(self, view: View) -> list[int]:
         writes = view is self._work.target

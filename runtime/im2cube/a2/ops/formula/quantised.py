@@ -1,0 +1,29 @@
+"""The terms around a quantised step's arithmetic. They follow ONNX's order, so ties stay ties."""
+
+from im2cube.a2.ops.formula.launcher import Launcher
+from im2cube.a2.stages import StageList, Stored
+from im2cube.common.arrays import INT8
+from im2cube.execution.formulas import Pass, View, launch_passes
+from im2cube.graph import terms
+from im2cube.graph.tensors import Quantisation
+from im2cube.graph.terms import Term
+
+
+def dequantised(integers: Term, quantisation: Quantisation) -> Term:
+    steps = integers - quantisation.zero_point if quantisation.zero_point else integers
+    return steps * quantisation.scale
+
+
+def quantised(values: Term, quantisation: Quantisation) -> Term:
+    """The store saturates."""
+    steps = terms.apply("rint", values / quantisation.scale)
+    return steps + quantisation.zero_point if quantisation.zero_point else steps
+
+
+def requantise(
+    stages: StageList, source: Stored, old: Quantisation, new: Quantisation, result: Stored
+) -> Stored:
+    """Between contiguous int8 tensors with one descriptor."""
+    before, after = (View.dense(t, INT8, (1, 1, source.desc.size)) for t in (source, result))
+    launch_passes(Launcher(stages, None), Pass(quantised(dequantised(before, old), new), after))
+    return result

@@ -1,0 +1,115 @@
+"""Quantised tensors on the Vector cores."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from im2cube import Session
+from im2cube.a2.ops import quantise
+from im2cube.a2.target.layouts import Layout
+from tests.a2.support import sim_session
+from tests.quantised import QdqNet
+
+SHAPE = (2, 37, 5, 7)
+
+
+def compare(net, *outputs, off_by_one=0.0, **options):
+    """Against the exact reference. Returns the plan."""
+    session = sim_session(net, *outputs, **options)
+    expected = Session(net.model(*outputs), "numpy").run(None, net.feeds)
+    for result, wanted in zip(session.run(None, net.feeds), expected, strict=True):
+        assert (result.dtype, result.shape) == (wanted.dtype, wanted.shape)
+        errors = np.abs(result.astype(float) - wanted)
+        assert errors.max() <= 1 and np.mean(errors > 0) <= off_by_one
+    return session.plan(net.feeds)
+
+
+def blocked(net, shape=SHAPE):
+    """An input that the device holds in the blocked layout."""
+    x = net.pair(net.input(shape))
+    return net.pair(net.MaxPool(x, kernel_shape=[1, 1]), *parameters(net, x))
+
+
+def parameters(net, x):
+    (integers,), (values,) = (net.expected(n, float_type=None) for n in (net.integers[x], x))
+    return net.scales[x], int(integers.flat[0]) - round(values.flat[0] / net.scales[x])
+
+
+@settings(max_examples=30)
+@given(
+    shape=st.tuples(st.integers(1, 2), st.integers(1, 70), st.integers(1, 9), st.integers(1, 40)),
+    dtype=st.sampled_from([np.int8, np.uint8]),
+    precision=st.sampled_from(["fp16", "fp16", "bf16", "fp32"]),
+    layouts=st.tuples(*[st.sampled_from(Layout)] * 4),
+    buffers=st.sampled_from([1, 2]),
+)
+def test_quantisers_between_any_layouts(shape, dtype, precision, layouts, buffers):
+    net = QdqNet(dtype)
+    x = net.input(shape)
+    # Half of the values are ties, and the steps are exact in every type.
+    net.feeds[x] = (np.rint(net.feeds[x] * 100) / 8).astype(np.float32)
+    first = net.pair(x, 0.25, np.iinfo(dtype).min + 127)
+    second = net.pair(net.Cast(first, to=1), 0.5, np.iinfo(dtype).min + 30)
+    fits = shape[1] <= 4 and shape[2] * shape[3] > 1
+    chosen = iter(layouts)
+
+    def any_layout(name, dtype, builder):
+        layout = next(chosen, Layout.PLAIN)
+        return (
+            Layout.BLOCKED if layout is Layout.C04 and not (fits and dtype.itemsize < 4) else layout
+        )
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(quantise, "wanted_layout", any_layout)
+        compare(net, second, net.integers[second], precision=precision, buffers=buffers)
+
+
+STEPS = {
+    "Add": lambda net, x: net.Relu(net.Add(x, blocked(net))),
+    "Mul": lambda net, x: net.Mul(x, blocked(net, (2, 37, 1, 1))),
+    "Sub": lambda net, x: net.Sub(net.random(37, 1, 1), x),
+    "HardSwish": lambda net, x: net.HardSwish(x),
+    "Sigmoid": lambda net, x: net.Sigmoid(x),
+    "Softmax": lambda net, x: net.Softmax(x, axis=1),
+    "GlobalAverage": lambda net, x: net.GlobalAveragePool(x),
+    "MaxPool 3×3/2": lambda net, x: net.MaxPool(
+        x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4
+    ),
+    "AveragePool 3×3": lambda net, x: net.AveragePool(x, kernel_shape=[3, 3], pads=[1] * 4),
+    "AveragePool 2×3": lambda net, x: net.AveragePool(
+        x, kernel_shape=[2, 3], pads=[1] * 4, count_include_pad=1
+    ),
+    "Concat": lambda net, x: net.Concat(
+        blocked(net, (2, 32, 5, 7)), net.random(2, 3, 5, 7), x, axis=1
+    ),
+    "Pad": lambda net, x: net.Pad(x, np.int64([0, 0, 1, 2] * 2), np.float32(9)),
+}
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+@pytest.mark.parametrize("name", STEPS)
+def test_a_step_between_quantisers_works_in_8_bits(name, dtype):
+    net = QdqNet(dtype)
+    y = net.pair(STEPS[name](net, blocked(net)))
+    plan = compare(net, net.integers[y], off_by_one=0.002)
+    *_, last = (step for step in plan.steps if step.nodes)
+    assert (last.operator, last.precision) == (name, "int8")
+    assert "Dequantise" not in {step.operator for step in plan.steps}
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_moves_keep_the_files_own_integers(dtype):
+    net = QdqNet(dtype)
+    x = blocked(net)
+    padded = net.pair(net.Pad(x, np.int64([0, 0, 1, 2] * 2)), *parameters(net, x))
+    y = net.pair(net.Transpose(padded, perm=[0, 2, 3, 1]), *parameters(net, x))
+    compare(net, net.integers[y], net.integers[padded])
+
+
+def test_a_concat_that_rescales_leaves_its_inputs_alone():
+    net = QdqNet()
+    x, z = (blocked(net, (1, 32, 3, 3)) for _ in range(2))
+    y = net.pair(net.Concat(x, z, axis=1), 0.1, 3)
+    later = net.pair(net.Add(x, net.pair(net.Slice(y, *np.int64([[32], [64], [1]])), 0.1, 3)))
+    compare(net, net.integers[later])
