@@ -182,3 +182,10 @@ def test_matmul_of_two_activations(device, precision, left, right):
     net = Net()
     net.MatMul(net.input(left), net.input(right))
     assert check(net, device, precision) == ["BatchedMatMul"]
+
+
+@pytest.mark.parametrize("op_type", ["ReduceMean", "ReduceMax"])
+def test_channels_in_fp32_are_reduced_to_fp16(op_type):
+    net = Net(18)
+    net.node(op_type, net.Conv(net.input((2, 4, 3, 3)), net.random(19, 4, 1, 1), [-9.0] * 19), [1])
+    check(net, "sim", "fp16", keep_fp32="Conv")

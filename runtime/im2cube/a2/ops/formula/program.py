@@ -166,11 +166,14 @@ class TileProgram:
 
     def _fill_padding(self, value: Value, number: float) -> None:
         """Overwrites the lanes that are no part of the tensor."""
-        if (lanes := value.lanes) is None:
+        if value.lanes is None:
             return
+        self._fill_from(value, value.lanes, number)  # beside 16-bit rows, fp32 planes are padded
         if self._channels:
             planes, lanes = self._axes.index(self._channels[0]), self._channels[1]
-            value = value.part(planes, value.shape[planes] - 1, 1)
+            self._fill_from(value.part(planes, value.shape[planes] - 1, 1), lanes, number)
+
+    def _fill_from(self, value: Value, lanes: int, number: float) -> None:
         whole, rest = divmod(lanes, _LANES)
         if rest:
             self._strided("fill", value.part(2, whole, 1), scalar=number, lanes=256 - (1 << rest))
