@@ -1,8 +1,14 @@
 """Running small nets on the simulator."""
 
+from dataclasses import astuple, replace
+
 import numpy as np
 
 from im2cube import Session
+from im2cube.a2.ops.block import search as block_search
+from im2cube.a2.ops.block.tiles import BlockTiles
+from im2cube.a2.ops.conv import search
+from im2cube.a2.ops.conv.tiles import ConvTiles
 
 # The largest error over the largest expected magnitude.
 TOLERANCES = {"fp16": 3e-3, "bf16": 2.5e-2, "fp32": 1e-5}
@@ -30,3 +36,36 @@ def assert_matches(net, *outputs, **options):
         limit = TOLERANCES[session.precision] * np.abs(expected).max()
         np.testing.assert_allclose(result, expected, rtol=0, atol=limit)
     return session.plan(net.feeds)
+
+
+def any_conv_tiles(seed):
+    """A stand-in for `best_tiles` that picks at random."""
+    rng = np.random.default_rng(seed)
+
+    def any_tiles(problem, chip, buffers, epilogue, split, wait):
+        if split:
+            return None
+        tiles = search._candidates(problem, buffers, None)
+        tiles = ConvTiles(*map(int, astuple(tiles.select(rng.integers(tiles.m.size)))))
+        changes = {"blocks_outer": int(rng.integers(2)), "m_unfold": 16 * int(rng.integers(1, 4))}
+        if rng.integers(2):
+            changes["k"] = min(tiles.k, 3 * problem.c0)
+        return replace(tiles, **changes), 0
+
+    return any_tiles
+
+
+def any_block_tiles(seed):
+    """A stand-in for `best_block_tiles` that picks at random, and makes long blocks look cheap."""
+
+    def any_tiles(problem, chip, buffers, split, wait):
+        fields = block_search.candidates(problem, chip, buffers, None)
+        if split or not fields[0].size:
+            return None
+        rng = np.random.default_rng(seed)
+        chosen = rng.integers(fields[0].size)
+        *cut, core_items = (int(field[chosen]) for field in fields)
+        convs = 1 + bool(problem.input_planes) + bool(problem.columns)
+        return BlockTiles(problem, buffers, *cut, core_items + int(rng.integers(3))), -1e6 * convs
+
+    return any_tiles

@@ -6,14 +6,12 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from im2cube.a2.ops import block
-from im2cube.a2.ops.block import search
-from im2cube.a2.ops.block.tiles import BlockTiles
 from im2cube.a2.passes import schedule
 from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES
 from im2cube.doctor.trial import try_case
 from im2cube.sim import numerics
-from tests.a2.support import assert_matches, plan_of, sim_session
+from tests.a2.support import any_block_tiles, assert_matches, plan_of, sim_session
 from tests.models import Net
 
 
@@ -59,16 +57,7 @@ def blocks(draw):
 def test_any_valid_tiling_gives_the_same_block(case, buffers, seed):
     net, precision = case
 
-    def any_tiles(problem, chip, buffers, split, wait):
-        fields = search.candidates(problem, chip, buffers, None)
-        if split or not fields[0].size:
-            return None
-        rng = np.random.default_rng(seed)
-        chosen = rng.integers(fields[0].size)
-        *cut, core_items = (int(field[chosen]) for field in fields)
-        convs = 1 + bool(problem.input_planes) + bool(problem.columns)
-        return BlockTiles(problem, buffers, *cut, core_items + int(rng.integers(3))), -1e6 * convs
-
+    any_tiles = any_block_tiles(seed)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(block, "best_block_tiles", any_tiles)
         patch.setattr(schedule, "best_block_tiles", any_tiles)

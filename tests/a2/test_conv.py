@@ -1,14 +1,11 @@
 import ctypes
-from dataclasses import astuple, replace
 
-import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.ops.conv import cube, search
-from im2cube.a2.ops.conv.tiles import ConvTiles
+from im2cube.a2.ops.conv import cube
 from im2cube.a2.passes import schedule
 from im2cube.a2.stages import Stored
 from im2cube.a2.target.abi import headers, kernels
@@ -16,7 +13,7 @@ from im2cube.a2.target.chips import CHIPS
 from im2cube.a2.target.layouts import TensorDesc
 from im2cube.bench import bench
 from im2cube.bench.specs import conv_model
-from tests.a2.support import assert_matches, program_of
+from tests.a2.support import any_conv_tiles, assert_matches, program_of
 from tests.models import Net
 
 PRECISIONS = st.sampled_from(["fp16", "bf16", "fp32"])
@@ -64,18 +61,7 @@ def test_any_conv(net, precision, buffers, fuse):
 @given(convs(), PRECISIONS, st.sampled_from([1, 2]), st.integers(0, 10**6))
 def test_any_valid_tiling_gives_the_same_conv(net, precision, buffers, seed):
     """The tiler prefers a few shapes of tiling; the kernel must be right for all that it offers."""
-    rng = np.random.default_rng(seed)
-
-    def any_tiles(problem, chip, buffers, epilogue, split, wait):
-        if split:
-            return None
-        tiles = search._candidates(problem, buffers, None)
-        tiles = ConvTiles(*map(int, astuple(tiles.select(rng.integers(tiles.m.size)))))
-        changes = {"blocks_outer": int(rng.integers(2)), "m_unfold": 16 * int(rng.integers(1, 4))}
-        if rng.integers(2):
-            changes["k"] = min(tiles.k, 3 * problem.c0)
-        return replace(tiles, **changes), 0
-
+    any_tiles = any_conv_tiles(seed)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cube, "best_tiles", any_tiles)
         patch.setattr(schedule, "best_tiles", any_tiles)

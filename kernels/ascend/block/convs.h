@@ -1,8 +1,7 @@
-// The three convs of a block, each on a chunk of planes, from L1 to L1.
+// The three convs of a block, each on a chunk of planes, from L1 to L1 or to the output.
 #pragma once
 
-#include "../conv/tiles.h"
-#include "tiling.h"
+#include "output.h"
 
 namespace im2cube {
 
@@ -16,12 +15,14 @@ class BlockConvs {
 
 public:
     __aicore__ inline BlockConvs(const FusedBlockTiling& tiling, Tiles& tiles,
-                                 const BlockConstants<Types>& constants)
+                                 const BlockConstants<Types>& constants,
+                                 const BlockOutput<Types>& output)
         : expand_(tiling.expand),
           filter_(tiling.filter),
           project_(tiling.project),
           tiles_(tiles),
-          constants_(constants) {}
+          constants_(constants),
+          output_(output) {}
 
     // The planes of `dst` are packed, as Load3D needs them.
     __aicore__ inline void Expand(const LocalTensor<T>& dst, const LocalTensor<T>& input,
@@ -33,6 +34,7 @@ public:
             SetImage(band.input.inside.count, expand_.x.size, expand_.x.padBefore,
                      expand_.x.padAfter, band.input.padBefore, band.input.padAfter);
         }
+        Tiles::SetZeroPoint(expand_.zeroPoint);
         LoadData3DParamsV2<T> window = WindowOf<T>(expand_.y, expand_.x);
         window.channelSize = expand_.channels;
         window.kExtension = expand_.channels * expand_.y.kernel * expand_.x.kernel;
@@ -47,6 +49,7 @@ public:
                 tiles_.LoadRight(constants_.weights[planes.first * depth * C0 * C0],
                                  planes.count * depth * PLANE_FRACTALS);
                 tiles_.LoadBias(constants_.bias[planes.first * C0], columns);
+                tiles_.LoadScales(constants_.Scales(planes.first * C0), columns);
             }
             window.mStartPt = first;
             window.mExtension = count;
@@ -60,7 +63,8 @@ public:
 
     // The depthwise conv. The rows of `dst` are padded to the pitch, with undefined pixels.
     __aicore__ inline void Filter(const LocalTensor<T>& dst, const LocalTensor<T>& src,
-                                  const BlockBand& band, const Interval& planes) {
+                                  const BlockBand& band, const Interval& planes, bool isOutput) {
+        Tiles::SetZeroPoint(filter_.zeroPoint);
         SetImage(band.inner.inside.count, filter_.x.size, filter_.x.padBefore, filter_.x.padAfter,
                  band.inner.padBefore, band.inner.padAfter);
         const uint32_t srcPitch = band.inner.inside.count * filter_.x.size * C0;
@@ -76,16 +80,28 @@ public:
                 if (row == 0) {
                     tiles_.LoadRight(constants_.weights[filter_.weights + plane * taps * C0 * C0],
                                      count * taps * PLANE_FRACTALS);
-                    tiles_.LoadBias(constants_.bias[filter_.bias + plane * FILTER_BIAS_PITCH],
-                                    count * FILTER_BIAS_PITCH);
+                    const uint32_t bias = filter_.bias + plane * FILTER_BIAS_PITCH;
+                    tiles_.LoadBias(constants_.bias[bias], count * FILTER_BIAS_PITCH);
+                    tiles_.LoadScales(constants_.Scales(bias), count * C0);
                 }
-                UnfoldRows(src[done * srcPitch], srcPitch, count, {row, rows});
-                tiles_.Loaded();
-                SumTaps(sums, count, rows);
+                for (uint32_t k = 0;; tiles_.NextStep()) {
+                    UnfoldRows(src[done * srcPitch], srcPitch, count, {row, rows}, k);
+                    tiles_.Loaded();
+                    SumTaps(sums, count, rows, k);
+                    k += filter_.stepDepth;
+                    if (k == PassDepth()) {
+                        break;
+                    }
+                }
                 tiles_.Summed();
                 const uint32_t m = rows * filter_.pitch;
-                Tiles::Store(dst[(done * pixels + row * filter_.pitch) * C0], pixels, sums,
-                             {m, count * C0, m}, filter_.relu);
+                if (isOutput) {
+                    output_.Store(sums, band.image, {plane, count}, {band.output.first + row, rows},
+                                  filter_.relu);
+                } else {
+                    Tiles::Store(dst[(done * pixels + row * filter_.pitch) * C0], pixels, sums,
+                                 {m, count * C0, m}, filter_.relu);
+                }
             }
         }
     }
@@ -122,7 +138,7 @@ public:
     }
 
 private:
-    // The depth of one Load3D of the depthwise conv, and of one Mmad.
+    // The depth of the taps that one pass multiplies by.
     __aicore__ inline uint32_t PassDepth() const {
         return filter_.loadTaps * filter_.x.kernel * C0;
     }
@@ -134,19 +150,20 @@ private:
 
     // A Load3D for each row, since one that crosses rows is several times slower.
     __aicore__ inline void UnfoldRows(LocalTensor<T> image, uint32_t srcPitch, uint32_t planes,
-                                      const Interval& rows) {
+                                      const Interval& rows, uint32_t k) {
         LoadData3DParamsV2<T> window = WindowOf<T>(filter_.y, filter_.x);
         window.filterH = filter_.loadTaps;
         window.strideH = filter_.loadStride;
         window.channelSize = C0;
-        window.kExtension = PassDepth();
+        window.kStartPt = k;
+        window.kExtension = filter_.stepDepth;
         window.mExtension = filter_.pitch;
         const uint32_t step = filter_.rowStep * filter_.pitch;
         const uint32_t evenFirst = rows.first * step;
         const uint32_t evenEnd = evenFirst + HeldRows(rows.count, filter_.evenPasses) * step;
         const uint32_t oddFirst = evenFirst + filter_.pitch;
         const uint32_t oddEnd = oddFirst + HeldRows(rows.count, filter_.oddPasses) * step;
-        const uint32_t rowSize = filter_.pitch * PassDepth();
+        const uint32_t rowSize = filter_.pitch * filter_.stepDepth;
         LocalTensor<T> left = tiles_.NewLeft();
         for (uint32_t plane = 0; plane < planes; ++plane, image = image[srcPitch]) {
             for (uint32_t m = evenFirst; m < evenEnd; m += step, left = left[rowSize]) {
@@ -161,24 +178,26 @@ private:
     }
 
     // The planes take turns within each pass, so that they share its wait for the pass before.
-    __aicore__ inline void SumTaps(const LocalTensor<Sum>& sums, uint32_t planes, uint32_t rows) {
+    __aicore__ inline void SumTaps(const LocalTensor<Sum>& sums, uint32_t planes, uint32_t rows,
+                                   uint32_t k) {
         const uint32_t m = rows * filter_.pitch;
-        const MmadParams product = Tiles::Product(m, C0, PassDepth());
+        const MmadParams product = Tiles::Product(m, C0, filter_.stepDepth);
         const uint32_t passes = filter_.evenPasses + filter_.oddPasses;
-        const uint32_t rowSize = filter_.pitch * PassDepth();
+        const uint32_t rowSize = filter_.pitch * filter_.stepDepth;
         const uint32_t passSize = PassDepth() * C0;
         const uint32_t leftPitch =
             (HeldRows(rows, filter_.evenPasses) + HeldRows(rows, filter_.oddPasses)) * rowSize;
         for (uint32_t pass = 0; pass < passes; ++pass) {
             const uint32_t row = pass < filter_.evenPasses ? pass : pass + rows - 1;
-            if (pass > 0 && Tiles::IsSmall(m, C0)) {
+            const bool isFirst = pass + k == 0;
+            if (!isFirst && Tiles::IsSmall(m, C0)) {
                 PipeBarrier<PIPE_M>();
             }
             LocalTensor<Sum> sum = sums;
             LocalTensor<T> left = tiles_.Left()[row * rowSize];
-            auto right = tiles_.Right()[pass * passSize];
+            auto right = tiles_.Right()[pass * passSize + k * C0];
             for (uint32_t plane = 0; plane < planes; ++plane) {
-                if (pass == 0) {
+                if (isFirst) {
                     Mmad(sum, left, right, tiles_.Bias()[plane * FILTER_BIAS_PITCH], product);
                 } else {
                     Mmad(sum, left, right, product);
@@ -195,6 +214,7 @@ private:
     const ProjectTiling& project_;
     Tiles& tiles_;
     const BlockConstants<Types>& constants_;
+    const BlockOutput<Types>& output_;
 };
 
 }  // namespace im2cube

@@ -16,13 +16,15 @@ struct ExpandTiling {
     uint16_t usedDepth;  // Mmad stops here, before any unused lanes
     uint16_t isPointwise;
     uint16_t tilePixels;
-    uint16_t relu;
+    uint8_t relu;
+    int8_t zeroPoint;  // of its input
 };
 
 // Each output row is padded to `pitch` pixels, a whole number of fractals, so that rows can be
 // addressed in L0A. Load3D unfolds `loadTaps` rows of the window. If that is all of them, a tile is
 // one Mmad a plane. If it is one, each input row is unfolded once and serves every window that
 // holds it, and a tile is an Mmad for each row of the window: those on even input rows first.
+// L0A may hold one column of the window at a time, which leaves room for more rows.
 struct FilterTiling {
     AxisTiling y;      // its band is an item's
     AxisTiling x;      // its pad after makes up the pitch
@@ -36,7 +38,9 @@ struct FilterTiling {
     uint16_t oddPasses;
     uint16_t tilePlanes;
     uint16_t tileRows;
-    uint16_t relu;
+    uint16_t stepDepth;  // of one Load3D, and of one Mmad
+    uint8_t relu;
+    int8_t zeroPoint;
 };
 
 // Mmad wants its bias on a multiple of 128 bytes.
@@ -47,11 +51,14 @@ struct ProjectTiling {
     uint16_t bias;
     uint16_t columns;  // 0 if the block has no such conv
     uint16_t tilePlanes;
+    uint16_t relu;
 };
 
-// output = relu(result × scale + addend), as a product with two diagonal matrices.
+// output = relu(result × a + addend × b + bias), as a product with two diagonal matrices.
 struct BlockEpilogueTiling {
-    uint32_t weights;
+    uint32_t weights;  // [part][term]: factors that leave int8 are the sum of several parts
+    uint16_t bias;
+    uint16_t parts;  // 0 if the last conv stores the output itself
     uint16_t hasAddend;
     uint16_t tilePlanes;
     uint16_t relu;
@@ -62,7 +69,7 @@ struct BlockEpilogueTiling {
 struct FusedBlockTiling {
     uint64_t input;
     uint64_t weights;  // for each slice: the weights of each conv in turn, and the epilogue's
-    uint64_t bias;     // likewise
+    uint64_t bias;     // likewise; then Fixpipe's scales in the same order, if quantised
     uint64_t addend;
     uint64_t output;
     ConvVariant variant;
@@ -73,8 +80,8 @@ struct FusedBlockTiling {
     uint32_t coreItems;
     uint32_t weightSize;  // of a slice
     uint32_t inputSize;   // of a band
-    uint16_t biasSize;
-    uint16_t planes;  // between the convs
+    uint16_t biasSize;    // without the scales
+    uint16_t planes;      // between the convs
     uint16_t slicePlanes;
     uint16_t sliceCores;
     uint16_t chunkPlanes;  // that go through the convs together
@@ -95,11 +102,19 @@ struct BlockBand {
     Reach input;
 };
 
-// The weights and biases of a core's slice, in L1.
+// The constants of a core's slice, in L1.
 template <typename Types>
 struct BlockConstants {
+    using Sums = LocalTensor<typename Types::Accumulator>;
+
     LocalTensor<typename Types::Weight> weights;
-    LocalTensor<typename Types::Accumulator> bias;
+    Sums bias;
+    Sums scales;
+
+    // Those of the columns whose bias starts at `first`.
+    __aicore__ inline Sums Scales(uint32_t first) const {
+        return scales[first * Types::SCALE_SIZE];
+    }
 };
 
 }  // namespace im2cube

@@ -27,7 +27,9 @@ public:
           // A tile that fills the bias table has two steps or more, so one buffer is enough.
           tiles_(pipe, tiling.buffers,
                  2 * tiling.nTile * sizeof(Sum) > BIAS_TABLE_BYTES ? 1 : tiling.buffers,
-                 tiling.l0cBuffers, L0C_BYTES / sizeof(Sum) >> (tiling.l0cBuffers - 1)) {}
+                 tiling.l0cBuffers, L0C_BYTES / sizeof(Sum) >> (tiling.l0cBuffers - 1)) {
+        Tiles::SetZeroPoint(tiling.zeroPoint);
+    }
 
     __aicore__ inline void Prefetch(const ConvItem& item) { weights_.Fetch(item, 0); }
 
@@ -64,7 +66,7 @@ private:
                                         const Interval& planes, uint32_t pixels,
                                         const Interval& columns) {
         const uint32_t stop = MinOf(columns.End(), tiling_.columns);
-        const bool isOneStep = planes.count * tiling_.planeDepth <= tiling_.kTile;
+        const bool isOneStep = planes.count * tiling_.planeDepth <= tiling_.kTile && !HasParts();
         if (item.Band() != leftBand_ || tiling_.groups > 1) {
             leftBand_ = item.Band();
             leftRow_ = NOTHING;
@@ -79,7 +81,11 @@ private:
                 if (isOneStep && !isBandCut_ && !isBlockCut_) {
                     SumAtOnce(sum, planes, rows, tile);
                 } else {
-                    SumInSteps(sum, item, planes, rows, tile);
+                    uint32_t start = 0;
+                    do {
+                        SumInSteps(sum, item, planes, rows, tile, start);
+                        start += tiling_.partDepth;
+                    } while (HasParts() && start < tiling_.depth);
                 }
                 tiles_.Summed();
                 Store(dst[addresses_.At(0, m, n)], sum, rows.count, MinOf(tile.count, stop - n));
@@ -95,9 +101,8 @@ private:
         const uint32_t depth = planes.count * tiling_.planeDepth;
         tiles_.NextStep();
         if (columns.first != column_) {
-            column_ = columns.first;
             LoadWeights(columns, {0, depth});
-            tiles_.LoadBias(weights_.BiasAt(columns.first), columns.count);
+            LoadColumns(columns);
         }
         if (rows.first != leftRow_) {
             leftRow_ = rows.first;
@@ -108,10 +113,11 @@ private:
                                             MinOf(depth, tiling_.usedDepth)));
     }
 
-    // A step ends early where L1's part of the band, or of the block, does.
+    // Adds the part of the weights that begins at depth `start`. A step ends early where what L1
+    // holds of the band, or of the block, does.
     __aicore__ inline void SumInSteps(const LocalTensor<Sum>& sum, const ConvItem& item,
                                       const Interval& planes, const Interval& rows,
-                                      const Interval& columns) {
+                                      const Interval& columns, uint32_t start) {
         const uint32_t depth = planes.count * tiling_.planeDepth;
         const bool isSmall = Tiles::IsSmall(rows.count, columns.count);
         Interval held{planes.first, isBandCut_ ? 0 : planes.count};
@@ -127,7 +133,7 @@ private:
                 bandEnd += held.count * tiling_.planeDepth;
             }
             if (k == blockEnd) {
-                weights_.Fetch(item, k);
+                weights_.Fetch(item, start + k);
                 blockEnd += tiling_.blockDepth;
             }
             const uint32_t end = MinOf(bandEnd, blockEnd);
@@ -136,12 +142,11 @@ private:
                 const MmadParams product = Tiles::Product(MaxOf(rows.count, 2), columns.count,
                                                           MinOf(step, tiling_.usedDepth - k));
                 tiles_.NextStep();
-                LoadWeights(columns, {k, step});
+                LoadWeights(columns, {start + k, step});
                 band_.Unfold(tiles_.NewLeft(), held, rows, {k - bandStart, step});
-                if (k == 0) {
+                if (start + k == 0) {
                     if (columns.first != column_) {
-                        column_ = columns.first;
-                        tiles_.LoadBias(weights_.BiasAt(columns.first), columns.count);
+                        LoadColumns(columns);
                     }
                     tiles_.Loaded();
                     tiles_.Multiply(sum, product);
@@ -157,6 +162,16 @@ private:
         } while (k < depth);
     }
 
+    __aicore__ inline bool HasParts() const {
+        return Types::IS_QUANTISED && tiling_.partDepth < tiling_.depth;
+    }
+
+    __aicore__ inline void LoadColumns(const Interval& columns) {
+        column_ = columns.first;
+        tiles_.LoadBias(weights_.BiasAt(columns.first), columns.count);
+        tiles_.LoadScales(weights_.ScalesAt(columns.first), columns.count);
+    }
+
     __aicore__ inline void LoadWeights(const Interval& columns, const Interval& depth) {
         tiles_.LoadRight(weights_.WeightsAt(columns, depth.first),
                          DivUp(depth.count, C0_OF<Input>) * (columns.count / FRACTAL_ROWS));
@@ -164,14 +179,12 @@ private:
 
     __aicore__ inline void Store(const GlobalTensor<Output>& dst, const LocalTensor<Sum>& sum,
                                  uint32_t rows, uint32_t columns) const {
-        const uint32_t pitch = RoundUp(rows, FRACTAL_ROWS);
-        if (tiling_.source != ConvSource::MATRIX) {
-            Tiles::Store(dst, addresses_.ChannelPitch(), sum, {rows, columns, pitch}, tiling_.relu);
-            return;
+        const SumShape shape{rows, columns, RoundUp(rows, FRACTAL_ROWS)};
+        if (tiling_.source == ConvSource::MATRIX) {
+            Tiles::StoreMatrix(dst, addresses_.PixelPitch(), sum, shape, tiling_.relu);
+        } else {
+            Tiles::Store(dst, addresses_.ChannelPitch(), sum, shape, tiling_.relu);
         }
-        FixpipeParamsV220 params(columns, rows, pitch, addresses_.PixelPitch(), tiling_.relu != 0);
-        params.quantPre = Types::NARROWING;
-        Fixpipe<Output, Sum, CFG_ROW_MAJOR>(dst, sum, params);
     }
 
     const ConvTiling& tiling_;
@@ -180,7 +193,7 @@ private:
     GlobalTensor<Output> output_;
     ConvAddresses<Output> addresses_;
     BandLoader<Input> band_;
-    WeightLoader<typename Types::Weight, Sum> weights_;
+    WeightLoader<Types> weights_;
     Tiles tiles_;
     // The last tile's first column, band and first row.
     uint32_t column_ = NOTHING;

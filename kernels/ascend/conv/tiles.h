@@ -11,6 +11,7 @@ namespace im2cube {
 
 constexpr uint32_t L0_OPERAND_BYTES = 65536;
 constexpr uint32_t BIAS_TABLE_BYTES = 1024;
+constexpr uint32_t FIXPIPE_BUFFER_SCALES = 256;
 
 // What a loader holds before its first load.
 constexpr uint32_t NOTHING = ~0U;
@@ -61,7 +62,19 @@ public:
           sums_(pipe, sumSize, sumBuffers),
           stepFlags_(buffers),
           sumFlags_(sumBuffers) {
-        SetLoadDataPaddingValue(static_cast<uint16_t>(0));
+        if constexpr (Types::IS_QUANTISED) {
+            scales_ = Buffers<TPosition::C2PIPE2GM, uint64_t>(pipe, FIXPIPE_BUFFER_SCALES).At();
+            SetFixPipeConfig(scales_);
+        } else {
+            SetLoadDataPaddingValue(static_cast<uint16_t>(0));
+        }
+    }
+
+    // Padding stands for 0, which in a quantised tensor is its zero point.
+    __aicore__ static inline void SetZeroPoint(int8_t zeroPoint) {
+        if constexpr (Types::IS_QUANTISED) {
+            SetLoadDataPaddingValue(zeroPoint);
+        }
     }
 
     __aicore__ inline void Close() {
@@ -96,6 +109,17 @@ public:
         constexpr uint32_t UNIT = 64 / sizeof(Sum);
         bias_.Swap();
         DataCopy(bias_.At(), bias, DataCopyParams(1, count / UNIT, 0, 0));
+    }
+
+    // For the stores that follow. Issued ahead of their Mmad, this runs beside it.
+    __aicore__ inline void LoadScales(const LocalTensor<Sum>& scales, uint32_t count) const {
+        if constexpr (Types::IS_QUANTISED) {
+            constexpr uint32_t UNIT = 128 / sizeof(uint64_t);
+            PipeBarrier<PIPE_FIX>();
+            DataCopy(scales_, scales.template ReinterpretCast<uint64_t>(),
+                     DataCopyParams(1, count / UNIT, 0, 0));
+            PipeBarrier<PIPE_FIX>();
+        }
     }
 
     __aicore__ inline void Loaded() { stepFlags_.Publish(); }
@@ -139,22 +163,39 @@ public:
     __aicore__ static inline void Store(const Tensor& dst, uint32_t planePitch,
                                         const LocalTensor<Sum>& sum, const SumShape& shape,
                                         bool relu) {
-        DataCopyCO12DstParams params;
-        params.nSize = shape.columns;
-        params.mSize = shape.rows;
-        params.srcStride = shape.pitch;
-        params.dstStride = planePitch;
-        params.quantPre = Types::NARROWING;
-        params.reluPre = relu;
+        DataCopyCO12DstParams params = Storing(shape, planePitch, relu);
         params.channelSplit = SAME<typename Types::Output, float>;  // its planes are 8 wide
         DataCopy(dst, sum, params);
     }
 
+    // Sums to the rows of a matrix, which lie `rowPitch` elements apart.
+    __aicore__ static inline void StoreMatrix(const GlobalTensor<typename Types::Output>& dst,
+                                              uint32_t rowPitch, const LocalTensor<Sum>& sum,
+                                              const SumShape& shape, bool relu) {
+        DataCopyCO12DstParams params = Storing(shape, rowPitch, relu);
+        params.nz2ndEn = true;
+        SetFixpipeNz2ndFlag(1, 1, 1);
+        DataCopy(dst, sum, params);
+    }
+
 private:
+    __aicore__ static inline DataCopyCO12DstParams Storing(const SumShape& shape, uint32_t pitch,
+                                                           bool relu) {
+        DataCopyCO12DstParams params;
+        params.nSize = shape.columns;
+        params.mSize = shape.rows;
+        params.srcStride = shape.pitch;
+        params.dstStride = pitch;
+        params.quantPre = Types::NARROWING;
+        params.reluPre = relu;
+        return params;
+    }
+
     Buffers<TPosition::A2, Input> left_;
     Buffers<TPosition::B2, Weight> right_;
     Buffers<TPosition::C2, Sum> bias_;
     Buffers<TPosition::CO1, Sum> sums_;
+    LocalTensor<uint64_t> scales_;
     PingPong<HardEvent::MTE1_M, HardEvent::M_MTE1, 4> stepFlags_;  // TPipe holds M_MTE1's 0 to 2
     PingPong<HardEvent::M_FIX, HardEvent::FIX_M, 0> sumFlags_;
 };

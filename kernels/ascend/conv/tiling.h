@@ -16,8 +16,8 @@ enum class ConvSource : uint8_t {
 
 struct ConvTiling {
     uint64_t input;
-    uint64_t weights;  // [group][column tile][depth / C0][columns of the tile][C0]
-    uint64_t bias;     // [group][groupColumns]
+    uint64_t weights;  // [group][column tile][part][depth / C0][columns of the tile][C0]
+    uint64_t bias;     // [group][groupColumns]; then Fixpipe's scales likewise, if quantised
     uint64_t output;
     ConvVariant variant;
     uint32_t batch;
@@ -29,7 +29,8 @@ struct ConvTiling {
     uint32_t groupPlanes;
     uint32_t groupColumns;
     uint32_t planeDepth;
-    uint32_t depth;      // of a group's packed weights
+    uint32_t depth;      // of a group's packed weights, over all parts
+    uint32_t partDepth;  // weights that leave int8 are the sum of several parts
     uint32_t usedDepth;  // Mmad stops here: with one tap, the unused lanes are the depth's end
 
     // Planes from one image to the next. A slice of a wider tensor has more than its own.
@@ -59,6 +60,7 @@ struct ConvTiling {
     uint8_t blocksOuter;  // whether neighbouring items share a block, or else a band
     uint8_t buffers;
     uint8_t l0cBuffers;
+    int8_t zeroPoint;  // of the input
     uint8_t relu;
     uint8_t mixed;  // whether the Vector cores run an epilogue on each item
     EpilogueTiling epilogue;

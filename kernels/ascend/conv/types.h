@@ -13,13 +13,26 @@ struct ConvTypes {
     using Accumulator = AccumulatorT;
     using Output = OutputT;
 
+    // Fixpipe multiplies integer sums by a scale for each column. A scale takes the room of two
+    // sums, and they all follow the biases.
+    static constexpr bool IS_QUANTISED = SAME<Accumulator, int32_t>;
+    static constexpr uint32_t SCALE_SIZE = IS_QUANTISED ? 2 : 0;
+
     // How Fixpipe turns a sum into an output.
     static constexpr QuantMode_t NARROWING = SAME<Output, half>         ? QuantMode_t::F322F16
                                              : SAME<Output, bfloat16_t> ? QuantMode_t::F322BF16
+                                             : IS_QUANTISED             ? QuantMode_t::VREQ8
                                                                         : QuantMode_t::NoQuant;
 };
 
+using Int8Types = ConvTypes<int8_t, int8_t, int32_t, int8_t>;
+
 // The ConvTypes that are built, each named by its four types.
-enum class ConvVariant : uint32_t { FP16_FP16_FP32_FP16, BF16_BF16_FP32_BF16, FP32_FP32_FP32_FP32 };
+enum class ConvVariant : uint32_t {
+    FP16_FP16_FP32_FP16,
+    BF16_BF16_FP32_BF16,
+    FP32_FP32_FP32_FP32,
+    INT8_INT8_INT32_INT8
+};
 
 }  // namespace im2cube

@@ -1,4 +1,4 @@
-// The right matrix and the bias, from GM to L1 by blocks.
+// The right matrix, the bias and any scales, from GM to L1 by blocks.
 #pragma once
 
 #include "items.h"
@@ -6,19 +6,25 @@
 
 namespace im2cube {
 
-template <typename T, typename Bias>
+template <typename Types>
 class WeightLoader {
+    using T = typename Types::Weight;
+    using Bias = typename Types::Accumulator;
+
 public:
     __aicore__ inline WeightLoader(TPipe& pipe, GM_ADDR arena, const ConvTiling& tiling)
         : tiling_(tiling),
           weights_(InArena<T>(arena, tiling.weights)),
           bias_(InArena<Bias>(arena, tiling.bias)),
-          l1Weights_(pipe, tiling.blockGroups * tiling.blockColumns * tiling.blockDepth,
-                     tiling.buffers),
-          l1Bias_(pipe, tiling.blockGroups * tiling.blockColumns, tiling.buffers),
-          flags_(tiling.buffers) {}
+          l1Weights_(pipe, BlockWidth() * tiling.blockDepth, tiling.buffers),
+          l1Bias_(pipe, BlockWidth() * (1 + Types::SCALE_SIZE), tiling.buffers),
+          flags_(tiling.buffers),
+          scaleFlags_(Types::IS_QUANTISED ? tiling.buffers : 1) {}
 
-    __aicore__ inline void Close() { flags_.Close(); }
+    __aicore__ inline void Close() {
+        flags_.Close();
+        scaleFlags_.Close();
+    }
 
     // Loads an item's block from depth `k` on into L1, unless it is there. A block that is cut in
     // depth is one tile wide.
@@ -32,12 +38,13 @@ public:
         const uint32_t width = item.Groups().count * item.Columns().count;
         flags_.Next();
         l1Weights_.Swap();
-        l1Bias_.Swap();
         DataCopy(l1Weights_.At(),
                  weights_[static_cast<uint64_t>(column) * tiling_.depth + k * width],
                  width * MinOf(tiling_.blockDepth, tiling_.depth - k));
         if (k == 0) {
+            l1Bias_.Swap();
             DataCopy(l1Bias_.At(), bias_[column], width);
+            FetchScales(column, width);
         }
         flags_.Publish();
     }
@@ -51,13 +58,33 @@ public:
         return l1Bias_.At(column - column_);
     }
 
+    __aicore__ inline LocalTensor<Bias> ScalesAt(uint32_t column) const {
+        return l1Bias_.At(BlockWidth() + (column - column_) * Types::SCALE_SIZE);
+    }
+
 private:
+    __aicore__ inline uint32_t BlockWidth() const {
+        return tiling_.blockGroups * tiling_.blockColumns;
+    }
+
+    // The FIX pipe reads them, so they have flags of their own.
+    __aicore__ inline void FetchScales(uint32_t column, uint32_t width) {
+        if constexpr (Types::IS_QUANTISED) {
+            scaleFlags_.Next();
+            DataCopy(ScalesAt(column),
+                     bias_[tiling_.groups * tiling_.groupColumns + column * Types::SCALE_SIZE],
+                     width * Types::SCALE_SIZE);
+            scaleFlags_.Publish();
+        }
+    }
+
     const ConvTiling& tiling_;
     GlobalTensor<T> weights_;
     GlobalTensor<Bias> bias_;
     Buffers<TPosition::B1, T> l1Weights_;
     Buffers<TPosition::C1, Bias> l1Bias_;
     PingPong<HardEvent::MTE2_MTE1, HardEvent::MTE1_MTE2, 2> flags_;
+    PingPong<HardEvent::MTE2_FIX, HardEvent::FIX_MTE2, 0> scaleFlags_;
     // Where the newest buffer starts.
     uint32_t column_ = NOTHING;
     uint32_t k_ = 0;

@@ -20,6 +20,7 @@ from im2cube.errors import InputError
 from im2cube.execution.device import Executable, Profile, Refusal, StepValues, Verdict
 from im2cube.execution.lowering import Lowerings
 from im2cube.graph.ops.activation import Activation, WithEpilogue
+from im2cube.graph.ops.conv import Conv
 from im2cube.graph.passes.align_channels import align_channels
 from im2cube.graph.steps import Graph, Operator, Step
 from im2cube.graph.tensors import Types
@@ -43,6 +44,8 @@ class A2Device:
         activation = step.op.activation if isinstance(step.op, WithEpilogue) else step.op
         if isinstance(activation, Activation) and not has_kernel(activation):
             return Refusal(f"no kernel for {activation.kind}")
+        if step.is_quantised and isinstance(step.op, Conv) and self.options.im2col == "explicit":
+            return Refusal("an explicit im2col has no int8 kernel")
         tensors = [graph.tensors[name] for name in (*step.inputs, *step.outputs)]
         # At worst a blocked layout pads the channels by 31.
         padded = [t.size // max(t.nchw[1], 1) * (t.nchw[1] + 31) for t in tensors]

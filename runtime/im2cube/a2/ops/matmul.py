@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 from im2cube.a2.builder import Builder
+from im2cube.a2.ops.conv import integers
 from im2cube.a2.ops.conv.cube import launch_conv
 from im2cube.a2.ops.relayout import convert
 from im2cube.a2.target.layouts import Layout, TensorDesc
@@ -14,7 +15,7 @@ from im2cube.graph.windows import Window
 
 
 def lower(matmul: MatMul, step: Step, builder: Builder) -> Lowered:
-    types = step.types
+    types = integers.cube_types(step)
     (name,), (output,) = step.inputs, step.outputs
     columns, depth = matmul.weight.shape
     rows = builder.graph.tensors[name].size // depth
@@ -24,6 +25,7 @@ def lower(matmul: MatMul, step: Step, builder: Builder) -> Lowered:
     source = builder.read(name, Layout.BLOCKED if is_matrix else Layout.PLAIN, types.input)
     result = builder.scratch(TensorDesc(Layout.BLOCKED, types.output, (rows, columns, 1, 1)))
     conv = Conv(matmul.weight[:, :, None, None], matmul.bias, Window(), 1, matmul.activation)
+    conv = integers.on_cube(conv, step, builder.graph)
     lowered = launch_conv(builder, conv, types, convert(builder, source, source_desc), result)
     nchw = builder.graph.tensors[output].nchw
     if nchw != result.desc.nchw:
@@ -32,4 +34,4 @@ def lower(matmul: MatMul, step: Step, builder: Builder) -> Lowered:
     return replace(lowered, operator="MatMul")
 
 
-LOWERINGS = (Lowering(MatMul, lower),)
+LOWERINGS = (Lowering(MatMul, lower), Lowering(MatMul, lower, integers.accepts, quantised=True))

@@ -14,6 +14,7 @@ from im2cube.a2.ops.block.problem import block_of
 from im2cube.a2.ops.block.search import best_block_tiles
 from im2cube.a2.ops.conv.cube import epilogue_cost
 from im2cube.a2.ops.conv.depthwise import best_depthwise_tiles, depthwise_problem
+from im2cube.a2.ops.conv.integers import on_cube
 from im2cube.a2.ops.conv.problem import conv_problem, fits_load3d, input_layout
 from im2cube.a2.ops.conv.search import best_tiles
 from im2cube.a2.ops.global_average import average_split
@@ -33,6 +34,8 @@ from im2cube.graph.ops.pool import GlobalAverage
 from im2cube.graph.passes.find_blocks import possible_blocks
 from im2cube.graph.passes.find_squeezes import possible_squeezes
 from im2cube.graph.steps import Step
+
+_SMALL_STEP_US = 1.0
 
 
 @dataclass(frozen=True)
@@ -111,6 +114,12 @@ def _handovers(builder: Builder) -> dict[int, Step]:
 def _choices(builder: Builder, step: Step, offered: Step | None, may_leave: bool) -> list[_Choice]:
     if isinstance(step.op, GlobalAverage):
         return [_Choice((step,), reads=average_split(_descs(builder, step)[0], builder.chip))]
+    if step.is_quantised and isinstance(step.op, Conv) and len(step.inputs) > 1:
+        # Outside a block, a quantised residual is added by a step of its own.
+        return [
+            replace(choice, steps=step.parts, cycles=choice.cycles + _apart(builder), writes=None)
+            for choice in _cube_choices(builder, step.parts[0])
+        ]
     vector = _vector_choices(builder, step, None)
     if offered:
         vector += _vector_choices(builder, step, offered)
@@ -127,6 +136,7 @@ def _cube_choices(builder: Builder, step: Step) -> Iterator[_Choice]:
     conv, options = step.op, builder.options
     if not isinstance(conv, Conv) or options.im2col == "explicit" or not fits_load3d(conv.window):
         return
+    conv = on_cube(conv, step, builder.graph)
     source, result = _descs(builder, step)
     source = replace(source, layout=input_layout(conv, source.nchw, source.dtype))
     problem = conv_problem(conv, source, result)
@@ -145,6 +155,8 @@ def _vector_choices(builder: Builder, step: Step, activation: Step | None) -> li
     conv, options = step.op, builder.options
     if not isinstance(conv, Conv) or not is_channelwise(conv) or options.depthwise == "cube":
         return []
+    if step.is_quantised:  # the Vector cores have no 8-bit arithmetic
+        return []
     rest: tuple[Step, ...] = ()
     if len(step.inputs) > 1:  # the kernel adds no residual
         step, *later = step.parts
@@ -158,7 +170,7 @@ def _vector_choices(builder: Builder, step: Step, activation: Step | None) -> li
     return [
         _Choice(
             (replace(step, op=conv), *rest),
-            found[1] + len(rest) * options.barrier_us * builder.chip.mhz,
+            found[1] + len(rest) * _apart(builder),
             ConvChoice("vector", split, before),
             input_split(conv, split),
             None if rest else split,
@@ -203,6 +215,11 @@ def _squeeze_choices(builder: Builder) -> defaultdict[int, list[_Choice]]:
                     _Choice((step,), cycles, way, way.reads, way.split, span=len(step.parts))
                 )
     return choices
+
+
+def _apart(builder: Builder) -> float:
+    """The cycles that a small step costs by not being fused."""
+    return (builder.options.barrier_us + _SMALL_STEP_US) * builder.chip.mhz
 
 
 def _descs(builder: Builder, step: Step) -> tuple[TensorDesc, TensorDesc]:

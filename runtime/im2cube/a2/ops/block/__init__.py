@@ -1,6 +1,6 @@
 """An inverted residual block as one stage, with its wide tensors in L1: `fused_block.asc`."""
 
-from dataclasses import astuple, replace
+from dataclasses import replace
 from typing import Any
 
 from im2cube.a2.builder import Builder
@@ -8,14 +8,15 @@ from im2cube.a2.ops.block.packing import pack_bias, pack_weights
 from im2cube.a2.ops.block.problem import FusedConvs, block_of
 from im2cube.a2.ops.block.search import best_block_tiles
 from im2cube.a2.ops.block.tiles import BIAS_PITCH, BlockTiles
-from im2cube.a2.ops.conv.cube import conv_name
+from im2cube.a2.ops.conv.cube import conv_name, variant_name
+from im2cube.a2.ops.conv.integers import cube_types, pad_value
 from im2cube.a2.ops.lanes import zeroed
 from im2cube.a2.passes.splits import Split, buffer_splits, prefetch_cycles
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.target.sizes import FRACTAL, FRACTAL_ROWS
 from im2cube.a2.tiling.windows import describe_window
-from im2cube.common.arrays import PRECISION_NAMES
+from im2cube.common.arrays import is_float
 from im2cube.common.wording import counted
 from im2cube.execution.lowering import Lowered, Lowering
 from im2cube.graph.ops.block import Block
@@ -27,7 +28,7 @@ from im2cube.graph.tensors import Types
 def lower(op: Block, step: Step, builder: Builder) -> Lowered:
     block, choice, options = block_of(step, builder.graph), builder.current.conv, builder.options
     assert block and choice, "only the schedule makes blocks, of what the kernel can run"
-    problem, types, split = block.problem, step.types, choice.split
+    problem, types, split = block.problem, cube_types(step), choice.split
     wait = prefetch_cycles(split, builder.chip, options)
     found = best_block_tiles(problem, builder.chip, options.buffers, split, wait)
     assert found
@@ -64,7 +65,7 @@ def launch_block(
         bias=stages.constant(pack_bias(block, tiles, types.accumulator)),
         addend=addend or 0,
         output=result,
-        variant="_".join(PRECISION_NAMES[dtype] for dtype in astuple(types)),
+        variant=variant_name(types),
         inputPitch=source.image_planes,
         addendPitch=(addend or result).image_planes,
         outputPitch=result.image_planes,
@@ -88,7 +89,8 @@ def _name(block: FusedConvs) -> str:
 
 def _with_finite_lanes(builder: Builder, tensor: Stored) -> Stored:
     """A diagonal matrix multiplies the unused lanes by 0 for every channel of their plane."""
-    return tensor if builder.lanes.get(tensor) == "last channel" else zeroed(builder, tensor)
+    is_finite = builder.lanes.get(tensor) == "last channel" or not is_float(tensor.desc.dtype)
+    return tensor if is_finite else zeroed(builder, tensor)
 
 
 def _has_relu(conv: Conv | None) -> bool:
@@ -124,11 +126,12 @@ def _fields(block: FusedConvs, tiles: BlockTiles) -> dict[str, Any]:
             "isPointwise": not problem.is_stem,
             "tilePixels": int(tiles.expand_fractals) * FRACTAL_ROWS,
             "relu": _has_relu(block.expand),
+            "zeroPoint": pad_value(block.expand),
         },
         "filter": {
             "y": problem.y.fields(tiles.rows),
             "x": replace(problem.x, pad_after=problem.pad_to_pitch).fields(0),
-            "weights": planes * problem.expand_depth * fractal,
+            "weights": planes * problem.expand_depth * problem.c0**2,
             "bias": planes * problem.c0,
             "pitch": problem.pitch,
             "loadTaps": int(tiles.load_taps),
@@ -138,21 +141,26 @@ def _fields(block: FusedConvs, tiles: BlockTiles) -> dict[str, Any]:
             "oddPasses": int(tiles.passes[1]),
             "tilePlanes": int(tiles.filter_planes),
             "tileRows": int(tiles.filter_rows),
+            "stepDepth": int(tiles.step_taps) * problem.c0,
             "relu": _has_relu(block.depthwise),
+            "zeroPoint": pad_value(block.depthwise),
         },
         "project": {
-            "weights": planes * (problem.expand_depth + problem.taps) * fractal,
+            "weights": planes * (problem.expand_depth + problem.taps) * problem.c0**2,
             "bias": planes * (problem.c0 + BIAS_PITCH),
             "columns": problem.columns,
             "tilePlanes": int(tiles.project_planes),
+            "relu": _has_relu(block.project),
         },
         "epilogue": {
-            "weights": (tiles.weight_fractals - 2) * fractal,
+            "weights": (tiles.weight_fractals - tiles.epilogue_fractals) * fractal,
+            "bias": tiles.bias_size - tiles.epilogue_columns,
+            "parts": problem.epilogue_parts,
             "hasAddend": problem.has_residual,
             "tilePlanes": int(tiles.epilogue_planes),
-            "relu": _has_relu(block.project),
+            "relu": block.scaling.epilogue.relu,
         },
     }
 
 
-LOWERINGS = (Lowering(Block, lower),)
+LOWERINGS = (Lowering(Block, lower), Lowering(Block, lower, quantised=True))

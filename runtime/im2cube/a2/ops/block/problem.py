@@ -1,8 +1,10 @@
 """A block as its kernel sees it, and whether the kernel can run it."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
-from im2cube.a2.ops.block.scaling import Scaled, scaled
+from im2cube.a2.ops.block.residual import quantised_add
+from im2cube.a2.ops.block.scaling import Epilogue, Scaled, scaled
+from im2cube.a2.ops.conv.integers import cube_types, on_cube, weight_parts, without_residual
 from im2cube.a2.ops.conv.problem import fits_load3d, input_layout
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.target.sizes import BLOCK, FRACTAL_ROWS
@@ -30,10 +32,20 @@ class BlockProblem:
     planes: int
     columns: int  # 0 if no conv projects
     has_residual: bool
+    epilogue_parts: int
 
     @property
     def c0(self) -> int:
         return BLOCK // self.itemsize
+
+    @property
+    def plane_fractals(self) -> int:
+        """How many wide a plane is, as weights or as sums."""
+        return self.c0 // FRACTAL_ROWS
+
+    @property
+    def is_quantised(self) -> bool:
+        return self.itemsize == 1
 
     @property
     def is_stem(self) -> bool:
@@ -77,12 +89,15 @@ def block_of(step: Step, graph: Graph) -> FusedConvs | None:
     at = next(index for index, conv in enumerate(convs) if conv.is_depthwise)
     expands, projects = at > 0, at < len(earlier)
     if (
-        dtype.itemsize != 2  # Fixpipe must narrow what it writes to L1
-        or any(astuple(part.types) != astuple(step.types) for part in parts)
+        dtype.itemsize > 2  # Fixpipe must narrow what it writes to L1
+        or any(cube_types(part) != cube_types(step) for part in parts)
         or any(len(part.inputs) > 1 for part in earlier)
         or (has_residual and not projects)
         or not all(fits_load3d(conv.window) for conv in convs)
     ):
+        return None
+    scaling = _integers(step, graph) if step.is_quantised else scaled(convs, dtype, has_residual)
+    if not scaling:
         return None
     shapes = [graph.tensors[part.inputs[0]].nchw for part in parts]
     shapes.append(graph.tensors[last.outputs[0]].nchw)
@@ -104,6 +119,7 @@ def block_of(step: Step, graph: Graph) -> FusedConvs | None:
         inner.c1,
         result.c1 * result.c0 if projects else 0,
         has_residual,
+        len(scaling.epilogue.parts),
     )
     if (
         (expands and layout is not Layout.C04 and not convs[0].is_pointwise)
@@ -111,9 +127,18 @@ def block_of(step: Step, graph: Graph) -> FusedConvs | None:
         or any(max(y.pad_before, y.pad_after) >= y.extent(1) for y in (input_y, problem.y))
         or problem.pad_to_pitch > _MAX_PAD
         or max(problem.planes, problem.input_channels) > _MAX_PLANES
-        or not (scaling := scaled(convs, dtype, has_residual))
     ):
         return None
     expand, depthwise, project = [None, *scaling.convs, None][at : at + 3]
     assert depthwise
     return FusedConvs(problem, layout, scaling, expand, depthwise, project)
+
+
+def _integers(step: Step, graph: Graph) -> Scaled | None:
+    """A quantised block needs no scaling, but its weights must be within int8."""
+    parts, last = map(without_residual, step.parts), step.parts[-1]
+    convs = tuple(on_cube(part.op, part, graph) for part in parts if isinstance(part.op, Conv))
+    if any(len(weight_parts(conv)) > 1 for conv in convs):
+        return None
+    epilogue = quantised_add(last, graph) if len(last.inputs) > 1 else Epilogue()
+    return Scaled(convs, epilogue) if epilogue else None

@@ -23,11 +23,21 @@ _RELU = Activation("relu")
 
 
 @dataclass(frozen=True)
+class Epilogue:
+    """The Mmad after a block's last conv, as in `BlockEpilogueTiling`."""
+
+    parts: tuple[tuple[float, ...], ...] = ()  # each a factor for the result, and for any residual
+    relu: bool = False
+    bias: int = 0
+    scale: int = 0  # Fixpipe's parameter, in a quantised block
+
+
+@dataclass(frozen=True)
 class Scaled:
-    """A block's convs, with no activation but ReLU. The last one's result is scaled."""
+    """A block's convs, with no activation but ReLU. The epilogue undoes any scale."""
 
     convs: tuple[Conv, ...]
-    unscale: float = 1.0  # what the epilogue multiplies it by
+    epilogue: Epilogue
     saturates: bool = False
     shrink: float = 1.0  # the most that any weights were divided by
 
@@ -36,7 +46,7 @@ def scaled(convs: Sequence[Conv], dtype: DType, has_residual: bool) -> Scaled | 
     """None if the block needs a Vector core: for another activation, or for lack of range."""
     kinds = [conv.activation.kind if conv.activation else None for conv in convs]
     if set(kinds) <= {None, "relu"}:
-        return Scaled(tuple(convs))
+        return Scaled(*_with_epilogue(convs, 1.0, has_residual))
     # Saturation must not hide an overflow, so every result needs a bound: the first by its Clip.
     # The last Clip would come before the residual is added, instead of after.
     if dtype != FLOAT16 or kinds[0] != "clip" or (has_residual and kinds[-1] == "clip"):
@@ -65,7 +75,17 @@ def scaled(convs: Sequence[Conv], dtype: DType, has_residual: bool) -> Scaled | 
     unscale = float(np.float16(1 / scale))
     if abs(unscale * scale - 1) > _UNIT / 2:  # the last Clip's bound has no reciprocal in fp16
         return None
-    return Scaled(tuple(result), unscale, True, shrink)
+    return Scaled(*_with_epilogue(result, unscale, has_residual), True, shrink)
+
+
+def _with_epilogue(
+    convs: Sequence[Conv], unscale: float, has_residual: bool
+) -> tuple[tuple[Conv, ...], Epilogue]:
+    *earlier, last = convs
+    if has_residual:  # which comes before the activation
+        epilogue = Epilogue(((unscale, 1.0),), last.activation is not None)
+        return (*earlier, replace(last, activation=None)), epilogue
+    return tuple(convs), Epilogue(() if unscale == 1 else ((unscale,),))
 
 
 def _peak(values: Array) -> float:

@@ -22,6 +22,7 @@ class _Work(NamedTuple):
     """One conv's share of an item."""
 
     tiles: Numbers
+    steps: Numbers
     mte1: Numbers
     mac: Numbers
     fixpipe: Numbers
@@ -46,7 +47,7 @@ def candidates(
         zip(sorted({ceil_div(height, bands) for bands in range(1, height + 1)})),
         zip(size for size in slices if ceil_div(problem.planes, size) <= chip.cube_cores),
         zip(range(1, _MOST_CHUNK + 1)),
-        zip((0, 1)),
+        ((0, 0), (1, 0), (1, 1)),
     )
     rows, planes, *_ = fields
     bands = ceil_div(height, rows)
@@ -75,7 +76,8 @@ def ranked(
 def estimate_cycles(tiles: BlockTiles, chip: Chip, wait: float) -> Numbers:
     problem, model = tiles.problem, chip.model
     chunks = ceil_div(tiles.slice_planes, tiles.chunk_planes)
-    works = [_filter(model, tiles), _epilogue(model, tiles, chunks)]
+    works = [_filter(model, tiles)]
+    works += [_epilogue(model, tiles)] if problem.epilogue_parts else []
     works += [_expand(model, tiles, chunks)] if problem.input_planes else []
     works += [_project(model, tiles)] if problem.columns else []
 
@@ -83,15 +85,21 @@ def estimate_cycles(tiles: BlockTiles, chip: Chip, wait: float) -> Numbers:
     apart = waiting = 0
     for work in works:
         # A buffer makes its round trip once for each tile; two buffers make two at a time.
-        feeding = work.mte1 + work.mac + work.tiles * to_mmad
-        draining = (work.mac + work.fixpipe + work.tiles * to_mmad) * np.sign(work.fixpipe)
+        feeding = work.mte1 + work.mac + work.steps * to_mmad
+        draining = (work.mac + work.fixpipe + work.tiles * to_mmad) * (work.tiles > 0)
         trips = np.maximum(feeding, draining) / tiles.buffers
         apart += _longest(work.mte1, work.mac, work.fixpipe, trips, model.counted(work.operations))
         # The first tile of a conv waits for the last of the conv before to pass every pipe.
-        waiting += (work.mac + work.fixpipe) / work.tiles + to_mmad + model.mte1_latency
+        waiting += (
+            (work.mac + work.fixpipe) / (work.tiles if np.any(work.tiles) else work.steps)
+            + to_mmad
+            + model.mte1_latency
+        )
     # With two buffers and several chunks, most such waits are filled by another chunk.
     waits = chunks if tiles.buffers == 1 else np.where(chunks > 1, 0.25, 0.5)
     item = apart + waits * waiting
+    if problem.columns and not problem.epilogue_parts:
+        item = item + _output(model, problem, problem.columns // problem.c0, tiles.rows)
 
     size, count = requests(tiles.input_bytes, BLOCK)
     load = model.transfer(size, count, model.cube_read_rate) + model.latency()
@@ -111,7 +119,8 @@ def _count(tiles: BlockTiles, planes: Numbers) -> Numbers:
 
 
 def _expand(model: CycleModel, tiles: BlockTiles, chunks: Numbers) -> _Work:
-    problem, planes, depth = tiles.problem, tiles.slice_planes, tiles.problem.expand_depth
+    problem, depth = tiles.problem, tiles.problem.expand_depth
+    columns = tiles.slice_planes * problem.plane_fractals
     fractals = ceil_div(tiles.inner_pixels, FRACTAL_ROWS)
     count = chunks * ceil_div(fractals, tiles.expand_fractals)
     m = tiles.expand_fractals * FRACTAL_ROWS
@@ -119,43 +128,51 @@ def _expand(model: CycleModel, tiles: BlockTiles, chunks: Numbers) -> _Work:
     unfolding = model.load3d(m, depth, width, problem.input_x.stride) / tiles.expand_fractals
     return _Work(
         count,
+        count,
         chunks * (fractals * unfolding + model.load_table(0))
-        + model.load2d(planes * depth, True)
-        + planes * 2,
-        count * model.mmad_issue + fractals * depth * planes,
-        count * model.convert(fractals * planes * _SUMS / count),
+        + model.load2d(columns * depth, True)
+        + columns * 2,
+        count * model.mmad_issue + fractals * depth * columns,
+        count * model.convert(fractals * columns * _SUMS / count)
+        + chunks * _scales(model, problem, tiles.chunk_planes),
         40 * count + 60 * chunks,
     )
 
 
 def _filter(model: CycleModel, tiles: BlockTiles) -> _Work:
     problem, planes = tiles.problem, tiles.slice_planes
+    columns = planes * problem.plane_fractals
     whole, rest = np.divmod(tiles.rows, tiles.filter_rows)
     down, across = whole + (rest > 0), _count(tiles, tiles.filter_planes)
-    loads = planes * (
-        whole * tiles.held_rows(tiles.filter_rows) + (rest > 0) * tiles.held_rows(rest)
-    )
-    depth = tiles.load_taps * problem.x.kernel
-    passes, count = sum(tiles.passes), down * across
-    is_small = tiles.filter_rows * problem.pitch < 10 * FRACTAL_ROWS
+    cuts = tiles.load_taps * problem.x.kernel // tiles.step_taps
+    held = whole * tiles.held_rows(tiles.filter_rows) + (rest > 0) * tiles.held_rows(rest)
+    loads, passes, count = planes * cuts * held, cuts * sum(tiles.passes), down * across
+    is_small = tiles.filter_rows * problem.pitch * problem.plane_fractals < 10 * FRACTAL_ROWS
     mmads = planes * down * passes
+    if problem.columns or problem.epilogue_parts:
+        store = model.convert(columns * tiles.band_fractals * _SUMS / count)
+    else:
+        store = _output(model, problem, planes / across, tiles.filter_rows)
     return _Work(
         count,
-        loads * model.load3d(problem.pitch, depth, problem.pitch, problem.x.stride)
-        + across * model.load2d(planes * problem.taps / across, True)
+        count * cuts,
+        loads * model.load3d(problem.pitch, tiles.step_taps, problem.pitch, problem.x.stride)
+        + across * model.load2d(columns * problem.taps / across, True)
         + across * model.load_table(128 * planes / across),
         mmads * model.mmad_issue
-        + planes * tiles.band_fractals * problem.taps
+        + columns * tiles.band_fractals * problem.taps
         + is_small * count * (passes - 1) * model.mmad_latency,
-        count * model.convert(planes * tiles.band_fractals * _SUMS / count),
-        70 * count + 20 * across + 5 * loads + 9 * mmads + 5 * planes * down,
+        count * store + across * _scales(model, problem, planes / across),
+        (35 + 35 * cuts) * count + 20 * across + 5 * loads + 9 * mmads + 5 * planes * down * cuts,
     )
 
 
 def _project(model: CycleModel, tiles: BlockTiles) -> _Work:
+    """Without its one store."""
     planes, columns = tiles.slice_planes, tiles.problem.columns // FRACTAL_ROWS
     count = _count(tiles, tiles.project_planes)
     return _Work(
+        0,
         count,
         count * model.load2d(planes * tiles.band_fractals / count)
         + count * model.load2d(planes * columns / count, True),
@@ -165,25 +182,38 @@ def _project(model: CycleModel, tiles: BlockTiles) -> _Work:
     )
 
 
-def _epilogue(model: CycleModel, tiles: BlockTiles, chunks: Numbers) -> _Work:
+def _epilogue(model: CycleModel, tiles: BlockTiles) -> _Work:
     problem, terms = tiles.problem, 1 + tiles.problem.has_residual
     planes = problem.columns // problem.c0 or tiles.slice_planes
+    sums = planes * tiles.band_fractals * problem.plane_fractals
     if problem.columns:
-        count = ceil_div(planes, tiles.epilogue_planes)
-        to_l1 = model.convert(planes * tiles.band_fractals * _SUMS)
+        count, to_l1 = ceil_div(planes, tiles.epilogue_planes), model.convert(sums * _SUMS)
     else:
         count, to_l1 = _count(tiles, tiles.epilogue_planes), 0
-    is_dense = problem.pitch == problem.x.out_size
-    runs = 1 if is_dense else tiles.rows
-    size, asked = requests(tiles.rows * problem.x.out_size // runs * BLOCK, 0 if is_dense else 128)
-    each = planes / count
-    store = model.fixpipe(each * tiles.band_fractals * _SUMS / runs, each * size, each * asked)
     return _Work(
         count,
-        count * terms * model.load2d(each * tiles.band_fractals),
-        count * model.mmad_issue + terms * planes * tiles.band_fractals,
-        to_l1 + count * (runs * store + model.latency()),
-        70 * count + 12 * count * runs + 10 * planes * problem.has_residual,
+        count,
+        count * terms * model.load2d(planes / count * tiles.band_fractals),
+        problem.epilogue_parts * (planes * model.mmad_issue + terms * sums),
+        to_l1 + count * _output(model, problem, planes / count, tiles.rows),
+        (70 + 12 * tiles.rows) * count + 10 * planes * terms,
+    )
+
+
+def _output(model: CycleModel, problem: BlockProblem, planes: Numbers, rows: Numbers) -> Numbers:
+    """A tile's store to GM, with its latency."""
+    is_dense = problem.pitch == problem.x.out_size
+    runs = 1 if is_dense else rows
+    pixels = rows * problem.x.out_size // runs
+    size, asked = requests(pixels * BLOCK, 0 if is_dense else 128)
+    store = model.fixpipe(planes * pixels * problem.c0, planes * size, planes * asked)
+    return runs * store + model.latency()
+
+
+def _scales(model: CycleModel, problem: BlockProblem, planes: Numbers) -> Numbers:
+    """A load of the Fixpipe buffer, with the pipe drained before and after."""
+    return problem.is_quantised * (
+        model.load_table(8 * problem.c0 * planes) + 2 * model.mte1_latency
     )
 
 

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 
 from im2cube.a2.ops.block.problem import BlockProblem
+from im2cube.a2.ops.conv.problem import column_bytes
 from im2cube.a2.target import sizes
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.cycles import Numbers
@@ -27,6 +28,7 @@ class BlockTiles:
     slice_planes: Numbers
     chunk_planes: Numbers
     shares_rows: Numbers  # whether the depthwise conv unfolds each input row once
+    splits_taps: Numbers  # whether it then does so for one column of the window at a time
     core_items: Numbers
 
     @property
@@ -71,18 +73,33 @@ class BlockTiles:
     @property
     def weight_fractals(self) -> Numbers:
         problem = self.problem
-        each = problem.expand_depth + problem.taps + problem.columns // FRACTAL_ROWS
-        return self.slice_planes * each + 2
+        each = (problem.expand_depth + problem.taps) * problem.c0 + problem.columns
+        return self.slice_planes * each // FRACTAL_ROWS + self.epilogue_fractals
+
+    @property
+    def epilogue_fractals(self) -> int:
+        problem = self.problem
+        return problem.epilogue_parts * (1 + problem.has_residual) * problem.plane_fractals
+
+    @property
+    def epilogue_columns(self) -> int:
+        return max(self.problem.columns, BIAS_PITCH) if self.problem.epilogue_parts else 0
 
     @property
     def bias_size(self) -> Numbers:
-        return self.slice_planes * (self.problem.c0 + BIAS_PITCH) + self.problem.columns
+        inner = self.slice_planes * (self.problem.c0 + BIAS_PITCH)
+        return inner + self.problem.columns + self.epilogue_columns
 
     @cached_property
     def sum_fractals(self) -> Numbers:
         """What a buffer of L0C holds, beside the projection."""
         projection = np.maximum(self.band_fractals * self.problem.columns // FRACTAL_ROWS, 1)
         return (sizes.L0C_BYTES // _SUM_FRACTAL - projection) // self.buffers
+
+    @property
+    def sum_rows(self) -> Numbers:
+        """The same in fractals of rows, each a plane wide."""
+        return self.sum_fractals // self.problem.plane_fractals
 
     @property
     def operand_fractals(self) -> int:
@@ -100,7 +117,7 @@ class BlockTiles:
         if self.problem.is_stem and self.problem.x.size % FRACTAL_ROWS == 0:
             most = min(most, self.problem.x.size // FRACTAL_ROWS)  # Load3D is quickest in one row
         pixels = ceil_div(self.inner_pixels, FRACTAL_ROWS)
-        return _even(pixels, most, self.sum_fractals // self.chunk_planes)
+        return _even(pixels, most, self.sum_rows // self.chunk_planes)
 
     @cached_property
     def passes(self) -> tuple[Numbers, Numbers]:
@@ -114,9 +131,14 @@ class BlockTiles:
         return np.where(self.shares_rows, 1, self.problem.y.kernel)
 
     @property
+    def step_taps(self) -> Numbers:
+        """Those of one Load3D of the depthwise conv, and of one Mmad."""
+        return np.where(self.splits_taps, 1, self.load_taps * self.problem.x.kernel)
+
+    @property
     def row_fractals(self) -> Numbers:
         """What one Load3D of the depthwise conv moves."""
-        return self.problem.pitch // FRACTAL_ROWS * self.load_taps * self.problem.x.kernel
+        return self.problem.pitch // FRACTAL_ROWS * self.step_taps
 
     def held_rows(self, rows: Numbers) -> Numbers:
         """The Load3Ds for so many output rows of a plane."""
@@ -127,7 +149,7 @@ class BlockTiles:
         first = self.held_rows(1)
         each = self.held_rows(2) - first
         most = (self.operand_fractals // self.row_fractals - first) // each + 1
-        return _even(self.rows, most, self.sum_fractals * FRACTAL_ROWS // self.problem.pitch)
+        return _even(self.rows, most, self.sum_rows * FRACTAL_ROWS // self.problem.pitch)
 
     @cached_property
     def filter_planes(self) -> Numbers:
@@ -135,8 +157,8 @@ class BlockTiles:
         return _even(
             self.chunk_planes,
             self.operand_fractals // (self.held_rows(rows) * self.row_fractals),
-            self.operand_fractals // self.problem.taps,
-            self.sum_fractals * FRACTAL_ROWS // (rows * self.problem.pitch),
+            self.operand_fractals // (self.problem.taps * self.problem.plane_fractals),
+            self.sum_rows * FRACTAL_ROWS // (rows * self.problem.pitch),
             self.table_size // BIAS_PITCH,
         )
 
@@ -147,21 +169,22 @@ class BlockTiles:
 
     @cached_property
     def epilogue_planes(self) -> Numbers:
-        most = np.minimum(
-            self.operand_fractals // (1 + self.problem.has_residual), self.sum_fractals
-        )
+        most = np.minimum(self.operand_fractals // (1 + self.problem.has_residual), self.sum_rows)
         planes = self.problem.columns // self.problem.c0 or self.chunk_planes
-        return _even(planes, most // self.band_fractals)
+        return _even(planes, most // self.band_fractals) if self.problem.epilogue_parts else planes
 
     @property
     def l1_bytes(self) -> Numbers:
         problem = self.problem
-        expanded = self.chunk_planes * self.inner_pixels * BLOCK if problem.input_planes else BLOCK
-        chunk = expanded + self.chunk_planes * self.band_fractals * FRACTAL
-        result = np.maximum(self.band_fractals * (problem.columns // problem.c0) * FRACTAL, BLOCK)
-        constants = self.weight_fractals * FRACTAL + 4 * self.bias_size
-        addend = result if problem.has_residual else BLOCK
-        return constants + self.input_bytes + self.buffers * chunk + result + addend
+        has_epilogue, plane = problem.epilogue_parts > 0, self.band_fractals * FRACTAL
+        result = plane * (problem.columns // problem.c0)
+        expanded = self.chunk_planes * self.inner_pixels * BLOCK * (problem.input_planes > 0)
+        filtered = self.chunk_planes * plane * (problem.columns > 0 or has_epilogue)
+        # A tensor that the block lacks still has one block of 32 bytes.
+        chunk = np.maximum(expanded, BLOCK) + np.maximum(filtered, BLOCK)
+        ends = sum(np.maximum(result * has, BLOCK) for has in (has_epilogue, problem.has_residual))
+        constants = self.weight_fractals * FRACTAL + self.bias_size * column_bytes(problem.itemsize)
+        return constants + self.input_bytes + self.buffers * chunk + ends
 
     def is_valid(self) -> Numbers:
         """Whether the tiles fit the chip and satisfy the kernel's assumptions."""
@@ -169,17 +192,25 @@ class BlockTiles:
         tiles = (self.filter_rows, self.filter_planes, self.project_planes, self.epilogue_planes)
         pixels = (self.input_pixels, self.inner_pixels, y.extent(self.rows) * problem.pitch)
         return (
-            (np.min([self.expand_fractals, *tiles], axis=0) > 0)
+            (_least(self.expand_fractals, *tiles) > 0)
             & (np.max(pixels, axis=0) <= _MAX_LOAD3D_PIXELS)
             & (self.l1_bytes <= sizes.L1_BYTES)
             & (self.chunk_planes <= self.slice_planes)
-            & (self.chunk_planes * problem.expand_depth <= self.operand_fractals)
+            & (
+                self.chunk_planes * problem.expand_depth * problem.plane_fractals
+                <= self.operand_fractals
+            )
             & (np.maximum(self.chunk_planes * problem.c0, problem.columns) <= self.table_size)
             & ((self.shares_rows == 0) | (y.kernel > 1 and y.stride <= 2 and y.dilation == 1))
+            & (self.splits_taps <= self.shares_rows * (problem.x.kernel > 1))
         )
+
+
+def _least(*values: Numbers) -> Numbers:
+    return np.min(np.broadcast_arrays(*values), axis=0)
 
 
 def _even(size: Numbers, *limits: Numbers) -> Numbers:
     """The length of the fewest equal pieces that are within all limits, or 0 if none can be."""
-    most = np.min(np.broadcast_arrays(*limits), axis=0)
+    most = _least(*limits)
     return (most > 0) * ceil_div(size, ceil_div(size, np.maximum(most, 1)))

@@ -1,14 +1,21 @@
 """Conv: on the Cube through Load3D, depthwise on the Vector cores, or after an explicit im2col."""
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.ops.conv import cube, depthwise, explicit
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.a2.ops.conv import cube, depthwise, explicit, integers
+from im2cube.a2.ops.conv.problem import fits_load3d
+from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.steps import Step
+from im2cube.graph.steps import Graph, Step
+
+
+def accepts_quantised(conv: Conv, step: Step, graph: Graph) -> Verdict:
+    if not fits_load3d(conv.window):
+        return Refusal("its window is too large for Load3D")
+    return integers.accepts(conv, step, graph)
 
 
 def lower(conv: Conv, step: Step, builder: Builder) -> Lowered:
-    choice = builder.current.conv
+    choice, conv = builder.current.conv, integers.on_cube(conv, step, builder.graph)
     if choice is None:
         return explicit.lower(conv, step, builder)
     if choice.unit == "vector":
@@ -16,4 +23,4 @@ def lower(conv: Conv, step: Step, builder: Builder) -> Lowered:
     return cube.lower(conv, step, builder, choice.split)
 
 
-LOWERINGS = (Lowering(Conv, lower),)
+LOWERINGS = (Lowering(Conv, lower), Lowering(Conv, lower, accepts_quantised, quantised=True))

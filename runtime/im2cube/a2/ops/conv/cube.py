@@ -4,6 +4,7 @@ from dataclasses import astuple
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.ops.conv.estimate import EpilogueCost
+from im2cube.a2.ops.conv.integers import IntegerConv, cube_types, pad_value
 from im2cube.a2.ops.conv.packing import pack_bias, pack_weights
 from im2cube.a2.ops.conv.problem import conv_problem, input_layout
 from im2cube.a2.ops.conv.search import best_tiles
@@ -25,7 +26,7 @@ from im2cube.graph.tensors import Types
 
 
 def lower(conv: Conv, step: Step, builder: Builder, split: Split | None) -> Lowered:
-    name, types = step.inputs[0], step.types
+    name, types = step.inputs[0], cube_types(step)
     layout = input_layout(conv, builder.graph.tensors[name].nchw, types.input)
     source, residual = builder.read(name, layout, types.input), read_residual(step, builder)
     result = builder.write(step.outputs[0], Layout.BLOCKED, types.output)
@@ -65,7 +66,8 @@ def launch_conv(
     """`source` is blocked or four-channel, the rest blocked. Tiles are searched if not given."""
     has_one_tap = conv.window.kernel == (1, 1)
     # A grouped conv spreads an Inf among neighbouring channels anyway, so a copy does no more harm.
-    if not (has_one_tap if conv.groups == 1 else stages.lanes.get(source) == "last channel"):
+    is_clean = has_one_tap if conv.groups == 1 else stages.lanes.get(source) == "last channel"
+    if not is_clean and not isinstance(conv, IntegerConv):
         source = zeroed(stages, source)
     if residual is None or stages.lanes.get(residual) == "last channel":
         stages.lanes[result] = "last channel"
@@ -89,7 +91,8 @@ def launch_conv(
         weights=stages.constant(pack_weights(conv, problem, tiles, types.weight)),
         bias=stages.constant(pack_bias(conv, problem, types.accumulator)),
         output=result,
-        variant="_".join(PRECISION_NAMES[dtype] for dtype in astuple(types)),
+        variant=variant_name(types),
+        zeroPoint=pad_value(conv),
         relu=conv.activation is not None and not epilogue,
         coreItems=core_items,
         mixed=epilogue is not None,
@@ -105,7 +108,8 @@ def launch_conv(
         groupColumns=problem.group_columns,
         planeDepth=problem.plane_depth,
         depth=problem.depth,
-        usedDepth=source.desc.nchw[1] if has_one_tap else problem.depth,
+        partDepth=problem.part_depth,
+        usedDepth=source.desc.nchw[1] if has_one_tap else problem.part_depth,
         inputPitch=source.image_planes,
         outputPitch=result.image_planes,
         addendPitch=(residual or result).image_planes,
@@ -130,6 +134,11 @@ def launch_conv(
         f"{tiles.m}×{tiles.k}×{tiles.n}, band {band}, {counted(cores, 'core')}",
         {memory: int(size) for memory, size in tiles.memory(problem).items()},
     )
+
+
+def variant_name(types: Types) -> str:
+    """The `ConvVariant`."""
+    return "_".join(PRECISION_NAMES.get(each, each.name) for each in astuple(types))
 
 
 def conv_name(conv: Conv) -> str:

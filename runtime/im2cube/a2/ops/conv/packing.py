@@ -6,6 +6,7 @@ they would be NaN after an infinite input, even where a Clip brings each channel
 
 import numpy as np
 
+from im2cube.a2.ops.conv.integers import IntegerConv, weight_parts
 from im2cube.a2.ops.conv.problem import ConvProblem, merged_groups
 from im2cube.a2.ops.conv.tiles import ConvTiles
 from im2cube.common.arrays import Array, DType
@@ -13,10 +14,9 @@ from im2cube.graph.ops.conv import Conv
 
 
 def pack_weights(conv: Conv, problem: ConvProblem, tiles: ConvTiles, dtype: DType) -> Array:
-    """[group][column tile][depth / C0][columns of the tile][C0]"""
-    fractals = _matrices(conv, problem, dtype).reshape(
-        problem.groups, problem.group_columns, -1, problem.c0
-    )
+    """[group][column tile][part][depth / C0][columns of the tile][C0]"""
+    matrices = np.dstack([_matrices(part, problem, dtype) for part in weight_parts(conv)])
+    fractals = matrices.reshape(problem.groups, problem.group_columns, -1, problem.c0)
     starts = [
         start
         for block in range(0, problem.group_columns, tiles.block_columns)
@@ -27,9 +27,15 @@ def pack_weights(conv: Conv, problem: ConvProblem, tiles: ConvTiles, dtype: DTyp
 
 
 def pack_bias(conv: Conv, problem: ConvProblem, dtype: DType) -> Array:
-    bias = np.full(problem.groups * problem.group_columns, conv.bias[-1], dtype)
-    bias[: conv.bias.size] = conv.bias
-    return bias
+    """Each column's bias, and then any scales."""
+    columns = problem.groups * problem.group_columns
+    tables = [conv.bias.astype(dtype), *([conv.scales] if isinstance(conv, IntegerConv) else [])]
+    return np.concatenate([extended(table, columns).view(dtype) for table in tables])
+
+
+def extended(channels: Array, count: int) -> Array:
+    """With the last repeated."""
+    return channels.take(np.arange(count), axis=0, mode="clip")
 
 
 def _matrices(conv: Conv, problem: ConvProblem, dtype: DType) -> Array:
@@ -48,4 +54,4 @@ def _matrices(conv: Conv, problem: ConvProblem, dtype: DType) -> Array:
     dense[outputs:] = dense[outputs - 1]
     ordered = dense.reshape(columns, problem.group_planes, c0, taps).swapaxes(2, 3)
     rows = ordered.reshape(problem.groups, problem.group_columns, -1)
-    return np.pad(rows, ((0, 0), (0, 0), (0, problem.depth - rows.shape[2])))
+    return np.pad(rows, ((0, 0), (0, 0), (0, problem.part_depth - rows.shape[2])))

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 
+from im2cube.a2.ops.conv.integers import weight_parts
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
 from im2cube.a2.target.sizes import BLOCK, FRACTAL_ROWS, L1_BYTES
 from im2cube.a2.tiling.windows import Axis, window_axes
@@ -34,6 +35,7 @@ class ConvProblem:
     groups: int
     group_planes: int
     group_columns: int
+    parts: int = 1
 
     @property
     def c0(self) -> int:
@@ -53,9 +55,17 @@ class ConvProblem:
         return self.y.kernel * self.x.kernel * self.pixel_bytes // self.itemsize
 
     @property
-    def depth(self) -> int:
+    def part_depth(self) -> int:
         """The depth of a group's matrix product, rounded up to whole fractals."""
         return round_up(self.group_planes * self.plane_depth, self.c0)
+
+    @property
+    def depth(self) -> int:
+        return self.parts * self.part_depth
+
+    @property
+    def column_unit(self) -> int:
+        return column_unit(self.out_c0)
 
     @property
     def last_depth(self) -> int:
@@ -71,10 +81,21 @@ def fits_load3d(window: Window) -> bool:
     )
 
 
+def column_unit(c0: int) -> int:
+    """Tiles are whole fractals wide, and Fixpipe stores whole planes."""
+    return max(FRACTAL_ROWS, c0)
+
+
+def column_bytes(itemsize: int) -> int:
+    """Of a column's bias, and of its scale if the conv is quantised."""
+    return 12 if itemsize == 1 else 4
+
+
 def merged_groups(conv: Conv, c0: int) -> int:
     """How many groups share a block-diagonal matrix, so that each starts on a plane and a tile."""
     outputs, inputs = conv.weight.shape[0] // conv.groups, conv.weight.shape[1]
-    aligned = math.lcm(c0 // math.gcd(inputs, c0), FRACTAL_ROWS // math.gcd(outputs, FRACTAL_ROWS))
+    unit = column_unit(c0)
+    aligned = math.lcm(c0 // math.gcd(inputs, c0), unit // math.gcd(outputs, unit))
     return min(aligned, conv.groups)
 
 
@@ -104,17 +125,20 @@ def conv_problem(
         columns=columns,
         groups=ceil_div(conv.groups, merged),
         group_planes=ceil_div(merged * conv.weight.shape[1], source.c0),
-        group_columns=round_up(merged * conv.weight.shape[0] // conv.groups, FRACTAL_ROWS),
+        group_columns=round_up(
+            merged * conv.weight.shape[0] // conv.groups, column_unit(result.c0)
+        ),
+        parts=len(weight_parts(conv)),
     )
 
 
 def input_layout(conv: Conv, nchw: Shape, dtype: DType) -> Layout:
-    """C04 makes an RGB stem's matrix a quarter as deep, but needs bands of whole rows."""
+    """C04 makes an RGB stem's matrix several times less deep, but needs bands of whole rows."""
     _, channels, height, width = nchw
     is_stem = (
         channels <= 4
         and conv.groups == 1
-        and dtype.itemsize == 2
+        and dtype.itemsize <= 2
         and math.prod(conv.window.kernel) > 1
         and height * width > 1
         and (width + sum(conv.window.pads[2:])) * conv.window.span[0] <= MAX_BAND_PIXELS

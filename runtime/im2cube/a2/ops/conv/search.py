@@ -121,14 +121,14 @@ def _bands(problem: ConvProblem, split: Split | None) -> Iterator[tuple[int, int
 
 def _blocks(problem: ConvProblem, split: Split | None) -> Iterator[tuple[int, int, int]]:
     """Groups and columns of a block, and columns of a tile."""
-    whole = problem.group_columns
+    whole, unit = problem.group_columns, problem.column_unit
     most = split.size * problem.out_c0 if split and split.by == "planes" else problem.groups * whole
     blocks = [(groups, whole) for groups in cuts(ceil_div(most, whole))]
     # A split by planes needs blocks of one width, which a group's short last block would break.
     if problem.groups == 1 or most == problem.groups * whole:
-        blocks += [(1, width) for width in cuts(min(most, whole), FRACTAL_ROWS) if width < whole]
+        blocks += [(1, width) for width in cuts(min(most, whole), unit) if width < whole]
     for groups, columns in blocks:
-        widths = {round_up(ceil_div(columns, ceil_div(columns, n)), FRACTAL_ROWS) for n in _N_TILES}
+        widths = {round_up(ceil_div(columns, ceil_div(columns, n)), unit) for n in _N_TILES}
         yield from ((groups, columns, n) for n in sorted(widths))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from typing_extensions import Self
 
-from im2cube.a2.ops.conv.problem import MAX_BAND_DEPTH, MAX_BAND_PIXELS, ConvProblem
+from im2cube.a2.ops.conv.problem import MAX_BAND_DEPTH, MAX_BAND_PIXELS, ConvProblem, column_bytes
 from im2cube.a2.passes.splits import Items
 from im2cube.a2.target import sizes
 from im2cube.a2.target.cycles import Numbers
@@ -71,7 +71,7 @@ class ConvTiles:
 
     def memory(self, problem: ConvProblem) -> dict[str, Numbers]:
         """Bytes used of each on-chip memory."""
-        bias = self.block_groups * self.block_columns * 4
+        bias = self.block_groups * self.block_columns * column_bytes(problem.itemsize)
         return {
             "L1": self.buffers * (self.band_bytes(problem) + self.block_bytes(problem) + bias),
             "L0A": self.buffers * self.m * self.k * problem.itemsize,

@@ -1,0 +1,146 @@
+"""Quantised convs, matrix products and blocks on the Cube."""
+
+import numpy as np
+import pytest
+from hypothesis import assume, given, settings
+from hypothesis import strategies as st
+
+from im2cube.a2.ops import block
+from im2cube.a2.ops.conv import cube
+from im2cube.a2.passes import schedule
+from im2cube.graph.quantised import short_multiplier
+from tests.a2.support import any_block_tiles, any_conv_tiles, sim_session
+from tests.quantised import QdqNet
+
+SIGNS = st.sampled_from([np.int8, np.uint8])
+ACTIVATIONS = st.sampled_from(["none", "relu", "clip"])
+
+
+class ExactNet(QdqNet):
+    """Fixpipe holds its multipliers exactly, so the Cube must give the reference's own bytes."""
+
+    def pair(self, x, scale=2**-5, zero_point=None, dtype=None):
+        dtype = dtype or self.integer_type
+        zero_point = int(self.rng.integers(90, 166)) if zero_point is None else zero_point
+        return super().pair(x, scale, np.iinfo(dtype).min + zero_point, dtype)
+
+    def DequantizeLinear(self, values, scale, *more, **attributes):
+        if isinstance(values, np.ndarray):
+            scale = short_multiplier(scale)
+        return self.node("DequantizeLinear", values, scale, *more, **attributes)
+
+
+def assert_matches(net, y, allowed=0, **options):
+    """Compares the 8-bit tensor behind `y`, and returns the steps that multiply."""
+    session = sim_session(net, net.integers[y], **options)
+    (result,) = session.run(None, net.feeds)
+    errors = abs(result.astype(int) - net.expected(net.integers[y], float_type=None)[0])
+    assert errors.max() <= allowed and errors.sum() <= 0.04 * errors.size + 2
+    return [step for step in session.plan(net.feeds).steps if step.macs]
+
+
+def stored(net, y, kind):
+    """A ReLU inside the range needs Fixpipe's own. A Clip at its ends is saturation."""
+    if kind == "clip":
+        return net.pair(net.Clip(y, 0.0, 255 * 2**-7), 2**-7, 0)
+    return net.pair(net.Relu(y) if kind == "relu" else y)
+
+
+def pairs(low, high):
+    return st.tuples(*[st.integers(low, high)] * 2)
+
+
+@st.composite
+def convs(draw):
+    kernel, strides, dilations = draw(pairs(1, 4)), draw(pairs(1, 3)), draw(pairs(1, 2))
+    size = [(k - 1) * d + draw(st.integers(1, 14)) for k, d in zip(kernel, dilations, strict=True)]
+    pads = [*draw(pairs(0, 3)), *draw(pairs(0, 3))]
+    groups = draw(st.sampled_from([1, 1, 1, 2, 5, 40, 70]))
+    inputs, outputs = draw(pairs(1, {1: 150, 2: 40, 5: 20}.get(groups, 1)))
+    inputs = 3 if groups == 1 and draw(st.integers(0, 3)) == 0 else inputs
+    net = ExactNet(draw(SIGNS), seed=draw(st.integers(0, 99)))
+    x = net.pair(net.input((draw(st.integers(1, 2)), groups * inputs, *size)))
+    weights = {
+        "per_channel": draw(st.booleans()),
+        "zero_point": draw(st.sampled_from([None, 0, 90])),
+    }
+    window = {"strides": strides, "dilations": dilations, "pads": pads}
+    y = net.qconv(x, groups * inputs, groups * outputs, kernel, groups, **weights, **window)
+    net.integer_type = draw(SIGNS)
+    return net, stored(net, y, draw(ACTIVATIONS))
+
+
+@settings(max_examples=25)
+@given(convs(), st.sampled_from([1, 2]), st.integers(0, 10**6))
+def test_any_valid_tiling_gives_the_same_conv(case, buffers, seed):
+    with pytest.MonkeyPatch.context() as patch:
+        any_tiles = any_conv_tiles(seed)
+        patch.setattr(cube, "best_tiles", any_tiles)
+        patch.setattr(schedule, "best_tiles", any_tiles)
+        (step,) = assert_matches(*case, buffers=buffers)
+    assert (step.precision, step.unit) == ("int8", "cube")
+
+
+@pytest.mark.parametrize(("rows", "zero_point"), [(1, None), (5, None), (20, 255)])
+def test_a_matrix_product(rows, zero_point):
+    net = ExactNet()
+    y = net.qgemm(net.pair(net.input((rows, 100))), 100, 300, zero_point=zero_point)
+    (step,) = assert_matches(net, net.pair(y))
+    assert (step.operator, step.precision) == ("MatMul", "int8")
+
+
+@pytest.mark.parametrize(
+    ("bounds", "options"),
+    [((0.0, 1.0), {}), ((-1.0, 9.0), {}), ((0.0, 9.0), {"im2col": "explicit"})],
+)
+def test_what_the_int8_kernel_cannot_do_runs_in_float(bounds, options):
+    net = ExactNet()
+    y = net.Clip(net.qconv(net.pair(net.input((1, 8, 6, 6))), 8, 8, 3), *bounds)
+    (step,) = assert_matches(net, net.pair(y), allowed=1, **options)
+    assert step.precision == "fp16"
+
+
+@st.composite
+def blocks(draw):
+    first = draw(st.sampled_from(["pointwise", "pointwise", "stem", "none"]))
+    inner, kernel, strides = draw(st.integers(2, 150)), draw(pairs(1, 5)), draw(pairs(1, 2))
+    pads = [draw(st.integers(0, kernel[i % 2] - 1)) for i in range(4)]
+    size = [(length + draw(st.integers(0, 18))) << (first == "stem") for length in kernel]
+    channels = {"pointwise": draw(st.integers(1, 70)), "stem": 3, "none": inner}[first]
+    net = ExactNet(draw(SIGNS), seed=draw(st.integers(0, 99)))
+
+    y = net.pair(net.input((draw(st.integers(1, 2)), channels, *size)))
+    if first != "none":
+        window = {"kernel": 3, "strides": [2, 2], "pads": [1] * 4} if first == "stem" else {}
+        y = stored(net, net.qconv(y, channels, inner, **window), draw(ACTIVATIONS))
+    y = net.qconv(y, inner, inner, kernel, inner, strides=strides, pads=pads)
+    y = stored(net, y, draw(ACTIVATIONS))
+    if first == "none" or draw(st.booleans()):
+        y = stored(net, net.qconv(y, inner, draw(st.integers(1, 70))), draw(ACTIVATIONS))
+        if draw(st.booleans()):
+            addend = net.pair(net.input(net.expected(y)[0].shape), 2**-6, dtype=draw(SIGNS))
+            y = stored(net, net.Add(y, addend), draw(ACTIVATIONS))
+    return net, y
+
+
+@settings(max_examples=20)
+@given(blocks(), st.sampled_from([1, 2]), st.integers(0, 10**6))
+def test_any_valid_tiling_gives_the_same_block(case, buffers, seed):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(block, "best_block_tiles", any_block_tiles(seed))
+        patch.setattr(schedule, "best_block_tiles", any_block_tiles(seed))
+        steps = assert_matches(*case, buffers=buffers)
+    assert {step.precision for step in steps} == {"int8"}
+    assume(any(", " in step.operator for step in steps))
+
+
+@pytest.mark.parametrize(
+    ("ratio", "is_fused"), [(1.0, True), (1.003, True), (0.371, True), (23.4, True), (700, False)]
+)
+def test_a_residual_is_added_in_the_block_if_whole_factors_come_close_enough(ratio, is_fused):
+    net = ExactNet()
+    x = net.pair(net.input((1, 32, 9, 9)), 2**-5 * ratio)
+    y = net.pair(net.qconv(net.pair(net.input((1, 32, 9, 9))), 32, 32, 3, 32, pads=[1] * 4))
+    y = net.pair(net.Add(net.pair(net.qconv(y, 32, 32)), x, name="add"), 0.041)
+    last = assert_matches(net, y, allowed=1)[-1]
+    assert last.precision == "int8" and ("add" in last.nodes) == is_fused
