@@ -10,10 +10,12 @@ MobileNetV2, which must be no slower from uint8 pixels than from floats.
 import argparse
 import sys
 import warnings
+from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
 import onnx
+from interleave import interleave
 
 from im2cube import Session, zoo
 from im2cube.bench import bench
@@ -91,6 +93,18 @@ def compare_inputs(faults):
             faults.append(f"uint8 input is slower at batch {batch}")
 
 
+def against_onnxruntime(path):
+    import onnxruntime  # only this needs the `peers` extra
+
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = 1
+    with Session(path, "cpu", threads=1) as ours:
+        feeds, _ = recorded(path, ours)
+        sessions = {"im2cube": ours, "onnxruntime": onnxruntime.InferenceSession(path, options)}
+        times = interleave({name: partial(s.run, None, feeds) for name, s in sessions.items()}, 5)
+    print(f"{path.stem}, one thread:", ", ".join(f"{n} {times.ms(n):.1f} ms" for n in sessions))
+
+
 def row(*cells):
     print("|", " | ".join(cells), "|", flush=True)
 
@@ -99,8 +113,13 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("models", type=Path, nargs="*")
     parser.add_argument("--times-only", action="store_true", help="do not run or validate them")
+    parser.add_argument("--peer", action="store_true", help="only time cpu against onnxruntime")
     args = parser.parse_args()
     warnings.simplefilter("ignore", HostFallbackWarning)
+    if args.peer:
+        for path in args.models:
+            against_onnxruntime(path)
+        return
     devices, faults = () if args.times_only else ("cpu", "sim"), []
     row("Network", "Modelled µs", "In multiply-adds", *(f"Error on `{each}`" for each in devices))
     print("|---" + "|--:" * (2 + len(devices)) + "|")
