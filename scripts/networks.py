@@ -82,7 +82,7 @@ def from_pixels(model):
 
 def compare_inputs(faults):
     print("\n| MobileNetV2, modelled µs | From fp32 NCHW | From uint8 NHWC, BGR |\n|---|--:|--:|")
-    model = onnx.load(zoo.resolve("mobilenet-v2", untrained=True))
+    model = zoo.resolve("mobilenet-v2", untrained=True)
     for batch in (1, 32):
         floats, pixels = times = [
             bench(with_shapes(load_model(each), {}, batch), device="sim", strict=True).latency_us
