@@ -6,7 +6,7 @@ from hypothesis.internal.conjecture import providers
 
 from tests.support import require
 
-pytest_plugins = ["tests.skips"]
+pytest_plugins = ["tests.hub", "tests.skips"]
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

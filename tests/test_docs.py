@@ -28,8 +28,12 @@ def examples(page):
 
 
 @pytest.fixture
-def scratch_folder(tmp_path, monkeypatch):
-    """What examples may take for granted: model.onnx and photo.jpg."""
+def scratch_folder(page, tmp_path, monkeypatch):
+    """What examples may take for granted: a clone's `models`, and in the manual two files more."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "models").symlink_to(ROOT / "models")
+    if page.name == "README.md":
+        return
     net = Net()
     x = net.input((1, 3, 32, 32), name="input", declared=["N", 3, 32, 32])
     x = net.Clip(net.conv(x, 3, 16, 3, strides=[2, 2], pads=[1] * 4), 0.0, 6.0)
@@ -37,7 +41,6 @@ def scratch_folder(tmp_path, monkeypatch):
     net.Gemm(net.Flatten(net.GlobalAveragePool(x)), net.random(16, 10), net.random(10))
     net.save(tmp_path / "model.onnx")
     Image.open(zoo.sample_photo()).convert("RGB").save(tmp_path / "photo.jpg")
-    monkeypatch.chdir(tmp_path)
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)

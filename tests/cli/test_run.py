@@ -157,3 +157,27 @@ def test_photo_flags_that_have_no_effect_say_so():
     assert not cli("run", "colours.onnx", "x.npy", "red.png", "--bgr").err
     with pytest.warns(UserWarning, match="no effect on a uint8"):
         PhotoFlags(mean="0.5").preprocessing(signature(value([1, 8, 8, 3], "uint8")))
+
+
+@pytest.mark.parametrize("declared", [[6, 4], ["found", 4]])
+def test_boxes_are_not_shown_as_classes(tmp_path, declared):
+    nodes = [make_node("Reshape", ["x", "shape"], ["boxes"])]
+    shapes = {"x": [1, 3, 2, 4]}, {"boxes": declared}
+    model = save_model(tmp_path / "m.onnx", nodes, *shapes, {"shape": np.array([6, 4])})
+    (result,) = cli("run", model, "--json", "-").json["results"]
+    assert (result["top"], result["outputs"][0]["shape"]) == ([], [6, 4])
+
+
+@pytest.mark.parametrize("channels", [1, 3])
+def test_a_letterbox_keeps_the_whole_photo_between_grey_bars(tmp_path, channels):
+    shape = [1, channels, 8, 8]
+    nodes = [make_node("Relu", ["x"], ["y"])]
+    model = save_model(tmp_path / "m.onnx", nodes, {"x": shape}, {"y": shape})
+    flags = "--letterbox", "--mean", 0, "--std", 1
+    photo = save_photo(tmp_path / "wide.png", "white", (40, 20))
+    assert cli("run", model, photo, *flags, "-o", tmp_path / "y.npy").status == 0
+    rows = np.array([114, 114, 255, 255, 255, 255, 114, 114]).reshape(8, 1)
+    np.testing.assert_allclose(
+        np.load(tmp_path / "y.npy") * 255, np.broadcast_to(rows, shape), 1e-6
+    )
+    assert "only one of" in cli("run", model, photo, "--letterbox", "--stretch").refusal

@@ -58,6 +58,10 @@ def test_folders_as_systems_leave_them(tmp_path):
         "Validation set;;\nfile;label;\ncups/a 1.jpg;967;\n# a note\nb, v1.2.PNG; 934;\n",
         ',file,label\n0,cups/a 1.jpg,967\n1,"b, v1.2.PNG",934\n',
         '"","file","label"\n"1","cups/a 1.jpg",967\n"2","b, v1.2.PNG",934\n',
+        'class,file\n967,cups/a 1.jpg\n934,"b, v1.2.PNG"\n',
+        'id;File;note;Label\r\n7;cups/a 1.jpg;"two\r\nlines";967\r\n8;b, v1.2.PNG;;934;\r\n;;',
+        "\tfilename\tlabel\tsplit\n0\tcups/a 1.jpg\t967\tval\n1\tb, v1.2.PNG\t934\n",
+        'label  file\n967  "cups/a 1.jpg"\n934  "b, v1.2.PNG" \n',
     ],
 )
 def test_list_files_as_people_save_them(tmp_path, text):
@@ -71,6 +75,8 @@ def test_list_files_as_people_save_them(tmp_path, text):
         ("a.jpg\nb.jpg 1", "line 1: expected an image and then its class"),
         ("a.jpg 1\nb 1", "line 2: expected an image"),
         ("a.jpg 1\nb.jpg -1", "line 2: expected a class"),
+        ("label,file\n1,a.jpg\n2,b, c.jpg", "line 3: expected the header's 2 columns"),
+        ("file,split,label\na.jpg,val", "line 2: expected the header's 3 columns"),
         ("file,label", "no labelled images"),
     ],
 )

@@ -125,7 +125,7 @@ def test_only_classifiers_are_cropped_by_default():
 
 @pytest.mark.parametrize(
     ("text", "cause"),
-    [('{"format_version": 2}', "upgrade"), ("{", "Expecting"), ('{"std": [0]}', "above 0")],
+    [('{"format_version": 3}', "upgrade"), ("{", "Expecting"), ('{"std": [0]}', "above 0")],
 )
 def test_unusable_metadata_is_refused(text, cause):
     with pytest.raises(Error, match=cause):

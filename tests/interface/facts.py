@@ -58,7 +58,7 @@ MODEL = """
 """
 # Several runs of a command, where its document has optional parts.
 DOCUMENTS = {
-    "demo": "demo --device cpu --shape input:1,3,32,32",
+    "demo": "demo --untrained --device cpu --shape input:1,3,32,32",
     "run": "run good.onnx photo.ppm --device cpu",
     "validate, passing": "validate good.onnx --device cpu",
     "validate, failing": "validate huge.onnx --device cpu --golden good.onnx",

@@ -1,10 +1,5 @@
 """The hub's client reads its settings once, so each download runs in a process of its own."""
 
-import hashlib
-import re
-import threading
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-
 import onnx
 import pytest
 
@@ -12,32 +7,6 @@ from im2cube import Error, zoo
 from tests.cli.support import cli_process
 from tests.inputs.support import save_colour_model, save_photo
 from tests.support import require
-
-
-@pytest.fixture
-def hub(tmp_path):
-    """A hub on the loopback address. Gives its folder, and the variables that point at it."""
-
-    class Handler(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            path = tmp_path / "hub" / re.sub(r"/resolve/\w+", "", self.path).lstrip("/")
-            content = path.read_bytes() if path.is_file() else b""
-            self.send_response(200 if content else 404)
-            self.send_header("X-Repo-Commit", "0" * 40)
-            self.send_header("ETag", hashlib.sha256(content).hexdigest())
-            self.send_header("Content-Length", str(len(content)))
-            self.end_headers()
-            if self.command == "GET":
-                self.wfile.write(content)
-
-        do_GET = do_HEAD
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        endpoint = f"http://127.0.0.1:{server.server_port}"
-        home = str(tmp_path / "home")
-        yield tmp_path / "hub", {"HF_ENDPOINT": endpoint, "HF_HOME": home, "NO_PROXY": "127.0.0.1"}
-        server.shutdown()
 
 
 @pytest.mark.parametrize("device", ["cpu", "sim"])
@@ -66,7 +35,14 @@ def test_an_onnx_file_comes_with_its_external_data_and_then_runs_offline(hub, tm
 @pytest.mark.parametrize(("offline", "cause"), [("0", "404"), ("1", "offline")])
 def test_a_failed_download_says_why_and_what_to_do(hub, offline, cause):
     result = cli_process("run", "mobilenet-v2", **hub[1], HF_HUB_OFFLINE=offline)
-    for words in ("timm/mobilenetv2_100.ra_in1k", cause, "HF_ENDPOINT", "--weights", "--untrained"):
+    for words in (
+        "timm/mobilenetv2_100.ra_in1k",
+        cause,
+        "HF_ENDPOINT",
+        "XET",
+        "--weights",
+        "--untrained",
+    ):
         assert words in result.refusal
     assert not result.out
 

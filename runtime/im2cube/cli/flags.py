@@ -148,6 +148,9 @@ class PhotoFlags:
     stretch: Annotated[
         bool, Option("--stretch", help="Stretch the whole photo to the input, with no crop.")
     ] = False
+    letterbox: Annotated[
+        bool, Option("--letterbox", help="Fit the whole photo between grey bars, for detectors.")
+    ] = False
     bgr: Annotated[bool, Option("--bgr", help="Feed blue, green, red in that order.")] = False
 
     def feeds(self, model: Model, files: Sequence[str]) -> Iterator[Batch]:
@@ -162,8 +165,9 @@ class PhotoFlags:
     def preprocessing(self, model: Model) -> Preprocessing:
         from im2cube.inputs import Preprocessing
 
-        if self.stretch and self.crop is not None:
-            raise InputError("give either --crop or --stretch, not both")
+        fits = (self.crop is not None) + self.stretch + self.letterbox
+        if fits > 1:
+            raise InputError("give only one of --crop, --stretch and --letterbox")
         if (self.mean or self.std) and all(info.dtype == "uint8" for info in model.inputs):
             warnings.warn("--mean and --std have no effect on a uint8 input", stacklevel=1)
         base = Preprocessing.of(model)
@@ -171,7 +175,8 @@ class PhotoFlags:
             base,
             mean=base.mean if self.mean is None else _parse_numbers("--mean", self.mean),
             std=base.std if self.std is None else _parse_numbers("--std", self.std),
-            crop=None if self.stretch else base.crop if self.crop is None else self.crop,
+            crop=self.crop if fits else base.crop,
+            letterbox=self.letterbox if fits else base.letterbox,
             bgr=self.bgr or base.bgr,
         )
 

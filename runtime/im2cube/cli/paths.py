@@ -53,6 +53,7 @@ def _files(values: Mapping[str, Any], name: str) -> list[str]:
     given = values.get(name) or []
     words = list(map(str, given if isinstance(given, list | tuple) else [given]))
     words += [word.partition("=")[2] for word in words]  # NAME=FILE
-    if name in ("model", "golden") and (folder := folder_of(given)):
+    folder = folder_of(given) if name in ("model", "golden") else None
+    if folder and (folder / MANIFEST).exists():
         words += [str(folder / file) for file in (MANIFEST, *read_manifest(folder).files)]
     return list(filter(os.path.isfile, words))

@@ -12,8 +12,9 @@ from im2cube.common.arrays import Array, Values
 from im2cube.common.wording import printable
 from im2cube.errors import InputError
 from im2cube.evaluate.ranking import best_classes, class_scores, probabilities
+from im2cube.inputs import Batch
 from im2cube.inputs.labels import labels_for
-from im2cube.inputs.shapes import class_count
+from im2cube.inputs.shapes import class_count, has_row_for_each_item
 from im2cube.session import Session
 
 
@@ -28,10 +29,13 @@ class Results:
         if classes := class_count(session.model):
             self._labels_for(classes)  # a wrong file is refused before anything runs
 
-    def add(self, name: str, outputs: Values, saved: Path | None) -> None:
+    def add(self, name: str, outputs: Values, batch: Batch, saved: Path | None) -> None:
         """Show one input's top classes if the model is a classifier, and otherwise a summary."""
         first = next(iter(outputs.values()))
         scores = class_scores(first)
+        shapes = [value.shape for value in batch.feeds.values()]
+        if scores is None or not has_row_for_each_item(self._session.model, len(scores), shapes):
+            scores = None
         if scores is None and self._labels_file:
             raise InputError(f"--labels needs class scores; the output is {list(first.shape)}")
         summaries = [_summarise(key, values) for key, values in outputs.items()]

@@ -44,7 +44,7 @@ def run(
             if all(map(all_finite, batch.feeds.values())):
                 undefined |= dict.fromkeys(name for name in names if has_nan(outputs[name]))
             for name, values in batch.split(outputs):
-                results.add(name, values, saver.save(name, values) if saver else None)
+                results.add(name, values, batch, saver.save(name, values) if saver else None)
                 advance(1)
         output.write_json(results.document())
     if undefined:

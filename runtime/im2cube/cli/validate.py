@@ -24,8 +24,9 @@ def validate(
     golden: Annotated[
         str | None,
         Option(
-            metavar="MODEL",
-            help="A model with the same tensor names: the reference's, or the one in float.",
+            metavar="PATH",
+            help="Another model as the reference, the float one of a quantised model, or another"
+            " runtime's tensors by name: a .npz file or a folder of .npy files.",
         ),
     ] = None,
     tolerance: Annotated[
@@ -67,6 +68,8 @@ def validate(
             session, batches, dump, not inputs, golden=golden, **limits
         )
         name = f"{Path(model).name} with {Path(batch.names[0]).name}"
+        if result.golden and not inputs:
+            name = f"{Path(model).name} against {Path(golden or '').name}"
         if len(runs) > 1:
             name += f" (the worst of {len(runs)} runs)"
         if reports.html:

@@ -1,22 +1,13 @@
 """Labelled images: a folder for each class, or a list file."""
 
-import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from im2cube.errors import InputError
 from im2cube.evaluate.classes import Classes
+from im2cube.evaluate.list_file import read_list
 from im2cube.inputs.folders import files_under, listing
-from im2cube.inputs.reading import read_lines
-
-ENDING = r"\.[A-Za-z]\w{1,3}"
-# Both the file's name and the class's may hold spaces, so split at the file's ending.
-LIST_LINE = re.compile(rf"""(?P<file>.+{ENDING})["']?\s*[\s,;]\s*(?P<label>.+)""")
-# pandas and R number the rows, in a first column that has no name.
-NAMELESS_COLUMN = re.compile(r'("")?[,;]')
-ROW_NUMBER = re.compile(r'^"?\d+"?[,;]')
-PADDING = "\"',; \t"
 
 
 @dataclass(frozen=True)
@@ -58,19 +49,5 @@ class Dataset:
                 yield image.relative_to(self.root).as_posix(), label
 
     def _in_list(self) -> Iterator[tuple[str, int]]:
-        in_header, numbered = True, False
-        for number, line in enumerate(read_lines(self.source, "a list of images"), 1):
-            where = f"{self.source}, line {number}"
-            text = (ROW_NUMBER.sub("", line) if numbered else line).strip(PADDING)
-            if not text or text.startswith("#"):
-                continue
-            if in_header and not re.search(ENDING, text):
-                numbered = bool(NAMELESS_COLUMN.match(line))
-                continue
-            in_header = False
-            if not (match := LIST_LINE.fullmatch(text)):
-                raise InputError(
-                    f"{where}: expected an image and then its class; got {line[:99]!r}"
-                )
-            label = self._classes.find(match["label"].strip(PADDING), where)
-            yield match["file"].replace("\\", "/"), label
+        for file, label, where in read_list(self.source):
+            yield file.replace("\\", "/"), self._classes.find(label, where)

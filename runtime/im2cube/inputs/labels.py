@@ -37,7 +37,8 @@ def labels_for(classes: int, file: Path | None = None) -> list[Label] | None:
 
 
 def _read_labels(path: Path, classes: int) -> list[Label]:
-    lines = [_unquoted(line.rstrip(",; \t")) for line in read_lines(path, "a list of labels")]
+    stripped = map(str.strip, read_lines(path, "a list of labels"))
+    lines = [_unquoted(line.rstrip(",; \t")) for line in stripped]
     rows = sorted((int(m[1]), m[2]) for line in lines if (m := NUMBERED_LINE.fullmatch(line)))
     # If every class has a numbered line, the other lines are headers or blank.
     complete = len(rows) in (classes, IMAGENET_CLASSES, sum(map(bool, lines)))

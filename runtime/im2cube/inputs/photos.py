@@ -12,6 +12,8 @@ from im2cube.inputs.preprocessing import Preprocessing
 from im2cube.inputs.reading import reading
 from im2cube.inputs.shapes import DEFAULT_SIDE, channel_axis, image_axes
 
+LETTERBOX_GREY = 114  # what the YOLO family is trained with
+
 
 def read_photo(path: Path, info: ValueInfo, preprocessing: Preprocessing) -> Array:
     """A batch of one in the input's layout and type. A uint8 input gets the plain pixels."""
@@ -73,8 +75,21 @@ def _flatten(image: Image.Image) -> Image.Image:
 
 def _resize(image: Image.Image, size: tuple[int, int], preprocessing: Preprocessing) -> Array:
     resampling = Image.Resampling[preprocessing.interpolation.upper()]
+    if preprocessing.letterbox:
+        return np.asarray(_letterbox(image, size, resampling))
     box = None if preprocessing.crop is None else _centre(image.size, size, preprocessing.crop)
     return np.asarray(image.resize(size, resampling, box))
+
+
+def _letterbox(
+    image: Image.Image, size: tuple[int, int], resampling: Image.Resampling
+) -> Image.Image:
+    scale = min(size[0] / image.width, size[1] / image.height)
+    width, height = (max(round(side * scale), 1) for side in image.size)
+    canvas = Image.new(image.mode, size, (LETTERBOX_GREY,) * len(image.getbands()))
+    corner = (size[0] - width) // 2, (size[1] - height) // 2
+    canvas.paste(image.resize((width, height), resampling), corner)
+    return canvas
 
 
 def _centre(

@@ -13,7 +13,7 @@ from im2cube.graph.model import Model
 from im2cube.inputs.shapes import class_count
 
 METADATA_KEY = "im2cube.preprocessing"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2  # it added `letterbox`
 INTERPOLATIONS = ("bilinear", "bicubic")
 SMALLEST_CROP = 0.01
 LARGEST_VALUE = 10  # a mean or std beyond this was meant for pixels in 0–255
@@ -31,6 +31,7 @@ class Preprocessing:
     crop: float | None = 0.875  # the share of the shorter side to keep; None stretches
     interpolation: str = "bilinear"
     bgr: bool = False
+    letterbox: bool = False  # keep the whole photo and its proportions, between grey bars
 
     def __post_init__(self) -> None:
         for name in ("mean", "std"):
@@ -46,6 +47,8 @@ class Preprocessing:
             raise InputError(f"std must be above 0; got {list(self.std)}")
         if self.crop is not None and not SMALLEST_CROP <= self.crop <= 1:
             raise InputError(f"crop must be from {SMALLEST_CROP} to 1; got {self.crop}")
+        if self.letterbox and self.crop is not None:
+            raise InputError(f"a letterbox keeps the whole photo; got a crop of {self.crop}")
         if self.interpolation not in INTERPOLATIONS:
             expected = " or ".join(INTERPOLATIONS)
             raise InputError(f"interpolation must be {expected}; got {self.interpolation!r}")
@@ -71,4 +74,8 @@ class Preprocessing:
         return (1 / (255 * std)).astype(np.float32), (-mean / std).astype(np.float32)
 
     def as_metadata(self) -> dict[str, str]:
-        return {METADATA_KEY: json.dumps({"format_version": FORMAT_VERSION, **asdict(self)})}
+        settings = {"format_version": FORMAT_VERSION, **asdict(self)}
+        if not self.letterbox:  # so that earlier releases read it too
+            settings["format_version"] = 1
+            del settings["letterbox"]
+        return {METADATA_KEY: json.dumps(settings)}

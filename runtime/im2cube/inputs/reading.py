@@ -22,9 +22,9 @@ def reading(path: Path, kind: str) -> Iterator[None]:
 
 
 def read_lines(path: Path, kind: str) -> Iterator[str]:
-    """The stripped lines of a UTF-8 file."""
+    """The lines of a UTF-8 file."""
     with reading(path, f"{kind} in UTF-8"), path.open(encoding="utf-8-sig") as file:
         for line in file:
             if "\0" in line:
                 raise ValueError("it holds NUL bytes")
-            yield line.strip()
+            yield line

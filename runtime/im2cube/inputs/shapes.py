@@ -1,12 +1,12 @@
 """The shapes that inputs take, from the model and from the user."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from im2cube.common.arrays import Shape
 from im2cube.errors import InputError
 from im2cube.execution.batching import with_input_shapes
-from im2cube.graph.model import Model, ValueInfo
+from im2cube.graph.model import Model, ValueInfo, with_nested
 
 DEFAULT_SIDE = 224
 CHANNEL_COUNTS = (3, 1)  # RGB or grey
@@ -74,7 +74,19 @@ def default_shape(info: ValueInfo) -> Shape:
     return tuple(size for size in sizes if size is not None)
 
 
+def has_row_for_each_item(model: Model, rows: object, inputs: Iterable[Sequence[object]]) -> bool:
+    """Whether an output's first axis may be the batch. A detector's counts what it found."""
+    if any(node.op_type == "NonMaxSuppression" for node in with_nested(model.nodes)):
+        return False
+    batches = [shape[0] for shape in inputs if shape]
+    is_known = bool(batches) and all(isinstance(size, int) for size in (rows, *batches))
+    return not is_known or rows in (1, *batches)
+
+
 def class_count(model: Model) -> int | None:
     """How many classes the first output scores, if its declared shape is a classifier's."""
-    sizes = [size for size in model.outputs[0].shape[1:] if size != 1]
+    shape = model.outputs[0].shape
+    if shape and not has_row_for_each_item(model, shape[0], [i.shape for i in model.inputs]):
+        return None
+    sizes = [size for size in shape[1:] if size != 1]
     return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], int) else None

@@ -1,7 +1,8 @@
 """Tensors saved by NumPy, by ONNX or as raw bytes."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,10 +16,16 @@ from im2cube.graph.model import ValueInfo
 from im2cube.inputs.reading import reading
 
 
+@contextmanager
+def open_npz(path: Path) -> Iterator[np.lib.npyio.NpzFile]:
+    with reading(path, "a .npz file"), path.open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
+        yield saved
+
+
 def read_npz(path: Path, inputs: Sequence[ValueInfo]) -> dict[str, Array]:
     """The arrays named after the inputs. A lone array feeds a lone input, whatever its name."""
     names = [info.name for info in inputs]
-    with reading(path, "a .npz file"), path.open("rb") as file, np.lib.npyio.NpzFile(file) as saved:
+    with open_npz(path) as saved:
         keys = saved.files if len(names) == len(saved) == 1 else names
         if missing := [key for key in keys if key not in saved]:
             raise ValueError(f"it lacks the inputs {missing}, and holds {saved.files}")

@@ -86,6 +86,11 @@ def findings(result: Validation) -> list[Line]:
         )
     if result.passed and result.has_outliers:
         lines.append(Line(f"{_peak(result)}.", "yellow"))
+    if golden := result.golden:
+        lines.append(Line(f"Compared with {counted(golden.compared, 'golden tensor')}."))
+        if golden.unmatched:
+            names = text.listed(golden.unmatched, 3)
+            lines.append(Line(f"No tensor of the model is named {names}.", "yellow"))
     if result.costs:
         lines += _costs(result.costs)
     failing = [(at, check) for at, check in enumerate(result.steps) if check.status == "fail"]
@@ -122,7 +127,11 @@ def verdict(result: Validation, width: float = math.inf) -> Line:
     drift = f"The outputs drift by {text.small(result.drift)}"
     if failures:
         first = failures[0]
-        how = first.fault.place if first.fault and first.reason == "mismatch" else first.reason
+        how = (
+            first.fault.place
+            if first.fault and first.reason in ("mismatch", "golden")
+            else first.reason
+        )
         share = f"{len(failures)} of {counted(steps, 'step')}"
         short = f"FAIL in {share}: the first bad node is {result.first_bad}"
         return Line(full if len(full := f"{short} ({how})") <= width else short, "red")
@@ -140,13 +149,13 @@ def verdict(result: Validation, width: float = math.inf) -> Line:
     checked = sum(check.status == "pass" for check in result.steps)
     if checked == 0:
         return Line("UNCHECKED: no step could be compared with the reference.", "yellow")
-    share = f"{checked:,} of {counted(steps, 'step')}"
+    scope = counted(checked, "step" if checked == steps else "checked step")
     if result.agreement is not None:
         agreed = f"{_share(result.agreement)} of the integers agree"
         drift = (
             f"{agreed}, and floats drift by {text.small(result.drift)}" if result.drift else agreed
         )
-    return Line(f"PASS: {share} within tolerance. {drift}.", "green")
+    return Line(f"PASS: no fault in {scope}. {drift}.", "green")
 
 
 def _peak(result: Validation) -> str:

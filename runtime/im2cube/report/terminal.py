@@ -75,18 +75,21 @@ def plan_screen(
     return _screen(head, [*columns, c.TILING, c.BUFFERS], spare, rows, foot, width)
 
 
-def demo_screen(name: str, checked: Validation, timed: Benchmark, width: int | None) -> list[Line]:
+def demo_screen(
+    name: str, answer: str | None, checked: Validation, timed: Benchmark, width: int | None
+) -> list[Line]:
     width = width or SCREEN_WIDTH
-    rows = c.rows_of(checked, timed)
-    columns = [c.INDEX, c.NODES, c.OPERATOR, c.SHAPE, c.UNIT, c.TIME, c.BOUND, c.ERROR, c.STATUS]
+    rows = sorted(c.rows_of(checked, timed), key=c.TIME.value, reverse=True)[:5]
+    columns = [c.INDEX, c.NODES, c.OPERATOR, c.SHAPE, c.TIME, c.BOUND]
     columns = fitting(c.filled(columns, rows), rows, width, [[c.SHAPE], [c.BOUND], [c.OPERATOR]])
-    head = Line(f"{summary.title(name, timed.workload)}; times are {timed.timing}")
-    foot = [Line(), summary.accounts([row.step for row in rows], checked.idle)]
+    head = [Line(summary.title(name, timed.workload)), Line(), *[Line(answer or "")] * bool(answer)]
     return [
-        *wrapped([head], width),
-        *table(columns, rows, width),
-        *wrapped(foot + summary.latency(timed), width),
+        *wrapped(head, width),
         *_conclusion(checked, width),
+        *wrapped(
+            [summary.latency(timed)[-1], Line(), Line(f"The slowest steps, {timed.timing}:")], width
+        ),
+        *table(columns, rows, width),
     ]
 
 

@@ -10,6 +10,7 @@ import numpy as np
 from im2cube.common.arrays import BFLOAT16, Array, is_numeric
 from im2cube.common.files import write_whole
 from im2cube.errors import InputError
+from im2cube.inputs.dumps import INDEX_FILE
 from im2cube.validate.walk import Checker, Stop
 
 FORMAT_VERSION = 1
@@ -21,7 +22,7 @@ class Dump:
         try:
             folder.mkdir(parents=True, exist_ok=True)
             # An index of an earlier dump must not vouch for this one's files.
-            (folder / "index.json").unlink(missing_ok=True)
+            (folder / INDEX_FILE).unlink(missing_ok=True)
         except OSError as error:
             raise InputError(f"cannot dump to {folder}: {error.strerror}") from error
         self._folder = folder
@@ -42,7 +43,7 @@ class Dump:
 
     def finish(self) -> None:
         index = {"format_version": FORMAT_VERSION, "tensors": self._entries}
-        with write_whole(self._folder / "index.json") as file:
+        with write_whole(self._folder / INDEX_FILE) as file:
             file.write(json.dumps(index, indent=2).encode())
 
     def _save(self, name: str, value: Array) -> str:

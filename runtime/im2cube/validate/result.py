@@ -14,6 +14,7 @@ Reason: TypeAlias = Literal[
     "",
     # Of a failure:
     "mismatch",  # further from the reference than allowed
+    "golden",  # a node's output differs from another runtime's
     "off by one",  # too many 8-bit values are one step from the reference's
     "overflow",  # the working type cannot hold a value
     "underflow",  # values are subnormal or 0 in the working type. A step may pass all the same.
@@ -88,6 +89,12 @@ class Cost:
 
 
 @dataclass(frozen=True)
+class GoldenTensors:
+    compared: int
+    unmatched: tuple[str, ...]  # those that have no name of the model's
+
+
+@dataclass(frozen=True)
 class WrongShape:
     output: str
     actual: tuple[int, ...]
@@ -108,6 +115,7 @@ class Validation:
     peak_drift: float = 0.0  # the largest error of an element, over its output's largest value
     max_peak_drift: float | None = None
     costs: tuple[Cost, ...] = ()  # of quantisation, if the golden model is in float
+    golden: GoldenTensors | None = None
 
     @property
     def failures(self) -> list[StepCheck]:
@@ -155,6 +163,7 @@ class Validation:
             "wrong_shape": self.wrong_shape and asdict(self.wrong_shape),
             "advice": self.advice and asdict(self.advice),
             **asdict(self.idle),
+            "golden_tensors": self.golden and asdict(self.golden),
             "costs": [asdict(cost) for cost in self.costs],
             "steps": [{"step": at, **check.as_dict()} for at, check in enumerate(self.steps)],
         }

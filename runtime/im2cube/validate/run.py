@@ -27,6 +27,7 @@ from im2cube.graph.feeds import check_feeds
 from im2cube.graph.model import Model, with_nested
 from im2cube.graph.ops.quantise import has_quantisers
 from im2cube.graph.passes.assign_types import kept_nodes
+from im2cube.inputs.dumps import is_dump
 from im2cube.reference import evaluate_node
 from im2cube.session import Session
 from im2cube.validate.advice import nodes_to_keep
@@ -34,6 +35,7 @@ from im2cube.validate.costs import costs_of, with_costs
 from im2cube.validate.drift import DEFAULT_LIMITS, first_differing_choice, limits, with_outputs
 from im2cube.validate.dump import Dump
 from im2cube.validate.globs import shortened
+from im2cube.validate.golden_tensors import feeds_among, open_tensors, with_golden_tensors
 from im2cube.validate.judge import Tolerance, check_limit
 from im2cube.validate.oracle import Oracle, format_of
 from im2cube.validate.quantised import inner_roundings, real
@@ -64,7 +66,8 @@ def validate(
     model: a `Session`, or what one takes; `options` are then the session's, on `sim` by default.
     feeds: the inputs by name. Seeded values by default.
     golden: another model with the same tensor names, for the reference to run instead. Or the
-        float model that a quantised one came from, to find what quantisation costs.
+        float model that a quantised one came from, to find what quantisation costs. Or the path of
+        another runtime's tensors by name, which are also the inputs if there are no `feeds`.
     tolerance: a factor on what each element is allowed, which is what rounding can do to it.
     rtol, atol: allow `atol + rtol * abs(reference)` instead.
     max_drift: the largest relative L2 error of an output that passes. The default is by precision.
@@ -73,6 +76,14 @@ def validate(
     """
     limit = Tolerance(tolerance, rtol, atol)
     check_limit("max_drift", max_drift)
+    tensors = None
+    if isinstance(golden, str | os.PathLike) and is_dump(golden):
+        if dump is not None and os.path.realpath(dump) == os.path.realpath(golden):
+            raise InputError(f"cannot dump to {os.fspath(dump)}: it holds the golden tensors")
+        model = model if isinstance(model, Session) else open_model(model)
+        loaded = model.model if isinstance(model, Session) else model
+        tensors, golden = open_tensors(Path(golden), loaded), None
+        feeds = feeds_among(tensors, loaded) if feeds is None else feeds
     # Infinities and NaNs are findings here, not accidents.
     with open_workload(model, feeds, options) as (session, checked), np.errstate(all="ignore"):
         if unfit := [name for name, value in checked.items() if has_nan(value)]:
@@ -92,11 +103,11 @@ def validate(
             warnings.simplefilter("ignore", ReplanWarning)
             try:
                 result = check_apart(session, checker, result)
-                return replace(result, advice=_advise(session, checker, result, max_drift))
+                result = replace(result, advice=_advise(session, checker, result, max_drift))
             except NoCompilerError:  # a compiled folder has only the kernels of its own plans
                 advice = "validate on sim, or where there is bisheng"
                 warnings.warn(f"no other plan was tried to find a cause: {advice}", stacklevel=2)
-                return result
+        return result if tensors is None else with_golden_tensors(result, checker, tensors)
 
 
 def _own_oracle(plan: Plan) -> Oracle:

@@ -1,6 +1,10 @@
 """Downloads from the Hugging Face hub."""
 
+import multiprocessing
 import posixpath
+import signal
+import time
+from contextlib import suppress
 from pathlib import Path
 
 import onnx
@@ -12,14 +16,40 @@ from im2cube.errors import InputError, ModelError
 WEIGHTS_FILE = "model.safetensors"
 
 
-def download_weights(repository: str) -> Path:
-    """The path of a repository's weights. If the hub's cache has them, no request is made."""
+def download_weights(repository: str, patience: float | None = None) -> Path:
+    """The path of a repository's weights. If the hub's cache has them, no request is made.
+
+    It gives up once nothing has arrived for `patience` seconds.
+    """
     from huggingface_hub import try_to_load_from_cache
 
     if isinstance(cached := try_to_load_from_cache(repository, WEIGHTS_FILE), str):
         return Path(cached)
     advice = "pass a copy with --weights FILE, or use --untrained for speed and numerics alone"
-    return _download(repository, WEIGHTS_FILE, None, advice)
+    if patience is None:
+        return _download(repository, WEIGHTS_FILE, None, advice)
+    # The client retries for minutes and cannot be told to stop, so it gets a process to be ended.
+    ignore_ctrl_c = signal.signal, (signal.SIGINT, signal.SIG_IGN)
+    with multiprocessing.get_context("spawn").Pool(1, *ignore_ctrl_c) as pool:
+        pending = pool.apply_async(_download, (repository, WEIGHTS_FILE, None, advice))
+        size, deadline = _bytes_cached(repository), time.monotonic() + patience
+        while not pending.ready():
+            pending.wait(0.2)
+            if size != (size := _bytes_cached(repository)):
+                deadline = time.monotonic() + patience
+            elif time.monotonic() > deadline:
+                raise ModelError(f"the hub was silent for {patience:g} s")
+        return pending.get()
+
+
+def _bytes_cached(repository: str) -> int:
+    from huggingface_hub import constants
+
+    total = 0
+    for blob in Path(constants.HF_HUB_CACHE).glob(f"*--{repository.replace('/', '--')}/blobs/*"):
+        with suppress(FileNotFoundError):  # a finished download is renamed
+            total += blob.stat().st_size
+    return total
 
 
 def download_onnx(address: str) -> Path:
@@ -59,7 +89,8 @@ def _download(repository: str, file: str, folder: Path | None, advice: str) -> P
     except Exception as error:  # each version of the client has its own HTTP library and errors
         raise ModelError(
             f"cannot download {file} of {repository} from {constants.ENDPOINT}: {_cause(error)}",
-            f"Check the name and the network, set HF_ENDPOINT to a mirror, or {advice}.",
+            "Check the name and the network, set HF_ENDPOINT to a mirror with"
+            f" HF_HUB_DISABLE_XET=1, or {advice}.",
         ) from error
 
 
