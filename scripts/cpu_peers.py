@@ -1,12 +1,14 @@
 """The cpu device against onnxruntime and OpenVINO, from NumPy in to NumPy out.
 
-Prints a Markdown table. Needs the `peers` extra.
+Prints a Markdown table. Needs the `peers` extra. A file NAME.onnx takes its inputs from NAME.npz,
+if there is one.
 """
 
 import argparse
 import functools
 import itertools
 import os
+import statistics
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -25,7 +27,7 @@ MODELS = ("mobilenet-v1", "mobilenet-v2", "mobilenet-v3-large", "resnet-18", "re
 TOLERANCES = {"fp32": 1e-4, "bf16": 1e-1, "int8": 1e-1}  # relative L2 from the NumPy reference
 COLOURS = {"im2cube": "#d9480f", "onnxruntime": "#868e96", "OpenVINO": "#4c6ef5"}
 
-Engine = Callable[[], Array]
+Engine = Callable[[], Sequence[Array]]
 
 
 @dataclass(frozen=True)
@@ -40,7 +42,7 @@ class Result:
     def row(self) -> str:
         times = [f"{self.times.ms(name):.2f}" for name in self.errors]
         share = f"{self.floor_ms / self.times.ms('im2cube'):.0%}"
-        errors = " / ".join(f"{error:.0e}" for error in self.errors.values())
+        errors = " / ".join(f"{each:.0e}" for each in self.errors.values())
         cells = self.model, self.threads, self.batch, *times, self.times.speedup("im2cube")
         return table_row((*cells, share, errors))
 
@@ -53,7 +55,7 @@ def open_onnxruntime(model: bytes, feeds: Values, threads: int) -> Engine:
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-    return lambda: session.run(None, feeds)[0]
+    return lambda: session.run(None, feeds)
 
 
 def open_openvino(model: bytes, feeds: Values, threads: int, precision: str) -> Engine:
@@ -70,35 +72,52 @@ def open_openvino(model: bytes, feeds: Values, threads: int, precision: str) -> 
         "INFERENCE_PRECISION_HINT": precision.replace("fp", "f"),
     }
     request = core.compile_model(network, "CPU", settings).create_infer_request()
-    return lambda: request.infer(feeds, share_inputs=True)[0]
+    return lambda: request.infer(feeds, share_inputs=True).to_tuple()
+
+
+@functools.cache
+def load(name: str, batch: int) -> tuple[bytes, Values, Sequence[Array]]:
+    """A model, its inputs, and the NumPy reference's outputs."""
+    source = Path(name).read_bytes() if name.endswith(".onnx") else None
+    model = source or zoo.resolve(name, untrained=True).SerializeToString()
+    reference, sample = Session(model, "numpy"), Path(name).with_suffix(".npz")
+    feeds = {}
+    for info in reference.get_inputs():
+        if source and sample.exists():
+            x = np.load(sample)[info.name].repeat(batch, axis=0)
+        else:
+            x = np.random.default_rng(0).uniform(-1, 1, (batch, *info.shape[1:]))
+        feeds[info.name] = np.ascontiguousarray(x, info.dtype)
+    return model, feeds, reference.run(None, feeds)
+
+
+def error(actual: Array, expected: Array) -> float:
+    """Relative L2; or for indices, the share that differ."""
+    if expected.dtype == np.int64:
+        return float(np.mean(actual != expected))
+    return float(np.linalg.norm(actual - expected) / np.linalg.norm(expected))
 
 
 def measure(name: str, threads: int, batch: int, flags: argparse.Namespace) -> Result:
-    source = Path(name).read_bytes() if name.endswith(".onnx") else None
-    model = source or zoo.resolve(name, untrained=True).SerializeToString()
+    model, feeds, expected = load(name, batch)
     floats = "fp32" if flags.precision == "int8" else flags.precision
     device = functools.partial(cpu.CpuDevice, instruction_set="avx2" if flags.avx2 else None)
     with mock.patch.object(cpu, "CpuDevice", device):
         session = Session(model, "cpu", floats, threads, strict=True)
-    (info,) = session.get_inputs()
-    x = np.random.default_rng(0).uniform(-1, 1, (batch, *info.shape[1:])).astype(np.float32)
-    feeds = {info.name: x}
-    engines = {"im2cube": lambda: session.run(None, feeds)[0]}
+    engines: dict[str, Engine] = {"im2cube": lambda: session.run(None, feeds)}
     if floats == "fp32" and not flags.avx2:  # onnxruntime has no switch for either
         engines["onnxruntime"] = open_onnxruntime(model, feeds, threads)
     engines["OpenVINO"] = open_openvino(model, feeds, threads, floats)
 
-    expected = Session(model, "numpy").run(None, feeds)[0]
-    errors = {
-        engine: float(np.linalg.norm(run() - expected) / np.linalg.norm(expected))
-        for engine, run in engines.items()
-    }
-    if not all(error < TOLERANCES[flags.precision] for error in errors.values()):
+    errors = {engine: max(map(error, run(), expected)) for engine, run in engines.items()}
+    if not all(each < TOLERANCES[flags.precision] for each in errors.values()):
         sys.exit(f"{name}: wrong outputs, with relative errors of {errors}")
     times, plan = interleave(engines, flags.rounds), session.plan(feeds)
     peaks = plan.profile(feeds, warmup=0, repeats=1, timeline=False).peaks
     floor_ms = sum(step.macs for step in plan.steps) / peaks.macs_per_us / 1e3
-    return Result(Path(name).stem, threads, batch, times, floor_ms, errors)
+    return Result(
+        Path(name).stem.removesuffix("-untrained"), threads, batch, times, floor_ms, errors
+    )
 
 
 def draw(results: Sequence[Result]) -> str:
@@ -111,8 +130,8 @@ def draw(results: Sequence[Result]) -> str:
             ms = result.times.ms(engine)
             width = round(330 * ms / slowest)
             shapes += [
-                f'<rect x="140" y="{y}" width="{width}" height="14" fill="{COLOURS[engine]}"/>',
-                f'<text x="{146 + width}" y="{y + 11}">{ms:.1f} ms, {engine}</text>',
+                f'<rect x="150" y="{y}" width="{width}" height="14" fill="{COLOURS[engine]}"/>',
+                f'<text x="{156 + width}" y="{y + 11}">{ms:.1f} ms, {engine}</text>',
             ]
             y += 16
         y += 12
@@ -121,7 +140,7 @@ def draw(results: Sequence[Result]) -> str:
     )
     return "\n".join(
         [
-            f'<svg xmlns="http://www.w3.org/2000/svg" width="640" height="{y}" '
+            f'<svg xmlns="http://www.w3.org/2000/svg" width="650" height="{y}" '
             'font-family="sans-serif" font-size="12">',
             '<rect width="100%" height="100%" fill="white"/>',
             f'<text x="10" y="20" font-weight="bold">{title}</text>',
@@ -135,7 +154,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", default=MODELS, help="zoo names or .onnx files")
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
-    parser.add_argument("--batch", type=int, nargs="+", default=[1, 8])
+    parser.add_argument("--batch", type=int, nargs="+", default=[1])
     parser.add_argument(
         "--precision", choices=TOLERANCES, default="fp32", help="int8 is for quantised files"
     )
@@ -154,6 +173,10 @@ def main() -> None:
             head = "Model", "Threads", "Batch", *times, "Speed-up", "Share of peak", "Errors"
             print(table_row(head), table_row(["---"] * len(head)), sep="\n")
         print(result.row(), flush=True)
+    print()
+    for (threads, batch), group in itertools.groupby(results, lambda r: (r.threads, r.batch)):
+        mean = statistics.geometric_mean(r.times.speedup("im2cube").median for r in group)
+        print(f"Geometric mean at batch {batch}, threads: {threads}: {mean:.2f}×")
     if flags.chart:
         with write_whole(flags.chart) as file:
             file.write(draw(results[: len(flags.models)]).encode())

@@ -80,15 +80,19 @@ def attention(net):
     return net.MatMul(net.Softmax(net.MatMul(queries, keys)), values)
 
 
-def dilated_1d(net):
-    x = net.input((2, 8, 300))
+def dilated_1d(net, channels=8):
+    x = net.input((2, channels, 300))
     for dilation in (1, 4, 16):
         window = {"dilations": [dilation], "pads": [2 * dilation, 0]}
-        x = net.Tanh(net.Conv(x, net.random(8, 8, 3, scale=0.3), **window))
+        x = net.Tanh(net.Conv(x, net.random(channels, channels, 3, scale=0.2), **window))
     return x
 
 
-@pytest.mark.parametrize("build", [attention, dilated_1d])
+def winograd_1d(net):
+    return dilated_1d(net, 32)
+
+
+@pytest.mark.parametrize("build", [attention, dilated_1d, winograd_1d])
 @pytest.mark.parametrize("threads", [1, 2])
 def test_rows_that_are_not_an_images(machine, build, threads):
     net = Case(0)

@@ -70,6 +70,21 @@ def test_winograd_conv(machine, tile, sizes):
         machine.check(net, y, tolerance=tile * 1e-6)
 
 
+def test_winograd_along_one_axis(machine):
+    for net in cases(5):
+        dilation, pads, width = net.choose(1, 2, 3, 16), net.between(0, 9, 2), net.between(160, 190)
+        x = net.random(net.between(1, 2), 33, width)
+        x[0, 5, 77] = np.nan
+        y = net.Conv(
+            net.input(x), net.random(40, 33, 3, scale=0.1), dilations=[dilation], pads=pads
+        )
+        y = epilogue(net, y, (len(x), 40, width + sum(pads) - 2 * dilation))
+        device = CpuDevice(Options())
+        (step,) = device.compile(net.typed_graph(device, y)).steps
+        assert step.tiling.startswith("Winograd F(1×4")
+        machine.check(net, y)
+
+
 def test_conv_with_few_outputs(machine):
     for net in cases(10):
         kernel = net.between(1, 5), net.between(2, 6)

@@ -48,7 +48,7 @@ def test_functions_of_a_channel(machine):
 
 def test_pooling(machine):
     for net in cases(25):
-        kernel = net.between(1, 4, 2)
+        kernel = net.between(1, net.choose(4, 7), 2)
         attributes, plane, _ = net.window(kernel, max_dilation=net.choose(1, 1, 2))
         values = net.random(net.between(1, 2), net.between(1, 40), *np.add(plane, 3))
         values.flat[net.between(0, values.size - 1)] = np.nan

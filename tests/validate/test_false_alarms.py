@@ -62,3 +62,13 @@ def test_winograd_where_a_lone_tap_meets_zeros(size, padding):
     net.Conv(net.input(x), weight, **padding)
     [check] = validate(net.model(), net.feeds, device="cpu").steps
     assert check.step.tiling.startswith("Winograd") and check.status == "pass"
+
+
+@pytest.mark.parametrize("padding", [{"pads": [7, 2]}, {"auto_pad": "SAME_LOWER"}, {}])
+def test_winograd_along_one_axis_near_an_outlier(padding):
+    net = Net()
+    x = net.random(2, 32, 150)
+    x[..., [20, 61, 102, 143]] *= 1e6
+    net.Conv(net.input(x), net.random(32, 32, 3), dilations=[5], **padding)
+    [check] = validate(net.model(), net.feeds, device="cpu").steps
+    assert check.step.tiling.startswith("Winograd") and check.status == "pass"

@@ -1,12 +1,12 @@
-// The hyperbolic tangent. 2 · sigmoid(2x) − 1 would lose all digits near 0, so this takes a Padé
-// approximant at x / 8, and doubles the argument three times. From 10 on, tanh rounds to 1.
+// The hyperbolic tangent. 1 − 2 / (exp(2x) + 1) would lose all digits near 0, so there it is a
+// minimax polynomial, within 5e-9 of the result.
 #pragma once
 
 INLINE Vec tanh(Vec x, float, float) {
-    const Vec y = clamp(x, splat(-10), splat(10)) * .125f;
-    Vec t = y * polynomial(y * y, {1.f, 105.f, 945.f}) / polynomial(y * y, {15.f, 420.f, 945.f});
-    UNROLL for (int i = 0; i < 3; ++i) {
-        t = (t + t) / multiply_add(t, t, splat(1));
-    }
-    return t;
+    const Vec a = abs(x), square = x * x;
+    const Vec series = polynomial(
+        square, {-0.0057049053f, 0.0206390173f, -0.0537396947f, 0.13331442f, -0.333332819f});
+    const Vec far = 1.f - 2.f / (exp2(a * (2 * kLog2E)) + 1.f);
+    const Vec size = a < .625f ? multiply_add(a * square, series, a) : far;
+    return Vec(Integers(size) | (Integers(x) ^ Integers(a)));
 }

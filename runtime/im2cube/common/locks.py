@@ -2,7 +2,6 @@
 
 import os
 import threading
-from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from typing import Protocol, TypeVar
@@ -58,24 +57,24 @@ class _ForkGuard:
     """
 
     def __init__(self) -> None:
-        self._changed = threading.Condition()
-        self._depths: Counter[int] = Counter()  # by thread
-        self._forking: set[int] = set()
+        self.reset()
+        self._depths: dict[int, int] = {}  # by thread
 
     def acquire(self) -> None:
         thread = threading.get_ident()
-        with self._changed:
+        with self._mutex:
             while self._forking and thread not in self._depths and thread not in self._forking:
                 self._changed.wait()
-            self._depths[thread] += 1
+            self._depths[thread] = self._depths.get(thread, 0) + 1
 
     def release(self) -> None:
         thread = threading.get_ident()
-        with self._changed:
+        with self._mutex:
             self._depths[thread] -= 1
             if not self._depths[thread]:
                 del self._depths[thread]
-                self._changed.notify_all()
+                if self._forking:
+                    self._changed.notify_all()
 
     def __enter__(self) -> None:
         self.acquire()
@@ -94,11 +93,13 @@ class _ForkGuard:
             self._forking.discard(threading.get_ident())
             self._changed.notify_all()
 
-    def in_child(self) -> None:
-        self._changed, self._forking = threading.Condition(), set()
+    def reset(self) -> None:
+        self._mutex = threading.RLock()  # every run takes it, and the condition's wrapper is slow
+        self._changed = threading.Condition(self._mutex)
+        self._forking: set[int] = set()
 
 
 NO_FORK = _ForkGuard()
 os.register_at_fork(
-    before=NO_FORK.before_fork, after_in_parent=NO_FORK.in_parent, after_in_child=NO_FORK.in_child
+    before=NO_FORK.before_fork, after_in_parent=NO_FORK.in_parent, after_in_child=NO_FORK.reset
 )

@@ -24,7 +24,6 @@ class CpuExecutable:
         # The graph itself is not kept, so that its unpacked weights can be freed.
         self._tensors, self._constants = compiled.tensors, graph.constants
         self._compiled, self._runner, self._peaks = compiled, runner, peaks
-        self._stages = compiled.program.steps[-1]
 
     @property
     def steps(self) -> Sequence[PlanStep]:
@@ -38,8 +37,7 @@ class CpuExecutable:
 
     def run(self, feeds: Values, times: Times | None = None) -> dict[str, Array]:
         arrays, outputs = self._external(feeds)
-        with self._runner.workspace(arrays) as workspace:
-            self._runner.run(workspace, 0, self._stages, times)
+        self._runner.run_all(arrays, times)
         return outputs
 
     def run_many(self, feeds: Iterable[Values]) -> Iterator[dict[str, Array]]:
@@ -94,9 +92,9 @@ class CpuExecutable:
 
     def _external(self, feeds: Values) -> tuple[list[Array], dict[str, Array]]:
         """The arrays of the program's inputs and outputs, and the outputs by name."""
-        outputs = {
-            name: new_array(self._tensors[name].shape, self._tensors[name].dtype)
-            for name in self._compiled.outputs
-        }
-        inputs = [feeds[name] for name in self._compiled.inputs]
-        return [*(x if x.flags.aligned else x.copy() for x in inputs), *outputs.values()], outputs
+        arrays, outputs = [], {}
+        for name in self._compiled.inputs:
+            arrays.append(x if (x := feeds[name]).flags.aligned else x.copy())
+        for name in self._compiled.outputs:
+            outputs[name] = new_array(self._tensors[name].shape, self._tensors[name].dtype)
+        return [*arrays, *outputs.values()], outputs

@@ -8,6 +8,7 @@ import weakref
 from dataclasses import dataclass
 
 from im2cube.common.files import bundled
+from im2cube.cpu.quota import cores_in_quota
 from im2cube.errors import DeviceError
 
 
@@ -37,7 +38,7 @@ class Features:
 
     instruction_sets: tuple[str, ...]  # fastest first
     precisions: tuple[str, ...]
-    cores: int  # those that this process may run on
+    cores: int  # those that this process may run on, and has the time for
 
 
 @functools.cache
@@ -65,10 +66,12 @@ def has_dot(instruction_set: str) -> bool:
 
 
 def features() -> Features:
+    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
     return Features(
         instruction_sets=tuple(filter(kernels, INSTRUCTION_SETS)),
         precisions=("fp32", "bf16") if kernels("avx512_bf16") else ("fp32",),
-        cores=len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1,
+        # Idle threads spin, so a thread for a fraction of a core would stall them all.
+        cores=max(int(min(cores, cores_in_quota())), 1),
     )
 
 

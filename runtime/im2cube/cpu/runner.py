@@ -90,8 +90,7 @@ class Runner:
         }
         self.workspace_size = shared_size + threads * self.scratch_size
 
-    @contextmanager
-    def workspace(self, external: Sequence[Array]) -> Iterator[Workspace]:
+    def _take(self, external: Sequence[Array]) -> Workspace:
         """Memory that no other run is using. The caller keeps the arrays alive."""
         try:
             workspace = self._idle.pop()
@@ -99,10 +98,21 @@ class Runner:
             workspace = Workspace(self)
         for number, array in zip(self._external, external, strict=True):
             workspace.addresses[number] = array.ctypes.data
+        return workspace
+
+    @contextmanager
+    def workspace(self, external: Sequence[Array]) -> Iterator[Workspace]:
+        workspace = self._take(external)
         try:
             yield workspace
         finally:
             self._idle.append(workspace)
+
+    def run_all(self, external: Sequence[Array], times: Times | None = None) -> None:
+        """An inference leaves Python's own code cold, so this makes as few calls as it can."""
+        workspace = self._take(external)
+        self.run(workspace, 0, len(self.program.stages), times)
+        self._idle.append(workspace)
 
     def run(self, workspace: Workspace, first: int, last: int, times: Times | None = None) -> None:
         """Runs stages `first` to `last`."""

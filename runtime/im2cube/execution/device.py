@@ -41,7 +41,7 @@ class PlanStep:
     bytes: int = 0  # inputs, weights and outputs, once each
     tiling: str = ""
     buffers: Mapping[str, int] = field(default_factory=dict)  # bytes of each on-chip memory
-    winograd: int = 0  # the side of its tiles, if its conv rounds as Winograd's transforms do
+    winograd: int = 0  # the width of its tiles, if its conv rounds as Winograd's transforms do
     weight_shrink: float = 1.0  # the most that it divides weights by before it rounds them
 
     def as_dict(self) -> dict[str, Any]:

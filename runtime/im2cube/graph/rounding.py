@@ -27,7 +27,7 @@ class Format:
     largest: float = math.inf
     smallest: float = 0.0  # below this, values are subnormal and lose digits
     dtype: DType | None = field(default=None, compare=False)
-    winograd: int = 0  # the side of the tiles in which 3×3 convs are transformed
+    winograd: int = 0  # the width of the tiles in which convs of three taps are transformed
     weight_shrink: float = 1.0  # weights may be divided by this much, which makes more subnormal
 
     @classmethod

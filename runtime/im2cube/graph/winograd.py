@@ -1,9 +1,8 @@
-"""Winograd's transforms for a 3×3 conv of stride 1, and how much they can round."""
+"""Winograd's transforms for a conv of three taps and stride 1, and how much they can round."""
 
 from typing import NamedTuple
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
 from im2cube.common.arrays import Array, Shape
 from im2cube.common.integers import round_up
@@ -22,6 +21,9 @@ class Transforms(NamedTuple):
 
     @classmethod
     def of(cls, tile: int) -> "Transforms":
+        """A tile of one output is for an axis on which the kernel has one tap."""
+        if tile == 1:
+            return cls(*[np.ones((1, 1))] * 3)
         points = np.array(_POINTS[tile], np.float64)
         others = [np.poly(np.delete(points, index)) for index in range(len(points))]
         inputs = np.array([*(np.r_[0, poly] for poly in others), np.poly(points)])[:, ::-1]
@@ -31,21 +33,31 @@ class Transforms(NamedTuple):
         return cls(inputs, taps, outputs)
 
 
-def rounded_magnitudes(tile: int, data: Array, weight: Array, pads: Shape, shape: Shape) -> Array:
-    """The worst error of each output, in units of rounding. `pads` are the top and the left one.
+def rounded_magnitudes(
+    tile: int, data: Array, weight: Array, pads: Shape, dilation: int, plane: Shape
+) -> Array:
+    """The worst error of each output of a `plane`, in units of rounding.
 
     It is the same algorithm with no signs, so that nothing cancels, times a term's roundings.
+    `pads` are the top and the left one. `dilation` is along the width.
     """
-    inputs, taps, outputs = (np.abs(np.kron(line, line)) for line in Transforms.of(tile))
-    (batch, channels, *plane), size = data.shape, tile + 2
-    rounded = [round_up(count, tile) for count in shape[2:]]
-    widths = [(pad, n + 2 - pad - old) for pad, n, old in zip(pads, rounded, plane, strict=True)]
-    padded = np.pad(np.where(np.isfinite(data), np.abs(data), 0), [(0, 0), (0, 0), *widths])
-    tiles = sliding_window_view(padded, (size, size), axis=(2, 3))[:, :, ::tile, ::tile]
-    left = inputs @ tiles.transpose(4, 5, 1, 0, 2, 3).reshape(size * size, -1)
-    right = taps @ np.abs(weight).reshape(-1, 9).T
-    products = right.reshape(len(taps), -1, channels) @ left.reshape(len(taps), channels, -1)
-    sums = outputs @ products.reshape(len(taps), -1)
-    sums = sums.reshape(tile, tile, len(weight), batch, *tiles.shape[2:4])
-    planes = sums.transpose(3, 2, 4, 0, 5, 1).reshape(*shape[:2], *rounded)
-    return np.asarray((channels + _TRANSFORM_ROUNDINGS) * planes[..., : shape[2], : shape[3]])
+    sides = tile if weight.shape[2] > 1 else 1, tile
+    pairs = zip(*map(Transforms.of, sides), strict=True)
+    inputs, taps, outputs = (np.abs(np.kron(*pair)) for pair in pairs)
+    orders, places = [], []
+    for side, step, count, pad, size, kernel in zip(
+        sides, (1, dilation), plane, pads, data.shape[2:], weight.shape[2:], strict=True
+    ):
+        first = np.arange(round_up(count, side * step)).reshape(-1, side, step)[:, 0].ravel()
+        at = first + step * np.arange(side + kernel - 1)[:, None] - pad
+        places.append(np.where((at >= 0) & (at < size), at, size))
+        orders.append(np.argsort((at[:side] + pad).ravel())[:count])  # each output's place in tiles
+    sizes = np.pad(np.where(np.isfinite(data), np.abs(data), 0), [(0, 0), (0, 0), (0, 1), (0, 1)])
+    tiles = sizes.transpose(2, 3, 1, 0)[places[0][:, None, :, None], places[1][None, :, None, :]]
+    (rows, columns, channels, batch), points = tiles.shape[2:], len(taps)
+    left = (inputs @ tiles.reshape(points, -1)).reshape(points, -1, channels, batch)
+    right = (taps @ np.abs(weight).reshape(-1, taps.shape[1]).T).reshape(points, -1, channels)
+    products = right @ left.transpose(0, 2, 3, 1).reshape(points, channels, -1)
+    sums = (outputs @ products.reshape(points, -1)).reshape(*sides, -1, batch, rows, columns)
+    planes = sums.transpose(3, 2, 0, 4, 1, 5).reshape(batch, len(weight), sides[0] * rows, -1)
+    return np.asarray((channels + _TRANSFORM_ROUNDINGS) * planes[:, :, orders[0]][..., orders[1]])

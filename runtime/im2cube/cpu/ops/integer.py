@@ -41,8 +41,7 @@ def _table(function: Term, source: Tensor, target: Tensor, *, on_images: bool) -
         bound = terms.rewrite(function, lambda term: x if isinstance(term, Input) else term)
         formula.launch(builder, Pass(bound, y))
         runner = Runner(builder.program, (buffer,), "portable", ThreadPool(1))
-        with runner.workspace((values := np.empty_like(values),)) as workspace:
-            runner.run(workspace, 0, len(builder.program.stages))
+        runner.run_all([values := np.empty_like(values)])
     results = target.quantisation.quantise(np.nan_to_num(values, nan=-math.inf), target.dtype)
     return np.asarray(results.view(UINT8) ^ (flip(target.dtype) * on_images))
 

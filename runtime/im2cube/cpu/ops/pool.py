@@ -1,24 +1,41 @@
 import math
+from types import SimpleNamespace
 
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.accepts import floats
+from im2cube.cpu.program import Image
 from im2cube.cpu.rowwise import Access
 from im2cube.cpu.tensors import Tensors
 from im2cube.execution.lowering import Lowered, Lowering
 from im2cube.graph.ops.pool import Pool
 from im2cube.graph.steps import Step
 
+_MOST_TAPS = 16  # a larger maximum is taken along the rows, and then down the columns
+
 
 def _pool(op: Pool, step: Step, tensors: Tensors) -> Lowered:
-    builder, source, target = tensors.builder, tensors[step.inputs[0]], tensors[step.outputs[0]]
-    batch, channels, height, width = target.nchw
-    slide = arguments.slide(op.window, source, target)
-    reduction = arguments.reduction(op)
-    images = tensors.images(step)
-    layer = builder.layer("Pool", **images, slide=slide, reduction=reduction)
-    rows = Access.pixels(images["target"], width), Access.windows(images["source"], slide)
-    cost = width * math.prod(op.window.kernel)
-    builder.spread_rows(layer, batch * height, builder.padded(channels), *rows, cost=cost)
+    builder, (batch, channels, _, _) = tensors.builder, tensors[step.inputs[0]].nchw
+    slide = arguments.slide(op.window, tensors[step.inputs[0]], tensors[step.outputs[0]])
+    source, target = tensors.images(step).values()
+
+    def add_stage(slide: SimpleNamespace, source: Image, target: Image) -> None:
+        images = {"source": source, "target": target}
+        layer = builder.layer("Pool", **images, slide=slide, reduction=arguments.reduction(op))
+        rows = Access.pixels(target, slide.out_width), Access.windows(source, slide)
+        cost = slide.out_width * slide.kernel_height * slide.kernel_width
+        builder.spread_rows(
+            layer, batch * slide.out_height, builder.padded(channels), *rows, cost=cost
+        )
+
+    overlaps = min(op.window.kernel) > max(op.window.strides)
+    if op.kind == "max" and overlaps and math.prod(op.window.kernel) > _MOST_TAPS and channels > 1:
+        across = {"out_height": slide.height, "kernel_height": 1, "stride_y": 1, "top": 0}
+        down = {"width": slide.out_width, "kernel_width": 1, "stride_x": 1, "left": 0}
+        rows = builder.image(batch * slide.height * slide.out_width, channels)
+        add_stage(SimpleNamespace(**vars(slide) | across), source, rows)
+        add_stage(SimpleNamespace(**vars(slide) | down), rows, target)
+    else:
+        add_stage(slide, source, target)
     return Lowered(f"{op.kind.title()}Pool")
 
 

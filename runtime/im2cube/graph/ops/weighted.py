@@ -93,16 +93,23 @@ def _error(run: Evaluation) -> Bound:
 
 
 def _winograd_error(run: Evaluation) -> Bound:
-    data, weight = run.data, run.operands[1].value
-    if not run.working.winograd or weight.shape[1:] != (*data.value.shape[1:2], 3, 3):
+    data, weight, attributes = run.data, run.operands[1].value, run.node.attributes
+    if not run.working.winograd or weight.shape[2:] not in ((3,), (1, 3), (3, 3)):
         return 0.0
-    attributes, shape = run.node.attributes, run.result.shape
-    if max((*attributes.get("strides", [1]), *attributes.get("dilations", [1]))) > 1:
+    if weight.shape[1] != data.value.shape[1] or max(attributes.get("strides", [1])) > 1:
         return 0.0
-    is_same = shape[2:] == data.value.shape[2:] and not any(attributes.get("pads", ()))
-    pads = (1, 1) if is_same else tuple(attributes.get("pads", (0, 0))[:2])
-    sizes = np.abs(data.value) + data.error
-    return SUMS.unit * rounded_magnitudes(run.working.winograd, sizes, weight, pads, shape)
+    sizes, weight, result = (
+        x.reshape(*x.shape[:2], -1, x.shape[-1])
+        for x in (np.abs(data.value) + data.error, weight, run.result)
+    )
+    dilation, pads = attributes.get("dilations", [1])[-1], attributes.get("pads", ())
+    before = (0, *pads[: len(pads) // 2])[-2:]
+    if not any(pads):  # but auto_pad may keep the size
+        before = (weight.shape[2] // 2, dilation) if result.shape[2:] == sizes.shape[2:] else (0, 0)
+    worst = rounded_magnitudes(
+        run.working.winograd, sizes, weight, before, dilation, result.shape[2:]
+    )
+    return SUMS.unit * worst.reshape(run.result.shape)
 
 
 SUM_OF_PRODUCTS = ErrorBound(_error, covers_inputs=True, terms=_terms)

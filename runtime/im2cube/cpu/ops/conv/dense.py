@@ -1,8 +1,5 @@
 """A conv as a matrix product, a block of pixels at a time."""
 
-from dataclasses import replace
-from types import SimpleNamespace
-
 from im2cube.common.arrays import BFLOAT16, FLOAT32
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu.builder import cut
@@ -112,24 +109,13 @@ def _rowwise(
         return None
     slide = conv.slide
     if conv.op.is_pointwise or slide.height == slide.out_height == slide.kernel_height == 1:
-        # Each pixel can be a row.
-        lines = conv.batch * slide.out_height
-        slide = SimpleNamespace(
-            height=slide.width,
-            out_height=slide.out_width,
-            kernel_height=slide.kernel_width,
-            stride_y=slide.stride_x,
-            dilation_y=slide.dilation_x,
-            top=slide.left,
-            width=1,
-            out_width=1,
-        )
-        conv = replace(conv, slide=slide, batch=lines)
+        conv = conv.upright()
+    width = conv.slide.out_width
 
     def pieces(rows: Range, _: bool) -> list[Piece]:
-        return [(layer, (rows[0] * slide.out_width, rows[1] * slide.out_width), (0, conv.outputs))]
+        return [(layer, (rows[0] * width, rows[1] * width), (0, conv.outputs))]
 
-    reads = [Access.windows(source, slide)] if isinstance(source, Image) else []
+    reads = [Access.windows(source, conv.slide)] if isinstance(source, Image) else []
     return conv.rowwise(pieces, reads, target, 2 * BLOCK_UNIT)
 
 

@@ -81,6 +81,14 @@ class ConvProblem:
     def depth(self) -> int:
         return int(self.op.weight[0].size)
 
+    def upright(self) -> Self:
+        """For a window one row high: each image row as an image one pixel wide, for `rowwise`."""
+        old = self.slide
+        slide = SimpleNamespace(width=1, out_width=1, height=old.width, out_height=old.out_width)
+        slide.kernel_height, slide.top = old.kernel_width, old.left
+        slide.stride_y, slide.dilation_y = old.stride_x, old.dilation_x
+        return replace(self, slide=slide, batch=self.batch * old.out_height)
+
     def rowwise(
         self,
         pieces: Callable[[Range, bool], Iterable[Piece]],

@@ -1,4 +1,4 @@
-"""3×3 convs of stride 1 by Winograd's F(2×2, 3×3) or F(4×4, 3×3)."""
+"""Convs of stride 1 by Winograd's F(2×2, 3×3), F(4×4, 3×3) or F(1×4, 1×3)."""
 
 import functools
 from typing import Any
@@ -15,42 +15,62 @@ from im2cube.cpu.rowwise import Access
 from im2cube.graph.winograd import Transforms
 
 MIN_SIZE = 6  # on smaller planes, the time goes on reading the larger weights
-MIN_CHANNELS = {4: 12, 2: 32}  # for each tile; with fewer, the transforms cost more than they save
+# For each height and width of tile. With fewer, the transforms cost more than they save.
+MIN_CHANNELS = {(4, 4): 12, (2, 2): 32, (1, 4): 32}
 MIN_LARGE_TILES = 25  # in an image; fewer do not repay the reading of four times the weights
 MIN_BLOCK = {4: 4 * TILE_ROWS, 2: 7 * TILE_ROWS}  # tiles that share one reading of the weights
 TRANSFORMED_BYTES = 128 * 1024  # of inputs, which stay in L2 while the weights are read
 
 
 def choose_tile(conv: ConvProblem) -> int:
-    """The side of a tile of outputs, or 0 if Winograd does not suit the conv."""
-    op, slide = conv.op, conv.slide
-    suits = (
-        conv.step.types.weight == FLOAT32
-        and op.groups == 1
-        and (op.window.kernel, op.window.strides, op.window.dilations) == ((3, 3), (1, 1), (1, 1))
+    """The width of a tile of outputs, or 0 if Winograd does not suit the conv."""
+    op, slide, window = conv.op, conv.slide, conv.op.window
+    if conv.step.types.weight != FLOAT32 or op.groups > 1 or window.strides != (1, 1):
+        return 0
+    tiles = _tiles(conv, 4)
+    if window.kernel == (1, 3) and slide.height == slide.out_height == 1:
+        # A dilation that is large for the width leaves tiles half empty.
+        tile = 4 if MIN_LARGE_TILES <= tiles < slide.out_width / 3 else 0
+    elif (
+        window.kernel == window.span == (3, 3)
         and min(slide.out_height, slide.out_width) >= MIN_SIZE
+    ):
+        tile = 4 if tiles >= MIN_LARGE_TILES else 2
+    else:
+        tile = 0
+    return (
+        tile if tile and min(op.weight.shape[:2]) >= MIN_CHANNELS[_height(conv, tile), tile] else 0
     )
-    tile = 4 if _tiles(conv, 4) >= MIN_LARGE_TILES else 2
-    return tile if suits and min(op.weight.shape[:2]) >= MIN_CHANNELS[tile] else 0
+
+
+def _height(conv: ConvProblem, tile: int) -> int:
+    return 1 if conv.slide.kernel_height == 1 else tile
+
+
+def _across(conv: ConvProblem, tile: int) -> int:
+    groups, rest = divmod(conv.slide.out_width, tile * conv.slide.dilation_x)
+    return int(groups * conv.slide.dilation_x + min(rest, conv.slide.dilation_x))
 
 
 def _tiles(conv: ConvProblem, tile: int) -> int:
-    return int(ceil_div(conv.slide.out_height, tile) * ceil_div(conv.slide.out_width, tile))
+    """In one image."""
+    return int(ceil_div(conv.slide.out_height, _height(conv, tile)) * _across(conv, tile))
 
 
 @functools.cache
-def _taps_to_points(tile: int) -> Array:
+def _taps_to_points(height: int, width: int) -> Array:
     """The kernel numbers its points column by column."""
-    line = Transforms.of(tile).taps
-    return np.asarray(np.einsum("yi,xj->xyij", line, line).reshape(-1, 9), FLOAT32)
+    points = np.einsum("yi,xj->xyij", Transforms.of(height).taps, Transforms.of(width).taps)
+    return np.asarray(points.reshape(-1, points[0, 0].size), FLOAT32)
 
 
-def _transform(weight: Array, tile: int, chunk: int, lanes: int) -> Array:
-    """[output, input, 3, 3] to [chunk, point, vector × input × lane]."""
-    outputs, inputs = weight.shape[:2]
-    taps = np.pad(weight.reshape(outputs, inputs * 9), [(0, -outputs % chunk), (0, 0)])
-    packed = taps.reshape(-1, chunk // lanes, lanes, inputs, 9).transpose(0, 4, 1, 3, 2)
-    return np.asarray(_taps_to_points(tile) @ packed.reshape(-1, 9, chunk * inputs))
+def _transform(weight: Array, to_points: Array, chunk: int, lanes: int) -> Array:
+    """[output, input, tap...] to [chunk, point, vector × input × lane]."""
+    (outputs, inputs), taps = weight.shape[:2], to_points.shape[1]
+    if outputs % chunk:
+        weight = np.pad(weight.reshape(outputs, -1), [(0, -outputs % chunk), (0, 0)])
+    packed = weight.reshape(-1, chunk // lanes, lanes, inputs, taps).transpose(0, 4, 1, 3, 2)
+    return np.asarray(to_points @ packed.reshape(-1, taps, chunk * inputs))
 
 
 def _scratch(points: int, tiles: int, channels: int) -> dict[str, Any]:
@@ -62,13 +82,14 @@ def _scratch(points: int, tiles: int, channels: int) -> dict[str, Any]:
 
 
 def add_stage(conv: ConvProblem, tile: int, source: Image, target: Image) -> str:
-    builder, inputs, points = conv.builder, conv.op.weight.shape[1], (tile + 2) ** 2
+    builder, inputs, height = conv.builder, conv.op.weight.shape[1], _height(conv, tile)
+    points = len(to_points := _taps_to_points(height, tile))
     tiles, vectors = conv.batch * _tiles(conv, tile), conv.outputs // builder.lanes
     panel = 2 if vectors % TILE_VECTORS and vectors % 2 == 0 else TILE_VECTORS
     chunk = builder.lanes * min(vectors, panel)
     fitting = TRANSFORMED_BYTES // (points * inputs * FLOAT32.itemsize)
     room = min(max(fitting // TILE_ROWS * TILE_ROWS, MIN_BLOCK[tile]), tiles)
-    weights = _transform(conv.op.weight, tile, chunk, builder.lanes)
+    weights = _transform(conv.op.weight, to_points, chunk, builder.lanes)
     layer = builder.layer(
         "Winograd",
         **conv.fields(source, target),
@@ -84,7 +105,6 @@ def add_stage(conv: ConvProblem, tile: int, source: Image, target: Image) -> str
     # Threads divide the tiles if each still gets a full block, and otherwise the output channels.
     by_tile = tiles >= builder.threads * min(room, conv.outputs // 2) and tiles > room
     tile_parts, channel_parts = (builder.threads, 1) if by_tile else (1, builder.threads)
-    across = ceil_div(conv.slide.out_width, tile)
 
     def blocks(first: int, last: int, channels: Range) -> list[Piece]:
         parts = cut(last - first, ceil_div(last - first, room), TILE_ROWS)
@@ -96,12 +116,21 @@ def add_stage(conv: ConvProblem, tile: int, source: Image, target: Image) -> str
         for part in cut(tiles, tile_parts, TILE_ROWS)
         for piece in blocks(*part, channels)
     )
-    rowwise = conv.rowwise(
-        lambda rows, _: blocks(rows[0] * across, rows[1] * across, (0, conv.outputs)),
-        [Access.windows(source, conv.slide)],
+    # A row of the stage is a row of tiles; or along one axis, as many tiles as interleave.
+    upright, lines, step = conv, tile, _across(conv, tile)
+    if height == 1:
+        upright, lines, step = conv.upright(), tile * conv.slide.dilation_x, conv.slide.dilation_x
+
+    def first_tile(row: int) -> int:
+        image, row = divmod(row, ceil_div(upright.slide.out_height, lines))
+        return int(image * (tiles // conv.batch) + row * step)
+
+    rowwise = upright.rowwise(
+        lambda rows, _: blocks(first_tile(rows[0]), first_tile(rows[1]), (0, conv.outputs)),
+        [Access.windows(source, upright.slide)],
         target,
-        least=MIN_BLOCK[tile] * tile * tile * 2 // 3,
-        tile=tile,
+        least=MIN_BLOCK[tile] * height * tile * 2 // 3,
+        tile=lines,
     )
     builder.add_stage(pieces, rowwise)
-    return f"Winograd F({tile}×{tile}, 3×3), {room}-tile blocks"
+    return f"Winograd F({height}×{tile}, {conv.slide.kernel_height}×3), {room}-tile blocks"
