@@ -61,10 +61,14 @@ void multiply_integer_tiles(const IntegerProduct& p, Range rows, Index vector, L
         UNROLL for (int v = 0; v < Vectors; ++v) {
             scales[v] = load(requantiser.multipliers + column + v * kLanes);
         }
+        Integers rounded[Rows * Vectors];
+        requantiser.round(sums, scales, rounded);
+        const Index left_over = rows.end - row;
         UNROLL for (int r = 0; r < Rows; ++r, step_by(out, out_pitch)) {
-            if (LIKELY(row + r < rows.end)) {
-                requantiser.store(out, sums + r * Vectors, scales);
+            if (!LIKELY(r < left_over)) {
+                return;
             }
+            store_bytes<Vectors>(out, rounded + r * Vectors);
         }
     }
 }

@@ -87,19 +87,24 @@ struct Requantiser {
           result(epilogue.result),
           saturates_only(epilogue.saturates_only) {}
 
-    template <int N>
-    INLINE void store(Byte* to, const Words* sums, const Vec (&scales)[N]) const {
-        Integers rounded[N];
+    // `sums` has a row of N vectors for each pixel.
+    template <int Count, int N>
+    INLINE void round(const Words* sums, const Vec (&scales)[N], Integers (&rounded)[Count]) const {
+        Vec steps[Count];
+        UNROLL for (int i = 0; i < Count; ++i) {
+            Words sum = sums[i];
+            hide(sum);  // or GCC keeps each sum twice, once for each signedness
+            steps[i] = to_floats(sum) * scales[i % N];
+        }
         if (LIKELY(saturates_only)) {
-            UNROLL for (int v = 0; v < N; ++v) {
-                rounded[v] = to_nearest(to_floats(sums[v]) * scales[v]);
+            UNROLL for (int i = 0; i < Count; ++i) {
+                rounded[i] = to_nearest(steps[i]);
             }
         } else {
-            UNROLL for (int v = 0; v < N; ++v) {
-                rounded[v] = result.round(to_floats(sums[v]) * scales[v]);
+            UNROLL for (int i = 0; i < Count; ++i) {
+                rounded[i] = result.round(steps[i]);
             }
         }
-        store_bytes<N>(to, rounded);
     }
 };
 

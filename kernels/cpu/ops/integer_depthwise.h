@@ -94,7 +94,9 @@ INLINE void slide_integers(const IntegerRow& row, Index channel) {
             }
         }
         if (LIKELY(x >= 0)) {
-            requantiser.store(out, sums, scales);
+            Integers rounded[Vectors];
+            requantiser.round(sums, scales, rounded);
+            store_bytes<Vectors>(out, rounded);
             out += out_pitch;
         }
         UNROLL for (int i = 0; i < kSums * Vectors; ++i) {
