@@ -48,7 +48,6 @@ INLINE void slide_integers(const IntegerRow& row, Index channel) {
         lines[i] = row.lines[i] + channel;
         pitches[i] = row.pitches[i];
     }
-    const Words padding = Form::repeat(*row.padding);
     Words taps[Vectors * kTaps], bias[Vectors], sums[kSums * Vectors];
     Vec scales[Vectors];
     UNROLL for (int i = 0; i < Vectors * kTaps; ++i) {
@@ -61,48 +60,54 @@ INLINE void slide_integers(const IntegerRow& row, Index channel) {
     UNROLL for (int i = 0; i < kSums * Vectors; ++i) {
         sums[i] = bias[i % Vectors];
     }
-    // Each iteration loads the last Stride columns of the window of output x.
     Index column = Size - kSums * Stride - row.slide.left;
-    Byte* out = row.out + channel;
-    for (Index x = 1 - kSums; x < out_width; ++x) {
-        UNROLL for (int j = Size - Stride; j < Size; ++j, ++column) {
-            const auto add = [&](int v, const Words* words) __attribute__((always_inline)) {
-                const int last = j / Stride;
-                UNROLL for (int k = 0; k <= last; ++k) {
-                    UNROLL for (int w = 0; w < kWords; ++w) {
-                        const Words tap = taps[v * kTaps + (j - k * Stride) * kWords + w];
-                        sums[k * Vectors + v] = Form::dot(words[w], tap, sums[k * Vectors + v]);
-                    }
-                }
-            };
-            Words words[kWords];
+    Words words[Stride][Vectors][kWords];
+    const auto load_columns = [&]() LAMBDA_INLINE {
+        UNROLL for (int j = 0; j < Stride; ++j, ++column) {
             if (LIKELY(std::size_t(column) < std::size_t(width))) {
                 UNROLL for (int v = 0; v < Vectors; ++v) {
-                    load_column<Form, Size>(lines, v * kLanes, words);
-                    add(v, words);
+                    load_column<Form, Size>(lines, v * kLanes, words[j][v]);
                 }
                 UNROLL for (int i = 0; i < Size; ++i) {
                     lines[i] += pitches[i];
                 }
             } else {
-                UNROLL for (int w = 0; w < kWords; ++w) {
-                    words[w] = padding;
-                }
-                UNROLL for (int v = 0; v < Vectors; ++v) {
-                    add(v, words);
+                UNROLL for (int i = 0; i < Vectors * kWords; ++i) {
+                    words[j][i / kWords][i % kWords] = Form::repeat(*row.padding);
                 }
             }
         }
-        if (LIKELY(x >= 0)) {
-            Integers rounded[Vectors];
-            requantiser.round(sums, scales, rounded);
-            store_bytes<Vectors>(out, rounded);
-            out += out_pitch;
-        }
+    };
+    // Adds the last Stride columns of the next output's window.
+    const auto add_columns = [&]() LAMBDA_INLINE {
         UNROLL for (int i = 0; i < kSums * Vectors; ++i) {
             sums[i] = i + Vectors < kSums * Vectors ? sums[i + Vectors] : bias[i % Vectors];
         }
+        UNROLL for (int j = 0; j < Stride; ++j) {
+            UNROLL for (int i = 0; i < kSums * Vectors * kWords; ++i) {
+                const int k = i / (Vectors * kWords), v = i % Vectors, w = i / Vectors % kWords;
+                if (const int tap = Size - Stride + j - k * Stride; tap >= 0) {
+                    Words& sum = sums[k * Vectors + v];
+                    sum = Form::dot(words[j][v][w], taps[v * kTaps + tap * kWords + w], sum);
+                }
+            }
+        }
+    };
+    // Each value is made an iteration before it is used, or the processor would mostly wait.
+    load_columns();
+    Byte* out = row.out + channel;
+    Integers rounded[Vectors];
+    for (Index x = -kSums; x < out_width - 1; ++x) {
+        requantiser.round(sums, scales, rounded);
+        add_columns();
+        load_columns();
+        if (LIKELY(x >= 0)) {
+            store_bytes<Vectors>(out, rounded);
+            out += out_pitch;
+        }
     }
+    requantiser.round(sums, scales, rounded);
+    store_bytes<Vectors>(out, rounded);
 }
 
 // Several vectors at a time, where the registers hold their taps.
