@@ -61,10 +61,9 @@ INLINE void store_bytes(Byte* to, const Integers* x) {
     const Integers order{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
     const __m512i bytes =
         _mm512_maskz_permutexvar_epi32(0xffff, __m512i(order), _mm512_packus_epi16(low, high));
+    std::memcpy(to, &bytes, std::min(N, 2) * kLanes);
     if constexpr (N == 3) {
-        _mm512_mask_storeu_epi32(to, 0xfff, bytes);
-    } else {
-        std::memcpy(to, &bytes, N * kLanes);
+        write(to + 2 * kLanes, _mm512_maskz_extracti32x4_epi32(0xf, bytes, 2));
     }
 #elif defined(AVX2)
     const __m256i low = _mm256_packs_epi32(__m256i(a), __m256i(b));
@@ -136,13 +135,10 @@ struct Pairs {
     static constexpr int kDepth = 2;
 
     static INLINE Words dot(Words x, Words weights, Words sum) {
-#if defined(AVX512)
-        sum += Words(_mm512_madd_epi16(__m512i(x), __m512i(weights)));
-        hide(sum);  // or the compiler makes all the products first, and spills them
-        return sum;
-#elif defined(AVX2)
-        sum += Words(_mm256_madd_epi16(__m256i(x), __m256i(weights)));
-        hide(sum);
+#if defined(AVX512) || defined(AVX2)
+        // From intrinsics, GCC makes all the products first, and then moves or spills them.
+        Words product;
+        asm("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0" : "+v"(sum), "=&v"(product) : "v"(x), "v"(weights));
         return sum;
 #elif defined(NEON)
         const int16x8_t a = int16x8_t(x), b = int16x8_t(weights);

@@ -111,7 +111,7 @@ INLINE void slide_integers(const IntegerRow& row, Index channel) {
 }
 
 // Several vectors at a time, where the registers hold their taps.
-template <class Form, int Size, int Stride, int Vectors = Size <= Form::kDepth ? 3 : 1>
+template <class Form, int Size, int Stride, int Vectors = Size <= Form::kDepth ? 3 : Size == 3 ? 2 : 1>
 void filter_row(const IntegerRow& row, Index channel) {
     for (; channel + Vectors * kLanes <= row.channels; channel += Vectors * kLanes) {
         slide_integers<Form, Size, Stride, Vectors>(row, channel);
