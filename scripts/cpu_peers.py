@@ -159,11 +159,12 @@ def main() -> None:
         "--precision", choices=TOLERANCES, default="fp32", help="int8 is for quantised files"
     )
     parser.add_argument("--rounds", type=int, default=9)
-    parser.add_argument("--avx2", action="store_true", help="no engine uses AVX-512")
+    parser.add_argument("--avx2", action="store_true", help="no engine uses AVX-512 or VNNI")
     parser.add_argument("--chart", type=Path, help="an SVG of the first thread count and batch")
     flags = parser.parse_args()
     if flags.avx2:
         os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
+        mock.patch("im2cube.cpu.device.has_dot", return_value=False).start()
 
     results: list[Result] = []
     for threads, batch, name in itertools.product(flags.threads, flags.batch, flags.models):

@@ -2,6 +2,9 @@
 
 #include <string_view>
 
+#ifdef BUILT_avx2_dot
+#include <cpuid.h>
+#endif
 #if defined(BUILT_neon_dot) && defined(__linux__)
 #include <sys/auxv.h>
 #endif
@@ -20,7 +23,15 @@ using namespace im2cube;
 Kernels* im2cube_kernels(const char* instruction_set) {
     const std::string_view name = instruction_set;
 #ifdef BUILT_avx2
-    if (name == "avx2" && __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma")) {
+    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (name == "avx2" && has_avx2) {
+        return avx2::run_piece;
+    }
+#endif
+#ifdef BUILT_avx2_dot
+    unsigned eax = 0, unused;  // older compilers have no name for AVX-VNNI
+    if (name == "avx2_dot" && has_avx2 &&
+        __get_cpuid_count(7, 1, &eax, &unused, &unused, &unused) && eax & 1 << 4) {
         return avx2::run_piece;
     }
 #endif

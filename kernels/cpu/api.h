@@ -8,7 +8,7 @@ extern "C" {
 
 // The kernels of an instruction set, or null if this build or this processor lacks it.
 // "avx512_bf16" names the AVX-512 kernels on a processor that can run their bfloat16 code, and
-// "avx512_dot" and "neon_dot" those of one with a dot product of bytes.
+// a name that ends in "_dot" likewise needs a dot product of bytes.
 im2cube::Kernels* im2cube_kernels(const char* instruction_set);
 
 // Null if the threads cannot be started.

@@ -27,6 +27,12 @@ INLINE void write(void* to, T value) {
     std::memcpy(to, &value, sizeof value);
 }
 
+#if defined(AVX2)
+INLINE __m128i read_8(const Byte* from) {
+    return _mm_cvtsi64_si128(read<long long>(from));
+}
+#endif
+
 // Makes the optimiser forget where a vector came from.
 template <class Vector>
 INLINE void hide([[maybe_unused]] Vector& x) {
@@ -42,7 +48,7 @@ INLINE Words load_bytes(const Byte* from) {
 #if defined(AVX512)
     return Words(_mm512_maskz_cvtepu8_epi32(0xffff, read<__m128i>(from)));
 #elif defined(AVX2)
-    return Words(_mm256_cvtepu8_epi32(_mm_cvtsi64_si128(read<long long>(from))));
+    return Words(_mm256_cvtepu8_epi32(read_8(from)));
 #elif defined(NEON)
     return vmovl_u16(vget_low_u16(vmovl_u8(vcreate_u8(read<std::uint32_t>(from)))));
 #else
@@ -138,7 +144,9 @@ struct Pairs {
 #if defined(AVX512) || defined(AVX2)
         // From intrinsics, GCC makes all the products first, and then moves or spills them.
         Words product;
-        asm("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0" : "+v"(sum), "=&v"(product) : "v"(x), "v"(weights));
+        asm("vpmaddwd %3, %2, %1\n vpaddd %1, %0, %0"
+            : "+v"(sum), "=&v"(product)
+            : "v"(x), "v"(weights));
         return sum;
 #elif defined(NEON)
         const int16x8_t a = int16x8_t(x), b = int16x8_t(weights);
@@ -156,6 +164,12 @@ struct Pairs {
     // Puts byte i of each of N lines in lane i.
     template <int N>
     static INLINE Words interleave(const Byte* const* lines, Index at) {
+#if defined(AVX2)
+        if constexpr (N == 2) {
+            const __m128i pairs = _mm_unpacklo_epi8(read_8(lines[0] + at), read_8(lines[1] + at));
+            return Words(_mm256_cvtepu8_epi16(pairs));
+        }
+#endif
         const Words first = load_bytes(lines[0] + at);
         return N == 1 ? first : first | load_bytes(lines[N - 1] + at) << 16;
     }
@@ -165,7 +179,7 @@ struct Pairs {
 #if defined(AVX512)
         write(to, _mm256_cvtepu8_epi16(read<__m128i>(from)));
 #elif defined(AVX2)
-        write(to, _mm_cvtepu8_epi16(_mm_cvtsi64_si128(read<long long>(from))));
+        write(to, _mm_cvtepu8_epi16(read_8(from)));
 #else
         const Words x = load_bytes(from);
         write(to, __builtin_convertvector(x, std::uint16_t __attribute__((vector_size(8)))));
@@ -173,63 +187,70 @@ struct Pairs {
     }
 };
 
+#if (defined(AVX512) && defined(BUILT_avx512_dot)) || \
+    (defined(AVX2) && defined(BUILT_avx2_dot)) || (defined(NEON) && defined(BUILT_neon_dot))
+
 // Four bytes to a lane. The instructions are written as assembly, so that the compiler needs no
 // flag that would let it use them elsewhere, on a processor that may lack them.
-#if defined(AVX512) && defined(BUILT_avx512_dot)
-
 struct Quads {
     static constexpr int kDepth = 4;
+#if defined(NEON)
+    // Both of sdot's operands are signed, so activations lose 128, which the bias makes up for.
+    static constexpr std::uint32_t kSigns = 0x80808080;
+#else
+    static constexpr std::uint32_t kSigns = 0;
+#endif
 
     static INLINE Words dot(Words x, Words weights, Words sum) {
+#if defined(AVX512)
         asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
+#elif defined(AVX2)
+        asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(weights));
+#else
+        asm(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b"
+            : "+w"(sum)
+            : "w"(x), "w"(weights));
+#endif
         return sum;
     }
 
-    static INLINE Words repeat(Byte x) { return Words{} + x * 0x01010101u; }
+    static INLINE Words repeat(Byte x) { return Words{} + (x * 0x01010101u ^ kSigns); }
 
+    // The bytes past the Nth are undefined.
     template <int N>
     static INLINE Words interleave(const Byte* const* lines, Index at) {
+#if defined(AVX512)
         const Words lane{0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
         const __m512i spread = __m512i(lane * 0x01010101);
-        __m512i quads;
+        __m512i quads{};
         UNROLL for (int i = 0; i < N; ++i) {
             const __m512i line = _mm512_maskz_broadcast_i32x4(0xffff, read<__m128i>(lines[i] + at));
             quads = i ? _mm512_mask_shuffle_epi8(quads, 0x1111111111111111u << i, line, spread)
                       : _mm512_shuffle_epi8(line, spread);
         }
         return Words(quads);
-    }
-
-    static INLINE void convert(const Byte* from, Byte* to) { std::memcpy(to, from, kLanes); }
-};
-
-#elif defined(NEON) && defined(BUILT_neon_dot)
-
-// Both of sdot's operands are signed, so activations lose 128, which the bias makes up for.
-struct Quads {
-    static constexpr int kDepth = 4;
-
-    static INLINE Words dot(Words x, Words weights, Words sum) {
-        asm(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b"
-            : "+w"(sum)
-            : "w"(x), "w"(weights));
-        return sum;
-    }
-
-    static INLINE Words repeat(Byte x) { return Words{} + (x ^ 0x80) * 0x01010101u; }
-
-    template <int N>
-    static INLINE Words interleave(const Byte* const* lines, Index at) {
+#elif defined(AVX2)
+        Words quads{};
+        UNROLL for (int i = 0; i < N; ++i) {
+            // An index with its top bit set gives zero.
+            const Words spread = Words{0, 1, 2, 3, 4, 5, 6, 7} << 8 * i | ~(255u << 8 * i);
+            const __m256i line = _mm256_set1_epi64x(read<long long>(lines[i] + at));
+            quads |= Words(_mm256_shuffle_epi8(line, __m256i(spread)));
+        }
+        return quads;
+#else
         Words rows{};
         UNROLL for (int i = 0; i < N; ++i) {
             rows[i] = read<std::uint32_t>(lines[i] + at);
         }
         const uint8x16_t columns{0, 4, 8, 12, 1, 5, 9, 13, 2, 6, 10, 14, 3, 7, 11, 15};
-        return Words(vqtbl1q_u8(uint8x16_t(rows), columns)) ^ 0x80808080;
+        return Words(vqtbl1q_u8(uint8x16_t(rows), columns)) ^ kSigns;
+#endif
     }
 
     static INLINE void convert(const Byte* from, Byte* to) {
-        write(to, read<std::uint32_t>(from) ^ 0x80808080);
+        using Quarter = std::uint32_t __attribute__((vector_size(kLanes)));
+        write(to, read<Quarter>(from) ^ kSigns);
     }
 };
 

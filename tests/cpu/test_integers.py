@@ -124,6 +124,14 @@ def joins(net):
     return [net.pair(net.Concat(*apart, axis=1)), after, joined[1]]
 
 
+def bands(net):
+    """Large enough for the stages to interleave, through line buffers."""
+    x = net.any_conv(net.start(net.between(1, 2), 5, 70, 24), 5, 20, 3, pads=[1] * 4)
+    y = net.any_conv(net.pair(net.HardSwish(x)), 20, 20, 3, 20, pads=[1] * 4)
+    y = net.pair(net.MaxPool(net.pair(net.Mul(x, y)), kernel_shape=[2, 2], strides=[2, 1]))
+    return [net.any_conv(net.block(y, 20, 30, 20), 20, 9, 3, strides=[2, 2], pads=[0, 1, 1, 0])]
+
+
 COUNTS = {
     dense: 8,
     pointwise: 4,
@@ -131,7 +139,7 @@ COUNTS = {
     depthwise: 14,
     only_padding: 1,
     blocks: 4,
-    **dict.fromkeys((products, arithmetic, tables, pools, joins), 2),
+    **dict.fromkeys((products, arithmetic, tables, pools, joins, bands), 2),
 }
 
 
@@ -144,9 +152,9 @@ def checked(build, seed):
     in_float = {type(step.op).__name__ for step in steps if not step.is_quantised}
     assert in_float <= {"Quantise", "Gather"}
     values = Machine("portable").run(net, *outputs, threads=1, fuse=False)
-    for actual, expected in zip(values, net.expected(*outputs), strict=True):
+    for actual, expected in zip(values, net.expected(*outputs, float_type=None), strict=True):
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
-        # The reference rounds in float64, so a value that is all but a tie may go the other way.
+        # The reference has no multiplier, so a value that is all but a tie may go the other way.
         difference = np.abs(actual.astype(int) - expected)
         assert difference.max() <= 1 and difference.mean() < 0.01
     return net, outputs, values

@@ -110,8 +110,8 @@ INLINE void slide_integers(const IntegerRow& row, Index channel) {
     store_bytes<Vectors>(out, rounded);
 }
 
-// Several vectors at a time, where the registers hold their taps.
-template <class Form, int Size, int Stride, int Vectors = Size <= Form::kDepth ? 3 : Size == 3 ? 2 : 1>
+// Several vectors at a time, where the window is small enough for the registers.
+template <class Form, int Size, int Stride, int Vectors = Size == 3 ? kIntegerVectors : 1>
 void filter_row(const IntegerRow& row, Index channel) {
     for (; channel + Vectors * kLanes <= row.channels; channel += Vectors * kLanes) {
         slide_integers<Form, Size, Stride, Vectors>(row, channel);

@@ -158,7 +158,11 @@ class Builder:
     def map(self, kernel: str, source: Image, target: Image, **fields: Any) -> None:
         """Adds a stage that turns each element of one image into the same element of another."""
         layer = self.layer(kernel, source=source, target=target, **fields)
-        self.spread(layer, target.pixels, target.channels)
+        if target.pixels == 1 or source is target:
+            return self.spread(layer, target.pixels, target.channels)
+        self.spread_rows(
+            layer, target.pixels, target.channels, *map(Access.pixels, (target, source))
+        )
 
     def copy(
         self,

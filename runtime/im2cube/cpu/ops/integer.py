@@ -11,6 +11,7 @@ from im2cube.cpu.native import INSTRUCTION_SETS, ThreadPool
 from im2cube.cpu.ops import arguments, formula
 from im2cube.cpu.ops.accepts import clips_only
 from im2cube.cpu.program import Buffer
+from im2cube.cpu.rowwise import Access
 from im2cube.cpu.runner import Runner
 from im2cube.cpu.tensors import Tensors, flip
 from im2cube.execution.formulas import Pass, View
@@ -96,7 +97,8 @@ def _lower_binary(op: Binary, step: Step, tensors: Tensors) -> Lowered:
         plane=math.prod(tensors[step.outputs[0]].nchw[2:]),
         combination=arguments.combination(step, tensors.graph),
     )
-    tensors.builder.spread(layer, target.pixels, target.channels)
+    accesses = (Access.pixels(x) for x in (target, left, right) if x.pixels == target.pixels)
+    tensors.builder.spread_rows(layer, target.pixels, target.channels, *accesses)
     return Lowered(op.kind.title())
 
 
@@ -113,17 +115,20 @@ def _lower_pool(op: Pool | GlobalAverage, step: Step, tensors: Tensors) -> Lower
     builder, source, target = tensors.builder, tensors[step.inputs[0]], tensors[step.outputs[0]]
     pool = _as_pool(op, source)
     (batch, channels), (height, width) = source.nchw[:2], pool.output_size
+    slide = arguments.slide(pool.window, source, replace(target, shape=(1, 1, height, width)))
+    image, result = tensors.image(step.inputs[0]), tensors.new_image(step.outputs[0])
     layer = builder.layer(
         "IntegerPool",
-        source=tensors.image(step.inputs[0]),
-        target=tensors.new_image(step.outputs[0]),
-        slide=arguments.slide(pool.window, source, replace(target, shape=(1, 1, height, width))),
+        source=image,
+        target=result,
+        slide=slide,
         reduction=arguments.reduction(pool),
         input=arguments.quantisation(source),
         result=arguments.quantisation(target),
     )
+    rows = Access.pixels(result, width), Access.windows(image, slide)
     cost = width * math.prod(pool.window.kernel)
-    builder.spread(layer, batch * height, builder.padded(channels), cost=cost)
+    builder.spread_rows(layer, batch * height, builder.padded(channels), *rows, cost=cost)
     return Lowered(f"{pool.kind.title()}Pool" if pool is op else "GlobalAverage")
 
 

@@ -114,7 +114,7 @@ def lower(op: Block, step: Step, tensors: Tensors) -> Lowered:
     is_plain = all(conv.residual is NO_IMAGE for conv in convs[:-1]) and (
         not isinstance(source, Image) or not expand or expand.op.is_pointwise
     )
-    if is_plain and len(channels) == 1 and not schedule.by_channel and not step.is_quantised:
+    if is_plain and len(channels) == 1 and not schedule.by_channel:
         reads = [Access.windows(source, slide)] if isinstance(source, Image) else []
         rowwise = convs[-1].rowwise(any_rows, reads, target, 2 * dense.BLOCK_UNIT)
     tasks = (

@@ -105,8 +105,6 @@ def add_stage(conv: ConvProblem, source: Image | Buffer, target: Image) -> str:
 def _rowwise(
     conv: ConvProblem, layer: int, source: Image | Buffer, target: Image
 ) -> Rowwise | None:
-    if isinstance(conv, IntegerProblem):
-        return None
     slide = conv.slide
     if conv.op.is_pointwise or slide.height == slide.out_height == slide.kernel_height == 1:
         conv = conv.upright()
