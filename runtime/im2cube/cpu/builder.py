@@ -159,10 +159,10 @@ class Builder:
         """Adds a stage that turns each element of one image into the same element of another."""
         layer = self.layer(kernel, source=source, target=target, **fields)
         if target.pixels == 1 or source is target:
-            return self.spread(layer, target.pixels, target.channels)
-        self.spread_rows(
-            layer, target.pixels, target.channels, *map(Access.pixels, (target, source))
-        )
+            self.spread(layer, target.pixels, target.channels)
+        else:
+            accesses = map(Access.pixels, (target, source))
+            self.spread_rows(layer, target.pixels, target.channels, *accesses)
 
     def copy(
         self,

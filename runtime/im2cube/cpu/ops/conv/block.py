@@ -39,7 +39,9 @@ def _schedule(middle: ConvProblem, expand: ConvProblem | None) -> Schedule:
     builder, slide, channels = middle.builder, middle.slide, middle.outputs
     threads, batch, panel = builder.threads, middle.batch, TILE_VECTORS * builder.lanes
     wanted = 1 if batch >= TASKS_PER_THREAD * threads else threads // math.gcd(batch, threads)
-    strips = max(min(wanted, slide.out_height // STRIP_ROWS), 1)
+    # In 8 bits, a row takes less time to expand again than to pass from one core to another.
+    least = STRIP_ROWS // 2 if middle.step.is_quantised else STRIP_ROWS
+    strips = max(min(wanted, slide.out_height // least), 1)
     rows, by_channel = ceil_div(slide.out_height, strips), strips * batch < threads
     chunk = channels
     if by_channel:
