@@ -80,7 +80,7 @@ def conv_launches(batch, channels, outputs, size, kernel, stride, clips):
     source = tensor(stages, batch, channels, size, size)
     result = tensor(stages, batch, outputs, size // stride, size // stride)
     problem = conv_problem(conv, source.desc, result.desc)
-    epilogue = cube.epilogue_cost(activation, False, FLOAT16)
+    epilogue = cube.epilogue_cost(conv, False, FLOAT16)
     for fields in distinct(search.ranked(problem, CHIP, 2, epilogue, None, 0, 10 * TOP)):
         cube.launch_conv(stages, conv, HALVES, source, result, tiles=ConvTiles(*fields))
         yield record_stage(stages.stages[-1])

@@ -5,9 +5,12 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from im2cube import Session
 from im2cube.a2.ops import block
 from im2cube.a2.ops.conv import cube
 from im2cube.a2.passes import schedule
+from im2cube.a2.target.chips import CHIPS
+from im2cube.bench import bench
 from im2cube.graph.quantised import short_multiplier
 from tests.a2.support import any_block_tiles, any_conv_tiles, sim_session
 from tests.quantised import QdqNet
@@ -67,6 +70,12 @@ def convs(draw):
     window = {"strides": strides, "dilations": dilations, "pads": pads}
     y = net.qconv(x, groups * inputs, groups * outputs, kernel, groups, **weights, **window)
     net.integer_type = draw(SIGNS)
+    match draw(st.sampled_from(["alone", "alone", "tight", "residual"])):
+        case "tight":
+            return net, net.pair(net.Clip(y, draw(st.sampled_from([-0.5, 0.0])), 1.0))
+        case "residual":
+            addend = net.pair(net.input(net.expected(y)[0].shape), 2**-6, dtype=draw(SIGNS))
+            y = net.Add(stored(net, y, draw(ACTIVATIONS)), addend)
     return net, stored(net, y, draw(ACTIVATIONS))
 
 
@@ -78,7 +87,7 @@ def test_any_valid_tiling_gives_the_same_conv(case, buffers, seed):
         patch.setattr(cube, "best_tiles", any_tiles)
         patch.setattr(schedule, "best_tiles", any_tiles)
         (step,) = assert_matches(*case, buffers=buffers)
-    assert (step.precision, step.unit) == ("int8", "cube")
+    assert step.precision == "int8" and step.outputs == (case[0].integers[case[1]],)
 
 
 @pytest.mark.parametrize(("rows", "zero_point"), [(1, None), (5, None), (20, 255)])
@@ -89,14 +98,24 @@ def test_a_matrix_product(rows, zero_point):
     assert (step.operator, step.precision) == ("MatMul", "int8")
 
 
-@pytest.mark.parametrize(
-    ("bounds", "options"),
-    [((0.0, 1.0), {}), ((-1.0, 9.0), {}), ((0.0, 9.0), {"im2col": "explicit"})],
-)
-def test_what_the_int8_kernel_cannot_do_runs_in_float(bounds, options):
+def test_bench_sets_int8_steps_against_twice_the_peak_of_fp16():
     net = ExactNet()
-    y = net.Clip(net.qconv(net.pair(net.input((1, 8, 6, 6))), 8, 8, 3), *bounds)
-    (step,) = assert_matches(net, net.pair(y), allowed=1, **options)
+    net.pair(net.qconv(net.pair(net.input((1, 8, 6, 6))), 8, 8))
+    peak = bench(net.model(), device="sim").peaks.macs_per_us
+    assert peak == 2 * CHIPS["Ascend910B2"].peaks("fp16").macs_per_us
+
+
+def test_a_transposed_conv_spreads_its_input_with_the_zero_point():
+    net = ExactNet(np.uint8)
+    x = net.pair(net.input((2, 40, 5, 6)))
+    y = net.ConvTranspose(x, *net.weights(x, (40, 20, 3, 3), axis=1), strides=[2, 2])
+    assert [step.precision for step in assert_matches(net, net.pair(y))] == ["int8"]
+
+
+def test_an_explicit_im2col_runs_in_float():
+    net = ExactNet()
+    y = net.pair(net.qconv(net.pair(net.input((1, 8, 6, 6))), 8, 8, 3))
+    (step,) = assert_matches(net, y, allowed=1, im2col="explicit")
     assert step.precision == "fp16"
 
 
@@ -143,4 +162,16 @@ def test_a_residual_is_added_in_the_block_if_whole_factors_come_close_enough(rat
     y = net.pair(net.qconv(net.pair(net.input((1, 32, 9, 9))), 32, 32, 3, 32, pads=[1] * 4))
     y = net.pair(net.Add(net.pair(net.qconv(y, 32, 32)), x, name="add"), 0.041)
     last = assert_matches(net, y, allowed=1)[-1]
-    assert last.precision == "int8" and ("add" in last.nodes) == is_fused
+    assert (last.precision, last.unit) == ("int8", "cube" if is_fused else "mixed")
+    assert "add" in last.nodes
+
+
+def test_mobilenet_runs_in_int8_and_within_its_modelled_time(shared):
+    path = shared / "models-int8" / "mobilenet-v2-qdq-s8.onnx"
+    stored, session = np.load(path.with_suffix(".npz")), Session(path, "sim", strict=True)
+    feeds = {each.name: stored[each.name] for each in session.get_inputs()}
+    (result,), expected = session.run(None, feeds), stored[session.get_outputs()[0].name]
+    assert np.linalg.norm(result - expected) <= 0.1 * np.linalg.norm(expected)
+    plan = session.plan(feeds)
+    assert {step.precision for step in plan.steps if step.macs} == {"int8"}
+    assert plan.profile(feeds, warmup=0, repeats=1, timeline=False).samples_us[0] <= 105

@@ -79,6 +79,7 @@ struct FusedBlockTiling {
     uint32_t outputPitch;
     uint32_t coreItems;
     uint32_t weightSize;  // of a slice
+    uint32_t earlySize;   // what loads ahead of the first band: all, or up to the projection
     uint32_t inputSize;   // of a band
     uint16_t biasSize;    // without the scales
     uint16_t planes;      // between the convs
@@ -107,6 +108,7 @@ template <typename Types>
 struct BlockConstants {
     using Sums = LocalTensor<typename Types::Accumulator>;
 
+    GlobalTensor<typename Types::Weight> source;
     LocalTensor<typename Types::Weight> weights;
     Sums bias;
     Sums scales;

@@ -2,11 +2,21 @@
 #pragma once
 
 #include "activation.h"
-#include "convert.h"
+#include "quantise.h"
 #include "runs.h"
 #include "stream.h"
 
 namespace im2cube {
+
+// In int8: output = clip(round(source × factor + addend × addendFactor + offset) + zeroPoint).
+struct QuantisedSumTiling {
+    float factor;
+    float addendFactor;
+    float offset;
+    int8_t zeroPoint;
+    int8_t low;
+    int8_t high;
+};
 
 struct EpilogueTiling {
     uint64_t source;
@@ -17,6 +27,7 @@ struct EpilogueTiling {
     uint32_t floatTiles;  // scratch in fp32; 0 where the tensor's own type serves
     uint32_t buffers;
     ActivationTiling activation;
+    QuantisedSumTiling quantised;
 };
 
 template <typename T>
@@ -62,6 +73,20 @@ public:
     __aicore__ inline void Compute(const LocalTensor<T>& result, const LocalTensor<T>& input,
                                    const Tile& tile) {
         const uint32_t count = tile.runs.count * tile.runs.length;
+        if constexpr (SAME<T, int8_t>) {
+            ComputeQuantised(result, input, count);
+        } else {
+            ComputeFloats(result, input, count);
+        }
+    }
+
+    __aicore__ inline void CopyOut(const LocalTensor<T>& result, const Tile& tile) {
+        StoreRuns(output_[tile.offset], result, tile.runs, tile.runs.length);
+    }
+
+private:
+    __aicore__ inline void ComputeFloats(const LocalTensor<T>& result, const LocalTensor<T>& input,
+                                         uint32_t count) {
         if constexpr (!SAME<T, bfloat16_t>) {
             if (OnlyClamps(tiling_.activation)) {
                 AddAndClamp(result, input, count);
@@ -82,11 +107,41 @@ public:
         PipeBarrier<PIPE_V>();  // the next tile writes `sum` again
     }
 
-    __aicore__ inline void CopyOut(const LocalTensor<T>& result, const Tile& tile) {
-        StoreRuns(output_[tile.offset], result, tile.runs, tile.runs.length);
+    // Of its three float tiles, the last holds both inputs as fp16.
+    __aicore__ inline void ComputeQuantised(const LocalTensor<T>& result,
+                                            const LocalTensor<T>& input, uint32_t count) {
+        const QuantisedSumTiling& terms = tiling_.quantised;
+        const uint32_t tile = tiling_.tile;
+        const LocalTensor<float> sum = floats_.template Get<float>();
+        const LocalTensor<half> halves = sum[2 * tile].template ReinterpretCast<half>();
+        Convert(halves, input, count);
+        if (tiling_.hasAddend) {
+            Convert(halves[tile], input[tile], count);
+            PipeBarrier<PIPE_V>();
+            Convert(sum, halves, count);
+            Convert(sum[tile], halves[tile], count);
+            PipeBarrier<PIPE_V>();
+            Muls(sum, sum, terms.factor, count);
+            Muls(sum[tile], sum[tile], terms.addendFactor, count);
+            PipeBarrier<PIPE_V>();
+            Add(sum, sum, sum[tile], count);
+            PipeBarrier<PIPE_V>();
+            Adds(sum, sum, terms.offset, count);
+            PipeBarrier<PIPE_V>();
+            RoundToHalves(halves, sum, terms.zeroPoint, count);
+        } else {
+            PipeBarrier<PIPE_V>();
+        }
+        if (terms.high - terms.low < 255) {
+            Maxs(halves, halves, static_cast<half>(static_cast<float>(terms.low)), count);
+            PipeBarrier<PIPE_V>();
+            Mins(halves, halves, static_cast<half>(static_cast<float>(terms.high)), count);
+            PipeBarrier<PIPE_V>();
+        }
+        Convert(result, halves, count);
+        PipeBarrier<PIPE_V>();
     }
 
-private:
     __aicore__ inline void AddAndClamp(const LocalTensor<T>& result, const LocalTensor<T>& input,
                                        uint32_t count) {
         if (!tiling_.hasAddend) {

@@ -115,7 +115,6 @@ public:
     __aicore__ inline void LoadScales(const LocalTensor<Sum>& scales, uint32_t count) const {
         if constexpr (Types::IS_QUANTISED) {
             constexpr uint32_t UNIT = 128 / sizeof(uint64_t);
-            PipeBarrier<PIPE_FIX>();
             DataCopy(scales_, scales.template ReinterpretCast<uint64_t>(),
                      DataCopyParams(1, count / UNIT, 0, 0));
             PipeBarrier<PIPE_FIX>();

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import replace
 
 import numpy as np
 
@@ -83,6 +84,7 @@ class A2Executable:
             "weights": len(program.constants),
             "activations": program.arena_bytes - len(program.constants),
         }
+        self._chip = driver.chip
         self._arena = driver.load(program)
         self._lock = threading.RLock()
         self._runs = 0  # lets a paused trace see that the arena was used meanwhile
@@ -129,7 +131,10 @@ class A2Executable:
     def profile(self, feeds: Values, *, warmup: int, repeats: int, timeline: bool) -> Profile:
         with self._lock:
             self._write(feeds)
-            return self._arena.profile(warmup=warmup, repeats=repeats, timeline=timeline)
+            profile = self._arena.profile(warmup=warmup, repeats=repeats, timeline=timeline)
+        if any(step.macs and step.precision == "int8" for step in self.steps):
+            return replace(profile, peaks=self._chip.peaks("int8"))
+        return profile
 
     def close(self) -> None:
         with self._lock:

@@ -6,6 +6,7 @@ import numpy as np
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.ops.conv.cube import launch_conv
+from im2cube.a2.ops.conv.integers import cube_types, on_cube, pad_value
 from im2cube.a2.ops.conv.problem import fits_load3d
 from im2cube.a2.ops.pieces import gather_pixels
 from im2cube.a2.target.layouts import Layout
@@ -23,8 +24,9 @@ def accepts(op: ConvTranspose, step: Step, graph: Graph) -> Verdict:
 
 
 def lower(op: ConvTranspose, step: Step, builder: Builder) -> Lowered:
-    source = builder.read(step.inputs[0], Layout.BLOCKED, step.types.input)
-    result = builder.write(step.outputs[0], Layout.BLOCKED, step.types.output)
+    types = cube_types(step)
+    source = builder.read(step.inputs[0], Layout.BLOCKED, types.input)
+    result = builder.write(step.outputs[0], Layout.BLOCKED, types.output)
     rows, columns = (
         _spread(op.window, axis, source.desc.nchw[2 + axis], result.desc.nchw[2 + axis])
         for axis in range(2)
@@ -32,9 +34,9 @@ def lower(op: ConvTranspose, step: Step, builder: Builder) -> Lowered:
     grouped = op.weight.reshape(op.groups, -1, *op.weight.shape[1:]).swapaxes(1, 2)
     weight = grouped.reshape(-1, *grouped.shape[2:])[:, :, ::-1, ::-1]
     window = Window(op.window.kernel, dilations=op.window.dilations)
-    conv = Conv(weight, op.bias, window, op.groups, op.activation)
-    spread = gather_pixels(builder, source, rows, columns)
-    lowered = launch_conv(builder, conv, step.types, spread, result)
+    conv = on_cube(Conv(weight, op.bias, window, op.groups, op.activation), step, builder.graph)
+    spread = gather_pixels(builder, source, rows, columns, pad_value(conv))
+    lowered = launch_conv(builder, conv, types, spread, result)
     return replace(lowered, operator=f"ConvTranspose {describe_window(op.window)}")
 
 
@@ -46,4 +48,7 @@ def _spread(window: Window, axis: int, size: int, out_size: int) -> Array:
     return np.where((between == 0) & (index >= 0) & (index < size), index, -1)
 
 
-LOWERINGS = (Lowering(ConvTranspose, lower, accepts),)
+LOWERINGS = (
+    Lowering(ConvTranspose, lower, accepts),
+    Lowering(ConvTranspose, lower, accepts, quantised=True),
+)

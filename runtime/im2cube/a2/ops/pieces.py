@@ -149,7 +149,9 @@ def contiguous(stages: StageList, source: Stored) -> Stored:
     return result
 
 
-def gather_pixels(stages: StageList, source: Stored, rows: Array, columns: Array) -> Stored:
+def gather_pixels(
+    stages: StageList, source: Stored, rows: Array, columns: Array, fill: float = 0
+) -> Stored:
     """Gathers rows and columns. Columns move in short runs, so they go when rows are fewest."""
     height = source.desc.nchw[2]
     for axis, indices in [(2, rows), (3, columns)][:: 1 if len(rows) < height else -1]:
@@ -157,7 +159,12 @@ def gather_pixels(stages: StageList, source: Stored, rows: Array, columns: Array
         if not np.array_equal(indices, np.arange(desc.nchw[axis])):
             outer = desc.nchw[0] * desc.c1 * (desc.nchw[2] if axis == 3 else 1)
             source = gather(
-                stages, [source], indices, outer, stages.scratch(desc.resized(axis, len(indices)))
+                stages,
+                [source],
+                indices,
+                outer,
+                stages.scratch(desc.resized(axis, len(indices))),
+                fill,
             )
     return source
 

@@ -35,8 +35,6 @@ from im2cube.graph.passes.find_blocks import possible_blocks
 from im2cube.graph.passes.find_squeezes import possible_squeezes
 from im2cube.graph.steps import Step
 
-_SMALL_STEP_US = 1.0
-
 
 @dataclass(frozen=True)
 class _Choice:
@@ -114,12 +112,6 @@ def _handovers(builder: Builder) -> dict[int, Step]:
 def _choices(builder: Builder, step: Step, offered: Step | None, may_leave: bool) -> list[_Choice]:
     if isinstance(step.op, GlobalAverage):
         return [_Choice((step,), reads=average_split(_descs(builder, step)[0], builder.chip))]
-    if step.is_quantised and isinstance(step.op, Conv) and len(step.inputs) > 1:
-        # Outside a block, a quantised residual is added by a step of its own.
-        return [
-            replace(choice, steps=step.parts, cycles=choice.cycles + _apart(builder), writes=None)
-            for choice in _cube_choices(builder, step.parts[0])
-        ]
     vector = _vector_choices(builder, step, None)
     if offered:
         vector += _vector_choices(builder, step, offered)
@@ -140,7 +132,7 @@ def _cube_choices(builder: Builder, step: Step) -> Iterator[_Choice]:
     source, result = _descs(builder, step)
     source = replace(source, layout=input_layout(conv, source.nchw, source.dtype))
     problem = conv_problem(conv, source, result)
-    epilogue = epilogue_cost(conv.activation, len(step.inputs) > 1, result.dtype)
+    epilogue = epilogue_cost(conv, len(step.inputs) > 1, result.dtype)
     for split in _splits(builder, result):
         wait = prefetch_cycles(split, builder.chip, options)
         if found := best_tiles(problem, builder.chip, options.buffers, epilogue, split, wait):
@@ -170,7 +162,7 @@ def _vector_choices(builder: Builder, step: Step, activation: Step | None) -> li
     return [
         _Choice(
             (replace(step, op=conv), *rest),
-            found[1] + len(rest) * _apart(builder),
+            found[1] + len(rest) * options.barrier_us * builder.chip.mhz,
             ConvChoice("vector", split, before),
             input_split(conv, split),
             None if rest else split,
@@ -215,11 +207,6 @@ def _squeeze_choices(builder: Builder) -> defaultdict[int, list[_Choice]]:
                     _Choice((step,), cycles, way, way.reads, way.split, span=len(step.parts))
                 )
     return choices
-
-
-def _apart(builder: Builder) -> float:
-    """The cycles that a small step costs by not being fused."""
-    return (builder.options.barrier_us + _SMALL_STEP_US) * builder.chip.mhz
 
 
 def _descs(builder: Builder, step: Step) -> tuple[TensorDesc, TensorDesc]:

@@ -36,7 +36,7 @@ class Chip:
 
     def peaks(self, precision: str | None) -> Peaks:
         """The roofline that no step can beat: all Cube cores, fed from L2."""
-        depth = 4 if precision == "fp32" else 16
+        depth = {"fp32": 4, "int8": 32}.get(precision or "", 16)
         macs = FRACTAL_ROWS**2 * depth * self.cube_cores
         return Peaks(macs * self.mhz, self.l2_rate * self.mhz)
 

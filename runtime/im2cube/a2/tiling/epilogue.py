@@ -1,6 +1,6 @@
 """Activations and residual adds as Vector work: tilings for `activation.h` and `epilogue.h`."""
 
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from typing import Any
 
 from im2cube.a2.stages import StageList, Stored
@@ -9,9 +9,40 @@ from im2cube.a2.tiling.streaming import largest_tile, stream_tile
 from im2cube.common.arrays import BFLOAT16, DType
 from im2cube.common.integers import round_up
 from im2cube.graph.ops.activation import Activation
+from im2cube.graph.tensors import Quantisation
 
 _NONE = Activation("none")
 GRAIN = 256  # elements: tiles, and the cores' shares, start on multiples of 512 bytes
+
+
+@dataclass(frozen=True)
+class QuantisedSum:
+    """The epilogue in int8: it adds two terms, if it has any, and clips to `low` and `high`."""
+
+    result: Quantisation
+    low: int
+    high: int
+    terms: tuple[Quantisation, ...] = ()
+
+    @property
+    def ratios(self) -> tuple[float, ...]:
+        return tuple(term.scale / self.result.scale for term in self.terms)
+
+    @property
+    def has_relu(self) -> bool:
+        return self.low == self.result.zero_point > -128
+
+    @property
+    def is_free(self) -> bool:
+        """Whether Fixpipe can do the clipping, with its saturation and its ReLU."""
+        return self.high == 127 and (self.low == -128 or self.has_relu)
+
+    def fields(self) -> dict[str, Any]:
+        """A `QuantisedSumTiling`."""
+        offset = -sum(term.zero_point * term.scale for term in self.terms) / self.result.scale
+        factors = dict(zip(("factor", "addendFactor"), self.ratios or (0, 0), strict=True))
+        ends = {"zeroPoint": self.result.zero_point, "low": self.low, "high": self.high}
+        return {**factors, "offset": offset, **ends}
 
 
 def has_kernel(activation: Activation) -> bool:
@@ -41,14 +72,17 @@ def epilogue_fields(
     stages: StageList,
     source: Stored,
     addend: Stored | None,
-    activation: Activation | None,
+    function: Activation | QuantisedSum | None,
     output: Stored,
     size: int | None = None,
 ) -> dict[str, Any]:
     """An `EpilogueTiling`. Tiles are as large as fit, or with `size`, suit that many elements."""
     dtype = output.desc.dtype
+    quantised, activation = (
+        (function, None) if isinstance(function, QuantisedSum) else (None, function)
+    )
     scratch = max(scratch_tiles(activation), addend is not None)
-    float_tiles = 0 if stays_narrow(activation, dtype) else 1 + scratch
+    float_tiles = 3 if quantised else 0 if stays_narrow(activation, dtype) else 1 + scratch
     needs = (dtype.itemsize * (3 if addend else 2), 4 * float_tiles)
     tile = largest_tile(stages, *needs) // GRAIN * GRAIN
     if size is not None:
@@ -62,6 +96,7 @@ def epilogue_fields(
         "floatTiles": float_tiles,
         "buffers": stages.options.buffers,
         "activation": activation_fields(activation),
+        "quantised": quantised and quantised.fields(),
     }
 
 

@@ -108,6 +108,7 @@ def _fields(block: FusedConvs, tiles: BlockTiles) -> dict[str, Any]:
         "batch": problem.batch,
         "coreItems": tiles.core_items,
         "weightSize": tiles.weight_fractals * fractal,
+        "earlySize": tiles.early_fractals * fractal,
         "inputSize": int(tiles.input_bytes) // problem.itemsize,
         "biasSize": tiles.bias_size,
         "planes": problem.planes,

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
-from im2cube.a2.ops.block.residual import quantised_add
+from im2cube.a2.ops.block.residual import as_product
 from im2cube.a2.ops.block.scaling import Epilogue, Scaled, scaled
-from im2cube.a2.ops.conv.integers import cube_types, on_cube, weight_parts, without_residual
+from im2cube.a2.ops.conv.integers import IntegerConv, cube_types, on_cube, weight_parts
 from im2cube.a2.ops.conv.problem import fits_load3d, input_layout
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.target.sizes import BLOCK, FRACTAL_ROWS
@@ -136,9 +136,9 @@ def block_of(step: Step, graph: Graph) -> FusedConvs | None:
 
 def _integers(step: Step, graph: Graph) -> Scaled | None:
     """A quantised block needs no scaling, but its weights must be within int8."""
-    parts, last = map(without_residual, step.parts), step.parts[-1]
-    convs = tuple(on_cube(part.op, part, graph) for part in parts if isinstance(part.op, Conv))
-    if any(len(weight_parts(conv)) > 1 for conv in convs):
+    made = (on_cube(part.op, part, graph) for part in step.parts if isinstance(part.op, Conv))
+    *earlier, last = convs = tuple(conv for conv in made if isinstance(conv, IntegerConv))
+    if any(len(weight_parts(conv)) > 1 for conv in convs) or any(c.epilogue for c in earlier):
         return None
-    epilogue = quantised_add(last, graph) if len(last.inputs) > 1 else Epilogue()
+    epilogue = as_product(last.epilogue) if last.epilogue else Epilogue()
     return Scaled(convs, epilogue) if epilogue else None

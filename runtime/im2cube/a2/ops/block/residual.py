@@ -1,16 +1,14 @@
 """A quantised Add as an Mmad: whole factors for its two inputs, and one scale for their sum."""
 
-import math
 from functools import lru_cache
 
 import numpy as np
 
 from im2cube.a2.ops.block.scaling import Epilogue
-from im2cube.a2.ops.conv.integers import fixpipe_scales, needs_relu, signed_zero_point
+from im2cube.a2.ops.conv.integers import fixpipe_scales
+from im2cube.a2.tiling.epilogue import QuantisedSum
 from im2cube.common.arrays import FLOAT32, Array
-from im2cube.graph.ops.binary import Binary
 from im2cube.graph.quantised import short_multiplier
-from im2cube.graph.steps import Graph, Step
 
 _MOST_FACTOR = 127
 _MOST_PARTS = 4
@@ -19,25 +17,10 @@ _GOOD, _PASSABLE = 0.015, 0.03
 _TRIED = 4
 
 
-def quantised_add(step: Step, graph: Graph) -> Epilogue | None:
-    """For a conv with a residual. None if an Mmad cannot add it closely enough."""
-    conv, add = step.parts
-    assert isinstance(add.op, Binary)
-    terms = [graph.tensors[name] for name in (conv.outputs[0], step.inputs[1])]
-    result, activation = graph.tensors[add.outputs[0]], add.op.activation
-    if activation and activation.kind not in ("relu", "clip"):
-        return None
-    limits = (0.0 if activation else -math.inf, math.inf)
-    if activation and activation.kind == "clip":
-        limits = (activation.alpha, activation.beta)
-    assert result.quantisation
-    low, high = result.quantisation.quantise(limits, result.dtype).tolist()
-    has_relu = needs_relu(low, high, result)
-    ratios = tuple(
-        t.quantisation.scale / result.quantisation.scale for t in terms if t.quantisation
-    )
-    zeros = tuple(map(signed_zero_point, (*terms, result)))
-    if has_relu is None or not (found := _whole_factors(ratios, zeros)):
+def as_product(add: QuantisedSum) -> Epilogue | None:
+    """None if an Mmad and Fixpipe cannot compute it closely enough."""
+    zeros = tuple(each.zero_point for each in (*add.terms, add.result))
+    if not (add.terms and add.is_free and (found := _whole_factors(add.ratios, zeros))):
         return None
     *factors, multiplier = found
     parts = [
@@ -46,7 +29,7 @@ def quantised_add(step: Step, graph: Graph) -> Epilogue | None:
     ]
     bias = -int(np.dot(factors, zeros[:2]))
     scale = fixpipe_scales(np.array([multiplier], FLOAT32), zeros[2])
-    return Epilogue(tuple(parts), has_relu, bias, int(scale[0]))
+    return Epilogue(tuple(parts), add.has_relu, bias, int(scale[0]))
 
 
 @lru_cache(maxsize=1024)

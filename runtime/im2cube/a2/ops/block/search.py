@@ -48,6 +48,7 @@ def candidates(
         zip(size for size in slices if ceil_div(problem.planes, size) <= chip.cube_cores),
         zip(range(1, _MOST_CHUNK + 1)),
         ((0, 0), (1, 0), (1, 1)),
+        zip((0, 1) if problem.columns else (0,)),
     )
     rows, planes, *_ = fields
     bands = ceil_div(height, rows)
@@ -103,12 +104,18 @@ def estimate_cycles(tiles: BlockTiles, chip: Chip, wait: float) -> Numbers:
 
     size, count = requests(tiles.input_bytes, BLOCK)
     load = model.transfer(size, count, model.cube_read_rate) + model.latency()
-    weights = model.transfer(*requests(tiles.weight_fractals * FRACTAL), model.cube_read_rate)
-    weights = weights * np.where(tiles.slice_cores > 1, model.shared_read_factor, 1)
+    sharing = np.where(tiles.slice_cores > 1, model.shared_read_factor, 1)
+    weights, late = (
+        model.transfer(*requests(fractals * FRACTAL), model.cube_read_rate) * sharing
+        for fractals in (tiles.early_fractals, tiles.weight_fractals - tiles.early_fractals)
+    )
+    # The first projection follows a few chunks of the other convs.
+    lead = item * np.minimum(2 * tiles.buffers - 1, chunks) / chunks / 2
+    stall = tiles.is_late * (np.maximum(late + model.latency(1) - lead, 0) + model.counted(20))
     share = np.minimum(tiles.core_items, tiles.items)
     # The last band of an image may be short.
     share = np.maximum(share * problem.batch * problem.y.out_size / (tiles.items * tiles.rows), 1)
-    head = np.maximum(weights + model.latency(1) - wait, 0) + load
+    head = np.maximum(weights + model.latency(1) - wait, 0) + load + stall
     return head + share * np.maximum(item, load) + model.latency()
 
 

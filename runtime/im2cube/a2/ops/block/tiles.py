@@ -29,6 +29,7 @@ class BlockTiles:
     chunk_planes: Numbers
     shares_rows: Numbers  # whether the depthwise conv unfolds each input row once
     splits_taps: Numbers  # whether it then does so for one column of the window at a time
+    is_late: Numbers  # whether the projection's weights load behind the first band
     core_items: Numbers
 
     @property
@@ -75,6 +76,11 @@ class BlockTiles:
         problem = self.problem
         each = (problem.expand_depth + problem.taps) * problem.c0 + problem.columns
         return self.slice_planes * each // FRACTAL_ROWS + self.epilogue_fractals
+
+    @property
+    def early_fractals(self) -> Numbers:
+        projection = self.slice_planes * self.problem.columns // FRACTAL_ROWS
+        return self.weight_fractals - self.is_late * (projection + self.epilogue_fractals)
 
     @property
     def epilogue_fractals(self) -> int:

@@ -11,7 +11,7 @@ from im2cube.graph.steps import Graph, Step
 def accepts_quantised(conv: Conv, step: Step, graph: Graph) -> Verdict:
     if not fits_load3d(conv.window):
         return Refusal("its window is too large for Load3D")
-    return integers.accepts(conv, step, graph)
+    return integers.accepts_residual(conv, step, graph)
 
 
 def lower(conv: Conv, step: Step, builder: Builder) -> Lowered:

@@ -19,7 +19,6 @@ from im2cube.common.arrays import PRECISION_NAMES, DType
 from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
 from im2cube.execution.lowering import Lowered
-from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.steps import Step
 from im2cube.graph.tensors import Types
@@ -37,13 +36,15 @@ def read_residual(step: Step, builder: Builder) -> Stored | None:
     """The epilogue adds it to the stored result, so it has the output's type."""
     if len(step.inputs) == 1:
         return None
-    return builder.read(step.inputs[1], Layout.BLOCKED, step.types.output)
+    return builder.read(step.inputs[1], Layout.BLOCKED, cube_types(step).output)
 
 
-def epilogue_cost(
-    activation: Activation | None, residual: bool, dtype: DType
-) -> EpilogueCost | None:
+def epilogue_cost(conv: Conv, residual: bool, dtype: DType) -> EpilogueCost | None:
     """What the Vector cores must add to the Cube's work. Fixpipe itself can do a plain ReLU."""
+    if isinstance(conv, IntegerConv):
+        passes = 12 if residual else 4
+        return EpilogueCost(1 + residual, passes, passes / 80) if conv.epilogue else None
+    activation = conv.activation
     if not residual and (activation is None or activation.kind == "relu"):
         return None
     passes = float_passes(activation) + 2 * residual
@@ -74,7 +75,7 @@ def launch_conv(
     # A matrix's rows share one pitch in the epilogue, and its load has a short field for it.
     is_sliced = any(tensor and tensor.whole_planes for tensor in (source, result, residual))
     problem = conv_problem(conv, source.desc, result.desc, as_matrix=not is_sliced)
-    epilogue = epilogue_cost(conv.activation, residual is not None, types.output)
+    epilogue = epilogue_cost(conv, residual is not None, types.output)
     if tiles is None:
         wait = prefetch_cycles(split, stages.chip, stages.options)
         found = best_tiles(problem, stages.chip, stages.options.buffers, epilogue, split, wait)
@@ -83,6 +84,7 @@ def launch_conv(
     items = tiles.bands(problem) * tiles.blocks(problem)
     core_items = tiles.core_items or ceil_div(items, stages.chip.cube_cores)
     cores = ceil_div(items, core_items)
+    function = conv.epilogue if isinstance(conv, IntegerConv) else conv.activation
     stages.launch(
         "conv_mixed" if epilogue else "conv",
         cores,
@@ -93,10 +95,10 @@ def launch_conv(
         output=result,
         variant=variant_name(types),
         zeroPoint=pad_value(conv),
-        relu=conv.activation is not None and not epilogue,
+        relu=conv.activation is not None and (isinstance(conv, IntegerConv) or not epilogue),
         coreItems=core_items,
         mixed=epilogue is not None,
-        epilogue=epilogue and epilogue_fields(stages, result, residual, conv.activation, result),
+        epilogue=epilogue and epilogue_fields(stages, result, residual, function, result),
         source=problem.source,
         batch=problem.batch,
         y=problem.y.fields(tiles.band_rows),

@@ -1,12 +1,15 @@
 """A quantised conv in the Cube's terms: all is int8, and Fixpipe requantises the sums."""
 
+import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from im2cube.common.arrays import INT8, INT32, UINT8, Array
+from im2cube.a2.tiling.epilogue import QuantisedSum
+from im2cube.a2.tiling.quantisers import as_int8
+from im2cube.common.arrays import INT8, INT32, Array
 from im2cube.execution.lowering import Refusal, Verdict
-from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.activation import Activation, WithEpilogue
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.quantised import Requantisation, short_multiplier
@@ -18,23 +21,20 @@ _OFFSET_SHIFT, _OFFSET_MASK, _SIGNED = 37, 0x1FF, 1 << 46
 
 @dataclass(frozen=True, eq=False)
 class IntegerConv(Conv):
-    """Its bias makes up for the input's zero point, and its activation is at most a ReLU."""
+    """Its bias makes up for the input's zero point. Its activation is at most Fixpipe's ReLU."""
 
     input_zero_point: int = field(kw_only=True)
     scales: Array = field(kw_only=True)  # Fixpipe's parameter for each output channel
+    epilogue: QuantisedSum | None = field(kw_only=True)  # a residual, or a Clip inside the range
 
 
-def accepts(op: Weighted, step: Step, graph: Graph) -> Verdict:
-    """Fixpipe can clip only at the ends of the type, and from below at the zero point."""
-    requantisation = Requantisation.of(without_residual(step), graph)
-    result = graph.tensors[without_residual(step).outputs[0]]
-    is_free = needs_relu(requantisation.low, requantisation.high, result) is not None
-    return is_free or Refusal("it clips inside its 8-bit range")
-
-
-def without_residual(step: Step) -> Step:
-    """A quantised conv rounds its own result before any residual is added."""
-    return step.parts[0] if len(step.inputs) > 1 else step
+def accepts_residual(op: Weighted, step: Step, graph: Graph) -> Verdict:
+    """The epilogue clips once: after the Add, if there is one."""
+    if len(step.inputs) == 1:
+        return True
+    conv, add = step.parts
+    can_add = _limits(add) and _clip(op.limits, graph.tensors[conv.outputs[0]]).is_free
+    return bool(can_add) or Refusal("an activation that a conv's epilogue cannot apply")
 
 
 def cube_types(step: Step) -> Types:
@@ -43,21 +43,31 @@ def cube_types(step: Step) -> Types:
 
 
 def on_cube(conv: Conv, step: Step, graph: Graph) -> Conv:
-    """`conv` computes the step, which has no residual if it is quantised."""
+    """`conv` has the step's weights. A quantised one rounds before any residual is added."""
     if not step.is_quantised:
         return conv
-    requantisation, result = Requantisation.of(step, graph), graph.tensors[step.outputs[0]]
-    zero = signed_zero_point(graph.tensors[step.inputs[0]])
-    bias = conv.bias - zero * conv.by_channel(conv.weight).sum(axis=1, dtype=np.int64)
-    has_relu = needs_relu(requantisation.low, requantisation.high, result)
+    has_residual = len(step.inputs) > 1
+    own = step.parts[0] if has_residual else step
+    assert isinstance(own.op, Weighted)
+    result = graph.tensors[own.outputs[0]]
+    clip = _clip(own.op.limits, result)
+    epilogue = None if clip.is_free else clip
+    if has_residual:
+        limits = _limits(step.parts[1])
+        assert limits
+        terms = as_int8(result), as_int8(graph.tensors[step.inputs[1]])
+        epilogue = replace(_clip(limits, graph.tensors[step.outputs[0]]), terms=terms)
+    zero_point = as_int8(graph.tensors[step.inputs[0]]).zero_point
+    bias = conv.bias - zero_point * conv.by_channel(conv.weight).sum(axis=1, dtype=np.int64)
     return IntegerConv(
         conv.weight,
         bias.astype(INT32),
         conv.window,
         conv.groups,
-        Activation("relu") if has_relu else None,
-        input_zero_point=zero,
-        scales=fixpipe_scales(requantisation.multiplier, signed_zero_point(result)),
+        Activation("relu") if clip.has_relu else None,
+        input_zero_point=zero_point,
+        scales=fixpipe_scales(Requantisation.of(own, graph).multiplier, clip.result.zero_point),
+        epilogue=epilogue,
     )
 
 
@@ -72,21 +82,25 @@ def pad_value(conv: Conv | None) -> int:
     return conv.input_zero_point if isinstance(conv, IntegerConv) else 0
 
 
-def signed_zero_point(tensor: Tensor) -> int:
-    assert tensor.quantisation
-    return tensor.quantisation.zero_point - 128 * (tensor.dtype == UINT8)
-
-
-def needs_relu(low: int, high: int, result: Tensor) -> bool | None:
-    """Whether Fixpipe needs its ReLU to clip a result to these values. None if it cannot."""
-    limits = np.iinfo(result.dtype)
-    assert result.quantisation
-    if high < limits.max or low not in (limits.min, result.quantisation.zero_point):
-        return None
-    return low > limits.min
-
-
 def fixpipe_scales(multiplier: Array, zero_point: int) -> Array:
     """The 64-bit parameters of mode VREQ8. Fixpipe would truncate a longer multiplier."""
     bits = short_multiplier(multiplier).view(np.uint32).astype(np.uint64)
     return bits | np.uint64((zero_point & _OFFSET_MASK) << _OFFSET_SHIFT | _SIGNED)
+
+
+def _clip(limits: tuple[float, float], result: Tensor) -> QuantisedSum:
+    held = as_int8(result)
+    return QuantisedSum(held, *held.quantise(limits, INT8).tolist())
+
+
+def _limits(add: Step) -> tuple[float, float] | None:
+    """What its activation clips to. None if it does something else."""
+    assert isinstance(add.op, WithEpilogue)
+    match add.op.activation:
+        case None:
+            return -math.inf, math.inf
+        case Activation("relu"):
+            return 0.0, math.inf
+        case Activation("clip", low, high):
+            return low, high
+    return None
