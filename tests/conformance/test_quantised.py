@@ -5,14 +5,23 @@ import json
 import numpy as np
 import onnx
 import pytest
+from PIL import Image
 
 from im2cube import Session
 from im2cube.errors import ModelError
 from im2cube.graph.load import load_model
+from im2cube.inputs import Preprocessing, read_feeds
+from im2cube.validate.metrics import relative_l2
+from tests.cli.support import cli
 from tests.conformance.support import DEVICES, run_allowing_host
 from tests.quantised import QdqNet
 
 CASES = ("qdq", "qoperator", "tflite", "qat", "dynamic")
+MODELS = (
+    *("v1-0.75-qdq-s8", "v2-qdq-s8", "v2-qdq-u8", "v2-qoperator", "v2-tflite-qdq"),
+    "v3-large-untrained-qdq-s8",
+)
+CLASSES = {"coffee.png": 968, "hot_dog.jpg": 935, "parrot.jpg": 89}
 MICROSOFT = "com.microsoft"
 
 
@@ -37,9 +46,33 @@ def test_cases(shared, case, device):
         onnx.numpy_helper.to_array(onnx.load_tensor(folder / f"test_data_set_0/{name}_0.pb"))
         for name in ("input", "output")
     )
-    (actual,), _ = run_allowing_host(folder / "model.onnx", device, {"x": x})
+    (actual,), on_host = run_allowing_host(folder / "model.onnx", device, {"x": x})
+    assert case == "dynamic" or not on_host
     errors = np.abs(actual.astype(np.float64) - expected) / step
     assert actual.dtype == expected.dtype and errors.max() <= 3.01 and errors.mean() <= 0.5
+
+
+@pytest.mark.parametrize(
+    ("name", "device"), [*((name, "cpu") for name in MODELS), ("v1-0.75-qdq-s8", "sim")]
+)
+def test_models(shared, name, device):
+    path = shared / f"models-int8/mobilenet-{name}.onnx"
+    stored = np.load(path.with_suffix(".npz"))
+    feeds = {"input": stored["input"].astype(np.float32)}
+    with Session(path, device, strict=True) as session:
+        assert relative_l2(session.run(None, feeds)[0], stored["output"]) <= 0.1
+        assert {step.precision for step in session.plan(feeds).steps if step.macs} == {"int8"}
+        if device == "cpu" and "untrained" not in name:
+            photos = [str(shared / "photos" / each) for each in CLASSES]
+            batches = read_feeds(session.model, photos, Preprocessing((128 / 255,), (128 / 255,)))
+            assert [session.run(None, b.feeds)[0].argmax() for b in batches] == [*CLASSES.values()]
+
+
+def test_the_reference_gives_onnxruntimes_own_result_for_a_qoperator_model(shared):
+    path = shared / "models-int8/mobilenet-v2-qoperator.onnx"
+    stored = np.load(path.with_suffix(".npz"))
+    (actual,) = Session(path, "numpy").run(None, {"input": stored["input"]})
+    np.testing.assert_array_equal(actual, stored["output"])
 
 
 def test_the_reference_sums_integers_exactly():
@@ -122,3 +155,18 @@ def test_scales_that_do_not_fit_their_axis_are_named():
     net.Conv(net.input((1, 3, 2, 2)), weight)
     with pytest.raises(ModelError, match="has 5 values, but axis 0 of the input has 4"):
         Session(net.model(), "cpu").run(None, net.feeds)
+
+
+@pytest.mark.parametrize("dtype", [np.int8, np.uint8])
+def test_a_photo_is_classified_by_a_model_with_8_bit_ends(tmp_path, dtype):
+    """The classes are red, green and blue; with 500 more, the 8-bit shares sum to well below 1."""
+    net, lowest = QdqNet(), np.iinfo(dtype).min
+    x = net.input(np.zeros((1, 4, 4, 3), dtype))
+    x = net.DequantizeLinear(x, np.float32(1 / 255), np.array(lowest, dtype))
+    logits = net.MatMul(net.ReduceMean(x, [1, 2], keepdims=0), 8 * np.eye(3, 503, dtype=np.float32))
+    net.QuantizeLinear(net.Softmax(logits), np.float32(1 / 256), np.array(lowest, dtype))
+    Image.new("RGB", (8, 8), (0, 255, 0)).save(tmp_path / "green.png")
+    shown = cli("run", net.save(tmp_path / "m.onnx"), tmp_path / "green.png", "--json", "-")
+    best = shown.json["results"][0]["top"][0]
+    assert best["index"] == 1
+    assert best["score"] == pytest.approx(np.exp(8) / (np.exp(8) + 502), abs=1 / 256)

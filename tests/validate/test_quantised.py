@@ -26,10 +26,9 @@ def quantised_block(integer_type=np.int8):
 @pytest.mark.parametrize("integer_type", [np.int8, np.uint8])
 def test_a_right_device_passes_with_no_advice(device, integer_type):
     net = quantised_block(integer_type)
-    result = validate(net.model(), net.feeds, device=device)
+    result = validate(net.model(), net.feeds, device=device, strict=True)
     assert result.passed and result.advice is None and result.agreement is None
-    assert all(c.status == "pass" or c.step.unit == "host" for c in result.steps)
-    assert result.drift < 0.05
+    assert {check.status for check in result.steps} == {"pass"} and result.drift < 0.05
     assert not [name for name in result.idle.folded if "quantizelinear" not in name]
 
 
@@ -112,3 +111,13 @@ def test_a_float_golden_model_shows_the_cost_of_each_layer(tmp_path):
     other.nodes[0].output[0] = "y"
     result = validate(tmp_path / "q.onnx", net.feeds, golden=other.model(), device="cpu")
     assert [cost.tensor for cost in result.costs] == ["x"]
+
+
+def test_a_long_run_of_copies_on_tensors_that_the_model_lacks():
+    net = QdqNet()
+    y = net.qconv(net.pair(net.input((1, 3, 4, 5))), 3, 6)
+    for _ in range(3):
+        y = net.Reshape(net.Transpose(y, perm=[0, 2, 3, 1]), [1, 6, 4, 5])
+    net.pair(y)
+    result = validate(net.model(), net.feeds, device="cpu", fuse=False)
+    assert result.passed and result.steps[-2].status == "pass" and len(result.steps) > 8

@@ -168,8 +168,10 @@ class PhotoFlags:
         fits = (self.crop is not None) + self.stretch + self.letterbox
         if fits > 1:
             raise InputError("give only one of --crop, --stretch and --letterbox")
-        if (self.mean or self.std) and all(info.dtype == "uint8" for info in model.inputs):
-            warnings.warn("--mean and --std have no effect on a uint8 input", stacklevel=1)
+        if (self.mean or self.std) and all(i.dtype in ("uint8", "int8") for i in model.inputs):
+            warnings.warn(
+                "--mean and --std have no effect on a uint8 input or an int8 one", stacklevel=1
+            )
         base = Preprocessing.of(model)
         return replace(
             base,

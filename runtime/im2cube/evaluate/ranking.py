@@ -5,12 +5,14 @@ import math
 import numpy as np
 
 from im2cube.common.arrays import Array
+from im2cube.graph.tensors import Quantisation
 
 SUM_TOLERANCE = 0.02  # bf16 probabilities sum to 1 no more closely
 
 
-def class_scores(output: Array) -> Array | None:
-    """The output as [items, classes], if it has one axis of floats after the batch."""
+def class_scores(output: Array, quantisation: Quantisation | None) -> Array | None:
+    """The output as [items, classes], if it has one axis of real numbers after the batch."""
+    output = quantisation.dequantise(output) if quantisation else output
     item = output.shape[1:] or output.shape
     classes = math.prod(item)
     if "float" not in output.dtype.name or classes < 2 or classes not in item:
@@ -27,6 +29,10 @@ def best_classes(scores: Array, count: int) -> list[int]:
 def probabilities(scores: Array) -> Array:
     """The softmax of one item's scores, unless the model has taken it already."""
     if scores.min() >= 0 and abs(scores.sum() - 1) < SUM_TOLERANCE:
+        return scores
+    # In 8 bits the small ones are all 0, so the sum falls short.
+    is_8_bit = any(np.allclose(scores * n, np.rint(scores * n), 0, 1e-3) for n in (255, 256))
+    if is_8_bit and scores.min() >= 0 and 0 < scores.sum() < 1:
         return scores
     with np.errstate(invalid="ignore"):
         powers: Array = np.exp(scores - scores.max())

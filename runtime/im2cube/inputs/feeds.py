@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from im2cube.common.arrays import Array, Shape, Values
+from im2cube.common.arrays import QUANTISED_TYPES, Array, Shape, Values
 from im2cube.errors import InputError
 from im2cube.graph.limits import check_size
 from im2cube.graph.model import Model, ValueInfo
@@ -57,7 +57,7 @@ def read_feeds(
 def seeded_feeds(
     model: Model, shapes: Mapping[str, Shape] | None = None, batch: int | None = None
 ) -> dict[str, Array]:
-    """The same values every time: standard normal floats, pixels for uint8, and otherwise ones."""
+    """The same values every time: standard normal floats, any 8-bit integer, and otherwise ones."""
     generator = np.random.default_rng(0)
     feeds: dict[str, Array] = {}
     for info in with_shapes(model, shapes or {}, batch).inputs:
@@ -66,8 +66,8 @@ def seeded_feeds(
         if "float" in info.dtype.name:
             values = generator.standard_normal(shape, np.float32)
             feeds[info.name] = np.asarray(values, info.dtype)
-        elif info.dtype == np.uint8:
-            feeds[info.name] = generator.integers(0, 256, shape, np.uint8)
+        elif info.dtype in QUANTISED_TYPES:
+            feeds[info.name] = generator.integers(0, 256, shape, np.uint8).view(info.dtype)
         else:
             feeds[info.name] = np.ones(shape, info.dtype)
     return feeds

@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from im2cube.common.arrays import Array
+from im2cube.common.arrays import QUANTISED_TYPES, Array
 from im2cube.errors import InputError
 from im2cube.graph.model import ValueInfo
 from im2cube.inputs.preprocessing import Preprocessing
@@ -16,7 +16,10 @@ LETTERBOX_GREY = 114  # what the YOLO family is trained with
 
 
 def read_photo(path: Path, info: ValueInfo, preprocessing: Preprocessing) -> Array:
-    """A batch of one in the input's layout and type. A uint8 input gets the plain pixels."""
+    """A batch of one in the input's layout and type. A uint8 input gets the plain pixels.
+
+    An int8 one gets them less 128, as TFLite's models take them.
+    """
     image = _decode(path)
     axis = check_takes_photos(info)
     if image.mode != (mode := "L" if info.shape[axis] == 1 else "RGB"):
@@ -28,7 +31,9 @@ def read_photo(path: Path, info: ValueInfo, preprocessing: Preprocessing) -> Arr
         height if isinstance(height, int) else natural[1],
     )
     planes = np.atleast_3d(_resize(image, size, preprocessing)).transpose(2, 0, 1)
-    if info.dtype != np.uint8:
+    if info.dtype == np.int8:
+        planes = planes.astype(np.int16) - 128
+    elif info.dtype != np.uint8:
         planes = _normalise(planes, preprocessing)
     if preprocessing.bgr:
         planes = planes[::-1]
@@ -39,9 +44,9 @@ def read_photo(path: Path, info: ValueInfo, preprocessing: Preprocessing) -> Arr
 def check_takes_photos(info: ValueInfo) -> int:
     """Refuse an input that cannot take a photo. Returns its channel axis."""
     axis = channel_axis(info)
-    if axis is None or not ("float" in info.dtype.name or info.dtype == np.uint8):
+    if axis is None or not ("float" in info.dtype.name or info.dtype in QUANTISED_TYPES):
         raise InputError(
-            "a photo needs a float or uint8 input, NCHW or NHWC with 1 or 3 channels;"
+            "a photo needs a float, uint8 or int8 input, NCHW or NHWC with 1 or 3 channels;"
             f" input {info.name!r} is {info.dtype} {info.shape}"
         )
     return axis

@@ -64,6 +64,7 @@ def layer_errors(
     quantised: Model,
     writer: Writer,
     layers: Mapping[str, tuple[Node, Quantisation]],
+    watched: Sequence[str],
     samples: Sequence[Values],
 ) -> list[LayerError]:
     """Each layer's error is found from float inputs, and then added to the float model's tensor.
@@ -72,7 +73,7 @@ def layer_errors(
     """
     reference, tensors = Reference(quantised), list(writer.dequantised)
     own = {name: _Ratio() for name in layers}
-    effects = {(name, output.name): _Ratio() for name in layers for output in exact.model.outputs}
+    effects = {(name, output): _Ratio() for name in layers for output in watched}
     saturated = dict.fromkeys(layers, 0.0)
     noisy, noise_of = _with_noise(exact.model, list(layers))
     samples = samples[:_LAYER_SAMPLES]
@@ -81,23 +82,23 @@ def layer_errors(
             floats = dict(zip(tensors, exact.run(tensors, feeds), strict=True))
             known = {**feeds, **{writer.dequantised[name]: floats[name] for name in tensors}}
             quiet = {**feeds, **{noise_of[name]: np.zeros_like(floats[name]) for name in layers}}
-            expected = session.run(None, quiet)
+            expected = session.run(watched, quiet)
             for name, (_, quantisation) in layers.items():
                 (unrounded,) = reference.run(known, [writer.unrounded[name]]).values()
                 rounded = quantisation.dequantise(quantisation.quantise(unrounded, INT8))
                 own[name].add(rounded, floats[name])
                 saturated[name] += quantisation.share_outside(floats[name], INT8) / len(samples)
-                actual = session.run(None, {**quiet, noise_of[name]: rounded - floats[name]})
-                for output, *pair in zip(noisy.outputs, actual, expected, strict=True):
+                actual = session.run(watched, {**quiet, noise_of[name]: rounded - floats[name]})
+                for output, *pair in zip(watched, actual, expected, strict=True):
                     if is_numeric(pair[1]) and is_float(pair[1].dtype):
-                        effects[name, output.name].add(*pair)
+                        effects[name, output].add(*pair)
     errors = (
         LayerError(
             node.name,
             node.op_type,
             decibels(own[name].value),
             saturated[name],
-            float(np.nanmax([0, *(effects[name, output.name].value for output in noisy.outputs)])),
+            float(np.nanmax([0, *(effects[name, output].value for output in watched)])),
         )
         for name, (node, _) in layers.items()
     )

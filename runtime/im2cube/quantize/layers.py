@@ -48,6 +48,9 @@ class Choice:
     # For the output of each Relu and Clip that a quantiser could stand for: its limits.
     limits: Mapping[str, tuple[float, float]]
     last: Collection[str]  # those that the model's outputs come from, past no further layer
+    # Where to measure a layer's error: the outputs, or `last` if a host step such as a detector's
+    # suppression follows, whose results jump.
+    watched: Sequence[str]
 
 
 def choose(model: Model, feeds: Values, kept: Collection[str]) -> Choice:
@@ -81,7 +84,7 @@ def choose(model: Model, feeds: Values, kept: Collection[str]) -> Choice:
             for name in feeding.intersection(step.outputs).intersection(plain.tensors):
                 chosen.add(name)
                 named_by.setdefault(name, node)
-    groups = _groups(plain)
+    groups = _groups((*plain.steps, *fused.steps), fused.constants)
     in_order = [*plain.inputs, *(name for step in plain.steps for name in step.outputs)]
     limits = {
         step.outputs[0]: limits
@@ -92,7 +95,9 @@ def choose(model: Model, feeds: Values, kept: Collection[str]) -> Choice:
     ranges = {name: groups.get(name, name) for name in in_order if name in chosen}
     moved = {step.outputs[0] for step in plain.steps if keeps_values(step)}
     named_by = {name: node for name, node in named_by.items() if name not in moved}
-    return Choice(layers, ranges, named_by, limits, (chosen - feeding) | (chosen & {*outputs}))
+    last = [name for name in ranges if name not in feeding or name in outputs]
+    jumps = any(isinstance(s.op, Other) and feeding.isdisjoint(s.outputs) for s in fused.steps)
+    return Choice(layers, ranges, named_by, limits, last, last if jumps else outputs)
 
 
 def _layer(rewriter: Rewriter, graph: Graph, step: Step, node: Node) -> Layer:
@@ -124,12 +129,12 @@ def _feeding(steps: Sequence[Step], names: Iterable[str]) -> set[str]:
     return found
 
 
-def _groups(graph: Graph) -> dict[str, str]:
+def _groups(steps: Iterable[Step], constants: Values) -> dict[str, str]:
     """One name for all the tensors that a step only copies between, so that it can copy bytes."""
     members: dict[str, set[str]] = {}
-    for step in graph.steps:
+    for step in steps:
         if keeps_values(step) or (isinstance(step.op, Gather) and not step.op.fills):
-            names = (n for n in step.inputs + step.outputs if n not in graph.constants)
+            names = (n for n in step.inputs + step.outputs if n not in constants)
             group = set[str]().union(*(members.get(name, {name}) for name in names))
             members |= dict.fromkeys(group, group)
     return {name: min(group) for name, group in members.items()}

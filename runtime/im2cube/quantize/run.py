@@ -92,14 +92,14 @@ def quantize(
         with Session(quantised, "cpu") as session:
             outputs = tuple(output_errors(exact, session, calibration.samples))
         named = {name: (node, ranges[name]) for name, node in choice.named_by.items()}
-        layers = tuple(layer_errors(exact, quantised, writer, named, calibration.samples))
+        layers = layer_errors(exact, quantised, writer, named, choice.watched, calibration.samples)
     if output is not None:
         with write_whole(Path(output)) as file:
             file.write(written.SerializeToString())
     done = tuple(layer.node.name for layer in choice.layers)
     left = tuple(node.name for node in loaded.nodes if has_weights(node) and node.name not in done)
     measured = min(count, len(calibration.samples) * len(first[0]))
-    return Quantized(written, count, measured, done, left, outputs, layers)
+    return Quantized(written, count, measured, done, left, outputs, tuple(layers))
 
 
 def input_files(given: Iterable[str | os.PathLike[str]]) -> Iterator[str]:

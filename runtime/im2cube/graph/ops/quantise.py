@@ -50,6 +50,23 @@ def has_quantisers(model: Model) -> bool:
     return False
 
 
+def output_quantisation(model: Model, name: str) -> Quantisation | None:
+    """What an output stands for, if a QuantizeLinear wrote it and it was only reshaped since."""
+    for node in reversed(model.nodes):
+        if name not in node.writes:
+            continue
+        if node.op_type == "QuantizeLinear":
+            given = [model.initializers.get(each, np.empty(0)) for each in node.reads[1:]]
+            if any(value.size != 1 for value in given):
+                return None
+            scale, zero_point, *_ = (*(value.item() for value in given), 0)
+            return Quantisation(scale, zero_point)
+        if node.op_type not in ("Flatten", "Identity", "Reshape", "Squeeze"):
+            return None
+        name = node.inputs[0]
+    return None
+
+
 def check_width(dtype: DType) -> None:
     """int32 is how biases are stored."""
     if dtype not in (*QUANTISED_TYPES, INT32):

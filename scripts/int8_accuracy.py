@@ -1,0 +1,51 @@
+"""Top-1 before and after `quantize`, on photos that it was not calibrated on.
+
+    python scripts/int8_accuracy.py resnet-18 PHOTOS
+
+PHOTOS has one photo for each of ImageNet's classes, in their order by name, as
+github.com/EliSchwartz/imagenet-sample-images has. Every tenth calibrates, and the rest are scored.
+"""
+
+import argparse
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+from im2cube import Session
+from im2cube.deploy.model import open_model
+from im2cube.inputs import Preprocessing, read_feeds
+from im2cube.inputs.folders import files_under
+from im2cube.quantize import quantize
+
+CLASSES = 1000
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("model")
+    parser.add_argument("photos", type=Path)
+    parser.add_argument("--mean", type=float)
+    parser.add_argument("--std", type=float)
+    args = parser.parse_args()
+    files, model = list(map(str, files_under(args.photos))), open_model(args.model)
+    if len(files) != CLASSES:
+        parser.error(f"expected {CLASSES} photos; found {len(files)}")
+    given = {name: (value,) for name in ("mean", "std") if (value := vars(args)[name]) is not None}
+    preprocessing = replace(Preprocessing.of(model), **given)
+    quantised = quantize(args.model, files[::10], preprocessing=preprocessing).model
+    labels = np.array([index for index in range(CLASSES) if index % 10])
+    with Session(model, "cpu") as exact, Session(quantised, "cpu", strict=True) as narrow:
+        # A model with 1001 classes has the background first.
+        answers = np.array([
+            [each.run(None, batch.feeds)[0][0, -CLASSES:].argmax() for each in (exact, narrow)]
+            for batch in read_feeds(model, [files[index] for index in labels], preprocessing)
+        ])  # fmt: skip
+    before, after = (answers == labels[:, np.newaxis]).mean(axis=0)
+    same = (answers[:, 0] == answers[:, 1]).mean()
+    print(f"Top-1 on {len(labels)} photos: {before:.1%} in fp32, {after:.1%} in int8.")
+    print(f"The two give the same class for {same:.1%}.")
+
+
+if __name__ == "__main__":
+    main()
