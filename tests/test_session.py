@@ -112,9 +112,9 @@ def test_a_profile_covers_device_and_host_steps():
     net = with_host_step()
     plan = Session(net.model(), "sim").plan(net.feeds)
     profile = plan.profile(net.feeds, warmup=0, repeats=3, timeline=False)
-    assert (profile.timing, len(profile.samples_us)) == ("modelled", 3)
-    total = sum(step.samples_us[0] + step.launch_us for step in profile.steps)
-    assert profile.samples_us[0] == pytest.approx(total)
+    assert (profile.timing, len(profile.samples_us)) == ("modelled", 1)
+    total = sum(step.samples_us[0] + step.launch_us + step.copy_us for step in profile.steps)
+    assert profile.samples_us[0] + profile.host_samples_us[0] == pytest.approx(total)
     assert len(profile.steps) == len(plan.steps) == len(list(plan.trace(net.feeds)))
 
 

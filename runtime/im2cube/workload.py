@@ -13,6 +13,7 @@ from im2cube.common.options import Options
 from im2cube.deploy.model import with_compiled_sizes
 from im2cube.devices import resolve_auto
 from im2cube.errors import InputError
+from im2cube.execution.batching import mixes_items
 from im2cube.execution.device import PlanStep
 from im2cube.execution.plan import Plan
 from im2cube.graph.feeds import check_feeds
@@ -37,7 +38,7 @@ class Workload:
     @classmethod
     def of(cls, session: Session, feeds: Values) -> "Workload":
         shapes = {name: value.shape for name, value in feeds.items()}
-        batch = next((shape[0] for shape in shapes.values() if shape), 1)
+        batch = _batch(session.model, shapes)
         return cls(
             session.device, session.hardware, session.precision, batch, shapes, session.options
         )
@@ -90,6 +91,13 @@ def output_shape(plan: Plan, step: PlanStep) -> Shape:
     """The shape of a step's first output, as ONNX has it."""
     tensor = plan.graph.tensors[step.outputs[0]]
     return tuple(tensor.shape[axis] for axis in tensor.axes or range(len(tensor.shape)))
+
+
+def _batch(model: Model, shapes: Mapping[str, Shape]) -> int:
+    """The first axis of the first input, unless it is something else, such as an image's rows."""
+    first = next((shape for shape in shapes.values() if shape), (1,))
+    may_be_one_item = len(first) < 3 or (len(first) == 3 and 3 in first[::2])  # as RGB is
+    return 1 if first[0] > 1 and may_be_one_item and mixes_items(model, shapes) else first[0]
 
 
 def _checked(session: Session, feeds: Mapping[str, Any] | None) -> dict[str, Array]:

@@ -25,6 +25,8 @@ def test_the_floor_is_the_longer_of_compute_and_memory():
         ({"pipes": {"mac": 0.4, "mte2": 0.9}}, "mte2"),
         ({"pipes": {"mac": 0.1, "mte2": 0.2}}, "latency"),
         ({"pipes": {"mac": 0.9}, "launch_us": 11}, "launch"),
+        ({"pipes": {"mte2": 0.4}, "wait_us": 6}, "barrier"),
+        ({"pipes": {"mte2": 0.2}, "wait_us": 4}, "mte2"),
         ({"peaks": None}, None),
     ],
 )

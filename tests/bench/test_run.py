@@ -3,6 +3,7 @@ import pytest
 import im2cube
 from im2cube.bench import bench
 from im2cube.bench.result import PIPES
+from tests.models import Net
 from tests.validate.support import block
 
 MACS = 12 * 12 * (3 * 16 * 9 + 16 * 48 + 48 * 9 + 48 * 16 + 16 * 8)
@@ -24,12 +25,55 @@ def test_launch_costs_stand_apart_from_kernel_time():
     assert {layer.bound for layer in dear.layers} == {"launch"}
 
 
+def test_a_dearer_barrier_changes_the_wait_and_not_a_steps_own_time():
+    net = Net()
+    net.Softmax(net.Transpose(net.input((1, 64, 96)), perm=[0, 2, 1]))
+    cheap, dear = (bench(net.model(), barrier_us=us) for us in (2, 20))
+    assert [x.own_us for x in cheap.layers] == pytest.approx([x.own_us for x in dear.layers])
+    assert dear.wait_us - cheap.wait_us == pytest.approx(dear.latency_us - cheap.latency_us)
+    waiting = [layer for layer in dear.layers if layer.wait_us]
+    assert waiting and {layer.bound for layer in waiting} == {"barrier"}
+    assert [x.index for x in dear.slowest(3)] == [x.index for x in cheap.slowest(3)]
+
+
+def test_shares_and_the_costs_between_steps_make_up_the_whole():
+    result = bench(block().model())
+    between = (result.wait_us + result.launch_us) / result.latency_us
+    assert sum(layer.share for layer in result.layers) + between == pytest.approx(1)
+    totals = result.by_operator()
+    assert sum(total.share for total in totals) + between == pytest.approx(1)
+    assert [total.own_us for total in totals] == sorted(x.own_us for x in totals)[::-1]
+    assert {"Conv", "Clip", "Add"} == {kind for total in totals for kind in total.fused}
+
+
+def around_a_host_step(size):
+    net = Net()
+    net.Relu(net.Sin(net.Relu(net.input((1, 16, size, size)))))
+    return net.model()
+
+
+@pytest.mark.filterwarnings("ignore::im2cube.errors.HostFallbackWarning")
+def test_host_time_stands_apart_and_its_copies_count():
+    first, again, large = (bench(around_a_host_step(size), repeats=3) for size in (8, 8, 16))
+    assert first.device_us == again.device_us and first.host_us > 0
+    assert first.latency_us == pytest.approx(first.device_us + first.host_us)
+    [host] = [layer for layer in first.layers if layer.timing == "measured"]
+    assert (host.us, host.share) == (pytest.approx(first.host_us), None)
+    assert [x.index for x in first.layers if x.copy_us] == [host.index, host.index + 1]
+    kernels = sum(x.us for x in first.layers if x is not host)
+    assert first.device_us == pytest.approx(kernels + first.launch_us + first.copy_us)
+    assert large.copy_us > first.copy_us and host not in first.slowest(99)
+    on_cpu = bench(around_a_host_step(8), device="cpu", repeats=3)
+    assert on_cpu.copy_us == 0 < min(on_cpu.device_us, on_cpu.host_us)
+
+
 @pytest.mark.parametrize("device", ["cpu", "numpy"])
 def test_measured_times(device):
     result = bench(block().model(), device=device, warmup=1, repeats=7)
     assert (result.timing, result.warmup, result.repeats, result.macs) == ("measured", 1, 7, MACS)
     assert 0 < result.latency_us <= result.times.p90_us
-    assert (result.floor_us is None) == (device == "numpy")
+    assert (result.floor_us is None) == (result.device_us == 0) == (device == "numpy")
+    assert result.device_us + result.host_us == pytest.approx(result.latency_us)
 
 
 @pytest.mark.parametrize(

@@ -1,10 +1,12 @@
 import csv
 import json
+import re
 from collections import defaultdict
 from itertools import pairwise
 
 import pytest
 
+from tests.bench.test_run import around_a_host_step
 from tests.cli.support import cli
 from tests.validate.support import block
 
@@ -29,6 +31,57 @@ def test_json_csv_and_table_agree(model, tmp_path, device, timing):
     assert timing in lines[0] and lines[-1].startswith(f"Latency, {timing}")
     own = ["mac", "mte2", "vec", "launch"] if device == "sim" else ["p90", "spread"]
     assert {"MACs", "bytes", "floor", "share", "bound", "tiling", *own} <= {*lines[1].split()}
+
+
+def test_the_screen_ends_with_the_slowest_steps_and_what_was_fused(model):
+    layers = cli("bench", model, "--json", "-").json["layers"]
+    *_, legend, _, slowest, totals, _ = cli("bench", model).out.split("\n\n")
+    order = sorted(layers, key=lambda layer: -layer["own_us"])[:5]
+    assert [int(row.split()[0]) for row in slowest.splitlines()[2:]] == [x["step"] for x in order]
+    shares = re.findall(r"([\d.]+)%", totals)
+    assert sum(map(float, shares)) == pytest.approx(100, abs=0.5) and "Conv, Clip" in totals
+    assert {"own", "wait", "share", "bound"} <= {x.split(":")[0] for x in legend.splitlines()}
+
+
+def test_a_modelled_latency_leaves_host_time_out(tmp_path):
+    model, old = tmp_path / "host.onnx", tmp_path / "old.json"
+    model.write_bytes(around_a_host_step(8).SerializeToString())
+    cli("bench", model, "--json", old, "--csv", tmp_path / "t.csv", "--repeats", 3)
+    stored = json.loads(old.read_text())
+    modelled, measured = cli("bench", model, "--compare", old).out.splitlines()[-2:]
+    us = f"{stored['device_us']:.1f} µs"
+    assert modelled == f"Latency, modelled: {us} on the device at batch 1; it was {us} (+0.0%)."
+    assert measured.startswith("Host steps, measured")
+    with (tmp_path / "t.csv").open(encoding="utf-8-sig") as file:
+        assert all(
+            (x["unit"] == "host") == (x["timing"] == "measured") for x in csv.DictReader(file)
+        )
+    del stored["device_us"], stored["host_us"]  # as the first release wrote it
+    old.write_text(json.dumps(stored))
+    assert "with host steps it was" in cli("bench", model, "--compare", old).out
+
+
+def test_a_sweep_gives_what_each_batch_gives_alone():
+    run = ["bench", "--conv", "c=16,h=8"]
+    sweep = cli(*run, "--batches", "1,3", "--json", "-").json["sweep"]
+    alone = cli(*run, "--batch", 3, "--json", "-").json
+    assert [each["batch"] for each in sweep] == [1, 3]
+    assert sweep[0]["device_us"] != sweep[1]["device_us"] == alone["latency_us"]
+    rows = cli(*run, "--batches", "1,3").out.split("By batch size")[1].splitlines()
+    assert rows[3].split()[::2][:2] == ["3", f"{3e6 / alone['latency_us']:,.0f}"]
+
+
+@pytest.mark.parametrize(
+    ("spec", "batch"),
+    [
+        ("edge,shape=20x30", 1),
+        ("roll,shape=64,shifts=1", 1),
+        ("roll,shape=4x6x8,shifts=1,dims=2", 4),
+        ("im2col,shape=2x4x8x8,k=3", 2),
+    ],
+)
+def test_only_a_batch_counts_as_one(spec, batch):
+    assert cli("bench", "--op", spec, "--device", "numpy", "--json", "-").json["batch"] == batch
 
 
 @pytest.mark.parametrize(
@@ -76,6 +129,9 @@ def test_one_operator(device, spec, shape):
         (["--conv", "c=8,h=8,stride=0"], "stride"),
         (["--conv", "c=999999,h=8,k=7"], "limit"),
         (["--conv", f"c=8,h={10**30}"], "limit"),
+        (["--conv", "c=8,h=8", "--batches", "1,x"], "--batches must be like"),
+        (["--conv", "c=8,h=8", "--batches", "0,1"], "--batches must be like"),
+        (["--conv", "c=8,h=8", "--batches", "1,2", "--batch", "2"], "not both"),
         (["--op", "sobel,shape=4x4"], "edge,shape="),
         (["--op", "roll,shape=4,shifts=1,dtype=object"], "dtype must be one of"),
         (["--op", "im2col,shape=1x1x8x8,k=300"], "255"),

@@ -27,7 +27,7 @@ def test_the_demo_runs_validates_and_times_on_one_screen(tmp_path):
     lines = run.out.splitlines()
     assert len(lines) <= 22 and max(map(len, lines)) <= 100
     assert "\nPASS" in run.out and "Latency, modelled" in run.out
-    slowest = sorted(result["bench"]["layers"], key=lambda layer: -layer["us"])[:5]
+    slowest = sorted(result["bench"]["layers"], key=lambda layer: -layer["own_us"])[:5]
     shown = [int(index) for index in re.findall(r"^ ?(\d+)  ", run.out, re.MULTILINE)]
     assert shown == [layer["step"] for layer in slowest]
     assert "Roofline, modelled" in (tmp_path / "d.html").read_text(encoding="utf-8")

@@ -61,4 +61,10 @@ def test_columns_with_no_room_follow_a_short_table():
 @pytest.mark.parametrize("width", [40, 50, 60])
 def test_times_fit_a_narrow_terminal(width):
     lines = texts(benchmark_screen("block", bench(block().model()), width))
-    assert max(map(cell_len, lines[: lines.index("")])) <= width
+    assert max(map(cell_len, lines[: lines.index("")] + lines[-20:])) <= width
+
+
+def test_a_slow_model_does_not_run_0_inputs_a_second():
+    result = bench(block().model(), device="numpy", warmup=0, repeats=1)
+    slow = replace(result, times=replace(result.times, us=4e6))
+    assert texts(benchmark_screen("block", slow, None))[-1].endswith("0.25 inputs a second.")

@@ -20,6 +20,7 @@ class Baseline:
     batch: int
     calibration: str | None
     latency_us: float
+    device_us: float | None  # unknown in an old file whose latency includes host steps
     layers: Sequence[tuple[frozenset[str], float]]  # each step's key and time
 
     @classmethod
@@ -37,6 +38,7 @@ class Baseline:
                 int(document["batch"]),
                 document.get("options", {}).get("calibration"),
                 float(document["latency_us"]),
+                _device_us(document),
                 [(_key(layer), float(layer["us"])) for layer in document["layers"]],
             )
         except OSError as error:
@@ -69,7 +71,19 @@ class Baseline:
             replace(layer, old_us=old_us(key))
             for layer, key in zip(result.layers, keys, strict=True)
         )
-        return replace(result, layers=tuple(layers), old_latency_us=self.latency_us)
+        return replace(
+            result,
+            layers=tuple(layers),
+            old_latency_us=self.latency_us,
+            old_device_us=self.device_us,
+        )
+
+
+def _device_us(document: Mapping[str, Any]) -> float | None:
+    if "device_us" in document:
+        return float(document["device_us"])
+    has_host_steps = any(layer.get("unit") == "host" for layer in document["layers"])
+    return None if has_host_steps else float(document["latency_us"])
 
 
 def _conditions(timing: str, device: str, batch: int, calibration: str | None) -> str:

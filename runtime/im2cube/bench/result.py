@@ -1,9 +1,10 @@
 """What `bench` returns."""
 
+from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -15,6 +16,8 @@ from im2cube.workload import Workload
 PIPES = ("mac", "mte1", "mte2", "mte3", "fixpipe", "vec", "scalar")  # as msprof names them
 # With no pipe busier than this, a step mostly waits: for memory, for flags or for other cores.
 _IDLE = 0.3
+
+Timing: TypeAlias = Literal["modelled", "measured"]
 
 
 @dataclass(frozen=True)
@@ -31,7 +34,7 @@ class Times:
 
 @dataclass(frozen=True)
 class Layer:
-    """One step of the plan. Its times are the kernel's alone, without launch costs."""
+    """One step of the plan. Its times are the kernel's, without launch costs or copies."""
 
     index: int
     step: PlanStep
@@ -42,12 +45,23 @@ class Layer:
     launches: int
     pipes: Mapping[str, float]  # busy ratios
     peaks: Peaks | None
-    timeline: Sequence[Span] = ()
+    timeline: Sequence[Span] = ()  # from `start_us`
+    wait_us: float = 0.0  # the part of `us` that all-core barriers take
+    waits: Sequence[tuple[float, float]] = ()  # with a timeline: each barrier's start and length
+    slices: int = 1  # of the batch; a timeline shows the first
+    copy_us: float = 0.0  # copies between host and device, just before it
+    timing: Timing = "measured"
+    share: float | None = None  # its own time over the whole; None if only the whole is modelled
+    op_types: tuple[str, ...] = ()  # of its nodes
     old_us: float | None = None  # in the result that this one is compared with
 
     @property
     def us(self) -> float:
         return self.times.us
+
+    @property
+    def own_us(self) -> float:
+        return self.us - self.wait_us
 
     @property
     def floor_us(self) -> float | None:
@@ -63,10 +77,10 @@ class Layer:
         """What limits it: the busiest pipe where pipes are known, else its side of the roofline."""
         if self.us == 0:
             return None
-        if self.launch_us > self.us:
-            return "launch"
+        if max(self.launch_us, self.wait_us) > self.own_us:
+            return "launch" if self.launch_us > self.wait_us else "barrier"
         limits = self.pipes or self._limits()
-        if self.pipes and max(self.pipes.values()) < _IDLE:
+        if self.pipes and max(self.pipes.values()) * self.us < _IDLE * self.own_us:
             return "latency"
         return max(limits, key=limits.__getitem__, default=None)
 
@@ -78,7 +92,13 @@ class Layer:
             **step,
             "shape": self.shape,
             "tiling": self.step.tiling,
+            "op_types": self.op_types,
+            "timing": self.timing,
             **asdict(self.times),
+            "own_us": self.own_us,
+            "wait_us": self.wait_us,
+            "share": self.share,
+            "copy_us": self.copy_us,
             "launch_us": self.launch_us,
             "launches": self.launches,
             "macs": self.step.macs,
@@ -100,14 +120,45 @@ class Layer:
 
 
 @dataclass(frozen=True)
+class OperatorTotal:
+    """The steps that have one operator, type and kind of time."""
+
+    operator: str
+    precision: str
+    timing: Timing
+    steps: int
+    own_us: float
+    share: float | None
+    fused: tuple[str, ...]  # the types of the nodes in those steps that have several
+
+    @classmethod
+    def of(cls, layers: Sequence[Layer]) -> "OperatorTotal":
+        first = layers[0]
+        fused = (kind for layer in layers if len(layer.op_types) > 1 for kind in layer.op_types)
+        return cls(
+            first.step.operator,
+            first.step.precision,
+            first.timing,
+            len(layers),
+            sum(layer.own_us for layer in layers),
+            None if first.share is None else sum(layer.share or 0 for layer in layers),
+            tuple(dict.fromkeys(fused)),
+        )
+
+
+@dataclass(frozen=True)
 class Benchmark:
     """Totals are those of a whole inference, even after `select`."""
 
     workload: Workload
-    timing: Literal["modelled", "measured"]
+    timing: Timing  # of the device; host steps are always measured
     times: Times
+    device_us: float  # kernels, launches, and copies around host steps
+    host_us: float
     launches: int
     launch_us: float
+    wait_us: float
+    copy_us: float
     macs: int
     floor_us: float | None
     peaks: Peaks | None
@@ -115,11 +166,37 @@ class Benchmark:
     repeats: int
     layers: tuple[Layer, ...]
     old_latency_us: float | None = None
+    old_device_us: float | None = None
+    patterns: tuple[str, ...] = ()  # that the layers were selected by
+    sweep: tuple["Benchmark", ...] = ()  # the same model at several batch sizes
 
     @property
     def latency_us(self) -> float:
-        """On the A2: device time with launch costs, without copies to and from the host."""
+        """`device_us` and `host_us` together, without copies of the model's inputs and outputs."""
         return self.times.us
+
+    @property
+    def is_mixed(self) -> bool:
+        """Whether the latency is part modelled and part measured."""
+        return self.timing == "modelled" and self.host_us > 0
+
+    @property
+    def whole_us(self) -> float:
+        """The time that reports give: the latency, or only its modelled part if it is mixed."""
+        return self.device_us if self.is_mixed else self.latency_us
+
+    def slowest(self, count: int) -> list[Layer]:
+        """By own time. Measured steps are not ranked among modelled ones."""
+        ranked = (layer for layer in self.layers if layer.timing == self.timing)
+        return sorted(ranked, key=lambda layer: -layer.own_us)[:count]
+
+    def by_operator(self) -> list[OperatorTotal]:
+        """The slowest first, and measured ones after modelled ones."""
+        groups = defaultdict(list)
+        for layer in self.layers:
+            groups[layer.step.operator, layer.step.precision == "int8", layer.timing].append(layer)
+        totals = map(OperatorTotal.of, groups.values())
+        return sorted(totals, key=lambda total: (total.timing != self.timing, -total.own_us))
 
     @property
     def calibration(self) -> str | None:
@@ -140,23 +217,30 @@ class Benchmark:
                     " and * stands for any text"
                 )
         kept = (layer for layer in self.layers if any(matches(layer, each) for each in patterns))
-        return replace(self, layers=tuple(kept))
+        return replace(self, layers=tuple(kept), patterns=tuple(patterns))
 
     def as_dict(self) -> dict[str, Any]:
         """What `--json` writes."""
         return {
             **asdict(self.workload),
             "timing": self.timing,
-            "latency_us": self.latency_us,
+            **self._totals(),
             "p90_us": self.times.p90_us,
             "spread": self.times.spread,
             "old_latency_us": self.old_latency_us,
             "launches": self.launches,
             "launch_us": self.launch_us,
+            "wait_us": self.wait_us,
+            "copy_us": self.copy_us,
             "macs": self.macs,
             "floor_us": self.floor_us,
             "peaks": self.peaks and asdict(self.peaks),
             "warmup": self.warmup,
             "repeats": self.repeats,
             "layers": [layer.as_dict() for layer in self.layers],
+            "operators": [asdict(total) for total in self.by_operator()],
+            "sweep": [{"batch": each.workload.batch, **each._totals()} for each in self.sweep],
         }
+
+    def _totals(self) -> dict[str, float]:
+        return {"latency_us": self.latency_us, "device_us": self.device_us, "host_us": self.host_us}

@@ -1,8 +1,12 @@
 """`bench`: times a plan on its device, and compares each step with the roofline."""
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 from numbers import Integral
+from statistics import median
 from typing import Any
+
+import numpy as np
 
 from im2cube.bench.result import Benchmark, Layer, Times
 from im2cube.errors import InputError
@@ -37,37 +41,58 @@ def bench(
         plan = session.plan(checked)
         profile = plan.profile(checked, warmup=warmup, repeats=repeats, timeline=timeline)
         workload = Workload.of(session, checked)
+    samples = np.add(profile.samples_us, profile.host_samples_us).tolist()
     layers = tuple(_layers(plan, profile))
-    repeated = len(profile.samples_us) > 1 or profile.timing == "measured"
-    return Benchmark(
+    result = Benchmark(
         workload=workload,
         timing=profile.timing,
-        times=Times.of(profile.samples_us),
+        times=Times.of(samples),
+        device_us=median(profile.samples_us),
+        host_us=median(profile.host_samples_us),
         launches=sum(layer.launches for layer in layers),
         launch_us=sum(layer.launch_us for layer in layers),
+        wait_us=sum(layer.wait_us for layer in layers),
+        copy_us=sum(layer.copy_us for layer in layers),
         macs=sum(step.macs for step in plan.steps),
         floor_us=sum(layer.floor_us or 0 for layer in layers) if profile.peaks else None,
         peaks=profile.peaks,
-        warmup=warmup if repeated else 0,
-        repeats=len(profile.samples_us),
+        warmup=warmup if any(layer.timing == "measured" for layer in layers) else 0,
+        repeats=len(samples),
         layers=layers,
     )
+    return _with_shares(result)
 
 
 def _layers(plan: Plan, profile: Profile) -> Iterator[Layer]:
     clock = 0.0
     for index, (step, time) in enumerate(zip(plan.steps, profile.steps, strict=True)):
-        times = Times.of(time.samples_us)
+        times, on_host = Times.of(time.samples_us), step.unit == "host"
+        clock += time.copy_us + time.launch_us
         yield Layer(
             index=index,
             step=step,
             shape=output_shape(plan, step),
-            start_us=clock + time.launch_us,
+            start_us=clock,
             times=times,
             launch_us=time.launch_us,
             launches=time.launches,
             pipes=time.pipes,
-            peaks=None if step.unit == "host" else profile.peaks,
+            peaks=None if on_host else profile.peaks,
             timeline=time.timeline,
+            wait_us=time.wait_us,
+            waits=time.waits,
+            slices=time.slices,
+            copy_us=time.copy_us,
+            timing="measured" if on_host else profile.timing,
+            op_types=tuple(plan.graph.op_types[node] for node in step.nodes),
         )
-        clock += time.launch_us + times.us
+        clock += times.us
+
+
+def _with_shares(result: Benchmark) -> Benchmark:
+    """The whole is the sum of the parts: measured medians need not add up to the latency."""
+    alike = [layer for layer in result.layers if layer.timing == result.timing]
+    whole = sum(layer.us for layer in alike) + result.launch_us + result.copy_us
+    shares = {layer.index: layer.own_us / whole for layer in alike if whole}
+    layers = (replace(layer, share=shares.get(layer.index)) for layer in result.layers)
+    return replace(result, layers=tuple(layers))

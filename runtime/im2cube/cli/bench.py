@@ -1,7 +1,8 @@
 """`im2cube bench`."""
 
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
@@ -9,6 +10,11 @@ from im2cube.cli.flags import MODEL_HELP, SharedFlags
 from im2cube.cli.output import Output, progress, tell
 from im2cube.cli.reports import ReportFlags, check_files, plan_for, show, terminal_width
 from im2cube.errors import InputError
+
+if TYPE_CHECKING:
+    from im2cube.bench import Benchmark
+
+MOST_BATCHES = 32
 
 
 def bench(
@@ -27,6 +33,10 @@ def bench(
     layer: Annotated[
         list[str] | None,
         Option(metavar="PATTERN", help="Only steps with such a node, like 'dw*'. May be repeated."),
+    ] = None,
+    batches: Annotated[
+        str | None,
+        Option(metavar="1,8,32", help="Time each batch size. The steps shown are the first's."),
     ] = None,
     warmup: Annotated[int, Option(metavar="N", help="Untimed runs first.")] = 5,
     repeats: Annotated[int, Option(metavar="N", help="Timed runs.")] = 30,
@@ -49,14 +59,20 @@ def bench(
     name, source = _workload(model, conv, op)
     check_files(trace)
     baseline = Baseline.read(compare) if compare else None
-    with shared.open(source, without_card="sim") as session:
-        feeds = seeded_feeds(session.model)
-        plan_for(session, feeds)
-        timeline = bool(trace or reports.html)
-        with progress("Timing"):
-            result = measure(session, feeds, warmup=warmup, repeats=repeats, timeline=timeline)
+    first, *others = _sizes(batches, shared.batch)
+
+    def timed(batch: int | None, timeline: bool = False) -> "Benchmark":
+        with replace(shared, batch=batch).open(source, without_card="sim") as session:
+            feeds = seeded_feeds(session.model)
+            plan_for(session, feeds)
+            with progress(f"Timing batch {batch}" if batches else "Timing"):
+                return measure(session, feeds, warmup=warmup, repeats=repeats, timeline=timeline)
+
+    result = timed(first, timeline=bool(trace or reports.html))
     if layer:
         result = result.select(layer)
+    if batches:
+        result = replace(result, sweep=(result, *map(timed, others)))
     if baseline:
         result = baseline.compare(result)
         if difference := baseline.difference(result):
@@ -69,6 +85,23 @@ def bench(
         html.write_page(reports.html, name, None, result)
     output.write_json(result.as_dict())
     show(output, terminal.benchmark_screen(name, result, terminal_width()))
+
+
+def _sizes(batches: str | None, batch: int | None) -> list[int | None]:
+    if batches is None:
+        return [batch]
+    if batch is not None:
+        raise InputError("give either --batch or --batches, not both")
+    try:
+        sizes = dict.fromkeys(map(int, batches.replace(",", " ").split()))
+    except ValueError:
+        sizes = {}
+    if not 0 < len(sizes) <= MOST_BATCHES or min(sizes) < 1:
+        raise InputError(
+            f"--batches must be like 1,8,32, with up to {MOST_BATCHES} sizes from 1;"
+            f" got {batches!r}"
+        )
+    return [*sizes]
 
 
 def _workload(model: str | None, conv: str | None, op: str | None) -> tuple[str, str | bytes]:

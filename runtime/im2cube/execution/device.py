@@ -66,7 +66,7 @@ class Span:
     core: str  # such as "AIC 3"
     pipe: str
     name: str
-    start_us: float  # from the start of the inference
+    start_us: float  # from the start of its step; below 0 if the core ran ahead
     us: float
 
 
@@ -77,6 +77,10 @@ class StepTime:
     launches: int = 0  # launches that begin in this step
     pipes: Mapping[str, float] = field(default_factory=dict)  # busy ratios, by msprof's names
     timeline: Sequence[Span] = ()
+    wait_us: float = 0.0  # the part of the kernel time that all-core barriers take
+    waits: Sequence[tuple[float, float]] = ()  # with a timeline: each barrier's start and length
+    slices: int = 1  # of the batch, which run in turn; a timeline shows the first
+    copy_us: float = 0.0  # copies between host and device, just before this step
 
 
 @dataclass(frozen=True)
@@ -89,10 +93,15 @@ class Peaks:
 
 @dataclass(frozen=True)
 class Profile:
+    """Times of whole inferences and of steps. Those of host steps are always measured."""
+
     timing: Literal["modelled", "measured"]
-    samples_us: tuple[float, ...]  # whole inferences, launch costs included
+    samples_us: tuple[float, ...]  # the device's part of each inference, launch costs included
     steps: tuple[StepTime, ...]  # one for each PlanStep
     peaks: Peaks | None
+    host_samples_us: tuple[float, ...] = (0.0,)
+    # What each input and output takes to copy, on a device that has memory of its own.
+    copies_us: Mapping[str, float] = field(default_factory=dict)
 
 
 class Executable(Protocol):

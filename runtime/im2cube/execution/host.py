@@ -47,7 +47,7 @@ class HostSteps:
     def profile(self, feeds: Values, *, warmup: int, repeats: int, timeline: bool) -> Profile:
         runs = [self._time_steps(feeds) for _ in range(warmup + repeats)][warmup:]
         steps = tuple(StepTime(samples) for samples in zip(*runs, strict=True))
-        return Profile("measured", tuple(map(sum, runs)), steps, peaks=None)
+        return Profile("measured", (0.0,), steps, None, host_samples_us=tuple(map(sum, runs)))
 
     def close(self) -> None:
         """Nothing is held."""

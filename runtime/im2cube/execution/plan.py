@@ -7,6 +7,8 @@ from dataclasses import replace
 from itertools import groupby
 from typing import NamedTuple
 
+import numpy as np
+
 from im2cube.common.arrays import Array, Values
 from im2cube.common.locks import NO_FORK, locked_stream
 from im2cube.execution.device import Device, Executable, Profile, StepValues
@@ -141,16 +143,24 @@ class Plan:
                 )
 
     def profile(self, feeds: Values, *, warmup: int, repeats: int, timeline: bool) -> Profile:
-        """The parts' profiles end to end. Copies between host and device are not counted."""
-        whole = Profile("measured", (0.0,) * repeats, (), peaks=None)
+        """The parts' profiles end to end, with the copies between them.
+
+        Copies of the model's own inputs and outputs are not counted.
+        """
+        whole = Profile("measured", (0.0,), (), peaks=None)
         live = dict(feeds)
+        copy_us = 0.0
         with NO_FORK:
             for part in self._parts:
                 inputs = self._take_inputs(part, live)
                 profile = part.executable.profile(
                     inputs, warmup=warmup, repeats=repeats, timeline=timeline
                 )
-                whole = _append(whole, profile) if whole.steps else profile
+                copies = profile.copies_us
+                copy_us += sum(copies.get(name, 0) for name in inputs if name not in feeds)
+                whole = _append(whole, profile, copy_us)
+                read_later = (name for name in part.graph.outputs if name in self._last_reader)
+                copy_us = sum(copies.get(name, 0) for name in read_later)
                 if part is not self._parts[-1]:
                     live |= part.executable.run(inputs)
         return whole
@@ -214,17 +224,13 @@ def _fewest_runs(steps: Sequence[Step], on_device: Callable[[Step], bool]) -> li
     return [steps[index] for index in sorted(range(len(steps)), key=runs.__getitem__)]
 
 
-def _append(first: Profile, second: Profile) -> Profile:
-    # A modelled part has one sample, which stands for every repeat of a measured one.
-    count = max(len(first.samples_us), len(second.samples_us))
-    ones, twos = (part.samples_us * (count // len(part.samples_us)) for part in (first, second))
-    later = tuple(
-        replace(step, timeline=[replace(s, start_us=s.start_us + ones[0]) for s in step.timeline])
-        for step in second.steps
-    )
+def _append(first: Profile, second: Profile, copy_us: float) -> Profile:
+    opening = [replace(step, copy_us=copy_us) for step in second.steps[:1]]
     return Profile(
         "modelled" if "modelled" in (first.timing, second.timing) else "measured",
-        tuple(one + two for one, two in zip(ones, twos, strict=True)),
-        first.steps + later,
+        # One sample stands for every repeat.
+        tuple((np.add(first.samples_us, second.samples_us) + copy_us).tolist()),
+        (*first.steps, *opening, *second.steps[1:]),
         first.peaks or second.peaks,
+        tuple(np.add(first.host_samples_us, second.host_samples_us).tolist()),
     )

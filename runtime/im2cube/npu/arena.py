@@ -1,9 +1,11 @@
 """A Program loaded on a card."""
 
+import time
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import cycle, pairwise
+from statistics import median
 from typing import Protocol
 
 import numpy as np
@@ -96,7 +98,12 @@ class NpuArena:
             StepTime(tuple(us[index] for us in rounds), launches=begun.count(index))
             for index in range(len(steps))
         )
-        return Profile("measured", tuple(wholes), times, self._driver.peaks)
+        copies = {
+            name: median(self._time_copy(placed.region, is_input) for _ in range(repeats))
+            for is_input, tensors in ((True, program.inputs), (False, program.outputs))
+            for name, placed in tensors.items()
+        }
+        return Profile("measured", tuple(wholes), times, self._driver.peaks, copies_us=copies)
 
     def close(self) -> None:
         self._close()
@@ -134,6 +141,15 @@ class NpuArena:
     def _results(self, slot: StreamSlot) -> list[Array]:
         with self._using(slot.stream):
             return slot.results()
+
+    def _time_copy(self, region: Region, to_device: bool) -> float:
+        """Microseconds on the host's clock, since a blocking copy is on no stream."""
+        start = time.perf_counter()
+        data = self.read(region)
+        if to_device:
+            start = time.perf_counter()
+            self.write(region, data)
+        return (time.perf_counter() - start) * 1e6
 
     def _time(self, parts: Sequence[LaunchList]) -> list[float]:
         """Microseconds of each part of one inference, between events on the stream."""

@@ -1,14 +1,16 @@
 """The columns of every table, in the terminal and on the page."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Generic, TypeAlias, TypeVar
 
 from im2cube.bench.result import PIPES, Benchmark, Layer
 from im2cube.common.arrays import Shape
 from im2cube.execution.device import PlanStep
 from im2cube.report import text
 from im2cube.validate.result import StepCheck, Validation
+
+T = TypeVar("T")
 
 
 @dataclass(frozen=True)
@@ -24,14 +26,18 @@ class Row:
 
 
 @dataclass(frozen=True, eq=False)
-class Column:
+class ColumnOf(Generic[T]):
     header: str
-    value: Callable[[Row], Any]  # None leaves the cell empty
+    about: str  # for the legend, and the page's tooltips
+    value: Callable[[T], Any]  # None leaves the cell empty
     format: Callable[[Any], str] = str
     numeric: bool = True
 
-    def text(self, row: Row) -> str:
+    def text(self, row: T) -> str:
         return "" if (value := self.value(row)) is None else self.format(value)
+
+
+Column: TypeAlias = ColumnOf[Row]
 
 
 def rows_of(validation: Validation | None, benchmark: Benchmark | None) -> list[Row]:
@@ -42,7 +48,7 @@ def rows_of(validation: Validation | None, benchmark: Benchmark | None) -> list[
     return [Row(index, check.step, check.shape, check) for index, check in checks.items()]
 
 
-def filled(columns: list[Column], rows: list[Row]) -> list[Column]:
+def filled(columns: Sequence[ColumnOf[T]], rows: Sequence[T]) -> list[ColumnOf[T]]:
     return [column for column in columns if any(column.value(row) is not None for row in rows)]
 
 
@@ -51,20 +57,37 @@ def types_of(rows: list[Row]) -> list[Column]:
     return [PRECISION] if any(row.step.precision == "int8" for row in rows) else []
 
 
-def _words(header: str, value: Callable[[Row], Any]) -> Column:
-    return Column(header, value, numeric=False)
+def time_columns(result: Benchmark) -> list[Column]:
+    """Where the device's times are modelled, those measured on the host have their own column."""
+    times = [TIME, *([OWN, WAIT] if result.wait_us else [])]
+    if result.is_mixed:
+        times = [MODELLED, *times[1:], HOST]
+    costs = [P90, SPREAD, OLD, CHANGE, LAUNCH, COPY, SHARE]
+    return [*times, *costs, MACS, BYTES, FLOOR, OF_PEAK, BOUND]
 
 
-def _checked(header: str, value: Callable[[StepCheck], Any], show: Callable[[Any], str]) -> Column:
-    return Column(header, lambda row: row.check and value(row.check), show)
+def _words(header: str, about: str, value: Callable[[Row], Any]) -> Column:
+    return Column(header, about, value, numeric=False)
 
 
-def _timed(header: str, value: Callable[[Layer], Any], show: Callable[[Any], str]) -> Column:
-    return Column(header, lambda row: row.layer and value(row.layer), show)
+def _checked(
+    header: str,
+    about: str,
+    value: Callable[[StepCheck], Any],
+    show: Callable[[Any], str] = text.small,
+) -> Column:
+    return Column(header, about, lambda row: row.check and value(row.check), show)
+
+
+def _timed(
+    header: str, about: str, value: Callable[[Layer], Any], show: Callable[[Any], str] = text.micros
+) -> Column:
+    return Column(header, about, lambda row: row.layer and value(row.layer), show)
 
 
 def _pipe(name: str) -> Column:
-    return _timed(name, lambda layer: layer.pipes.get(name) or None, lambda busy: f"{busy:.0%}")
+    about = f"how much of the time is spent on {LIMITS[name]}"
+    return _timed(name, about, lambda layer: layer.pipes.get(name) or None, "{:.0%}".format)
 
 
 def _status(row: Row) -> str | None:
@@ -86,38 +109,93 @@ def _buffers(row: Row) -> str | None:
     return ", ".join(f"{name} {-(-size // 1024)}" for name, size in sizes if size) or None
 
 
-INDEX = Column("#", lambda row: row.index if row.last is None else f"{row.index}-{row.last}")
-NODES = _words("nodes", lambda row: ", ".join(row.step.nodes) or f"({row.step.outputs[0]})")
-OPERATOR = _words("operator", lambda row: row.step.operator)
-UNIT = _words("unit", lambda row: row.step.unit)
-PRECISION = _words("type", lambda row: row.step.precision)
-SHAPE = _words("shape", lambda row: text.shape(row.shape))
-TILING = _words("tiling", lambda row: row.step.tiling or None)
-BUFFERS = _words("buffers in KiB", _buffers)
-MACS = Column("MACs", lambda row: row.step.macs or None, text.large)
-BYTES = Column("bytes", lambda row: row.step.bytes, text.large)
+# What each value of `bound` means. The first seven are the pipes.
+LIMITS = {
+    "mac": "the Cube's arithmetic",
+    "mte1": "loads from L1, with im2col",
+    "mte2": "loads from global memory",
+    "mte3": "the Vector cores' stores",
+    "fixpipe": "the Cube's stores",
+    "vec": "Vector arithmetic",
+    "scalar": "issuing instructions",
+    "latency": "no pipe is kept busy",
+    "barrier": "the wait is longer than the work",
+    "launch": "the launch is longer than the work",
+    "compute": "MACs set its floor",
+    "memory": "bytes set its floor",
+}
 
-ERROR = _checked("error", lambda check: check.metrics and check.metrics.relative_l2, text.small)
-DRIFT = _checked("drift", lambda check: check.drift, text.small)
-COSINE = _checked("cosine", lambda check: check.metrics and check.metrics.cosine, "{:.6f}".format)
-MAX_ABS = _checked("max abs", lambda c: c.metrics and c.metrics.max_abs_error, text.small)
-WORST = _checked("worst", lambda check: check.worst, _worst)
-OFF_BY_ONE = _checked("off by 1", lambda check: check.off_by_one, "{:.2%}".format)
-SNR = _checked("SNR dB", lambda check: check.snr_db, "{:.1f}".format)
-SATURATED = _checked("saturated", lambda check: check.saturated, "{:.2%}".format)
-STATUS = _words("status", _status)
+INDEX = Column(
+    "#", "the step's number", lambda r: r.index if r.last is None else f"{r.index}-{r.last}"
+)
+NODES = _words(
+    "nodes",
+    "the ONNX nodes fused into the step, or in brackets a tensor whose layout or type it changes",
+    lambda row: ", ".join(row.step.nodes) or f"({row.step.outputs[0]})",
+)
+OPERATOR = _words("operator", "what the step does", lambda row: row.step.operator)
+UNIT = _words("unit", "where it runs; mixed is Cube and Vector", lambda row: row.step.unit)
+PRECISION = _words("type", "what it rounds to", lambda row: row.step.precision)
+SHAPE = _words("shape", "of its output", lambda row: text.shape(row.shape))
+TILING = _words("tiling", "how the work is cut", lambda row: row.step.tiling or None)
+BUFFERS = _words("buffers in KiB", "the on-chip memory that it uses", _buffers)
+MACS = Column("MACs", "useful multiply-adds", lambda row: row.step.macs or None, text.large)
+BYTES = Column("bytes", "of inputs, weights and outputs", lambda row: row.step.bytes, text.large)
 
-TIME = _timed("µs", lambda layer: layer.us, text.micros)
-P90 = _timed("p90", lambda layer: layer.times.p90_us if layer.times.spread else None, text.micros)
-SPREAD = _timed("spread", lambda layer: layer.times.spread or None, text.percent)
-LAUNCH = _timed("launch", lambda layer: layer.launch_us or None, text.micros)
-OLD = _timed("old µs", lambda layer: layer.old_us, text.micros)
-CHANGE = _timed("change", lambda x: x.us / x.old_us - 1 if x.old_us else None, "{:+.0%}".format)
-FLOOR = _timed("floor", lambda layer: layer.floor_us, text.micros)
-SHARE = _timed("share", lambda layer: layer.floor_share, text.percent)
-BOUND = _words("bound", lambda row: row.layer and row.layer.bound)
+ERROR = _checked(
+    "error", "the step's own relative L2 error", lambda c: c.metrics and c.metrics.relative_l2
+)
+DRIFT = _checked("drift", "the error of all the steps so far", lambda check: check.drift)
+COSINE = _checked(
+    "cosine",
+    "similarity to the reference",
+    lambda check: check.metrics and check.metrics.cosine,
+    "{:.6f}".format,
+)
+MAX_ABS = _checked(
+    "max abs", "the largest error of an element", lambda c: c.metrics and c.metrics.max_abs_error
+)
+WORST = _checked("worst", "an element's error over its tolerance", lambda c: c.worst, _worst)
+OFF_BY_ONE = _checked(
+    "off by 1", "8-bit values that are one step off", lambda c: c.off_by_one, "{:.2%}".format
+)
+SNR = _checked("SNR dB", "against the float model", lambda c: c.snr_db, "{:.1f}".format)
+SATURATED = _checked(
+    "saturated", "values outside the 8-bit range", lambda c: c.saturated, "{:.2%}".format
+)
+STATUS = _words("status", "whether the step is within its tolerance", _status)
+
+TIME = _timed("µs", "the kernel's time, with any wait", lambda layer: layer.us)
+MODELLED = _timed("µs", TIME.about, lambda x: x.us if x.timing == "modelled" else None)
+HOST = _timed("host µs", "measured, in NumPy", lambda x: x.us if x.timing == "measured" else None)
+OWN = _timed(
+    "own", "its µs without the wait", lambda x: x.own_us if x.timing == "modelled" else None
+)
+WAIT = _timed("wait", "µs at barriers among all cores", lambda layer: layer.wait_us or None)
+P90 = _timed("p90", "the 90th percentile", lambda x: x.times.p90_us if x.times.spread else None)
+SPREAD = _timed(
+    "spread", "from p10 to p90, over the median", lambda x: x.times.spread or None, text.percent
+)
+LAUNCH = _timed("launch", "µs to start its kernels", lambda layer: layer.launch_us or None)
+COPY = _timed(
+    "copy", "µs of copies to or from the host, just before it", lambda layer: layer.copy_us or None
+)
+OLD = _timed("old µs", "in the run that this is compared with", lambda layer: layer.old_us)
+CHANGE = _timed(
+    "change", "from old µs", lambda x: x.us / x.old_us - 1 if x.old_us else None, "{:+.0%}".format
+)
+SHARE = _timed(
+    "share",
+    "its own time over that of the whole inference",
+    lambda layer: layer.share,
+    "{:.1%}".format,
+)
+FLOOR = _timed("floor", "the least µs that MACs and bytes allow", lambda layer: layer.floor_us)
+OF_PEAK = _timed(
+    "of peak", "floor over µs; 100% is the roofline", lambda layer: layer.floor_share, text.percent
+)
+BOUND = _words("bound", "what limits the step", lambda row: row.layer and row.layer.bound)
 BUSY = [_pipe(name) for name in PIPES]
 
 CHECK_COLUMNS = [ERROR, DRIFT, COSINE, MAX_ABS, OFF_BY_ONE, SNR, SATURATED, WORST, STATUS]
 QUANTISED_COLUMNS = [OFF_BY_ONE, SNR, SATURATED]
-TIME_COLUMNS = [TIME, P90, SPREAD, OLD, CHANGE, LAUNCH, MACS, BYTES, FLOOR, SHARE, BOUND]

@@ -14,7 +14,7 @@ from im2cube.common.files import write_whole
 from im2cube.common.wording import printable
 from im2cube.execution.device import Span
 from im2cube.report import columns as c
-from im2cube.report import summary
+from im2cube.report import summary, timing
 from im2cube.report.columns import Column, Row
 from im2cube.validate.result import Validation
 
@@ -25,16 +25,17 @@ _FLOW = ("scalar", "mte2", "mte1", "mac", "vec", "fixpipe", "mte3")  # in the or
 def write_page(path: Path, name: str, checked: Validation | None, timed: Benchmark) -> None:
     rows = c.rows_of(checked, timed)
     columns = [c.INDEX, c.NODES, c.OPERATOR, c.SHAPE, c.UNIT, *c.types_of(rows)]
-    columns = c.filled([*columns, *c.CHECK_COLUMNS, *c.TIME_COLUMNS, *c.BUSY, c.TILING], rows)
-    *totals, latency = summary.latency(timed)
-    headlines, notes = [latency], totals
+    columns = c.filled(
+        [*columns, *c.CHECK_COLUMNS, *c.time_columns(timed), *c.BUSY, c.TILING], rows
+    )
+    headlines, notes = timing.latency(timed), timing.notes(timed)
     if checked:
         headlines.insert(0, summary.verdict(checked))
         advice = (
             summary.advice(checked.advice, checked.workload.precision) if checked.advice else ()
         )
         accounts = summary.accounts([check.step for check in checked.steps], checked.idle)
-        notes = [*summary.findings(checked), *advice, accounts, *totals]
+        notes = [*summary.findings(checked), *advice, accounts, *notes]
 
     environment = Environment(
         loader=PackageLoader("im2cube.report", "page"),

@@ -29,10 +29,18 @@ def write_trace(path: Path, result: Benchmark) -> None:
 def _steps(result: Benchmark) -> Iterator[dict[str, Any]]:
     yield _name("process", 0, 0, f"Steps on {result.workload.device} ({result.timing})")
     for layer, row in zip(result.layers, rows_of(None, result), strict=True):
+        launched = layer.start_us - layer.launch_us
+        if layer.copy_us:
+            yield _slice("copy", 0, 0, launched - layer.copy_us, layer.copy_us)
         if layer.launch_us:
-            yield _slice("launch", 0, 0, layer.start_us - layer.launch_us, layer.launch_us)
+            yield _slice("launch", 0, 0, launched, layer.launch_us)
         details = {"step": layer.index, "operator": layer.step.operator, "unit": layer.step.unit}
-        yield _slice(NODES.text(row), 0, 0, layer.start_us, layer.us) | {"args": details}
+        name = NODES.text(row) + ("" if layer.timing == result.timing else " (measured)")
+        yield _slice(name, 0, 0, layer.start_us, layer.us) | {"args": details}
+        for start_us, us in layer.waits:
+            yield _slice("barrier", 0, 1, layer.start_us + start_us, us)
+    if result.wait_us:
+        yield _name("thread", 0, 1, "barriers")
 
 
 def _instructions(result: Benchmark) -> Iterator[dict[str, Any]]:
@@ -48,9 +56,8 @@ def _instructions(result: Benchmark) -> Iterator[dict[str, Any]]:
         yield _name("thread", pids[core], tid, pipe)
     for layer in result.layers:
         for span in layer.timeline:
-            event = _slice(
-                span.name, pids[span.core], tids[span.core, span.pipe], span.start_us, span.us
-            )
+            track = pids[span.core], tids[span.core, span.pipe]
+            event = _slice(span.name, *track, layer.start_us + span.start_us, span.us)
             yield event | {"args": {"step": layer.index}}
 
 

@@ -39,6 +39,7 @@ _LAYER_KEYS = (
     *("step", "nodes", "operator", "shape", "unit", "tiling", "device", "timing", "us", "p90_us"),
     *("spread", "old_us", "launch_us", "macs", "bytes", "floor_us", "floor_share", "bound"),
     *(f"{pipe}_ratio" for pipe in PIPES),
+    *("own_us", "wait_us", "copy_us", "share", "precision", "op_types"),
 )
 
 
@@ -54,7 +55,7 @@ def write_benchmark(path: Path, result: Benchmark) -> None:
 
     def row(layer: Mapping[str, Any]) -> list[Any]:
         ratios = {f"{pipe}_ratio": layer["pipes"].get(pipe) for pipe in PIPES}
-        cells = {**layer, **ratios, "device": result.workload.device, "timing": result.timing}
+        cells = {**layer, **ratios, "device": result.workload.device}
         return [*(cells[key] for key in _LAYER_KEYS), *profile.values()]
 
     _write(path, [*_LAYER_KEYS, *profile], map(row, result.as_dict()["layers"]))

@@ -6,7 +6,6 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import groupby
 
-from im2cube.bench.result import Benchmark
 from im2cube.common.arrays import PRECISIONS
 from im2cube.common.wording import counted
 from im2cube.execution.device import PlanStep
@@ -16,8 +15,7 @@ from im2cube.validate.drift import first_differing_choice
 from im2cube.validate.result import Advice, Cost, StepCheck, Validation
 from im2cube.workload import Idle, Workload
 
-_EXPLAINED = 3  # failures explained in full; the table and the JSON show all
-_NOISY = 0.25  # a spread above this gets a warning
+_EXPLAINED = 3  # failures that a terminal explains in full
 _CAUSES = {
     "nan": "it gives NaN from finite inputs, and so does the reference: the model is at fault",
     "overwritten": "an input changed in memory after the step that wrote it",
@@ -69,8 +67,8 @@ def _span(steps: range) -> str:
     return f"#{steps[0]}" if len(steps) == 1 else f"#{steps[0]}-{steps[-1]}"
 
 
-def findings(result: Validation) -> list[Line]:
-    """What went unchecked, and what is wrong with the first few failing steps."""
+def findings(result: Validation, most: int | None = _EXPLAINED) -> list[Line]:
+    """What went unchecked, and what is wrong with the first `most` failing steps, or all."""
     reasons = Counter(check.reason for check in result.steps if check.status == "unchecked")
     lines = [
         Line(f"Unchecked: {counted(number, 'step')} {_UNCHECKED[reason]}.", "yellow")
@@ -94,7 +92,7 @@ def findings(result: Validation) -> list[Line]:
     if result.costs:
         lines += _costs(result.costs)
     failing = [(at, check) for at, check in enumerate(result.steps) if check.status == "fail"]
-    for index, check in failing[:_EXPLAINED]:
+    for index, check in failing[:most]:
         lines += _explained(index, check)
     return lines
 
@@ -165,44 +163,6 @@ def _peak(result: Validation) -> str:
 def _share(agreement: float) -> str:
     """Rounded down, so that 100% means all."""
     return f"{math.floor(agreement * 1e4) / 100:g}%"
-
-
-def latency(result: Benchmark) -> list[Line]:
-    """The totals, with the latency last."""
-    us, workload = result.latency_us, result.workload
-    work = f"{text.large(result.macs)} MACs."
-    if result.peaks and result.floor_us and us:
-        peaks = result.peaks
-        work += (
-            f" At peaks of {text.large(peaks.macs_per_us * 1e6)} MACs/s and"
-            f" {text.large(peaks.bytes_per_us * 1e6)}B/s the floor is"
-            f" {text.micros(result.floor_us)} µs, {text.percent(result.floor_us / us)} of the time."
-        )
-    lines = [Line(work)]
-    if result.launch_us:
-        kernels, launches = (
-            text.micros(us - result.launch_us),
-            counted(result.launches, "launch"),
-        )
-        costs = f"Kernels take {kernels} µs, and {launches} {text.micros(result.launch_us)} µs"
-        if result.timing == "modelled":
-            launch, barrier = workload.options.launch_us, workload.options.barrier_us
-            costs += f", assuming {launch:g} µs a launch and {barrier:g} µs a barrier"
-        lines.append(Line(f"{costs}."))
-    if result.calibration:
-        lines.append(Line(f"Modelled with the calibration profile {result.calibration}."))
-    if result.repeats > 1:
-        runs = f"{counted(result.repeats, 'run')} after {result.warmup} to warm up"
-        spread = f"p90 {text.micros(result.times.p90_us)} µs, spread {result.times.spread:.1%}"
-        lines.append(Line(f"Medians of {runs}: {spread}."))
-    if result.times.spread > _NOISY:
-        lines.append(Line("These times are noisy: is something else running?", "yellow"))
-    total = f"Latency, {result.timing}: {text.micros(us)} µs"
-    if us:
-        total += f" at batch {workload.batch}, or {workload.batch / us * 1e6:,.0f} inputs a second"
-    if old := result.old_latency_us:
-        total += f"; it was {text.micros(old)} µs ({us / old - 1:+.1%})"
-    return [*lines, Line(f"{total}.", "cyan")]
 
 
 def _explained(index: int, check: StepCheck) -> list[Line]:

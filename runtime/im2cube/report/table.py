@@ -1,13 +1,16 @@
 """Tables and prose that fit a terminal, whatever script the names are in."""
 
-from collections.abc import Sequence
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from itertools import accumulate
 
 from rich.cells import cell_len
 from rich.console import Console
 from rich.text import Text
 
 from im2cube.common.wording import printable
-from im2cube.report.columns import NODES, Column, Row
+from im2cube.report.columns import NODES, Column, ColumnOf, Row, T
 from im2cube.report.text import Line
 
 _GAP = "  "
@@ -27,22 +30,31 @@ def fitting(
 
 
 def table(columns: Sequence[Column], rows: Sequence[Row], width: int) -> list[Line]:
-    """A header, then a line a row. Node names are shortened if the width is short."""
+    """A header, then a line a step. Node names are shortened if the width is short."""
     room = min(max(_room_for_nodes(columns, rows, width), _NARROWEST_NODES), _WIDEST_NODES)
-    widths = [min(_width(c, rows), room) if c is NODES else _width(c, rows) for c in columns]
+    short = replace(NODES, value=lambda row: _nodes(row, room))
+    header, *lines = grid([short if column is NODES else column for column in columns], rows)
+    colours = {"fail": "red", "unchecked": "yellow"}
+    return [header] + [
+        Line(line.text, colours.get(row.check.status) if row.check else None)
+        for line, row in zip(lines, rows, strict=True)
+    ]
 
-    def line(cells: Sequence[str]) -> str:
+
+def grid(columns: Sequence[ColumnOf[T]], rows: Sequence[T], width: float = math.inf) -> list[Line]:
+    """A header, then a line a row. Columns that would pass `width` are left off the end."""
+    widths = [_width(column, rows) for column in columns]
+    ends = accumulate(size + len(_GAP) for size in widths)
+    kept = columns[: max(sum(end - len(_GAP) <= width for end in ends), 2)]
+
+    def line(cells: Iterable[str]) -> str:
         return _GAP.join(
             " " * (size - cell_len(cell)) + cell if column.numeric else _padded(cell, size)
-            for cell, column, size in zip(cells, columns, widths, strict=True)
+            for cell, column, size in zip(cells, kept, widths, strict=False)
         ).rstrip()
 
-    lines = [Line(line([column.header for column in columns]), "cyan")]
-    for row in rows:
-        cells = [_nodes(row, room) if c is NODES else printable(c.text(row)) for c in columns]
-        status = row.check.status if row.check else "pass"
-        lines.append(Line(line(cells), {"fail": "red", "unchecked": "yellow"}.get(status)))
-    return lines
+    body = (Line(line(printable(column.text(row)) for column in kept)) for row in rows)
+    return [Line(line(column.header for column in kept), "cyan"), *body]
 
 
 def wrapped(lines: Sequence[Line], width: int) -> list[Line]:
@@ -57,7 +69,7 @@ def wrapped(lines: Sequence[Line], width: int) -> list[Line]:
     return result
 
 
-def _width(column: Column, rows: Sequence[Row]) -> int:
+def _width(column: ColumnOf[T], rows: Sequence[T]) -> int:
     return max(cell_len(printable(cell)) for cell in (column.header, *map(column.text, rows)))
 
 

@@ -1,14 +1,15 @@
 """The screens of `validate`, `bench`, `inspect` and `demo`. A width of None has no limit."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 
 from im2cube.bench.result import Benchmark
 from im2cube.common.wording import printable
 from im2cube.report import columns as c
-from im2cube.report import summary, text
+from im2cube.report import summary, text, timing
 from im2cube.report.columns import Column, Row
 from im2cube.report.folding import folded
-from im2cube.report.table import fitting, table, wrapped
+from im2cube.report.table import fitting, grid, table, wrapped
 from im2cube.report.text import Line
 from im2cube.validate.result import Validation
 from im2cube.workload import Idle, Workload
@@ -18,6 +19,7 @@ SCREEN_WIDTH = 100
 _UNLIMITED = 10_000
 _FEW_ROWS = 16  # up to this many rows, columns that do not fit get a second table
 _FOLDED = "Steps that do not fail may share a row, at their worst; --all lists each."
+_EXPLAINED = (c.OWN, c.WAIT, c.HOST, c.COPY, c.SPREAD, c.SHARE, c.FLOOR, c.OF_PEAK)
 _LEGEND = "error: the step's own. drift: accumulated. worst: an element's error over its tolerance."
 
 
@@ -43,14 +45,50 @@ def validation_screen(name: str, result: Validation, width: int | None, fold: bo
 def benchmark_screen(name: str, result: Benchmark, width: int | None) -> list[Line]:
     rows = c.rows_of(None, result)
     columns = [c.INDEX, c.NODES, c.OPERATOR, c.SHAPE, c.UNIT, *c.types_of(rows)]
-    columns += [*c.TIME_COLUMNS, *c.BUSY, c.TILING]
-    spare = [[c.TILING], c.BUSY, [c.OPERATOR], [c.SPREAD], [c.BYTES], [c.FLOOR], [c.P90], [c.SHAPE]]
-    spare += [[c.MACS], [c.UNIT], [c.SHARE], [c.OLD], [c.BOUND], [c.LAUNCH]]
+    columns += [*c.time_columns(result), *c.BUSY, c.TILING]
+    spare = [[c.TILING], c.BUSY, [c.SPREAD], [c.BYTES], [c.FLOOR], [c.P90], [c.SHAPE], [c.MACS]]
+    spare += [[c.UNIT], [c.OF_PEAK], [c.OPERATOR], [c.PRECISION], [c.OLD], [c.BOUND]]
+    spare += [[c.LAUNCH, c.COPY], [c.OWN], [c.SHARE], [c.WAIT]]
     head = Line(f"{summary.title(name, result.workload)}; times are {result.timing}")
-    foot = summary.latency(result)
-    if result.peaks:
-        foot.insert(0, Line("floor: the least µs that MACs and bytes allow. share: floor over µs."))
-    return _screen([head], columns, spare, rows, foot, width)
+    lines = _screen([head], columns, spare, rows, [Line(), *timing.notes(result)], width)
+    room = width or _UNLIMITED
+    if len(rows) > 1:
+        totals = grid(*timing.by_operator(result), room)
+        lines += [
+            Line(),
+            *slowest_steps(result, width),
+            Line(),
+            Line("Totals by operator:"),
+            *totals,
+        ]
+    if result.sweep:
+        sweep = grid(*timing.by_batch(result), room)
+        lines += [Line(), Line(f"By batch size, {result.timing}:"), *sweep]
+    return [*lines, Line(), *wrapped(timing.latency(result), width or SCREEN_WIDTH)]
+
+
+def slowest_steps(result: Benchmark, width: int | None, count: int = 5) -> list[Line]:
+    """A heading, and a table of the steps with the most time of their own."""
+    width = width or SCREEN_WIDTH
+    rows = c.rows_of(None, replace(result, layers=tuple(result.slowest(count))))
+    times = [c.OWN, c.WAIT] if result.wait_us else [c.TIME]
+    columns = [c.INDEX, c.NODES, c.OPERATOR, *c.types_of(rows), *times, c.SHARE, c.BOUND]
+    spare = [[c.BOUND], [c.PRECISION], [c.OPERATOR], [c.WAIT]]
+    columns = fitting(c.filled(columns, rows), rows, width, spare)
+    heading = wrapped([Line(f"Slowest steps, in {result.timing} µs:")], width)
+    return heading + table(columns, rows, width) if rows else []
+
+
+def _legend(columns: Sequence[Column], rows: Sequence[Row]) -> list[Line]:
+    """A line for each of these columns whose header does not explain it."""
+    terms = {each.header: each.about for each in columns if each in _EXPLAINED}
+    if c.BOUND in columns:
+        bounds = {c.BOUND.value(row) for row in rows}
+        limits = (f"{name} ({about})" for name, about in c.LIMITS.items() if name in bounds)
+        terms["bound"] = f"what limits it: {', '.join(limits)}"
+    if pipes := [each.header for each in columns if each in c.BUSY]:
+        terms[", ".join(pipes)] = "how busy each pipe is"
+    return [Line(f"{term}: {about}.") for term, about in terms.items()]
 
 
 def plan_screen(
@@ -79,17 +117,12 @@ def demo_screen(
     name: str, answer: str | None, checked: Validation, timed: Benchmark, width: int | None
 ) -> list[Line]:
     width = width or SCREEN_WIDTH
-    rows = sorted(c.rows_of(checked, timed), key=c.TIME.value, reverse=True)[:5]
-    columns = [c.INDEX, c.NODES, c.OPERATOR, c.SHAPE, c.TIME, c.BOUND]
-    columns = fitting(c.filled(columns, rows), rows, width, [[c.SHAPE], [c.BOUND], [c.OPERATOR]])
     head = [Line(summary.title(name, timed.workload)), Line(), *[Line(answer or "")] * bool(answer)]
     return [
         *wrapped(head, width),
         *_conclusion(checked, width),
-        *wrapped(
-            [summary.latency(timed)[-1], Line(), Line(f"The slowest steps, {timed.timing}:")], width
-        ),
-        *table(columns, rows, width),
+        *wrapped([*timing.latency(timed), Line()], width),
+        *slowest_steps(timed, width),
     ]
 
 
@@ -112,6 +145,7 @@ def _screen(
         telling = [row for row in rows if any(column.text(row) for column in more[2:])]
         lines += [Line(), *table(more, telling, room)]
         hidden = [column for column in hidden if column not in more]
+    foot = _legend([column for column in columns if column not in hidden], rows) + foot
     if hidden:
         names = dict.fromkeys("pipes" if each in c.BUSY else each.header for each in hidden)
         foot = [Line(f"No room for {', '.join(names)}. To see all, add `| less -S`."), *foot]

@@ -41,6 +41,10 @@ def micros(us: float) -> str:
     return f"{us:,.{2 if us < 10 else 1 if us < 1000 else 0}f}"
 
 
+def rate(each_second: float) -> str:
+    return f"{each_second:,.0f}" if each_second >= 100 else f"{each_second:.3g}"
+
+
 def percent(share: float) -> str:
     return f"{share:.1%}" if 0 < share < 0.0095 else f"{share:.0%}"
 

@@ -15,7 +15,7 @@ from im2cube.common.options import Options
 from im2cube.execution.device import Peaks, Profile, StepTime
 from im2cube.sim.recorder import library_path
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 
 @cache
@@ -48,6 +48,10 @@ class Findings:
         write_cached(self._path, FORMAT_VERSION, profile=profile and asdict(profile))
 
 
-def _profile(timing: Any, samples_us: Any, steps: Any, peaks: Any) -> Profile:
-    times = (StepTime(**step | {"samples_us": tuple(step["samples_us"])}) for step in steps)
-    return Profile(timing, tuple(samples_us), tuple(times), peaks and Peaks(**peaks))
+def _profile(steps: Any, peaks: Any, **rest: Any) -> Profile:
+    times = tuple(StepTime(**_with_tuples(step)) for step in steps)
+    return Profile(steps=times, peaks=peaks and Peaks(**peaks), **_with_tuples(rest))
+
+
+def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(each) if isinstance(each, list) else each for key, each in stored.items()}

@@ -49,14 +49,13 @@ def test_l2_starts_empty_and_lasts_from_launch_to_launch(record):
     assert first - second == pytest.approx((MODEL.hbm_latency - MODEL.l2_latency) / 1800)
 
 
-def test_a_timeline_runs_from_the_start_of_the_inference(record):
+def test_a_timeline_runs_from_the_start_of_its_step(record):
     launches = [((0,), record("stream", 2)), ((1,), record("stream", 2))]
     assert not run(launches).steps[0].timeline
     result = run(launches, timeline=True)
     first, second = result.steps
     assert len(first.timeline) == 8 * 3
-    assert 5 < first.timeline[0].start_us < 5.1
-    assert 10 + first.samples_us[0] < second.timeline[0].start_us < result.samples_us[0]
+    assert all(0 < step.timeline[0].start_us < 0.1 for step in (first, second))
     loads = [span for span in first.timeline if (span.core, span.pipe) == ("AIV 0", "mte2")]
     assert len(loads) == 8
     assert all(one.start_us + one.us <= two.start_us + 1e-9 for one, two in pairwise(loads))

@@ -78,10 +78,14 @@ class SlicedBatch:
                 samples_us=tuple(us * count for us in step.samples_us),
                 launch_us=step.launch_us * count,
                 launches=step.launches * count,
+                wait_us=step.wait_us * count,
+                slices=count,
             )
             for step in one.steps
         )
-        return replace(one, samples_us=tuple(us * count for us in one.samples_us), steps=steps)
+        samples = tuple(us * count for us in one.samples_us)
+        copies = {name: us * count for name, us in one.copies_us.items()}
+        return replace(one, samples_us=samples, steps=steps, copies_us=copies)
 
     def close(self) -> None:
         self.executable.close()

@@ -8,6 +8,7 @@ from im2cube.sim.trace import Core
 
 class CrossCoreSync:
     def __init__(self, cores: Sequence[Core], barrier_cycles: float, pair_cycles: float) -> None:
+        self.barriers: list[tuple[float, float]] = []  # among all cores: last arrival, release
         self._cores = cores
         self._barrier_cycles, self._pair_cycles = barrier_cycles, pair_cycles
         self._participants: dict[tuple[Core, int], tuple[int, list[Core], list[Core]]] = {}
@@ -36,6 +37,8 @@ class CrossCoreSync:
             return
         delay = self._pair_cycles if mode else self._barrier_cycles
         released = max(self._arrivals.pop(key)) + delay
+        if mode == 0:
+            self.barriers.append((released - delay, released))
         for receiver in receivers:
             self._counters[receiver, flag].append(released)
         self._changed = True

@@ -15,17 +15,31 @@ from im2cube.sim.timing.launches import busy_ratios, time_trace
 from im2cube.sim.timing.memory import Cache
 from im2cube.sim.trace import Trace
 
+# Assumptions for a blocking copy between host and device, over PCIe 4.0 × 16.
+_COPY_US = 10.0
+_COPY_BYTES_PER_US = 20_000
+
 
 @dataclass
 class _Tally:
+    """A step's phases, laid end to end."""
+
     us: float = 0.0
     launches: int = 0
     busy_us: Array = field(default_factory=lambda: np.zeros((2, len(Pipe))))
     spans: list[Span] = field(default_factory=list)
+    waits: list[tuple[float, float]] = field(default_factory=list)
 
     def step_time(self, launch_us: float) -> StepTime:
-        pipes = busy_ratios(self.busy_us, self.us)
-        return StepTime((self.us,), self.launches * launch_us, self.launches, pipes, self.spans)
+        return StepTime(
+            (self.us,),
+            self.launches * launch_us,
+            self.launches,
+            busy_ratios(self.busy_us, self.us),
+            tuple(self.spans),
+            wait_us=min(sum((us for _, us in self.waits), 0.0), self.us),
+            waits=tuple(self.waits) if self.spans else (),
+        )
 
 
 def profile(
@@ -40,12 +54,22 @@ def profile(
         last = len(launch.steps) - 1
         owners = [tallies[launch.steps[min(phase, last)]] for phase in range(len(timed.phase_us))]
         owners[0].launches += 1
-        now += options.launch_us
+        start, shifts = 0.0, []  # from the launch's clock to the owner's, for each phase
         for owner, us, busy_us in zip(owners, timed.phase_us.tolist(), timed.busy_us, strict=True):
+            shifts.append(owner.us - start)
+            for arrival, release in timed.barriers_us:
+                if start < release <= start + us and release > arrival:
+                    begin = max(arrival, start)
+                    owner.waits.append((begin + shifts[-1], release - begin))
             owner.us += us
             owner.busy_us += busy_us
+            start += us
         for phase, span in timed.spans:
-            owners[phase].spans.append(replace(span, start_us=now + span.start_us))
-        now += timed.us
+            owners[phase].spans.append(replace(span, start_us=span.start_us + shifts[phase]))
+        now += options.launch_us + timed.us
     steps = tuple(tally.step_time(options.launch_us) for tally in tallies)
-    return Profile("modelled", (now,), steps, chip.peaks(options.precision))
+    copies = {
+        name: _COPY_US + placed.region.size / _COPY_BYTES_PER_US
+        for name, placed in (*program.inputs.items(), *program.outputs.items())
+    }
+    return Profile("modelled", (now,), steps, chip.peaks(options.precision), copies_us=copies)

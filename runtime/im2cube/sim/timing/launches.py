@@ -35,6 +35,7 @@ class LaunchTime:
     busy_us: Array  # [phase][Vector cores, Cube cores][pipe]: the mean over the launched cores
     mean_core_us: float
     spans: list[tuple[int, Span]]  # each with its phase
+    barriers_us: list[tuple[float, float]]  # each all-core barrier's last arrival and release
 
     @property
     def us(self) -> float:
@@ -87,10 +88,10 @@ def time_trace(
                 heapq.heappush(ready, (waiting.pop(released)[0], released))
     if waiting:
         raise ValueError(f"{cores[min(waiting)].core} waits for a flag that nothing sets")
-    return _summarise(trace, cores, chip.mhz)
+    return _summarise(trace, cores, sync, chip.mhz)
 
 
-def _summarise(trace: Trace, cores: list[Pipes], mhz: int) -> LaunchTime:
+def _summarise(trace: Trace, cores: list[Pipes], sync: CrossCoreSync, mhz: int) -> LaunchTime:
     ends = np.zeros(max(len(each.phases) for each in cores))
     busy = np.zeros((len(ends), 2, len(Pipe)))
     cubes = sum(each.core.cube for each in cores)
@@ -105,4 +106,5 @@ def _summarise(trace: Trace, cores: list[Pipes], mhz: int) -> LaunchTime:
             spans.append((phase, Span(*where, start / mhz, (end - start) / mhz)))
     phases = np.diff(np.maximum.accumulate(ends), prepend=0)
     mean_core = sum(each.phases[-1].end for each in cores) / len(cores)
-    return LaunchTime(phases / mhz, busy / mhz, mean_core / mhz, spans)
+    barriers = [(start / mhz, end / mhz) for start, end in sync.barriers]
+    return LaunchTime(phases / mhz, busy / mhz, mean_core / mhz, spans, barriers)

@@ -1,0 +1,156 @@
+"""What sums up a benchmark, shared by the terminal and the HTML page."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from im2cube.bench.result import Benchmark
+from im2cube.common.wording import counted
+from im2cube.report import text
+from im2cube.report.columns import ColumnOf, filled
+from im2cube.report.text import Line
+
+_NOISY = 0.25  # a spread above this gets a warning
+
+
+class Total(NamedTuple):
+    """A row of the totals by operator."""
+
+    name: str
+    steps: int | None
+    us: float | None
+    share: float | None
+    host_us: float | None = None  # measured, where the rest is modelled
+    fused: Sequence[str] = ()
+
+
+_TOTAL_COLUMNS: list[ColumnOf[Total]] = [
+    ColumnOf("operator", "what the steps do", lambda total: total.name, numeric=False),
+    ColumnOf("steps", "how many there are", lambda total: total.steps),
+    ColumnOf("µs", "their own time, without waits", lambda total: total.us, text.micros),
+    ColumnOf("share", "of the whole", lambda total: total.share, "{:.1%}".format),
+    ColumnOf("host µs", "measured, in NumPy", lambda total: total.host_us, text.micros),
+    ColumnOf(
+        "fused from",
+        "the ONNX operators that share such a step",
+        lambda total: ", ".join(total.fused) or None,
+        numeric=False,
+    ),
+]
+_SWEEP_COLUMNS: list[ColumnOf[Benchmark]] = [
+    ColumnOf("batch", "inputs in one inference", lambda each: each.workload.batch),
+    ColumnOf("µs", "the latency", lambda each: each.whole_us, text.micros),
+    ColumnOf(
+        "inputs a second",
+        "the batch over the latency",
+        lambda each: None if each.is_mixed else _rate(each),
+        text.rate,
+    ),
+    ColumnOf(
+        "host µs",
+        "measured, in NumPy",
+        lambda each: each.host_us if each.is_mixed else None,
+        text.micros,
+    ),
+    ColumnOf(
+        "µs an input",
+        "the latency over the batch",
+        lambda each: each.whole_us / max(each.workload.batch, 1),
+        text.micros,
+    ),
+    ColumnOf("of peak", "the floor over the latency", lambda each: _of_peak(each), text.percent),
+]
+
+
+def latency(result: Benchmark) -> list[Line]:
+    """The latency. Time measured on the host is never added to a modelled one."""
+    us, batch = result.whole_us, result.workload.batch
+    total = f"Latency, {result.timing}: {text.micros(us)} µs"
+    if result.is_mixed:
+        total += f" on the device at batch {batch}"
+    elif rate := _rate(result):
+        total += f" at batch {batch}, or {text.rate(rate)} inputs a second"
+    if old := result.old_device_us if result.timing == "modelled" else result.old_latency_us:
+        total += f"; it was {text.micros(old)} µs ({us / old - 1:+.1%})"
+    elif old := result.old_latency_us:
+        total += f"; with host steps it was {text.micros(old)} µs"
+    lines = [Line(f"{total}.", "cyan")]
+    if result.is_mixed:
+        lines.append(Line(f"Host steps, measured: {text.micros(result.host_us)} µs more.", "cyan"))
+    return lines
+
+
+def notes(result: Benchmark) -> list[Line]:
+    """How far the time is from the floor, where it goes, and how it was found."""
+    work = f"{text.large(result.macs)} MACs."
+    if (peaks := result.peaks) and (share := _of_peak(result)):
+        work += (
+            f" At peaks of {text.large(peaks.macs_per_us * 1e6)} MACs/s and"
+            f" {text.large(peaks.bytes_per_us * 1e6)}B/s the floor is"
+            f" {text.micros(result.floor_us or 0)} µs, {text.percent(share)} of the time."
+        )
+    lines = [Line(work), *_fusion(result), *_parts(result)]
+    if result.calibration:
+        lines.append(Line(f"Modelled with the calibration profile {result.calibration}."))
+    if result.repeats > 1:
+        runs = f"{counted(result.repeats, 'run')} after {result.warmup} to warm up"
+        spread = f"p90 {text.micros(result.times.p90_us)} µs, spread {result.times.spread:.1%}"
+        said = f"Host times are medians of {runs}." if result.is_mixed else None
+        lines.append(Line(said or f"Medians of {runs}: {spread}."))
+    if result.times.spread > _NOISY:
+        lines.append(Line("The measured times are noisy: is something else running?", "yellow"))
+    return lines
+
+
+def by_operator(result: Benchmark) -> tuple[list[ColumnOf[Total]], list[Total]]:
+    """The totals of the steps shown. If those are all, the costs between them make up 100%."""
+    rows = []
+    for total in result.by_operator():
+        name = f"{total.operator}, int8" if total.precision == "int8" else total.operator
+        us, host_us = (
+            (total.own_us, None) if total.timing == result.timing else (None, total.own_us)
+        )
+        rows.append(Total(name, total.steps, us, total.share, host_us, total.fused))
+    if not result.patterns:
+        costs = _costs(result)
+        whole = sum(row.us or 0 for row in rows) + sum(costs.values())
+        rows += [Total(f"({name})", None, us, us / whole) for name, us in costs.items()]
+    return filled(_TOTAL_COLUMNS, rows), rows
+
+
+def by_batch(result: Benchmark) -> tuple[list[ColumnOf[Benchmark]], Sequence[Benchmark]]:
+    return filled(_SWEEP_COLUMNS, result.sweep), result.sweep
+
+
+def _rate(result: Benchmark) -> float | None:
+    return result.workload.batch / result.whole_us * 1e6 if result.whole_us else None
+
+
+def _of_peak(result: Benchmark) -> float | None:
+    return result.floor_us / result.whole_us if result.floor_us and result.whole_us else None
+
+
+def _costs(result: Benchmark) -> dict[str, float]:
+    costs = {"barriers": result.wait_us, "launches": result.launch_us, "copies": result.copy_us}
+    return {name: us for name, us in costs.items() if us}
+
+
+def _fusion(result: Benchmark) -> list[Line]:
+    fused = [layer.step.nodes for layer in result.layers if len(layer.step.nodes) > 1]
+    nodes = counted(len({node for each in fused for node in each}), "node")
+    return [Line(f"{nodes} are fused into {counted(len(fused), 'step')}.")] if fused else []
+
+
+def _parts(result: Benchmark) -> list[Line]:
+    costs = _costs(result)
+    own = {"steps": result.device_us - sum(costs.values())}
+    if result.host_us and not result.is_mixed:
+        costs["host steps"] = result.host_us
+    if not costs or not result.device_us:
+        return []
+    parts = ", ".join(f"{name} {text.micros(us)} µs" for name, us in (own | costs).items())
+    if result.timing == "modelled":
+        options = result.workload.options
+        link = "a PCIe 4.0 link, " if result.copy_us else ""
+        parts += f", assuming {link}{options.launch_us:g} µs a launch"
+        parts += f" and {options.barrier_us:g} µs a barrier"
+    return [Line(f"Of the {result.timing} time: {parts}.")]
