@@ -250,3 +250,11 @@ def test_a_host_normalisation_is_allowed_the_digits_that_it_loses():
     (right, feeds), (wrong, _) = model(1.0), model(1.02)
     assert validate(right, feeds, golden=right, device="numpy").steps[0].status == "pass"
     assert validate(wrong, feeds, golden=right, device="numpy").first_bad == "norm"
+
+
+@pytest.mark.filterwarnings("ignore::im2cube.errors.HostFallbackWarning")
+def test_a_host_step_is_traced_with_the_wide_version_of_its_input():
+    net = Net()
+    x = net.Softmax(net.input((1, 4, 3, 3)), axis=1)
+    names = net.conv(x, 4, 4), net.Atan(x)
+    assert validate(net.model(*names, net.conv(names[1], 4, 4)), net.feeds, device="sim").passed

@@ -134,10 +134,12 @@ class Plan:
     def _trace(self, feeds: Values) -> Iterator[StepValues]:
         live = dict(feeds)
         for part in self._parts:
+            awaited = {*part.graph.outputs}
             for step in part.executable.trace(self._take_inputs(part, live)):
-                for name, value in step.outputs.items():
-                    if name in part.graph.outputs:
-                        live[name] = self._in_model_type(part, name, value)
+                for name in awaited.intersection(step.outputs):
+                    live[name] = self._in_model_type(part, name, step.outputs[name])
+                    if live[name].dtype == step.outputs[name].dtype:
+                        awaited.remove(name)  # any further version is rounded for a later step
                 yield StepValues(
                     self._to_onnx(step.inputs), self._to_onnx(step.outputs), step.extras
                 )
