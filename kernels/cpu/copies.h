@@ -49,6 +49,18 @@ INLINE Elements shuffle(Elements low, Elements high) {
 #endif
 }
 
+// Halves the lanes of two vectors, and lays the results side by side.
+template <class Function, std::size_t... Lane>
+INLINE Vec fold_pairs(Vec a, Vec b, Function function, std::index_sequence<Lane...>) {
+    return function(Vec(shuffle<2 * Lane...>(Integers(a), Integers(b))),
+                    Vec(shuffle<2 * Lane + 1 ...>(Integers(a), Integers(b))));
+}
+
+template <class Function>
+INLINE Vec fold_pairs(Vec a, Vec b, Function function) {
+    return fold_pairs(a, b, function, std::make_index_sequence<kLanes>());
+}
+
 template <class T, std::size_t... Lane>
 INLINE void take_even(const T* from, T* to, std::index_sequence<Lane...>) {
     using Word = std::conditional_t<std::is_same_v<T, float>, std::uint32_t, T>;

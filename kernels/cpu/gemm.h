@@ -38,12 +38,13 @@ struct Product {
 };
 
 struct Float32 {
+    static INLINE Vec spread(const float* from) { return splat(*from); }
     static INLINE Vec dot(Vec a, Vec b, Vec sum) { return multiply_add(a, b, sum); }
 };
 
 #ifdef AVX512_BF16
 // Each lane holds two bfloat16 values that are neighbours along the depth.
-struct Bfloat16 {
+struct Bfloat16 : Float32 {
     static INLINE Vec dot(Vec a, Vec b, Vec sum) {
         return _mm512_dpbf16_ps(sum, __m512bh(a), __m512bh(b));
     }
@@ -84,7 +85,7 @@ INLINE void add_run(Vec (&sums)[Rows * Vectors], const Product& p, const float* 
         prefetch(ahead.address);
         ahead.address += ahead.step;
         UNROLL for (int r = 0; r < Rows; ++r) {
-            const Vec x = splat(rows[r / kShared][r % kShared * pitch]);
+            const Vec x = Type::spread(rows[r / kShared] + r % kShared * pitch);
             UNROLL for (int v = 0; v < Vectors; ++v) {
                 sums[r * Vectors + v] = Type::dot(x, weights[v], sums[r * Vectors + v]);
             }
@@ -96,13 +97,31 @@ INLINE void add_run(Vec (&sums)[Rows * Vectors], const Product& p, const float* 
     } while (right != end);
 }
 
+// The rest of the epilogue, after the bias.
+template <int Rows, int Vectors>
+INLINE void store_tile(Vec (&sums)[Rows * Vectors], const Product& p, Index row, Index column) {
+    const auto each = [&](auto* matrix, Index pitch, auto body) LAMBDA_INLINE {
+        matrix += row * pitch + column;
+        UNROLL for (int r = 0; r < Rows; ++r, step_by(matrix, pitch)) {
+            UNROLL for (int v = 0; v < Vectors; ++v) {
+                body(r * Vectors + v, matrix + v * kLanes);
+            }
+        }
+    };
+    if (p.residual) {
+        each(p.residual, p.residual_pitch,
+             [&](int i, const float* at) LAMBDA_INLINE { sums[i] += load(at); });
+    }
+    p.activator.apply(sums);
+    each(p.out, p.out_pitch, [&](int i, float* at) LAMBDA_INLINE { store(at, sums[i]); });
+}
+
 // Computes `count` tiles of Rows × Vectors, one below the other.
 template <class Type, int Rows, int Vectors>
 void multiply_tiles(const Product& p, Index row, Index vector, Index count, Lookahead& stream) {
     Lookahead ahead = stream;
-    const Index column = vector * kLanes, out_pitch = p.out_pitch;
+    const Index column = vector * kLanes;
     const Index outer = p.length && p.inner.count ? p.outer.count : 0;
-    float* out = p.out + row * p.out_pitch + column;
     for (; count--; row += Rows) {
         Vec sums[Rows * Vectors];
         UNROLL for (int i = 0; i < Rows * Vectors; ++i) {
@@ -118,18 +137,7 @@ void multiply_tiles(const Product& p, Index row, Index vector, Index count, Look
                 }
             }
         }
-        if (p.residual) {
-            const float* residual = p.residual + row * p.residual_pitch + column;
-            UNROLL for (int i = 0; i < Rows * Vectors; ++i) {
-                sums[i] += load(residual + i / Vectors * p.residual_pitch + i % Vectors * kLanes);
-            }
-        }
-        p.activator.apply(sums);
-        UNROLL for (int r = 0; r < Rows; ++r, step_by(out, out_pitch)) {
-            UNROLL for (int v = 0; v < Vectors; ++v) {
-                store(out + v * kLanes, sums[r * Vectors + v]);
-            }
-        }
+        store_tile<Rows, Vectors>(sums, p, row, column);
     }
     stream = ahead;
 }

@@ -6,6 +6,7 @@
 #include "activation.h"
 #include "copies.h"
 #include "gemm.h"
+#include "gemm_pairs.h"
 #include "geometry.h"
 #include "integer_gemm.h"
 

@@ -36,6 +36,14 @@ def test_pointwise_conv_in_every_tile_shape(machine):
         )
 
 
+def test_pointwise_conv_of_few_outputs_in_pairs(machine):
+    for net in cases(3):
+        shape = net.between(1, 2), 96, 1, net.between(56, 75)
+        x, sizes = net.input(shape), (1, 3, 6, 8, 10, 16, 20, 24, 39)
+        results = (epilogue(net, net.conv(x, 96, n), (shape[0], n, *shape[2:])) for n in sizes)
+        machine.check(net, *results, threads=net.between(1, 7))
+
+
 def test_grouped_conv(machine):
     for net in cases(16):
         sizes = net.between(2, 4), net.between(1, 9), net.choose(1, 2, 5, 16, 24)

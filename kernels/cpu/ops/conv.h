@@ -11,6 +11,7 @@ struct Conv {
     Index weights;  // [vector of outputs][depth][lane]
     Index group_inputs, group_outputs;
     Columns columns;
+    Index halves;       // half vectors of outputs, if the weights are packed in pairs; or 0
     Index block;        // pixels multiplied at a time
     Index stream_step;  // bytes of the next block's source to prefetch at each step of a tile
     Index unfolded;     // scratch for a block of im2col rows
@@ -176,6 +177,11 @@ inline void convolve_block(const Conv& layer, const Memory& memory, Range pixels
             return multiply_windows(layer, p, pixels, channels.size() / kLanes);
         default:
             unknown_code("source of columns", Index(layer.columns));
+    }
+    if (layer.halves) {
+        p.right += channels.begin * depth;
+        const Index last = std::min(layer.halves, 2 * channels.end / kLanes);
+        return multiply_pairs(p, pixels.size(), last - 2 * channels.begin / kLanes);
     }
     auto kernel = multiply<Float32>;
 #ifdef AVX512_BF16

@@ -129,13 +129,6 @@ Vec fold_long(const float* from, Index pitch, Index count, Index lanes, Function
                     fold(from + half * pitch, pitch, count - half, lanes, function));
 }
 
-// Halves the lanes of two vectors, and lays the results side by side.
-template <class Function, std::size_t... Lane>
-INLINE Vec fold_pairs(Vec a, Vec b, Function function, std::index_sequence<Lane...>) {
-    return function(Vec(shuffle<2 * Lane...>(Integers(a), Integers(b))),
-                    Vec(shuffle<2 * Lane + 1 ...>(Integers(a), Integers(b))));
-}
-
 // Each row becomes a vector. Then kLanes of those are folded together, into one lane each.
 template <class Function>
 void fold_along(const Instruction& in, const Operands at, float neutral, Function function) {
@@ -156,8 +149,7 @@ void fold_along(const Instruction& in, const Operands at, float neutral, Functio
         std::fill(folded + rows, folded + kLanes, Vec{});
         UNROLL for (int count = kLanes / 2; count; count /= 2) {
             UNROLL for (int i = 0; i < count; ++i) {
-                folded[i] = fold_pairs(folded[2 * i], folded[2 * i + 1], function,
-                                       std::make_index_sequence<kLanes>());
+                folded[i] = fold_pairs(folded[2 * i], folded[2 * i + 1], function);
             }
         }
         if (in.target.pitch == 1) {

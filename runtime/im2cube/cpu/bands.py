@@ -8,29 +8,28 @@ moves with the band. No result changes.
 
 import itertools
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 
 from im2cube.common.integers import ceil_div
 from im2cube.cpu.builder import Builder
 from im2cube.cpu.memory import CACHE_LINE
-from im2cube.cpu.program import Buffer, Program, Range, Stage
+from im2cube.cpu.program import Buffer, Piece, Program, Range, Stage
 from im2cube.cpu.rowwise import Access, Rowwise
 
 LARGE_BYTES = 400 * 1024  # a smaller tensor stays in L2 as it is
 LARGE_WITH_THREADS = 32 * 1024  # which also gain from fewer barriers
 BAND_BYTES = 320 * 1024  # of all the tensors that one band touches
 RESIDENT_BYTES = 400 * 1024  # of weights and scratch, which every band uses again
-MOST_STAGES = 12
+MOST_STAGES, MOST_BANDS = 12, 2048  # of a run, which bound the time that planning takes
 MOST_REPEATED = 0.07  # the share of a stage's rows that two threads may both compute
 
 
-@dataclass(frozen=True)
-class _Band:
-    rows: Sequence[Range]  # of each stage
-    strips: Sequence[Range]  # all the rows of each that its thread computes
+# The row at which one thread begins a stage, and then the row at which each of its bands ends.
+_Bounds: TypeAlias = list[int]
+_Strip: TypeAlias = Sequence[_Bounds]  # a thread's part of each stage of a run
 
 
 def interleave_stages(builder: Builder, external: Collection[Buffer]) -> None:
@@ -85,66 +84,57 @@ def _candidates(
     return [option[1:] for option in sorted(options, key=lambda option: -option[0])]
 
 
-def _plan(works: Sequence[Rowwise], inner: Collection[Buffer], threads: int) -> list[list[_Band]]:
-    """Each strip's bands, or nothing if the run cannot be divided well."""
+def _plan(works: Sequence[Rowwise], inner: Collection[Buffer], threads: int) -> list[_Strip]:
+    """Each thread's strip, or nothing if the run cannot be divided well."""
     accesses = (access for work in works for access in (*work.reads, work.write) if access)
     touched = sum(root.size for root in {access.buffer.root for access in accesses})
-    most = min(work.rows // work.least for work in works) // threads
+    most = min(MOST_BANDS, *(work.rows // work.least for work in works)) // threads
     count = min(ceil_div(touched, BAND_BYTES * threads), most)
     if count < 1 or touched > 3 * BAND_BYTES * threads * count:
         return []
-    begins, ends = _demands(works, count, threads)
-    for work, starts, stops in zip(works, begins, ends, strict=True):
-        repeated = sum(stops[count::count]) - sum(starts) - work.rows
+    stages: list[list[_Bounds]] = []
+    for index, work in reversed(list(enumerate(works))):
+        later = zip(works[index + 1 :], stages, strict=True)
+        stages.insert(0, strips := _divide(work, later, threads, count))
+        repeated = sum(bounds[-1] - bounds[0] for bounds in strips) - work.rows
         is_private = work.write and work.write.buffer.root in inner
         if repeated > (MOST_REPEATED * work.rows if is_private else 0):
             return []
-    strips = []
-    for strip in range(threads):
-        bounds = [
-            [
-                starts[strip],
-                *(max(end, starts[strip]) for end in stops[strip * count + 1 :][:count]),
-            ]
-            for starts, stops in zip(begins, ends, strict=True)
+    return list(zip(*stages, strict=True))
+
+
+def _divide(
+    work: Rowwise, later: Iterable[tuple[Rowwise, list[_Bounds]]], threads: int, count: int
+) -> list[_Bounds]:
+    """A stage computes what later ones are about to read, or with no such reader, even shares."""
+    write = work.write
+    needs = [
+        [_needed(write, read, bounds) for bounds in strips]
+        for reader, strips in later
+        for read in reader.reads
+        if write and read.overlaps(write)
+    ]
+    if not needs:
+        unit = work.least if work.rows >= 4 * work.least * count * threads else 1
+        even = [
+            work.rows * i // (count * threads * unit) * unit for i in range(count * threads + 1)
         ]
-        whole = [(each[0], each[-1]) for each in bounds]
-        strips.append(
-            [_Band(rows, whole) for rows in zip(*map(itertools.pairwise, bounds), strict=True)]
-        )
+        needs = [[even[first : first + count + 1] for first in range(0, count * threads, count)]]
+    # A row that nothing reads is computed too, so that a trace shows whole tensors.
+    strips, done = [], 0
+    for wanted in zip(*needs, strict=True):
+        begins, *ends = zip(*wanted, strict=True)
+        begin = min(done, *begins)
+        strips.append([begin, *(min(max(begin, *each), work.rows) for each in ends)])
+        done = strips[-1][-1]
+    strips[-1][-1] = work.rows
     return strips
 
 
-def _demands(
-    works: Sequence[Rowwise], count: int, threads: int
-) -> tuple[list[list[int]], list[list[int]]]:
-    """For each stage, the row at which each strip begins; and 0, then where each band ends.
-
-    A stage computes what later ones are about to read. With no such reader, it keeps an even pace.
-    """
-    begins: list[list[int]] = [[] for _ in works]
-    ends: list[list[int]] = [[] for _ in works]
-    for index, work in reversed(list(enumerate(works))):
-        write, needs, starts = work.write, [], []
-        for later in range(index + 1, len(works)):
-            for read in works[later].reads:
-                if write and read.overlaps(write):
-                    needs.append([n and write.row_at(read.end(n - 1) - 1) + 1 for n in ends[later]])
-                    starts.append([write.row_at(read.begin(row)) for row in begins[later]])
-        if not needs:
-            unit = work.least if work.rows >= 4 * work.least * count * threads else 1
-            needs = [
-                [
-                    work.rows * i // (count * threads * unit) * unit
-                    for i in range(count * threads + 1)
-                ]
-            ]
-            starts = [needs[0][:-1:count]]
-        ends[index] = [min(max(each), work.rows) for each in zip(*needs, strict=True)]
-        ends[index][-1] = work.rows
-        # A row that nothing reads is computed too, so that a trace shows whole tensors.
-        begins[index] = [min(each) for each in zip(ends[index][:-1:count], *starts, strict=True)]
-    return begins, ends
+def _needed(write: Access, read: Access, bounds: _Bounds) -> _Bounds:
+    """The rows of a writer that a reader's depend on."""
+    ends = (end and write.row_at(read.end(end - 1) - 1) + 1 for end in bounds[1:])
+    return [write.row_at(read.begin(bounds[0])), *ends]
 
 
 def _merge(
@@ -152,44 +142,49 @@ def _merge(
     first: int,
     works: Sequence[Rowwise],
     inner: Collection[Buffer],
-    strips: Sequence[Sequence[_Band]],
+    strips: Sequence[_Strip],
 ) -> Stage:
-    bands = list(itertools.chain(*strips))
-    held = {root: [_live_bytes(works, band, root) for band in bands] for root in inner}
-    carries = {root: program.add_layer("Carry", buffer=program.buffers[root]) for root in inner}
-    program.layer_steps |= dict.fromkeys(carries.values(), program.step_of(first))
+    """Bands are numbered through all the strips."""
+    count = len(strips[0][0]) - 1
+    carried: defaultdict[int, list[Piece]] = defaultdict(list)
+    for root in inner:
+        held = [_live_bytes(works, strip, band, root) for strip in strips for band in range(count)]
+        layer = program.add_layer("Carry", buffer=program.buffers[root])
+        program.layer_steps[layer] = program.step_of(first)
+        for number, ((_, kept), (begin, end)) in enumerate(itertools.pairwise(held), 1):
+            if number % count and begin < kept:
+                carried[number].append((layer, (begin, min(kept, end)), (0, 0)))
+        size = max(end - begin for begin, end in held)
+        program.make_line_buffer(root, size, np.array([begin for begin, _ in held], np.int64))
 
-    def pieces(numbers: range) -> Iterator[tuple[int, ...]]:
-        for number in numbers:
-            for root, ranges in held.items():
-                if number != numbers[0] and ranges[number][0] < ranges[number - 1][1]:
-                    end = min(ranges[number - 1][1], ranges[number][1])
-                    yield carries[root], ranges[number][0], end, 0, 0, number
-            band = bands[number]
-            for work, rows, strip in zip(works, band.rows, band.strips, strict=True):
-                for layer, part, columns in (
-                    work.pieces(rows, rows[0] > strip[0]) if rows[0] < rows[1] else ()
-                ):
-                    yield layer, *part, *columns, number
+    def pieces(number: int) -> Iterator[Piece]:
+        strip, band = divmod(number, count)
+        yield from carried[number]
+        for work, bounds in zip(works, strips[strip], strict=True):
+            if bounds[band] < bounds[band + 1]:
+                yield from work.pieces((bounds[band], bounds[band + 1]), bounds[band] > bounds[0])
 
-    count = len(strips[0])
-    tasks = [list(pieces(range(at, at + count))) for at in range(0, len(bands), count)]
-    for root, ranges in held.items():
-        size = max(end - begin for begin, end in ranges)
-        program.make_line_buffer(root, size, np.array([begin for begin, _ in ranges], np.int64))
+    tasks = [
+        [
+            (layer, *rows, *columns, n)
+            for n in range(at, at + count)
+            for layer, rows, columns in pieces(n)
+        ]
+        for at in range(0, count * len(strips), count)
+    ]
     stages = program.stages[first : first + len(works)]
     return Stage(tasks, set().union(*(stage.buffers for stage in stages)))
 
 
-def _live_bytes(works: Sequence[Rowwise], band: _Band, root: Buffer) -> Range:
-    """From the first byte that the strip has yet to use, to the last that it has touched so far."""
+def _live_bytes(works: Sequence[Rowwise], strip: _Strip, band: int, root: Buffer) -> Range:
+    """From the first byte that the strip has yet to use, to the last that the band reaches."""
     begin, end = root.size, 0
-    for work, rows, strip in zip(works, band.rows, band.strips, strict=True):
+    for work, bounds in zip(works, strip, strict=True):
         for access in (*work.reads, work.write):
             if access and access.buffer.root is root:
-                if rows[0] < strip[1]:
-                    begin = min(begin, access.begin(rows[0]))
-                if rows[1] > strip[0]:
-                    end = max(end, access.end(rows[1] - 1))
+                if bounds[band] < bounds[-1]:
+                    begin = min(begin, access.begin(bounds[band]))
+                if bounds[band + 1] > bounds[0]:
+                    end = max(end, access.end(bounds[band + 1] - 1))
     begin -= begin % CACHE_LINE
     return begin, max(min(end, root.size), begin)

@@ -4,8 +4,7 @@ from im2cube.cpu.ops.accepts import floats, integers
 from im2cube.cpu.ops.conv import dense
 from im2cube.cpu.ops.conv.integer import IntegerProblem
 from im2cube.cpu.ops.conv.problem import ConvProblem
-from im2cube.cpu.program import Buffer, Image
-from im2cube.cpu.strided import Strided
+from im2cube.cpu.program import Image
 from im2cube.cpu.tensors import Tensors
 from im2cube.execution.lowering import Lowered, Lowering
 from im2cube.graph.ops.conv import Conv
@@ -34,13 +33,10 @@ def _lower(op: MatMul, step: Step, tensors: Tensors) -> Lowered:
         conv = IntegerProblem(**vars(conv), graph=tensors.graph)
     if len(tensors[target].shape) == 2:
         return Lowered("MatMul", dense.add_stage(conv, left, tensors.new_image(target)))
-    if not step.is_quantised:
-        out = builder.image(rows, outputs)
-        if outputs == out.channels:
-            out = Image(Buffer(rows * outputs * FLOAT32.itemsize), outputs, rows, outputs)
-        tensors.add_view(target, Strided.of(out.buffer, FLOAT32, [(rows, out.pitch), (outputs, 1)]))
-        return Lowered("MatMul", dense.add_stage(conv, left, out))
     out = builder.image(rows, outputs, conv.dtype)
+    if outputs == out.channels and not step.is_quantised:  # then it can write ONNX's layout
+        out = Image(tensors.new_plain(target).buffer, outputs, rows, outputs)
+        return Lowered("MatMul", dense.add_stage(conv, left, out))
     tiling = dense.add_stage(conv, left, out)
     tensors.from_image(target, out, (rows, outputs, 1, 1))
     return Lowered("MatMul", tiling)

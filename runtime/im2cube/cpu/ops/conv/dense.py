@@ -18,6 +18,7 @@ LEFT_BLOCK_BYTES = 256 * 1024  # of the left matrix, which stays in L2 while the
 STREAMED_BLOCK_BYTES = 48 * 1024  # of one that is prefetched while the block before it runs
 TASK_PIXELS, TASK_VECTORS = 196, 9  # a smaller task slows the micro-kernel
 THREAD_PIXELS = 64  # with so many each, threads keep to their own pixels from layer to layer
+PAIRED_DEPTH = 12  # for each vector of outputs; with less, adding up pairs costs more than padding
 MACS_PER_ELEMENT = 16  # multiply-adds that take as long as moving one float
 
 
@@ -35,6 +36,16 @@ def _columns(conv: ConvProblem) -> str:
         return "in_place"
     is_large = max(conv.slide.out_height, conv.slide.out_width) >= MIN_LINE
     return "windows_of_pixels" if is_large and conv.step.types.weight == FLOAT32 else "unfolded"
+
+
+def _halves(conv: ConvProblem) -> int:
+    """The half vectors of outputs, if multiplying in pairs spares one of padding; or 0."""
+    lanes, depth = conv.builder.lanes, conv.depth
+    halves = ceil_div(2 * len(conv.op.weight), lanes)
+    if conv.op.groups > 1 or depth % 2 or conv.step.types.weight != FLOAT32:
+        return 0
+    saves = halves % 2 and depth >= PAIRED_DEPTH * ceil_div(halves, 2)
+    return halves if saves and conv.slide.out_height * conv.slide.out_width >= 2 * BLOCK_UNIT else 0
 
 
 def _stream_step(conv: ConvProblem, source: Image) -> int:
@@ -68,12 +79,14 @@ def add_layer(conv: ConvProblem, source: Image | Buffer, target: Image) -> tuple
     if has_windows and slide.out_height > 1:
         block = round_up(max(block, TASK_PIXELS), slide.out_width)
     block = min(block, conv.pixels)
+    halves = _halves(conv) if columns == "in_place" else 0
     unfolded = Buffer((block * depth + lanes) * FLOAT32.itemsize, per_thread=True)
     narrowed = Buffer(block * round_up(depth, 2 * lanes) * BFLOAT16.itemsize, per_thread=True)
     layer = conv.builder.layer(
         "Conv",
         **conv.fields(source, target, op.groups),
-        weights=conv.weights(weight.reshape(op.groups, -1, depth), dtype),
+        weights=conv.weights(weight.reshape(op.groups, -1, depth), dtype, in_pairs=halves > 0),
+        halves=halves,
         group_inputs=inputs,
         group_outputs=conv.group_outputs,
         columns=columns,

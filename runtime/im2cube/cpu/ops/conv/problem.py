@@ -30,13 +30,15 @@ def title(op: Conv, *, short: bool = False) -> str:
     return f"{short_name if short else name}{height}×{width}" + (f"/{stride}" if stride > 1 else "")
 
 
-def pack(matrices: Array, lanes: int, dtype: DType = FLOAT32) -> Array:
+def pack(matrices: Array, lanes: int, dtype: DType = FLOAT32, in_pairs: bool = False) -> Array:
     """Turns [group, output, depth] into [group, vector of outputs, depth, lane].
 
-    Padding is zero. In bfloat16, a lane holds two neighbours along the depth.
+    Padding is zero. In bfloat16, a lane holds two neighbours along the depth. `in_pairs`
+    gives two neighbours a lane each, so a vector holds half as many outputs.
     """
     groups, outputs, depth = matrices.shape
-    pair = 2 if dtype == BFLOAT16 else 1
+    pair = 2 if dtype == BFLOAT16 or in_pairs else 1
+    lanes //= 2 if in_pairs else 1
     matrices = matrices.astype(dtype, copy=False)
     if outputs % lanes or depth % pair:
         matrices = np.pad(matrices, [(0, 0), (0, -outputs % lanes), (0, -depth % pair)])
@@ -118,5 +120,6 @@ class ConvProblem:
         }
         return {"source": source, "target": target, "slide": self.slide, "epilogue": epilogue}
 
-    def weights(self, matrices: Array, dtype: DType = FLOAT32) -> Buffer:
-        return self.builder.weights(self.step.nodes, pack(matrices, self.builder.lanes, dtype))
+    def weights(self, matrices: Array, dtype: DType = FLOAT32, in_pairs: bool = False) -> Buffer:
+        packed = pack(matrices, self.builder.lanes, dtype, in_pairs)
+        return self.builder.weights(self.step.nodes, packed)
