@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 
 from im2cube import Session
 from im2cube.a2.ops import quantise
+from im2cube.a2.passes import barriers, schedule
 from im2cube.a2.target.layouts import Layout
 from tests.a2.support import sim_session
 from tests.quantised import QdqNet
@@ -96,6 +97,32 @@ def test_a_step_between_quantisers_works_in_8_bits(name, dtype):
     *_, last = (step for step in plan.steps if step.nodes)
     assert (last.operator, last.precision) == (name, "int8")
     assert "Dequantise" not in {step.operator for step in plan.steps}
+
+
+@pytest.mark.parametrize(
+    ("by", "shape"),
+    [
+        ("planes", (1, 800, 2, 3)),
+        ("planes", (1, 40, 23, 29)),
+        ("pixels", (1, 70, 29, 5)),
+        ("images", (27, 33, 2, 3)),
+    ],
+)
+def test_under_a_split_only_a_group_of_cores_waits(by, shape, monkeypatch):
+    net = QdqNet()
+    x = blocked(net, shape)
+    y = net.pair(net.Add(net.pair(net.HardSwish(x)), x))
+    if by != "pixels":
+        y = net.pair(net.Mul(y, net.pair(net.GlobalAveragePool(y))))
+    offered, scopes, seen = schedule._splits, barriers.scopes, []
+    monkeypatch.setattr(
+        schedule, "_splits", lambda *a: [s for s in offered(*a) if s and s.by == by]
+    )
+    monkeypatch.setattr(barriers, "scopes", lambda stages: seen.append(scopes(stages)) or seen[-1])
+    plan = compare(net, net.integers[y], off_by_one=0.002)
+    steps = plan.executables[0].program.steps
+    stages = [s.summary.operator for s in steps for each in s.launches for _ in each.steps]
+    assert set(seen[0][stages.index("Add") : -1]) == {"group"}
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])

@@ -69,6 +69,12 @@ __aicore__ inline Interval Share(uint32_t total, uint32_t cores, uint32_t core =
     return {core * each + MinOf(core, spare), each + (core < spare ? 1 : 0)};
 }
 
+// This Vector core's half of what its group has.
+__aicore__ inline Interval HalfOfGroup(const Interval& shared) {
+    const Interval mine = Share(shared.count, 2, GetBlockIdx() % 2);
+    return {shared.first + mine.first, mine.count};
+}
+
 template <typename T>
 __aicore__ inline GlobalTensor<T> InArena(GM_ADDR arena, uint64_t offset) {
     GlobalTensor<T> tensor;

@@ -5,12 +5,6 @@
 
 namespace im2cube {
 
-// This Vector core's half of what its group has.
-__aicore__ inline Interval HalfOfGroup(const Interval& shared) {
-    const Interval mine = Share(shared.count, 2, GetBlockIdx() % 2);
-    return {shared.first + mine.first, mine.count};
-}
-
 // Each plane has one repeat of partial sums, for a few neighbouring rows.
 template <uint32_t LANES>
 class PlaneSums {

@@ -12,6 +12,8 @@ from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
 from im2cube.common.arrays import DType
 from im2cube.common.options import Options
 from im2cube.execution.lowering import Lowered
+from im2cube.graph.ops.block import Block
+from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.gather import Gather
 from im2cube.graph.passes.place_slices import Place, place_slices
 from im2cube.graph.steps import Graph, Step
@@ -33,7 +35,9 @@ class PendingStep:
     def takes_image_pitch(self) -> bool:
         """Whether its kernels heed `Stored.image_planes`. Any other gets contiguous tensors."""
         op = self.step and self.step.op
-        return self.conv is not None or (isinstance(op, Gather) and op.is_on_channels)
+        if isinstance(op, Gather):
+            return op.is_on_channels
+        return self.conv is not None and isinstance(op, Conv | Block)
 
 
 def plane_channels(graph: Graph) -> int:

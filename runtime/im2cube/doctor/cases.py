@@ -263,7 +263,12 @@ _INT8_VECTOR_CASES = (
     _quantised(
         "ties on the Vector cores", "r = Abs(a)", _grid("in", 0.25, 0) | _grid("out", 0.5, 1)
     ),
+    _quantised("from uint8", "r = HardSwish(a)", _grid("in", 0.07, 117, np.uint8)),
+    _quantised("add", f"{_pair('z', 'b', 'out')}; r = Add(a, b)", {}, z=Case.x),
+    _quantised("max pool", f"r = MaxPool<kernel_shape=[3,3], {_SAME}>(a)", {}),
     _quantised("average pool", f"r = AveragePool<kernel_shape=[3,3], {_SAME}>(a)", {}),
+    _quantised("global average", "r = GlobalAveragePool(a)", {}),
+    _quantised("concat", f"{_pair('z', 'b', 'out')}; r = Concat<axis=1>(a, b)", {}, z=Case.x),
 )
 
 

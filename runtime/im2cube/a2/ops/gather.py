@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.ops.formula.quantised import requantise
+from im2cube.a2.ops.formula.integers import requantise
 from im2cube.a2.ops.pieces import contiguous, gather, gather_rectangles, has_few_rectangles
 from im2cube.a2.ops.shuffle import can_shuffle, shuffle
 from im2cube.a2.stages import Lanes, Stored

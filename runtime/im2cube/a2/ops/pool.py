@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.ops.formula.quantised import requantise
+from im2cube.a2.ops.formula.integers import requantise
 from im2cube.a2.target.cycles import CycleModel
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.tiling.quantisers import as_int8, quantiser_fields

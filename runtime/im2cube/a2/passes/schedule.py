@@ -17,6 +17,7 @@ from im2cube.a2.ops.conv.depthwise import best_depthwise_tiles, depthwise_proble
 from im2cube.a2.ops.conv.integers import on_cube
 from im2cube.a2.ops.conv.problem import conv_problem, fits_load3d, input_layout
 from im2cube.a2.ops.conv.search import best_tiles
+from im2cube.a2.ops.formula.integers import estimate
 from im2cube.a2.ops.global_average import average_split
 from im2cube.a2.ops.squeeze import Problem, Share
 from im2cube.a2.passes.splits import (
@@ -28,7 +29,9 @@ from im2cube.a2.passes.splits import (
     prefetch_cycles,
 )
 from im2cube.a2.target.layouts import Layout, TensorDesc
+from im2cube.common.arrays import INT8
 from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.pool import GlobalAverage
 from im2cube.graph.passes.find_blocks import possible_blocks
@@ -65,7 +68,9 @@ def schedule(builder: Builder) -> list[PendingStep]:
 
     def extend(path: _Path, choice: _Choice) -> _Path:
         last = path.last
-        follows = bool(last.steps) and last.steps[-1].outputs[0] == choice.steps[0].inputs[0]
+        step = choice.steps[0]
+        sources = step.inputs if isinstance(step.op, Binary) else step.inputs[:1]
+        follows = bool(last.steps) and last.steps[-1].outputs[0] in sources
         is_local = follows and choice.reads is not None and choice.reads == last.writes
         waiting = 0 if is_local else max(barrier - choice.prefetch, 0)
         return _Path(path.cycles + choice.cycles + waiting, choice, path)
@@ -110,6 +115,8 @@ def _handovers(builder: Builder) -> dict[int, Step]:
 
 
 def _choices(builder: Builder, step: Step, offered: Step | None, may_leave: bool) -> list[_Choice]:
+    if step.is_quantised and isinstance(step.op, Activation | Binary | GlobalAverage):
+        return list(_formula_choices(builder, step))
     if isinstance(step.op, GlobalAverage):
         return [_Choice((step,), reads=average_split(_descs(builder, step)[0], builder.chip))]
     vector = _vector_choices(builder, step, None)
@@ -122,6 +129,17 @@ def _choices(builder: Builder, step: Step, offered: Step | None, may_leave: bool
         bare = _cube_choices(builder, step.parts[0])
         cube += (replace(choice, leaves_activation=True) for choice in bare)
     return vector + (cube or [_Choice((step,))])
+
+
+def _formula_choices(builder: Builder, step: Step) -> Iterator[_Choice]:
+    """For a quantised step that treats each channel alone."""
+    tensors = [builder.graph.tensors[name] for name in (*step.inputs, *step.outputs)]
+    domain = TensorDesc(Layout.BLOCKED, INT8, max(tensors, key=lambda t: t.size).nchw)
+    has_same_pixels = len({tensor.shape for tensor in tensors}) == 1
+    for split in _splits(builder, domain):
+        if has_same_pixels or not split or split.by != "pixels":
+            cycles = estimate(domain, split, builder.chip)
+            yield _Choice((step,), cycles, ConvChoice("vector", split), split, split)
 
 
 def _cube_choices(builder: Builder, step: Step) -> Iterator[_Choice]:

@@ -6,8 +6,8 @@ import numpy as np
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.ops import elementwise
-from im2cube.a2.ops.formula.launcher import TILE_AXES, Launcher
-from im2cube.a2.ops.formula.quantised import dequantised, quantised
+from im2cube.a2.ops.formula.integers import dequantised, quantised
+from im2cube.a2.ops.formula.launcher import TILE_AXES, Launcher, Owners
 from im2cube.a2.stages import Stored
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
@@ -58,9 +58,16 @@ def lower(op: Operator, step: Step, builder: Builder) -> Lowered:
         result = quantised(result, as_int8(tensors[step.outputs[0]]))
     work = Pass(result, views.target())
     planes = -len(work.shape) + 1
-    work, moved = merge_axes(work, TILE_AXES, (planes, -1) if views.c0 else ())
+    split = builder.current.conv.split if builder.current.conv and views.c0 else None
+    images = (planes - 1,) if split and split.by == "images" else ()
+    work, moved = merge_axes(work, TILE_AXES, (*images, planes, -1) if views.c0 else ())
+    owners = None
+    # Pixels are one axis, unless an operand is the same along rows or along columns.
+    if split and (split.by != "pixels" or moved[planes] == -3):
+        axis = -2 if split.by == "pixels" else moved[images[0] if images else planes]
+        owners = Owners(split, axis)
     channels = (moved[planes], (views.domain[1] - 1) % views.c0 + 1) if views.c0 else None
-    tiles = launch_passes(Launcher(builder, channels), work)
+    tiles = launch_passes(Launcher(builder, channels, owners), work)
     return Lowered(formula.name, describe(tiles), exact=work.target.dtype.itemsize == 8)
 
 

@@ -2,16 +2,24 @@
 
 import itertools
 import math
+from collections.abc import Hashable
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from im2cube.a2.ops.formula.program import MAX_VALUE_BLOCKS, TileProgram, row_unit
-from im2cube.a2.stages import Buffer, StageList
+from im2cube.a2.passes.splits import Split, buffer_splits
+from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.abi import constant
+from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.target.sizes import UB_BYTES
 from im2cube.common.arrays import FLOAT32, Shape
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.execution.formulas import Pass, View
+from im2cube.graph import terms
+from im2cube.graph.indexing import with_size
+from im2cube.graph.terms import Term
 
 TILE_AXES = 3
 _LOOKAHEAD = constant("TABLE_LOOKAHEAD")
@@ -20,14 +28,50 @@ _TILE_OVERHEAD = 1536  # the elements that take as long as a tile's latencies do
 _MOST_PARTIALS = 2048  # elements: to reduce more in each tile takes longer than a barrier
 
 
+class Owners(NamedTuple):
+    """A split, and the axis of the passes that it divides. That axis is never reduced."""
+
+    split: Split
+    axis: int
+
+    def size(self, work: Pass) -> int:
+        return min(self.split.size, work.shape[self.axis])
+
+    def part(self, work: Pass) -> Pass:
+        """The work of the first group of cores."""
+
+        def cut(term: Term) -> Any:
+            if not isinstance(term, View) or not term.spans(self.axis):
+                return term
+            return replace(
+                term, shape=with_size(term.shape, len(term.shape) + self.axis, self.size(work))
+            )
+
+        return Pass(terms.rewrite(work.result, cut), cut(work.target))
+
+    def fitted(self, tile: Shape, work: Pass) -> Shape:
+        """No larger a tile, which no two groups share."""
+        size = max(n for n in range(1, tile[self.axis] + 1) if self.size(work) % n == 0)
+        return with_size(tile, len(tile) + self.axis, size)
+
+    def splits(self, work: Pass) -> dict[Stored, Hashable]:
+        views = (*work.sources, work.target)
+        whole = work.shape[self.axis]
+        return buffer_splits(
+            *((v.place, self.split if v.shape[self.axis] == whole else None) for v in views)
+        )
+
+
 class Launcher:
     """A `Backend`. `channels` is as in `TileProgram`."""
 
-    def __init__(self, stages: StageList, channels: tuple[int, int] | None) -> None:
-        self._stages, self._channels = stages, channels
+    def __init__(
+        self, stages: StageList, channels: tuple[int, int] | None, owners: Owners | None = None
+    ) -> None:
+        self._stages, self._channels, self._owners = stages, channels, owners
 
-    def scratch(self, shape: Shape) -> Buffer:
-        return Buffer(math.prod(shape) * FLOAT32.itemsize)
+    def scratch(self, shape: Shape) -> Stored:
+        return self._stages.scratch(TensorDesc(Layout.PLAIN, FLOAT32, (1, 1, 1, math.prod(shape))))
 
     def rereads(self, partials: View) -> bool:
         assert partials.partial_axis
@@ -40,17 +84,22 @@ class Launcher:
         # Partial results along the last axis are not side by side from row to row.
         order = axes[-1:] if work.target.partial_axis == -1 else axes[::-1]
         order.sort(key=lambda axis: (axis != -1, axis not in work.reduced))
-        unit, cores = row_unit(work), self._stages.chip.vector_cores
+        unit, owners = row_unit(work), self._owners
+        part, cores = (owners.part(work), 2) if owners else (work, self._stages.chip.vector_cores)
+
+        def sized(most: int) -> Shape:
+            tile = part.tile(order, most, unit)
+            return owners.fitted(tile, work) if owners else tile
 
         def elements(tile: Shape) -> int:
             return math.prod(tile[:-1]) * round_up(tile[-1], unit)
 
         def time(tile: Shape) -> int:
-            return ceil_div(math.prod(work.counts(tile)), cores) * (elements(tile) + _TILE_OVERHEAD)
+            return ceil_div(math.prod(part.counts(tile)), cores) * (elements(tile) + _TILE_OVERHEAD)
 
-        most, smallest = _LARGEST_TILE, work.tile(order, 1, unit)
+        most, smallest = _LARGEST_TILE, sized(1)
         while elements(smallest) <= 2 * _LARGEST_TILE:
-            tile = min((work.tile(order, most * n // 16, unit) for n in range(1, 17)), key=time)
+            tile = min((sized(most * n // 16) for n in range(1, 17)), key=time)
             if (load := self._load(self._programs(work, tile))) <= 1:
                 return tile
             if tile == smallest:
@@ -66,27 +115,44 @@ class Launcher:
         ragged = [axis for axis in work.axes if work.shape[axis] % tile[axis]]
         further = {axis: pitch << bit for bit, axis in enumerate(reversed(ragged))}
         input_bytes, result_bytes, work_bytes = _sizes(programs)
-        self._stages.launch_tiles(
+        tiles, group_tiles, owners = math.prod(counts), 0, self._owners
+        cores = min(tiles, self._stages.chip.vector_cores)
+        if owners:
+            group_tiles = math.prod(owners.part(work).counts(tile))
+            cores = 2 * ceil_div(tiles, group_tiles)
+        self._stages.launch(
             "formula",
-            math.prod(counts),
+            cores,
+            owners.splits(work) if owners else None,
+            cores=cores,
+            buffers=self._stages.options.buffers,
             program=self._stages.constant(np.frombuffer(table, np.uint8)),
             sources=len(work.sources),
             rank=len(tile),
-            tiles=math.prod(counts),
+            tiles=tiles,
+            groupTiles=group_tiles,
             inputBytes=input_bytes,
             resultBytes=result_bytes,
             workBytes=work_bytes,
-            axes=[{"tiles": counts[a], "lastProgram": further.get(a, 0)} for a in work.axes[::-1]],
+            axes=[{"tiles": counts[a], "lastProgram": further.get(a, 0)} for a in self._walk(work)],
             arrays=[view.place for view in (*work.sources, work.target)],
         )
+
+    def _walk(self, work: Pass) -> list[int]:
+        """The order of tiles, innermost axis first. A group's must be consecutive."""
+        outermost = self._owners and self._owners.axis
+        return sorted(work.axes, key=lambda axis: (axis == outermost, -axis))
 
     def _programs(self, work: Pass, tile: Shape) -> list[TileProgram]:
         """One for each size of tile: whole or short along each axis, the last varying fastest."""
         sizes = (
             [n, total % n] if total % n else [n] for n, total in zip(tile, work.shape, strict=True)
         )
-        axes = _tile_axes(work)
-        return [TileProgram(work, axes, tile, s, self._channels) for s in itertools.product(*sizes)]
+        axes, walk = _tile_axes(work), self._walk(work)
+        return [
+            TileProgram(work, axes, tile, s, self._channels, walk)
+            for s in itertools.product(*sizes)
+        ]
 
     def _load(self, programs: list[TileProgram]) -> float:
         """How much they need of what there is: of UB, or of an instruction's repeats."""

@@ -58,7 +58,7 @@ class TileProgram:
     """For tiles of one size. `axes` are the tile's three, and `tile` has the largest size.
 
     With `channels`, the first of the pass's axes given there is the planes of a blocked tensor,
-    and the second is how many lanes its last plane uses.
+    and the second is how many lanes its last plane uses. Tiles go along `walk`, innermost first.
     """
 
     def __init__(
@@ -68,10 +68,11 @@ class TileProgram:
         tile: Shape,
         size: Shape,
         channels: tuple[int, int] | None,
+        walk: Sequence[int],
     ) -> None:
         self.input_bytes = self.result_bytes = self.work_bytes = self.longest = 0
         self._work, self._axes, self._tile, self._size = work, list(axes), tile, size
-        self._channels, self._unit = channels, row_unit(work)
+        self._channels, self._walk, self._unit = channels, walk, row_unit(work)
         self._transfers: list[dict[str, Any]] = []
         self._instructions: list[dict[str, Any]] = []
         self._regions: list[range] = []
@@ -249,7 +250,7 @@ class TileProgram:
             loops, runs = runs, loops
         self._transfers.append(
             {
-                "steps": self._work.steps(view, self._tile)[::-1],
+                "steps": [self._work.steps(view, self._tile)[axis] for axis in self._walk],
                 "elementBytes": size,
                 "local": local,
                 "loops": loops.size,
