@@ -105,6 +105,7 @@ def test_a_step_between_quantisers_works_in_8_bits(name, dtype):
         ("planes", (1, 800, 2, 3)),
         ("planes", (1, 40, 23, 29)),
         ("pixels", (1, 70, 29, 5)),
+        ("pixels", (1, 70, 1, 1)),
         ("images", (27, 33, 2, 3)),
     ],
 )

@@ -75,6 +75,12 @@ __aicore__ inline Interval HalfOfGroup(const Interval& shared) {
     return {shared.first + mine.first, mine.count};
 }
 
+// This Vector core's tiles. Under a split each group has `groupTiles` of them; with 0, all share.
+__aicore__ inline Interval TilesOfCore(uint32_t tiles, uint32_t groupTiles, uint32_t cores) {
+    return groupTiles == 0 ? Share(tiles, cores)
+                           : HalfOfGroup(Piece(GetBlockIdx() / 2, groupTiles, tiles));
+}
+
 template <typename T>
 __aicore__ inline GlobalTensor<T> InArena(GM_ADDR arena, uint64_t offset) {
     GlobalTensor<T> tensor;

@@ -10,6 +10,7 @@ from im2cube.a2.program import Placed, Region
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.common.arrays import PRECISION_NAMES, Array, DType
+from im2cube.common.integers import ceil_div
 from im2cube.common.options import Options
 
 Lanes: TypeAlias = Literal["zeros", "last channel"]
@@ -114,10 +115,22 @@ class StageList:
         """`fields` fill the kernel's tiling struct, by their C++ names."""
         self.stages.append(Stage(kernel, blocks, fields, splits or {}))
 
-    def launch_tiles(self, kernel: str, tiles: int, /, **fields: Any) -> int:
-        """Launches a Vector kernel, and fills its `cores` and `buffers`. Returns the cores used."""
+    def launch_tiles(
+        self,
+        kernel: str,
+        tiles: int,
+        splits: Mapping[Stored, Hashable] | None = None,
+        /,
+        **fields: Any,
+    ) -> int:
+        """Launches a Vector kernel, and fills its `cores` and `buffers`. Returns the cores used.
+
+        With `splits`, each group of cores takes as many tiles as the field `groupTiles` says.
+        """
         cores = min(tiles, self.chip.vector_cores)
-        self.launch(kernel, cores, cores=cores, buffers=self.options.buffers, **fields)
+        if splits:
+            cores = 2 * ceil_div(tiles, fields["groupTiles"])
+        self.launch(kernel, cores, splits, cores=cores, buffers=self.options.buffers, **fields)
         return cores
 
 

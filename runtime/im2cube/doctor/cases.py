@@ -30,6 +30,7 @@ class Case:
     dtype: DType = FLOAT32
     options: Mapping[str, Any] = field(default_factory=dict)
     reads_pixels: bool = False  # x is uint8
+    is_exact: bool = False  # `validate` would let a tie round either way
 
     def feeds(self) -> dict[str, Array]:
         random = np.random.default_rng(0)
@@ -261,7 +262,10 @@ def _quantised(name: str, nodes: str, constants: Mapping[str, Any], **fields: An
 _INT8_VECTOR_CASES = (
     _quantised("saturation", "r = Relu(a)", _grid("in", 1e-5, -11) | _grid("out", 1e-5, 17)),
     _quantised(
-        "ties on the Vector cores", "r = Abs(a)", _grid("in", 0.25, 0) | _grid("out", 0.5, 1)
+        "ties on the Vector cores",
+        "r = Abs(a)",
+        _grid("in", 0.25, 0) | _grid("out", 0.5, 1),
+        is_exact=True,
     ),
     _quantised("from uint8", "r = HardSwish(a)", _grid("in", 0.07, 117, np.uint8)),
     _quantised("add", f"{_pair('z', 'b', 'out')}; r = Add(a, b)", {}, z=Case.x),
@@ -269,6 +273,57 @@ _INT8_VECTOR_CASES = (
     _quantised("average pool", f"r = AveragePool<kernel_shape=[3,3], {_SAME}>(a)", {}),
     _quantised("global average", "r = GlobalAveragePool(a)", {}),
     _quantised("concat", f"{_pair('z', 'b', 'out')}; r = Concat<axis=1>(a, b)", {}, z=Case.x),
+)
+
+_WEIGHTS = _pair("w", "v", "w")
+_CONV_INT8 = f"{_WEIGHTS}; r = Conv<{_SAME}>(a, v, b)"
+_INT8_CUBE_CASES = (
+    _quantised(
+        "ties before an odd offset",
+        f"{_WEIGHTS}; r = Conv(a, v)",
+        {"w": np.eye(24, dtype=np.float32)[:, :, None, None]}
+        | _grid("w", 1.0, 0)
+        | _grid("in", 0.125, 0)
+        | _grid("out", 0.25, 1),
+        is_exact=True,
+    ),
+    _quantised(
+        "offset of -128",
+        f"{_WEIGHTS}; r = Conv(a, v)",
+        {"w": (80, 24, 1, 1)}
+        | _grid("w", 1365 / 2**18, 0)
+        | _grid("in", 2**-4, -11)
+        | _grid("out", 2**-6, -128),
+        is_exact=True,
+    ),
+    _quantised("padding", _CONV_INT8, {"w": (40, 24, 3, 3), "b": (40,)} | _grid("w", 0.002, 0)),
+    _quantised(
+        "RGB stem",
+        _CONV_INT8,
+        {"w": (16, 3, 3, 3), "b": (16,)} | _grid("w", 0.005, 0) | _grid("in", 0.07, 90),
+        x=(1, 3, 33, 32),
+    ),
+    _quantised(
+        "matmul",
+        f"{_WEIGHTS}; r = Gemm<transB=1>(a, v, b)",
+        {"w": (50, 70), "b": (50,)} | _grid("w", 0.003, 0),
+        x=(3, 70),
+    ),
+)
+_INT8_RELU = _quantised(
+    "ReLU before the offset",
+    f"{_WEIGHTS}; c = Conv(a, v); r = Relu(c)",
+    {"w": (32, 24, 1, 1)} | _grid("w", 0.005, 0),
+)
+_INT8_BLOCK = _quantised(
+    "inverted residual",
+    f"{_pair('we', 've', 'w')}; {_pair('wd', 'vd', 'w')}; {_pair('wp', 'vp', 'w')};"
+    f"expand = Conv(a, ve); {_pair('expand', 'e', 'six')};"
+    f"depthwise = Conv<group=48, {_SAME}>(e, vd); {_pair('depthwise', 'd', 'six')};"
+    f"project = Conv(d, vp); {_pair('project', 'p', 'in')}; r = Add(p, a)",
+    {"we": (48, 24, 1, 1), "wd": (48, 1, 3, 3), "wp": (24, 48, 1, 1)}
+    | _grid("w", 0.008, 0)
+    | _grid("six", 6 / 255, -128),
 )
 
 
@@ -281,11 +336,11 @@ def _in(precisions: Iterable[str], cases: Iterable[Case], *, fuse: bool) -> Iter
 CASES = (
     *_TYPED_CASES,
     *_in(PRECISIONS, _FLOAT_CASES, fuse=False),
-    *_in(["fp16"], _INT8_VECTOR_CASES, fuse=False),
+    *_in(["fp16"], _INT8_VECTOR_CASES + _INT8_CUBE_CASES, fuse=False),
     _LONE_MIXED,
     _LONE_BLOCK,
     *_in(["fp16", "bf16"], [_RELU_BLOCK], fuse=True),
-    *_in(["fp16"], [_SATURATING, _SUBNORMAL, *_SQUEEZE_CASES], fuse=True),
+    *_in(["fp16"], [_SATURATING, _SUBNORMAL, *_SQUEEZE_CASES, _INT8_RELU, _INT8_BLOCK], fuse=True),
     *_in(["fp16"], _FLOAT_CASES, fuse=True),
     *_in(["bf16", "fp32"], _MIXED_CASES, fuse=True),
 )

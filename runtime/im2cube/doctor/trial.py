@@ -86,6 +86,12 @@ def _try(case: Case, options: Options) -> Outcome:
 def _judge(case: Case, session: Session, feeds: Values) -> Outcome:
     checks = validate(session, feeds).steps
     faults = [f"{c.step.operator}: {c.reason}" for c in checks if c.status != "pass"]
+    if case.is_exact:
+        (result,), (expected,) = (
+            s.run(None, feeds) for s in (session, Session(case.model(), "numpy"))
+        )
+        if count := int((result != expected).sum()):
+            faults.append(f"{count} of {result.size} values are not exactly the reference's")
     return Outcome(
         case.name,
         "fail" if faults else "pass",

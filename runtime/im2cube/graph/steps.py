@@ -117,5 +117,7 @@ class Graph:
         return step.op.macs(step, self)
 
     def onnx_name(self, step: Step) -> str:
-        """The step's ONNX operators, such as "Concat" or "Reshape+Transpose"."""
-        return "+".join(dict.fromkeys(self.op_types[node] for node in step.nodes))
+        """Its ONNX operators, such as "Concat" or "Reshape+Transpose", without quantisers."""
+        kinds = dict.fromkeys(self.op_types[node] for node in step.nodes)
+        own = [kind for kind in kinds if kind not in ("QuantizeLinear", "DequantizeLinear")]
+        return "+".join(own or kinds)

@@ -40,7 +40,7 @@ def _count_runs(indices: Array) -> int:
 def lower(op: Gather, step: Step, builder: Builder) -> Lowered:
     dtype, is_exact = _common_type(op, step, builder)
     layout, wanted = _layout(op, step, builder, dtype)
-    operator = builder.graph.onnx_name(step).removesuffix("+QuantizeLinear")
+    operator = builder.graph.onnx_name(step)
     leaves_planes = (
         layout is Layout.PLAIN and builder.cheapest_layout(*step.inputs) is Layout.BLOCKED
     )

@@ -14,6 +14,10 @@ from im2cube.graph.steps import Step
 from im2cube.graph.windows import Window
 
 
+def as_conv(matmul: MatMul) -> Conv:
+    return Conv(matmul.weight[:, :, None, None], matmul.bias, Window(), 1, matmul.activation)
+
+
 def lower(matmul: MatMul, step: Step, builder: Builder) -> Lowered:
     types = integers.cube_types(step)
     (name,), (output,) = step.inputs, step.outputs
@@ -24,9 +28,11 @@ def lower(matmul: MatMul, step: Step, builder: Builder) -> Lowered:
     is_matrix = builder.desc_of(name).nchw == source_desc.nchw
     source = builder.read(name, Layout.BLOCKED if is_matrix else Layout.PLAIN, types.input)
     result = builder.scratch(TensorDesc(Layout.BLOCKED, types.output, (rows, columns, 1, 1)))
-    conv = Conv(matmul.weight[:, :, None, None], matmul.bias, Window(), 1, matmul.activation)
-    conv = integers.on_cube(conv, step, builder.graph)
-    lowered = launch_conv(builder, conv, types, convert(builder, source, source_desc), result)
+    conv, choice = integers.on_cube(as_conv(matmul), step, builder.graph), builder.current.conv
+    source = convert(builder, source, source_desc)
+    lowered = launch_conv(
+        builder, conv, types, source, result, split=choice.split if choice else None
+    )
     nchw = builder.graph.tensors[output].nchw
     if nchw != result.desc.nchw:
         result = convert(builder, result, TensorDesc(Layout.PLAIN, types.output, nchw))

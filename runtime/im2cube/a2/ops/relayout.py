@@ -3,6 +3,7 @@
 from dataclasses import dataclass, replace
 
 from im2cube.a2.ops.pieces import contiguous
+from im2cube.a2.passes.splits import Split, buffer_splits, by_planes, is_vector
 from im2cube.a2.stages import StageList, Stored, float_type
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of, shift
@@ -13,6 +14,7 @@ from im2cube.common.integers import ceil_div, round_up
 from im2cube.graph.tensors import Quantisation
 
 _MAX_TILE_PIXELS = 2000  # 255 repeats of eight fp32 pixels, with room to make the pitch odd
+_MOST_OWN = 4096  # elements of a vector that one core converts
 
 
 def convert(
@@ -119,10 +121,20 @@ class _Change:
         size = rows * round_up(out_columns, unit)
         wanted = max(stream_tile(self.stages, size, self._queued, self._scratch), 256)
         columns = even_tile(out_columns, wanted, unit)
+        split = None
+        if is_vector(old := self.source.desc) and self.desc.layout is Layout.PLAIN:
+            # Each group converts the planes that it has computed, so no other need wait for it.
+            split = by_planes(old, self.stages.chip)
+            own = split.size * old.c0
+            split, columns = (
+                (split, own) if own % unit == 0 and own <= _MOST_OWN else (None, columns)
+            )
         tile_rows = even_tile(rows, min(wanted // columns, constant("MAX_BURSTS")))
         return self._launch(
             "cast",
             ceil_div(rows, tile_rows) * ceil_div(out_columns, columns),
+            split,
+            groupTiles=int(split is not None),
             rows=rows,
             inColumns=in_columns,
             outColumns=out_columns,
@@ -143,7 +155,9 @@ class _Change:
         """The bytes that a `Converter` takes for each element."""
         return 0 if all(map(is_float, self._types)) else 6 if FLOAT16 in self._types else 2
 
-    def _launch(self, kernel: str, tiles: int, **fields: int | str) -> Stored:
+    def _launch(
+        self, kernel: str, tiles: int, split: Split | None = None, **fields: int | str
+    ) -> Stored:
         result, given = self.stages.scratch(self.desc), Quantisation(1.0, -shift(*self._types))
         if len({*map(is_float, self._types)}) > 1:
             assert self.quantisation, "only a quantiser goes between floats and integers"
@@ -151,6 +165,7 @@ class _Change:
         self.stages.launch_tiles(
             kernel,
             tiles,
+            buffer_splits((self.source, split)) if split else None,
             input=self.source,
             output=result,
             inType=float_type(self.source),

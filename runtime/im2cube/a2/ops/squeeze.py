@@ -124,15 +124,14 @@ class Problem:
 
         if not self.squeeze_chunk(reads):
             return None
-        cycles = load(2 * reads.size, reads.cores) + 3 * reads.size / _REPEAT + model.counted(500)
-        if writes is None or self.second is None:
-            # The product is left out, as the schedule leaves out that of a classifier apart.
-            fits = self.hidden <= chip.vector_cores * _REPEAT
-            return cycles + load(4 * reads.cores * _REPEAT, 1) if fits else None
         channels = reads.planes * _LANES
-        cycles += load(2 * channels * self.width, reads.cores, 1) + 2 * model.latency()
-        cycles += product(self.width // _LANES, channels)
+        cycles = load(2 * channels * self.width, reads.cores, 1) + load(2 * reads.size, reads.cores)
+        cycles += 3 * reads.size / _REPEAT + product(self.width // _LANES, channels)
+        cycles += model.counted(500) + 2 * model.latency()
         cycles += (7 + float_passes(self.first.activation)) * model.vector_latency
+        if writes is None or self.second is None:
+            fits = self.hidden <= chip.vector_cores * _REPEAT
+            return float(cycles + load(4 * reads.cores * _REPEAT, 1)) if fits else None
         if not self.excite_chunk(reads, writes):
             return None
         partials = reads.cores * self.width

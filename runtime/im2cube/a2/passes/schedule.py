@@ -19,12 +19,14 @@ from im2cube.a2.ops.conv.problem import conv_problem, fits_load3d, input_layout
 from im2cube.a2.ops.conv.search import best_tiles
 from im2cube.a2.ops.formula.integers import estimate
 from im2cube.a2.ops.global_average import average_split
+from im2cube.a2.ops.matmul import as_conv
 from im2cube.a2.ops.squeeze import Problem, Share
 from im2cube.a2.passes.splits import (
     ConvChoice,
     Split,
     input_split,
     is_channelwise,
+    is_vector,
     output_splits,
     prefetch_cycles,
 )
@@ -33,10 +35,15 @@ from im2cube.common.arrays import INT8
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.conv import Conv
+from im2cube.graph.ops.matmul import MatMul
 from im2cube.graph.ops.pool import GlobalAverage
+from im2cube.graph.ops.quantise import Dequantise
+from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.passes.find_blocks import possible_blocks
 from im2cube.graph.passes.find_squeezes import possible_squeezes
-from im2cube.graph.steps import Step
+from im2cube.graph.steps import Graph, Step
+
+_SMALL_STEP_US = 1.0
 
 
 @dataclass(frozen=True)
@@ -72,7 +79,9 @@ def schedule(builder: Builder) -> list[PendingStep]:
         sources = step.inputs if isinstance(step.op, Binary) else step.inputs[:1]
         follows = bool(last.steps) and last.steps[-1].outputs[0] in sources
         is_local = follows and choice.reads is not None and choice.reads == last.writes
-        waiting = 0 if is_local else max(barrier - choice.prefetch, 0)
+        waiting = (
+            0 if is_local or isinstance(step.op, Reshape) else max(barrier - choice.prefetch, 0)
+        )
         return _Path(path.cycles + choice.cycles + waiting, choice, path)
 
     # The best path that ends in each choice, by the number of the graph's steps that it covers.
@@ -118,7 +127,8 @@ def _choices(builder: Builder, step: Step, offered: Step | None, may_leave: bool
     if step.is_quantised and isinstance(step.op, Activation | Binary | GlobalAverage):
         return list(_formula_choices(builder, step))
     if isinstance(step.op, GlobalAverage):
-        return [_Choice((step,), reads=average_split(_descs(builder, step)[0], builder.chip))]
+        reads = average_split(_descs(builder, step)[0], builder.chip)
+        return [_Choice((step,), _SMALL_STEP_US * builder.chip.mhz, reads=reads)]
     vector = _vector_choices(builder, step, None)
     if offered:
         vector += _vector_choices(builder, step, offered)
@@ -144,6 +154,8 @@ def _formula_choices(builder: Builder, step: Step) -> Iterator[_Choice]:
 
 def _cube_choices(builder: Builder, step: Step) -> Iterator[_Choice]:
     conv, options = step.op, builder.options
+    if isinstance(conv, MatMul) and builder.graph.tensors[step.inputs[0]].shape[:-1] == (1,):
+        conv = as_conv(conv)
     if not isinstance(conv, Conv) or options.im2col == "explicit" or not fits_load3d(conv.window):
         return
     conv = on_cube(conv, step, builder.graph)
@@ -152,12 +164,22 @@ def _cube_choices(builder: Builder, step: Step) -> Iterator[_Choice]:
     problem = conv_problem(conv, source, result)
     epilogue = epilogue_cost(conv, len(step.inputs) > 1, result.dtype)
     for split in _splits(builder, result):
-        wait = prefetch_cycles(split, builder.chip, options)
+        wait = prefetch_cycles(input_split(conv, split), builder.chip, options)
         if found := best_tiles(problem, builder.chip, options.buffers, epilogue, split, wait):
             tiles, cycles = found
             first = tiles.block_bytes(problem) / builder.chip.model.cube_read_rate
+            if is_vector(result) and _ends_model(step, builder.graph):
+                # A last stage converts the scores, by planes.
+                is_local = split is not None and split.by == "planes"
+                last_us = _SMALL_STEP_US + (0 if is_local else options.barrier_us)
+                cycles += round(last_us * builder.chip.mhz)
             way, reads = ConvChoice("cube", split), input_split(conv, split)
             yield _Choice((step,), cycles, way, reads, split, prefetch=0 if wait else first)
+
+
+def _ends_model(step: Step, graph: Graph) -> bool:
+    readers = [each for each in graph.steps if step.outputs[0] in each.inputs]
+    return all(isinstance(r.op, Reshape | Dequantise) and _ends_model(r, graph) for r in readers)
 
 
 def _vector_choices(builder: Builder, step: Step, activation: Step | None) -> list[_Choice]:

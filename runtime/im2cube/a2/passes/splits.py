@@ -13,7 +13,7 @@ import numpy as np
 from im2cube.a2.stages import Stored
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.cycles import Numbers
-from im2cube.a2.target.layouts import TensorDesc
+from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.common.integers import ceil_div
 from im2cube.common.options import Options
 from im2cube.graph.ops.activation import Activation
@@ -48,6 +48,11 @@ def by_planes(desc: TensorDesc, chip: Chip) -> Split:
     return Split("planes", ceil_div(desc.c1, chip.cube_cores))
 
 
+def is_vector(desc: TensorDesc) -> bool:
+    """One image of one pixel, such as a classifier's scores."""
+    return desc.layout is Layout.BLOCKED and desc.nchw[0] == desc.pixels == 1
+
+
 def output_splits(result: TensorDesc, chip: Chip) -> list[Split]:
     batch, _, height, width = result.nchw
     if batch > 1:
@@ -59,7 +64,7 @@ def output_splits(result: TensorDesc, chip: Chip) -> list[Split]:
 def prefetch_cycles(split: Split | None, chip: Chip, options: Options) -> float:
     """How long a stage's weights are sure to load before it may start: the barrier among all cores.
 
-    A stage with a split may have none before it.
+    A stage that reads its input under a `split` may have none before it.
     """
     return options.barrier_us * chip.mhz if options.fuse and split is None else 0.0
 

@@ -77,7 +77,7 @@ def launch_conv(
     problem = conv_problem(conv, source.desc, result.desc, as_matrix=not is_sliced)
     epilogue = epilogue_cost(conv, residual is not None, types.output)
     if tiles is None:
-        wait = prefetch_cycles(split, stages.chip, stages.options)
+        wait = prefetch_cycles(input_split(conv, split), stages.chip, stages.options)
         found = best_tiles(problem, stages.chip, stages.options.buffers, epilogue, split, wait)
         assert found, "a conv that fits Load3D has a tiling"
         tiles = found[0]

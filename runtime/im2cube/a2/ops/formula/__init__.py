@@ -8,6 +8,7 @@ from im2cube.a2.builder import Builder
 from im2cube.a2.ops import elementwise
 from im2cube.a2.ops.formula.integers import dequantised, quantised
 from im2cube.a2.ops.formula.launcher import TILE_AXES, Launcher, Owners
+from im2cube.a2.passes.splits import Split
 from im2cube.a2.stages import Stored
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
@@ -61,14 +62,20 @@ def lower(op: Operator, step: Step, builder: Builder) -> Lowered:
     split = builder.current.conv.split if builder.current.conv and views.c0 else None
     images = (planes - 1,) if split and split.by == "images" else ()
     work, moved = merge_axes(work, TILE_AXES, (*images, planes, -1) if views.c0 else ())
-    owners = None
-    # Pixels are one axis, unless an operand is the same along rows or along columns.
-    if split and (split.by != "pixels" or moved[planes] == -3):
-        axis = -2 if split.by == "pixels" else moved[images[0] if images else planes]
-        owners = Owners(split, axis)
+    owners = _owners(split, moved[images[0] if images else planes]) if split else None
     channels = (moved[planes], (views.domain[1] - 1) % views.c0 + 1) if views.c0 else None
     tiles = launch_passes(Launcher(builder, channels, owners), work)
     return Lowered(formula.name, describe(tiles), exact=work.target.dtype.itemsize == 8)
+
+
+def _owners(split: Split, axis: int) -> Owners | None:
+    """`axis` is that of the images for a split by them, and otherwise that of the planes."""
+    if split.by != "pixels":
+        return Owners(split, axis)
+    # A single pixel has no axis, so the unused first one stands for it. Rows and columns are two
+    # axes if an operand is the same along one of them.
+    pixels = {-3: -2, -2: -3}.get(axis)
+    return Owners(split, pixels) if pixels else None
 
 
 class _Views:

@@ -115,22 +115,16 @@ class Launcher:
         ragged = [axis for axis in work.axes if work.shape[axis] % tile[axis]]
         further = {axis: pitch << bit for bit, axis in enumerate(reversed(ragged))}
         input_bytes, result_bytes, work_bytes = _sizes(programs)
-        tiles, group_tiles, owners = math.prod(counts), 0, self._owners
-        cores = min(tiles, self._stages.chip.vector_cores)
-        if owners:
-            group_tiles = math.prod(owners.part(work).counts(tile))
-            cores = 2 * ceil_div(tiles, group_tiles)
-        self._stages.launch(
+        tiles, owners = math.prod(counts), self._owners
+        self._stages.launch_tiles(
             "formula",
-            cores,
+            tiles,
             owners.splits(work) if owners else None,
-            cores=cores,
-            buffers=self._stages.options.buffers,
             program=self._stages.constant(np.frombuffer(table, np.uint8)),
             sources=len(work.sources),
             rank=len(tile),
             tiles=tiles,
-            groupTiles=group_tiles,
+            groupTiles=math.prod(owners.part(work).counts(tile)) if owners else 0,
             inputBytes=input_bytes,
             resultBytes=result_bytes,
             workBytes=work_bytes,
