@@ -70,6 +70,15 @@ def depthwise(net):
     return [net.random_conv(net.between(2, 90), 1, 1, kernel, **limits)]
 
 
+def transposed(net):
+    inputs, outputs, strides = net.between(1, 20), net.between(1, 20), net.between(1, 3, 2)
+    x = net.start(net.between(1, 2), inputs, *net.between(3, 6, 2))
+    shape = inputs, outputs, *(stride + net.between(0, 2) for stride in strides)
+    extra = [net.between(0, stride - 1) for stride in strides]
+    attributes = {"strides": strides, "pads": net.between(0, 1, 4), "output_padding": extra}
+    return [net.finish(net.ConvTranspose(x, *net.weights(x, shape, axis=1), **attributes))]
+
+
 def only_padding(net):
     x = net.start(1, 8, 2, 2)
     return [net.any_conv(x, 8, 8, 3, group, pads=[5, 9, 4, 9]) for group in (1, 8)]
@@ -114,14 +123,19 @@ def pools(net):
 
 
 def joins(net):
-    """A Concat of tensors with scales of their own, and then one with a single scale."""
+    """A Concat of tensors with scales of their own, and steps that only move bytes."""
     x, sizes = net.start(2, 6, 3, 5), (net.choose(16, 9), net.between(1, 20))
     apart = [net.any_conv(x, 6, size) for size in sizes]
     alike = [net.pair(net.qconv(x, 6, size), 0.05, 100) for size in sizes]
-    padded = net.Pad(alike[0], [0, 1, 0, 0, 0, 2, 0, 0])
-    joined = [net.pair(y, 0.05, 100) for y in (net.Concat(*alike, axis=1), padded)]
+    moved = (
+        net.Concat(*alike, axis=1),
+        net.Pad(alike[0], [0, 1, 0, 0, 0, 2, 0, 0]),
+        net.Pad(alike[0], [0, 0, 1, 2, 0, 0, 2, 1]),
+        net.Resize(alike[1], None, [1.0, 1.0, 2.0, 3.0]),
+    )
+    joined = [net.pair(y, 0.05, 100) for y in moved]
     after = net.any_conv(joined[0], sum(sizes), 7)
-    return [net.pair(net.Concat(*apart, axis=1)), after, joined[1]]
+    return [net.pair(net.Concat(*apart, axis=1)), after, *joined[1:]]
 
 
 def bands(net):
@@ -137,6 +151,7 @@ COUNTS = {
     pointwise: 4,
     grouped: 5,
     depthwise: 14,
+    transposed: 4,
     only_padding: 1,
     blocks: 4,
     **dict.fromkeys((products, arithmetic, tables, pools, joins, bands), 2),

@@ -15,6 +15,7 @@ from im2cube.cpu.ops.resize import resample
 from im2cube.cpu.program import NO_BUFFER, Buffer, Image
 from im2cube.cpu.rowwise import Access
 from im2cube.cpu.tensors import Plain, Tensors, flip
+from im2cube.errors import DeviceError
 from im2cube.execution.lowering import Lowered, Lowering
 from im2cube.graph.indexing import with_size
 from im2cube.graph.ops.gather import Gather, find_runs
@@ -39,12 +40,7 @@ def _lower(op: Gather, step: Step, tensors: Tensors) -> Lowered:
     stages = len(tensors.builder.program.stages)
     if on_images and op.is_on_channels:
         _on_channels(op, step, tensors)
-    elif (
-        on_images
-        and is_spatial
-        and is_float(first.dtype)
-        and len(step.inputs) == len(step.outputs) == 1
-    ):
+    elif on_images and is_spatial and len(step.inputs) == len(step.outputs) == 1:
         _on_pixels(op, step, tensors)
     else:
         _on_arrays(op, step, tensors)
@@ -86,8 +82,16 @@ def _address(image: Image, channel: int) -> tuple[Buffer, int]:
 def _on_pixels(op: Gather, step: Step, tensors: Tensors) -> None:
     source, by_axis = tensors[step.inputs[0]], op.by_axis()
     plane = [by_axis.get(axis, np.arange(n)) for axis, n in enumerate(source.shape) if axis >= 2]
-    rows, columns = (Taps.at(indices) for indices in [np.arange(1), *plane][-2:])
-    resample(Resize(rows, columns), step, tensors, op.fill)
+    rows, columns = [np.arange(1), *plane][-2:]
+    if is_float(source.dtype):
+        resample(Resize(Taps.at(rows), Taps.at(columns)), step, tensors, op.fill)
+        return
+    image, target = tensors.image(step.inputs[0]), tensors.new_image(step.outputs[0])
+    _, channels, _, width = source.nchw
+    origins = np.add.outer(rows * width, columns) * image.pitch
+    origins[np.minimum.outer(rows, columns) < 0] = -1
+    fill = op.fill + flip(source.dtype)
+    gather_pixels(tensors.builder, image, target, origins.ravel(), channels, fill)
 
 
 def _on_arrays(op: Gather, step: Step, tensors: Tensors) -> None:
@@ -120,6 +124,21 @@ def gather_channels(
     _gather(builder, sources, _channels(target, len(indices)), indices, pixels)
 
 
+def gather_pixels(
+    builder: Builder, source: Image, target: Image, origins: Array, channels: int, fill: float = 0
+) -> None:
+    """In each image, pixel j of the target gets the elements from origins[j] on, or else `fill`."""
+    batch = target.pixels // len(origins)
+    whole, result = (_Rows(x.buffer, x.pixels // batch * x.pitch, 0) for x in (source, target))
+    if max(whole.pitch, result.pitch) >= 2**31:
+        raise DeviceError("the cpu device moves the pixels of 8-bit images only below 2 GiB")
+    for rows, chosen in ((whole, origins >= 0), (_Rows(NO_BUFFER, 0, 0), origins < 0)):
+        if len(places := np.flatnonzero(chosen)):
+            runs = origins[places], places * target.pitch, np.full(len(places), channels)
+            layer = _add_layer(builder, rows, result, runs, target.dtype, fill)
+            builder.spread(layer, batch, len(places) * channels)
+
+
 def _channels(image: Image, count: int) -> _Rows:
     return _Rows(image.buffer, image.pitch, count)
 
@@ -135,8 +154,6 @@ def _gather(
     fill: float | Array = 0,
 ) -> None:
     """A position is `inner` elements. Each source that gives any has a stage of its own."""
-    bits = np.zeros(8 // dtype.itemsize, dtype)
-    bits[:] = fill
     first = -1  # the index -1 is the one position of a source that holds the fill value
     for source in [_Rows(NO_BUFFER, 0, 1), *sources]:
         places = np.flatnonzero((indices >= first) & (indices < first + source.size))
@@ -145,30 +162,40 @@ def _gather(
         if not len(places):
             continue
         starts = np.flatnonzero(np.r_[True, (np.diff(places) != 1) | (np.diff(origins) != step)])
-        table = abi.table(
-            "GatherRun",
-            source=origins[starts] * inner,
-            target=places[starts] * inner,
-            first=starts * inner,
-            length=np.diff(starts, append=len(places)) * inner,
-        )
-        layer = builder.layer(
-            "Gather",
-            source=source.buffer,
-            target=target.buffer,
-            source_pitch=source.pitch,
-            target_pitch=target.pitch,
-            runs=builder.constant(table),
-            run_count=len(table),
-            element_size=dtype.itemsize,
-            fill=int(bits.view(np.int64)[0]),
-        )
+        runs = origins[starts], places[starts], np.diff(starts, append=len(places))
+        layer = _add_layer(builder, source, target, [each * inner for each in runs], dtype, fill)
         accesses = (
             Access(x.buffer, x.pitch * dtype.itemsize, width=x.size * inner * dtype.itemsize)
             for x in (target, source)
             if x.buffer is not NO_BUFFER
         )
         builder.spread_rows(layer, rows, len(places) * inner, *accesses)
+
+
+def _add_layer(
+    builder: Builder,
+    source: _Rows,
+    target: _Rows,
+    runs: Sequence[Array],  # where each begins in the source, and in the target, and its length
+    dtype: DType,
+    fill: float | Array,
+) -> int:
+    bits = np.zeros(8 // dtype.itemsize, dtype)
+    bits[:] = fill
+    origins, places, lengths = runs
+    first = np.cumsum(lengths) - lengths
+    table = abi.table("GatherRun", source=origins, target=places, first=first, length=lengths)
+    return builder.layer(
+        "Gather",
+        source=source.buffer,
+        target=target.buffer,
+        source_pitch=source.pitch,
+        target_pitch=target.pitch,
+        runs=builder.constant(table),
+        run_count=len(table),
+        element_size=dtype.itemsize,
+        fill=int(bits.view(np.int64)[0]),
+    )
 
 
 LOWERINGS = (Lowering(Gather, _lower, any_type),)

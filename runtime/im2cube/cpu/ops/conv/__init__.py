@@ -1,7 +1,7 @@
 """Conv, ConvTranspose and blocks of convs: which kernel runs each."""
 
 from im2cube.cpu.ops.accepts import floats, integers
-from im2cube.cpu.ops.conv import block, col2im, dense, depthwise, direct, winograd
+from im2cube.cpu.ops.conv import block, col2im, dense, depthwise, direct, phases, winograd
 from im2cube.cpu.ops.conv.integer import IntegerProblem, is_direct
 from im2cube.cpu.ops.conv.problem import ConvProblem, title
 from im2cube.cpu.program import Buffer, Image
@@ -36,5 +36,6 @@ LOWERINGS = (
     Lowering(ConvTranspose, col2im.lower_transpose, floats),
     Lowering(Block, block.lower, block.accepts),
     Lowering(Conv, _lower_integers, integers, quantised=True),
+    Lowering(ConvTranspose, phases.lower, phases.accepts, quantised=True),
     Lowering(Block, block.lower, block.accepts, quantised=True),
 )
