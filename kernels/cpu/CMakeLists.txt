@@ -57,7 +57,7 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
     add_instruction_set(neon)  # every 64-bit Arm compiler has it
     target_compile_definitions(im2cube_cpu PRIVATE BUILT_neon)
-    probe(neon_dot "asm(\".arch armv8.2-a+dotprod\\n sdot v0.4s, v0.16b, v0.16b\")")
+    probe(neon_dot "asm(\".arch armv8.2-a+dotprod; sdot v0.4s, v0.16b, v0.16b\")")
 endif()
 
 install(TARGETS im2cube_cpu LIBRARY DESTINATION ${BUNDLE})

@@ -206,8 +206,10 @@ struct Quads {
         asm("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(x), "v"(weights));
 #elif defined(AVX2)
         asm("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sum) : "x"(x), "x"(weights));
+#elif defined(__ARM_FEATURE_DOTPROD)  // the directive below would take away its other features
+        asm("sdot %0.4s, %1.16b, %2.16b" : "+w"(sum) : "w"(x), "w"(weights));
 #else
-        asm(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b"
+        asm(".arch armv8.2-a+dotprod; sdot %0.4s, %1.16b, %2.16b"
             : "+w"(sum)
             : "w"(x), "w"(weights));
 #endif
