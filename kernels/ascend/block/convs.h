@@ -43,8 +43,8 @@ public:
         for (uint32_t first = 0; first < pixels; first += expand_.tilePixels) {
             const uint32_t count = MinOf(expand_.tilePixels, pixels - first);
             const uint32_t rows = RoundUp(count, FRACTAL_ROWS);
-            const LocalTensor<Sum> sum = tiles_.NextSum();
             tiles_.NextStep();
+            const LocalTensor<Sum> sum = tiles_.NextSum();
             if (first == 0) {
                 tiles_.LoadRight(constants_.weights[planes.first * depth * C0 * C0],
                                  planes.count * depth * PLANE_FRACTALS);
@@ -75,8 +75,8 @@ public:
             const uint32_t count = MinOf(filter_.tilePlanes, planes.count - done);
             for (uint32_t row = 0; row < band.output.count; row += filter_.tileRows) {
                 const uint32_t rows = MinOf(filter_.tileRows, band.output.count - row);
-                const LocalTensor<Sum> sums = tiles_.NextSum();
                 tiles_.NextStep();
+                const LocalTensor<Sum> sums = tiles_.NextSum();
                 if (row == 0) {
                     tiles_.LoadRight(constants_.weights[filter_.weights + plane * taps * C0 * C0],
                                      count * taps * PLANE_FRACTALS);

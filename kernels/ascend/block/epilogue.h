@@ -32,6 +32,8 @@ public:
         if (!epilogue_.hasAddend) {
             return;
         }
+        SetFlag<HardEvent::MTE1_MTE2>(ADDEND);
+        WaitFlag<HardEvent::MTE1_MTE2>(ADDEND);
         const FilterTiling& filter = tiling_.filter;
         const uint32_t width = filter.x.outSize;
         const uint64_t planePixels = filter.y.outSize * width;
@@ -42,16 +44,20 @@ public:
             DataCopy(addendBand_.At(channel * band.output.count * filter.pitch),
                      addend_[corner + channel * planePixels], rows);
         }
+        SetFlag<HardEvent::MTE2_MTE1>(ADDEND);
     }
 
     __aicore__ inline void Store(const LocalTensor<T>& src, const BlockBand& band,
                                  const Interval& planes) {
         const uint32_t pixels = band.output.count * tiling_.filter.pitch;
         const uint32_t terms = 1 + epilogue_.hasAddend;
+        if (epilogue_.hasAddend) {
+            WaitFlag<HardEvent::MTE2_MTE1>(ADDEND);
+        }
         for (uint32_t done = 0; done < planes.count; done += epilogue_.tilePlanes) {
             const uint32_t count = MinOf(epilogue_.tilePlanes, planes.count - done);
-            const LocalTensor<Sum> sums = tiles_.NextSum();
             tiles_.NextStep();
+            const LocalTensor<Sum> sums = tiles_.NextSum();
             if (done == 0) {
                 tiles_.LoadRight(constants_.weights[epilogue_.weights],
                                  epilogue_.parts * terms * (C0 / FRACTAL_ROWS));
@@ -93,6 +99,8 @@ private:
             }
         }
     }
+
+    static constexpr event_t ADDEND = EVENT_ID2;  // the kernel has 0 and 1
 
     const FusedBlockTiling& tiling_;
     const BlockEpilogueTiling& epilogue_;

@@ -77,6 +77,7 @@ private:
             uint32_t m = 0;
             do {
                 const Interval rows{m, MinOf(tiling_.mTile, pixels - m)};
+                tiles_.NextStep();
                 const LocalTensor<Sum> sum = tiles_.NextSum();
                 if (isOneStep && !isBandCut_ && !isBlockCut_) {
                     SumAtOnce(sum, planes, rows, tile);
@@ -99,7 +100,6 @@ private:
     __aicore__ inline void SumAtOnce(const LocalTensor<Sum>& sum, const Interval& planes,
                                      const Interval& rows, const Interval& columns) {
         const uint32_t depth = planes.count * tiling_.planeDepth;
-        tiles_.NextStep();
         if (columns.first != column_) {
             LoadWeights(columns, {0, depth});
             LoadColumns(columns);
@@ -141,7 +141,9 @@ private:
                 const uint32_t step = MinOf(tiling_.kTile, end - k);
                 const MmadParams product = Tiles::Product(MaxOf(rows.count, 2), columns.count,
                                                           MinOf(step, tiling_.usedDepth - k));
-                tiles_.NextStep();
+                if (start + k > 0) {
+                    tiles_.NextStep();
+                }
                 LoadWeights(columns, {start + k, step});
                 band_.Unfold(tiles_.NewLeft(), held, rows, {k - bandStart, step});
                 if (start + k == 0) {

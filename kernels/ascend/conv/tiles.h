@@ -1,6 +1,8 @@
 // The Cube's own memories and the instructions between them, for one tile at a time:
 //
-//   NextSum; for each step {NextStep; loads; Loaded; Multiply}; Summed; Store
+//   NextStep; NextSum; loads; Loaded; Multiply; any more steps; Summed; Store
+//
+// NextStep comes first, so that L0A and L0B are freed before the Cube waits for a store.
 #pragma once
 
 #include "../common/ping_pong.h"

@@ -96,9 +96,9 @@ def estimate_cycles(tiles: BlockTiles, chip: Chip, wait: float) -> Numbers:
             + to_mmad
             + model.mte1_latency
         )
-    # With two buffers and several chunks, most such waits are filled by another chunk.
-    waits = chunks if tiles.buffers == 1 else np.where(chunks > 1, 0.25, 0.5)
-    item = apart + waits * waiting
+    # With two buffers, other chunks fill such waits, except around a core's first and last.
+    item = apart + waiting * (chunks if tiles.buffers == 1 else 0.05)
+    ends = waiting * np.where(chunks > 1, 0.2, 0.45) * (tiles.buffers > 1)
     if problem.columns and not problem.epilogue_parts:
         item = item + _output(model, problem, problem.columns // problem.c0, tiles.rows)
 
@@ -116,7 +116,7 @@ def estimate_cycles(tiles: BlockTiles, chip: Chip, wait: float) -> Numbers:
     # The last band of an image may be short.
     share = np.maximum(share * problem.batch * problem.y.out_size / (tiles.items * tiles.rows), 1)
     head = np.maximum(weights + model.latency(1) - wait, 0) + load + stall
-    return head + share * np.maximum(item, load) + model.latency()
+    return head + share * np.maximum(item, load) + ends + model.latency()
 
 
 def _count(tiles: BlockTiles, planes: Numbers) -> Numbers:

@@ -136,12 +136,15 @@ def _item(model: CycleModel, problem: ConvProblem, tiles: ConvTiles) -> _Item:
     is_matrix = problem.source == "matrix"
     bursts, burst = (m, n * problem.out_itemsize) if is_matrix else (n / problem.out_c0, m * BLOCK)
     size, count = _requests(burst, problem.y.out_size * problem.x.out_size)
+    # Each change of columns loads Fixpipe's scales, which waits for the store before it.
+    changes = n_tiles * ((n_tiles > 1) | ((tiles.blocks_outer == 0) & (tiles.blocks(problem) > 1)))
+    scales = (problem.itemsize == 1) * changes * (model.load_table(8 * tiles.n) + model.latency())
     return _Item(
         tiles=m_tiles * n_tiles,
         steps=steps,
         mte1=a_cycles + b_cycles + (unfolds + b_loads) * model.mte1_issue + table,
         mac=mac + barriers * model.mmad_latency,
-        fixpipe=m_tiles * n_tiles * model.fixpipe(m * n, bursts * size, bursts * count),
+        fixpipe=m_tiles * n_tiles * model.fixpipe(m * n, bursts * size, bursts * count) + scales,
         # As `scripts/scalar_work.py` counts them.
         scalar=model.counted(
             110 + 25 * n_tiles + 30 * m_tiles * n_tiles + 15 * steps + 11 * (unfolds + b_loads)
