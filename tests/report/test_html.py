@@ -1,11 +1,17 @@
 import re
+from contextlib import closing
 
+import numpy as np
+import pytest
+
+from tests.bench.test_run import around_a_host_step
 from tests.cli.support import cli
-from tests.report.support import NAMES, in_browser, named_model
+from tests.models import Net
+from tests.report.support import NAMES, Browser, named_model
+from tests.validate.support import with_input, zero_channel
 
+PHONE = 390
 LOOK = """
-    const column = (name) => all("th").find((cell) => cell.textContent === name);
-    const cells = (name) => all("tbody tr").map((row) => row.cells[column(name).cellIndex]);
     const found = {
         names: cells("nodes").map((cell) => cell.textContent),
         injected: all("img").length + (typeof a !== "undefined"),
@@ -17,19 +23,49 @@ LOOK = """
         column("µs").firstChild.click();
         found.orders.push(cells("µs").map((cell) => Number(cell.textContent)));
     }
-    all("tr[data-step='2']")[0].click();
-    found.chosen = all("#choice")[0]?.value;
+    one("tr[data-step='2']").click();
+    found.chosen = one("#choice")?.value;
     found.tracks = all("#timeline text").map((text) => text.textContent.split(" ").pop());
     return found;
 """
 
 
-def test_the_page_draws_sorts_and_keeps_names_as_text(tmp_path):
-    page = tmp_path / "page.html"
-    run = cli("validate", named_model(tmp_path), "--html", page, "--json", "-")
-    steps = run.json["steps"]
+@pytest.fixture(scope="module")
+def browser(tmp_path_factory):
+    with closing(Browser(tmp_path_factory.mktemp("profile"))) as opened:
+        yield opened
+
+
+@pytest.fixture(scope="module")
+def passing(tmp_path_factory):
+    """A page from `sim`, and its steps."""
+    folder = tmp_path_factory.mktemp("passing")
+    run = cli("validate", named_model(folder), "--html", folder / "page.html", "--json", "-")
+    return folder / "page.html", run.json["steps"]
+
+
+@pytest.fixture(scope="module")
+def failing(tmp_path_factory):
+    """A long page from `cpu`. Five convs are wrong, then one gives NaN, and one is fed it."""
+    folder, net = tmp_path_factory.mktemp("failing"), Net()
+    y = net.input((1, 8, 4, 4))
+    for index in range(50):
+        y = net.conv(y, 8, 8, name=f"/features/block.{index}/Conv")
+    golden, faulty = net.save(folder / "golden.onnx"), net.model()
+    for index in (3, 5, 7, 9, 11):
+        with_input(faulty, f"/features/block.{index}/Conv", 1, zero_channel)
+    with_input(faulty, "/features/block.48/Conv", 1, lambda weight: weight * np.nan)
+    (folder / "faulty.onnx").write_bytes(faulty.SerializeToString())
+    flags = ["--device", "cpu", "--no-fuse", "--golden", golden, "--html", folder / "page.html"]
+    assert cli("validate", folder / "faulty.onnx", *flags).status == 1
+    return folder / "page.html"
+
+
+def test_the_page_draws_sorts_and_keeps_names_as_text(browser, passing):
+    page, steps = passing
     assert not re.search(r"""(src|href)=["']|https?:""", page.read_text(encoding="utf-8"))
-    found = in_browser(page, LOOK)
+    browser.open(page)
+    found = browser.ask(LOOK)
     assert {*NAMES[:-1]} <= {*found["names"]} and not found["injected"]
     assert found["marks"] == [
         sum(step["relative_l2"] > 0 for step in steps),
@@ -42,9 +78,142 @@ def test_the_page_draws_sorts_and_keeps_names_as_text(tmp_path):
     assert found["chosen"] == "2" and {"mte2", "mte1", "mac", "fixpipe"} <= {*found["tracks"]}
 
 
-def test_a_measured_page_has_no_errors_and_no_timeline(tmp_path):
+def test_a_measured_page_has_no_errors_and_no_timeline(browser, tmp_path):
     page = tmp_path / "page.html"
     cli("bench", named_model(tmp_path), "--device", "cpu", "--no-fuse", "--html", page)
-    found = in_browser(page, LOOK)
+    browser.open(page)
+    found = browser.ask(LOOK)
     assert (found["marks"], found["tracks"]) == ([0, len(NAMES), len(NAMES)], [])
     assert not found["undefinedNumbers"]
+
+
+def test_the_pipeline_spans_its_own_step_and_draws_the_wait(browser, tmp_path):
+    # The conv asks for its weights while the much longer change of layout still runs.
+    flags = ["--layer", "conv", "--buffers", 1, "--html", tmp_path / "page.html", "--json", "-"]
+    [layer] = cli("bench", "--conv", "c=16,h=256,stride=4", *flags).json["layers"]
+    browser.open(tmp_path / "page.html")
+    found = browser.ask("""
+        const [start, end] = all("#timeline .edge").map((line) => line.x1.baseVal.value);
+        const share = (bar) => [bar.x, bar.width].map((x) => x.baseVal.value / (end - start));
+        const bars = all("#timeline rect").map(share).map(([x, width]) => {
+            return [x - start / (end - start), width];
+        });
+        return { bars, about: one("#about").textContent, header: one("header").textContent };
+    """)
+    wait, *bars = found["bars"]
+    assert wait[1] == pytest.approx(layer["wait_us"] / layer["us"], abs=1e-3) and wait[1] > 0
+    assert all(-0.06 < start < start + width < 1.01 for start, width in bars)
+    assert max(start + width for start, width in bars) > 0.9 and "ran ahead" in found["about"]
+    assert "Run with --buffers 1 --layer conv" in found["header"]
+
+
+def test_host_time_stays_out_of_the_modelled_figures(browser, tmp_path):
+    (tmp_path / "m.onnx").write_bytes(around_a_host_step(8).SerializeToString())
+    flags = ["--batches", "1,2", "--repeats", 2, "--html", tmp_path / "page.html", "--json", "-"]
+    result = cli("bench", tmp_path / "m.onnx", *flags).json
+    [at] = [layer["step"] for layer in result["layers"] if layer["unit"] == "host"]
+    browser.open(tmp_path / "page.html")
+    headlines, times, height, sweep = browser.ask(f"""return [
+        all(".headline").map((line) => line.textContent),
+        ["µs", "host µs"].map((name) => cells(name)[{at}].textContent),
+        one("#times .host").height.baseVal.value,
+        all("[aria-label='By batch size'] [role=row]").length,
+    ];""")
+    assert f"modelled: {result['device_us']:.1f} µs" in headlines[0] and "measured" in headlines[1]
+    assert not times[0] and times[1] and (height, sweep) == (0, 3)
+
+
+def test_every_failure_is_explained_and_nan_is_no_error_of_0(browser, failing):
+    browser.open(failing)
+    header = browser.ask("return one('header').textContent")
+    assert re.findall(r"Step (\d+), node", header) == ["3", "5", "7", "9", "11", "48"]
+    assert re.search("Run with --no-fuse --golden .*golden.onnx", header)
+    tooltips = browser.ask("return all('#errors title').map((title) => title.textContent)")
+    assert all("NaN" in each and "error 0" not in each for each in tooltips[48:50])
+
+
+def test_back_returns_to_the_same_step_in_the_list_and_the_picture(browser, passing, failing):
+    shown = (
+        "return [one('#choice').value, one('tr.marked').dataset.step, one('#timeline').innerHTML]"
+    )
+    browser.open(passing[0])
+    first = browser.ask(shown)
+    chosen = browser.ask(
+        f"one('#choice').value = 0; one('#choice').dispatchEvent(new Event('change')); {shown}"
+    )
+    browser.open(failing)
+    browser.back()
+    assert browser.ask(shown) == chosen != first
+
+
+def test_charts_follow_the_width_and_keep_their_text_readable(browser, passing):
+    browser.open(passing[0])
+    browser.resize(PHONE)
+    heights, spills, width = browser.ask("""
+        const box = (element) => element.getBoundingClientRect();
+        const texts = all("svg text").filter((text) => text.textContent);
+        const outside = (x) => box(x).left < box(x.parentNode).left - 1
+            || box(x).right > box(x.parentNode).right + 1;
+        return [
+            texts.map((text) => box(text).height),
+            texts.filter(outside).map((text) => text.textContent),
+            document.documentElement.scrollWidth,
+        ];
+    """)
+    assert min(heights) >= 12 and spills == [] and width <= PHONE
+
+
+def test_on_a_phone_a_name_stays_beside_its_figures(browser, failing):
+    browser.open(failing, PHONE)
+    assert browser.ask("""
+        one("#steps").scrollIntoView();
+        const seen = (...names) => names.every((name) => inView(cells(name)[0]));
+        const atFirst = seen("nodes", "µs");
+        one("#steps").scrollLeft = 1e4;
+        return [atFirst, seen("nodes"), seen("µs"), all("th").every((cell) => cell.title)];
+    """) == [True, True, False, True]
+
+
+def test_the_filter_keeps_the_rows_with_every_word(browser, failing):
+    browser.open(failing)
+    assert browser.ask("""
+        one("#filter").value = "fail BLOCK.4";
+        one("#filter").dispatchEvent(new Event("input"));
+        const shown = all("tbody tr").filter((row) => row.offsetHeight);
+        return [shown.map((row) => row.dataset.step), one("#count").value];
+    """) == [["48"], "1 of 50 steps"]
+
+
+def test_a_sort_or_a_click_brings_its_result_into_view(browser, passing, failing):
+    browser.open(failing, PHONE)
+    assert browser.ask("""
+        click(one("#errors [data-step='45']"));
+        const row = inView(cells("nodes")[45]);
+        click(column("error"));
+        return [row, inView(cells("nodes")[0])];
+    """) == [True, True]
+    browser.open(passing[0], PHONE)
+    assert browser.ask("""
+        const before = inView(one("#choice"));
+        click(one("tr[data-step='3']"));
+        return [before, inView(one("#choice")), inView(one("#about"))];
+    """) == [False, True, True]
+
+
+def luminance(colour):
+    """As WCAG defines it."""
+    values = np.array(re.findall(r"\d+", colour)[:3], float) / 255
+    linear = np.where(values > 0.04045, ((values + 0.055) / 1.055) ** 2.4, values / 12.92)
+    return linear @ [0.2126, 0.7152, 0.0722]
+
+
+@pytest.mark.parametrize("scheme", ["light", "dark"])
+def test_warnings_have_enough_contrast(browser, failing, scheme):
+    browser.open(failing, scheme=scheme)
+    pairs = browser.ask("""
+        const pairs = [["p.yellow", "body"], ["p.red", "body"], ["tr.unchecked", "tr.unchecked"]];
+        const style = (query) => getComputedStyle(one(query));
+        return pairs.map(([text, behind]) => [style(text).color, style(behind).backgroundColor]);
+    """)
+    for dark, light in (sorted(map(luminance, pair)) for pair in pairs):
+        assert (light + 0.05) / (dark + 0.05) >= 4.5

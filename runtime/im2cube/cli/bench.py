@@ -82,7 +82,9 @@ def bench(
     if reports.csv:
         sheets.write_benchmark(reports.csv, result)
     if reports.html:
-        html.write_page(reports.html, name, None, result)
+        html.write_page(
+            reports.html, name, None, result, layer=layer, compare=compare, weights=shared.weights
+        )
     output.write_json(result.as_dict())
     show(output, terminal.benchmark_screen(name, result, terminal_width()))
 

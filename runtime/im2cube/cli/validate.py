@@ -1,6 +1,7 @@
 """`im2cube validate`."""
 
 from collections.abc import Iterable
+from dataclasses import asdict
 from itertools import starmap
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
@@ -75,7 +76,10 @@ def validate(
         if reports.html:
             with progress("Timing"):
                 timed = bench(session, batch.feeds, timeline=True)
-            html.write_page(reports.html, name, result, timed)
+            flags = {"golden": golden, **limits, **asdict(photos), "weights": shared.weights}
+            given = {key: value for key, value in flags.items() if value is not False}
+            given["tolerance"] = None if tolerance == 1 else tolerance
+            html.write_page(reports.html, name, result, timed, **given)
     if reports.csv:
         sheets.write_validation(reports.csv, result)
     output.write_json({**result.as_dict(), "runs": runs})

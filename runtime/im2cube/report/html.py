@@ -1,8 +1,6 @@
 """One self-contained page for a validation, a benchmark or both."""
 
 import math
-from collections import Counter, defaultdict
-from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -12,30 +10,36 @@ from jinja2 import Environment, PackageLoader, StrictUndefined
 from im2cube.bench.result import Benchmark
 from im2cube.common.files import write_whole
 from im2cube.common.wording import printable
-from im2cube.execution.device import Span
 from im2cube.report import columns as c
 from im2cube.report import summary, timing
 from im2cube.report.columns import Column, Row
+from im2cube.report.pipeline import pipeline
 from im2cube.validate.result import Validation
 
-_SPANS_A_CORE = 1200  # drawn for one step; more would be too thin to see
-_FLOW = ("scalar", "mte2", "mte1", "mac", "vec", "fixpipe", "mte3")  # in the order of data flow
 
-
-def write_page(path: Path, name: str, checked: Validation | None, timed: Benchmark) -> None:
+def write_page(
+    path: Path, name: str, checked: Validation | None, timed: Benchmark, **flags: object
+) -> None:
+    """`flags` are the command's own that shaped the result, beside the session's options."""
     rows = c.rows_of(checked, timed)
-    columns = [c.INDEX, c.NODES, c.OPERATOR, c.SHAPE, c.UNIT, *c.types_of(rows)]
-    columns = c.filled(
-        [*columns, *c.CHECK_COLUMNS, *c.time_columns(timed), *c.BUSY, c.TILING], rows
-    )
-    headlines, notes = timing.latency(timed), timing.notes(timed)
+    times = c.time_columns(timed)
+    # On a phone, only the first few columns are in view beside the names.
+    first = [c.INDEX, c.NODES, c.STATUS, *times[: times.index(c.P90)], c.SHARE]
+    rest = [c.OPERATOR, c.SHAPE, c.UNIT, *c.types_of(rows), *c.CHECK_COLUMNS, *times, *c.BUSY]
+    columns = c.filled([*dict.fromkeys([*first, *rest, c.TILING])], rows)
+    headlines, findings = timing.latency(timed), []
+    notes = [summary.settings(timed.workload.options, flags), *timing.notes(timed)]
     if checked:
         headlines.insert(0, summary.verdict(checked))
-        advice = (
-            summary.advice(checked.advice, checked.workload.precision) if checked.advice else ()
-        )
-        accounts = summary.accounts([check.step for check in checked.steps], checked.idle)
-        notes = [*summary.findings(checked), *advice, accounts, *notes]
+        findings = summary.findings(checked, most=None)
+        if checked.advice:
+            findings[:0] = summary.advice(checked.advice, checked.workload.precision)
+        notes.insert(1, summary.accounts([check.step for check in checked.steps], checked.idle))
+    tables = {
+        "Totals by operator": timing.by_operator(timed),
+        "By batch size": timing.by_batch(timed),
+    }
+    steps = [_step(row, columns, timed) for row in rows]
 
     environment = Environment(
         loader=PackageLoader("im2cube.report", "page"),
@@ -48,6 +52,7 @@ def write_page(path: Path, name: str, checked: Validation | None, timed: Benchma
     page = environment.get_template("page.html").render(
         title=summary.title(name, timed.workload),
         headlines=headlines,
+        findings=findings,
         notes=notes,
         checked=checked is not None,
         timing=timed.timing,
@@ -55,7 +60,10 @@ def write_page(path: Path, name: str, checked: Validation | None, timed: Benchma
         has_timeline=any(layer.timeline for layer in timed.layers),
         columns=columns,
         rows=rows,
-        data={"peaks": timed.peaks and asdict(timed.peaks), "steps": [_step(row) for row in rows]},
+        tables=tables,
+        limits=c.LIMITS,
+        is_mixed=timed.is_mixed,
+        data={"peaks": timed.peaks and asdict(timed.peaks), "steps": steps},
         sort_key=_sort_key,
     )
     with write_whole(path) as file:
@@ -68,44 +76,30 @@ def _sort_key(column: Column, row: Row) -> str:
     return "-Infinity" if value is None else repr(value) if math.isfinite(value) else "Infinity"
 
 
-def _step(row: Row) -> dict[str, Any]:
-    figures = {
-        "error": c.ERROR,
-        "drift": c.DRIFT,
-        "us": c.TIME,
-        "launch": c.LAUNCH,
-        "floor": c.FLOOR,
-        "macs": c.MACS,
-        "bytes": c.BYTES,
-    }
-    values = {key: column.value(row) or 0 for key, column in figures.items()}
+def _step(row: Row, columns: list[Column], timed: Benchmark) -> dict[str, Any]:
+    """What the charts draw, where 0 draws nothing, and what their tooltips say."""
+    assert row.layer
+    layer = row.layer
+
+    def said(*wanted: Column) -> str:
+        cells = ((column.header, column.text(row)) for column in wanted if column in columns)
+        return ", ".join(f"{header} {cell}" for header, cell in cells if cell)
+
+    drawn = {"error": c.ERROR.value(row), "drift": c.DRIFT.value(row)}
+    if layer.timing == timed.timing:
+        drawn |= {"own": layer.own_us, "wait": layer.wait_us, "floor": layer.floor_us}
+    drawn |= {"launch": layer.launch_us, "copy": layer.copy_us}
+    keys = ("error", "drift", "own", "wait", "launch", "copy", "floor")
+    parts = said(c.OWN, c.WAIT, c.LAUNCH, c.COPY, c.FLOOR, c.SHARE, c.BOUND)
     return {
         "index": row.index,
         "label": printable(f"{row.index}: {c.NODES.text(row)} ({row.step.operator})"),
         "unit": row.step.unit,
         "failed": row.check is not None and row.check.status == "fail",
-        **{key: value if math.isfinite(value) else 0 for key, value in values.items()},
-        **_timeline(row.layer.timeline if row.layer else ()),
-    }
-
-
-def _timeline(spans: Sequence[Span]) -> dict[str, Any]:
-    """A track for each pipe of the busiest Cube and Vector core, timed from the step's start."""
-    busy = Counter[str]()
-    for span in spans:
-        busy[span.core] += math.ceil(span.us * 1e3)
-    busiest = {core.split()[0]: core for core, _ in reversed(busy.most_common())}
-    cores = sorted(busiest.values())
-    shown = sorted((span for span in spans if span.core in cores), key=lambda span: span.start_us)
-    most = _SPANS_A_CORE * len(cores)
-    tracks = defaultdict(list)
-    for span in shown[:most]:
-        start = round(span.start_us - shown[0].start_us, 4)
-        tracks[span.core, span.pipe].append((start, round(span.us, 4), span.name))
-    order = sorted(tracks, key=lambda track: (track[0], _FLOW.index(track[1])))
-    return {
-        "tracks": [
-            {"core": core, "pipe": pipe, "spans": tracks[core, pipe]} for core, pipe in order
-        ],
-        "cut": len(shown) > most,
+        "macs": row.step.macs if layer.peaks else 0,
+        "bytes": row.step.bytes,
+        **{key: x if (x := drawn.get(key)) and math.isfinite(x) else 0 for key in keys},
+        "checked": said(c.STATUS, c.ERROR, c.DRIFT),
+        "timed": f"{c.TIME.text(row)} µs, {layer.timing}{'; ' * bool(parts)}{parts}",
+        "pipeline": pipeline(layer),
     }

@@ -3,10 +3,12 @@
 import math
 import shlex
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
 from itertools import groupby
 
 from im2cube.common.arrays import PRECISIONS
+from im2cube.common.options import Options
 from im2cube.common.wording import counted
 from im2cube.execution.device import PlanStep
 from im2cube.report import text
@@ -33,6 +35,21 @@ def title(name: str, workload: Workload) -> str:
     return (
         f"{name} on {workload.device} ({workload.hardware}), {workload.precision}, input {inputs}"
     )
+
+
+def settings(options: Options, flags: Mapping[str, object]) -> Line:
+    """The options that are not the defaults and that the title leaves out, and other flags."""
+    defaults, in_title = asdict(Options()), ("device", "precision", "soc", "threads")
+    changed = {k: v for k, v in asdict(options).items() if v != defaults[k] and k not in in_title}
+    words = []
+    for name, given in (changed | dict(flags)).items():
+        flag = name.replace("_", "-")
+        for value in given if isinstance(given, list | tuple) else [given]:
+            if isinstance(value, bool):
+                words.append(f"--{flag}" if value else f"--no-{flag}")
+            elif value is not None:
+                words += [f"--{flag}", f"{value:g}" if isinstance(value, float) else str(value)]
+    return Line(f"Run with {shlex.join(words)}" if words else "Run with the default options.")
 
 
 def accounts(steps: Sequence[PlanStep], idle: Idle) -> Line:

@@ -32,7 +32,7 @@ _TOTAL_COLUMNS: list[ColumnOf[Total]] = [
     ColumnOf(
         "fused from",
         "the ONNX operators that share such a step",
-        lambda total: ", ".join(total.fused) or None,
+        lambda total: _kinds(total.fused) or None,
         numeric=False,
     ),
 ]
@@ -89,6 +89,8 @@ def notes(result: Benchmark) -> list[Line]:
             f" {text.micros(result.floor_us or 0)} µs, {text.percent(share)} of the time."
         )
     lines = [Line(work), *_fusion(result), *_parts(result)]
+    if result.patterns:
+        lines.append(Line("--layer chose the steps shown. The latency is the whole model's."))
     if result.calibration:
         lines.append(Line(f"Modelled with the calibration profile {result.calibration}."))
     if result.repeats > 1:
@@ -119,6 +121,12 @@ def by_operator(result: Benchmark) -> tuple[list[ColumnOf[Total]], list[Total]]:
 
 def by_batch(result: Benchmark) -> tuple[list[ColumnOf[Benchmark]], Sequence[Benchmark]]:
     return filled(_SWEEP_COLUMNS, result.sweep), result.sweep
+
+
+def _kinds(op_types: Sequence[str]) -> str:
+    """Nearly every int8 step has both quantisers, so they share a short name at the end."""
+    kinds = [kind for kind in op_types if kind not in ("QuantizeLinear", "DequantizeLinear")]
+    return ", ".join(kinds + ["QDQ"] * (len(kinds) < len(op_types)))
 
 
 def _rate(result: Benchmark) -> float | None:

@@ -1,7 +1,11 @@
 "use strict";
 // Names come from the user's model, so they only ever go into textContent.
 
-const BOX = { width: 640, height: 240, left: 62, right: 628, top: 24, bottom: 206 };
+// A chart is drawn in its element's own pixels, so text has one size at any width.
+function boxOf(svg, left = 44) {
+  const { width, height } = svg.getBoundingClientRect();
+  return { height, left, right: width - 14, top: 22, bottom: height - 34 };
+}
 
 function add(parent, tag, attributes = {}, text = "") {
   const element = document.createElementNS(parent.namespaceURI, tag);
@@ -16,15 +20,18 @@ function brief(value) {
   return Number((value / 1000 ** thousands).toPrecision(3)) + ["", ..."kMGTP"][thousands];
 }
 
+const plain = (value) => Number(value.toPrecision(3)).toLocaleString("en", { maximumFractionDigits: 6 });
 const largest = (values) => values.reduce((a, b) => Math.max(a, b), 0);
 
-function linear(high, from, to) {
-  const rough = (high || 1) / 5;
+function linear(low, high, from, to) {
+  const range = high - low || 1;
+  const rough = range / Math.min(Math.max(Math.abs(to - from) / 40, 2), 8);
   const power = 10 ** Math.floor(Math.log10(rough));
   const step = power * [1, 2, 5, 10].find((factor) => factor * power >= rough);
-  const count = Math.ceil((high || 1) / step);
-  const scale = (value) => from + ((to - from) * value) / (count * step);
-  scale.ticks = Array.from({ length: count + 1 }, (_, index) => index * step);
+  const first = Math.ceil(low / step) || 0; // not -0
+  const count = Math.floor((low + range) / step) - first + 1;
+  const scale = (value) => from + ((to - from) * (value - low)) / range;
+  scale.ticks = Array.from({ length: count }, (_, index) => (first + index) * step);
   return scale;
 }
 
@@ -40,37 +47,34 @@ function logarithmic(values, from, to) {
   return scale;
 }
 
-function frame(svg, { xName, yName = "", xTicks, y, legend = [] }) {
+function frame(svg, box, { xName, yName = "", xTicks, y, legend = [] }) {
   svg.replaceChildren();
-  svg.setAttribute("viewBox", `0 0 ${BOX.width} ${BOX.height}`);
   for (const tick of y?.ticks ?? []) {
-    add(svg, "line", { class: "grid", x1: BOX.left, x2: BOX.right, y1: y(tick), y2: y(tick) });
-    add(svg, "text", { x: BOX.left - 6, y: y(tick) + 4, "text-anchor": "end" }, brief(tick));
+    add(svg, "line", { class: "grid", x1: box.left, x2: box.right, y1: y(tick), y2: y(tick) });
+    add(svg, "text", { x: box.left - 6, y: y(tick) + 4, "text-anchor": "end" }, brief(tick));
   }
   for (const [x, label] of xTicks) {
-    add(svg, "line", { class: "grid", x1: x, x2: x, y1: BOX.top, y2: BOX.bottom + 3 });
-    add(svg, "text", { x, y: BOX.bottom + 15, "text-anchor": "middle" }, label);
+    add(svg, "line", { class: "grid", x1: x, x2: x, y1: box.top, y2: box.bottom + 3 });
+    add(svg, "text", { x, y: box.bottom + 16, "text-anchor": "middle" }, label);
   }
-  add(svg, "text", { x: BOX.right, y: BOX.height - 4, "text-anchor": "end" }, xName);
+  add(svg, "text", { x: box.right, y: box.height - 4, "text-anchor": "end" }, xName);
   add(svg, "text", { x: 0, y: 12 }, yName);
-  [...legend].reverse().forEach((name, index) => {
-    const x = BOX.right - 66 * (index + 1);
-    add(svg, "rect", { class: name, x, y: 4, width: 9, height: 9, rx: 2 });
-    add(svg, "text", { x: x + 13, y: 12 }, name);
-  });
+  const keys = svg.parentNode.querySelector(".legend");
+  keys.replaceChildren();
+  for (const name of legend) add(keys, "span", { class: name }, name);
 }
 
-// A chart with one column a step. `draw` fills each.
-function byStep(svg, steps, options, draw) {
-  const width = (BOX.right - BOX.left) / steps.length;
-  const middle = (at) => BOX.left + (at + 0.5) * width;
-  const xTicks = linear(steps.length, 0, 1)
+// A chart with one column a step. `draw` fills each, and returns its tooltip.
+function byStep(svg, box, steps, options, draw) {
+  const width = (box.right - box.left) / steps.length;
+  const middle = (at) => box.left + (at + 0.5) * width;
+  const xTicks = linear(0, steps.length, box.left, box.right)
     .ticks.filter((at) => at in steps)
     .map((at) => [middle(at), steps[at].index]);
-  frame(svg, { xName: "step", xTicks, ...options });
+  frame(svg, box, { xName: "step", xTicks, ...options });
   steps.forEach((step, at) => {
     const group = add(svg, "g", { "data-step": step.index });
-    const column = { x: middle(at) - width / 2, y: BOX.top, width, height: BOX.bottom - BOX.top };
+    const column = { x: middle(at) - width / 2, y: box.top, width, height: box.bottom - box.top };
     add(group, "rect", { class: step.failed ? "column failed" : "column", ...column });
     add(group, "title", {}, `${step.label}\n${draw(group, step, middle(at), Math.min(width, 60))}`);
   });
@@ -78,42 +82,48 @@ function byStep(svg, steps, options, draw) {
 }
 
 function drawErrors(svg, steps) {
-  const y = logarithmic(steps.flatMap((step) => [step.error, step.drift]), BOX.bottom, BOX.top);
-  const middle = byStep(svg, steps, { y, legend: ["error", "drift"] }, (group, step, x) => {
+  const box = boxOf(svg);
+  const y = logarithmic(steps.flatMap((step) => [step.error, step.drift]), box.bottom, box.top);
+  const middle = byStep(svg, box, steps, { y, legend: ["error", "drift"] }, (group, step, x) => {
     if (step.error) add(group, "circle", { class: "error", cx: x, cy: y(step.error), r: 2.6 });
-    return `error ${brief(step.error)}, drift ${brief(step.drift)}`;
+    return step.checked;
   });
   const points = steps.flatMap((step, at) => (step.drift ? [middle(at), y(step.drift)] : []));
   add(svg, "polyline", { class: "curve", points });
 }
 
 function drawTimes(svg, steps) {
-  const y = linear(largest(steps.map((step) => step.us + step.launch)), BOX.bottom, BOX.top);
-  const legend = new Set(steps.map((step) => step.unit));
-  if (steps.some((step) => step.launch)) legend.add("launch");
-  byStep(svg, steps, { y, yName: "µs", legend }, (group, step, middle, room) => {
+  const box = boxOf(svg);
+  const costs = ["wait", "launch", "copy"].filter((cost) => steps.some((step) => step[cost]));
+  const total = (step) => costs.reduce((sum, cost) => sum + step[cost], step.own);
+  const y = linear(0, 1.05 * largest(steps.map(total)), box.bottom, box.top);
+  const legend = new Set([...steps.filter((step) => step.own).map((step) => step.unit), ...costs]);
+  byStep(svg, box, steps, { y, yName: "µs", legend }, (group, step, middle, room) => {
     const [x, width] = [middle - 0.4 * room, 0.8 * room];
-    const bar = (name, low, high) =>
-      add(group, "rect", { class: name, x, width, y: y(high), height: y(low) - y(high) });
-    bar(step.unit, 0, step.us);
-    bar("launch", step.us, step.us + step.launch);
+    let low = 0;
+    for (const [name, us] of [[step.unit, step.own], ...costs.map((cost) => [cost, step[cost]])]) {
+      add(group, "rect", { class: name, x, width, y: y(low + us), height: y(0) - y(us) });
+      low += us;
+    }
     if (step.floor) add(group, "path", { class: "floor", d: `M${x} ${y(step.floor)}h${width}` });
-    return `${brief(step.us)} µs, launch ${brief(step.launch)} µs, floor ${brief(step.floor)} µs`;
+    return step.timed;
   });
 }
 
 function drawRoofline(svg, steps, peaks) {
+  const box = boxOf(svg);
+  const rateOf = (step) => (step.macs / (step.own + step.wait)) * 1e6;
   const dots = steps
-    .filter((step) => step.macs && step.bytes && step.us)
-    .map((step) => ({ step, intensity: step.macs / step.bytes, rate: (step.macs / step.us) * 1e6 }));
+    .filter((step) => step.macs && step.bytes && step.own)
+    .map((step) => ({ step, intensity: step.macs / step.bytes, rate: rateOf(step) }));
   const ridge = peaks.macs_per_us / peaks.bytes_per_us;
   const roof = (intensity) => Math.min(peaks.macs_per_us, intensity * peaks.bytes_per_us) * 1e6;
-  const x = logarithmic([ridge / 2, 2 * ridge, ...dots.map((dot) => dot.intensity)], BOX.left, BOX.right);
+  const x = logarithmic([ridge / 2, 2 * ridge, ...dots.map((dot) => dot.intensity)], box.left, box.right);
   const corners = [x.ticks[0], ridge, x.ticks.at(-1)];
-  const y = logarithmic([...corners.map(roof), ...dots.map((dot) => dot.rate)], BOX.bottom, BOX.top);
+  const y = logarithmic([...corners.map(roof), ...dots.map((dot) => dot.rate)], box.bottom, box.top);
   const xTicks = x.ticks.map((tick) => [x(tick), brief(tick)]);
   const legend = new Set(dots.map((dot) => dot.step.unit));
-  frame(svg, { xName: "MACs a byte", yName: "MACs a second", xTicks, y, legend });
+  frame(svg, box, { xName: "MACs a byte", yName: "MACs a second", xTicks, y, legend });
   add(svg, "polyline", { class: "roof", points: corners.flatMap((at) => [x(at), y(roof(at))]) });
   for (const { step, intensity, rate } of dots) {
     const place = { cx: x(intensity), cy: y(rate), r: 4, "data-step": step.index };
@@ -122,21 +132,29 @@ function drawRoofline(svg, steps, peaks) {
   }
 }
 
-function drawTimeline(svg, { tracks, cut }) {
-  const ends = tracks.flatMap((track) => track.spans.map(([start, us]) => start + us));
-  const left = BOX.left + 30;
-  const x = linear(largest(ends), left, BOX.right);
-  const xTicks = x.ticks.map((tick) => [x(tick), brief(tick)]);
-  frame(svg, { xName: cut ? "µs; only the start of this step is shown" : "µs", xTicks });
-  const pitch = Math.min((BOX.bottom - BOX.top) / tracks.length, 36);
-  tracks.forEach(({ core, pipe, spans }, row) => {
-    const y = BOX.top + row * pitch;
-    add(svg, "text", { x: left - 6, y: y + pitch / 2 + 4, "text-anchor": "end" }, `${core} ${pipe}`);
-    spans.forEach(([start, us, name], index) => {
-      const width = Math.max(x(start + us) - x(start), 0.4);
-      const place = { x: x(start), y: y + 0.12 * pitch, width, height: 0.76 * pitch };
-      const bar = add(svg, "rect", { class: index % 2 ? `${pipe} odd` : pipe, ...place });
-      add(bar, "title", {}, `${name}: ${brief(us)} µs`);
-    });
+function drawTimeline(svg, { tracks, length, waits }) {
+  const box = boxOf(svg, 96);
+  const lead = largest(tracks.map((track) => -track.bars[0][0]));
+  const x = linear(-lead, length, box.left, box.right);
+  const xTicks = tracks.length ? x.ticks.map((tick) => [x(tick), plain(tick)]) : [];
+  const xName = tracks.length ? "µs from the step's start" : "No kernel runs in this step.";
+  frame(svg, box, { xName, xTicks, legend: waits.length ? ["wait"] : [] });
+  if (!tracks.length) return;
+  const bar = (name, start, us, y, height, tooltip) => {
+    const place = { x: x(start), y, width: Math.max(x(start + us) - x(start), 0.4), height };
+    add(add(svg, "rect", { class: name, ...place }), "title", {}, `${tooltip}: ${plain(us)} µs`);
+  };
+  for (const [start, us] of waits) bar("wait", start, us, box.top, box.bottom - box.top, "Barrier");
+  const pitch = Math.min((box.bottom - box.top) / tracks.length, 36);
+  tracks.forEach(({ core, pipe, bars }, row) => {
+    const y = box.top + row * pitch;
+    add(svg, "text", { x: box.left - 6, y: y + pitch / 2 + 4, "text-anchor": "end" }, `${core} ${pipe}`);
+    bars.forEach(([start, us, name], index) =>
+      bar(index % 2 ? `${pipe} odd` : pipe, start, us, y + 0.12 * pitch, 0.76 * pitch, name),
+    );
   });
+  for (const [name, at] of [["start", x(0)], ["end", x(length)]]) {
+    add(svg, "line", { class: "edge", x1: at, x2: at, y1: box.top - 5, y2: box.bottom });
+    add(svg, "text", { x: at, y: box.top - 9, "text-anchor": "middle" }, name);
+  }
 }
