@@ -94,6 +94,13 @@ def _gather(context: NodeContext, index: int) -> Iterable[int]:
     return () if index else _axis(0)(context, 0)
 
 
+def _quantiser(context: NodeContext) -> Iterable[int]:
+    """A scale for each index of an axis tells them apart. Blocks have a scale on every axis."""
+    if math.prod(context.shape(1)) == 1:
+        return ()
+    return _axis(1)(context, 0) if len(context.shape(1)) == 1 else _all(context, 0)
+
+
 def _recurrent(context: NodeContext, index: int) -> Iterable[int]:
     """The input and the initial states have the batch beside the time or the direction."""
     if index not in (0, 5, 6):
@@ -131,6 +138,7 @@ _WORKED_AXES: Mapping[str, _Axes] = {
         _of_data(indexing.reduced_axes),
     ),
     **_each("ArgMax ArgMin Concat GatherElements ScatterElements Split", _axis(0)),
+    **_each("DequantizeLinear QuantizeLinear", _of_data(_quantiser)),
     **_each("GRU LSTM RNN", _recurrent),
     **_each("Hardmax LogSoftmax Softmax", _of_data(indexing.softmax_axes)),
     **_each("LayerNormalization RMSNormalization", _from(lambda c: c.attribute("axis", -1))),
