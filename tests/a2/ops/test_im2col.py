@@ -121,3 +121,12 @@ def test_convs_beyond_load3d_take_the_explicit_path(shape, kernel, attributes):
     with Session(net.model(), device="sim", strict=True) as session:
         assert any(step.tiling.startswith("Im2col") for step in session.plan(net.feeds).steps)
         assert relative_l2(session.run(None, net.feeds)[0], net.expected()[0]) < 2e-3
+
+
+def test_a_quantisers_uint8_is_padded_with_0():
+    """The chip holds it as int8, in which a byte of 0 stands for 128."""
+    net = Net()
+    integers = net.QuantizeLinear(net.input((1, 3, 4, 4)), 0.05, np.array(90, np.uint8))
+    net.Im2col(integers, kernel_size=[3], padding=[1])
+    (actual,) = Session(net.model(), "sim", strict=True).run(None, net.feeds)
+    assert_same_bits(actual, *net.expected(float_type=None))

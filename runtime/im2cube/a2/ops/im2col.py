@@ -15,6 +15,7 @@ from im2cube.a2.tiling.block_transpose import row_pitch
 from im2cube.a2.tiling.search import cross, cuts
 from im2cube.a2.tiling.traffic import Bursts, stream_cycles
 from im2cube.a2.tiling.windows import WindowTile, describe_window, window_axes
+from im2cube.common.arrays import UINT8
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.wording import counted
 from im2cube.execution.lowering import Lowered, Lowering
@@ -153,7 +154,9 @@ def _best_tiles(stages: StageList, window: Window, image: Pair, source: Stored) 
 
 
 def lower(im2col: Im2col, step: Step, builder: Builder) -> Lowered:
-    dtype = builder.desc_of(step.inputs[0]).dtype
+    declared = builder.graph.tensors[step.inputs[0]].dtype
+    # The kernel pads with bytes of 0, which would stand for 128 in a uint8 that is held as int8.
+    dtype = declared if declared == UINT8 else builder.desc_of(step.inputs[0]).dtype
     source = builder.read(step.inputs[0], Layout.PLAIN, dtype)
     result = builder.write(step.outputs[0], Layout.PLAIN, dtype)
     height, width = (*builder.graph.tensors[step.inputs[0]].shape, 1)[2:4]
