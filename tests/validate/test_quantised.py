@@ -120,4 +120,4 @@ def test_a_long_run_of_copies_on_tensors_that_the_model_lacks():
         y = net.Reshape(net.Transpose(y, perm=[0, 2, 3, 1]), [1, 6, 4, 5])
     net.pair(y)
     result = validate(net.model(), net.feeds, device="cpu", fuse=False)
-    assert result.passed and result.steps[-2].status == "pass" and len(result.steps) > 8
+    assert {check.status for check in result.steps} == {"pass"} and len(result.steps) > 8

@@ -142,8 +142,7 @@ def _rounded(array: Array, precision: str) -> Bounded:
 
 def _checked_bridge(path: list[PlanStep], name: str) -> list[PlanStep]:
     # The steps of a decomposed node count once: no model has the tensors between them.
-    # Copies loosen no bound.
-    if len({step.nodes for step in path if step.precision != "exact"}) > MAX_BRIDGED:
+    if len({step.nodes for step in path}) > MAX_BRIDGED:
         raise ModelError(
             f"{_SAME_NAMES}, but it lacks those of {len(path)} steps in a row,"
             f" from {path[0].outputs[0]!r} to {name!r}"

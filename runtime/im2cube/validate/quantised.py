@@ -1,13 +1,16 @@
 """The verdict on a step that writes 8-bit values: one step of its scale, and that seldom."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
+from onnx import helper
 
 from im2cube.common.arrays import FLOAT32, QUANTISED_TYPES, Array, Values
-from im2cube.graph.model import Node
+from im2cube.graph.model import Model, Node
 from im2cube.graph.ops.weighted import Weighted
+from im2cube.graph.passes.fold_quantisers import TWIN
+from im2cube.graph.protos import to_node
 from im2cube.graph.quantised import Requantisation, short_multiplier
 from im2cube.graph.rounding import Bounded
 from im2cube.graph.steps import Graph, Step
@@ -53,6 +56,35 @@ def inner_roundings(graph: Graph) -> dict[str, InnerRounding]:
         for step in layers_of(graph)
         if step.is_quantised and isinstance(step.op, Weighted)
     }
+
+
+def with_twins(model: Model, constants: Values, graph: Graph) -> tuple[Model, Values]:
+    """With a quantiser wherever the plan has moved one past a copy, so that each step is checked.
+
+    It changes no later value, since the file's own quantiser has the same scale.
+    """
+    own_names = {name for node in model.nodes for name in node.writes}
+    written = (name for step in graph.steps for name in step.outputs if name not in own_names)
+    twins = {name.rpartition(TWIN)[0]: name for name in written if TWIN in name}
+    rounded = {name: f"{twin}:float" for name, twin in twins.items()}
+    nodes, added = [], {}
+    for node in model.nodes:
+        inputs = tuple(rounded.get(name, name) for name in node.inputs)
+        nodes.append(node if inputs == node.inputs else replace(node, inputs=inputs))
+        for name in filter(twins.__contains__, node.writes):
+            twin, tensor = twins[name], graph.tensors[twins[name]]
+            assert tensor.quantisation
+            given = {
+                f"{twin}:scale": np.array(tensor.quantisation.scale, FLOAT32),
+                f"{twin}:zero_point": np.array(tensor.quantisation.zero_point, tensor.dtype),
+            }
+            pair = (
+                helper.make_node("QuantizeLinear", [name, *given], [twin]),
+                helper.make_node("DequantizeLinear", [twin, *given], [rounded[name]]),
+            )
+            nodes += (to_node(proto, node.name, node.opset) for proto in pair)
+            added |= given
+    return replace(model, nodes=tuple(nodes)), {**constants, **added}
 
 
 def real(values: Values, graph: Graph) -> dict[str, Array]:

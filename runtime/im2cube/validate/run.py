@@ -38,7 +38,7 @@ from im2cube.validate.globs import shortened
 from im2cube.validate.golden_tensors import feeds_among, open_tensors, with_golden_tensors
 from im2cube.validate.judge import Tolerance, check_limit
 from im2cube.validate.oracle import Oracle, format_of
-from im2cube.validate.quantised import inner_roundings, real
+from im2cube.validate.quantised import inner_roundings, real, with_twins
 from im2cube.validate.ranges import FEW_ROUNDINGS
 from im2cube.validate.result import Advice, StepCheck, Trouble, Validation
 from im2cube.validate.unfused import check_apart
@@ -110,8 +110,12 @@ def validate(
         return result if tensors is None else with_golden_tensors(result, checker, tensors)
 
 
+def _oracle(model: Model, constants: Values, plan: Plan) -> Oracle:
+    return Oracle(*with_twins(model, constants, plan.graph), inner_roundings(plan.graph))
+
+
 def _own_oracle(plan: Plan) -> Oracle:
-    return Oracle(plan.model, plan.graph.constants, inner_roundings(plan.graph))
+    return _oracle(plan.model, plan.graph.constants, plan)
 
 
 def _golden_model(source: ModelSource, feeds: Values) -> Model:
@@ -128,7 +132,7 @@ def _golden_model(source: ModelSource, feeds: Values) -> Model:
 def _golden_oracle(model: Model, plan: Plan, feeds: Values) -> Oracle:
     outputs, checked = [output.name for output in model.outputs], check_feeds(model, feeds)
     graph = build_graph(model, checked, outputs, fuse=False, evaluate=evaluate_node)
-    return Oracle(model.with_branches(graph.branches), graph.constants, inner_roundings(plan.graph))
+    return _oracle(model.with_branches(graph.branches), graph.constants, plan)
 
 
 def _walk(

@@ -29,6 +29,7 @@ from im2cube.graph.tensors import Quantisation, Tensor
 WhyNot: TypeAlias = Callable[[Step, Graph], str]
 # A step's index in the graph, with a 0 appended for each step that is put after it.
 _Place: TypeAlias = tuple[int, ...]
+TWIN = ":quantised"  # ends the name of an 8-bit tensor that the file has only in float
 
 
 def fold_quantisers(
@@ -239,7 +240,7 @@ class _Folder:
 
     def _integer_twin(self, name: str, like: str) -> str:
         """A new tensor that holds a float one with the quantisation of another."""
-        twin, kind = f"{name}:quantised", self._tensors[like]
+        twin, kind = name + TWIN, self._tensors[like]
         while twin in self._tensors:
             twin += "_"
         tensor = self._tensors[name]
