@@ -130,6 +130,14 @@ class TestOnnxruntimesOperators:
         net.QLinearConcat(*Y, net.input(a), *A, net.input(b), *B, axis=1, domain=MICROSOFT)
         assert_one_step(net, device, np.concatenate([real(a, *A), real(b, *B)], axis=1))
 
+    def test_concat_between_convs(self, device):
+        net = QdqNet(np.uint8)
+        x = net.pair(net.input((1, 3, 2, 2)))
+        halves = (net.pair(net.qconv(x, 3, 18)) for _ in range(2))
+        y = net.qconv(net.pair(net.Concat(*halves, axis=1)), 36, 4)
+        net.QuantizeLinear(y, *Y)
+        assert_one_step(net, device, net.expected(y)[0])
+
     @pytest.mark.parametrize("flipped", [0, 1])
     def test_gemm(self, flipped, device):
         net = QdqNet()

@@ -113,6 +113,13 @@ def test_a_float_golden_model_shows_the_cost_of_each_layer(tmp_path):
     assert [cost.tensor for cost in result.costs] == ["x"]
 
 
+def test_a_float_step_before_a_quantiser_that_was_moved():
+    net = QdqNet()
+    net.pair(net.Flatten(net.GlobalAveragePool(net.input((1, 3, 4, 5)))))
+    result = validate(net.model(), net.feeds, device="cpu")
+    assert [check.status for check in result.steps] == ["pass"] * 4
+
+
 def test_a_long_run_of_copies_on_tensors_that_the_model_lacks():
     net = QdqNet()
     y = net.qconv(net.pair(net.input((1, 3, 4, 5))), 3, 6)

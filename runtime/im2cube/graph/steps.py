@@ -33,6 +33,11 @@ class Operator:
     is_fp32_inside: ClassVar[bool] = False
 
     @property
+    def inserts_zeros(self) -> bool:
+        """Whether it pads what it moves with the number 0, which is not 0 once quantised."""
+        return False
+
+    @property
     def weight_count(self) -> int:
         """Elements of the matrix that it multiplies by."""
         return 0

@@ -170,6 +170,13 @@ def test_a_pad_between_quantisers_becomes_the_convs(fill, joins):
     assert joins or steps[1].op.fill == 27
 
 
+def test_zeros_that_a_copy_inserts_are_not_bytes():
+    net = QdqNet()
+    x = net.pair(net.input((1, 4, 5, 5)), 0.05, 7)
+    net.pair(net.Im2col(x, kernel_size=[3], padding=[1]), 0.05, 7)
+    assert kinds(folded(net)) == ["Quantise", "Im2col8", "Dequantise"]
+
+
 def test_a_pool_and_a_clip_of_the_integers_themselves():
     net, scale = QdqNet(), (np.float32(0.05), np.array(10, np.uint8))
     y = net.MaxPool(net.QuantizeLinear(net.input((1, 4, 5, 5)), *scale), kernel_shape=[2, 2])

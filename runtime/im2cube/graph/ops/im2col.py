@@ -27,6 +27,10 @@ class Im2col(Operator):
 
     moves_data = True
 
+    @property
+    def inserts_zeros(self) -> bool:
+        return any(self.window.pads)
+
 
 def im2col_window(shape: Shape, arguments: Mapping[str, Any]) -> tuple[Window, Shape]:
     """The window and the output's shape. For a 3-D input, single numbers are for the height."""

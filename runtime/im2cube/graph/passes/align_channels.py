@@ -27,7 +27,7 @@ _MOST_GROWTH = 2  # past this, readers would spend more on gaps than a copy cost
 
 
 def align_channels(graph: Graph, block: int) -> Graph:
-    gathers = [s for s in graph.steps if isinstance(s.op, Gather) and s.op.is_on_channels]
+    gathers = list(filter(_copies_channels, graph.steps))
     requests = [_runs(step, graph) for step in gathers]
     is_aligned = [all(r.start % block == r.to % block == 0 for r in runs) for runs in requests]
     if all(is_aligned):
@@ -62,10 +62,12 @@ def _runs(step: Step, graph: Graph) -> list[_Run]:
 
 
 def _takes_any_gaps(step: Step) -> bool:
-    op = step.op
-    return (isinstance(op, Conv) and op.groups == 1) or (
-        isinstance(op, Gather) and op.is_on_channels
-    )
+    return (isinstance(step.op, Conv) and step.op.groups == 1) or _copies_channels(step)
+
+
+def _copies_channels(step: Step) -> bool:
+    """A quantised one rescales them, which a device may do only for the runs that it accepted."""
+    return isinstance(step.op, Gather) and step.op.is_on_channels and not step.is_quantised
 
 
 def _same_channels(step: Step, graph: Graph) -> list[str]:

@@ -196,7 +196,7 @@ class _Folder:
         kinds = {
             (t.dtype, t.quantisation) for t in map(self._tensors.__getitem__, inputs + outputs)
         }
-        only_moves = op.moves_data and len(kinds) == 1
+        only_moves = op.moves_data and len(kinds) == 1 and not op.inserts_zeros
         assert result.quantisation
         if only_moves and isinstance(op, Gather):
             op = replace(op, fill=int(result.quantisation.quantise(op.fill, result.dtype)))
