@@ -120,6 +120,12 @@ def test_a_float_step_before_a_quantiser_that_was_moved():
     assert [check.status for check in result.steps] == ["pass"] * 4
 
 
+def test_a_dequantiser_that_was_moved_beside_one_that_rounds_to_fp16():
+    net = QdqNet()
+    x = net.pair(net.input((1, 3, 4, 5)))
+    assert validate(net.model(net.Flatten(x), net.Relu(x)), net.feeds, device="sim").passed
+
+
 def test_a_long_run_of_copies_on_tensors_that_the_model_lacks():
     net = QdqNet()
     y = net.qconv(net.pair(net.input((1, 3, 4, 5))), 3, 6)

@@ -8,6 +8,7 @@ from onnx import helper
 
 from im2cube.common.arrays import FLOAT32, QUANTISED_TYPES, Array, Values
 from im2cube.graph.model import Model, Node
+from im2cube.graph.ops.quantise import Quantise
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.passes.fold_quantisers import TWIN
 from im2cube.graph.protos import to_node
@@ -66,11 +67,16 @@ def with_twins(model: Model, constants: Values, graph: Graph) -> tuple[Model, Va
     own_names = {name for node in model.nodes for name in node.writes}
     written = (name for step in graph.steps for name in step.outputs if name not in own_names)
     twins = {name.rpartition(TWIN)[0]: name for name in written if TWIN in name}
-    rounded = {name: f"{twin}:float" for name, twin in twins.items()}
-    nodes, added = [], {}
+    # The plan's float tensor, if it has one, is what a Quantise reads or what a Dequantise writes.
+    early = {step.inputs[0] for step in graph.steps if isinstance(step.op, Quantise)}
+    rounded = {name: f"{twin}:float" for name, twin in twins.items() if name in early}
+    raw = {name: f"{twin}:float" for name, twin in twins.items() if name not in early}
+    nodes: list[Node] = []
+    added: dict[str, Array] = {}
     for node in model.nodes:
         inputs = tuple(rounded.get(name, name) for name in node.inputs)
-        nodes.append(node if inputs == node.inputs else replace(node, inputs=inputs))
+        outputs = tuple(raw.get(name, name) for name in node.outputs)
+        nodes.append(replace(node, inputs=inputs, outputs=outputs) if twins else node)
         for name in filter(twins.__contains__, node.writes):
             twin, tensor = twins[name], graph.tensors[twins[name]]
             assert tensor.quantisation
@@ -79,8 +85,8 @@ def with_twins(model: Model, constants: Values, graph: Graph) -> tuple[Model, Va
                 f"{twin}:zero_point": np.array(tensor.quantisation.zero_point, tensor.dtype),
             }
             pair = (
-                helper.make_node("QuantizeLinear", [name, *given], [twin]),
-                helper.make_node("DequantizeLinear", [twin, *given], [rounded[name]]),
+                helper.make_node("QuantizeLinear", [raw.get(name, name), *given], [twin]),
+                helper.make_node("DequantizeLinear", [twin, *given], [rounded.get(name, name)]),
             )
             nodes += (to_node(proto, node.name, node.opset) for proto in pair)
             added |= given
