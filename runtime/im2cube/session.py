@@ -26,7 +26,7 @@ from im2cube.execution.plan import Plan
 from im2cube.graph.build import build_graph
 from im2cube.graph.feeds import check_feeds
 from im2cube.graph.model import Model, ValueInfo
-from im2cube.graph.passes.assign_types import kept_nodes
+from im2cube.graph.passes.assign_types import check_patterns
 from im2cube.graph.steps import Graph
 from im2cube.reference import evaluate_node
 
@@ -77,11 +77,7 @@ class Session:
         options = replace(options, device=resolve_auto(device, without_card="cpu"))
         self.model = open_model(model)
         self.options = with_compiled_precision(self.model, options)
-        if unknown := [p for p in options.keep_fp32 if not kept_nodes(p, self.model.op_types)]:
-            raise InputError(
-                "keep_fp32 needs names of the model's nodes, where * stands for any text, or their"
-                f" operator types; got {unknown}"
-            )
+        check_patterns("keep_fp32", options.keep_fp32, self.model.op_types)
         self._device = open_device(self.options, kernel_library(self.model, options))
         self._planner = Planner(self.model, self._device)
         self._plans: dict[Hashable, Plan] = {}

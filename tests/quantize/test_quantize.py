@@ -85,7 +85,7 @@ def test_it_is_made_for_the_chip(result):
     assert [step.nodes[0] for step in convs] == list(result.quantized) and len(convs) == 6
     for step in convs:
         rule = Requantisation.of(step, graph)
-        assert rule.saturates_only and len(step.op.weight_parts()) == 1
+        assert (rule.low, rule.high) == (-128, 127) and len(step.op.weight_parts()) == 1
         assert (rule.multiplier == short_multiplier(rule.multiplier)).all()
         assert np.abs(step.op.by_channel(step.op.weight)).max(axis=1).min() >= 120
     kinds = [type(step.op).__name__ for step in graph.steps if not step.is_quantised]

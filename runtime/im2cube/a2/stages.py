@@ -1,12 +1,13 @@
 """Kernel calls before memory is planned: their tilings name buffers, not yet addresses."""
 
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from im2cube.a2.program import Placed, Region
+from im2cube.a2.target.abi import headers
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.common.arrays import PRECISION_NAMES, Array, DType
@@ -96,6 +97,10 @@ class StageList:
     def constant(self, array: Array) -> Buffer:
         data = np.ascontiguousarray(array).tobytes()
         return self._constants.setdefault(data, Buffer(len(data), data))
+
+    def table(self, struct: str, rows: Iterable[Any]) -> Buffer:
+        """A constant array of a kernel's struct, from a tuple of its fields for each element."""
+        return self.constant(np.array(list(rows), np.dtype(headers().struct(struct))))
 
     def pack(self, array: Array, desc: TensorDesc) -> Stored:
         """A constant tensor."""

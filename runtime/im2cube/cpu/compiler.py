@@ -9,7 +9,6 @@ from im2cube.cpu.program import Buffer, Program
 from im2cube.cpu.tensors import Descriptor, Tensors
 from im2cube.execution.device import PlanStep
 from im2cube.execution.lowering import Lowered, Lowerings
-from im2cube.graph.ops.block import Block
 from im2cube.graph.passes.align_channels import align_channels
 from im2cube.graph.passes.find_blocks import find_blocks
 from im2cube.graph.steps import Graph, Step
@@ -65,8 +64,7 @@ def _describe(graph: Graph, step: Step, lowered: Lowered, names: Collection[str]
     """`names` are the tensors of the graph as it was given: a pass may have added constants."""
     inputs = tuple(name for name in dict.fromkeys(step.inputs) if name in names)
     edges = [graph.tensors[name].without_gaps for name in (*inputs, *step.outputs)]
-    parts = step.parts if isinstance(step.op, Block) else (step,)
-    weights = sum(part.op.weight_count * part.types.weight.itemsize for part in parts)
+    weights = step.op.weight_bytes(step)
     return PlanStep(
         nodes=step.nodes,
         operator=lowered.operator,

@@ -10,11 +10,11 @@ from typing import TYPE_CHECKING, Any, ParamSpec
 
 from im2cube.common.arrays import Values
 from im2cube.common.options import Options
-from im2cube.deploy.batches import Pieces
 from im2cube.deploy.manifest import default_options
 from im2cube.deploy.model import CompiledModel, Folder, is_current, release
 from im2cube.errors import DeviceError, ReplanWarning
 from im2cube.execution.device import Device
+from im2cube.execution.pieces import Pieces
 from im2cube.graph.model import Model
 from im2cube.graph.steps import Graph
 

@@ -12,7 +12,6 @@ import numpy as np
 from im2cube import cpu
 from im2cube.common.files import cache_folder
 from im2cube.common.options import Options
-from im2cube.deploy.batches import Pieces
 from im2cube.deploy.model import CompiledModel, model_to_plan, with_compiled_precision
 from im2cube.errors import InputError
 from im2cube.evaluate.classes import Classes
@@ -24,6 +23,7 @@ from im2cube.evaluate.ranking import class_scores
 from im2cube.evaluate.scoring import Job, Record, Scorer
 from im2cube.evaluate.tally import Accuracy, Tally
 from im2cube.evaluate.workers import IMAGES_A_PROCESS, score_in_processes
+from im2cube.execution.pieces import Pieces
 from im2cube.graph.build import build_graph
 from im2cube.graph.model import Model
 from im2cube.graph.ops.quantise import output_quantisation

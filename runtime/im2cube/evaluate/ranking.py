@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from im2cube.common.arrays import Array
+from im2cube.common.arrays import Array, is_float
 from im2cube.graph.tensors import Quantisation
 
 SUM_TOLERANCE = 0.02  # bf16 probabilities sum to 1 no more closely
@@ -15,7 +15,7 @@ def class_scores(output: Array, quantisation: Quantisation | None) -> Array | No
     output = quantisation.dequantise(output) if quantisation else output
     item = output.shape[1:] or output.shape
     classes = math.prod(item)
-    if "float" not in output.dtype.name or classes < 2 or classes not in item:
+    if not is_float(output.dtype) or classes < 2 or classes not in item:
         return None
     return output.astype(np.float64).reshape(-1, classes)
 

@@ -24,7 +24,6 @@ class Requantisation:
     zero_point: int
     low: int
     high: int
-    saturates_only: bool  # `low` and `high` are the limits of the type
 
     @classmethod
     def of(cls, step: Step, graph: Graph) -> "Requantisation":
@@ -34,7 +33,7 @@ class Requantisation:
         assert isinstance(op, Weighted) and op.weight_scale is not None and before and after
         multiplier = multiplier_of(before.scale, op.weight_scale, after.scale)
         low, high = after.quantise(op.limits, result.dtype).tolist()
-        return cls(before.zero_point, multiplier, after.zero_point, low, high, high - low == 255)
+        return cls(before.zero_point, multiplier, after.zero_point, low, high)
 
 
 def multiplier_of(input_scale: float, weight_scale: Array, output_scale: float) -> Array:

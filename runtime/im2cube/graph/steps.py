@@ -1,5 +1,6 @@
 """A model at one set of input shapes: what every device is given."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import ClassVar
@@ -45,6 +46,9 @@ class Operator:
     def macs(self, step: "Step", graph: "Graph") -> int:
         """Useful multiply-adds: padding to a device's tiles is not counted."""
         return 0
+
+    def weight_bytes(self, step: "Step") -> int:
+        return self.weight_count * step.types.weight.itemsize
 
     def rounded_constants(self) -> Sequence[Array]:
         """The weights or other values of its own that a device rounds to the working type."""
@@ -117,6 +121,10 @@ class Graph:
     # What is planned only once this graph has run. Its inputs are among this graph's outputs.
     rest: Model | None = None
     nodes: Sequence[Node] = ()  # the model's, in running order
+
+    def reader_counts(self) -> Counter[str]:
+        """How often each tensor is read. An output counts as read once more."""
+        return Counter([*self.outputs, *(name for step in self.steps for name in step.inputs)])
 
     def macs(self, step: Step) -> int:
         return step.op.macs(step, self)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from im2cube.common.arrays import QUANTISED_TYPES, Array, Shape, Values
+from im2cube.common.arrays import QUANTISED_TYPES, Array, Shape, Values, is_float
 from im2cube.errors import InputError
 from im2cube.graph.limits import check_size
 from im2cube.graph.model import Model, ValueInfo
@@ -63,7 +63,7 @@ def seeded_feeds(
     for info in with_shapes(model, shapes or {}, batch).inputs:
         shape = default_shape(info)
         check_size(f"input {info.name!r}", shape, info.dtype)
-        if "float" in info.dtype.name:
+        if is_float(info.dtype):
             values = generator.standard_normal(shape, np.float32)
             feeds[info.name] = np.asarray(values, info.dtype)
         elif info.dtype in QUANTISED_TYPES:

@@ -13,14 +13,13 @@ import numpy as np
 from im2cube.common.arrays import FLOAT32, Values
 from im2cube.graph.build import build_graph
 from im2cube.graph.model import Model, Node
-from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.activation import Activation, limits_of
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.gather import Gather
 from im2cube.graph.ops.matmul import BatchedMatMul
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.passes.fold_affines import fold_affines
 from im2cube.graph.passes.fold_quantisers import keeps_values
-from im2cube.graph.passes.integer_weights import limits_of
 from im2cube.graph.passes.rewriter import Rewriter
 from im2cube.graph.steps import Graph, Other, Step
 from im2cube.graph.terms import reductions

@@ -18,7 +18,7 @@ from im2cube.errors import HostFallbackWarning, InputError, ModelError
 from im2cube.graph.feeds import check_feeds
 from im2cube.graph.load import load_model
 from im2cube.graph.model import Model
-from im2cube.graph.passes.assign_types import kept_nodes
+from im2cube.graph.passes.assign_types import all_kept_nodes, check_patterns
 from im2cube.graph.passes.node_flow import has_weights
 from im2cube.graph.protos import domain_of
 from im2cube.graph.read import read_proto
@@ -58,7 +58,9 @@ def quantize(
     """
     proto, loaded = _read(model)
     shaped = with_shapes(loaded, shapes or {}, None)
-    kept = _kept(loaded, [keep_float] if isinstance(keep_float, str) else list(keep_float))
+    patterns = [keep_float] if isinstance(keep_float, str) else list(keep_float)
+    check_patterns("keep_float", patterns, loaded.op_types)
+    kept = all_kept_nodes(patterns, loaded.op_types)
     runs = _runs(shaped, inputs, preprocessing)
     if (first := next(runs, None)) is None:
         raise InputError(
@@ -145,15 +147,6 @@ def _read(
             f" {opset}; export it again: {str(error).strip().splitlines()[-1]}"
         ) from error
     return proto, load_model(proto)
-
-
-def _kept(model: Model, patterns: list[str]) -> set[str]:
-    if unknown := [pattern for pattern in patterns if not kept_nodes(pattern, model.op_types)]:
-        raise InputError(
-            "keep_float needs names of the model's nodes, where * stands for any text, or their"
-            f" operator types; got {unknown}"
-        )
-    return {node for pattern in patterns for node in kept_nodes(pattern, model.op_types)}
 
 
 def _choose(model: Model, feeds: Values, kept: set[str]) -> Choice:

@@ -3,7 +3,7 @@
 import math
 import os
 import warnings
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
@@ -26,7 +26,7 @@ from im2cube.graph.build import build_graph
 from im2cube.graph.feeds import check_feeds
 from im2cube.graph.model import Model, with_nested
 from im2cube.graph.ops.quantise import has_quantisers
-from im2cube.graph.passes.assign_types import kept_nodes
+from im2cube.graph.passes.assign_types import all_kept_nodes
 from im2cube.inputs.dumps import is_dump
 from im2cube.reference import evaluate_node
 from im2cube.session import Session
@@ -236,24 +236,18 @@ def _advise(
         return None
     limit = _few_roundings(session, checker)
     limit = limit if max_drift is None or math.isinf(limit) else max_drift
-
-    def matched(patterns: Iterable[str]) -> set[str]:
-        return {node for pattern in patterns for node in kept_nodes(pattern, op_types)}
-
     reasons = {check.reason for check in result.failures}
     trouble: Trouble = (
         "overflow" if "overflow" in reasons else "underflow" if "underflow" in reasons else "drift"
     )
-    kept, advice = matched(session.options.keep_fp32), None
+    kept, advice = all_kept_nodes(session.options.keep_fp32, op_types), None
     with ExitStack() as trials:
         for _ in range(_ADVICE_ROUNDS):
             if not (nodes := nodes_to_keep(checker, result, precision, limit) - kept):
                 break
             patterns = shortened(kept | nodes, op_types)
-            kept, wider = (
-                matched(patterns),
-                trials.enter_context(reopen(session, keep_fp32=patterns)),
-            )
+            kept = all_kept_nodes(patterns, op_types)
+            wider = trials.enter_context(reopen(session, keep_fp32=patterns))
             plan = wider.plan(checker.feeds)
             # What is constant after a choice depends on the choice.
             oracle = checker.oracle if checker.golden else _own_oracle(plan)

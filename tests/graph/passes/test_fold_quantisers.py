@@ -81,7 +81,7 @@ def test_the_integers_are_the_files(integer_type, weights):
     graph = folded(net)
     op, rule = graph.steps[1].op, Requantisation.of(graph.steps[1], graph)
     assert (rule.low, rule.high) == (75, min(150, np.iinfo(integer_type).max))
-    assert not rule.saturates_only and op.activation is None
+    assert op.activation is None
     parts = op.weight_parts()
     assert len(parts) == 1 + ("zero_point" in weights)
     assert (np.sum(parts, axis=0) == op.weight).all()

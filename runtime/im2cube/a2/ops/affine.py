@@ -9,12 +9,10 @@ from im2cube.execution.lowering import Lowered, Lowering
 from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.steps import Step
-from im2cube.graph.windows import Window
 
 
 def lower(op: Affine, step: Step, builder: Builder) -> Lowered:
-    op = op.rounded(step.types.weight)
-    conv = Conv(op.scale.reshape(-1, 1, 1, 1), op.shift, Window(), op.scale.size, op.activation)
+    conv = Conv.of_affine(op.rounded(step.types.weight))
     return replace(depthwise.lower(conv, step, builder, ConvChoice("vector")), operator="Affine")
 
 

@@ -39,8 +39,7 @@ def lower(op: Activation | Binary, step: Step, builder: Builder) -> Lowered:
     source, *addends = (builder.read(name, layout, step.types.input) for name in step.inputs)
     result = builder.write(step.outputs[0], layout, step.types.output)
     if isinstance(op, Activation):
-        name = op.kind.title().replace("_", "")
-        return Lowered(name, launch_elementwise(builder, source, None, op, result))
+        return Lowered(op.title, launch_elementwise(builder, source, None, op, result))
     return Lowered("Add", launch_elementwise(builder, source, addends[0], op.activation, result))
 
 

@@ -8,14 +8,8 @@ from im2cube.a2.ops.conv.cube import launch_conv
 from im2cube.a2.ops.relayout import convert
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.execution.lowering import Lowered, Lowering
-from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.matmul import MatMul
 from im2cube.graph.steps import Step
-from im2cube.graph.windows import Window
-
-
-def as_conv(matmul: MatMul) -> Conv:
-    return Conv(matmul.weight[:, :, None, None], matmul.bias, Window(), 1, matmul.activation)
 
 
 def lower(matmul: MatMul, step: Step, builder: Builder) -> Lowered:
@@ -28,7 +22,7 @@ def lower(matmul: MatMul, step: Step, builder: Builder) -> Lowered:
     is_matrix = builder.desc_of(name).nchw == source_desc.nchw
     source = builder.read(name, Layout.BLOCKED if is_matrix else Layout.PLAIN, types.input)
     result = builder.scratch(TensorDesc(Layout.BLOCKED, types.output, (rows, columns, 1, 1)))
-    conv, choice = integers.on_cube(as_conv(matmul), step, builder.graph), builder.current.conv
+    conv, choice = integers.on_cube(matmul.as_conv(), step, builder.graph), builder.current.conv
     source = convert(builder, source, source_desc)
     lowered = launch_conv(
         builder, conv, types, source, result, split=choice.split if choice else None

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from im2cube.a2.stages import StageList, Stored
-from im2cube.a2.target.abi import constant, headers
+from im2cube.a2.target.abi import constant
 from im2cube.a2.target.sizes import BLOCK
 from im2cube.a2.tiling.streaming import even_tile, stream_tile
 from im2cube.common.arrays import Array, DType
@@ -133,7 +133,7 @@ def _launch(
         sources=sources,
         output=result,
         outputPitch=pitch,
-        pieces=stages.constant(np.array(table, np.dtype(headers().struct("PieceTiling")))),
+        pieces=stages.table("PieceTiling", table),
         pieceCount=len(table),
         fill=_four_bytes(fill, result.desc.dtype),
         tileBytes=_tile(stages, result),

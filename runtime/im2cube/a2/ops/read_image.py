@@ -9,7 +9,7 @@ import numpy as np
 from im2cube.a2.builder import Builder
 from im2cube.a2.ops.quantise import wanted_layout
 from im2cube.a2.stages import Stored, float_type
-from im2cube.a2.target.abi import constant, headers
+from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.target.sizes import BLOCK, KIB, UB_BYTES
 from im2cube.a2.tiling.streaming import even_tile, largest_tile, stream_tile
@@ -133,7 +133,7 @@ def _sample(
         "output": replace(
             result, offset=result.offset + columns.start * desc.plane_bytes // desc.pixels
         ),
-        "rows": builder.constant(np.array([*rows], np.dtype(headers().struct("ImageRowTiling")))),
+        "rows": builder.table("ImageRowTiling", rows),
         "runs": 1 if op.channels_last else shape[1],
         "runPitch": channel_pitch,
         "inLength": length,

@@ -9,8 +9,7 @@ import numpy as np
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.ops.transpose import transposed
-from im2cube.a2.stages import Stored, float_type
-from im2cube.a2.target.abi import headers
+from im2cube.a2.stages import Buffer, Stored, float_type
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.tiling.streaming import even_tile, stream_tile
 from im2cube.common.arrays import FLOAT32, Array, DType
@@ -72,7 +71,7 @@ def _interpolate(
         "interpolate",
         tiles,
         input=source,
-        taps=builder.constant(_table("TapsTiling", taps.low, taps.high, taps.weight)),
+        taps=_taps_table(builder, taps),
         output=result,
         inType=float_type(source),
         outType=float_type(result),
@@ -120,8 +119,8 @@ def _interpolate_rows(
         len(firsts) * batch * channels * height,
         input=source,
         output=result,
-        rows=builder.constant(_table("TapsTiling", rows.low, rows.high, rows.weight)),
-        spans=builder.constant(_table("ColumnSpanTiling", firsts, counts)),
+        rows=_taps_table(builder, rows),
+        spans=builder.table("ColumnSpanTiling", zip(firsts, counts, strict=True)),
         tables=builder.constant(tables.reshape(4, -1, tile).swapaxes(0, 1).copy()),
         type=float_type(result),
         planes=batch * channels,
@@ -135,8 +134,8 @@ def _interpolate_rows(
     return result
 
 
-def _table(struct: str, *fields: Array) -> Array:
-    return np.array(list(zip(*fields, strict=True)), np.dtype(headers().struct(struct)))
+def _taps_table(builder: Builder, taps: Taps) -> Buffer:
+    return builder.table("TapsTiling", zip(taps.low, taps.high, taps.weight, strict=True))
 
 
 LOWERINGS = (Lowering(Resize, lower),)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from im2cube.a2.stages import StageList, Stored
-from im2cube.a2.target.abi import constant, headers
+from im2cube.a2.target.abi import constant
 from im2cube.a2.target.sizes import BLOCK
 from im2cube.a2.tiling.streaming import even_tile, largest_tile
 from im2cube.common.arrays import Array, DType
@@ -59,7 +59,7 @@ def shuffle(
         "shuffle",
         len(planes) * batch * ceil_div(pixels, tile),
         tensors=[{"start": each, "imagePitch": each.image_pitch} for each in (*sources, *results)],
-        planes=stages.constant(np.array(table, np.dtype(headers().struct("ShufflePlaneTiling")))),
+        planes=stages.table("ShufflePlaneTiling", table),
         planeCount=len(planes),
         mostSources=most,
         batch=batch,

@@ -10,6 +10,7 @@ from im2cube.common.arrays import Array, Values
 from im2cube.common.integers import ceil_div
 from im2cube.common.options import Options
 from im2cube.execution.device import Executable, Profile, StepValues
+from im2cube.execution.pieces import Pieces
 from im2cube.graph.steps import Graph
 
 _STEP_US = 1.0  # what a step costs besides its barrier, however little it does
@@ -43,6 +44,7 @@ class SlicedBatch:
         self._batch = whole.tensors[whole.inputs[0]].shape[0]
         self._size = part.tensors[part.inputs[0]].shape[0]
         self._count = ceil_div(self._batch, self._size)
+        self._pieces = Pieces(self._batch, (self._size,) * self._count)
         self.executable = executable
         self.memory = executable.memory
         self.steps = [
@@ -56,21 +58,21 @@ class SlicedBatch:
         ]
 
     def run(self, feeds: Values) -> dict[str, Array]:
-        return self._join(list(self.executable.run_many(self._slices(feeds))))
+        return self._join(list(self.executable.run_many(self._pieces.cut([feeds]))))
 
     def run_many(self, feeds: Iterable[Values]) -> Iterator[dict[str, Array]]:
-        results = self.executable.run_many(part for each in feeds for part in self._slices(each))
+        results = self.executable.run_many(self._pieces.cut(feeds))
         return map(self._join, zip(*[results] * self._count, strict=True))
 
     def trace(self, feeds: Values) -> Iterator[StepValues]:
-        for parts in zip(*map(self.executable.trace, self._slices(feeds)), strict=True):
+        for parts in zip(*map(self.executable.trace, self._pieces.cut([feeds])), strict=True):
             inputs, outputs = [p.inputs for p in parts], [p.outputs for p in parts]
             extras = self._join([p.extras for p in parts])
             yield StepValues(self._join(inputs), self._join(outputs), extras)
 
     def profile(self, feeds: Values, *, warmup: int, repeats: int, timeline: bool) -> Profile:
         """Every slice takes as long as the first, which is the one that a timeline shows."""
-        first, count = next(self._slices(feeds)), self._count
+        first, count = next(self._pieces.cut([feeds])), self._count
         one = self.executable.profile(first, warmup=warmup, repeats=repeats, timeline=timeline)
         steps = tuple(
             replace(
@@ -89,12 +91,6 @@ class SlicedBatch:
 
     def close(self) -> None:
         self.executable.close()
-
-    def _slices(self, feeds: Values) -> Iterator[Values]:
-        """A short last slice is filled with copies of the last image."""
-        for first in range(0, self._batch, self._size):
-            images = range(first, first + self._size)
-            yield {name: value.take(images, axis=0, mode="clip") for name, value in feeds.items()}
 
     def _join(self, parts: Sequence[Values]) -> dict[str, Array]:
         return {name: np.concatenate([p[name] for p in parts])[: self._batch] for name in parts[0]}

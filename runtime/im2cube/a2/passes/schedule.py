@@ -4,7 +4,7 @@ The choices of neighbours interact, through barriers and handed-over activations
 of steps is solved at once as a shortest path over estimated cycles.
 """
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
@@ -19,7 +19,6 @@ from im2cube.a2.ops.conv.problem import conv_problem, fits_load3d, input_layout
 from im2cube.a2.ops.conv.search import best_tiles
 from im2cube.a2.ops.formula.integers import estimate
 from im2cube.a2.ops.global_average import average_split
-from im2cube.a2.ops.matmul import as_conv
 from im2cube.a2.ops.squeeze import Problem, Share
 from im2cube.a2.passes.splits import (
     ConvChoice,
@@ -108,8 +107,7 @@ def schedule(builder: Builder) -> list[PendingStep]:
 def _handovers(builder: Builder) -> dict[int, Step]:
     """The fused activations that the next step could apply instead, by their conv's index."""
     graph = builder.graph
-    readers = Counter(name for step in graph.steps for name in step.inputs)
-    readers.update(graph.outputs)
+    readers = graph.reader_counts()
     return {
         index: step.parts[-1]
         for index, (step, following) in enumerate(zip(graph.steps, graph.steps[1:], strict=False))
@@ -155,7 +153,7 @@ def _formula_choices(builder: Builder, step: Step) -> Iterator[_Choice]:
 def _cube_choices(builder: Builder, step: Step) -> Iterator[_Choice]:
     conv, options = step.op, builder.options
     if isinstance(conv, MatMul) and builder.graph.tensors[step.inputs[0]].shape[:-1] == (1,):
-        conv = as_conv(conv)
+        conv = conv.as_conv()
     if not isinstance(conv, Conv) or options.im2col == "explicit" or not fits_load3d(conv.window):
         return
     conv = on_cube(conv, step, builder.graph)

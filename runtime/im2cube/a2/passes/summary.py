@@ -20,8 +20,7 @@ def summarise(pending: PendingStep, builder: Builder) -> PlanStep:
     # A fused classifier stores fp32, but its weights are no wider for that.
     working = step.types.output if step and isinstance(step.op, Block) else result.dtype
     if step:
-        parts = step.parts if isinstance(step.op, Block) else (step,)
-        moved += sum(part.op.weight_count * part.types.weight.itemsize for part in parts)
+        moved += step.op.weight_bytes(step)
     else:
         operator = f"To {result.layout.value} {type_code(result.dtype)}"
     return PlanStep(

@@ -102,4 +102,4 @@ def epilogue_fields(
 
 def _constants(activation: Activation | None) -> dict[str, int]:
     """Those of its struct in `kernels/ascend/activations`."""
-    return headers().constants((activation or _NONE).kind.title().replace("_", "") + "Activation")
+    return headers().constants(f"{(activation or _NONE).title}Activation")

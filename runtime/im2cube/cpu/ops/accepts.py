@@ -18,10 +18,15 @@ def any_type(op: Operator, step: Step, graph: Graph) -> Verdict:
 def floats(op: Operator, step: Step, graph: Graph) -> Verdict:
     """For a kernel that computes. The kernels must also define the step's activation."""
     activation = op.activation if isinstance(op, WithEpilogue) else op
-    kind = arguments.activation(activation if isinstance(activation, Activation) else None)["kind"]
-    if kind not in abi.headers().enum("ActivationKind"):
-        return Refusal(f"no kernel for {kind}")
+    if isinstance(activation, Activation) and not (verdict := has_kernel(activation.kind)):
+        return verdict
     return fit(step, graph, lambda dtype: dtype in PRECISION_NAMES)
+
+
+def has_kernel(kind: str) -> Verdict:
+    """For a kind of activation."""
+    own = arguments.activation(Activation(kind))["kind"]
+    return own in abi.headers().enum("ActivationKind") or Refusal(f"no kernel for {kind}")
 
 
 def clips_only(activation: Activation | None) -> Verdict:

@@ -5,7 +5,6 @@ from im2cube.execution.lowering import Lowered, Lowering, Verdict
 from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.steps import Graph, Step
-from im2cube.graph.windows import Window
 
 
 def _accepts(op: Affine, step: Step, graph: Graph) -> Verdict:
@@ -14,8 +13,7 @@ def _accepts(op: Affine, step: Step, graph: Graph) -> Verdict:
 
 
 def _lower(op: Affine, step: Step, tensors: Tensors) -> Lowered:
-    scaling = Conv(op.scale.reshape(-1, 1, 1, 1), op.shift, Window(), len(op.scale), op.activation)
-    lower_conv(scaling, step, tensors)
+    lower_conv(Conv.of_affine(op), step, tensors)
     return Lowered("Affine")
 
 

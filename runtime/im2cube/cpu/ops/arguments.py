@@ -5,7 +5,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from im2cube.cpu.tensors import flip
-from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.activation import Activation, limits_of
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.pool import Pool
 from im2cube.graph.steps import Graph, Step
@@ -35,12 +35,13 @@ def combination(step: Step, graph: Graph, first: str | None = None) -> dict[str,
     """Of a quantised Binary. `first` puts one input of an Add on the left."""
     assert isinstance(step.op, Binary)
     left, right = (graph.tensors[n] for n in sorted(step.inputs, key=lambda name: name != first))
-    clip = activation(step.op.activation or Activation("clip", -math.inf, math.inf))
+    limits = limits_of(step.op.activation)
+    assert limits
     return {
         "arithmetic": step.op.kind,
         "left": quantisation(left),
         "right": quantisation(right),
-        "result": quantisation(graph.tensors[step.outputs[0]], (clip["alpha"], clip["beta"])),
+        "result": quantisation(graph.tensors[step.outputs[0]], limits),
     }
 
 

@@ -7,7 +7,6 @@ from im2cube.cpu.ops.conv.problem import ConvProblem
 from im2cube.cpu.program import Image
 from im2cube.cpu.tensors import Tensors
 from im2cube.execution.lowering import Lowered, Lowering
-from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.matmul import MatMul
 from im2cube.graph.steps import Step
 from im2cube.graph.tensors import Tensor
@@ -25,10 +24,9 @@ def _lower(op: MatMul, step: Step, tensors: Tensors) -> Lowered:
         tensors.to_image(source, left, (rows, depth, 1, 1))
     else:
         left = Image(tensors.plain(source).buffer, depth, rows, depth)
-    pointwise = Conv(op.weight[..., None, None], op.bias, Window(), 1, op.activation)
     pixel = Tensor((), FLOAT32)
     slide = arguments.slide(Window(), pixel, pixel)
-    conv = ConvProblem(builder, pointwise, slide, rows, step)
+    conv = ConvProblem(builder, op.as_conv(), slide, rows, step)
     if step.is_quantised:
         conv = IntegerProblem(**vars(conv), graph=tensors.graph)
     if len(tensors[target].shape) == 2:

@@ -29,6 +29,23 @@ class Activation(Operator):
     is_batchwise = True
     is_channelwise = True
 
+    @property
+    def title(self) -> str:
+        """Such as "HardSwish"."""
+        return self.kind.title().replace("_", "")
+
+
+def limits_of(activation: Activation | None) -> tuple[float, float] | None:
+    """What it clips to, or None if it does more than clip."""
+    match activation:
+        case None:
+            return -math.inf, math.inf
+        case Activation("relu"):
+            return 0.0, math.inf
+        case Activation("clip", low, high):
+            return low, high
+    return None
+
 
 class WithEpilogue(Operator):
     """An operator that can apply an activation to its result before it stores it."""

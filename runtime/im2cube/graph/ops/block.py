@@ -16,3 +16,6 @@ class Block(Operator):
 
     def macs(self, step: Step, graph: Graph) -> int:
         return sum(map(graph.macs, step.parts))
+
+    def weight_bytes(self, step: Step) -> int:
+        return sum(part.op.weight_bytes(part) for part in step.parts)

@@ -12,6 +12,7 @@ from im2cube.graph.context import NodeContext
 from im2cube.graph.model import DOMAIN
 from im2cube.graph.onnx_op import Imported, OnnxOp
 from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.weighted import SUM_OF_PRODUCTS, Weighted
 from im2cube.graph.steps import Graph, Step
 from im2cube.graph.windows import Window
@@ -26,6 +27,11 @@ class Conv(Weighted):
     window: Window
     groups: int = 1
     activation: Activation | None = None
+
+    @classmethod
+    def of_affine(cls, op: Affine) -> Self:
+        """A depthwise conv of one tap."""
+        return cls(op.scale.reshape(-1, 1, 1, 1), op.shift, Window(), len(op.scale), op.activation)
 
     @property
     def is_depthwise(self) -> bool:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from typing_extensions import Self
@@ -12,8 +13,10 @@ from im2cube.graph.context import NodeContext
 from im2cube.graph.indexing import with_rank
 from im2cube.graph.onnx_op import Imported, OnnxOp
 from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.weighted import SUM_OF_PRODUCTS, Weighted
 from im2cube.graph.steps import Graph, Operator, Step
+from im2cube.graph.windows import Window
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,6 +28,11 @@ class MatMul(Weighted):
     activation: Activation | None = None
 
     channel_axis = -1
+
+    def as_conv(self) -> Conv:
+        """The pointwise conv that does the same to the channels of each pixel."""
+        fields: dict[str, Any] = {**vars(self), "weight": self.weight[:, :, None, None]}
+        return Conv(**fields, window=Window())
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,6 @@ from dataclasses import dataclass, replace
 
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.binary import Binary
-from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.gather import Gather
 from im2cube.graph.ops.matmul import MatMul
@@ -24,7 +23,6 @@ from im2cube.graph.passes.rewriter import Rewriter
 from im2cube.graph.registry import import_node, onnx_op
 from im2cube.graph.steps import Operator, Step
 from im2cube.graph.tensors import Tensor
-from im2cube.graph.windows import Window
 
 _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
@@ -115,8 +113,7 @@ def _channels_last(rewriter: Rewriter, step: Step) -> Operator | None:
             (as_affine(rewriter, step, 3) or _formula(rewriter, step)) if has_constant else step.op
         )
     if isinstance(step.op, MatMul):
-        weight = step.op.weight[:, :, None, None]
-        return Conv(weight, step.op.bias, Window(), weight_scale=step.op.weight_scale)
+        return step.op.as_conv()
     if isinstance(step.op, Gather):  # a constant would stay in ONNX's layout
         has_constant = any(name in rewriter.constants for name in step.inputs)
         return None if has_constant else step.op.transposed(_TO_NCHW)

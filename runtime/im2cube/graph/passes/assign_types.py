@@ -5,12 +5,13 @@ the user keeps, or that `find_unsafe` names, works in fp32. Given a device to as
 between quantisers works in 8 bits wherever that device can.
 """
 
-from collections.abc import Callable, Collection, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TypeAlias
 
 from im2cube.common.arrays import FLOAT32, INT8, INT32, PRECISIONS, DType
+from im2cube.errors import InputError
 from im2cube.graph.ops.quantise import Dequantise, Quantise
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.passes.find_unsafe import find_unsafe
@@ -37,6 +38,18 @@ def kept_nodes(pattern: str, op_types: Mapping[str, str]) -> set[str]:
     }
 
 
+def all_kept_nodes(patterns: Iterable[str], op_types: Mapping[str, str]) -> set[str]:
+    return {node for pattern in patterns for node in kept_nodes(pattern, op_types)}
+
+
+def check_patterns(option: str, patterns: Iterable[str], op_types: Mapping[str, str]) -> None:
+    if unknown := [pattern for pattern in patterns if not kept_nodes(pattern, op_types)]:
+        raise InputError(
+            f"{option} needs names of the model's nodes, where * stands for any text, or their"
+            f" operator types; got {unknown}"
+        )
+
+
 def assign_types(
     graph: Graph,
     precision: str,
@@ -47,7 +60,7 @@ def assign_types(
     fuse: bool = True,
 ) -> Graph:
     narrow = PRECISIONS[precision]
-    kept = {node for pattern in keep_fp32 for node in kept_nodes(pattern, graph.op_types)}
+    kept = all_kept_nodes(keep_fp32, graph.op_types)
     unsafe = {} if narrow == FLOAT32 else find_unsafe(graph, narrow)
     wide = kept | unsafe.keys()
     wanted_wide = set(graph.outputs).union(

@@ -13,6 +13,7 @@ from dataclasses import replace
 from im2cube.graph.feeds import static_inputs
 from im2cube.graph.inference import UNKNOWN
 from im2cube.graph.model import Model, Node, ValueInfo, with_nested
+from im2cube.graph.passes.node_flow import has_weights
 from im2cube.graph.registry import onnx_op
 from im2cube.graph.steps import Graph, Step
 
@@ -65,12 +66,8 @@ def _deferred(pairs: Sequence[tuple[Step, Node]], graph: Graph) -> set[Node]:
 
 def _waits(node: Node, graph: Graph) -> bool:
     if node.op_type == "If":
-        return any(map(_has_weights, with_nested([node])))
-    return _has_weights(node) and _has_unknown_input(node, graph)
-
-
-def _has_weights(node: Node) -> bool:
-    return (op := onnx_op(node)) is not None and op.error_bound.terms is not None
+        return any(map(has_weights, with_nested([node])))
+    return has_weights(node) and _has_unknown_input(node, graph)
 
 
 def _has_unknown_input(node: Node, graph: Graph) -> bool:

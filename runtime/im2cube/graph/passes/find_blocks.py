@@ -3,7 +3,6 @@
 Before: typed steps, all of which the device supports. After: each such run is a `Block`.
 """
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
@@ -29,7 +28,7 @@ def find_blocks(
 def possible_blocks(graph: Graph) -> Iterator[tuple[int, Step]]:
     """Every block that could be made, longest first, each with the index of its first step."""
     steps = graph.steps
-    readers = Counter([*graph.outputs, *(name for step in steps for name in step.inputs)])
+    readers = graph.reader_counts()
 
     def conv_at(index: int) -> Conv | None:
         return op if 0 <= index < len(steps) and isinstance(op := steps[index].op, Conv) else None

@@ -3,7 +3,6 @@
 Before: typed steps. The result is steps that a device may run instead, each a `Squeeze`.
 """
 
-from collections import Counter
 from collections.abc import Iterator, Sequence
 
 from im2cube.graph.ops.binary import Binary
@@ -17,7 +16,7 @@ from im2cube.graph.steps import Graph, Step
 
 def possible_squeezes(graph: Graph) -> Iterator[tuple[int, Step]]:
     """Each with the index of its first step."""
-    readers = Counter([*graph.outputs, *(name for step in graph.steps for name in step.inputs)])
+    readers = graph.reader_counts()
     for index, pool in enumerate(graph.steps):
         if not isinstance(pool.op, GlobalAverage) or graph.tensors[pool.inputs[0]].nchw[0] != 1:
             continue

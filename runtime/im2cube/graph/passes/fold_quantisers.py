@@ -12,7 +12,7 @@ from typing import TypeAlias
 
 from im2cube.common.arrays import FLOAT32, QUANTISED_TYPES
 from im2cube.graph.context import NodeContext, Unhandled
-from im2cube.graph.ops.activation import Activation, WithEpilogue
+from im2cube.graph.ops.activation import Activation, WithEpilogue, limits_of
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.gather import Gather
@@ -20,7 +20,7 @@ from im2cube.graph.ops.pool import Pool
 from im2cube.graph.ops.quantise import Dequantise, Quantise
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.passes.fold_pads import padded_window
-from im2cube.graph.passes.integer_weights import limits_of, with_integers
+from im2cube.graph.passes.integer_weights import with_integers
 from im2cube.graph.registry import import_node
 from im2cube.graph.steps import Graph, Other, Step
 from im2cube.graph.tensors import Quantisation, Tensor

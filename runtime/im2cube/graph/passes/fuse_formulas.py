@@ -37,7 +37,7 @@ def as_formula(
     if isinstance(op, Formula):
         return op, step.inputs
     if isinstance(op, Activation):
-        return Formula(op.kind.title().replace("_", ""), activated(Input(0), op)), names
+        return Formula(op.title, activated(Input(0), op)), names
     if isinstance(op, Binary):
         operands = (
             terms.constant(constants[name]) if name in constants else Input(names.index(name))

@@ -1,13 +1,12 @@
 """Turns the float weights and bias of a conv or a matrix product back into the file's integers."""
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Array
 from im2cube.graph.context import Unhandled
-from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.activation import limits_of
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.quantised import multiplier_of
 
@@ -47,13 +46,6 @@ def with_integers(op: Weighted, input_scale: float, output_scale: float) -> Weig
         activation=None,
         limits=limits,
     )
-
-
-def limits_of(activation: Activation | None) -> tuple[float, float] | None:
-    """None for an activation that does more than clip."""
-    if activation is None or activation.kind == "relu":
-        return 0.0 if activation else -math.inf, math.inf
-    return (activation.alpha, activation.beta) if activation.kind == "clip" else None
 
 
 def _within_int32(

@@ -1,6 +1,5 @@
 """A quantised conv in the Cube's terms: all is int8, and Fixpipe requantises the sums."""
 
-import math
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -9,7 +8,7 @@ from im2cube.a2.tiling.epilogue import QuantisedSum
 from im2cube.a2.tiling.quantisers import as_int8
 from im2cube.common.arrays import INT8, INT32, Array
 from im2cube.execution.lowering import Refusal, Verdict
-from im2cube.graph.ops.activation import Activation, WithEpilogue
+from im2cube.graph.ops.activation import Activation, WithEpilogue, limits_of
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.quantised import Requantisation, short_multiplier
@@ -96,11 +95,4 @@ def _clip(limits: tuple[float, float], result: Tensor) -> QuantisedSum:
 def _limits(add: Step) -> tuple[float, float] | None:
     """What its activation clips to. None if it does something else."""
     assert isinstance(add.op, WithEpilogue)
-    match add.op.activation:
-        case None:
-            return -math.inf, math.inf
-        case Activation("relu"):
-            return 0.0, math.inf
-        case Activation("clip", low, high):
-            return low, high
-    return None
+    return limits_of(add.op.activation)

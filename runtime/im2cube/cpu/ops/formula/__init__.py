@@ -7,7 +7,7 @@ import numpy as np
 from im2cube.common.arrays import FLOAT32, PRECISION_NAMES, Array, Shape, is_float
 from im2cube.cpu import abi
 from im2cube.cpu.builder import Builder, dense_strides
-from im2cube.cpu.ops import arguments
+from im2cube.cpu.ops.accepts import has_kernel
 from im2cube.cpu.ops.formula.launcher import TILE_AXES, Launcher
 from im2cube.cpu.program import Buffer, Image
 from im2cube.cpu.tensors import Tensors
@@ -35,11 +35,9 @@ def add_images(builder: Builder, sums: Image, addend: Image, activation: Activat
 
 
 def has_kernels(op: Formula) -> Verdict:
-    for term in (term for term in terms.in_order(op.result) if isinstance(term, Activate)):
-        if arguments.activation(Activation(term.kind))["kind"] not in abi.headers().enum(
-            "ActivationKind"
-        ):
-            return Refusal(f"no kernel for {term.kind}")
+    for term in terms.in_order(op.result):
+        if isinstance(term, Activate) and not (verdict := has_kernel(term.kind)):
+            return verdict
     return True
 
 

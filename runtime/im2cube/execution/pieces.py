@@ -1,4 +1,4 @@
-"""Any batch on the plans of a few sizes, for a model whose items stay apart."""
+"""Any batch on the plans of a few sizes, for a graph whose items stay apart."""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
