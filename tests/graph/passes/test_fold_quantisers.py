@@ -133,6 +133,17 @@ def test_quantisers_that_disagree_are_not_folded():
     assert not any(step.is_quantised for step in folded(net).steps)
 
 
+@pytest.mark.parametrize("beside_a_pool", [False, True])
+def test_nor_are_they_across_a_copy_or_beside_a_step_on_the_integers(beside_a_pool):
+    net, x = start()
+    integers = net.integers[net.pair(net.qconv(x, 4, 4), 0.02, 0)]
+    y = net.DequantizeLinear(
+        integers if beside_a_pool else net.Identity(integers), 0.5, np.array(3, np.int8)
+    )
+    outputs = [y, net.MaxPool(integers, kernel_shape=[2, 2])] if beside_a_pool else [y]
+    assert "Conv8" not in kinds(folded(net, *outputs))
+
+
 def test_a_tensor_that_is_asked_for_is_still_computed():
     net, x = start()
     y = net.pair(sums := net.qconv(x, 4, 4))

@@ -221,14 +221,14 @@ class _Folder:
         if name in self._graph.constants:
             return name
         step = self._writer(name)
-        is_known = step and isinstance(step.op, Dequantise) and self._is_quantised(step.inputs[0])
+        is_known = step and isinstance(step.op, Dequantise) and self._agrees(step.op, step.inputs)
         return step.inputs[0] if step and is_known else ""
 
     def _quantiser(self, name: str) -> _Place | None:
         """The place of a Quantise that is all that reads this tensor."""
         place = self._sole_reader(name)
         step = None if place is None else self._steps[place]
-        is_known = step and isinstance(step.op, Quantise) and self._is_quantised(step.outputs[0])
+        is_known = step and isinstance(step.op, Quantise) and self._agrees(step.op, step.outputs)
         return place if is_known else None
 
     def _moves_a_result(self, step: Step | None) -> bool:
@@ -247,8 +247,9 @@ class _Folder:
         self._tensors[twin] = replace(tensor, dtype=kind.dtype, quantisation=kind.quantisation)
         return twin
 
-    def _is_quantised(self, name: str) -> bool:
-        return self._tensors[name].quantisation is not None
+    def _agrees(self, op: Quantise | Dequantise, integers: tuple[str, ...]) -> bool:
+        """A quantised step goes by its tensor's scale, which may have come from another node."""
+        return self._tensors[integers[0]].quantisation == op.quantisation
 
     def _writer(self, name: str) -> Step | None:
         return self._steps[self._writers[name]] if name in self._writers else None
