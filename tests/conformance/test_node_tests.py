@@ -15,7 +15,7 @@ from im2cube.errors import HostFallbackWarning
 from im2cube.reference.nodes import FUNCTIONS
 from tests.conformance.support import DEVICE_OPS, DEVICES, QUANTISERS
 
-PAGE = (Path(__file__).parents[2] / "docs/models.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/performance.md").read_text()
 COUNTED_VERSION = re.search(r"node tests of onnx (\d+\.\d+)", PAGE)[1]
 
 
