@@ -28,12 +28,15 @@ def examples(page):
 
 
 @pytest.fixture
-def scratch_folder(page, tmp_path, monkeypatch):
-    """What examples may take for granted: a clone's `models`, and in the manual two files more."""
+def fresh_clone(tmp_path, monkeypatch):
+    """All that the READMEs' examples may take for granted."""
     monkeypatch.chdir(tmp_path)
     (tmp_path / "models").symlink_to(ROOT / "models")
-    if page.name == "README.md":
-        return
+
+
+@pytest.fixture
+def scratch_folder(fresh_clone, tmp_path):
+    """The other pages also have a model and a photo."""
     net = Net()
     x = net.input((1, 3, 32, 32), name="input", declared=["N", 3, 32, 32])
     x = net.Clip(net.conv(x, 3, 16, 3, strides=[2, 2], pads=[1] * 4), 0.0, 6.0)
@@ -44,8 +47,8 @@ def scratch_folder(page, tmp_path, monkeypatch):
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)
-@pytest.mark.usefixtures("scratch_folder")
-def test_examples_run(page):
+def test_examples_run(page, request):
+    request.getfixturevalue("fresh_clone" if page.name == "README.md" else "scratch_folder")
     namespace = {}
     for language, text in examples(page):
         if language == "python":

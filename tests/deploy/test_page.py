@@ -13,7 +13,7 @@ from im2cube import Error, Session
 from im2cube.errors import ReplanWarning
 from tests.cli.support import cli
 from tests.deploy.support import edit_manifest, no_planning
-from tests.test_docs import BLOCK, ROOT, scratch_folder  # noqa: F401
+from tests.test_docs import BLOCK, ROOT, fresh_clone, scratch_folder  # noqa: F401
 
 PAGE = (ROOT / "docs/deploy.md").read_text(encoding="utf-8")
 BLOCKS = [(kind, text) for note, kind, text in BLOCK.findall(PAGE) if "test_page.py" in note]
