@@ -138,6 +138,14 @@ def joins(net):
     return [net.pair(net.Concat(*apart, axis=1)), after, *joined[1:]]
 
 
+def gaps(net):
+    """Channels that are aligned for one Concat, and then get another scale in the next."""
+    x = net.start(1, 6, 3, 5)
+    alike = [net.pair(net.qconv(x, 6, size), 0.05, 100) for size in (13, 11)]
+    joined = net.pair(net.Concat(*alike, axis=1), 0.05, 100)
+    return [net.any_conv(net.pair(net.Concat(x, joined, axis=1)), 30, 7)]
+
+
 def bands(net):
     """Large enough for the stages to interleave, through line buffers."""
     x = net.any_conv(net.start(net.between(1, 2), 5, 70, 24), 5, 20, 3, pads=[1] * 4)
@@ -154,7 +162,7 @@ COUNTS = {
     transposed: 4,
     only_padding: 1,
     blocks: 4,
-    **dict.fromkeys((products, arithmetic, tables, pools, joins, bands), 2),
+    **dict.fromkeys((products, arithmetic, tables, pools, joins, gaps, bands), 2),
 }
 
 
@@ -166,7 +174,7 @@ def checked(build, seed):
     steps = net.typed_graph(CpuDevice(Options()), *outputs).steps
     in_float = {type(step.op).__name__ for step in steps if not step.is_quantised}
     assert in_float <= {"Quantise", "Gather"}
-    values = Machine("portable").run(net, *outputs, threads=1, fuse=False)
+    values = Machine("portable").run(net, *outputs, threads=1)
     for actual, expected in zip(values, net.expected(*outputs, float_type=None), strict=True):
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
         # The reference has no multiplier, so a value that is all but a tie may go the other way.

@@ -133,11 +133,14 @@ def _lower_pool(op: Pool | GlobalAverage, step: Step, tensors: Tensors) -> Lower
 
 
 def _accepts_gather(op: Gather, step: Step, graph: Graph) -> Verdict:
-    sizes = [graph.tensors[name].nchw[1] for name in step.inputs]
     if not op.is_on_channels or any(name in graph.constants for name in step.inputs):
         return Refusal("scales that differ, other than along channels")
+    sizes = [graph.tensors[name].nchw[1] for name in step.inputs]
     runs = [run for indices in op.indices for run in find_runs(indices, sizes)]
-    is_plain = len(runs) <= len(sizes) * len(op.indices) and all(r.source >= 0 for r in runs)
+    # Gaps add runs, but are left only once the step has been accepted.
+    has_gaps = any(graph.tensors[name].channels for name in step.inputs + step.outputs)
+    are_few = has_gaps or len(runs) <= len(sizes) * len(op.indices)
+    is_plain = are_few and all(run.source >= 0 for run in runs)
     return is_plain or Refusal("scales that differ, other than in a Concat or Split")
 
 
