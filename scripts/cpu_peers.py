@@ -110,7 +110,9 @@ def measure(name: str, threads: int, batch: int, flags: argparse.Namespace) -> R
     engines["OpenVINO"] = open_openvino(model, feeds, threads, floats)
 
     errors = {engine: max(map(error, run(), expected)) for engine, run in engines.items()}
-    if not all(each < TOLERANCES[flags.precision] for each in errors.values()):
+    # Without VNNI, OpenVINO's 8-bit sums saturate. Its error is then only shown.
+    judged = ["im2cube"] if flags.precision == "int8" and flags.avx2 else list(engines)
+    if not all(errors[engine] < TOLERANCES[flags.precision] for engine in judged):
         sys.exit(f"{name}: wrong outputs, with relative errors of {errors}")
     times, plan = interleave(engines, flags.rounds), session.plan(feeds)
     peaks = plan.profile(feeds, warmup=0, repeats=1, timeline=False).peaks
