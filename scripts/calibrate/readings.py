@@ -1,5 +1,6 @@
 """How much the uncertain constants change MobileNetV2's modelled latency, for one fixed plan."""
 
+from collections import ChainMap
 from dataclasses import replace
 
 import numpy as np
@@ -32,8 +33,12 @@ def changes(batch: int) -> dict[str, float]:
         name: inference.us(replace(MODEL, **constants), warm=False)
         for name, constants in OTHER_READINGS.items()
     }
-    times["L2 filled by the last inference"] = inference.us(MODEL, warm=True)
     usual = inference.us(MODEL, warm=False)
+    slower = [OTHER_READINGS[name] for name, us in times.items() if us > usual]
+    times["All the slower ones at once"] = inference.us(
+        replace(MODEL, **ChainMap(*slower)), warm=False
+    )
+    times["L2 filled by the last inference"] = inference.us(MODEL, warm=True)
     return {name: us / usual - 1 for name, us in times.items()}
 
 
