@@ -6,15 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from im2cube.cli.flags import MODEL_HELP, SharedFlags
+from im2cube.cli.flags import MODEL_HELP, SharedFlags, batch_sizes
 from im2cube.cli.output import Output, progress, tell
 from im2cube.cli.reports import ReportFlags, check_files, plan_for, show, terminal_width
 from im2cube.errors import InputError
 
 if TYPE_CHECKING:
     from im2cube.bench import Benchmark
-
-MOST_BATCHES = 32
 
 
 def bench(
@@ -59,7 +57,7 @@ def bench(
     name, source = _workload(model, conv, op)
     check_files(trace)
     baseline = Baseline.read(compare) if compare else None
-    first, *others = _sizes(batches, shared.batch)
+    first, *others = batch_sizes(batches, shared.batch) or (None,)
 
     def timed(batch: int | None, timeline: bool = False) -> "Benchmark":
         with replace(shared, batch=batch).open(source, without_card="sim") as session:
@@ -87,23 +85,6 @@ def bench(
         )
     output.write_json(result.as_dict())
     show(output, terminal.benchmark_screen(name, result, terminal_width()))
-
-
-def _sizes(batches: str | None, batch: int | None) -> list[int | None]:
-    if batches is None:
-        return [batch]
-    if batch is not None:
-        raise InputError("give either --batch or --batches, not both")
-    try:
-        sizes = dict.fromkeys(map(int, batches.replace(",", " ").split()))
-    except ValueError:
-        sizes = {}
-    if not 0 < len(sizes) <= MOST_BATCHES or min(sizes) < 1:
-        raise InputError(
-            f"--batches must be like 1,8,32, with up to {MOST_BATCHES} sizes from 1;"
-            f" got {batches!r}"
-        )
-    return [*sizes]
 
 
 def _workload(model: str | None, conv: str | None, op: str | None) -> tuple[str, str | bytes]:

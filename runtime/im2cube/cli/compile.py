@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Context, Option
 
-from im2cube.cli.flags import ModelArgument, PhotoFlags, SharedFlags
+from im2cube.cli.flags import ModelArgument, PhotoFlags, SharedFlags, batch_sizes
 from im2cube.cli.groups import given_flags
 from im2cube.cli.output import Output, progress
 from im2cube.common.options import Options
@@ -19,8 +19,6 @@ if TYPE_CHECKING:
     from im2cube.deploy.compile import Summary
     from im2cube.execution.plan import Plan
     from im2cube.graph.model import Model
-
-MAX_BATCHES = 32
 
 
 def compile_model(
@@ -52,7 +50,7 @@ def compile_model(
         with Session(shaped, **asdict(options)) as session:
             return session.first_plan(feeds)
 
-    sizes = _parse_batches(batches, shared.batch)
+    sizes = batch_sizes(batches, shared.batch)
     if output.json and folder.resolve() in Path(output.json).resolve().joinpath("_").parents:
         raise InputError(f"cannot write {output.json}: {folder} holds only the compiled model")
     options = _planning_options(shared, "soc" in given_flags(context))
@@ -66,22 +64,6 @@ def compile_model(
     document = _document(folder, summary)
     output.write_json(document)
     _show(document, summary, output)
-
-
-def _parse_batches(text: str | None, batch: int | None) -> list[int]:
-    if text is None:
-        return [batch] if batch else []
-    if batch is not None:
-        raise InputError("give either --batch or --batches, not both")
-    try:
-        sizes = [int(size) for size in text.replace(",", " ").split()]
-    except ValueError:
-        sizes = []
-    if not 1 <= len(sizes) <= MAX_BATCHES or min(sizes) < 1:
-        raise InputError(
-            f"--batches must be like 1,8,32: up to {MAX_BATCHES} sizes, from 1; got {text!r}"
-        )
-    return sizes
 
 
 def _planning_options(shared: SharedFlags, names_a_chip: bool) -> Options:

@@ -7,6 +7,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from im2cube.cli.output import Output
+from im2cube.cli.reports import CHECK_FAILED
 from im2cube.common.options import Options
 from im2cube.errors import InputError
 
@@ -80,7 +81,7 @@ def _check_kernels(output: Output) -> None:
         output.say(f"All {len(check.kernels)} kernels compile {against}.")
     output.write_json({"passed": not check.errors, **asdict(check)})
     if check.errors:
-        raise Exit(1)
+        raise Exit(CHECK_FAILED)
 
 
 def _selftest(flags: SelfTestFlags, output: Output) -> None:
@@ -106,7 +107,7 @@ def _selftest(flags: SelfTestFlags, output: Output) -> None:
     output.say(", ".join(f"{count} {status}" for status, count in counts.items()))
     output.say(f"Wrote {report.json}. Attach it to a bug report.")
     if not test.passed:
-        raise Exit(1)
+        raise Exit(CHECK_FAILED)
 
 
 def _time(us: float | None) -> str:

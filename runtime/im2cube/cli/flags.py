@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from im2cube.inputs import Batch, Preprocessing
     from im2cube.session import Session
 
+MAX_BATCHES = 32
 MODEL_HELP = (
     "An ONNX file, a compiled folder, a name from `im2cube models`, or hf:OWNER/REPO/FILE.onnx."
 )
@@ -181,6 +182,23 @@ class PhotoFlags:
             letterbox=self.letterbox if fits else base.letterbox,
             bgr=self.bgr or base.bgr,
         )
+
+
+def batch_sizes(batches: str | None, batch: int | None) -> list[int]:
+    """What `--batches` or `--batch` gives, each size once. Empty with neither."""
+    if batches is None:
+        return [] if batch is None else [batch]
+    if batch is not None:
+        raise InputError("give either --batch or --batches, not both")
+    try:
+        sizes = list(dict.fromkeys(map(int, batches.replace(",", " ").split())))
+    except ValueError:
+        sizes = []
+    if not 0 < len(sizes) <= MAX_BATCHES or min(sizes) < 1:
+        raise InputError(
+            f"--batches must be like 1,8,32, with up to {MAX_BATCHES} sizes from 1; got {batches!r}"
+        )
+    return sizes
 
 
 def _parse_shape(text: str) -> tuple[str, Shape]:

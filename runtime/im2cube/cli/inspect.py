@@ -18,11 +18,9 @@ def inspect(model: ModelArgument, *, shared: SharedFlags, output: Output) -> Non
     with shared.open(model, without_card="sim") as session:
         feeds = session.padded(seeded_feeds(session.model))
         plan = plan_for(session, feeds)
-        workload, idle, memory = (
-            Workload.of(session, feeds),
-            Idle.of(plan),
-            plan.memory,
-        )
+        workload = Workload.of(session, feeds)
+        idle = Idle.of(plan)
+        memory = plan.memory
     widened = {node: step.widened for step in plan.graph.steps for node in step.nodes}
     rows = [Row(index, step, output_shape(plan, step)) for index, step in enumerate(plan.steps)]
     why = [widened.get(step.nodes[-1], "") if step.nodes else "" for step in plan.steps]

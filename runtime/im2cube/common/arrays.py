@@ -1,6 +1,7 @@
 """Array types that every layer shares."""
 
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import ml_dtypes
@@ -44,6 +45,11 @@ def all_finite(array: Array) -> bool:
 
 def has_nan(value: Array) -> bool:
     return is_numeric(value) and is_float(value.dtype) and bool(np.isnan(value).any())
+
+
+def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
+    """Of a row-major array, in elements."""
+    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
 
 
 def as_float32(array: Array) -> Array:

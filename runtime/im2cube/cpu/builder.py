@@ -44,10 +44,6 @@ def chunks(begin: int, end: int, size: int) -> list[Range]:
     return [(start, min(start + size, end)) for start in range(begin, end, size)]
 
 
-def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
-
-
 @dataclass(frozen=True)
 class Rows:
     """Strided arrays of one shape, with axes merged to make their rows as long as possible."""

@@ -5,9 +5,18 @@ from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
-from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, INT8, UINT8, Array, DType
+from im2cube.common.arrays import (
+    BFLOAT16,
+    FLOAT16,
+    FLOAT32,
+    INT8,
+    UINT8,
+    Array,
+    DType,
+    dense_strides,
+)
 from im2cube.cpu import abi
-from im2cube.cpu.builder import Builder, dense_strides
+from im2cube.cpu.builder import Builder
 from im2cube.cpu.program import Buffer, Image
 from im2cube.cpu.strided import Strided
 from im2cube.graph.passes.place_slices import Place, place_slices

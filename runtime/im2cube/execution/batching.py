@@ -17,7 +17,7 @@ from im2cube.graph.context import NodeContext, Unhandled, blame
 from im2cube.graph.feeds import declare_shapes
 from im2cube.graph.indexing import RESHAPES
 from im2cube.graph.inference import UNKNOWN
-from im2cube.graph.items import Mixes, Place, check_node, reshaped_place
+from im2cube.graph.items import BatchPlace, Mixes, check_node, reshaped_place
 from im2cube.graph.model import Model, Node
 from im2cube.graph.order import Ancestry
 from im2cube.graph.protos import to_node
@@ -83,7 +83,7 @@ class _Comparison:
         self, model: Model, shapes: Mapping[str, Shape], batched: Iterable[str], old: int, new: int
     ) -> None:
         self._model, self._old, self._new = model, old, new
-        self._places = dict.fromkeys(batched, Place())
+        self._places = dict.fromkeys(batched, BatchPlace())
         self._varying = set(shapes)  # all that depends on the inputs, if only on their shapes
         self._targets: dict[str, Array] = {}
         self._nodes = Ancestry(model.nodes).nodes_for(value.name for value in model.outputs)
@@ -104,7 +104,7 @@ class _Comparison:
     def leads(self, name: str) -> bool:
         """Whether the tensor's first axis is the batch and nothing else."""
         place = self._places.get(name)
-        return place == Place() and self._after.tensors[name].shape[0] == self._new
+        return place == BatchPlace() and self._after.tensors[name].shape[0] == self._new
 
     def _builder(self, shapes: Mapping[str, Shape], batch: int) -> Builder:
         feeds = {}
@@ -162,12 +162,12 @@ class _Comparison:
         name = self._add_target(f"{node.name}:shape for batch {self._new}", target)
         return replace(node, inputs=(*node.inputs[:index], name, *node.inputs[index + 1 :]))
 
-    def _reshaped_axis(self, context: NodeContext, place: Place) -> int:
+    def _reshaped_axis(self, context: NodeContext, place: BatchPlace) -> int:
         """A batch of 1 fits in many places. It goes first on an axis, where it can."""
         with blame(context.node):
             shape, before = RESHAPES["Reshape"](context), place.before(context.shape())
         options = (reshaped_place(shape, axis, before, self._old) for axis in range(len(shape)))
-        return min(filter(None, options), key=lambda each: each.outer, default=Place(-1)).axis
+        return min(filter(None, options), key=lambda each: each.outer, default=BatchPlace(-1)).axis
 
     def _follow(self, node: Node, original: Node) -> Node:
         """Adds the node to both graphs, and finds the batch in its outputs."""
@@ -213,14 +213,14 @@ class _Comparison:
             axis = self._grown_axis(shape, after.tensors[name].shape)
             place = None
             if axis is not None and places:
-                place = Place(axis, next(iter(places.values())).outer)
+                place = BatchPlace(axis, next(iter(places.values())).outer)
                 if node.op_type in RESHAPES:
                     place = reshaped_place(shape, axis, places[0].before(before.shape()), self._old)
             if place is None:
                 raise Mixes("does not keep the items of a batch on one axis")
             self._places[name] = place
 
-    def _place(self, name: str) -> Place | None:
+    def _place(self, name: str) -> BatchPlace | None:
         """A constant counts as a batch if it has a copy for each item."""
         if name in self._places or name not in self._varying or name not in self._after.constants:
             return self._places.get(name)
@@ -231,7 +231,7 @@ class _Comparison:
         if axis is not None and before.shape[axis] == self._old:
             first = before.take([0], axis)
             if (before == first).all() and (after == first).all():
-                return Place(axis)
+                return BatchPlace(axis)
         raise Mixes("reads values that depend on the batch size")
 
     def _grown_axis(self, before: Shape, after: Shape) -> int | None:

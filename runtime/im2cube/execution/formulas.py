@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
-from im2cube.common.arrays import FLOAT32, DType, Shape
+from im2cube.common.arrays import FLOAT32, DType, Shape, dense_strides
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.graph import terms
 from im2cube.graph.terms import Reduce, Term
@@ -32,7 +32,7 @@ class View(Term):
 
     @classmethod
     def dense(cls, place: Any, dtype: DType, shape: Shape) -> "View":
-        return cls(place, dtype, shape, tuple(math.prod(shape[a + 1 :]) for a in range(len(shape))))
+        return cls(place, dtype, shape, dense_strides(shape))
 
     def spans(self, axis: int) -> bool:
         return self.shape[axis] > 1 and axis != self.partial_axis

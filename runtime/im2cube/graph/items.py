@@ -18,7 +18,7 @@ class Mixes(Exception):
 
 
 @dataclass(frozen=True)
-class Place:
+class BatchPlace:
     """Where a tensor has its batch: `axis` counts through `outer` things, then the items, then
     whatever else has been folded into it."""
 
@@ -30,13 +30,17 @@ class Place:
         return math.prod(shape[: self.axis]) * self.outer
 
 
-def reshaped_place(shape: Shape, axis: int, before: int, batch: int) -> Place | None:
+def reshaped_place(shape: Shape, axis: int, before: int, batch: int) -> BatchPlace | None:
     """The place on this axis of a reshaped tensor, if the batch falls wholly within it."""
     outer, rest = divmod(before, math.prod(shape[:axis]))
-    return Place(axis, outer) if outer and not rest and shape[axis] % (outer * batch) == 0 else None
+    return (
+        BatchPlace(axis, outer)
+        if outer and not rest and shape[axis] % (outer * batch) == 0
+        else None
+    )
 
 
-def check_node(context: NodeContext, places: Mapping[int, Place]) -> None:
+def check_node(context: NodeContext, places: Mapping[int, BatchPlace]) -> None:
     """`places` has the node's inputs that hold a batch, by position."""
     if not (worked_axes := _WORKED_AXES.get(context.node.op_type)):
         raise Mixes("is not known to keep the items of a batch apart")

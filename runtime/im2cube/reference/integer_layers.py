@@ -82,9 +82,8 @@ def integer_layers(nodes: Sequence[Node]) -> Iterator[IntegerLayer]:
         product = writers.get(node.inputs[0]) if _is_plain(node, "QuantizeLinear") else None
         if product and product.op_type in _PRODUCTS and len(product.reads) > 1:
             sources = [writers[name] for name in product.reads if name in writers]
-            if [_is_plain(each, "DequantizeLinear") for each in sources] == [True] * len(
-                product.reads
-            ):
+            is_whole = len(sources) == len(product.reads)
+            if is_whole and all(_is_plain(each, "DequantizeLinear") for each in sources):
                 yield IntegerLayer(sources, product, node)
 
 

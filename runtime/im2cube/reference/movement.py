@@ -45,11 +45,9 @@ def split(context: NodeContext) -> list[Array]:
 
 
 def pad(context: NodeContext) -> Any:
-    x, widths, mode = (
-        context.value(0),
-        indexing.pad_widths(context),
-        context.attribute("mode", "constant"),
-    )
+    x = context.value(0)
+    widths = indexing.pad_widths(context)
+    mode = context.attribute("mode", "constant")
     if not widths:
         return x
     crop = tuple(slice(max(-before, 0), after if after < 0 else None) for before, after in widths)

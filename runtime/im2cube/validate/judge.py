@@ -131,10 +131,8 @@ def _compare_rounded(
     errors, is_replaced = np.abs(given - wanted), (limit.rtol, limit.atol) != (None, None)
     allowed = np.broadcast_to(limit.allowed(Bounded(wanted, 1.0), Format()), wanted.shape)
     shares, off_by_one = _shares(given, wanted, allowed), errors == 1
-    worst, (load, stray) = (
-        float(shares.max(initial=0)),
-        too_many(off_by_one, expected, limit.factor),
-    )
+    worst = float(shares.max(initial=0))
+    load, stray = too_many(off_by_one, expected, limit.factor)
     check = replace(
         census(step, given),
         status="pass",

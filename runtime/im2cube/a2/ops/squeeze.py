@@ -3,9 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from im2cube.a2.builder import Builder
+from im2cube.a2.ops.conv.packing import extended
 from im2cube.a2.passes.splits import Split, buffer_splits
 from im2cube.a2.stages import Buffer
 from im2cube.a2.target.abi import constant
@@ -13,7 +12,7 @@ from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.target.sizes import KIB, UB_BYTES
 from im2cube.a2.tiling.epilogue import activation_fields, float_passes, scratch_tiles
-from im2cube.common.arrays import FLOAT16, FLOAT32, Array
+from im2cube.common.arrays import FLOAT16, FLOAT32
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.wording import counted
 from im2cube.execution.lowering import Lowered, Lowering
@@ -212,12 +211,10 @@ def lower(_: Squeeze, step: Step, builder: Builder) -> Lowered:
 
 def _packed(builder: Builder, op: Conv | MatMul) -> tuple[Buffer, Buffer]:
     """The weights as `Product` takes them, and the bias. Unused lanes repeat the last channel."""
-    outputs = len(op.weight)
-    taken = np.minimum(np.arange(round_up(outputs, _LANES)), outputs - 1)
-    weights: Array = op.weight[taken].reshape(len(taken) // _LANES, _LANES, -1).swapaxes(1, 2)
-    return builder.constant(weights.astype(FLOAT16)), builder.constant(
-        op.bias[taken].astype(FLOAT32)
-    )
+    count = round_up(len(op.weight), _LANES)
+    weights = extended(op.weight, count).reshape(count // _LANES, _LANES, -1).swapaxes(1, 2)
+    bias = extended(op.bias, count)
+    return builder.constant(weights.astype(FLOAT16)), builder.constant(bias.astype(FLOAT32))
 
 
 LOWERINGS = (Lowering(Squeeze, lower),)

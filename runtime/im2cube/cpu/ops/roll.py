@@ -1,6 +1,6 @@
 import math
 
-from im2cube.cpu.builder import dense_strides
+from im2cube.common.arrays import dense_strides
 from im2cube.cpu.ops.accepts import any_type
 from im2cube.cpu.tensors import Tensors
 from im2cube.execution.lowering import Lowered, Lowering

@@ -97,10 +97,8 @@ def _gemm(context: NodeContext) -> Imported:
     left, right = context.shape(0), context.shape(1)
     if not left or len(right) != 2:
         raise ModelError(f"cannot multiply {list(left)} by {list(right)}: expected matrices")
-    flip_a, flip_b = (
-        context.attribute("transA", 0) and len(left) > 1,
-        context.attribute("transB", 0),
-    )
+    flip_a = context.attribute("transA", 0) and len(left) > 1
+    flip_b = context.attribute("transB", 0)
     *rows, depth = (*left[:-2], left[-1], left[-2]) if flip_a else left
     weight_depth, columns = right[::-1] if flip_b else right
     _check_depths(context, depth, weight_depth)

@@ -174,10 +174,8 @@ class _Folder:
     def _dequantise_later(self, place: _Place, source: str) -> None:
         """Exporters put no quantiser after a step that cannot leave its input's grid."""
         step = self._steps[place]
-        dequantiser, late = (
-            self._writer(step.inputs[0]),
-            self._integer_twin(step.outputs[0], source),
-        )
+        dequantiser = self._writer(step.inputs[0])
+        late = self._integer_twin(step.outputs[0], source)
         assert dequantiser
         moved = self._checked(replace(dequantiser, inputs=(late,), outputs=step.outputs))
         self._put(place, self._accepted(step, (source,), (late,)))

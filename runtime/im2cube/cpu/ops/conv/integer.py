@@ -137,11 +137,8 @@ class IntegerProblem(ConvProblem):
             chosen = np.flatnonzero(starts == start)
             spread[chosen, :, start : start + inputs] = weight[chosen]
 
-        rest, parts, steps = (
-            spread.reshape(self.outputs, -1),
-            [],
-            np.arange(spread[0].size // per_word),
-        )
+        rest, parts = spread.reshape(self.outputs, -1), []
+        steps = np.arange(spread[0].size // per_word)
         limits, read = np.iinfo(f"i{_WORD // per_word}"), []
         while len(steps):
             part = np.clip(rest, limits.min, limits.max)

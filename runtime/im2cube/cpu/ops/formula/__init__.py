@@ -4,9 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
-from im2cube.common.arrays import FLOAT32, PRECISION_NAMES, Array, Shape, is_float
+from im2cube.common.arrays import FLOAT32, PRECISION_NAMES, Array, Shape, dense_strides, is_float
 from im2cube.cpu import abi
-from im2cube.cpu.builder import Builder, dense_strides
+from im2cube.cpu.builder import Builder
 from im2cube.cpu.ops.accepts import has_kernel
 from im2cube.cpu.ops.formula.launcher import TILE_AXES, Launcher
 from im2cube.cpu.program import Buffer, Image

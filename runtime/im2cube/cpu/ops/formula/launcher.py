@@ -127,11 +127,9 @@ class _Program:
         self.instructions: list[dict[str, Any]] = []
         self.numbers: list[float] = []
         self.floats = self.passes = 0
-        self._row_axis, self._rows, self._pitch = (
-            row_axis,
-            tile[row_axis],
-            round_up(tile[-1], _LINE),
-        )
+        self._row_axis = row_axis
+        self._rows = tile[row_axis]
+        self._pitch = round_up(tile[-1], _LINE)
         self._free: list[_Value] = []
         result = work.result
         if _floats(work.target) > 1:
@@ -157,10 +155,8 @@ class _Program:
         if isinstance(term, Number):
             self.numbers.append(term.value)
             return _Value(_NUMBERS, len(self.numbers) - 1, 0, False, False)
-        has_rows, has_columns = (
-            any(v.has_rows for v in operands),
-            any(v.has_columns for v in operands),
-        )
+        has_rows = any(v.has_rows for v in operands)
+        has_columns = any(v.has_columns for v in operands)
         if isinstance(term, Reduce):
             (value,) = operands
             for axis in term.axes:
