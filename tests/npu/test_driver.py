@@ -70,6 +70,9 @@ def test_bench_takes_its_times_from_events(acl):
     with open_net() as session:
         result = bench(session, FEEDS[0], warmup=1, repeats=2)
         program = program_of(session)
+        [executable] = session.plan(FEEDS[0]).executables
+        copies = executable.profile(FEEDS[0], warmup=0, repeats=1, timeline=False).copies_us
+    assert copies.keys() == {*program.inputs, *program.outputs} and min(copies.values()) > 0
     assert result.timing == "measured"
     assert result.launches == len(program.launches)
     assert result.latency_us == 1000 * LAUNCH_MS * len(program.launches)

@@ -80,9 +80,8 @@ def bench(
     if reports.csv:
         sheets.write_benchmark(reports.csv, result)
     if reports.html:
-        html.write_page(
-            reports.html, name, None, result, layer=layer, compare=compare, weights=shared.weights
-        )
+        flags = {"layer": layer, "batches": batches, "compare": compare, "weights": shared.weights}
+        html.write_page(reports.html, name, None, result, **flags)
     output.write_json(result.as_dict())
     show(output, terminal.benchmark_screen(name, result, terminal_width()))
 
