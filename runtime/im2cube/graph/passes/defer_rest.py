@@ -13,6 +13,7 @@ from dataclasses import replace
 from im2cube.graph.feeds import static_inputs
 from im2cube.graph.inference import UNKNOWN
 from im2cube.graph.model import Model, Node, ValueInfo, with_nested
+from im2cube.graph.passes.find_quantisation import dequantising_nodes
 from im2cube.graph.passes.node_flow import has_weights
 from im2cube.graph.registry import onnx_op
 from im2cube.graph.steps import Graph, Step
@@ -35,15 +36,26 @@ def defer_rest(model: Model, graph: Graph, sizes: set[str]) -> Graph:
     static = {*static_inputs({name: len(graph.tensors[name].shape) for name in given}, later)}
     static |= sizes
     static.update(node.inputs[0] for node in later if node.op_type == "If")
+    later = _weight_nodes(later, graph) + later
+    computed = {name for node in later for name in node.writes}
+    known = (name for node in later for name in node.reads if name in graph.constants)
     rest = Model(
         _describe(given, graph),
         _describe((name for name in graph.outputs if name in written), graph),
         tuple(later),
-        {name: graph.constants[name] for name in reads if name in graph.constants},
+        {name: graph.constants[name] for name in known if name not in computed},
         static_inputs=tuple(name for name in given if name in static),
     )
     outputs = dict.fromkeys((*(name for name in graph.outputs if name not in written), *given))
     return replace(graph, steps=first, outputs=tuple(outputs), rest=rest)
+
+
+def _weight_nodes(later: Sequence[Node], graph: Graph) -> list[Node]:
+    """The rest folds quantised weights again, since it finds their scales from these nodes."""
+    writers = {name: node for node in graph.nodes for name in node.writes}
+    weights = (name for node in filter(has_weights, later) for name in node.reads)
+    found = (dequantising_nodes(name, writers, graph.constants) for name in weights)
+    return list(dict.fromkeys(node for nodes in found for node in nodes))
 
 
 def _deferred(pairs: Sequence[tuple[Step, Node]], graph: Graph) -> set[Node]:

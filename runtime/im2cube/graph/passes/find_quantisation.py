@@ -10,7 +10,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from im2cube.common.arrays import Array
+from im2cube.common.arrays import Array, Values
 from im2cube.graph.context import NodeContext
 from im2cube.graph.model import Evaluate, Node
 from im2cube.graph.ops.quantise import Dequantise, Quantise
@@ -42,8 +42,21 @@ def find_quantisation(graph: Graph, evaluate: Evaluate) -> Graph:
     return replace(graph, steps=tuple(map(scales.added_to, graph.steps)), tensors=tensors)
 
 
+def dequantising_nodes(name: str, writers: Mapping[str, Node], constants: Values) -> list[Node]:
+    """From a weight's DequantizeLinear to the constant `name`. Empty if it comes from none."""
+    nodes: list[Node] = []
+    while name in constants and (node := writers.get(name)):
+        nodes.insert(0, node)
+        if node.op_type == "DequantizeLinear":
+            return nodes
+        if node.op_type not in _KEEP_VALUES:
+            break
+        name = node.inputs[0]
+    return []
+
+
 class _WeightScales:
-    """Every weight is given its scale as its value, and taken along the same road to the step."""
+    """Each weight is replaced by its scale, and then goes through the same nodes to the step."""
 
     def __init__(self, graph: Graph, evaluate: Evaluate) -> None:
         self._graph, self._evaluate = graph, evaluate
@@ -65,18 +78,14 @@ class _WeightScales:
         return replace(step, op=replace(step.op, weight_scale=np.abs(rows[:, 0])))
 
     def _scale_of_each(self, name: str) -> Array | None:
-        node, constants = self._writers.get(name), self._graph.constants
-        if node is None or name not in constants:
+        if not (nodes := dequantising_nodes(name, self._writers, self._graph.constants)):
             return None
-        if node.op_type == "DequantizeLinear":
-            ones = np.ones(constants[name].shape, np.int8)
-            return self._run(replace(node, inputs=node.inputs[:2]), {node.inputs[0]: ones})
-        if (
-            node.op_type in _KEEP_VALUES
-            and (own := self._scale_of_each(node.inputs[0])) is not None
-        ):
-            return self._run(node, {node.inputs[0]: own})
-        return None
+        first, *others = nodes
+        ones = np.ones(self._graph.constants[first.outputs[0]].shape, np.int8)
+        scales = self._run(replace(first, inputs=first.inputs[:2]), {first.inputs[0]: ones})
+        for node in others:
+            scales = self._run(node, {node.inputs[0]: scales})
+        return scales
 
     def _run(self, node: Node, changed: Mapping[str, Array]) -> Array:
         values = [changed.get(name, self._graph.constants.get(name)) for name in node.inputs]
