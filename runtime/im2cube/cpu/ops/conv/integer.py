@@ -120,10 +120,9 @@ class IntegerProblem(ConvProblem):
         return int(self.op.groups * self.op.weight.shape[1])
 
     def _words(self, per_word: int) -> tuple[Array, Array, Array]:
-        """The weights as [vector, depth, lane, value], and what each step along the depth reads.
+        """The weights as words, [vector, depth, lane], and what each step along the depth reads.
 
-        That is a tap, and for each group a word of that pixel. A word whose weights leave int8 is
-        read again, for the rest of them.
+        That is a tap, and for each group a word of that pixel.
         """
         op, lanes = self.op, self.builder.lanes
         outputs, inputs = op.weight.shape[:2]
@@ -136,19 +135,9 @@ class IntegerProblem(ConvProblem):
         for start in np.unique(starts):
             chosen = np.flatnonzero(starts == start)
             spread[chosen, :, start : start + inputs] = weight[chosen]
-
-        rest, parts = spread.reshape(self.outputs, -1), []
-        steps = np.arange(spread[0].size // per_word)
-        limits, read = np.iinfo(f"i{_WORD // per_word}"), []
-        while len(steps):
-            part = np.clip(rest, limits.min, limits.max)
-            parts.append(part.astype(limits.dtype).view(INT32))
-            read.append(steps)
-            is_left = (rest != part).any(axis=0).reshape(-1, per_word).any(axis=1)
-            left = np.repeat(is_left, per_word)
-            rest, steps = (rest.compress(left, 1) - part.compress(left, 1)), steps[is_left]
-        words = np.hstack(parts).reshape(self.outputs // lanes, lanes, -1).swapaxes(1, 2)
-        taps, within = np.divmod(np.concatenate(read), count)
+        words, steps = _as_words(spread.reshape(self.outputs, -1), per_word)
+        words = words.reshape(self.outputs // lanes, lanes, -1).swapaxes(1, 2)
+        taps, within = np.divmod(steps, count)
         # The last of the merged groups may be short. Past its end, any word will do.
         last = ceil_div(self._inputs, per_word) - 1
         return words, taps, np.minimum(firsts[:, np.newaxis] + within, last)
@@ -189,6 +178,22 @@ class IntegerProblem(ConvProblem):
             "dot": "quads" if in_quads else "pairs",
             "padding": builder.constant(padding),
         }
+
+
+def _as_words(matrix: Array, per_word: int) -> tuple[Array, Array]:
+    """Packs the rows into columns of words, and says which word of the input each multiplies.
+
+    A column whose weights do not fit is repeated at the end, with the rest of them.
+    """
+    limits, steps = np.iinfo(f"i{_WORD // per_word}"), np.arange(matrix.shape[1] // per_word)
+    parts, read = [], []
+    while len(steps):
+        part = np.clip(matrix, limits.min, limits.max)
+        parts.append(part.astype(limits.dtype).view(INT32))
+        read.append(steps)
+        has_rest = (matrix != part).any(axis=0).reshape(-1, per_word).any(axis=1)
+        matrix, steps = (matrix - part).compress(has_rest.repeat(per_word), 1), steps[has_rest]
+    return np.hstack(parts), np.concatenate(read)
 
 
 def _most_pixels(slide: SimpleNamespace, outputs: int) -> int:
