@@ -40,6 +40,7 @@ def quantisers(net, x, scale=0.05, axis=1):
 
 
 APART = [
+    lambda net, x: net.Einsum(x, x, equation="bchw,bdhw->bcd"),
     quantisers,
     lambda net, x: quantisers(net, x, [0.1, 0.2, 0.3, 0.4]),
     weights_and_data_share_a_shape,
@@ -50,6 +51,8 @@ APART = [
     lambda net, x: net.Reshape(net.Sin(net.Reshape(x, [-1])), [1, 24]),
 ]
 MIXED = [
+    lambda net, x: net.Einsum(x, x, equation="bchw,adhw->bcd"),
+    lambda net, x: net.Einsum(x, x, equation="bchw,achw->ba"),
     lambda net, x: quantisers(net, net.Reshape(x, [-1, 12]), [0.1, 0.2], axis=0),
     lambda net, x: net.DynamicQuantizeLinear(x, outputs=3),
     lambda net, x: net.Reshape(net.Softmax(net.Reshape(x, [-1])), [1, 24]),

@@ -98,6 +98,15 @@ def _gather(context: NodeContext, index: int) -> Iterable[int]:
     return () if index else _axis(0)(context, 0)
 
 
+def _einsum(context: NodeContext, index: int) -> Iterable[int]:
+    equation = context.attribute("equation").replace(" ", "")
+    if "->" not in equation or "..." in equation:
+        return _all(context, index)
+    operands, result = equation.split("->")
+    labels = operands.split(",")[index]
+    return [at for at, each in enumerate(labels) if each not in result or labels.count(each) > 1]
+
+
 def _quantiser(context: NodeContext) -> Iterable[int]:
     """A scale for each index of an axis tells them apart. Blocks have a scale on every axis."""
     if math.prod(context.shape(1)) == 1:
@@ -152,6 +161,7 @@ _WORKED_AXES: Mapping[str, _Axes] = {
     ),
     "CumSum": _of_data(lambda context: [context.axis(context.value(1).item())]),
     "Edge": _from(lambda _: -2),
+    "Einsum": _einsum,
     "Gather": _gather,
     "Gemm": _gemm,
     "GridSample": lambda context, index: _all(context, index)[1:],
