@@ -113,8 +113,9 @@ def estimate_cycles(tiles: BlockTiles, chip: Chip, wait: float) -> Numbers:
     lead = item * np.minimum(2 * tiles.buffers - 1, chunks) / chunks / 2
     stall = tiles.is_late * (np.maximum(late + model.latency(1) - lead, 0) + model.counted(20))
     share = np.minimum(tiles.core_items, tiles.items)
-    # The last band of an image may be short.
-    share = np.maximum(share * problem.batch * problem.y.out_size / (tiles.items * tiles.rows), 1)
+    # The last band of an image may be short, but it loads as many weights into L0B as any.
+    filled = problem.batch * problem.y.out_size / (tiles.items * tiles.rows)
+    share = np.maximum(share * (1 + filled) / 2, 1)
     head = np.maximum(weights + model.latency(1) - wait, 0) + load + stall
     return head + share * np.maximum(item, load) + ends + model.latency()
 
