@@ -1,10 +1,11 @@
 """The tables of docs/performance.md: modelled times on an Ascend910B2.
 
-Usage: python scripts/a2_models.py [TABLE...], of models, assumptions, vendor and depthwise.
+Usage: python scripts/a2_models.py [TABLE...], of models, int8, assumptions, vendor and depthwise.
 """
 
 import sys
 import warnings
+from pathlib import Path
 
 from im2cube import Session, zoo
 from im2cube.bench import bench
@@ -15,6 +16,7 @@ from im2cube.inputs import seeded_feeds
 from im2cube.inputs.shapes import with_shapes
 
 MODELS = ("mobilenet-v1", "mobilenet-v2", "mobilenet-v3-large", "resnet-18", "resnet-50")
+INT8_MODELS = Path(__file__).parents[2] / "shared" / "models-int8"
 # The vendor's measurements. Cube busy in percent, from pto-isa's conv2d_forward on an A3:
 PTO_CONVS = {
     "n=4,c=128,h=8,w=48,o=1536,k=3,pad=1": 52.9,
@@ -63,6 +65,14 @@ def models():
             row(name, batch, best.latency_us, rate, best.floor_us, *(b.latency_us for b in others))
 
 
+def int8():
+    head("Quantised model", "Batch 1, modelled µs", "Batch 32, modelled µs", "Images/s")
+    for name in ("v1-0.75-qdq-s8", "v2-qdq-s8", "v2-tflite-qdq", "v3-large-untrained-qdq-s8"):
+        model = load_model(INT8_MODELS / f"mobilenet-{name}.onnx")
+        one, many = (modelled(with_shapes(model, {}, batch)).latency_us for batch in (1, 32))
+        row(f"mobilenet-{name}", one, many, f"{32 / many * 1e6:,.0f}")
+
+
 def assumptions():
     changes = [{}, {"launch_us": 1.5}, {"launch_us": 20}, {"barrier_us": 0.5}, {"barrier_us": 5}]
     titles = (f"{name}={us}" for change in changes for name, us in change.items())
@@ -85,7 +95,7 @@ def vendor():
 
 
 def depthwise_layers():
-    """The reference case, then each distinct depthwise conv of MobileNetV2."""
+    """The reference case, then each depthwise conv of MobileNetV2."""
     session = Session(at_batch("mobilenet-v2", 1), "numpy")
     graph = session.plan(seeded_feeds(session.model)).graph
     yield 128, 224, 1
@@ -95,8 +105,9 @@ def depthwise_layers():
 
 
 def depthwise():
+    """Every other distinct layer, which is enough to see the trend."""
     head("3×3 depthwise, modelled µs", "Cube", "Vector", "Cube, batch 32", "Vector, batch 32")
-    for channels, size, stride in dict.fromkeys(depthwise_layers()):
+    for channels, size, stride in list(dict.fromkeys(depthwise_layers()))[::2]:
         spec = f"c={channels},h={size},k=3,pad=1,stride={stride},groups={channels}"
         runs = (
             modelled(conv_model(f"n={batch},{spec}"), depthwise=unit, fuse=False)
@@ -107,7 +118,7 @@ def depthwise():
         row(f"{channels}×{size}×{size}, stride {stride}", *times, *[""] * (4 - len(times)))
 
 
-TABLES = {table.__name__: table for table in (models, assumptions, vendor, depthwise)}
+TABLES = {table.__name__: table for table in (models, int8, assumptions, vendor, depthwise)}
 
 if __name__ == "__main__":
     warnings.simplefilter("error")  # a host step would spoil a modelled time

@@ -65,9 +65,9 @@ def record_stage(stage):
     return recorder.record_counted(recorder.library(), *launch, np.zeros(1, np.uint8), CHIP)
 
 
-def distinct(ranked):
+def distinct(ranked, count=TOP):
     """Candidates with the same estimate mostly differ in a choice that changes nothing."""
-    return [fields for _, ((_, *fields), *_) in groupby(ranked, lambda each: each[0])][:TOP]
+    return [fields for _, ((_, *fields), *_) in groupby(ranked, lambda each: each[0])][:count]
 
 
 def conv_launches(batch, channels, outputs, size, kernel, stride, clips):
@@ -97,8 +97,10 @@ def block_launches(batch, channels, inner, outputs, size, stride):
     convs = block_of(graph.steps[0], graph)
     source = tensor(stages, batch, channels, size, size)
     result = tensor(stages, batch, outputs, size // stride, size // stride)
-    for fields in distinct(block_search.ranked(convs.problem, CHIP, 2, None, 0, 10 * TOP)):
-        tiles = BlockTiles(convs.problem, 2, *fields)
+    ranked = distinct(block_search.ranked(convs.problem, CHIP, 2, None, 0, 10 * TOP), 4 * TOP)
+    every = [BlockTiles(convs.problem, 2, *fields) for fields in ranked]
+    # Most come twice, with their last weights early and late.
+    for tiles in [each for each in every if each.is_late == every[0].is_late][:TOP]:
         block.launch_block(stages, convs, tiles, HALVES, source, result, None)
         yield record_stage(stages.stages[-1])
 

@@ -135,7 +135,9 @@ def _blocks(problem: ConvProblem, split: Split | None) -> Iterator[tuple[int, in
 def _chunks(problem: ConvProblem) -> list[tuple[int, int]]:
     """Choices of how many planes of a band, and how much depth of a block, L1 holds at once."""
     planes, depth = problem.group_planes, problem.depth
-    found = {(planes, depth), (1, min(depth, 256))}
+    # The smallest is whole planes deep if it can be, since a step also ends where a plane does.
+    least = 256 - 256 % round_up(problem.plane_depth, problem.c0) or 256
+    found = {(planes, depth), (1, min(depth, least))}
     for pieces in _DEPTH_CHUNKS:
         some = 1 << (ceil_div(planes, pieces) - 1).bit_length()
         if some < planes and (some_depth := some * problem.plane_depth) >= 64:
