@@ -50,27 +50,36 @@ private:
         if (size_ == sizeof(float)) {
             TransposePairs(to, from, DivUp(squares, 2));
         } else if (size_ == sizeof(half)) {
-            TransposeSixteen<half>(to, 0, from, 0, squares);
+            Transposer<half> transposer;
+            transposer.Sources(from.At<half>(0), from.pitch * C0_OF<half>);
+            transposer.Targets(to.At<half>(0), to.pitch * C0_OF<half>);
+            transposer.Run(squares, to.step, from.step);
         } else {
-            for (uint32_t source = 0; source < MinOf(from.used, Lanes()); source += LIST) {
-                for (uint32_t target = 0; target < MinOf(to.used, Lanes()); target += LIST) {
-                    TransposeSixteen<uint8_t>(to, target, from, source, squares);
-                }
-            }
+            TransposeQuarters(to, from, squares);
         }
     }
 
-    // Sixteen blocks on each side: a whole square of 16-bit data, or a quarter of one of bytes.
-    template <typename T>
-    __aicore__ static inline void TransposeSixteen(const Squares& to, uint32_t target,
-                                                   const Squares& from, uint32_t source,
-                                                   uint32_t squares) {
-        Transposer<T> transposer;
-        for (uint32_t i = 0; i < LIST; ++i) {
-            transposer.Source(i, from.At<T>(source + i));
-            transposer.Target(i, to.At<T>(target + i));
+    // Sixteen blocks on each side are a quarter of a square of bytes. Going round the square
+    // changes one list at a time, and a list costs the scalar unit more than a short transpose.
+    __aicore__ static inline void TransposeQuarters(const Squares& to, const Squares& from,
+                                                    uint32_t squares) {
+        Transposer<uint8_t> transposer;
+        transposer.Sources(from.At<uint8_t>(0), from.pitch * BLOCK_BYTES);
+        transposer.Targets(to.At<uint8_t>(0), to.pitch * BLOCK_BYTES);
+        transposer.Run(squares, to.step, from.step, false, false);
+        const bool hasHighTargets = to.used > LIST;
+        if (hasHighTargets) {
+            transposer.Targets(to.At<uint8_t>(LIST), to.pitch * BLOCK_BYTES);
+            transposer.Run(squares, to.step, from.step, false, true);
         }
-        transposer.Run(squares, to.step, from.step, source != 0, target != 0);
+        if (from.used > LIST) {
+            transposer.Sources(from.At<uint8_t>(LIST), from.pitch * BLOCK_BYTES);
+            transposer.Run(squares, to.step, from.step, true, hasHighTargets);
+            if (hasHighTargets) {
+                transposer.Targets(to.At<uint8_t>(0), to.pitch * BLOCK_BYTES);
+                transposer.Run(squares, to.step, from.step, true, false);
+            }
+        }
     }
 
     // A repeat transposes two squares of 32-bit data.

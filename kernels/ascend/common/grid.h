@@ -36,6 +36,13 @@ template <typename Operation>
 __aicore__ inline void ForStrip(const Operation& operation, const Strip& strip) {
     const Steps& blocks = strip.blocks;
     const Steps& repeats = strip.repeats;
+    if (blocks.count == 0 || repeats.count == 0) {
+        return;
+    }
+    // Most strips are one instruction, and the loops below would cost more than it does.
+    if ((blocks.dst | blocks.src | repeats.dst | repeats.src | repeats.count) <= MAX_REPEATS) {
+        return operation.Issue(strip);
+    }
     const uint32_t width = blocks.FitsFields() ? blocks.count : 1;
     const uint32_t atOnce = repeats.FitsFields() ? MAX_REPEATS : 1;
     for (uint32_t block = 0; block < blocks.count; block += width) {

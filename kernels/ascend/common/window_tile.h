@@ -41,8 +41,14 @@ __aicore__ inline WindowTile WindowTileOf(const WindowTiling& tiling, uint32_t b
 // Those of `indices` for which start + index * step lies in `range`.
 __aicore__ inline Interval Within(const Interval& indices, uint32_t start, uint32_t step,
                                   const Interval& range) {
-    const uint32_t first = MaxOf(DivUp(MaxOf(range.first, start) - start, step), indices.first);
-    const uint32_t end = MinOf(DivUp(MaxOf(range.End(), start) - start, step), indices.End());
+    uint32_t first = MaxOf(range.first, start) - start;
+    uint32_t end = MaxOf(range.End(), start) - start;
+    if (step > 1) {  // a division takes as long as a dozen other operations
+        first = DivUp(first, step);
+        end = DivUp(end, step);
+    }
+    first = MaxOf(first, indices.first);
+    end = MinOf(end, indices.End());
     return {first, MaxOf(end, first) - first};
 }
 

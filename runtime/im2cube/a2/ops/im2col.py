@@ -23,6 +23,9 @@ from im2cube.graph.ops.im2col import Im2col
 from im2cube.graph.steps import Step
 from im2cube.graph.windows import Pair, Window
 
+# About what the scalar unit executes, by `scripts/scalar_work.py`. They only rank tilings.
+_TILE_OPERATIONS, _TAP_OPERATIONS, _COPY_OPERATIONS = 1200, 140, 35
+
 
 @dataclass(frozen=True)
 class _Tiles:
@@ -93,10 +96,12 @@ class _Tiles:
         model = stages.chip.model
         stores = np.where(self.is_whole_plane, 1, self.taps)
         blocks = self.taps * y.band * x.band
-        copies = self.taps * (np.minimum(y.band, x.band // 8) + 1)
-        copying = np.maximum(blocks * min(x.axis.stride, 8) / 8, model.scalar(copies))
+        copies = self.taps * (np.minimum(y.band, x.band // 8) + (x.band % 8 > 0))
+        copying = blocks * min(x.axis.stride, 8) / 8
         transposing = (self.in_length + blocks) / 8 * np.where(used > 16, 2, 1)
-        compute = transposing + copying + blocks / 8 + 4 * model.vector_latency
+        vector = transposing + copying + blocks / 8 + 4 * model.vector_latency
+        operations = _TILE_OPERATIONS + _TAP_OPERATIONS * self.taps + _COPY_OPERATIONS * copies
+        compute = np.maximum(vector, model.counted(operations))
         load = Bursts(used, self.in_length * self.size)
         store = Bursts(used * stores, blocks // stores * self.size, stores)
         # Bands at the top and the bottom get tiles of their own, which delays their cores.
