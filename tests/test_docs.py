@@ -12,7 +12,8 @@ from tests.cli.support import cli
 from tests.models import Net
 
 ROOT = Path(__file__).resolve().parents[1]
-PAGES = sorted([*ROOT.glob("README*.md"), *ROOT.glob("docs/*.md")])
+READMES = [ROOT / "README.md", ROOT / "README.zh-CN.md"]
+PAGES = [*READMES, *sorted(ROOT.glob("docs/*.md"))]
 BLOCK = re.compile(r"^(<!-- not run: [^\n]+ -->\n+)?```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)")
 
@@ -48,7 +49,7 @@ def scratch_folder(fresh_clone, tmp_path):
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)
 def test_examples_run(page, request):
-    request.getfixturevalue("fresh_clone" if page.name == "README.md" else "scratch_folder")
+    request.getfixturevalue("fresh_clone" if page in READMES else "scratch_folder")
     namespace = {}
     for language, text in examples(page):
         if language == "python":
@@ -68,6 +69,16 @@ def test_links_lead_somewhere(page):
             assert anchor in [re.sub(r"[^\w -]", "", h.lower()).replace(" ", "-") for h in headings]
 
 
-def test_the_readme_lists_every_page():
-    readme = (ROOT / "README.md").read_text(encoding="utf-8")
-    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in readme] == []
+@pytest.mark.parametrize("readme", READMES, ids=lambda page: page.name)
+def test_the_readme_lists_every_page(readme):
+    text = readme.read_text(encoding="utf-8")
+    assert [page.name for page in ROOT.glob("docs/*.md") if f"docs/{page.name}" not in text] == []
+
+
+def test_the_readmes_have_the_same_commands_and_figures():
+    def facts(page):
+        text = page.read_text(encoding="utf-8")
+        code = [re.sub(r" +#.*", "", block) for _, _, block in BLOCK.findall(text)]
+        return code, sorted(re.findall(r"\d+(?:[.,]\d+)*", text))
+
+    assert facts(READMES[0]) == facts(READMES[1])

@@ -3,6 +3,9 @@
 If a conv's result is stored times 65504 / high, then ReLU and fp16's range are Clip(0, high). The
 next conv's weights take that scale out again. A result with no Clip gets the power of two that its
 worst case allows, which keeps those weights as far from subnormal as they can be.
+
+Two ReLUs would need a second Mmad and store, and lose more than one rounding: relu(x) − relu(x − 6)
+is off by 2⁻¹⁰·x however far x is past 6, and 6 − relu(6 − relu(x)) by 0.002 however small x is.
 """
 
 import math
