@@ -18,7 +18,7 @@ from tests.cli.support import cli
 from tests.npu.fixtures import set_version
 
 PLAIN = Contents.plain()
-FUSED = Contents(("chain",), {"CastTiling.FloatType": 1})
+FUSED = Contents(("chain",), {"CastTiling.ElementType": 1})
 
 
 @pytest.fixture
@@ -49,7 +49,7 @@ def test_sources_contents_and_toolkit_each_change_the_library(tmp_path, cache, m
     libraries = {cached_library(toolkit, PLAIN), cached_library(toolkit, one_kernel)}
     assert len(libraries) == 1
     libraries.add(cached_library(toolkit, FUSED))
-    libraries.add(cached_library(toolkit, replace(FUSED, variants={"CastTiling.FloatType": 2})))
+    libraries.add(cached_library(toolkit, replace(FUSED, variants={"CastTiling.ElementType": 2})))
     libraries.add(cached_library(replace(toolkit, version="9.0.1"), PLAIN))
     monkeypatch.setattr(contents, "source_digest", lambda: "other")
     libraries.add(cached_library(toolkit, PLAIN))

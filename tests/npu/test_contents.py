@@ -50,7 +50,7 @@ def test_a_program_lists_the_values_that_its_tilings_use():
 
     assert names("StageTiling.StageKind") == {"conv", "relayout"}
     assert names("ActivationTiling.ActivationKind") == {"none", "sigmoid"}
-    assert names("RelayoutTiling.FloatType", precision="bf16") == {"bf16", "fp32"}
+    assert names("RelayoutTiling.ElementType", precision="bf16") == {"bf16", "fp32"}
 
 
 def test_a_prebuilt_library_needs_no_compiler(prebuilt):

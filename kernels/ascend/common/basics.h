@@ -95,17 +95,17 @@ __aicore__ inline LocalTensor<T> NewTile(TPipe& pipe, uint32_t size) {
     return memory.template Get<T>();
 }
 
-enum class FloatType : uint32_t { FP16, BF16, FP32, INT8, UINT8 };
+enum class ElementType : uint32_t { FP16, BF16, FP32, INT8, UINT8 };
 
 // Builds Kernel<T> from the arguments and runs it. Every switch on a code traps on an unknown one.
 template <template <typename> class Kernel, typename Tiling, typename... More>
-__aicore__ inline void ForType(FloatType type, TPipe& pipe, GM_ADDR arena, const Tiling& tiling,
+__aicore__ inline void ForType(ElementType type, TPipe& pipe, GM_ADDR arena, const Tiling& tiling,
                                More... more) {
-    IM2CUBE_VARIANT(Tiling, type, FloatType::FP16,
+    IM2CUBE_VARIANT(Tiling, type, ElementType::FP16,
                     Kernel<half>(pipe, arena, tiling).Process(more...));
-    IM2CUBE_VARIANT(Tiling, type, FloatType::BF16,
+    IM2CUBE_VARIANT(Tiling, type, ElementType::BF16,
                     Kernel<bfloat16_t>(pipe, arena, tiling).Process(more...));
-    IM2CUBE_VARIANT(Tiling, type, FloatType::FP32,
+    IM2CUBE_VARIANT(Tiling, type, ElementType::FP32,
                     Kernel<float>(pipe, arena, tiling).Process(more...));
     Trap();
 }

@@ -21,17 +21,17 @@ __aicore__ inline void Convert(const LocalTensor<To>& dst, const LocalTensor<Fro
 
 // Builds Kernel<From, To> and runs it. The A2 has no cast between fp16 and bf16.
 template <template <typename, typename> class Kernel, typename Tiling>
-__aicore__ inline void ForTypePair(FloatType from, FloatType to, TPipe& pipe, GM_ADDR arena,
+__aicore__ inline void ForTypePair(ElementType from, ElementType to, TPipe& pipe, GM_ADDR arena,
                                    const Tiling& tiling) {
-    if (from == FloatType::BF16 && to == FloatType::BF16) {
-        from = to = FloatType::FP16;  // only moves bits, so one kernel serves both
+    if (from == ElementType::BF16 && to == ElementType::BF16) {
+        from = to = ElementType::FP16;  // only moves bits, so one kernel serves both
     }
-    constexpr bool HAS_FP16 = BUILT<Tiling, FloatType::FP16>;
-    constexpr bool HAS_BF16 = BUILT<Tiling, FloatType::BF16>;
-    constexpr bool HAS_FP32 = BUILT<Tiling, FloatType::FP32>;
+    constexpr bool HAS_FP16 = BUILT<Tiling, ElementType::FP16>;
+    constexpr bool HAS_BF16 = BUILT<Tiling, ElementType::BF16>;
+    constexpr bool HAS_FP32 = BUILT<Tiling, ElementType::FP32>;
 #define IM2CUBE_PAIR(built, FROM, TO, From, To)                     \
     if constexpr (built) {                                          \
-        if (from == FloatType::FROM && to == FloatType::TO) {       \
+        if (from == ElementType::FROM && to == ElementType::TO) {   \
             return Kernel<From, To>(pipe, arena, tiling).Process(); \
         }                                                           \
     }

@@ -41,8 +41,8 @@ public:
     template <typename Tiling>
     __aicore__ inline Converter(TPipe& pipe, const Tiling& tiling, uint32_t size)
         : quantiser_(tiling.quantiser),
-          readsUnsigned_(tiling.inType == FloatType::UINT8),
-          writesUnsigned_(tiling.outType == FloatType::UINT8) {
+          readsUnsigned_(tiling.inType == ElementType::UINT8),
+          writesUnsigned_(tiling.outType == ElementType::UINT8) {
         if constexpr (FROM_BYTES || TO_BYTES) {
             halves_ = NewTile<half>(pipe, size);
         }
@@ -159,26 +159,26 @@ private:
     LocalTensor<float> divisor_;
 };
 
-__aicore__ inline bool IsByte(FloatType type) {
-    return type == FloatType::INT8 || type == FloatType::UINT8;
+__aicore__ inline bool IsByte(ElementType type) {
+    return type == ElementType::INT8 || type == ElementType::UINT8;
 }
 
 // As `ForTypePair`, and for 8-bit integers beside each other, fp16 or fp32.
 template <template <typename, typename> class Kernel, typename Tiling>
 __aicore__ inline void ForConversion(TPipe& pipe, GM_ADDR arena, const Tiling& tiling) {
-    const FloatType from = tiling.inType, to = tiling.outType;
-    if constexpr (BUILT<Tiling, FloatType::INT8> || BUILT<Tiling, FloatType::UINT8>) {
+    const ElementType from = tiling.inType, to = tiling.outType;
+    if constexpr (BUILT<Tiling, ElementType::INT8> || BUILT<Tiling, ElementType::UINT8>) {
         if (IsByte(to)) {
-            IM2CUBE_VARIANT(Tiling, from, FloatType::FP32,
+            IM2CUBE_VARIANT(Tiling, from, ElementType::FP32,
                             Kernel<float, int8_t>(pipe, arena, tiling).Process());
-            IM2CUBE_VARIANT(Tiling, from, FloatType::FP16,
+            IM2CUBE_VARIANT(Tiling, from, ElementType::FP16,
                             Kernel<half, int8_t>(pipe, arena, tiling).Process());
             return IsByte(from) ? Kernel<int8_t, int8_t>(pipe, arena, tiling).Process() : Trap();
         }
         if (IsByte(from)) {
-            IM2CUBE_VARIANT(Tiling, to, FloatType::FP32,
+            IM2CUBE_VARIANT(Tiling, to, ElementType::FP32,
                             Kernel<int8_t, float>(pipe, arena, tiling).Process());
-            IM2CUBE_VARIANT(Tiling, to, FloatType::FP16,
+            IM2CUBE_VARIANT(Tiling, to, ElementType::FP16,
                             Kernel<int8_t, half>(pipe, arena, tiling).Process());
         }
     }

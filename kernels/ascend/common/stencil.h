@@ -14,7 +14,7 @@ namespace im2cube {
 struct StencilTiling {
     uint64_t input;
     uint64_t output;
-    FloatType type;
+    ElementType type;
     uint32_t planes;
     uint32_t cell;  // elements at each position: 1 in a plain tensor, C0 in a blocked one
     WindowTiling y;

@@ -139,8 +139,8 @@ class StageList:
         return cores
 
 
-def float_type(*tensors: Stored) -> str:
-    """The `FloatType` of tensors that a kernel needs in one type."""
+def element_type(*tensors: Stored) -> str:
+    """The `ElementType` of tensors that a kernel needs in one type."""
     (dtype,) = {tensor.desc.dtype for tensor in tensors}
     return type_code(dtype)
 

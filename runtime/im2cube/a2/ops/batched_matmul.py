@@ -3,7 +3,7 @@
 import math
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.stages import float_type
+from im2cube.a2.stages import element_type
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.target.sizes import FRACTAL_ROWS
@@ -51,7 +51,7 @@ def lower(_: BatchedMatMul, step: Step, builder: Builder) -> Lowered:
         left=left,
         right=right,
         output=output,
-        type=float_type(left, right, output),
+        type=element_type(left, right, output),
         rows=work.rows,
         depth=work.depth,
         columns=work.columns,

@@ -1,7 +1,7 @@
 """An activation, or an Add of two tensors of one shape, in whichever layout the input has."""
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.stages import StageList, Stored, float_type
+from im2cube.a2.stages import StageList, Stored, element_type
 from im2cube.a2.tiling.epilogue import GRAIN, epilogue_fields
 from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
@@ -26,7 +26,7 @@ def launch_elementwise(
         "elementwise",
         cores,
         epilogue=epilogue,
-        type=float_type(source, output),
+        type=element_type(source, output),
         cores=cores,
         size=size,
         grain=GRAIN,

@@ -2,7 +2,7 @@
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.passes.splits import Split, buffer_splits, by_planes
-from im2cube.a2.stages import float_type
+from im2cube.a2.stages import element_type
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc
@@ -43,7 +43,7 @@ def lower(_: GlobalAverage, step: Step, builder: Builder) -> Lowered:
         buffer_splits((source, split), (result, split)),
         input=source,
         output=result,
-        type=float_type(source, result),
+        type=element_type(source, result),
         planes=planes,
         pixels=desc.pixels,
         tilePlanes=tile_planes,

@@ -8,7 +8,7 @@ import numpy as np
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.ops.quantise import wanted_layout
-from im2cube.a2.stages import Stored, float_type
+from im2cube.a2.stages import Stored, element_type
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.target.sizes import BLOCK, KIB, UB_BYTES
@@ -176,7 +176,7 @@ def _launch(
         "read_image",
         batch * tiles,
         tables=builder.constant(tables),
-        type=float_type(result),
+        type=element_type(result),
         method=method,
         batch=batch,
         imageTiles=tiles,

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 from im2cube.a2.ops.pieces import contiguous
 from im2cube.a2.passes.splits import Split, buffer_splits, by_planes, is_vector
-from im2cube.a2.stages import StageList, Stored, float_type
+from im2cube.a2.stages import StageList, Stored, element_type
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of, shift
 from im2cube.a2.tiling.quantisers import quantiser_fields
@@ -168,8 +168,8 @@ class _Change:
             buffer_splits((self.source, split)) if split else None,
             input=self.source,
             output=result,
-            inType=float_type(self.source),
-            outType=float_type(result),
+            inType=element_type(self.source),
+            outType=element_type(result),
             quantiser=quantiser_fields(given),
             **fields,
         )

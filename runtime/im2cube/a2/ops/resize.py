@@ -9,7 +9,7 @@ import numpy as np
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.ops.transpose import transposed
-from im2cube.a2.stages import Buffer, Stored, float_type
+from im2cube.a2.stages import Buffer, Stored, element_type
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.tiling.streaming import even_tile, stream_tile
 from im2cube.common.arrays import FLOAT32, Array, DType
@@ -73,8 +73,8 @@ def _interpolate(
         input=source,
         taps=_taps_table(builder, taps),
         output=result,
-        inType=float_type(source),
-        outType=float_type(result),
+        inType=element_type(source),
+        outType=element_type(result),
         outer=outer,
         inSize=source.desc.size // (outer * inner),
         outSize=size,
@@ -122,7 +122,7 @@ def _interpolate_rows(
         rows=_taps_table(builder, rows),
         spans=builder.table("ColumnSpanTiling", zip(firsts, counts, strict=True)),
         tables=builder.constant(tables.reshape(4, -1, tile).swapaxes(0, 1).copy()),
-        type=float_type(result),
+        type=element_type(result),
         planes=batch * channels,
         inHeight=source.desc.nchw[2],
         inWidth=source.desc.nchw[3],

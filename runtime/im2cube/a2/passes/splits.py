@@ -31,7 +31,7 @@ class Split:
 
 @dataclass(frozen=True)
 class ConvChoice:
-    """How the schedule runs a conv. A conv without one goes through an explicit im2col."""
+    """How the schedule runs a conv, or a step beside one. A conv with none uses explicit im2col."""
 
     unit: Literal["cube", "vector"]
     split: Split | None = None

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from im2cube.a2.stages import StageList, Stored, float_type
+from im2cube.a2.stages import StageList, Stored, element_type
 from im2cube.a2.target.cycles import CycleModel, Numbers
 from im2cube.a2.target.layouts import c0_of
 from im2cube.a2.target.sizes import BLOCK, UB_BYTES
@@ -69,7 +69,7 @@ class Stencil(ABC):
         stencil = {
             "input": self.source,
             "output": self.result,
-            "type": float_type(self.source, self.result),
+            "type": element_type(self.source, self.result),
             "planes": self._planes,
             "cell": desc.c0,
             "y": y.fields(),

@@ -7,7 +7,7 @@ import numpy as np
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.passes.splits import ConvChoice, Items, Split, buffer_splits, input_split
-from im2cube.a2.stages import float_type
+from im2cube.a2.stages import element_type
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.cycles import CycleModel, Numbers, requests
@@ -201,7 +201,7 @@ def lower(conv: Conv, step: Step, builder: Builder, choice: ConvChoice) -> Lower
         input=source,
         weights=builder.constant(pack_depthwise(conv, problem)),
         output=result,
-        type=float_type(source, result),
+        type=element_type(source, result),
         batch=problem.batch,
         planes=problem.planes,
         inputPitch=source.image_planes,
