@@ -5,7 +5,7 @@ two of them. What comes before the first or after the last, such as a detector's
 float.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -57,32 +57,20 @@ def choose(model: Model, feeds: Values, kept: Collection[str]) -> Choice:
     outputs = [output.name for output in model.outputs]
     plain = build_graph(model, feeds, outputs, fuse=False, evaluate=evaluate_node, for_device=False)
     fused = build_graph(model, feeds, outputs, fuse=True, evaluate=evaluate_node)
-    nodes = {node.name: node for node in model.nodes}  # without those of an If's branches
-    rewriter = Rewriter(model, plain)
-    with np.errstate(all="ignore"):
-        for step in rewriter:
-            fold_affines(rewriter, step)
-    layers = [
-        _layer(rewriter, plain, step, nodes[step.nodes[0]])
-        for step in rewriter
-        if isinstance(step.op, Weighted)
-        and all(name in nodes and name not in kept for name in step.nodes)
-        and plain.tensors[step.inputs[0]].dtype == FLOAT32
-    ]
+    # Without the nodes of an If's branches, which the writer leaves as they are.
+    nodes = {node.name: node for node in model.nodes if node.name not in kept}
+    layers = list(_layers(model, plain, nodes))
     named_by = {layer.result: layer.node for layer in layers}
     chosen = {*named_by, *(layer.source for layer in layers)}
     feeding = _feeding(plain.steps, {layer.source for layer in layers})
     for step in fused.steps:
-        reads = [name for name in step.inputs if name not in fused.constants]
-        is_ours = all(name in nodes and name not in kept for name in step.nodes)
-        if is_ours and _suits_8_bits(step, fused) and chosen.issuperset(reads):
+        reads = set(step.inputs) - fused.constants.keys()
+        if nodes.keys() >= {*step.nodes} and _suits_8_bits(step, fused) and reads <= chosen:
             # Of a conv with a residual or an activation, the conv's own result is named already.
-            node = nodes[
-                (step.parts[1] if isinstance(step.op, Weighted) and step.parts else step).nodes[0]
-            ]
-            for name in feeding.intersection(step.outputs).intersection(plain.tensors):
+            own = step.parts[1] if isinstance(step.op, Weighted) and step.parts else step
+            for name in feeding.intersection(step.outputs):
                 chosen.add(name)
-                named_by.setdefault(name, node)
+                named_by.setdefault(name, nodes[own.nodes[0]])
     groups = _groups((*plain.steps, *fused.steps), fused.constants)
     in_order = [*plain.inputs, *(name for step in plain.steps for name in step.outputs)]
     limits = {
@@ -99,12 +87,19 @@ def choose(model: Model, feeds: Values, kept: Collection[str]) -> Choice:
     return Choice(layers, ranges, named_by, limits, last, last if jumps else outputs)
 
 
-def _layer(rewriter: Rewriter, graph: Graph, step: Step, node: Node) -> Layer:
-    assert isinstance(step.op, Weighted)
-    (source,), (sums,) = step.inputs, step.outputs
-    reader = rewriter.sole_reader(sums)
-    result = reader.outputs[0] if reader and _is_clip(reader, graph) else sums
-    return Layer(node, step.op, source, len(rewriter.tensors[source].shape), sums, result)
+def _layers(model: Model, graph: Graph, nodes: Mapping[str, Node]) -> Iterator[Layer]:
+    """Those that are made only of these nodes."""
+    rewriter = Rewriter(model, graph)
+    with np.errstate(all="ignore"):
+        for step in rewriter:
+            fold_affines(rewriter, step)
+    for step in rewriter:
+        if isinstance(step.op, Weighted) and nodes.keys() >= {*step.nodes}:
+            (source,), (sums,) = step.inputs, step.outputs
+            reader, tensor = rewriter.sole_reader(sums), graph.tensors[source]
+            result = reader.outputs[0] if reader and _is_clip(reader, graph) else sums
+            if tensor.dtype == FLOAT32:
+                yield Layer(nodes[step.nodes[0]], step.op, source, len(tensor.shape), sums, result)
 
 
 def _is_clip(step: Step, graph: Graph) -> bool:
