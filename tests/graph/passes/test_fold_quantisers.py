@@ -53,7 +53,7 @@ def test_a_block_is_three_convs_and_every_node_is_in_one_step():
     assert sorted(node for step in graph.steps for node in step.nodes) == sorted(running)
     assert kinds(find_blocks(graph, lambda *_: True)) == ["Quantise", "Block8", "Dequantise"]
     assert len(find_blocks(graph).steps) == 5
-    assert kinds(folded(net, fuse=False))[-3:] == ["Conv8", "Binary8+", "Dequantise"]
+    assert kinds(folded(net, fuse=False))[1:-1] == ["Conv8", "Conv8", "Conv8", "Binary8+"]
 
 
 def test_a_step_that_is_refused_stays_in_float_and_says_why():

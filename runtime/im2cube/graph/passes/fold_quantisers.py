@@ -111,16 +111,17 @@ class _Folder:
         if not step or isinstance(step.op, Other | Quantise | Dequantise):
             return
         inputs = [self._integers(name) for name in step.inputs]
-        quantisers = [at for name in step.outputs if (at := self._quantiser(name)) is not None]
+        whole, clips = self._with_clip(step)
+        quantisers = [at for name in whole.outputs if (at := self._quantiser(name)) is not None]
         has_inputs, has_outputs = all(inputs), len(quantisers) == len(step.outputs)
         try:
             if has_inputs and has_outputs:
                 after = [self._steps[at] for at in quantisers]
-                folded = self._accepted(step, tuple(inputs), tuple(q.outputs[0] for q in after))
-                for at in quantisers:
+                folded = self._accepted(whole, tuple(inputs), tuple(q.outputs[0] for q in after))
+                for at in clips + quantisers:
                     self._remove(at)
                 self._put(place, folded)
-                nodes = (n for each in (step, *self._drop_unread(step), *after) for n in each.nodes)
+                nodes = (n for s in (whole, *self._drop_unread(step), *after) for n in s.nodes)
                 self._put(place, replace(folded, nodes=tuple(dict.fromkeys(nodes))))
             elif has_inputs and keeps_values(step):
                 self._dequantise_later(place, inputs[0])
@@ -170,6 +171,19 @@ class _Folder:
                 self._remove(self._writers[name])
                 self._put(place, joined)
                 return
+
+    def _with_clip(self, step: Step) -> tuple[Step, list[_Place]]:
+        """A conv with the Relu or Clip after it, and that one's place, where fusion is off.
+
+        There is no integer conv without it: its result is the first that has a scale.
+        """
+        op, place = step.op, self._sole_reader(step.outputs[0])
+        if isinstance(op, Weighted) and op.activation is None and place is not None:
+            clip = self._steps[place]
+            if isinstance(clip.op, Activation) and limits_of(clip.op):
+                op, nodes = op.with_activation(clip.op), step.nodes + clip.nodes
+                return replace(step, op=op, outputs=clip.outputs, nodes=nodes), [place]
+        return step, []
 
     def _dequantise_later(self, place: _Place, source: str) -> None:
         """Exporters put no quantiser after a step that cannot leave its input's grid."""
