@@ -5,7 +5,7 @@ from contextlib import contextmanager
 from dataclasses import dataclass, field
 
 from im2cube.a2.ops.relayout import convert
-from im2cube.a2.passes.splits import ConvChoice
+from im2cube.a2.passes.splits import Assignment
 from im2cube.a2.stages import Stage, StageList, Stored
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
@@ -24,7 +24,7 @@ class PendingStep:
     """A step of the plan, before memory is planned. A change of layout or type has no `step`."""
 
     step: Step | None
-    conv: ConvChoice | None = None
+    assignment: Assignment | None = None
     lowered: Lowered = field(default_factory=lambda: Lowered("Layout"))
     stages: list[Stage] = field(default_factory=list)
     inputs: dict[str, Stored] = field(default_factory=dict)
@@ -37,7 +37,7 @@ class PendingStep:
         op = self.step and self.step.op
         if isinstance(op, Gather):
             return op.is_on_channels
-        return self.conv is not None and isinstance(op, Conv | Block)
+        return self.assignment is not None and isinstance(op, Conv | Block)
 
 
 def plane_channels(graph: Graph) -> int:

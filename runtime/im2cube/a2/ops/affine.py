@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.ops.conv import depthwise
-from im2cube.a2.passes.splits import ConvChoice
+from im2cube.a2.passes.splits import Assignment
 from im2cube.execution.lowering import Lowered, Lowering
 from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.conv import Conv
@@ -13,7 +13,7 @@ from im2cube.graph.steps import Step
 
 def lower(op: Affine, step: Step, builder: Builder) -> Lowered:
     conv = Conv.of_affine(op.rounded(step.types.weight))
-    return replace(depthwise.lower(conv, step, builder, ConvChoice("vector")), operator="Affine")
+    return replace(depthwise.lower(conv, step, builder, Assignment("vector")), operator="Affine")
 
 
 LOWERINGS = (Lowering(Affine, lower),)

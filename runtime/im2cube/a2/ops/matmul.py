@@ -22,7 +22,10 @@ def lower(matmul: MatMul, step: Step, builder: Builder) -> Lowered:
     is_matrix = builder.desc_of(name).nchw == source_desc.nchw
     source = builder.read(name, Layout.BLOCKED if is_matrix else Layout.PLAIN, types.input)
     result = builder.scratch(TensorDesc(Layout.BLOCKED, types.output, (rows, columns, 1, 1)))
-    conv, choice = integers.on_cube(matmul.as_conv(), step, builder.graph), builder.current.conv
+    conv, choice = (
+        integers.on_cube(matmul.as_conv(), step, builder.graph),
+        builder.current.assignment,
+    )
     source = convert(builder, source, source_desc)
     lowered = launch_conv(
         builder, conv, types, source, result, split=choice.split if choice else None

@@ -149,7 +149,7 @@ def _chunk(planes: int, rows: int, other_bytes: int) -> int:
 
 
 def lower(_: Squeeze, step: Step, builder: Builder) -> Lowered:
-    problem, choice = Problem.of(step, builder.graph), builder.current.conv
+    problem, choice = Problem.of(step, builder.graph), builder.current.assignment
     assert problem and choice and choice.reads, "only the schedule makes these steps"
     source = builder.read(step.inputs[0], Layout.BLOCKED, FLOAT16)
     reads = Share(problem.desc, choice.reads)

@@ -21,7 +21,7 @@ from im2cube.a2.ops.formula.integers import estimate
 from im2cube.a2.ops.global_average import average_split
 from im2cube.a2.ops.squeeze import Problem, Share
 from im2cube.a2.passes.splits import (
-    ConvChoice,
+    Assignment,
     Split,
     input_split,
     is_channelwise,
@@ -51,7 +51,7 @@ class _Choice:
 
     steps: tuple[Step, ...]
     cycles: float = 0
-    conv: ConvChoice | None = None  # for the first of the steps
+    assignment: Assignment | None = None  # for the first of the steps
     reads: Split | None = None
     writes: Split | None = None
     leaves_activation: bool = False  # to the step after
@@ -89,7 +89,7 @@ def schedule(builder: Builder) -> list[PendingStep]:
     for index, step in enumerate(steps):
         alone = _choices(builder, step, handovers.get(index - 1), index in handovers)
         for choice in (*alone, *blocks[index], *squeezes[index]):
-            takes_activation = bool(choice.conv and choice.conv.before)
+            takes_activation = bool(choice.assignment and choice.assignment.before)
             ways = [p for p in paths[index] if p.last.leaves_activation == takes_activation]
             if ways:
                 best = min((extend(p, choice) for p in ways), key=lambda path: path.cycles)
@@ -99,7 +99,7 @@ def schedule(builder: Builder) -> list[PendingStep]:
     path: _Path | None = min(paths[len(steps)], key=lambda path: path.cycles)
     while path and path.last.steps:
         first, *rest = path.last.steps
-        chosen += reversed([PendingStep(first, path.last.conv), *map(PendingStep, rest)])
+        chosen += reversed([PendingStep(first, path.last.assignment), *map(PendingStep, rest)])
         path = path.earlier
     return chosen[::-1]
 
@@ -147,7 +147,7 @@ def _formula_choices(builder: Builder, step: Step) -> Iterator[_Choice]:
     for split in _splits(builder, domain):
         if has_same_pixels or not split or split.by != "pixels":
             cycles = estimate(domain, split, builder.chip)
-            yield _Choice((step,), cycles, ConvChoice("vector", split), split, split)
+            yield _Choice((step,), cycles, Assignment("vector", split), split, split)
 
 
 def _cube_choices(builder: Builder, step: Step) -> Iterator[_Choice]:
@@ -171,7 +171,7 @@ def _cube_choices(builder: Builder, step: Step) -> Iterator[_Choice]:
                 is_local = split is not None and split.by == "planes"
                 last_us = _SMALL_STEP_US + (0 if is_local else options.barrier_us)
                 cycles += round(last_us * builder.chip.mhz)
-            way, reads = ConvChoice("cube", split), input_split(conv, split)
+            way, reads = Assignment("cube", split), input_split(conv, split)
             yield _Choice((step,), cycles, way, reads, split, prefetch=0 if wait else first)
 
 
@@ -201,7 +201,7 @@ def _vector_choices(builder: Builder, step: Step, activation: Step | None) -> li
         _Choice(
             (replace(step, op=conv), *rest),
             found[1] + len(rest) * options.barrier_us * builder.chip.mhz,
-            ConvChoice("vector", split, before),
+            Assignment("vector", split, before),
             input_split(conv, split),
             None if rest else split,
         )
@@ -223,7 +223,7 @@ def _block_choices(builder: Builder) -> defaultdict[int, list[_Choice]]:
                 continue
             wait = prefetch_cycles(split, builder.chip, options)
             if found := best_block_tiles(block.problem, builder.chip, options.buffers, split, wait):
-                way = ConvChoice("cube", split)
+                way = Assignment("cube", split)
                 choices[index].append(
                     _Choice((step,), found[1], way, split, split, span=len(step.parts))
                 )
@@ -240,7 +240,7 @@ def _squeeze_choices(builder: Builder) -> defaultdict[int, list[_Choice]]:
         for reads, writes in product(shares, shares if problem.second else [None]):
             if (cycles := problem.cycles(chip, reads, writes)) is not None:
                 cycles += builder.options.barrier_us * chip.mhz
-                way = ConvChoice("vector", writes.split if writes else None, reads=reads.split)
+                way = Assignment("vector", writes.split if writes else None, reads=reads.split)
                 choices[index].append(
                     _Choice((step,), cycles, way, way.reads, way.split, span=len(step.parts))
                 )

@@ -30,8 +30,8 @@ class Split:
 
 
 @dataclass(frozen=True)
-class ConvChoice:
-    """How the schedule runs a conv, or a step beside one. A conv with none uses explicit im2col."""
+class Assignment:
+    """The unit and split that the schedule gives a step. A conv with none uses explicit im2col."""
 
     unit: Literal["cube", "vector"]
     split: Split | None = None

@@ -26,7 +26,11 @@ from im2cube.graph.tensors import Types
 
 
 def lower(op: Block, step: Step, builder: Builder) -> Lowered:
-    block, choice, options = block_of(step, builder.graph), builder.current.conv, builder.options
+    block, choice, options = (
+        block_of(step, builder.graph),
+        builder.current.assignment,
+        builder.options,
+    )
     assert block and choice, "only the schedule makes blocks, of what the kernel can run"
     problem, types, split = block.problem, cube_types(step), choice.split
     wait = prefetch_cycles(split, builder.chip, options)

@@ -15,7 +15,7 @@ def accepts_quantised(conv: Conv, step: Step, graph: Graph) -> Verdict:
 
 
 def lower(conv: Conv, step: Step, builder: Builder) -> Lowered:
-    choice, conv = builder.current.conv, integers.on_cube(conv, step, builder.graph)
+    choice, conv = builder.current.assignment, integers.on_cube(conv, step, builder.graph)
     if choice is None:
         return explicit.lower(conv, step, builder)
     if choice.unit == "vector":

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.passes.splits import ConvChoice, Items, Split, buffer_splits, input_split
+from im2cube.a2.passes.splits import Assignment, Items, Split, buffer_splits, input_split
 from im2cube.a2.stages import element_type
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
@@ -183,7 +183,7 @@ def _estimate(
     return whole + (count - 1) * np.maximum(np.maximum(load, compute), whole / buffers**2)
 
 
-def lower(conv: Conv, step: Step, builder: Builder, choice: ConvChoice) -> Lowered:
+def lower(conv: Conv, step: Step, builder: Builder, choice: Assignment) -> Lowered:
     split, buffers = choice.split, builder.options.buffers
     source = builder.read(step.inputs[0], Layout.BLOCKED, step.types.input)
     result = builder.write(step.outputs[0], Layout.BLOCKED, step.types.output)

@@ -59,7 +59,7 @@ def lower(op: Operator, step: Step, builder: Builder) -> Lowered:
         result = quantised(result, as_int8(tensors[step.outputs[0]]))
     work = Pass(result, views.target())
     planes = -len(work.shape) + 1
-    split = builder.current.conv.split if builder.current.conv and views.c0 else None
+    split = builder.current.assignment.split if builder.current.assignment and views.c0 else None
     images = (planes - 1,) if split and split.by == "images" else ()
     work, moved = merge_axes(work, TILE_AXES, (*images, planes, -1) if views.c0 else ())
     owners = _owners(split, moved[images[0] if images else planes]) if split else None
