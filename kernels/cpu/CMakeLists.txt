@@ -37,7 +37,8 @@ endfunction()
 
 # Portable goes first: the linker keeps the first copy of an inline function that they all use.
 add_instruction_set(portable -DPORTABLE)
-if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+if(PORTABLE_ONLY)  # for ThreadSanitizer, to which all are alike
+elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set(preamble "#include <immintrin.h>\n __m256 y; __m512 z; __m512i i;")
     set(avx2 -mavx2 -mfma)
     set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)

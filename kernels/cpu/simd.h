@@ -18,7 +18,11 @@
 #define INLINE inline __attribute__((always_inline))
 #define LAMBDA_INLINE __attribute__((always_inline))
 #define LIKELY(condition) __builtin_expect(condition, true)
+#ifdef ROLLED  // for the sanitizers, which take minutes to instrument unrolled tiles
+#define UNROLL
+#else
 #define UNROLL _Pragma("GCC unroll 32")
+#endif
 
 namespace im2cube::INSTRUCTION_SET {
 
