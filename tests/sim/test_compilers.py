@@ -44,4 +44,4 @@ def test_the_host_compiler_issues_the_same_calls_as_the_counted_build():
             is_same = list(issued(program, builds)) == list(issued(program, {}))
             assert is_same, case.name
             seen |= {launch.kernel for launch in executable.program.launches}
-    assert seen == set(kernels())
+    assert set(kernels()) - seen == {"squeeze", "excite"}  # only ever stages of a chain
