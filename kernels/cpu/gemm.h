@@ -147,15 +147,15 @@ void multiply_panel(const Product& p, Index rows, Index vector,
                     std::integer_sequence<int, Rows...>) {
     constexpr std::array kTiles{multiply_tiles<Type, Rows + 1, Vectors>...};
     constexpr Index kRows = kTiles.size();
-    // Each tile prefetches a part of the next panel of weights.
-    const float* next = p.right + (vector + Vectors) * p.depth * kLanes;
-    const Index tiles = rows / (has_tall_tiles(Vectors) ? 2 * kRows : kRows);
-    const Index step = std::min(ceil_div(kTileVectors * sizeof(Vec), tiles + !tiles), kCacheLine);
-    Lookahead weights{reinterpret_cast<std::uintptr_t>(next), rows < kRows ? 0 : step};
-    Lookahead& ahead = p.stream ? *p.stream : weights;
     // Two tiles of middling height take less time than a whole one and a very short one.
     const bool evens = rows > kRows && rows % kRows && rows % kRows <= kRows / 2;
     Index whole = rows / kRows - evens, row = 0;
+    // Each tile prefetches a part of the next panel of weights.
+    const float* next = p.right + (vector + Vectors) * p.depth * kLanes;
+    const Index tiles = ceil_div(rows, kRows) - (has_tall_tiles(Vectors) ? whole / 2 : 0);
+    const Index step = rows < kRows ? 0 : ceil_div(kTileVectors * sizeof(Vec), tiles);
+    Lookahead weights{reinterpret_cast<std::uintptr_t>(next), std::min(step, kCacheLine)};
+    Lookahead& ahead = p.stream ? *p.stream : weights;
     if constexpr (has_tall_tiles(Vectors)) {
         if (whole > 1) {
             multiply_tiles<Type, 2 * kRows, Vectors>(p, 0, vector, whole / 2, ahead);
@@ -165,7 +165,6 @@ void multiply_panel(const Product& p, Index rows, Index vector,
     if (whole) {
         kTiles.back()(p, row, vector, whole, ahead);
     }
-    weights.step = 0;
     const Index rest = rows - row - whole * kRows, last = evens ? rest / 2 : rest;
     if (evens) {
         kTiles[rest - last - 1](p, rows - rest, vector, 1, ahead);
