@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-BURST_SECONDS = 0.1
+BURST_SECONDS = 0.025  # short, so that rivals meet the same neighbours on a shared host
 MIN_CALLS = 3
 
 

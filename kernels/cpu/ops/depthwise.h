@@ -6,6 +6,7 @@ struct Depthwise {
     Slide slide;
     Epilogue epilogue;
     Index weights;  // [vector][tap][lane]
+    Index chunk;    // channels that go down the rows together
 };
 
 // One output row of a piece. Pointers are to the piece's first channel.
@@ -129,8 +130,7 @@ inline void apply_epilogue(const DepthwiseRow& row, const Epilogue& epilogue,
         .in_memory(row.out, row.channels, row.slide.out_width, row.out_pitch);
 }
 
-// Rows: output rows. Columns: channels.
-inline void run(const Depthwise& layer, const Piece& piece, const Memory& memory) {
+inline void filter_chunk(const Depthwise& layer, const Piece& piece, const Memory& memory) {
     const Slide& s = layer.slide;
     const Image& source = layer.source;
     const Epilogue& epilogue = layer.epilogue;
@@ -160,5 +160,14 @@ inline void run(const Depthwise& layer, const Piece& piece, const Memory& memory
             apply_epilogue(row, epilogue,
                            locate(memory, epilogue.residual, y * s.out_width, first));
         }
+    }
+}
+
+// Rows: output rows. Columns: channels.
+inline void run(const Depthwise& layer, const Piece& piece, const Memory& memory) {
+    for (Piece part = piece; part.first_column < piece.last_column;
+         part.first_column += layer.chunk) {
+        part.last_column = std::min(part.first_column + layer.chunk, piece.last_column);
+        filter_chunk(layer, part, memory);
     }
 }

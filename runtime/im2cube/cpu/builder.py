@@ -98,8 +98,9 @@ class Builder:
         kind = ByteImage if dtype.itemsize == 1 else Image
         pitch = channels = self.padded(channels)
         size = kind.dtype.itemsize
-        if pixels > 1 and pitch * size % 512 == 0:
-            # Pixels a large power of two apart would compete for a few sets of the L1 cache.
+        # Pixels an even number of lines apart compete for a part of the L1 cache's sets. Outside a
+        # band, a gap after only two lines costs more than that.
+        if pixels > 1 and pitch * size % ((2 if per_thread else 4) * CACHE_LINE) == 0:
             pitch += CACHE_LINE // size
         return kind(Buffer(pixels * pitch * size, per_thread=per_thread), pitch, pixels, channels)
 

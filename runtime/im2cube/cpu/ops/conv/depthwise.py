@@ -4,18 +4,29 @@ from dataclasses import replace
 
 import numpy as np
 
+from im2cube.cpu.memory import CACHE_LINE
 from im2cube.cpu.ops.conv.integer import IntegerProblem
 from im2cube.cpu.ops.conv.problem import ConvProblem
 from im2cube.cpu.ops.gather import gather_channels
 from im2cube.cpu.program import Image
 from im2cube.cpu.rowwise import Access
 
+WINDOW_BYTES = 32 * 1024
+
 
 def add_layer(conv: ConvProblem, source: Image, target: Image) -> int:
     if isinstance(conv, IntegerProblem):
         return conv.depthwise_layer(source, target)
     weights = conv.weights(conv.op.weight.reshape(1, conv.op.groups, conv.depth))
-    return conv.builder.layer("Depthwise", **conv.fields(source, target), weights=weights)
+    fields = conv.fields(source, target)
+    return conv.builder.layer("Depthwise", **fields, weights=weights, chunk=_chunk(conv))
+
+
+def _chunk(conv: ConvProblem) -> int:
+    """So many channels that the rows under one output row are still in L1 for the next."""
+    pixels = (conv.slide.kernel_height + 1) * conv.slide.width
+    lines = max(WINDOW_BYTES // (pixels * CACHE_LINE), 1)
+    return int(lines * CACHE_LINE // conv.dtype.itemsize)
 
 
 def add_stage(conv: ConvProblem, source: Image, target: Image) -> str:
