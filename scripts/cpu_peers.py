@@ -160,7 +160,7 @@ def main() -> None:
     parser.add_argument(
         "--precision", choices=TOLERANCES, default="fp32", help="int8 is for quantised files"
     )
-    parser.add_argument("--rounds", type=int, default=9)
+    parser.add_argument("--rounds", type=int, default=25)
     parser.add_argument("--avx2", action="store_true", help="no engine uses AVX-512 or VNNI")
     parser.add_argument("--chart", type=Path, help="an SVG of the first thread count and batch")
     flags = parser.parse_args()
