@@ -77,7 +77,8 @@ def main():
     if "=" in given.model:
         model = conv_model(given.model)
     else:
-        model = with_shapes(load_model(zoo.resolve(given.model, untrained=True)), {}, given.batch)
+        source = zoo.resolve(given.model, untrained=given.model in zoo.names())
+        model = with_shapes(load_model(source), {}, given.batch)
     session = Session(model, "sim", depthwise=given.depthwise, strict=True)
     (executable,) = session.plan(seeded_feeds(session.model)).executables
     program = executable.program
