@@ -2,22 +2,23 @@
 #pragma once
 
 constexpr int kShuffleImages = 5;
+constexpr int kMostLanes = 16;
 
 struct Shuffle {
     Image images[kShuffleImages];  // the target, and then the sources
-    Index picks;                   // a buffer of Pick
-    Index pick_count;
+    Index permutes;                // a buffer of Permute
+    Index permute_count;
 };
 
 // Fills the vector at a channel of the target with lanes of two vectors. If it draws on more, the
-// next Pick has the target itself on the left.
-struct Pick {
+// next Permute has the target itself on the left.
+struct Permute {
     Index channel;
     Index left_image, left_channel, right_image, right_channel;
-    Index lanes[16];  // from the number of lanes on, of the right vector
+    Index lanes[kMostLanes];  // from the number of lanes on, of the right vector
 };
 
-INLINE Vec pick_lanes(Vec left, Vec right, Integers lanes) {
+INLINE Vec permute_lanes(Vec left, Vec right, Integers lanes) {
 #ifdef __clang__
     Vec result;
     for (int i = 0; i < kLanes; ++i) {
@@ -31,24 +32,26 @@ INLINE Vec pick_lanes(Vec left, Vec right, Integers lanes) {
 
 // Rows: pixels.
 inline void run(const Shuffle& layer, const Piece& piece, const Memory& memory) {
-    const Pick* picks = memory.at<Pick>(layer.picks);
+    const Permute* permutes = memory.at<Permute>(layer.permutes);
     const Image& target = layer.images[0];
     const Index block = std::max<Index>(2048 / target.channels, 16);  // its pixels stay in L1
     for (Index pixel = piece.begin; pixel < piece.end; pixel += block) {
         const Index count = std::min(block, piece.end - pixel);
-        for (const Pick* pick = picks; pick != picks + layer.pick_count; ++pick) {
-            const Image &a = layer.images[pick->left_image], &b = layer.images[pick->right_image];
+        for (const Permute* permute = permutes; permute != permutes + layer.permute_count;
+             ++permute) {
+            const Image &a = layer.images[permute->left_image],
+                        &b = layer.images[permute->right_image];
             const Index pitch = target.pitch, left_pitch = a.pitch, right_pitch = b.pitch;
-            const float* left = memory.at(a.buffer) + pixel * left_pitch + pick->left_channel;
-            const float* right = memory.at(b.buffer) + pixel * right_pitch + pick->right_channel;
-            float* out = memory.at(target.buffer) + pixel * pitch + pick->channel;
+            const float* left = memory.at(a.buffer) + pixel * left_pitch + permute->left_channel;
+            const float* right = memory.at(b.buffer) + pixel * right_pitch + permute->right_channel;
+            float* out = memory.at(target.buffer) + pixel * pitch + permute->channel;
             Integers lanes{};
             UNROLL for (int i = 0; i < kLanes; ++i) {
-                lanes[i] = pick->lanes[i];
+                lanes[i] = permute->lanes[i];
             }
             for (Index i = 0; i < count; ++i) {
-                store(out + i * pitch, pick_lanes(load(left + i * left_pitch),
-                                                  load(right + i * right_pitch), lanes));
+                store(out + i * pitch, permute_lanes(load(left + i * left_pitch),
+                                                     load(right + i * right_pitch), lanes));
             }
         }
     }

@@ -3,12 +3,13 @@
 import hashlib
 from collections.abc import Callable, Hashable, Iterable
 from contextlib import suppress
-from functools import cache, lru_cache
+from functools import cache, lru_cache, reduce
 from pathlib import Path
 
 import numpy as np
 
 from im2cube.a2.target.abi import source_files
+from im2cube.a2.target.cycles import Numbers
 from im2cube.common.arrays import Array
 from im2cube.common.cache import read_cached, write_cached
 from im2cube.common.files import cache_folder
@@ -31,6 +32,11 @@ def cross(*choices: Iterable[tuple[int, ...]]) -> list[Array]:
     tables = [np.array(list(choice), np.int64) for choice in choices]
     indices = np.indices([len(table) for table in tables]).reshape(len(tables), -1)
     return [field[index] for table, index in zip(tables, indices, strict=True) for field in table.T]
+
+
+def longest(*cycles: Numbers) -> Numbers:
+    """For each candidate, the time of work that runs side by side."""
+    return reduce(np.maximum, cycles)
 
 
 @lru_cache(maxsize=4096)

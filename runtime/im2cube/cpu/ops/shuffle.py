@@ -10,7 +10,7 @@ from im2cube.cpu.builder import Builder
 from im2cube.cpu.program import Image
 from im2cube.cpu.rowwise import Access
 
-_MOST_LANES = 16
+_MOST_LANES = abi.constants()["kMostLanes"]
 _MEAN_RUN = 2  # vectors; longer runs are quicker to copy
 
 
@@ -28,7 +28,7 @@ def add_stage(
     builder: Builder, sources: Sequence[Image], sizes: Sequence[int], target: Image, indices: Array
 ) -> None:
     """Channel j of the target gets channel indices[j] of the sources, which have `sizes`."""
-    lanes, picks = builder.lanes, []
+    lanes, permutes = builder.lanes, []
     origins = [(image, at) for image, size in enumerate(sizes, 1) for at in range(size)]
     for channel in range(0, len(indices), lanes):
         wanted = [origins[index] for index in indices[channel : channel + lanes].tolist()]
@@ -41,9 +41,13 @@ def add_stage(
             for lane, (image, at) in enumerate(wanted):
                 if image == right[0] and 0 <= at - right[1] < lanes:
                     chosen[lane] = lanes + at - right[1]
-            picks.append([channel, *left, *right, *chosen, *[0] * (_MOST_LANES - len(chosen))])
+            permutes.append((channel, *left, *right, chosen + [0] * (_MOST_LANES - len(chosen))))
             left, chosen = (0, channel), list(range(len(wanted)))
-    table = builder.constant(np.array(picks, np.int64))
-    layer = builder.layer("Shuffle", images=[target, *sources], picks=table, pick_count=len(picks))
+    fields = "channel", "left_image", "left_channel", "right_image", "right_channel", "lanes"
+    columns = dict(zip(fields, map(np.array, zip(*permutes, strict=True)), strict=True))
+    table = builder.constant(abi.table("Permute", **columns))
+    layer = builder.layer(
+        "Shuffle", images=[target, *sources], permutes=table, permute_count=len(permutes)
+    )
     accesses = map(Access.pixels, [target, *sources])
-    builder.spread_rows(layer, target.pixels, 1, *accesses, cost=len(picks) * lanes)
+    builder.spread_rows(layer, target.pixels, 1, *accesses, cost=len(permutes) * lanes)

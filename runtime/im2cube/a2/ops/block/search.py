@@ -1,6 +1,5 @@
 """The block's tiler, and the closed form of its cycles that it ranks candidates by."""
 
-from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +10,7 @@ from im2cube.a2.passes.splits import Split
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.cycles import CycleModel, Numbers, requests
 from im2cube.a2.target.sizes import BLOCK, FRACTAL, FRACTAL_ROWS
-from im2cube.a2.tiling.search import cross, cuts, remembered
+from im2cube.a2.tiling.search import cross, cuts, longest, remembered
 from im2cube.common.integers import ceil_div
 
 _MOST_CHUNK = 16
@@ -89,7 +88,7 @@ def estimate_cycles(tiles: BlockTiles, chip: Chip, wait: float) -> Numbers:
         feeding = work.mte1 + work.mac + work.steps * to_mmad
         draining = (work.mac + work.fixpipe + work.tiles * to_mmad) * (work.tiles > 0)
         trips = np.maximum(feeding, draining) / tiles.buffers
-        apart += _longest(work.mte1, work.mac, work.fixpipe, trips, model.counted(work.operations))
+        apart += longest(work.mte1, work.mac, work.fixpipe, trips, model.counted(work.operations))
         # The first tile of a conv waits for the last of the conv before to pass every pipe.
         waiting += (
             (work.mac + work.fixpipe) / (work.tiles if np.any(work.tiles) else work.steps)
@@ -223,7 +222,3 @@ def _scales(model: CycleModel, problem: BlockProblem, planes: Numbers) -> Number
     return problem.is_quantised * (
         model.load_table(8 * problem.c0 * planes) + 2 * model.mte1_latency
     )
-
-
-def _longest(*cycles: Numbers) -> Numbers:
-    return reduce(np.maximum, cycles)

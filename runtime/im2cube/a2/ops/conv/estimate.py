@@ -5,7 +5,6 @@ they come from the kernel's real instructions.
 """
 
 from dataclasses import dataclass
-from functools import reduce
 
 import numpy as np
 
@@ -14,6 +13,7 @@ from im2cube.a2.ops.conv.tiles import ConvTiles
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.cycles import CycleModel, Numbers, requests
 from im2cube.a2.target.sizes import BLOCK, FRACTAL_ROWS
+from im2cube.a2.tiling.search import longest
 from im2cube.common.integers import ceil_div
 
 
@@ -65,7 +65,7 @@ def estimate_cycles(
     handover = model.mte1_latency + model.mmad_latency + 2 * model.flag_latency
     feeding = (items * (item.mte1 + item.mac) + steps * handover) / tiles.buffers
     scalar = items * item.scalar + model.counted(70 * band.count + 25 * block.count)
-    computing = _longest(items * item.mte1, items * item.mac, scalar, feeding)
+    computing = longest(items * item.mte1, items * item.mac, scalar, feeding)
     computing = computing + items * _short_steps(model, problem, tiles, item)
     # A load from GM is issued only when the steps before it have fitted into the queues.
     lead = model.queue_depth / item.queued * computing / steps
@@ -86,7 +86,7 @@ def estimate_cycles(
     last_store = item.fixpipe / item.tiles + model.latency()
     early = wait + model.counted(170)  # the scalar unit's way from there to the first band
     head = np.maximum(block.cycles - early, 0) + band.cycles + model.latency() + first_step
-    steady = _longest(
+    steady = longest(
         mte2 - band.cycles - block.cycles,
         computing - first_step,
         items * item.fixpipe - item.fixpipe / item.tiles,
@@ -243,8 +243,4 @@ def _epilogue(
     store = model.transfer(padded, count, model.vector_write_rate)
     round_trip = (np.maximum(load, store) + model.latency() + compute) / buffers
     waits = model.pair_flag_latency + 2 * model.latency()
-    return _longest(load, compute, store, round_trip), load + compute + store + waits
-
-
-def _longest(*cycles: Numbers) -> Numbers:
-    return reduce(np.maximum, cycles)
+    return longest(load, compute, store, round_trip), load + compute + store + waits
