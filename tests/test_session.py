@@ -1,3 +1,5 @@
+import gc
+import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
 
@@ -145,6 +147,28 @@ def test_a_closed_session_says_so(net):
         opened.run(None, net.feeds)
     with pytest.raises(im2cube.Error, match="closed"):
         opened.run(None, net.feeds)
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_closing_frees_the_weights_without_the_garbage_collector(device):
+    net = Net()
+    net.conv(net.input((1, 256, 4, 4)), 256, 512, 3)
+    model = net.model()
+
+    def held_after_a_run():
+        tracemalloc.start()
+        with Session(model, device) as opened:
+            opened.run(None, net.feeds)
+        del opened
+        return tracemalloc.get_traced_memory()[0]
+
+    gc.disable()
+    try:
+        imports = held_after_a_run()
+        assert held_after_a_run() - imports < 2**20
+    finally:
+        tracemalloc.stop()
+        gc.enable()
 
 
 def test_a_newline_in_a_name_is_spelled_out():

@@ -44,6 +44,7 @@ def compile_graph(graph: Graph, target: Target, *, fuse: bool = True) -> Compile
         descriptors.append(tensors.touched)
     if fuse:
         interleave_stages(tensors.builder, {*tensors.inputs.values(), *outputs.values()})
+    tensors.builder.rowwise.clear()  # a cycle through the builder would keep the weights alive
     return Compiled(
         tensors.builder.program, steps, descriptors, tensors.inputs, outputs, graph.tensors
     )
