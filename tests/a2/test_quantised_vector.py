@@ -37,7 +37,7 @@ def parameters(net, x):
     return net.scales[x], int(integers.flat[0]) - round(values.flat[0] / net.scales[x])
 
 
-@settings(max_examples=15)
+@settings(max_examples=30)
 @given(
     shape=st.tuples(st.integers(1, 2), st.integers(1, 70), st.integers(1, 9), st.integers(1, 40)),
     dtype=st.sampled_from([np.int8, np.uint8]),

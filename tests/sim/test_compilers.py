@@ -4,7 +4,8 @@ import shutil
 from dataclasses import fields
 
 from im2cube import Session
-from im2cube.a2.target.abi import kernels
+from im2cube.a2.target.abi import headers, kernels
+from im2cube.a2.target.variants import STAGES
 from im2cube.common.files import bundled
 from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES
@@ -29,6 +30,15 @@ def issued(program, builds):
             yield [calls[index] for index in stream.ids[kept]], stream.gm[kept].tolist()
 
 
+def kernels_run(program):
+    """Those that it launches, and those that are stages of its chains."""
+    stages, codes = program.variants.get(STAGES, 0), headers().enum("StageKind")
+    staged = (
+        k.name for k in kernels().values() if k.stage_kind and stages >> codes[k.stage_kind] & 1
+    )
+    return {*staged, *(launch.kernel for launch in program.launches)}
+
+
 def test_the_host_compiler_issues_the_same_calls_as_the_counted_build():
     require(shutil.which("c++"), "needs a C++ compiler")
     library = compile_file(bundled("ascend") / "chain.asc")
@@ -43,5 +53,5 @@ def test_the_host_compiler_issues_the_same_calls_as_the_counted_build():
             program = executable.program
             is_same = list(issued(program, builds)) == list(issued(program, {}))
             assert is_same, case.name
-            seen |= {launch.kernel for launch in executable.program.launches}
-    assert set(kernels()) - seen == {"squeeze", "excite"}  # only ever stages of a chain
+            seen |= kernels_run(program)
+    assert seen == set(kernels())
