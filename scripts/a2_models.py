@@ -66,7 +66,7 @@ def models():
 
 
 def int8():
-    head("Quantised model", "Batch 1, modelled µs", "Batch 32, modelled µs", "Images/s")
+    head("Quantized model", "Batch 1, modelled µs", "Batch 32, modelled µs", "Images/s")
     for name in ("v1-0.75-qdq-s8", "v2-qdq-s8", "v2-tflite-qdq", "v3-large-untrained-qdq-s8"):
         model = load_model(INT8_MODELS / f"mobilenet-{name}.onnx")
         one, many = (modelled(with_shapes(model, {}, batch)).latency_us for batch in (1, 32))

@@ -158,7 +158,7 @@ def main() -> None:
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--batch", type=int, nargs="+", default=[1])
     parser.add_argument(
-        "--precision", choices=TOLERANCES, default="fp32", help="int8 is for quantised files"
+        "--precision", choices=TOLERANCES, default="fp32", help="int8 is for quantized files"
     )
     parser.add_argument("--rounds", type=int, default=25)
     parser.add_argument("--avx2", action="store_true", help="no engine uses AVX-512 or VNNI")

@@ -33,9 +33,9 @@ def main():
         parser.error(f"expected {CLASSES} photos; found {len(files)}")
     given = {name: (value,) for name in ("mean", "std") if (value := vars(args)[name]) is not None}
     preprocessing = replace(Preprocessing.of(model), **given)
-    quantised = quantize(args.model, files[::10], preprocessing=preprocessing).model
+    quantized = quantize(args.model, files[::10], preprocessing=preprocessing).model
     labels = np.array([index for index in range(CLASSES) if index % 10])
-    with Session(model, "cpu") as exact, Session(quantised, "cpu", strict=True) as narrow:
+    with Session(model, "cpu") as exact, Session(quantized, "cpu", strict=True) as narrow:
         # A model with 1001 classes has the background first.
         answers = np.array([
             [each.run(None, batch.feeds)[0][0, -CLASSES:].argmax() for each in (exact, narrow)]

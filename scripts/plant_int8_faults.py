@@ -39,11 +39,11 @@ class Target:
     def node(self):
         return next(node for node in self.model.graph.node if node.name == self.conv)
 
-    def dequantiser(self, index):
+    def dequantizer(self, index):
         return next(n for n in self.model.graph.node if self.node.input[index] in n.output)
 
     @property
-    def quantiser(self):
+    def quantizer(self):
         node = self.node
         while node.op_type != "QuantizeLinear":
             node = next(each for each in self.model.graph.node if node.output[0] in each.input)
@@ -60,12 +60,12 @@ class Target:
 
     def result(self):
         """The conv's integers."""
-        name = self.quantiser.output[0]
+        name = self.quantizer.output[0]
         return Reference(load_model(self.model)).run(self.feeds, [name])[name].astype(np.int16)
 
 
 def zero_point_off_by_one(target):
-    target.edit(target.quantiser.input[2], lambda value: value + 1 if value < 127 else value - 1)
+    target.edit(target.quantizer.input[2], lambda value: value + 1 if value < 127 else value - 1)
 
 
 def padding_with_0(target):
@@ -74,7 +74,7 @@ def padding_with_0(target):
     if not any(pads):
         return
     widths = np.array([0, 0, *pads[:2], 0, 0, *pads[2:]])
-    integers, *parameters = target.dequantiser(0).input
+    integers, *parameters = target.dequantizer(0).input
     pads[:], target.node.input[0] = [0] * 4, "padded floats"
     graph, at = target.model.graph, list(target.model.graph.node).index(target.node)
     graph.initializer.append(numpy_helper.from_array(widths, "widths"))
@@ -87,7 +87,7 @@ def padding_with_0(target):
 def one_channels_scale(target):
     """That of the channel that varies most, by 10%."""
     channel = target.result().std(axis=(0, 2, 3)).argmax()
-    count, weights = target.result().shape[1], target.dequantiser(1)
+    count, weights = target.result().shape[1], target.dequantizer(1)
     for name in weights.input[1:]:
         target.edit(name, lambda value: np.broadcast_to(value, count))
     del weights.attribute[:]
@@ -98,7 +98,7 @@ def one_channels_scale(target):
 
 
 def dropped_bias(target):
-    target.edit(target.dequantiser(2).input[0], np.zeros_like)
+    target.edit(target.dequantizer(2).input[0], np.zeros_like)
 
 
 FAULTS = (zero_point_off_by_one, padding_with_0, one_channels_scale, dropped_bias)
@@ -110,7 +110,7 @@ def targets(model, feeds):
     loaded, extractor = load_model(model), Extractor(model)
     nodes = [node for node in loaded.nodes if node.inputs[0] not in loaded.initializers]
     last_read = {name: at for at, node in enumerate(nodes) for name in node.reads}
-    cuts, reach = [], 0  # the quantisers that nothing before them is read past
+    cuts, reach = [], 0  # the quantizers that nothing before them is read past
     for at, node in enumerate(nodes):
         if node.op_type == "QuantizeLinear" and reach <= at:
             cuts.append(at)
@@ -127,7 +127,7 @@ def targets(model, feeds):
 
 
 def try_fault(target, fault, **options):
-    """Named means that the first bad node is the conv, or where it runs in float its quantiser."""
+    """Named means that the first bad node is the conv, or where it runs in float its quantizer."""
     fault(faulty := target.copy())
     if np.array_equal(faulty.result(), target.result()):
         return "no effect"
@@ -136,7 +136,7 @@ def try_fault(target, fault, **options):
     result = validate(ours.model, target.feeds, golden=golden.model, **options)
     if result.passed:
         return "missed"
-    return "named" if result.first_bad in (target.conv, target.quantiser.name) else "misplaced"
+    return "named" if result.first_bad in (target.conv, target.quantizer.name) else "misplaced"
 
 
 def main():

@@ -35,14 +35,14 @@ def attention(net, x):
     net.Reshape(net.MatMul(scores, heads), [1, 24])
 
 
-def quantisers(net, x, scale=0.05, axis=1):
+def quantizers(net, x, scale=0.05, axis=1):
     net.DequantizeLinear(net.QuantizeLinear(x, scale, axis=axis), scale, axis=axis)
 
 
 APART = [
     lambda net, x: net.Einsum(x, x, equation="bchw,bdhw->bcd"),
-    quantisers,
-    lambda net, x: quantisers(net, x, [0.1, 0.2, 0.3, 0.4]),
+    quantizers,
+    lambda net, x: quantizers(net, x, [0.1, 0.2, 0.3, 0.4]),
     weights_and_data_share_a_shape,
     even_channels,
     attention,
@@ -53,7 +53,7 @@ APART = [
 MIXED = [
     lambda net, x: net.Einsum(x, x, equation="bchw,adhw->bcd"),
     lambda net, x: net.Einsum(x, x, equation="bchw,achw->ba"),
-    lambda net, x: quantisers(net, net.Reshape(x, [-1, 12]), [0.1, 0.2], axis=0),
+    lambda net, x: quantizers(net, net.Reshape(x, [-1, 12]), [0.1, 0.2], axis=0),
     lambda net, x: net.DynamicQuantizeLinear(x, outputs=3),
     lambda net, x: net.Reshape(net.Softmax(net.Reshape(x, [-1])), [1, 24]),
     lambda net, x: net.Sub(x, net.ReduceMean(x)),

@@ -10,7 +10,7 @@ from im2cube.errors import HostFallbackWarning
 from im2cube.validate import validate
 from tests.conformance.support import assert_close
 from tests.models import Net, subgraph
-from tests.quantised import QdqNet
+from tests.quantized import QdqNet
 
 pytestmark = pytest.mark.filterwarnings("ignore::im2cube.errors.HostFallbackWarning")
 
@@ -90,7 +90,7 @@ def test_the_rest_is_planned_for_each_shape_that_the_data_gives(device):
         assert all(validate(session, each).passed for each in feeds[:3])
 
 
-def test_the_rest_of_a_quantised_model_runs_in_8_bits():
+def test_the_rest_of_a_quantized_model_runs_in_8_bits():
     net = QdqNet()
     x = net.pair(net.Compress(net.input((3, 4, 5, 5)), net.input(np.arange(3) != 1), axis=0))
     weight = net.Transpose(net.weights(x, (1, 1, 4, 8), 3, bias=False)[0], perm=[3, 2, 0, 1])

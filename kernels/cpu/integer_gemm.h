@@ -3,7 +3,7 @@
 #pragma once
 
 #include "gemm.h"
-#include "requantise.h"
+#include "requantize.h"
 
 namespace im2cube::INSTRUCTION_SET {
 
@@ -15,7 +15,7 @@ struct IntegerProduct {
     Index depth;         // in words
     Byte* out;
     Index out_pitch;
-    Requantiser requantiser;
+    Requantizer requantizer;
 };
 
 // Two registers are left for a word of the left matrix and a product.
@@ -26,14 +26,14 @@ constexpr int kIntegerRows = kRegisters < 32 ? 6 : 7;
 template <class Form, int Rows, int Vectors>
 void multiply_integer_tiles(const IntegerProduct& p, Range rows, Index vector, Lookahead ahead) {
     const Index column = vector * kLanes, depth = p.depth, out_pitch = p.out_pitch;
-    const Requantiser requantiser = p.requantiser;
+    const Requantizer requantizer = p.requantizer;
     const Index* const offsets = p.offsets;
     const Words* const panel = p.right + vector * depth;
     Byte* out = p.out + rows.begin * out_pitch + column;
     for (Index row = rows.begin; row < rows.end; row += Rows) {
         Words sums[Rows * Vectors];
         UNROLL for (int i = 0; i < Rows * Vectors; ++i) {
-            sums[i] = read<Words>(requantiser.bias + column + i % Vectors * kLanes);
+            sums[i] = read<Words>(requantizer.bias + column + i % Vectors * kLanes);
         }
         const Byte* left[Rows];
         UNROLL for (int r = 0; r < Rows; ++r) {
@@ -59,10 +59,10 @@ void multiply_integer_tiles(const IntegerProduct& p, Range rows, Index vector, L
         } while (++offset != offsets + depth);
         Vec scales[Vectors];
         UNROLL for (int v = 0; v < Vectors; ++v) {
-            scales[v] = load(requantiser.multipliers + column + v * kLanes);
+            scales[v] = load(requantizer.multipliers + column + v * kLanes);
         }
         Integers rounded[Rows * Vectors];
-        requantiser.round(sums, scales, rounded);
+        requantizer.round(sums, scales, rounded);
         const Index left_over = rows.end - row;
         UNROLL for (int r = 0; r < Rows; ++r, step_by(out, out_pitch)) {
             if (!LIKELY(r < left_over)) {

@@ -11,8 +11,8 @@ from im2cube.graph.registry import onnx_ops
 DEVICES = ("numpy", "cpu", "sim")
 FP16_TOLERANCE = 5e-3
 
-QUANTISERS = {"QuantizeLinear", "DequantizeLinear"}  # they have tests of their own
-DEVICE_OPS = {n for n, op in onnx_ops().items() if op.importer or op.decomposition} - QUANTISERS
+QUANTIZERS = {"QuantizeLinear", "DequantizeLinear"}  # they have tests of their own
+DEVICE_OPS = {n for n, op in onnx_ops().items() if op.importer or op.decomposition} - QUANTIZERS
 
 
 def run_allowing_host(model, device, feeds, **options):

@@ -13,7 +13,7 @@ from onnx.backend.test.runner import Runner
 from im2cube import Error, backend
 from im2cube.errors import HostFallbackWarning
 from im2cube.reference.nodes import FUNCTIONS
-from tests.conformance.support import DEVICE_OPS, DEVICES, QUANTISERS
+from tests.conformance.support import DEVICE_OPS, DEVICES, QUANTIZERS
 
 PAGE = (Path(__file__).parents[2] / "docs/performance.md").read_text()
 COUNTED_VERSION = re.search(r"node tests of onnx (\d+\.\d+)", PAGE)[1]
@@ -75,7 +75,7 @@ def test_the_docs_give_the_counts_and_explain_each_failure(cases, device):
 
 
 def test_operators_that_only_the_host_runs(every_case):
-    ours = FUNCTIONS.keys() - DEVICE_OPS - QUANTISERS | {"If", "Loop", "Scan"}
+    ours = FUNCTIONS.keys() - DEVICE_OPS - QUANTIZERS | {"If", "Loop", "Scan"}
     chosen = [case for case in every_case if case.model.graph.node[0].op_type in ours]
     assert len(chosen) > 200
     # These have sequences as inputs or outputs, or an opset that is too old.
@@ -85,8 +85,8 @@ def test_operators_that_only_the_host_runs(every_case):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_quantised_operators_pass_in_8_bits_and_are_refused_in_other_widths(every_case, device):
-    ours = QUANTISERS | {"QLinearConv", "QLinearMatMul"}
+def test_quantized_operators_pass_in_8_bits_and_are_refused_in_other_widths(every_case, device):
+    ours = QUANTIZERS | {"QLinearConv", "QLinearMatMul"}
     chosen = [case for case in every_case if case.model.graph.node[0].op_type in ours]
     other_width = re.compile(r"int(2|4|16)|e4m3|e5m2|e2m1|float8|blocked_symmetric")
     wanted = [case for case in chosen if not other_width.search(case.name)]

@@ -1,4 +1,4 @@
-"""Quantised steps: every instruction set, dot product and thread count gives the same bytes."""
+"""Quantized steps: every instruction set, dot product and thread count gives the same bytes."""
 
 import functools
 
@@ -10,7 +10,7 @@ from im2cube.common.options import Options
 from im2cube.cpu import CpuDevice
 from tests.cpu.cases import Case
 from tests.cpu.machines import Machine
-from tests.quantised import QdqNet
+from tests.quantized import QdqNet
 
 
 class IntegerCase(QdqNet):
@@ -20,7 +20,7 @@ class IntegerCase(QdqNet):
         super().__init__((np.int8, np.uint8)[seed % 2], seed=seed)
 
     def start(self, *shape):
-        """A quantised input with any zero point. One of few channels is read as planes."""
+        """A quantized input with any zero point. One of few channels is read as planes."""
         return self.pair(self.input(self.random(*shape) + np.float32(self.rng.uniform(-2, 2))))
 
     def finish(self, y):
@@ -172,8 +172,8 @@ def checked(build, seed):
     net = IntegerCase(seed)
     outputs = [net.integers[name] for name in build(net)]
     steps = net.typed_graph(CpuDevice(Options()), *outputs).steps
-    in_float = {type(step.op).__name__ for step in steps if not step.is_quantised}
-    assert in_float <= {"Quantise", "Gather"}
+    in_float = {type(step.op).__name__ for step in steps if not step.is_quantized}
+    assert in_float <= {"Quantize", "Gather"}
     values = Machine("portable").run(net, *outputs, threads=1)
     for actual, expected in zip(values, net.expected(*outputs, float_type=None), strict=True):
         assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
@@ -194,7 +194,7 @@ def test_the_bytes_are_right_and_the_same_everywhere(machine, build):
 
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
-def test_quantisers_round_ties_to_even_and_saturate(machine, dtype):
+def test_quantizers_round_ties_to_even_and_saturate(machine, dtype):
     net = QdqNet(dtype)
     values = np.r_[np.arange(-300, 300) / 4, -np.inf, np.inf, 3e38, -3e38, 1e10].astype(np.float32)
     pairs = [net.pair(net.input(values.reshape(shape)), 0.5, 3) for shape in (-1, (1, 5, 11, 11))]
@@ -220,5 +220,5 @@ def test_an_inverted_residual_is_one_step():
     net = QdqNet()
     y = net.block(net.pair(net.input((1, 8, 6, 6))), 8, 48, 8)
     steps = Session(net.model(y).SerializeToString(), "cpu", strict=True).plan(net.feeds).steps
-    assert [step.operator for step in steps] == ["Quantise", "Conv 1×1, dw 3×3, 1×1", "Dequantise"]
+    assert [step.operator for step in steps] == ["Quantize", "Conv 1×1, dw 3×3, 1×1", "Dequantize"]
     assert steps[1].precision == "int8"

@@ -12,7 +12,7 @@ from im2cube.errors import InputError, ModelError
 from im2cube.graph.build import build_graph
 from im2cube.graph.load import load_model
 from im2cube.graph.passes.assign_types import assign_types
-from im2cube.graph.quantised import Requantisation, short_multiplier
+from im2cube.graph.quantized import Requantization, short_multiplier
 from im2cube.quantize import quantize
 from im2cube.quantize.ranges import Histogram
 from im2cube.reference import evaluate_node
@@ -84,12 +84,12 @@ def test_it_is_made_for_the_chip(result):
     convs = [(step.parts or (step,))[0] for step in graph.steps if step.op.weight_count]
     assert [step.nodes[0] for step in convs] == list(result.quantized) and len(convs) == 6
     for step in convs:
-        rule = Requantisation.of(step, graph)
+        rule = Requantization.of(step, graph)
         assert (rule.low, rule.high) == (-128, 127) and len(step.op.weight_parts()) == 1
         assert (rule.multiplier == short_multiplier(rule.multiplier)).all()
         assert np.abs(step.op.by_channel(step.op.weight)).max(axis=1).min() >= 120
-    kinds = [type(step.op).__name__ for step in graph.steps if not step.is_quantised]
-    assert kinds == ["Quantise", "Gather", "Reshape", "Dequantise", "Formula"]
+    kinds = [type(step.op).__name__ for step in graph.steps if not step.is_quantized]
+    assert kinds == ["Quantize", "Gather", "Reshape", "Dequantize", "Formula"]
 
 
 def test_the_most_sensitive_layer_comes_first_and_can_be_kept():
@@ -147,7 +147,7 @@ def test_other_kinds_of_layer_in_an_old_opset(build):
     onnx.checker.check_model(proto, full_check=True)
     assert error_on_new_input(net, proto) < 0.04
     steps = in_8_bits(proto, net.feeds).steps
-    assert [step.is_quantised for step in steps if step.op.weight_count] == [True, True]
+    assert [step.is_quantized for step in steps if step.op.weight_count] == [True, True]
 
 
 def test_the_bias_makes_up_for_rounded_weights():
@@ -162,8 +162,8 @@ def test_the_bias_makes_up_for_rounded_weights():
 def test_a_rare_outlier_does_not_take_the_whole_range():
     histogram = Histogram()
     histogram.add(np.append(np.random.default_rng(0).random(10**7, np.float32), np.float32(4)))
-    assert histogram.quantisation(may_clip=False).scale == pytest.approx(4 / 255)
-    assert 1 / 255 <= histogram.quantisation(may_clip=True).scale < 1.5 / 255
+    assert histogram.quantization(may_clip=False).scale == pytest.approx(4 / 255)
+    assert 1 / 255 <= histogram.quantization(may_clip=True).scale < 1.5 / 255
 
 
 def test_memory_does_not_grow_with_the_inputs():
@@ -200,9 +200,9 @@ def test_refusals(result):
         quantize(model, np.full(SHAPE, 3e38, np.float32))
     with pytest.raises(InputError, match=r"keep_float.*\['nope'\]"):
         quantize(model, inputs(1), keep_float="nope")
-    with pytest.raises(ModelError, match="nothing to quantise"):
+    with pytest.raises(ModelError, match="nothing to quantize"):
         quantize(model, inputs(1), keep_float="*")
-    with pytest.raises(ModelError, match="quantised already"):
+    with pytest.raises(ModelError, match="quantized already"):
         quantize(result.model, inputs(1))
 
 

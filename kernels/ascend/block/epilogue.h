@@ -89,7 +89,7 @@ private:
             Mmad(sums[first * C0], tiles_.Left()[first * depth], tiles_.Right(), tiles_.Bias(),
                  product);
         }
-        for (uint32_t part = 1; Types::IS_QUANTISED && part < epilogue_.parts; ++part) {
+        for (uint32_t part = 1; Types::IS_QUANTIZED && part < epilogue_.parts; ++part) {
             if (Tiles::IsSmall(pixels, C0)) {
                 PipeBarrier<PIPE_M>();
             }

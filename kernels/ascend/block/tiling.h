@@ -69,7 +69,7 @@ struct BlockEpilogueTiling {
 struct FusedBlockTiling {
     uint64_t input;
     uint64_t weights;  // for each slice: the weights of each conv in turn, and the epilogue's
-    uint64_t bias;     // likewise; then Fixpipe's scales in the same order, if quantised
+    uint64_t bias;     // likewise; then Fixpipe's scales in the same order, if quantized
     uint64_t addend;
     uint64_t output;
     ConvVariant variant;

@@ -2,14 +2,14 @@
 #pragma once
 
 #include "activation.h"
-#include "quantise.h"
+#include "quantize.h"
 #include "runs.h"
 #include "stream.h"
 
 namespace im2cube {
 
 // In int8: output = clip(round(source × factor + addend × addendFactor + offset) + zeroPoint).
-struct QuantisedSumTiling {
+struct QuantizedSumTiling {
     float factor;
     float addendFactor;
     float offset;
@@ -27,7 +27,7 @@ struct EpilogueTiling {
     uint32_t floatTiles;  // scratch in fp32; 0 where the tensor's own type serves
     uint32_t buffers;
     ActivationTiling activation;
-    QuantisedSumTiling quantised;
+    QuantizedSumTiling quantized;
 };
 
 template <typename T>
@@ -74,7 +74,7 @@ public:
                                    const Tile& tile) {
         const uint32_t count = tile.runs.count * tile.runs.length;
         if constexpr (SAME<T, int8_t>) {
-            ComputeQuantised(result, input, count);
+            ComputeQuantized(result, input, count);
         } else {
             ComputeFloats(result, input, count);
         }
@@ -108,9 +108,9 @@ private:
     }
 
     // Of its three float tiles, the last holds both inputs as fp16.
-    __aicore__ inline void ComputeQuantised(const LocalTensor<T>& result,
+    __aicore__ inline void ComputeQuantized(const LocalTensor<T>& result,
                                             const LocalTensor<T>& input, uint32_t count) {
-        const QuantisedSumTiling& terms = tiling_.quantised;
+        const QuantizedSumTiling& terms = tiling_.quantized;
         const uint32_t tile = tiling_.tile;
         const LocalTensor<float> sum = floats_.template Get<float>();
         const LocalTensor<half> halves = sum[2 * tile].template ReinterpretCast<half>();

@@ -165,7 +165,7 @@ private:
     }
 
     __aicore__ inline bool HasParts() const {
-        return Types::IS_QUANTISED && tiling_.partDepth < tiling_.depth;
+        return Types::IS_QUANTIZED && tiling_.partDepth < tiling_.depth;
     }
 
     __aicore__ inline void LoadColumns(const Interval& columns) {

@@ -64,7 +64,7 @@ public:
           sums_(pipe, sumSize, sumBuffers),
           stepFlags_(buffers),
           sumFlags_(sumBuffers) {
-        if constexpr (Types::IS_QUANTISED) {
+        if constexpr (Types::IS_QUANTIZED) {
             scales_ = Buffers<TPosition::C2PIPE2GM, uint64_t>(pipe, FIXPIPE_BUFFER_SCALES).At();
             SetFixPipeConfig(scales_);
         } else {
@@ -72,9 +72,9 @@ public:
         }
     }
 
-    // Padding stands for 0, which in a quantised tensor is its zero point.
+    // Padding stands for 0, which in a quantized tensor is its zero point.
     __aicore__ static inline void SetZeroPoint(int8_t zeroPoint) {
-        if constexpr (Types::IS_QUANTISED) {
+        if constexpr (Types::IS_QUANTIZED) {
             SetLoadDataPaddingValue(zeroPoint);
         }
     }
@@ -115,7 +115,7 @@ public:
 
     // For the stores that follow. Issued ahead of their Mmad, this runs beside it.
     __aicore__ inline void LoadScales(const LocalTensor<Sum>& scales, uint32_t count) const {
-        if constexpr (Types::IS_QUANTISED) {
+        if constexpr (Types::IS_QUANTIZED) {
             constexpr uint32_t UNIT = 128 / sizeof(uint64_t);
             DataCopy(scales_, scales.template ReinterpretCast<uint64_t>(),
                      DataCopyParams(1, count / UNIT, 0, 0));

@@ -17,7 +17,7 @@ enum class ConvSource : uint8_t {
 struct ConvTiling {
     uint64_t input;
     uint64_t weights;  // [group][column tile][part][depth / C0][columns of the tile][C0]
-    uint64_t bias;     // [group][groupColumns]; then Fixpipe's scales likewise, if quantised
+    uint64_t bias;     // [group][groupColumns]; then Fixpipe's scales likewise, if quantized
     uint64_t output;
     ConvVariant variant;
     uint32_t batch;

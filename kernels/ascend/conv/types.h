@@ -15,13 +15,13 @@ struct ConvTypes {
 
     // Fixpipe multiplies integer sums by a scale for each column. A scale takes the room of two
     // sums, and they all follow the biases.
-    static constexpr bool IS_QUANTISED = SAME<Accumulator, int32_t>;
-    static constexpr uint32_t SCALE_SIZE = IS_QUANTISED ? 2 : 0;
+    static constexpr bool IS_QUANTIZED = SAME<Accumulator, int32_t>;
+    static constexpr uint32_t SCALE_SIZE = IS_QUANTIZED ? 2 : 0;
 
     // How Fixpipe turns a sum into an output.
     static constexpr QuantMode_t NARROWING = SAME<Output, half>         ? QuantMode_t::F322F16
                                              : SAME<Output, bfloat16_t> ? QuantMode_t::F322BF16
-                                             : IS_QUANTISED             ? QuantMode_t::VREQ8
+                                             : IS_QUANTIZED             ? QuantMode_t::VREQ8
                                                                         : QuantMode_t::NoQuant;
 };
 

@@ -19,7 +19,7 @@ public:
           l1Weights_(pipe, BlockWidth() * tiling.blockDepth, tiling.buffers),
           l1Bias_(pipe, BlockWidth() * (1 + Types::SCALE_SIZE), tiling.buffers),
           flags_(tiling.buffers),
-          scaleFlags_(Types::IS_QUANTISED ? tiling.buffers : 1) {}
+          scaleFlags_(Types::IS_QUANTIZED ? tiling.buffers : 1) {}
 
     __aicore__ inline void Close() {
         flags_.Close();
@@ -69,7 +69,7 @@ private:
 
     // The FIX pipe reads them, so they have flags of their own.
     __aicore__ inline void FetchScales(uint32_t column, uint32_t width) {
-        if constexpr (Types::IS_QUANTISED) {
+        if constexpr (Types::IS_QUANTIZED) {
             scaleFlags_.Next();
             DataCopy(ScalesAt(column),
                      bias_[tiling_.groups * tiling_.groupColumns + column * Types::SCALE_SIZE],

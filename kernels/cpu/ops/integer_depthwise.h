@@ -19,7 +19,7 @@ struct IntegerRow {
     Index channels;
     const Byte* padding;
     const Words* weights;
-    Requantiser requantiser;
+    Requantizer requantizer;
     Index out_pitch;
     Byte* out = nullptr;
     const Byte* lines[kLargestWindow] = {};  // under each kernel row
@@ -40,7 +40,7 @@ template <class Form, int Size, int Stride, int Vectors>
 INLINE void slide_integers(const IntegerRow& row, Index channel) {
     constexpr int kSums = (Size + Stride - 1) / Stride;
     constexpr int kWords = (Size + Form::kDepth - 1) / Form::kDepth, kTaps = Size * kWords;
-    const Requantiser requantiser = row.requantiser;
+    const Requantizer requantizer = row.requantizer;
     const Index width = row.slide.width, out_width = row.slide.out_width, out_pitch = row.out_pitch;
     const Byte* lines[Size];
     Index pitches[Size];
@@ -54,8 +54,8 @@ INLINE void slide_integers(const IntegerRow& row, Index channel) {
         taps[i] = read<Words>(row.weights + channel / kLanes * kTaps + i);
     }
     UNROLL for (int v = 0; v < Vectors; ++v) {
-        bias[v] = read<Words>(requantiser.bias + channel + v * kLanes);
-        scales[v] = load(requantiser.multipliers + channel + v * kLanes);
+        bias[v] = read<Words>(requantizer.bias + channel + v * kLanes);
+        scales[v] = load(requantizer.multipliers + channel + v * kLanes);
     }
     UNROLL for (int i = 0; i < kSums * Vectors; ++i) {
         sums[i] = bias[i % Vectors];
@@ -98,7 +98,7 @@ INLINE void slide_integers(const IntegerRow& row, Index channel) {
     Byte* out = row.out + channel;
     Integers rounded[Vectors];
     for (Index x = -kSums; x < out_width - 1; ++x) {
-        requantiser.round(sums, scales, rounded);
+        requantizer.round(sums, scales, rounded);
         add_columns();
         load_columns();
         if (LIKELY(x >= 0)) {
@@ -106,7 +106,7 @@ INLINE void slide_integers(const IntegerRow& row, Index channel) {
             out += out_pitch;
         }
     }
-    requantiser.round(sums, scales, rounded);
+    requantizer.round(sums, scales, rounded);
     store_bytes<Vectors>(out, rounded);
 }
 

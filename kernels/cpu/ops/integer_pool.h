@@ -7,13 +7,13 @@ struct IntegerPool {
     Image source, target;
     Slide slide;
     Reduction reduction;
-    Quantisation input, result;
+    Quantization input, result;
 };
 
 // Rows: output rows. Columns: channels.
 inline void run(const IntegerPool& layer, const Piece& piece, const Memory& memory) {
     const Slide s = layer.slide;
-    const Quantiser input = layer.input, result = layer.result;
+    const Quantizer input = layer.input, result = layer.result;
     const bool largest = layer.reduction == Reduction::kMax;
     const Byte* source = memory.at<Byte>(layer.source.buffer);
     const Index pitch = layer.source.pitch;
@@ -36,8 +36,8 @@ inline void run(const IntegerPool& layer, const Piece& piece, const Memory& memo
                         total = largest ? (total > value ? total : value) : total + value;
                     }
                 }
-                const Vec value = input.dequantise(total);
-                store_bytes(out + c, result.quantise(largest ? value : value / count));
+                const Vec value = input.dequantize(total);
+                store_bytes(out + c, result.quantize(largest ? value : value / count));
             }
         }
     }

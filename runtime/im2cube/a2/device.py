@@ -45,7 +45,7 @@ class A2Device:
         activation = step.op.activation if isinstance(step.op, WithEpilogue) else step.op
         if isinstance(activation, Activation) and not has_kernel(activation):
             return Refusal(f"no kernel for {activation.kind}")
-        if step.is_quantised and isinstance(step.op, Conv) and self.options.im2col == "explicit":
+        if step.is_quantized and isinstance(step.op, Conv) and self.options.im2col == "explicit":
             return Refusal("an explicit im2col has no int8 kernel")
         tensors = [graph.tensors[name] for name in (*step.inputs, *step.outputs)]
         # At worst a blocked layout pads the channels by 31.

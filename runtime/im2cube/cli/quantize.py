@@ -47,7 +47,7 @@ def quantize(
     photos: PhotoFlags,
     output: Output,
 ) -> None:
-    """Quantise a float model to int8, and show what that costs."""
+    """Quantize a float model to int8, and show what that costs."""
     from im2cube import zoo
     from im2cube.deploy.model import open_model
     from im2cube.quantize import run
@@ -83,7 +83,7 @@ def _show(result: "Quantized", file: Path, output: Output) -> None:
         top = "" if same is None else f"; the top class is the same in {same:.0%}"
         error = f"relative L2 error {small(each.relative_l2)}, SNR {each.snr_db:.1f} dB"
         output.say(f"  {each.name}: {error}{top}")
-    output.say("\nThe most sensitive layers, each quantised alone:")
+    output.say("\nThe most sensitive layers, each quantized alone:")
     columns = ["node", "operator", "output error", "own SNR, dB", "saturated"]
     rows = (
         [x.node, x.operator, small(x.output_error), f"{x.snr_db:.1f}", f"{x.saturated:.3%}"]

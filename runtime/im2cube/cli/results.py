@@ -12,7 +12,7 @@ from im2cube.common.arrays import Array, Values
 from im2cube.common.wording import printable
 from im2cube.errors import InputError
 from im2cube.evaluate.ranking import best_classes, class_scores, probabilities
-from im2cube.graph.ops.quantise import output_quantisation
+from im2cube.graph.ops.quantize import output_quantization
 from im2cube.inputs import Batch
 from im2cube.inputs.labels import labels_for
 from im2cube.inputs.shapes import class_count, has_row_for_each_item
@@ -25,7 +25,7 @@ class Results:
     ) -> None:
         self._session, self._output, self._top = session, output, top
         self._labels_file = labels_file
-        self._quantisation = output_quantisation(session.model, session.model.outputs[0].name)
+        self._quantization = output_quantization(session.model, session.model.outputs[0].name)
         self._entries: list[dict[str, Any]] = []
         self._labels_for = cache(partial(labels_for, file=labels_file))
         if classes := class_count(session.model):
@@ -34,7 +34,7 @@ class Results:
     def add(self, name: str, outputs: Values, batch: Batch, saved: Path | None) -> None:
         """Show one input's top classes if the model is a classifier, and otherwise a summary."""
         first = next(iter(outputs.values()))
-        scores = class_scores(first, self._quantisation)
+        scores = class_scores(first, self._quantization)
         shapes = [value.shape for value in batch.feeds.values()]
         if scores is None or not has_row_for_each_item(self._session.model, len(scores), shapes):
             scores = None

@@ -26,7 +26,7 @@ def validate(
         str | None,
         Option(
             metavar="PATH",
-            help="Another model as the reference, the float one of a quantised model, or another"
+            help="Another model as the reference, the float one of a quantized model, or another"
             " runtime's tensors by name: a .npz file or a folder of .npy files.",
         ),
     ] = None,

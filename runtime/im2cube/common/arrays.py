@@ -19,7 +19,7 @@ FLOAT32: DType = np.dtype(np.float32)
 INT8: DType = np.dtype(np.int8)
 UINT8: DType = np.dtype(np.uint8)
 INT32: DType = np.dtype(np.int32)
-QUANTISED_TYPES = (INT8, UINT8)
+QUANTIZED_TYPES = (INT8, UINT8)
 
 PRECISIONS: Mapping[str, DType] = {"fp16": FLOAT16, "bf16": BFLOAT16, "fp32": FLOAT32}
 PRECISION_NAMES: Mapping[DType, str] = {dtype: name for name, dtype in PRECISIONS.items()}
@@ -27,7 +27,7 @@ PRECISION_NAMES: Mapping[DType, str] = {dtype: name for name, dtype in PRECISION
 
 def precision_name(dtype: DType) -> str:
     """As reports show it. Both signs of 8-bit integers are "int8"."""
-    return "int8" if dtype in QUANTISED_TYPES else PRECISION_NAMES[dtype]
+    return "int8" if dtype in QUANTIZED_TYPES else PRECISION_NAMES[dtype]
 
 
 def is_float(dtype: DType) -> bool:

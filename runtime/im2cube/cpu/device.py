@@ -68,7 +68,7 @@ class CpuDevice:
         compiled = compiler.compile_graph(graph, self._target, fuse=self._options.fuse)
         external = (*compiled.inputs.values(), *compiled.outputs.values())
         runner = Runner(compiled.program, external, self._target.instruction_set.name, self._pool)
-        in_integers = any(step.is_quantised and graph.macs(step) for step in graph.steps)
+        in_integers = any(step.is_quantized and graph.macs(step) for step in graph.steps)
         return CpuExecutable(graph, compiled, runner, functools.partial(self._peaks, in_integers))
 
     def close(self) -> None:

@@ -252,7 +252,7 @@ def _grid(name: str, scale: float, zero_point: int, dtype: type = np.int8) -> di
     return {f"{name}_scale": scale, f"{name}_zero": np.array(zero_point, dtype)}
 
 
-def _quantised(name: str, nodes: str, constants: Mapping[str, Any], **fields: Any) -> Case:
+def _quantized(name: str, nodes: str, constants: Mapping[str, Any], **fields: Any) -> Case:
     """The nodes read `a`, which is `x` on the grid `in`, and write `r`, which goes to `out`."""
     grids = _grid("in", 0.07, -11) | _grid("out", 0.06, 17)
     text = f"{_pair('x', 'a', 'in')}; {nodes}; {_pair('r', 'y', 'out')}"
@@ -260,25 +260,25 @@ def _quantised(name: str, nodes: str, constants: Mapping[str, Any], **fields: An
 
 
 _INT8_VECTOR_CASES = (
-    _quantised("saturation", "r = Relu(a)", _grid("in", 1e-5, -11) | _grid("out", 1e-5, 17)),
-    _quantised(
+    _quantized("saturation", "r = Relu(a)", _grid("in", 1e-5, -11) | _grid("out", 1e-5, 17)),
+    _quantized(
         "ties on the Vector cores",
         "r = Abs(a)",
         _grid("in", 0.25, 0) | _grid("out", 0.5, 1),
         is_exact=True,
     ),
-    _quantised("from uint8", "r = HardSwish(a)", _grid("in", 0.07, 117, np.uint8)),
-    _quantised("add", f"{_pair('z', 'b', 'out')}; r = Add(a, b)", {}, z=Case.x),
-    _quantised("max pool", f"r = MaxPool<kernel_shape=[3,3], {_SAME}>(a)", {}),
-    _quantised("average pool", f"r = AveragePool<kernel_shape=[3,3], {_SAME}>(a)", {}),
-    _quantised("global average", "r = GlobalAveragePool(a)", {}),
-    _quantised("concat", f"{_pair('z', 'b', 'out')}; r = Concat<axis=1>(a, b)", {}, z=Case.x),
+    _quantized("from uint8", "r = HardSwish(a)", _grid("in", 0.07, 117, np.uint8)),
+    _quantized("add", f"{_pair('z', 'b', 'out')}; r = Add(a, b)", {}, z=Case.x),
+    _quantized("max pool", f"r = MaxPool<kernel_shape=[3,3], {_SAME}>(a)", {}),
+    _quantized("average pool", f"r = AveragePool<kernel_shape=[3,3], {_SAME}>(a)", {}),
+    _quantized("global average", "r = GlobalAveragePool(a)", {}),
+    _quantized("concat", f"{_pair('z', 'b', 'out')}; r = Concat<axis=1>(a, b)", {}, z=Case.x),
 )
 
 _WEIGHTS = _pair("w", "v", "w")
 _CONV_INT8 = f"{_WEIGHTS}; r = Conv<{_SAME}>(a, v, b)"
 _INT8_CUBE_CASES = (
-    _quantised(
+    _quantized(
         "ties before an odd offset",
         f"{_WEIGHTS}; r = Conv(a, v)",
         {"w": np.eye(24, dtype=np.float32)[:, :, None, None]}
@@ -287,7 +287,7 @@ _INT8_CUBE_CASES = (
         | _grid("out", 0.25, 1),
         is_exact=True,
     ),
-    _quantised(
+    _quantized(
         "offset of -128",
         f"{_WEIGHTS}; r = Conv(a, v)",
         {"w": (80, 24, 1, 1)}
@@ -296,26 +296,26 @@ _INT8_CUBE_CASES = (
         | _grid("out", 2**-6, -128),
         is_exact=True,
     ),
-    _quantised("padding", _CONV_INT8, {"w": (40, 24, 3, 3), "b": (40,)} | _grid("w", 0.002, 0)),
-    _quantised(
+    _quantized("padding", _CONV_INT8, {"w": (40, 24, 3, 3), "b": (40,)} | _grid("w", 0.002, 0)),
+    _quantized(
         "RGB stem",
         _CONV_INT8,
         {"w": (16, 3, 3, 3), "b": (16,)} | _grid("w", 0.005, 0) | _grid("in", 0.07, 90),
         x=(1, 3, 33, 32),
     ),
-    _quantised(
+    _quantized(
         "matmul",
         f"{_WEIGHTS}; r = Gemm<transB=1>(a, v, b)",
         {"w": (50, 70), "b": (50,)} | _grid("w", 0.003, 0),
         x=(3, 70),
     ),
 )
-_INT8_RELU = _quantised(
+_INT8_RELU = _quantized(
     "ReLU before the offset",
     f"{_WEIGHTS}; c = Conv(a, v); r = Relu(c)",
     {"w": (32, 24, 1, 1)} | _grid("w", 0.005, 0),
 )
-_INT8_BLOCK = _quantised(
+_INT8_BLOCK = _quantized(
     "inverted residual",
     f"{_pair('we', 've', 'w')}; {_pair('wd', 'vd', 'w')}; {_pair('wp', 'vp', 'w')};"
     f"expand = Conv(a, ve); {_pair('expand', 'e', 'six')};"

@@ -26,7 +26,7 @@ from im2cube.evaluate.workers import IMAGES_A_PROCESS, score_in_processes
 from im2cube.execution.pieces import Pieces
 from im2cube.graph.build import build_graph
 from im2cube.graph.model import Model
-from im2cube.graph.ops.quantise import output_quantisation
+from im2cube.graph.ops.quantize import output_quantization
 from im2cube.inputs.labels import labels_for
 from im2cube.inputs.photos import check_takes_photos
 from im2cube.inputs.preprocessing import Preprocessing
@@ -146,7 +146,7 @@ def _count_classes(model: Model) -> int:
     feeds = {info.name: np.zeros(default_shape(info), info.dtype)}
     model = model_to_plan(model, feeds)
     output = build_graph(model, feeds, [name], fuse=False, evaluate=evaluate_node).tensors[name]
-    scores = class_scores(np.zeros(output.shape, output.dtype), output_quantisation(model, name))
+    scores = class_scores(np.zeros(output.shape, output.dtype), output_quantization(model, name))
     if scores is None or len(scores) != info.shape[0]:
         raise InputError(
             "eval needs a first output of class scores for each image, [batch, classes];"

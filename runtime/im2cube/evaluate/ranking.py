@@ -5,14 +5,14 @@ import math
 import numpy as np
 
 from im2cube.common.arrays import Array, is_float
-from im2cube.graph.tensors import Quantisation
+from im2cube.graph.tensors import Quantization
 
 SUM_TOLERANCE = 0.02  # bf16 probabilities sum to 1 no more closely
 
 
-def class_scores(output: Array, quantisation: Quantisation | None) -> Array | None:
+def class_scores(output: Array, quantization: Quantization | None) -> Array | None:
     """The output as [items, classes], if it has one axis of real numbers after the batch."""
-    output = quantisation.dequantise(output) if quantisation else output
+    output = quantization.dequantize(output) if quantization else output
     item = output.shape[1:] or output.shape
     classes = math.prod(item)
     if not is_float(output.dtype) or classes < 2 or classes not in item:

@@ -33,7 +33,7 @@ class Lowering(Generic[Builder]):
     operator: type[Operator]
     lower: Callable[[Any, Step, Builder], Lowered]
     accepts: Callable[[Any, Step, Graph], Verdict] = lambda op, step, graph: True
-    quantised: bool = False  # it is offered the steps that are quantised, and only those
+    quantized: bool = False  # it is offered the steps that are quantized, and only those
 
 
 class Lowerings(Generic[Builder]):
@@ -47,7 +47,7 @@ class Lowerings(Generic[Builder]):
         return next((each for each in fitting if each.accepts(step.op, step, graph)), None)
 
     def supports(self, step: Step, graph: Graph) -> Verdict:
-        lack = "no int8 kernel" if step.is_quantised else "no kernel"
+        lack = "no int8 kernel" if step.is_quantized else "no kernel"
         verdict: Verdict = Refusal(step.op.reason if isinstance(step.op, Other) else lack)
         for each in self._offered(step):
             if verdict := each.accepts(step.op, step, graph):
@@ -60,8 +60,8 @@ class Lowerings(Generic[Builder]):
         return lowering.lower(step.op, step, builder)
 
     def _offered(self, step: Step) -> Iterator[Lowering[Builder]]:
-        kind = type(step.op), step.is_quantised
-        return (each for each in self._all if (each.operator, each.quantised) == kind)
+        kind = type(step.op), step.is_quantized
+        return (each for each in self._all if (each.operator, each.quantized) == kind)
 
     @cached_property
     def _all(self) -> list[Lowering[Builder]]:

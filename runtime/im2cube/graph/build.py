@@ -17,7 +17,7 @@ from im2cube.graph.model import Evaluate, Model, Node, with_nested
 from im2cube.graph.order import Ancestry
 from im2cube.graph.passes.decompose import decompose
 from im2cube.graph.passes.defer_rest import defer_rest
-from im2cube.graph.passes.find_quantisation import find_quantisation
+from im2cube.graph.passes.find_quantization import find_quantization
 from im2cube.graph.passes.pipeline import fuse_graph
 from im2cube.graph.protos import to_node
 from im2cube.graph.registry import import_or_raise
@@ -57,7 +57,7 @@ def build_graph(
     if not for_device:
         return graph
     graph = decompose(model, defer_rest(model, graph, builder.sizes))
-    graph = find_quantisation(graph, evaluate)
+    graph = find_quantization(graph, evaluate)
     return fuse_graph(model, graph) if fuse else graph
 
 

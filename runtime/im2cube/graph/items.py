@@ -107,7 +107,7 @@ def _einsum(context: NodeContext, index: int) -> Iterable[int]:
     return [at for at, each in enumerate(labels) if each not in result or labels.count(each) > 1]
 
 
-def _quantiser(context: NodeContext) -> Iterable[int]:
+def _quantizer(context: NodeContext) -> Iterable[int]:
     """A scale for each index of an axis tells them apart. Blocks have a scale on every axis."""
     if math.prod(context.shape(1)) == 1:
         return ()
@@ -151,7 +151,7 @@ _WORKED_AXES: Mapping[str, _Axes] = {
         _of_data(indexing.reduced_axes),
     ),
     **_each("ArgMax ArgMin Concat GatherElements ScatterElements Split", _axis(0)),
-    **_each("DequantizeLinear QuantizeLinear", _of_data(_quantiser)),
+    **_each("DequantizeLinear QuantizeLinear", _of_data(_quantizer)),
     **_each("GRU LSTM RNN", _recurrent),
     **_each("Hardmax LogSoftmax Softmax", _of_data(indexing.softmax_axes)),
     **_each("LayerNormalization RMSNormalization", _from(lambda c: c.attribute("axis", -1))),

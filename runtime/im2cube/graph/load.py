@@ -12,7 +12,7 @@ from im2cube.graph.feeds import static_inputs
 from im2cube.graph.limits import check_size
 from im2cube.graph.model import Model, Node, ValueInfo
 from im2cube.graph.node_reader import NodeReader
-from im2cube.graph.ops.quantise import check_width
+from im2cube.graph.ops.quantize import check_width
 from im2cube.graph.protos import domain_of, to_value_info
 from im2cube.graph.read import read_proto
 from im2cube.graph.registry import import_node
@@ -60,7 +60,7 @@ def _check_outputs(outputs: Sequence[ValueInfo], defined: set[str]) -> None:
 
 
 def _check_widths(nodes: Sequence[Node], typed: Mapping[str, Array | ValueInfo]) -> None:
-    """Refuses on opening what a quantiser's importer would refuse only once shapes are known."""
+    """Refuses on opening what a quantizer's importer would refuse only once shapes are known."""
     for node in nodes:
         if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
             integers = node.inputs[2:] if node.op_type == "QuantizeLinear" else node.inputs[::2]

@@ -17,7 +17,7 @@ class Operator:
 
     Each subclass is a frozen dataclass in `graph/ops`, and overrides the traits below that differ.
     Image operators see their tensors through `Tensor.nchw`, so Conv1d is a conv of height 1.
-    Weights are float32 whatever the model's type, unless the step is quantised.
+    Weights are float32 whatever the model's type, unless the step is quantized.
     """
 
     # It only copies elements. It takes any type, and keeps the one that its inputs are stored in.
@@ -35,7 +35,7 @@ class Operator:
 
     @property
     def inserts_zeros(self) -> bool:
-        """Whether it pads what it moves with the number 0, which is not 0 once quantised."""
+        """Whether it pads what it moves with the number 0, which is not 0 once quantized."""
         return False
 
     @property
@@ -95,8 +95,8 @@ class Step:
     parts: tuple["Step", ...] = ()
     assigned_types: Types | None = None
     widened: str = ""  # why its types are wider than the precision or the file asks, for people
-    # Its tensors are 8-bit. It stands for Quantise(op(Dequantise(each input))).
-    is_quantised: bool = False
+    # Its tensors are 8-bit. It stands for Quantize(op(Dequantize(each input))).
+    is_quantized: bool = False
 
     @property
     def types(self) -> Types:
@@ -130,7 +130,7 @@ class Graph:
         return step.op.macs(step, self)
 
     def onnx_name(self, step: Step) -> str:
-        """Its ONNX operators, such as "Concat" or "Reshape+Transpose", without quantisers."""
+        """Its ONNX operators, such as "Concat" or "Reshape+Transpose", without quantizers."""
         kinds = dict.fromkeys(self.op_types[node] for node in step.nodes)
         own = [kind for kind in kinds if kind not in ("QuantizeLinear", "DequantizeLinear")]
         return "+".join(own or kinds)

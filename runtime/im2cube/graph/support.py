@@ -34,7 +34,7 @@ def check_operators(nodes: Iterable[onnx.NodeProto], opsets: Mapping[str, int]) 
         raise ModelError(
             f"unsupported operators: {listed}. Supported are the standard operators "
             f"of the model's opset and those of the domain {DOMAIN}."
-            + " Quantised models must use 8-bit integers."
+            + " Quantized models must use 8-bit integers."
             * is_narrow
         )
 

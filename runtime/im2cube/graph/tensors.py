@@ -10,31 +10,31 @@ from im2cube.common.arrays import FLOAT32, Array, DType, Shape, precision_name
 
 
 @dataclass(frozen=True)
-class Quantisation:
+class Quantization:
     """An integer q stands for (q − zero_point)·scale. The scale is a positive float32."""
 
     scale: float
     zero_point: int
 
-    def quantise(self, values: ArrayLike, dtype: DType) -> Array:
+    def quantize(self, values: ArrayLike, dtype: DType) -> Array:
         limits = np.iinfo(dtype)
         with np.errstate(over="ignore"):
             steps = np.rint(np.asarray(values, FLOAT32) / np.float32(self.scale))
         return np.asarray(np.clip(steps + self.zero_point, limits.min, limits.max), dtype)
 
-    def dequantise(self, values: ArrayLike) -> Array:
+    def dequantize(self, values: ArrayLike) -> Array:
         steps = np.asarray(values, FLOAT32) - np.float32(self.zero_point)
         return np.asarray(steps * np.float32(self.scale))
 
     def saturates_at(self, limits: tuple[float, float], dtype: DType) -> bool:
         """Whether its range lies within these, so that clipping to them first changes nothing."""
         ends = np.iinfo(dtype)
-        return bool(self.quantise(limits, dtype).tolist() == [ends.min, ends.max])
+        return bool(self.quantize(limits, dtype).tolist() == [ends.min, ends.max])
 
     def share_outside(self, values: Array, dtype: DType) -> float:
         """Of real values: those that saturate, and so are off by more than half a step."""
         ends = np.iinfo(dtype)
-        low, high = self.dequantise([ends.min - 0.5, ends.max + 0.5])
+        low, high = self.dequantize([ends.min - 0.5, ends.max + 0.5])
         return np.count_nonzero((values < low) | (values > high)) / max(values.size, 1)
 
 
@@ -45,7 +45,7 @@ class Tensor:
     # Set where a Transpose was absorbed: ONNX's value is this tensor transposed by `axes`.
     axes: tuple[int, ...] | None = None
     # Set on an 8-bit tensor, if its writer and all its readers agree on it.
-    quantisation: Quantisation | None = None
+    quantization: Quantization | None = None
     # Set where gaps were left in the channels: the place of each of ONNX's.
     channels: tuple[int, ...] | None = None
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import numpy as np
 
-from im2cube.common.arrays import QUANTISED_TYPES, Array, Shape, Values, is_float
+from im2cube.common.arrays import QUANTIZED_TYPES, Array, Shape, Values, is_float
 from im2cube.errors import InputError
 from im2cube.graph.limits import check_size
 from im2cube.graph.model import Model, ValueInfo
@@ -66,7 +66,7 @@ def seeded_feeds(
         if is_float(info.dtype):
             values = generator.standard_normal(shape, np.float32)
             feeds[info.name] = np.asarray(values, info.dtype)
-        elif info.dtype in QUANTISED_TYPES:
+        elif info.dtype in QUANTIZED_TYPES:
             feeds[info.name] = generator.integers(0, 256, shape, np.uint8).view(info.dtype)
         else:
             feeds[info.name] = np.ones(shape, info.dtype)

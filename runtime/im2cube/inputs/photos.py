@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
-from im2cube.common.arrays import QUANTISED_TYPES, Array, is_float
+from im2cube.common.arrays import QUANTIZED_TYPES, Array, is_float
 from im2cube.errors import InputError
 from im2cube.graph.model import ValueInfo
 from im2cube.inputs.preprocessing import Preprocessing
@@ -44,7 +44,7 @@ def read_photo(path: Path, info: ValueInfo, preprocessing: Preprocessing) -> Arr
 def check_takes_photos(info: ValueInfo) -> int:
     """Refuse an input that cannot take a photo. Returns its channel axis."""
     axis = channel_axis(info)
-    if axis is None or not (is_float(info.dtype) or info.dtype in QUANTISED_TYPES):
+    if axis is None or not (is_float(info.dtype) or info.dtype in QUANTIZED_TYPES):
         raise InputError(
             "a photo needs a float, uint8 or int8 input, NCHW or NHWC with 1 or 3 channels;"
             f" input {info.name!r} is {info.dtype} {info.shape}"

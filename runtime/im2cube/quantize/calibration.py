@@ -9,7 +9,7 @@ import numpy as np
 from im2cube.common.arrays import Array, Values
 from im2cube.common.wording import abridge
 from im2cube.errors import InputError
-from im2cube.graph.tensors import Quantisation
+from im2cube.graph.tensors import Quantization
 from im2cube.quantize.layers import Choice, Layer
 from im2cube.quantize.ranges import Histogram
 from im2cube.session import Session
@@ -41,7 +41,7 @@ class Calibration:
             self._counts[layer] += value.size // len(total)
         self._sample(feeds)
 
-    def quantisations(self) -> dict[str, Quantisation]:
+    def quantizations(self) -> dict[str, Quantization]:
         """By tensor. A classifier's largest score is what counts, so the last are not clipped."""
         ranges = self._choice.ranges
         if constant := [name for name in ranges if not self._histograms[ranges[name]].varies]:
@@ -52,7 +52,7 @@ class Calibration:
             )
         whole = {ranges[name] for name in self._choice.last}
         found = {
-            name: histogram.quantisation(may_clip=name not in whole)
+            name: histogram.quantization(may_clip=name not in whole)
             for name, histogram in self._histograms.items()
         }
         return {name: found[shared] for name, shared in ranges.items()}

@@ -1,4 +1,4 @@
-"""What quantisation costs: at the model's outputs, and layer by layer."""
+"""What quantization costs: at the model's outputs, and layer by layer."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -11,7 +11,7 @@ from im2cube.common.arrays import FLOAT32, INT8, Array, Values, is_float, is_num
 from im2cube.graph.model import Model, Node, ValueInfo
 from im2cube.graph.names import Names
 from im2cube.graph.protos import to_node
-from im2cube.graph.tensors import Quantisation
+from im2cube.graph.tensors import Quantization
 from im2cube.inputs.shapes import class_count
 from im2cube.quantize.result import LayerError, OutputError
 from im2cube.quantize.writer import OLDEST_OPSET, Writer
@@ -42,12 +42,12 @@ class _Ratio:
 
 
 def output_errors(
-    exact: Session, quantised: Session, samples: Sequence[Values]
+    exact: Session, quantized: Session, samples: Sequence[Values]
 ) -> Iterator[OutputError]:
     names = [output.name for output in exact.model.outputs]
     ratios, same = {name: _Ratio() for name in names}, list[bool]()
     for feeds in samples:
-        actual, expected = quantised.run(names, feeds), exact.run(names, feeds)
+        actual, expected = quantized.run(names, feeds), exact.run(names, feeds)
         for name, *pair in zip(names, actual, expected, strict=True):
             if is_numeric(pair[1]):
                 ratios[name].add(*(value.astype(np.float64) for value in pair))
@@ -61,9 +61,9 @@ def output_errors(
 
 def layer_errors(
     exact: Session,
-    quantised: Model,
+    quantized: Model,
     writer: Writer,
-    layers: Mapping[str, tuple[Node, Quantisation]],
+    layers: Mapping[str, tuple[Node, Quantization]],
     watched: Sequence[str],
     samples: Sequence[Values],
 ) -> list[LayerError]:
@@ -71,7 +71,7 @@ def layer_errors(
 
     So one plan serves all layers. `layers` has them by the tensor that they write.
     """
-    reference, tensors = Reference(quantised), list(writer.dequantised)
+    reference, tensors = Reference(quantized), list(writer.dequantized)
     own = {name: _Ratio() for name in layers}
     effects = {(name, output): _Ratio() for name in layers for output in watched}
     saturated = dict.fromkeys(layers, 0.0)
@@ -80,14 +80,14 @@ def layer_errors(
     with Session(noisy, exact.device) as session:
         for feeds in samples:
             floats = dict(zip(tensors, exact.run(tensors, feeds), strict=True))
-            known = {**feeds, **{writer.dequantised[name]: floats[name] for name in tensors}}
+            known = {**feeds, **{writer.dequantized[name]: floats[name] for name in tensors}}
             quiet = {**feeds, **{noise_of[name]: np.zeros_like(floats[name]) for name in layers}}
             expected = session.run(watched, quiet)
-            for name, (_, quantisation) in layers.items():
+            for name, (_, quantization) in layers.items():
                 (unrounded,) = reference.run(known, [writer.unrounded[name]]).values()
-                rounded = quantisation.dequantise(quantisation.quantise(unrounded, INT8))
+                rounded = quantization.dequantize(quantization.quantize(unrounded, INT8))
                 own[name].add(rounded, floats[name])
-                saturated[name] += quantisation.share_outside(floats[name], INT8) / len(samples)
+                saturated[name] += quantization.share_outside(floats[name], INT8) / len(samples)
                 actual = session.run(watched, {**quiet, noise_of[name]: rounded - floats[name]})
                 for output, *pair in zip(watched, actual, expected, strict=True):
                     if is_numeric(pair[1]) and is_float(pair[1].dtype):

@@ -1,6 +1,6 @@
-"""Which weights and tensors of a model are quantised, and which tensors share a range.
+"""Which weights and tensors of a model are quantized, and which tensors share a range.
 
-A quantiser goes before and after each conv and matrix product, and after each fused step between
+A quantizer goes before and after each conv and matrix product, and after each fused step between
 two of them. What comes before the first or after the last, such as a detector's decoding, stays in
 float.
 """
@@ -19,7 +19,7 @@ from im2cube.graph.ops.gather import Gather
 from im2cube.graph.ops.matmul import BatchedMatMul
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.passes.fold_affines import fold_affines
-from im2cube.graph.passes.fold_quantisers import keeps_values
+from im2cube.graph.passes.fold_quantizers import keeps_values
 from im2cube.graph.passes.rewriter import Rewriter
 from im2cube.graph.steps import Graph, Other, Step
 from im2cube.graph.terms import reductions
@@ -35,16 +35,16 @@ class Layer:
     source: str
     rank: int  # of its source
     sums: str  # the tensor that it writes
-    result: str  # what is quantised: `sums`, or the output of the Relu or Clip that alone reads it
+    result: str  # what is quantized: `sums`, or the output of the Relu or Clip that alone reads it
 
 
 @dataclass(frozen=True)
 class Choice:
     layers: Sequence[Layer]
-    # Each tensor to quantise, in running order, with the name that its range goes by.
+    # Each tensor to quantize, in running order, with the name that its range goes by.
     ranges: Mapping[str, str]
     named_by: Mapping[str, Node]  # for each that is computed, the node that a user would name
-    # For the output of each Relu and Clip that a quantiser could stand for: its limits.
+    # For the output of each Relu and Clip that a quantizer could stand for: its limits.
     limits: Mapping[str, tuple[float, float]]
     last: Collection[str]  # those that the model's outputs come from, past no further layer
     # Where to measure a layer's error: the outputs, or `last` if a host step such as a detector's

@@ -3,7 +3,7 @@
 import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Array
-from im2cube.graph.tensors import Quantisation
+from im2cube.graph.tensors import Quantization
 
 _DROPPED_BITS = 18  # of a float32. Its sign, exponent and five bits of mantissa make a bin.
 _BINS = 1 << (32 - _DROPPED_BITS)
@@ -35,13 +35,13 @@ class Histogram:
         self._counts += np.bincount(bits >> _DROPPED_BITS, minlength=_BINS)
         return True
 
-    def quantisation(self, *, may_clip: bool) -> Quantisation:
+    def quantization(self, *, may_clip: bool) -> Quantization:
         """In int8. If it `may_clip`, the range is that of the least mean squared error."""
         low, high = self._best_range() if may_clip else (self.low, self.high)
         if low == high:
-            return Quantisation(2.0**-8, -128)
+            return Quantization(2.0**-8, -128)
         scale = np.float32(max((high - low) / _STEPS, _SMALLEST_SCALE))
-        return Quantisation(float(scale), -128 + min(round(-low / float(scale)), _STEPS))
+        return Quantization(float(scale), -128 + min(round(-low / float(scale)), _STEPS))
 
     def _best_range(self) -> tuple[float, float]:
         (bins,) = np.nonzero(self._counts)

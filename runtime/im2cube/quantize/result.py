@@ -8,7 +8,7 @@ from onnx import ModelProto
 
 @dataclass(frozen=True)
 class OutputError:
-    """One output of the quantised model, against the float model's."""
+    """One output of the quantized model, against the float model's."""
 
     name: str
     relative_l2: float
@@ -18,7 +18,7 @@ class OutputError:
 
 @dataclass(frozen=True)
 class LayerError:
-    """What one layer's weights and quantiser cost, with all the other layers in float."""
+    """What one layer's weights and quantizer cost, with all the other layers in float."""
 
     node: str
     operator: str

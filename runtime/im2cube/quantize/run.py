@@ -28,12 +28,12 @@ from im2cube.quantize.calibration import Calibration
 from im2cube.quantize.errors import layer_errors, output_errors
 from im2cube.quantize.layers import Choice, choose
 from im2cube.quantize.result import Quantized
-from im2cube.quantize.weights import quantise_weights
+from im2cube.quantize.weights import quantize_weights
 from im2cube.quantize.writer import OLDEST_OPSET, Writer
 from im2cube.session import Session
 
 Input: TypeAlias = str | os.PathLike[str] | NDArray[Any] | Mapping[str, Any]
-_QUANTISERS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
+_QUANTIZERS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 
 
 def quantize(
@@ -46,7 +46,7 @@ def quantize(
     shapes: Mapping[str, Shape] | None = None,
     progress: Callable[[int], None] = lambda inputs: None,
 ) -> Quantized:
-    """Quantise a float32 model to int8, in ONNX's QDQ form with a weight scale for each channel.
+    """Quantize a float32 model to int8, in ONNX's QDQ form with a weight scale for each channel.
 
     inputs: photos, tensor files or folders of them; or arrays, or dicts of them by input name.
         They are read once, one at a time.
@@ -64,7 +64,7 @@ def quantize(
     runs = _runs(shaped, inputs, preprocessing)
     if (first := next(runs, None)) is None:
         raise InputError(
-            "quantising needs inputs like those that the model will be given, to find each"
+            "quantizing needs inputs like those that the model will be given, to find each"
             " tensor's range from; got none. A hundred photos are usually enough."
         )
     choice = _choose(shaped, first[1], kept)
@@ -75,9 +75,9 @@ def quantize(
             calibration.add(names[0], feeds)
             count += len(names)
             progress(len(names))
-        ranges = calibration.quantisations()
+        ranges = calibration.quantizations()
         weights = {
-            each: quantise_weights(
+            each: quantize_weights(
                 each,
                 ranges[each.source].scale,
                 ranges[each.result].scale,
@@ -90,11 +90,11 @@ def quantize(
         written = writer.proto(proto)
         if preprocessing:
             onnx.helper.set_model_props(written, {**loaded.metadata, **preprocessing.as_metadata()})
-        quantised = with_shapes(load_model(written), shapes or {}, None)
-        with Session(quantised, "cpu") as session:
+        quantized = with_shapes(load_model(written), shapes or {}, None)
+        with Session(quantized, "cpu") as session:
             outputs = tuple(output_errors(exact, session, calibration.samples))
         named = {name: (node, ranges[name]) for name, node in choice.named_by.items()}
-        layers = layer_errors(exact, quantised, writer, named, choice.watched, calibration.samples)
+        layers = layer_errors(exact, quantized, writer, named, choice.watched, calibration.samples)
     if output is not None:
         with write_whole(Path(output)) as file:
             file.write(written.SerializeToString())
@@ -120,12 +120,12 @@ def _read(
     resolved, folder = zoo.resolve(source), folder_of(source)
     proto = read_proto(folder / MODEL if folder else resolved)
     model = load_model(proto)
-    if not _QUANTISERS.isdisjoint(model.op_types.values()):
-        raise ModelError("the model is quantised already; give the float model that it came from")
+    if not _QUANTIZERS.isdisjoint(model.op_types.values()):
+        raise ModelError("the model is quantized already; give the float model that it came from")
     if model.static_inputs:
         raise ModelError(
             f"input {model.static_inputs[0]!r} is a weight or a setting; make it an initializer to"
-            " quantise the model"
+            " quantize the model"
         )
     opset = next((each.version for each in proto.opset_import if not domain_of(each)), 0)
     # onnxruntime's fused operators are read as standard ones, which may be newer than the file.
@@ -143,7 +143,7 @@ def _read(
         onnx.version_converter.ConvertError,
     ) as error:
         raise ModelError(
-            f"a quantised model needs opset {needed}, and ONNX cannot convert this one from"
+            f"a quantized model needs opset {needed}, and ONNX cannot convert this one from"
             f" {opset}; export it again: {str(error).strip().splitlines()[-1]}"
         ) from error
     return proto, load_model(proto)
@@ -154,7 +154,7 @@ def _choose(model: Model, feeds: Values, kept: set[str]) -> Choice:
     if not choice.layers:
         beyond = " outside those that are kept in float" if kept else ""
         raise ModelError(
-            "nothing to quantise: the model has no float32 conv or matrix product with constant"
+            "nothing to quantize: the model has no float32 conv or matrix product with constant"
             f" weights{beyond}"
         )
     return choice

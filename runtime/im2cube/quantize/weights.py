@@ -7,11 +7,11 @@ import numpy as np
 from im2cube.common.arrays import FLOAT32, Array, all_finite
 from im2cube.errors import ModelError
 from im2cube.graph.ops.conv import ConvTranspose
-from im2cube.graph.quantised import multiplier_of, short_multiplier
+from im2cube.graph.quantized import multiplier_of, short_multiplier
 from im2cube.quantize.layers import Layer
 
 _LARGEST_WEIGHT = 127
-_LARGEST_BIAS = 2**24  # float32 holds it exactly, so a runtime may dequantise it
+_LARGEST_BIAS = 2**24  # float32 holds it exactly, so a runtime may dequantize it
 _SMALLEST_MULTIPLIER = 2.0**-24
 _TRIES = 64  # at a short multiplier. About every other one succeeds.
 
@@ -23,7 +23,7 @@ class IntegerWeights:
     bias: Array  # int32 [O]
 
 
-def quantise_weights(
+def quantize_weights(
     layer: Layer, input_scale: float, output_scale: float, input_means: Array
 ) -> IntegerWeights:
     """Symmetric, with a scale for each output. The bias makes up for the mean error of each sum."""

@@ -1,6 +1,6 @@
-"""The quantised model, in ONNX's standard QDQ form.
+"""The quantized model, in ONNX's standard QDQ form.
 
-A tensor keeps its name, which now stands for its dequantised value. Before the quantiser it is
+A tensor keeps its name, which now stands for its dequantized value. Before the quantizer it is
 NAME_float, and between the two NAME_quantized.
 """
 
@@ -18,7 +18,7 @@ from im2cube.graph.names import Names
 from im2cube.graph.ops.conv import Conv, ConvTranspose
 from im2cube.graph.order import Ancestry
 from im2cube.graph.protos import from_node, to_node
-from im2cube.graph.tensors import Quantisation
+from im2cube.graph.tensors import Quantization
 from im2cube.quantize.layers import Choice, Layer
 from im2cube.quantize.weights import IntegerWeights
 
@@ -26,21 +26,21 @@ OLDEST_OPSET = 13  # the first with a scale for each channel
 
 
 class Writer:
-    def __init__(self, model: Model, quantisations: Mapping[str, Quantisation]) -> None:
-        self._model, self._quantisations = model, quantisations
+    def __init__(self, model: Model, quantizations: Mapping[str, Quantization]) -> None:
+        self._model, self._quantizations = model, quantizations
         nested = list(with_nested(model.nodes))
         self._node_names = Names(node.name for node in nested)
         tensors = (name for node in nested for name in node.reads + node.writes)
         self._tensor_names = Names((*tensors, *model.initializers, *(i.name for i in model.inputs)))
         self._nodes: list[Node] = []
         self._constants = dict(model.initializers)
-        self.dequantised: dict[str, str] = {}  # what readers of each quantised tensor now read
-        self.unrounded: dict[str, str] = {}  # and what its quantiser reads
+        self.dequantized: dict[str, str] = {}  # what readers of each quantized tensor now read
+        self.unrounded: dict[str, str] = {}  # and what its quantizer reads
 
     def add_all(self, choice: Choice, weights: Mapping[Layer, IntegerWeights]) -> None:
         layers = {layer.sums: layer for layer in choice.layers}
         for value in self._model.inputs:
-            if value.name in self._quantisations:
+            if value.name in self._quantizations:
                 result = self._tensor_names.new(f"{value.name}_dequantized")
                 self._add_pair(value.name, value.name, result)
         for node in self._model.nodes:
@@ -87,27 +87,27 @@ class Writer:
         return proto
 
     def _saturation_clips(self, name: str, limits: tuple[float, float]) -> bool:
-        quantisation = self._quantisations.get(name)
-        return quantisation is not None and quantisation.saturates_at(limits, INT8)
+        quantization = self._quantizations.get(name)
+        return quantization is not None and quantization.saturates_at(limits, INT8)
 
     def _read(self, name: str) -> str:
-        return self.dequantised.get(name, name)
+        return self.dequantized.get(name, name)
 
     def _unrounded(self, name: str) -> str:
-        return self._tensor_names.new(f"{name}_float") if name in self._quantisations else name
+        return self._tensor_names.new(f"{name}_float") if name in self._quantizations else name
 
     def _add_pair(self, name: str, source: str, result: str) -> None:
-        quantisation = self._quantisations[name]
-        scale = self._constant(f"{name}_scale", np.array(quantisation.scale, np.float32))
-        zero_point = self._constant(f"{name}_zero_point", np.array(quantisation.zero_point, INT8))
+        quantization = self._quantizations[name]
+        scale = self._constant(f"{name}_scale", np.array(quantization.scale, np.float32))
+        zero_point = self._constant(f"{name}_zero_point", np.array(quantization.zero_point, INT8))
         integers = self._tensor_names.new(f"{name}_quantized")
         self._add("QuantizeLinear", [source, scale, zero_point], integers, stem=name)
         self._add("DequantizeLinear", [integers, scale, zero_point], result, stem=name)
-        self.unrounded[name], self.dequantised[name] = source, result
+        self.unrounded[name], self.dequantized[name] = source, result
 
     def _add_layer(self, layer: Layer, weights: IntegerWeights, output: str) -> None:
         op, node, source = layer.op, layer.node, self._read(layer.source)
-        unit = np.float32(self._quantisations[layer.source].scale) * weights.scale
+        unit = np.float32(self._quantizations[layer.source].scale) * weights.scale
         bias = self._add_weights(f"{node.name}_bias", weights.bias, unit, 0)
         name, weight, scale = f"{node.name}_weight", weights.weight, weights.scale
         if isinstance(op, Conv | ConvTranspose):

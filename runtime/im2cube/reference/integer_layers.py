@@ -1,4 +1,4 @@
-"""A conv or a matrix product between quantisers, computed as ONNX defines QLinearConv.
+"""A conv or a matrix product between quantizers, computed as ONNX defines QLinearConv.
 
 That is how a QOperator file's nodes are read, and how other runtimes run a QDQ file's. The sums
 are exact, where a float conv's would depend on their order.
@@ -12,22 +12,22 @@ import numpy as np
 from im2cube.common.arrays import FLOAT32, Array
 from im2cube.graph.model import Node
 from im2cube.reference.nodes import evaluate_node
-from im2cube.reference.quantised import saturate
+from im2cube.reference.quantized import saturate
 
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 
 @dataclass(frozen=True)
 class IntegerLayer:
-    dequantisers: Sequence[Node]  # of the input, the weights and any bias
+    dequantizers: Sequence[Node]  # of the input, the weights and any bias
     product: Node
-    quantiser: Node
+    quantizer: Node
 
     @property
     def node(self) -> Node:
         """One that reads and writes what all of them do together."""
-        reads = (name for node in self.dequantisers for name in node.reads)
-        return replace(self.quantiser, inputs=(*reads, *self.quantiser.reads[1:]))
+        reads = (name for node in self.dequantizers for name in node.reads)
+        return replace(self.quantizer, inputs=(*reads, *self.quantizer.reads[1:]))
 
     @property
     def floats(self) -> tuple[str, ...]:
@@ -39,19 +39,19 @@ class IntegerLayer:
             others = (fetch(name) if name else None for name in node.inputs[len(leading) :])
             return evaluate_node(node, [*leading, *others])[0]
 
-        scales = [fetch(node.inputs[1]) for node in (*self.dequantisers, self.quantiser)]
-        if not self._has_one_unit(scales, fetch(self.dequantisers[1].inputs[0]).ndim):
-            return run(self.quantiser, run(self.product, *map(run, self.dequantisers)))
+        scales = [fetch(node.inputs[1]) for node in (*self.dequantizers, self.quantizer)]
+        if not self._has_one_unit(scales, fetch(self.dequantizers[1].inputs[0]).ndim):
+            return run(self.quantizer, run(self.product, *map(run, self.dequantizers)))
         # With scales of 1, each operand is its integers less its zero point.
         operands = (
             run(node, fetch(node.inputs[0]), np.ones(scale.shape))
-            for node, scale in zip(self.dequantisers, scales, strict=False)
+            for node, scale in zip(self.dequantizers, scales, strict=False)
         )
         sums = run(self.product, *operands)
         x_scale, w_scale, y_scale = (scales[at].astype(FLOAT32).ravel() for at in (0, 1, -1))
         trailing = sums.ndim - 2 if self.product.op_type.startswith("Conv") else 0
         multiplier = (x_scale * w_scale / y_scale).reshape(-1, *[1] * trailing)
-        zero_point = run(self.quantiser, np.zeros((), FLOAT32))
+        zero_point = run(self.quantizer, np.zeros((), FLOAT32))
         steps = np.rint(sums.astype(FLOAT32) * multiplier).reshape(sums.shape)
         return saturate(steps + zero_point, zero_point.dtype)
 
@@ -64,7 +64,7 @@ class IntegerLayer:
             "Gemm": 0 if given.get("transB") else 1,
             "MatMul": weight_rank - 1 if weight_rank > 1 else None,
         }[self.product.op_type]
-        axis = self.dequantisers[1].attributes.get("axis", 1) % max(weight_rank, 1)
+        axis = self.dequantizers[1].attributes.get("axis", 1) % max(weight_rank, 1)
         return (
             x.size == y.size == 1
             and (w.size == 1 or (w.ndim == 1 and axis == output_axis))

@@ -12,7 +12,7 @@ from im2cube.reference import (
     control,
     elementwise,
     movement,
-    quantised,
+    quantized,
     recurrent,
     reductions,
     resampling,
@@ -20,7 +20,7 @@ from im2cube.reference import (
     sliding,
 )
 
-_MODULES = (elementwise, movement, quantised, recurrent, reductions, resampling, selection, sliding)
+_MODULES = (elementwise, movement, quantized, recurrent, reductions, resampling, selection, sliding)
 
 
 def _table(name: str) -> dict[str, elementwise.Function]:

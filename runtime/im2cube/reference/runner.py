@@ -18,7 +18,7 @@ class Reference:
     def __init__(self, model: Model) -> None:
         self._initializers = model.initializers
         self._ancestry = Ancestry(model.nodes)
-        layers = {layer.quantiser: layer for layer in integer_layers(model.nodes)}
+        layers = {layer.quantizer: layer for layer in integer_layers(model.nodes)}
         joined = [layers[node].node if node in layers else node for node in model.nodes]
         self._layers = {
             new: layers[old] for old, new in zip(model.nodes, joined, strict=True) if old in layers

@@ -198,4 +198,4 @@ BOUND = _words("bound", "what limits the step", lambda row: row.layer and row.la
 BUSY = [_pipe(name) for name in PIPES]
 
 CHECK_COLUMNS = [ERROR, DRIFT, COSINE, MAX_ABS, OFF_BY_ONE, SNR, SATURATED, WORST, STATUS]
-QUANTISED_COLUMNS = [OFF_BY_ONE, SNR, SATURATED]
+QUANTIZED_COLUMNS = [OFF_BY_ONE, SNR, SATURATED]

@@ -34,7 +34,7 @@ _CHECK_KEYS = {
     "Inf": "inf",
     "Overflow": "overflow",
 }
-_QUANTISED_KEYS = {"OffByOne": "off_by_one", "SnrDb": "snr_db", "Saturated": "saturated"}
+_QUANTIZED_KEYS = {"OffByOne": "off_by_one", "SnrDb": "snr_db", "Saturated": "saturated"}
 _LAYER_KEYS = (
     *("step", "nodes", "operator", "shape", "unit", "tiling", "device", "timing", "us", "p90_us"),
     *("spread", "old_us", "launch_us", "macs", "bytes", "floor_us", "floor_share", "bound"),
@@ -45,7 +45,7 @@ _LAYER_KEYS = (
 
 def write_validation(path: Path, result: Validation) -> None:
     steps = result.as_dict()["steps"]
-    used = {k: key for k, key in _QUANTISED_KEYS.items() if any(s[key] is not None for s in steps)}
+    used = {k: key for k, key in _QUANTIZED_KEYS.items() if any(s[key] is not None for s in steps)}
     keys = _CHECK_KEYS | used
     _write(path, keys, ([step[key] for key in keys.values()] for step in steps))
 

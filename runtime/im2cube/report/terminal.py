@@ -34,7 +34,7 @@ def validation_screen(name: str, result: Validation, width: int | None, fold: bo
         foot[1:1] = note = wrapped([Line(_FOLDED)], width)
         rows = folded(rows, room - len(note))
     columns = [c.INDEX, c.NODES, c.OPERATOR, c.UNIT, *c.types_of(rows), *c.CHECK_COLUMNS]
-    columns = [x for x in columns if x not in c.QUANTISED_COLUMNS or c.filled([x], rows)]
+    columns = [x for x in columns if x not in c.QUANTIZED_COLUMNS or c.filled([x], rows)]
     spare = [[c.MAX_ABS], [c.OPERATOR], [c.UNIT], [c.COSINE], [c.OFF_BY_ONE]]
     if result.costs:
         spare.insert(0, [c.COSINE])

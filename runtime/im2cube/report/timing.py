@@ -124,7 +124,7 @@ def by_batch(result: Benchmark) -> tuple[list[ColumnOf[Benchmark]], Sequence[Ben
 
 
 def _kinds(op_types: Sequence[str]) -> str:
-    """Nearly every int8 step has both quantisers, so they share a short name at the end."""
+    """Nearly every int8 step has both quantizers, so they share a short name at the end."""
     kinds = [kind for kind in op_types if kind not in ("QuantizeLinear", "DequantizeLinear")]
     return ", ".join(kinds + ["QDQ"] * (len(kinds) < len(op_types)))
 

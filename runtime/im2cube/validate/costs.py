@@ -1,4 +1,4 @@
-"""What quantisation costs at each layer, against the float model that a quantised one came from."""
+"""What quantization costs at each layer, against the float model that a quantized one came from."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
@@ -11,7 +11,7 @@ from im2cube.graph.feeds import check_feeds
 from im2cube.graph.model import Model
 from im2cube.reference import Reference
 from im2cube.validate.metrics import decibels, relative_l2
-from im2cube.validate.quantised import layers_of, real
+from im2cube.validate.quantized import layers_of, real
 from im2cube.validate.result import Cost, Validation
 
 
@@ -22,7 +22,7 @@ def costs_of(plan: Plan, golden: Model, feeds: Values) -> tuple[Cost, ...]:
         name: step.nodes[0]
         for step in layers_of(graph)
         for name in step.outputs
-        if name in twins and (graph.tensors[name].quantisation or name in graph.outputs)
+        if name in twins and (graph.tensors[name].quantization or name in graph.outputs)
     }
     ours = real(Reference(plan.model).run(feeds, list(nodes)), graph)
     theirs = Reference(golden).run(check_feeds(golden, feeds), [twins[name] for name in nodes])
@@ -30,14 +30,14 @@ def costs_of(plan: Plan, golden: Model, feeds: Values) -> tuple[Cost, ...]:
     for name, node in nodes.items():
         exact, tensor = theirs[twins[name]], graph.tensors[name]
         if is_numeric(exact) and is_float(exact.dtype) and exact.shape == ours[name].shape:
-            kind = tensor.quantisation
+            kind = tensor.quantization
             saturated = kind.share_outside(exact, tensor.dtype) if kind else 0.0
             costs.append(
                 Cost(node, twins[name], decibels(relative_l2(ours[name], exact)), saturated)
             )
     if not costs:
         raise ModelError(
-            "the golden model must be the one that was quantised, but it shares no tensor's name"
+            "the golden model must be the one that was quantized, but it shares no tensor's name"
             " and shape with this one"
         )
     return tuple(costs)
@@ -57,18 +57,18 @@ def with_costs(result: Validation, costs: Sequence[Cost]) -> Validation:
 def _twins(model: Model, golden: Model) -> Iterator[tuple[str, str]]:
     """Each tensor that the float model has too, with its name there.
 
-    A tool gives that name to the dequantised tensor, to the integers with an ending, or to the
-    quantiser's input. The last comes last: it may be from before a Relu that saturation stands for.
+    A tool gives that name to the dequantized tensor, to the integers with an ending, or to the
+    quantizer's input. The last comes last: it may be from before a Relu that saturation stands for.
     """
     theirs = {name for node in golden.nodes for name in node.writes}
     theirs.update(value.name for value in golden.inputs)
-    dequantised: defaultdict[str, list[str]] = defaultdict(list)
+    dequantized: defaultdict[str, list[str]] = defaultdict(list)
     for node in model.nodes:
         if node.op_type == "DequantizeLinear":
-            dequantised[node.inputs[0]] += node.writes
+            dequantized[node.inputs[0]] += node.writes
     for node in model.nodes:
         for name in node.writes:
-            names = [*dequantised[name], name.removesuffix("_quantized")]
+            names = [*dequantized[name], name.removesuffix("_quantized")]
             names += node.inputs[:1] if node.op_type == "QuantizeLinear" else ()
             if twin := next(filter(theirs.__contains__, names), None):
                 yield name, twin

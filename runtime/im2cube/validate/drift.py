@@ -15,8 +15,8 @@ from im2cube.validate.metrics import agreement, relative_l2, relative_peak
 from im2cube.validate.result import StepCheck, Validation, WrongShape
 
 # An output that drifts further fails. fp32's is wide, for nets that amplify any rounding.
-# Two valid runs of a quantised net soon round every value apart, so they differ by as much as
-# quantisation costs it: 0.2 for OpenSeeFace's detector.
+# Two valid runs of a quantized net soon round every value apart, so they differ by as much as
+# quantization costs it: 0.2 for OpenSeeFace's detector.
 DEFAULT_LIMITS = {"fp32": 1e-3, "fp16": 0.05, "bf16": 0.25, "int8": 0.5}
 # A norm hides a few elements that are far off. They may go this many times as far, since
 # YOLOX-Nano's do go to 0.06 in fp16 on a photo.

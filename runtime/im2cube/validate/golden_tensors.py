@@ -16,7 +16,7 @@ import numpy as np
 from im2cube.common.arrays import PRECISION_NAMES, Array, Values, is_float, is_numeric
 from im2cube.errors import InputError
 from im2cube.graph.model import Model, Node
-from im2cube.graph.ops.quantise import has_quantisers
+from im2cube.graph.ops.quantize import has_quantizers
 from im2cube.inputs.dumps import SavedTensors
 from im2cube.validate.drift import DEFAULT_LIMITS
 from im2cube.validate.oracle import MAX_BRIDGED, format_of
@@ -63,7 +63,7 @@ def with_golden_tensors(result: Validation, checker: Checker, golden: SavedTenso
         nodes |= {node.name: (index, node) for node in subgraph.nodes if node.name not in nodes}
     reads = Counter(name for _, node in nodes.values() for name in node.reads)
     # One value that is a step off moves what follows by more than any rounding.
-    near = 1 if has_quantisers(plan.model) else MAX_BRIDGED
+    near = 1 if has_quantizers(plan.model) else MAX_BRIDGED
     known, steps = dict(checker.feeds), list(result.steps)
     depths: Counter[str] = Counter()  # the nodes since the last golden tensor
     compared = 0
@@ -112,14 +112,14 @@ def _difference(
     actual, expected = (each.astype(np.float64).reshape(ours.shape) for each in (ours, theirs))
     precisions = [precision, PRECISION_NAMES.get(theirs.dtype, "fp32")]
     coarsest = max(precisions, key=DEFAULT_LIMITS.__getitem__)
-    is_quantised = has_quantisers(checker.plan.model)
+    is_quantized = has_quantizers(checker.plan.model)
     if is_near:
         share = max(FEW_ROUNDINGS * format_of(coarsest).unit, _LEAST_SHARE)
     else:
-        share = DEFAULT_LIMITS["int8" if is_quantised else coarsest]
+        share = DEFAULT_LIMITS["int8" if is_quantized else coarsest]
     limit = share * np.abs(expected[np.isfinite(expected)]).max(initial=0)
     if not is_float(ours.dtype):
-        is_8_bit = is_quantised and ours.dtype in (np.int8, np.uint8)
+        is_8_bit = is_quantized and ours.dtype in (np.int8, np.uint8)
         limit = (1 if is_near else limit) if is_8_bit else 0
     tolerance = checker.tolerance
     if tolerance.rtol is not None or tolerance.atol is not None:

@@ -15,7 +15,7 @@ from im2cube.graph.rounding import Bounded, Format
 from im2cube.validate.metrics import measure
 from im2cube.validate.oracle import Oracle, Subgraph, format_of
 from im2cube.validate.pattern import locate
-from im2cube.validate.quantised import Rounded, too_many
+from im2cube.validate.quantized import Rounded, too_many
 from im2cube.validate.ranges import FEW_ROUNDINGS, is_unfit, overflows, underflows
 from im2cube.validate.result import StepCheck
 

@@ -11,7 +11,7 @@ from im2cube.execution.device import PlanStep
 from im2cube.graph.model import Model, Node
 from im2cube.graph.rounding import Bounded, Format
 from im2cube.reference import Reference
-from im2cube.validate.quantised import InnerRounding, propagate_integers
+from im2cube.validate.quantized import InnerRounding, propagate_integers
 from im2cube.validate.rounding import evaluate, propagate, widen
 
 # Steps in a row whose results the reference may lack. Bounds grow too loose over more.
@@ -94,15 +94,15 @@ class Oracle:
         )
         working = working if subnormals else replace(working, tiny=0.0)
         values = {name: _rounded(known[name], subgraph.precision) for name in subgraph.inputs}
-        quantises = any(node.op_type == "QuantizeLinear" for node in subgraph.nodes)
-        dequantised = {
+        quantizes = any(node.op_type == "QuantizeLinear" for node in subgraph.nodes)
+        dequantized = {
             n for node in subgraph.nodes if node.op_type == "DequantizeLinear" for n in node.reads
         }
         for node in subgraph.nodes:
             values |= {n: Bounded(widen(self._constants[n])) for n in node.reads if n not in values}
             operands = [values[name] for name in node.reads]
-            if quantises:
-                inner = self._inner.get(node.outputs[0]) if node.outputs[0] in dequantised else None
+            if quantizes:
+                inner = self._inner.get(node.outputs[0]) if node.outputs[0] in dequantized else None
                 inner = inner and replace(inner, is_short=subgraph.on_cube)
                 results = propagate_integers(node, operands, inner)
             else:

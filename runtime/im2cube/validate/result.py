@@ -80,7 +80,7 @@ class Advice:
 
 @dataclass(frozen=True)
 class Cost:
-    """One tensor of a quantised model, against the float model's."""
+    """One tensor of a quantized model, against the float model's."""
 
     node: str
     tensor: str  # its name in the float model
@@ -114,7 +114,7 @@ class Validation:
     blamed: str | None = None  # the node at which a failing drift or a wrong shape begins
     peak_drift: float = 0.0  # the largest error of an element, over its output's largest value
     max_peak_drift: float | None = None
-    costs: tuple[Cost, ...] = ()  # of quantisation, if the golden model is in float
+    costs: tuple[Cost, ...] = ()  # of quantization, if the golden model is in float
     golden: GoldenTensors | None = None
 
     @property

@@ -25,7 +25,7 @@ from im2cube.execution.plan import Plan
 from im2cube.graph.build import build_graph
 from im2cube.graph.feeds import check_feeds
 from im2cube.graph.model import Model, with_nested
-from im2cube.graph.ops.quantise import has_quantisers
+from im2cube.graph.ops.quantize import has_quantizers
 from im2cube.graph.passes.assign_types import all_kept_nodes
 from im2cube.inputs.dumps import is_dump
 from im2cube.reference import evaluate_node
@@ -38,7 +38,7 @@ from im2cube.validate.globs import shortened
 from im2cube.validate.golden_tensors import feeds_among, open_tensors, with_golden_tensors
 from im2cube.validate.judge import Tolerance, check_limit
 from im2cube.validate.oracle import Oracle, format_of
-from im2cube.validate.quantised import inner_roundings, real, with_twins
+from im2cube.validate.quantized import inner_roundings, real, with_twins
 from im2cube.validate.ranges import FEW_ROUNDINGS
 from im2cube.validate.result import Advice, StepCheck, Trouble, Validation
 from im2cube.validate.unfused import check_apart
@@ -66,7 +66,7 @@ def validate(
     model: a `Session`, or what one takes; `options` are then the session's, on `sim` by default.
     feeds: the inputs by name. Seeded values by default.
     golden: another model with the same tensor names, for the reference to run instead. Or the
-        float model that a quantised one came from, to find what quantisation costs. Or the path of
+        float model that a quantized one came from, to find what quantization costs. Or the path of
         another runtime's tensors by name, which are also the inputs if there are no `feeds`.
     tolerance: a factor on what each element is allowed, which is what rounding can do to it.
     rtol, atol: allow `atol + rtol * abs(reference)` instead.
@@ -90,8 +90,8 @@ def validate(
             raise InputError(f"validation needs inputs that are numbers; {unfit[0]!r} holds NaN")
         plan = session.plan(checked)
         other = None if golden is None else _golden_model(golden, checked)
-        # No step of a quantised model is close to the float one, so that is no judge of them.
-        is_float = other and has_quantisers(plan.model) and not has_quantisers(other)
+        # No step of a quantized model is close to the float one, so that is no judge of them.
+        is_float = other and has_quantizers(plan.model) and not has_quantizers(other)
         judging = None if is_float else other
         costs = costs_of(plan, other, checked) if other and is_float else ()
         oracle = _own_oracle(plan) if judging is None else _golden_oracle(judging, plan, checked)
@@ -182,15 +182,15 @@ def _walk(
 
 
 def _few_roundings(session: Session, checker: Checker) -> float:
-    """The drift that needs no explanation. No float type is to blame for a quantised model's."""
-    if has_quantisers(checker.plan.model):
+    """The drift that needs no explanation. No float type is to blame for a quantized model's."""
+    if has_quantizers(checker.plan.model):
         return math.inf
     return FEW_ROUNDINGS * format_of(session.precision).unit
 
 
 def _coarsest_precision(session: Session, checker: Checker) -> str:
     """A model may have fp16 tensors in an fp32 session."""
-    if has_quantisers(checker.plan.model):
+    if has_quantizers(checker.plan.model):
         return "int8"
     types = (
         checker.plan.graph.tensors[n].dtype for step in checker.plan.steps for n in step.outputs

@@ -11,7 +11,7 @@ from im2cube.execution.plan import Plan
 from im2cube.validate.drift import choices, with_drift
 from im2cube.validate.judge import Tolerance, census, judge
 from im2cube.validate.oracle import Oracle, Subgraph
-from im2cube.validate.quantised import real
+from im2cube.validate.quantized import real
 from im2cube.validate.result import Reason, StepCheck
 
 

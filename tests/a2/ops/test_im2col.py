@@ -123,7 +123,7 @@ def test_convs_beyond_load3d_take_the_explicit_path(shape, kernel, attributes):
         assert relative_l2(session.run(None, net.feeds)[0], net.expected()[0]) < 2e-3
 
 
-def test_a_quantisers_uint8_is_padded_with_0():
+def test_a_quantizers_uint8_is_padded_with_0():
     """The chip holds it as int8, in which a byte of 0 stands for 128."""
     net = Net()
     integers = net.QuantizeLinear(net.input((1, 3, 4, 4)), 0.05, np.array(90, np.uint8))

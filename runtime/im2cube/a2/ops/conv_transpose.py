@@ -50,5 +50,5 @@ def _spread(window: Window, axis: int, size: int, out_size: int) -> Array:
 
 LOWERINGS = (
     Lowering(ConvTranspose, lower, accepts),
-    Lowering(ConvTranspose, lower, accepts, quantised=True),
+    Lowering(ConvTranspose, lower, accepts, quantized=True),
 )

@@ -5,13 +5,13 @@ import math
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.ops.formula.integers import requantise
+from im2cube.a2.ops.formula.integers import requantize
 from im2cube.a2.ops.pieces import contiguous, gather, gather_rectangles, has_few_rectangles
 from im2cube.a2.ops.shuffle import can_shuffle, shuffle
 from im2cube.a2.stages import Lanes, Stored
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of, shift
 from im2cube.a2.target.sizes import BLOCK
-from im2cube.a2.tiling.quantisers import as_int8
+from im2cube.a2.tiling.quantizers import as_int8
 from im2cube.common.arrays import INT8, PRECISION_NAMES, Array, DType
 from im2cube.common.integers import round_up
 from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
@@ -24,7 +24,7 @@ _MOST_RUNS = 65_536  # on one axis: each is a row of a table, and a copy of its 
 
 
 def accepts(op: Gather, step: Step, graph: Graph) -> Verdict:
-    if step.is_quantised and len({as_int8(graph.tensors[name]) for name in step.outputs}) > 1:
+    if step.is_quantized and len({as_int8(graph.tensors[name]) for name in step.outputs}) > 1:
         return Refusal("outputs with different scales")
     dtype = graph.tensors[step.outputs[0]].dtype
     if dtype.itemsize > 4 and op.fills and op.fill != 0:
@@ -89,25 +89,25 @@ def _output(
 
 
 def _read(name: str, layout: Layout, dtype: DType, step: Step, builder: Builder) -> Stored:
-    """For a quantised step, with the scale and the zero point of the result."""
-    if not step.is_quantised:
+    """For a quantized step, with the scale and the zero point of the result."""
+    if not step.is_quantized:
         return builder.read(name, layout, dtype)
     tensor, new = builder.graph.tensors[name], as_int8(builder.graph.tensors[step.outputs[0]])
     desc = TensorDesc(layout, INT8, tensor.nchw)
     if name in builder.graph.constants:
-        return builder.pack(new.quantise(builder.graph.constants[name], INT8), desc)
+        return builder.pack(new.quantize(builder.graph.constants[name], INT8), desc)
     source = builder.read(name, layout, INT8)
     if (old := as_int8(tensor)) == new:
         return source
     source = contiguous(builder, source) if source.whole_planes else source
-    return requantise(builder, source, old, new, builder.scratch(desc))
+    return requantize(builder, source, old, new, builder.scratch(desc))
 
 
 def _fill(op: Gather, step: Step, builder: Builder, dtype: DType) -> float:
     """As the result holds it."""
     tensor = builder.graph.tensors[step.outputs[0]]
-    if step.is_quantised:
-        return int(as_int8(tensor).quantise(op.fill, INT8))
+    if step.is_quantized:
+        return int(as_int8(tensor).quantize(op.fill, INT8))
     return op.fill + shift(tensor.dtype, dtype) if dtype == INT8 else op.fill
 
 
@@ -165,8 +165,8 @@ def _common_type(op: Gather, step: Step, builder: Builder) -> tuple[DType, bool]
     dtypes = {builder.desc_of(name).dtype for name in step.inputs if name not in constants}
     added = [constants[name] for name in step.inputs if name in constants]
     added.append(np.array(op.fill).astype(builder.graph.tensors[step.inputs[0]].dtype))
-    if step.is_quantised or INT8 in dtypes:
-        return INT8, not step.is_quantised
+    if step.is_quantized or INT8 in dtypes:
+        return INT8, not step.is_quantized
     dtype, *others = dtypes
     with np.errstate(over="ignore"):
         holds = all(x.astype(dtype).astype(x.dtype).tobytes() == x.tobytes() for x in added)
@@ -186,4 +186,4 @@ def _planes(indices: Array, channels: list[int], c0: int) -> Array:
     return planes if np.array_equal(gathered, whole) else planes[:0]
 
 
-LOWERINGS = (Lowering(Gather, lower, accepts), Lowering(Gather, lower, accepts, quantised=True))
+LOWERINGS = (Lowering(Gather, lower, accepts), Lowering(Gather, lower, accepts, quantized=True))

@@ -37,4 +37,4 @@ def lower(matmul: MatMul, step: Step, builder: Builder) -> Lowered:
     return replace(lowered, operator="MatMul")
 
 
-LOWERINGS = (Lowering(MatMul, lower), Lowering(MatMul, lower, quantised=True))
+LOWERINGS = (Lowering(MatMul, lower), Lowering(MatMul, lower, quantized=True))

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.ops.formula.integers import requantise
+from im2cube.a2.ops.formula.integers import requantize
 from im2cube.a2.target.cycles import CycleModel
 from im2cube.a2.target.layouts import Layout
-from im2cube.a2.tiling.quantisers import as_int8, quantiser_fields
+from im2cube.a2.tiling.quantizers import as_int8, quantizer_fields
 from im2cube.a2.tiling.search import cuts
 from im2cube.a2.tiling.stencil import Needs, Stencil
 from im2cube.a2.tiling.windows import Axis, WindowTile, describe_window, window_axes
@@ -16,7 +16,7 @@ from im2cube.common.arrays import BFLOAT16, FLOAT32, INT8
 from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
 from im2cube.graph.ops.pool import Pool
 from im2cube.graph.steps import Graph, Step
-from im2cube.graph.tensors import Quantisation
+from im2cube.graph.tensors import Quantization
 
 
 @dataclass(frozen=True)
@@ -56,14 +56,14 @@ def windows_touch_image(pool: Pool, step: Step, graph: Graph) -> Verdict:
 
 
 def lower(pool: Pool, step: Step, builder: Builder) -> Lowered:
-    dtype = INT8 if step.is_quantised else step.types.input
+    dtype = INT8 if step.is_quantized else step.types.input
     source = builder.read(step.inputs[0], Layout.BLOCKED, dtype)
     result = builder.write(step.outputs[0], Layout.BLOCKED, dtype)
     y, x = _axes(pool, step, builder.graph)
     is_average = pool.kind == "average"
     widens = dtype == BFLOAT16 or (dtype != FLOAT32 and is_average)
-    old = new = Quantisation(1, 0)
-    if step.is_quantised:
+    old = new = Quantization(1, 0)
+    if step.is_quantized:
         old, new = (as_int8(builder.graph.tensors[name]) for name in step.inputs + step.outputs)
     # The greatest integer is found first, since a change of scale keeps the order.
     pooled = result if is_average or old == new else builder.scratch(result.desc)
@@ -77,20 +77,20 @@ def lower(pool: Pool, step: Step, builder: Builder) -> Lowered:
         builder,
         "pool",
         f"{pool.kind.title()}Pool {describe_window(pool.window)}",
-        outside=old.zero_point if is_average else -128 if step.is_quantised else -np.inf,
+        outside=old.zero_point if is_average else -128 if step.is_quantized else -np.inf,
         isAverage=is_average,
         widens=widens,
         rows=counted(y),
         columns=counted(x),
-        input=quantiser_fields(old),
-        output=quantiser_fields(new),
+        input=quantizer_fields(old),
+        output=quantizer_fields(new),
     )
     if pooled is not result:
-        requantise(builder, pooled, old, new, result)
+        requantize(builder, pooled, old, new, result)
     return lowered
 
 
 LOWERINGS = (
     Lowering(Pool, lower, windows_touch_image),
-    Lowering(Pool, lower, windows_touch_image, quantised=True),
+    Lowering(Pool, lower, windows_touch_image, quantized=True),
 )

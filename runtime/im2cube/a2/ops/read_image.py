@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.ops.quantise import wanted_layout
+from im2cube.a2.ops.quantize import wanted_layout
 from im2cube.a2.stages import Stored, element_type
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout

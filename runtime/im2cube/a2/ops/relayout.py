@@ -7,22 +7,22 @@ from im2cube.a2.passes.splits import Split, buffer_splits, by_planes, is_vector
 from im2cube.a2.stages import StageList, Stored, element_type
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of, shift
-from im2cube.a2.tiling.quantisers import quantiser_fields
+from im2cube.a2.tiling.quantizers import quantizer_fields
 from im2cube.a2.tiling.streaming import even_tile, largest_tile, stream_tile
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, INT8, DType, Shape, is_float
 from im2cube.common.integers import ceil_div, round_up
-from im2cube.graph.tensors import Quantisation
+from im2cube.graph.tensors import Quantization
 
 _MAX_TILE_PIXELS = 2000  # 255 repeats of eight fp32 pixels, with room to make the pitch odd
 _MOST_OWN = 4096  # elements of a vector that one core converts
 
 
 def convert(
-    stages: StageList, source: Stored, desc: TensorDesc, quantisation: Quantisation | None = None
+    stages: StageList, source: Stored, desc: TensorDesc, quantization: Quantization | None = None
 ) -> Stored:
     """The same elements with another descriptor. If the shape changes, row-major order is kept.
 
-    Between floats and integers it needs the `quantisation` of the integers as they are held.
+    Between floats and integers it needs the `quantization` of the integers as they are held.
     """
     old = source.desc
     if source.whole_planes:
@@ -35,7 +35,7 @@ def convert(
         _note_zeros(stages, source)
     if old.dtype == desc.dtype and _same_order(old, desc):
         return replace(source, desc=desc)
-    change, types = _Change(stages, source, desc, quantisation), {old.dtype, desc.dtype}
+    change, types = _Change(stages, source, desc, quantization), {old.dtype, desc.dtype}
     floats = {dtype for dtype in types if is_float(dtype)}
     can_cast = len(types) == 1 or FLOAT32 in types or BFLOAT16 not in types
     if can_cast and _same_order(old, desc):
@@ -47,8 +47,8 @@ def convert(
     if {old.c0, desc.c0} == {16, 32} and can_cast and old.nchw == desc.nchw:
         return change.relayout("regroup", old.nchw, 32, 16)
     through = FLOAT32 if floats and len(types) > 1 else old.dtype
-    between = convert(stages, source, TensorDesc(Layout.PLAIN, through, old.nchw), quantisation)
-    return convert(stages, between, desc, quantisation)
+    between = convert(stages, source, TensorDesc(Layout.PLAIN, through, old.nchw), quantization)
+    return convert(stages, between, desc, quantization)
 
 
 def _note_zeros(stages: StageList, result: Stored) -> Stored:
@@ -73,7 +73,7 @@ class _Change:
     stages: StageList
     source: Stored
     desc: TensorDesc
-    quantisation: Quantisation | None = None
+    quantization: Quantization | None = None
 
     def across(self, blocked: TensorDesc) -> Stored:
         """Between the plain layout and `blocked`, which is the source's or the result's."""
@@ -158,10 +158,10 @@ class _Change:
     def _launch(
         self, kernel: str, tiles: int, split: Split | None = None, **fields: int | str
     ) -> Stored:
-        result, given = self.stages.scratch(self.desc), Quantisation(1.0, -shift(*self._types))
+        result, given = self.stages.scratch(self.desc), Quantization(1.0, -shift(*self._types))
         if len({*map(is_float, self._types)}) > 1:
-            assert self.quantisation, "only a quantiser goes between floats and integers"
-            given = self.quantisation
+            assert self.quantization, "only a quantizer goes between floats and integers"
+            given = self.quantization
         self.stages.launch_tiles(
             kernel,
             tiles,
@@ -170,7 +170,7 @@ class _Change:
             output=result,
             inType=element_type(self.source),
             outType=element_type(result),
-            quantiser=quantiser_fields(given),
+            quantizer=quantizer_fields(given),
             **fields,
         )
         return result

@@ -36,7 +36,7 @@ from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.matmul import MatMul
 from im2cube.graph.ops.pool import GlobalAverage
-from im2cube.graph.ops.quantise import Dequantise
+from im2cube.graph.ops.quantize import Dequantize
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.passes.find_blocks import possible_blocks
 from im2cube.graph.passes.find_squeezes import possible_squeezes
@@ -122,7 +122,7 @@ def _handovers(builder: Builder) -> dict[int, Step]:
 
 
 def _choices(builder: Builder, step: Step, offered: Step | None, may_leave: bool) -> list[_Choice]:
-    if step.is_quantised and isinstance(step.op, Activation | Binary | GlobalAverage):
+    if step.is_quantized and isinstance(step.op, Activation | Binary | GlobalAverage):
         return list(_formula_choices(builder, step))
     if isinstance(step.op, GlobalAverage):
         reads = average_split(_descs(builder, step)[0], builder.chip)
@@ -140,7 +140,7 @@ def _choices(builder: Builder, step: Step, offered: Step | None, may_leave: bool
 
 
 def _formula_choices(builder: Builder, step: Step) -> Iterator[_Choice]:
-    """For a quantised step that treats each channel alone."""
+    """For a quantized step that treats each channel alone."""
     tensors = [builder.graph.tensors[name] for name in (*step.inputs, *step.outputs)]
     domain = TensorDesc(Layout.BLOCKED, INT8, max(tensors, key=lambda t: t.size).nchw)
     has_same_pixels = len({tensor.shape for tensor in tensors}) == 1
@@ -177,7 +177,7 @@ def _cube_choices(builder: Builder, step: Step) -> Iterator[_Choice]:
 
 def _ends_model(step: Step, graph: Graph) -> bool:
     readers = [each for each in graph.steps if step.outputs[0] in each.inputs]
-    return all(isinstance(r.op, Reshape | Dequantise) and _ends_model(r, graph) for r in readers)
+    return all(isinstance(r.op, Reshape | Dequantize) and _ends_model(r, graph) for r in readers)
 
 
 def _vector_choices(builder: Builder, step: Step, activation: Step | None) -> list[_Choice]:
@@ -185,7 +185,7 @@ def _vector_choices(builder: Builder, step: Step, activation: Step | None) -> li
     conv, options = step.op, builder.options
     if not isinstance(conv, Conv) or not is_channelwise(conv) or options.depthwise == "cube":
         return []
-    if step.is_quantised:  # the Vector cores have no 8-bit arithmetic
+    if step.is_quantized:  # the Vector cores have no 8-bit arithmetic
         return []
     rest: tuple[Step, ...] = ()
     if len(step.inputs) > 1:  # the kernel adds no residual

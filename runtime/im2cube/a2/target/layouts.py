@@ -1,6 +1,6 @@
 """How a tensor lies in global memory.
 
-The Cube has no uint8, so a quantised uint8 tensor is held as int8, 128 lower: its top bit flipped.
+The Cube has no uint8, so a quantized uint8 tensor is held as int8, 128 lower: its top bit flipped.
 """
 
 import math

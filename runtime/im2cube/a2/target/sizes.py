@@ -14,5 +14,5 @@ L0A_BYTES = 64 * KIB
 L0B_BYTES = 64 * KIB
 L0C_BYTES = 128 * KIB
 BIAS_TABLE_BYTES = 1 * KIB
-FIXPIPE_BUFFER_BYTES = 2 * KIB  # its part for quantisation parameters
+FIXPIPE_BUFFER_BYTES = 2 * KIB  # its part for quantization parameters
 UB_BYTES = 184 * KIB

@@ -9,20 +9,20 @@ from im2cube.a2.tiling.streaming import largest_tile, stream_tile
 from im2cube.common.arrays import BFLOAT16, DType
 from im2cube.common.integers import round_up
 from im2cube.graph.ops.activation import Activation
-from im2cube.graph.tensors import Quantisation
+from im2cube.graph.tensors import Quantization
 
 _NONE = Activation("none")
 GRAIN = 256  # elements: tiles, and the cores' shares, start on multiples of 512 bytes
 
 
 @dataclass(frozen=True)
-class QuantisedSum:
+class QuantizedSum:
     """The epilogue in int8: it adds two terms, if it has any, and clips to `low` and `high`."""
 
-    result: Quantisation
+    result: Quantization
     low: int
     high: int
-    terms: tuple[Quantisation, ...] = ()
+    terms: tuple[Quantization, ...] = ()
 
     @property
     def ratios(self) -> tuple[float, ...]:
@@ -38,7 +38,7 @@ class QuantisedSum:
         return self.high == 127 and (self.low == -128 or self.has_relu)
 
     def fields(self) -> dict[str, Any]:
-        """A `QuantisedSumTiling`."""
+        """A `QuantizedSumTiling`."""
         offset = -sum(term.zero_point * term.scale for term in self.terms) / self.result.scale
         factors = dict(zip(("factor", "addendFactor"), self.ratios or (0, 0), strict=True))
         ends = {"zeroPoint": self.result.zero_point, "low": self.low, "high": self.high}
@@ -72,17 +72,17 @@ def epilogue_fields(
     stages: StageList,
     source: Stored,
     addend: Stored | None,
-    function: Activation | QuantisedSum | None,
+    function: Activation | QuantizedSum | None,
     output: Stored,
     size: int | None = None,
 ) -> dict[str, Any]:
     """An `EpilogueTiling`. Tiles are as large as fit, or with `size`, suit that many elements."""
     dtype = output.desc.dtype
-    quantised, activation = (
-        (function, None) if isinstance(function, QuantisedSum) else (None, function)
+    quantized, activation = (
+        (function, None) if isinstance(function, QuantizedSum) else (None, function)
     )
     scratch = max(scratch_tiles(activation), addend is not None)
-    float_tiles = 3 if quantised else 0 if stays_narrow(activation, dtype) else 1 + scratch
+    float_tiles = 3 if quantized else 0 if stays_narrow(activation, dtype) else 1 + scratch
     needs = (dtype.itemsize * (3 if addend else 2), 4 * float_tiles)
     tile = largest_tile(stages, *needs) // GRAIN * GRAIN
     if size is not None:
@@ -96,7 +96,7 @@ def epilogue_fields(
         "floatTiles": float_tiles,
         "buffers": stages.options.buffers,
         "activation": activation_fields(activation),
-        "quantised": quantised and quantised.fields(),
+        "quantized": quantized and quantized.fields(),
     }
 
 

@@ -36,7 +36,7 @@ def clips_only(activation: Activation | None) -> Verdict:
 
 
 def integers(op: Operator, step: Step, graph: Graph) -> Verdict:
-    """For a quantised conv or matrix product. Its last part is the Add of any residual."""
+    """For a quantized conv or matrix product. Its last part is the Add of any residual."""
     last = step.parts[-1].op if len(step.inputs) > 1 else None
     activation = last.activation if isinstance(last, WithEpilogue) else None
     return clips_only(activation) and any_type(op, step, graph)

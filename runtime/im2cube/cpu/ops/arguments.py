@@ -21,27 +21,27 @@ def activation(op: Activation | None) -> dict[str, Any]:
     return {"kind": op.kind, "alpha": op.alpha, "beta": op.beta}
 
 
-def quantisation(
+def quantization(
     tensor: Tensor, limits: tuple[float, float] = (-math.inf, math.inf)
 ) -> dict[str, Any]:
     """Of the bytes of the tensor's image. What is written is clipped to the real `limits`."""
-    own, offset = tensor.quantisation, flip(tensor.dtype)
+    own, offset = tensor.quantization, flip(tensor.dtype)
     assert own
-    low, high = (value + offset for value in own.quantise(limits, tensor.dtype).tolist())
+    low, high = (value + offset for value in own.quantize(limits, tensor.dtype).tolist())
     return {"scale": own.scale, "zero_point": own.zero_point + offset, "low": low, "high": high}
 
 
 def combination(step: Step, graph: Graph, first: str | None = None) -> dict[str, Any]:
-    """Of a quantised Binary. `first` puts one input of an Add on the left."""
+    """Of a quantized Binary. `first` puts one input of an Add on the left."""
     assert isinstance(step.op, Binary)
     left, right = (graph.tensors[n] for n in sorted(step.inputs, key=lambda name: name != first))
     limits = limits_of(step.op.activation)
     assert limits
     return {
         "arithmetic": step.op.kind,
-        "left": quantisation(left),
-        "right": quantisation(right),
-        "result": quantisation(graph.tensors[step.outputs[0]], limits),
+        "left": quantization(left),
+        "right": quantization(right),
+        "result": quantization(graph.tensors[step.outputs[0]], limits),
     }
 
 

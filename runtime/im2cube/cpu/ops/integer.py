@@ -1,4 +1,4 @@
-"""Quantised steps without weights: tables, arithmetic on two images, pools and Concat."""
+"""Quantized steps without weights: tables, arithmetic on two images, pools and Concat."""
 
 import math
 from dataclasses import replace
@@ -33,9 +33,9 @@ _MOST_SUMMED = 2**31 // 255  # bytes, in an int32
 
 def _table(function: Term, source: Tensor, target: Tensor, *, on_images: bool) -> Array:
     """The result for each byte. The portable kernels compute it, so it is the same everywhere."""
-    assert source.quantisation and target.quantisation
+    assert source.quantization and target.quantization
     bytes_ = np.arange(256, dtype=UINT8) ^ (flip(source.dtype) * on_images)
-    values = source.quantisation.dequantise(bytes_.view(source.dtype))
+    values = source.quantization.dequantize(bytes_.view(source.dtype))
     if not isinstance(function, Input):
         builder, buffer = Builder(Target(INSTRUCTION_SETS["portable"], 1)), Buffer(values.nbytes)
         x, y = (View.dense(each, FLOAT32, (256,)) for each in (builder.constant(values), buffer))
@@ -43,7 +43,7 @@ def _table(function: Term, source: Tensor, target: Tensor, *, on_images: bool) -
         formula.launch(builder, Pass(bound, y))
         runner = Runner(builder.program, (buffer,), "portable", ThreadPool(1))
         runner.run_all([values := np.empty_like(values)])
-    results = target.quantisation.quantise(np.nan_to_num(values, nan=-math.inf), target.dtype)
+    results = target.quantization.quantize(np.nan_to_num(values, nan=-math.inf), target.dtype)
     return np.asarray(results.view(UINT8) ^ (flip(target.dtype) * on_images))
 
 
@@ -123,8 +123,8 @@ def _lower_pool(op: Pool | GlobalAverage, step: Step, tensors: Tensors) -> Lower
         target=result,
         slide=slide,
         reduction=arguments.reduction(pool),
-        input=arguments.quantisation(source),
-        result=arguments.quantisation(target),
+        input=arguments.quantization(source),
+        result=arguments.quantization(target),
     )
     rows = Access.pixels(result, width), Access.windows(image, slide)
     cost = width * math.prod(pool.window.kernel)
@@ -158,10 +158,10 @@ def _lower_gather(op: Gather, step: Step, tensors: Tensors) -> Lowered:
 
 
 LOWERINGS = (
-    Lowering(Activation, _lower_table, _accepts_table, quantised=True),
-    Lowering(Formula, _lower_table, _accepts_table, quantised=True),
-    Lowering(Binary, _lower_binary, _accepts_binary, quantised=True),
-    Lowering(Pool, _lower_pool, _accepts_pool, quantised=True),
-    Lowering(GlobalAverage, _lower_pool, _accepts_pool, quantised=True),
-    Lowering(Gather, _lower_gather, _accepts_gather, quantised=True),
+    Lowering(Activation, _lower_table, _accepts_table, quantized=True),
+    Lowering(Formula, _lower_table, _accepts_table, quantized=True),
+    Lowering(Binary, _lower_binary, _accepts_binary, quantized=True),
+    Lowering(Pool, _lower_pool, _accepts_pool, quantized=True),
+    Lowering(GlobalAverage, _lower_pool, _accepts_pool, quantized=True),
+    Lowering(Gather, _lower_gather, _accepts_gather, quantized=True),
 )

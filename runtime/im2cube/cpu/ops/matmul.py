@@ -19,7 +19,7 @@ def _lower(op: MatMul, step: Step, tensors: Tensors) -> Lowered:
     rows = tensors[target].size // outputs
     if len(tensors[source].shape) == 2 and tensors.has_image(source):
         left = tensors.image(source)
-    elif step.is_quantised:
+    elif step.is_quantized:
         left = builder.image(rows, depth, tensors[source].dtype)
         tensors.to_image(source, left, (rows, depth, 1, 1))
     else:
@@ -27,12 +27,12 @@ def _lower(op: MatMul, step: Step, tensors: Tensors) -> Lowered:
     pixel = Tensor((), FLOAT32)
     slide = arguments.slide(Window(), pixel, pixel)
     conv = ConvProblem(builder, op.as_conv(), slide, rows, step)
-    if step.is_quantised:
+    if step.is_quantized:
         conv = IntegerProblem(**vars(conv), graph=tensors.graph)
     if len(tensors[target].shape) == 2:
         return Lowered("MatMul", dense.add_stage(conv, left, tensors.new_image(target)))
     out = builder.image(rows, outputs, conv.dtype)
-    if outputs == out.channels and not step.is_quantised:  # then it can write ONNX's layout
+    if outputs == out.channels and not step.is_quantized:  # then it can write ONNX's layout
         out = Image(tensors.new_plain(target).buffer, outputs, rows, outputs)
         return Lowered("MatMul", dense.add_stage(conv, left, out))
     tiling = dense.add_stage(conv, left, out)
@@ -40,4 +40,4 @@ def _lower(op: MatMul, step: Step, tensors: Tensors) -> Lowered:
     return Lowered("MatMul", tiling)
 
 
-LOWERINGS = (Lowering(MatMul, _lower, floats), Lowering(MatMul, _lower, integers, quantised=True))
+LOWERINGS = (Lowering(MatMul, _lower, floats), Lowering(MatMul, _lower, integers, quantized=True))

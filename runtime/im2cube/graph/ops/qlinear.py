@@ -1,4 +1,4 @@
-"""The QOperator form of quantised models. Each node is read as a float one between quantisers."""
+"""The QOperator form of quantized models. Each node is read as a float one between quantizers."""
 
 from collections.abc import Sequence
 
@@ -16,55 +16,55 @@ def _inputs(node: Node, count: int) -> list[str]:
     return [*node.inputs, *[""] * count][:count]
 
 
-def _dequantised(emit: Emit, operand: Sequence[str], axis: int = 1) -> str:
+def _dequantized(emit: Emit, operand: Sequence[str], axis: int = 1) -> str:
     """`operand` is the integers, their scale and their zero point."""
     return emit("DequantizeLinear", *operand, axis=axis)
 
 
-def _quantise(emit: Emit, y: str, scale: str, zero_point: str, like: str) -> None:
+def _quantize(emit: Emit, y: str, scale: str, zero_point: str, like: str) -> None:
     """With no zero point, the result still has the type of the input `like`."""
     emit("QuantizeLinear", y, scale, zero_point or emit("CastLike", 0, like))
 
 
 def _bias(emit: Emit, bias: str, *scales: str) -> list[str]:
-    return [_dequantised(emit, (bias, emit("Mul", *scales)), -1)] if bias else []
+    return [_dequantized(emit, (bias, emit("Mul", *scales)), -1)] if bias else []
 
 
 def _conv(node: Node, emit: Emit) -> None:
     *names, scale, zero_point, bias = _inputs(node, 9)
     x, w = names[:3], names[3:]
-    operands = _dequantised(emit, x), _dequantised(emit, w, 0), *_bias(emit, bias, x[1], w[1])
+    operands = _dequantized(emit, x), _dequantized(emit, w, 0), *_bias(emit, bias, x[1], w[1])
     y = emit("Conv", *operands, name=node.name, **node.attributes)
-    _quantise(emit, y, scale, zero_point, x[0])
+    _quantize(emit, y, scale, zero_point, x[0])
 
 
 def _matmul(node: Node, emit: Emit) -> None:
     *names, scale, zero_point = _inputs(node, 8)
-    a, b = _dequantised(emit, names[:3], -2), _dequantised(emit, names[3:], -1)
-    _quantise(emit, emit("MatMul", a, b, name=node.name), scale, zero_point, names[0])
+    a, b = _dequantized(emit, names[:3], -2), _dequantized(emit, names[3:], -1)
+    _quantize(emit, emit("MatMul", a, b, name=node.name), scale, zero_point, names[0])
 
 
 def _gemm(node: Node, emit: Emit) -> None:
     """The bias is scaled by alpha too. With no scale for the result, that is float."""
     *names, bias, scale, zero_point = _inputs(node, 9)
     a, b, axis = names[:3], names[3:], 0 if node.attributes.get("transB") else 1
-    operands = _dequantised(emit, a), _dequantised(emit, b, axis), *_bias(emit, bias, a[1], b[1])
+    operands = _dequantized(emit, a), _dequantized(emit, b, axis), *_bias(emit, bias, a[1], b[1])
     beta = node.attributes.get("alpha", 1.0)
     y = emit("Gemm", *operands, name=node.name, beta=beta, **node.attributes)
     if scale:
-        _quantise(emit, y, scale, zero_point, a[0])
+        _quantize(emit, y, scale, zero_point, a[0])
 
 
 def _binary(node: Node, emit: Emit) -> None:
     *names, scale, zero_point = _inputs(node, 8)
-    a, b = _dequantised(emit, names[:3]), _dequantised(emit, names[3:])
+    a, b = _dequantized(emit, names[:3]), _dequantized(emit, names[3:])
     y = emit(node.op_type.removeprefix("QLinear"), a, b, name=node.name)
-    _quantise(emit, y, scale, zero_point, names[0])
+    _quantize(emit, y, scale, zero_point, names[0])
 
 
 def _unary(node: Node, emit: Emit) -> None:
     *x, scale, zero_point = _inputs(node, 5)
-    given, y = dict(node.attributes), _dequantised(emit, x)
+    given, y = dict(node.attributes), _dequantized(emit, x)
     if channels_last := given.pop("channels_last", 0):
         spatial = range(1, len(given.get("kernel_shape", (0, 0))) + 1)
         y = emit("Transpose", y, perm=[0, len(spatial) + 1, *spatial])
@@ -72,20 +72,20 @@ def _unary(node: Node, emit: Emit) -> None:
     y = emit(node.op_type.removeprefix("QLinear"), y, name=node.name, **given)
     if channels_last:
         y = emit("Transpose", y, perm=[0, *(axis + 1 for axis in spatial), 1])
-    _quantise(emit, y, scale, zero_point, x[0])
+    _quantize(emit, y, scale, zero_point, x[0])
 
 
 def _concat(node: Node, emit: Emit) -> None:
     scale, zero_point, *names = node.inputs
-    parts = [_dequantised(emit, names[at : at + 3]) for at in range(0, len(names), 3)]
+    parts = [_dequantized(emit, names[at : at + 3]) for at in range(0, len(names), 3)]
     y = emit("Concat", *parts, name=node.name, **node.attributes)
-    _quantise(emit, y, scale, zero_point, names[0])
+    _quantize(emit, y, scale, zero_point, names[0])
 
 
 def _where(node: Node, emit: Emit) -> None:
     condition, *names, scale, zero_point = _inputs(node, 9)
-    x, y = _dequantised(emit, names[:3]), _dequantised(emit, names[3:])
-    _quantise(emit, emit("Where", condition, x, y, name=node.name), scale, zero_point, names[0])
+    x, y = _dequantized(emit, names[:3]), _dequantized(emit, names[3:])
+    _quantize(emit, emit("Where", condition, x, y, name=node.name), scale, zero_point, names[0])
 
 
 def _standard(node: Node, emit: Emit) -> None:

@@ -17,13 +17,13 @@ from im2cube.graph.winograd import rounded_magnitudes
 class Weighted(Linear):
     """Sums of products with constant weights, which have output channels on their first axis.
 
-    In a quantised step the weights are int16 from −255 to 255, with no zero point. The bias is
+    In a quantized step the weights are int16 from −255 to 255, with no zero point. The bias is
     int32, in units of the input's scale times the weights', and `limits` stands for any activation.
     """
 
     weight: Array
     bias: Array
-    # [O], where the file's weights are quantised: each channel's are whole multiples of it.
+    # [O], where the file's weights are quantized: each channel's are whole multiples of it.
     weight_scale: Array | None = field(default=None, kw_only=True)
     limits: tuple[float, float] = field(default=(-math.inf, math.inf), kw_only=True)
 
@@ -49,7 +49,7 @@ class Weighted(Linear):
         return replace(self, weight=weight, bias=bias, weight_scale=steps)
 
     def weight_parts(self) -> list[Array]:
-        """int8 arrays that sum to a quantised step's weights: one, if those fit."""
+        """int8 arrays that sum to a quantized step's weights: one, if those fit."""
         parts: list[Array] = []
         rest = self.weight
         while not parts or rest.any():

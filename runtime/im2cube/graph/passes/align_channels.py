@@ -66,8 +66,8 @@ def _takes_any_gaps(step: Step) -> bool:
 
 
 def _copies_channels(step: Step) -> bool:
-    """A quantised one rescales them, which a device may do only for the runs that it accepted."""
-    return isinstance(step.op, Gather) and step.op.is_on_channels and not step.is_quantised
+    """A quantized one rescales them, which a device may do only for the runs that it accepted."""
+    return isinstance(step.op, Gather) and step.op.is_on_channels and not step.is_quantized
 
 
 def _same_channels(step: Step, graph: Graph) -> list[str]:

@@ -2,7 +2,7 @@
 
 Before: any steps. After: every step, and every part of one, has `types`. A step with a node that
 the user keeps, or that `find_unsafe` names, works in fp32. Given a device to ask, a step
-between quantisers works in 8 bits wherever that device can.
+between quantizers works in 8 bits wherever that device can.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -12,10 +12,10 @@ from typing import TypeAlias
 
 from im2cube.common.arrays import FLOAT32, INT8, INT32, PRECISIONS, DType
 from im2cube.errors import InputError
-from im2cube.graph.ops.quantise import Dequantise, Quantise
+from im2cube.graph.ops.quantize import Dequantize, Quantize
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.passes.find_unsafe import find_unsafe
-from im2cube.graph.passes.fold_quantisers import WhyNot, fold_quantisers
+from im2cube.graph.passes.fold_quantizers import WhyNot, fold_quantizers
 from im2cube.graph.steps import Graph, Operator, Other, Step
 from im2cube.graph.tensors import Types
 
@@ -69,15 +69,15 @@ def assign_types(
 
     def types(step: Step, graph: Graph, requested: DType) -> Types:
         source, result = graph.tensors[step.inputs[0]], graph.tensors[step.outputs[0]]
-        if step.is_quantised:
+        if step.is_quantized:
             sums = INT32 if isinstance(step.op, Weighted) else FLOAT32
             return Types(source.dtype, INT8, sums, result.dtype)
-        if isinstance(step.op, Dequantise) and step.outputs[0] in wanted_wide:
+        if isinstance(step.op, Dequantize) and step.outputs[0] in wanted_wide:
             requested = FLOAT32
         given = policy(step.op, step.op.working_type(requested, source))
-        if isinstance(step.op, Quantise):
+        if isinstance(step.op, Quantize):
             return replace(given, output=result.dtype)
-        return replace(given, input=source.dtype) if isinstance(step.op, Dequantise) else given
+        return replace(given, input=source.dtype) if isinstance(step.op, Dequantize) else given
 
     def typed(step: Step, graph: Graph) -> Step:
         if isinstance(step.op, Other):  # the host keeps the model's own types
@@ -96,7 +96,7 @@ def assign_types(
     if why_not is None:
         return graph
 
-    def why_not_quantised(step: Step, graph: Graph) -> str:
+    def why_not_quantized(step: Step, graph: Graph) -> str:
         return why_not(step, graph) if kept.isdisjoint(step.nodes) else _ASKED_FOR
 
-    return fold_quantisers(graph, typed, why_not_quantised, fuse=fuse)
+    return fold_quantizers(graph, typed, why_not_quantized, fuse=fuse)

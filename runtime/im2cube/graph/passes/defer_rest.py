@@ -13,7 +13,7 @@ from dataclasses import replace
 from im2cube.graph.feeds import static_inputs
 from im2cube.graph.inference import UNKNOWN
 from im2cube.graph.model import Model, Node, ValueInfo, with_nested
-from im2cube.graph.passes.find_quantisation import dequantising_nodes
+from im2cube.graph.passes.find_quantization import dequantizing_nodes
 from im2cube.graph.passes.node_flow import has_weights
 from im2cube.graph.registry import onnx_op
 from im2cube.graph.steps import Graph, Step
@@ -51,10 +51,10 @@ def defer_rest(model: Model, graph: Graph, sizes: set[str]) -> Graph:
 
 
 def _weight_nodes(later: Sequence[Node], graph: Graph) -> list[Node]:
-    """The rest folds quantised weights again, since it finds their scales from these nodes."""
+    """The rest folds quantized weights again, since it finds their scales from these nodes."""
     writers = {name: node for node in graph.nodes for name in node.writes}
     weights = (name for node in filter(has_weights, later) for name in node.reads)
-    found = (dequantising_nodes(name, writers, graph.constants) for name in weights)
+    found = (dequantizing_nodes(name, writers, graph.constants) for name in weights)
     return list(dict.fromkeys(node for nodes in found for node in nodes))
 
 

@@ -15,7 +15,7 @@ _STEM_CHANNELS = 4  # a conv of any window may expand a photo
 
 
 def find_blocks(
-    graph: Graph, supports: Callable[[Step, Graph], object] = lambda step, _: not step.is_quantised
+    graph: Graph, supports: Callable[[Step, Graph], object] = lambda step, _: not step.is_quantized
 ) -> Graph:
     longest = dict(reversed([each for each in possible_blocks(graph) if supports(each[1], graph)]))
     steps, index = [], 0
@@ -35,7 +35,7 @@ def possible_blocks(graph: Graph) -> Iterator[tuple[int, Step]]:
 
     def feeds_next(index: int) -> bool:
         (name,) = steps[index].outputs
-        is_alike = steps[index].is_quantised == steps[index + 1].is_quantised
+        is_alike = steps[index].is_quantized == steps[index + 1].is_quantized
         return readers[name] == 1 and steps[index + 1].inputs[0] == name and is_alike
 
     for index in range(len(steps)):
@@ -65,4 +65,4 @@ def _joined(parts: Sequence[Step]) -> Step:
     weight = min((part.types.weight for part in parts), key=lambda dtype: dtype.itemsize)
     types = Types(first.input, weight, last.accumulator, last.output)
     block = Step(Block(), tuple(inputs), parts[-1].outputs, nodes, tuple(parts), types)
-    return replace(block, is_quantised=parts[0].is_quantised)
+    return replace(block, is_quantized=parts[0].is_quantized)

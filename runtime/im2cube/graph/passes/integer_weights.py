@@ -8,7 +8,7 @@ from im2cube.common.arrays import FLOAT32, Array
 from im2cube.graph.context import Unhandled
 from im2cube.graph.ops.activation import limits_of
 from im2cube.graph.ops.weighted import Weighted
-from im2cube.graph.quantised import multiplier_of
+from im2cube.graph.quantized import multiplier_of
 
 _LARGEST = 255  # of an 8-bit value less its zero point
 _MOST_ERROR = 1 / 16  # of an output's step: what rounding the constants may cost
@@ -17,12 +17,12 @@ _MULTIPLIERS = (2.0**-100, 2.0**100)
 
 
 def with_integers(op: Weighted, input_scale: float, output_scale: float) -> Weighted:
-    """The operator of a quantised step. Raises `Unhandled` if integers cannot stand for it."""
+    """The operator of a quantized step. Raises `Unhandled` if integers cannot stand for it."""
     if op.weight_scale is None:
-        raise Unhandled("weights that are not quantised with a scale for each output or for all")
+        raise Unhandled("weights that are not quantized with a scale for each output or for all")
     limits = limits_of(op.activation)
     if limits is None:
-        raise Unhandled("an activation other than Relu or Clip before its quantiser")
+        raise Unhandled("an activation other than Relu or Clip before its quantizer")
     with np.errstate(all="ignore"):
         # A channel with no weights is only its bias, which any fine scale can hold.
         is_used = op.by_channel(op.weight).any(axis=1)

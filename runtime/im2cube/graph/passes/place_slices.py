@@ -36,7 +36,7 @@ def place_slices(graph: Graph, block: int) -> dict[str, Place]:
 
     written = {name for step in graph.steps for name in step.outputs}
     for step in graph.steps:
-        if not isinstance(step.op, Gather) or not step.op.is_on_channels or step.is_quantised:
+        if not isinstance(step.op, Gather) or not step.op.is_on_channels or step.is_quantized:
             continue
         sizes = [graph.tensors[name].shape[1] for name in step.inputs]
         for name, indices in zip(step.outputs, step.op.indices, strict=True):

@@ -1,4 +1,4 @@
-"""The store from L0C, which can convert, quantise and apply a ReLU."""
+"""The store from L0C, which can convert, quantize and apply a ReLU."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -55,7 +55,7 @@ _MOST_COLUMNS = FIXPIPE_BUFFER_BYTES // UINT64.itemsize
 
 
 class Parameters:
-    """The fields of 64-bit quantisation parameters."""
+    """The fields of 64-bit quantization parameters."""
 
     def __init__(self, words: Array) -> None:
         words = words.view(np.int64)

@@ -168,4 +168,4 @@ def _fields(block: FusedConvs, tiles: BlockTiles) -> dict[str, Any]:
     }
 
 
-LOWERINGS = (Lowering(Block, lower), Lowering(Block, lower, quantised=True))
+LOWERINGS = (Lowering(Block, lower), Lowering(Block, lower, quantized=True))

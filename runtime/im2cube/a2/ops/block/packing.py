@@ -42,7 +42,7 @@ def pack_bias(block: FusedConvs, tiles: BlockTiles, dtype: DType) -> Array:
     convs, epilogue = (block.expand, block.depthwise, block.project), block.scaling.epilogue
     biases = [conv.bias if conv else np.zeros(1) for conv in convs]
     tables = [_table(block, tiles, [*biases, np.array([epilogue.bias])], dtype)]
-    if block.problem.is_quantised:
+    if block.problem.is_quantized:
         scales = [conv.scales if isinstance(conv, IntegerConv) else np.zeros(1) for conv in convs]
         tables.append(_table(block, tiles, [*scales, np.array([epilogue.scale])], _SCALE))
     return np.hstack([table.view(dtype) for table in tables])

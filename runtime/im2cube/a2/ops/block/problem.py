@@ -44,7 +44,7 @@ class BlockProblem:
         return self.c0 // FRACTAL_ROWS
 
     @property
-    def is_quantised(self) -> bool:
+    def is_quantized(self) -> bool:
         return self.itemsize == 1
 
     @property
@@ -96,7 +96,7 @@ def block_of(step: Step, graph: Graph) -> FusedConvs | None:
         or not all(fits_load3d(conv.window) for conv in convs)
     ):
         return None
-    scaling = _integers(step, graph) if step.is_quantised else scaled(convs, dtype, has_residual)
+    scaling = _integers(step, graph) if step.is_quantized else scaled(convs, dtype, has_residual)
     if not scaling:
         return None
     shapes = [graph.tensors[part.inputs[0]].nchw for part in parts]
@@ -135,7 +135,7 @@ def block_of(step: Step, graph: Graph) -> FusedConvs | None:
 
 
 def _integers(step: Step, graph: Graph) -> Scaled | None:
-    """A quantised block needs no scaling, but its weights must be within int8."""
+    """A quantized block needs no scaling, but its weights must be within int8."""
     made = (on_cube(part.op, part, graph) for part in step.parts if isinstance(part.op, Conv))
     *earlier, last = convs = tuple(conv for conv in made if isinstance(conv, IntegerConv))
     if any(len(weight_parts(conv)) > 1 for conv in convs) or any(c.epilogue for c in earlier):

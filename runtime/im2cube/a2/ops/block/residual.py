@@ -1,4 +1,4 @@
-"""A quantised Add as an Mmad: whole factors for its two inputs, and one scale for their sum."""
+"""A quantized Add as an Mmad: whole factors for its two inputs, and one scale for their sum."""
 
 from functools import lru_cache
 
@@ -6,9 +6,9 @@ import numpy as np
 
 from im2cube.a2.ops.block.scaling import Epilogue
 from im2cube.a2.ops.conv.integers import fixpipe_scales
-from im2cube.a2.tiling.epilogue import QuantisedSum
+from im2cube.a2.tiling.epilogue import QuantizedSum
 from im2cube.common.arrays import FLOAT32, Array
-from im2cube.graph.quantised import short_multiplier
+from im2cube.graph.quantized import short_multiplier
 
 _MOST_FACTOR = 127
 _MOST_PARTS = 4
@@ -17,7 +17,7 @@ _GOOD, _PASSABLE = 0.015, 0.03
 _TRIED = 4
 
 
-def as_product(add: QuantisedSum) -> Epilogue | None:
+def as_product(add: QuantizedSum) -> Epilogue | None:
     """None if an Mmad and Fixpipe cannot compute it closely enough."""
     zeros = tuple(each.zero_point for each in (*add.terms, add.result))
     if not (add.terms and add.is_free and (found := _whole_factors(add.ratios, zeros))):

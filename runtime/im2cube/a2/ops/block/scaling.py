@@ -32,7 +32,7 @@ class Epilogue:
     parts: tuple[tuple[float, ...], ...] = ()  # each a factor for the result, and for any residual
     relu: bool = False
     bias: int = 0
-    scale: int = 0  # Fixpipe's parameter, in a quantised block
+    scale: int = 0  # Fixpipe's parameter, in a quantized block
 
 
 @dataclass(frozen=True)

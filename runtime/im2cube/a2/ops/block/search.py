@@ -219,6 +219,6 @@ def _output(model: CycleModel, problem: BlockProblem, planes: Numbers, rows: Num
 
 def _scales(model: CycleModel, problem: BlockProblem, planes: Numbers) -> Numbers:
     """A load of the Fixpipe buffer, with the pipe drained before and after."""
-    return problem.is_quantised * (
+    return problem.is_quantized * (
         model.load_table(8 * problem.c0 * planes) + 2 * model.mte1_latency
     )

@@ -8,7 +8,7 @@ from im2cube.graph.ops.conv import Conv
 from im2cube.graph.steps import Graph, Step
 
 
-def accepts_quantised(conv: Conv, step: Step, graph: Graph) -> Verdict:
+def accepts_quantized(conv: Conv, step: Step, graph: Graph) -> Verdict:
     if not fits_load3d(conv.window):
         return Refusal("its window is too large for Load3D")
     return integers.accepts_residual(conv, step, graph)
@@ -23,4 +23,4 @@ def lower(conv: Conv, step: Step, builder: Builder) -> Lowered:
     return cube.lower(conv, step, builder, choice.split)
 
 
-LOWERINGS = (Lowering(Conv, lower), Lowering(Conv, lower, accepts_quantised, quantised=True))
+LOWERINGS = (Lowering(Conv, lower), Lowering(Conv, lower, accepts_quantized, quantized=True))

@@ -1,17 +1,17 @@
-"""A quantised conv in the Cube's terms: all is int8, and Fixpipe requantises the sums."""
+"""A quantized conv in the Cube's terms: all is int8, and Fixpipe requantizes the sums."""
 
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from im2cube.a2.tiling.epilogue import QuantisedSum
-from im2cube.a2.tiling.quantisers import as_int8
+from im2cube.a2.tiling.epilogue import QuantizedSum
+from im2cube.a2.tiling.quantizers import as_int8
 from im2cube.common.arrays import INT8, INT32, Array
 from im2cube.execution.lowering import Refusal, Verdict
 from im2cube.graph.ops.activation import Activation, WithEpilogue, limits_of
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.weighted import Weighted
-from im2cube.graph.quantised import Requantisation, short_multiplier
+from im2cube.graph.quantized import Requantization, short_multiplier
 from im2cube.graph.steps import Graph, Step
 from im2cube.graph.tensors import Tensor, Types
 
@@ -24,7 +24,7 @@ class IntegerConv(Conv):
 
     input_zero_point: int = field(kw_only=True)
     scales: Array = field(kw_only=True)  # Fixpipe's parameter for each output channel
-    epilogue: QuantisedSum | None = field(kw_only=True)  # a residual, or a Clip inside the range
+    epilogue: QuantizedSum | None = field(kw_only=True)  # a residual, or a Clip inside the range
 
 
 def accepts_residual(op: Weighted, step: Step, graph: Graph) -> Verdict:
@@ -38,12 +38,12 @@ def accepts_residual(op: Weighted, step: Step, graph: Graph) -> Verdict:
 
 def cube_types(step: Step) -> Types:
     """Those that the kernel works in."""
-    return Types(INT8, INT8, INT32, INT8) if step.is_quantised else step.types
+    return Types(INT8, INT8, INT32, INT8) if step.is_quantized else step.types
 
 
 def on_cube(conv: Conv, step: Step, graph: Graph) -> Conv:
-    """`conv` has the step's weights. A quantised one rounds before any residual is added."""
-    if not step.is_quantised:
+    """`conv` has the step's weights. A quantized one rounds before any residual is added."""
+    if not step.is_quantized:
         return conv
     has_residual = len(step.inputs) > 1
     own = step.parts[0] if has_residual else step
@@ -65,7 +65,7 @@ def on_cube(conv: Conv, step: Step, graph: Graph) -> Conv:
         conv.groups,
         Activation("relu") if clip.has_relu else None,
         input_zero_point=zero_point,
-        scales=fixpipe_scales(Requantisation.of(own, graph).multiplier, clip.result.zero_point),
+        scales=fixpipe_scales(Requantization.of(own, graph).multiplier, clip.result.zero_point),
         epilogue=epilogue,
     )
 
@@ -87,9 +87,9 @@ def fixpipe_scales(multiplier: Array, zero_point: int) -> Array:
     return bits | np.uint64((zero_point & _OFFSET_MASK) << _OFFSET_SHIFT | _SIGNED)
 
 
-def _clip(limits: tuple[float, float], result: Tensor) -> QuantisedSum:
+def _clip(limits: tuple[float, float], result: Tensor) -> QuantizedSum:
     held = as_int8(result)
-    return QuantisedSum(held, *held.quantise(limits, INT8).tolist())
+    return QuantizedSum(held, *held.quantize(limits, INT8).tolist())
 
 
 def _limits(add: Step) -> tuple[float, float] | None:

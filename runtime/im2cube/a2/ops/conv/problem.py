@@ -87,7 +87,7 @@ def column_unit(c0: int) -> int:
 
 
 def column_bytes(itemsize: int) -> int:
-    """Of a column's bias, and of its scale if the conv is quantised."""
+    """Of a column's bias, and of its scale if the conv is quantized."""
     return 12 if itemsize == 1 else 4
 
 

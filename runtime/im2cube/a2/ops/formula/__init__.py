@@ -6,14 +6,14 @@ import numpy as np
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.ops import elementwise
-from im2cube.a2.ops.formula.integers import dequantised, quantised
+from im2cube.a2.ops.formula.integers import dequantized, quantized
 from im2cube.a2.ops.formula.launcher import TILE_AXES, Launcher, Owners
 from im2cube.a2.passes.splits import Split
 from im2cube.a2.stages import Stored
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
 from im2cube.a2.tiling.epilogue import has_kernel
-from im2cube.a2.tiling.quantisers import as_int8
+from im2cube.a2.tiling.quantizers import as_int8
 from im2cube.common.arrays import FLOAT32, INT8, Array, DType, Shape, is_float
 from im2cube.common.integers import ceil_div
 from im2cube.execution.formulas import Pass, View, describe, launch_passes, merge_axes
@@ -48,15 +48,15 @@ def lower(op: Operator, step: Step, builder: Builder) -> Lowered:
     if (
         isinstance(op, Binary)
         and op.kind == "add"
-        and not step.is_quantised
+        and not step.is_quantized
         and len({tensors[n].shape for n in step.inputs}) == 1
     ):
         return elementwise.lower(op, step, builder)
     formula, inputs = as_formula(step, tensors, builder.graph.constants)
     views = _Views(builder, step, formula, inputs)
     result = terms.rewrite(formula.result, views.bind)
-    if step.is_quantised:
-        result = quantised(result, as_int8(tensors[step.outputs[0]]))
+    if step.is_quantized:
+        result = quantized(result, as_int8(tensors[step.outputs[0]]))
     work = Pass(result, views.target())
     planes = -len(work.shape) + 1
     split = builder.current.assignment.split if builder.current.assignment and views.c0 else None
@@ -87,9 +87,9 @@ class _Views:
         self.domain = op.domain(inputs, tensors)
         self._shape = with_rank(op.shape(inputs, tensors), len(self.domain))
         result = tensors[self._output].dtype
-        self._is_quantised = step.is_quantised
+        self._is_quantized = step.is_quantized
         self._dtype = (
-            step.types.output if is_float(result) else INT8 if step.is_quantised else result
+            step.types.output if is_float(result) else INT8 if step.is_quantized else result
         )
         self._bound: dict[int, Term] = {}
         self.c0 = self._block_size(op)
@@ -103,8 +103,8 @@ class _Views:
                 shape = with_rank(self._builder.graph.tensors[name].shape, len(self.domain))
                 stored = self._builder.read(name, self._layout(shape), self._stored_type(name))
                 value: Term = self._view(stored, shape)
-                if self._is_quantised:
-                    value = dequantised(value, as_int8(self._builder.graph.tensors[name]))
+                if self._is_quantized:
+                    value = dequantized(value, as_int8(self._builder.graph.tensors[name]))
                 self._bound[term.index] = value
             return self._bound[term.index]
         if isinstance(term, Reduce) and self.c0:
@@ -138,7 +138,7 @@ class _Views:
         return c0_of(dtypes.pop()) if len(dtypes) == 1 else 0
 
     def _stored_type(self, name: str) -> DType:
-        return INT8 if self._is_quantised else self._builder.desc_of(name).dtype
+        return INT8 if self._is_quantized else self._builder.desc_of(name).dtype
 
     def _layout(self, shape: Shape) -> Layout:
         return Layout.BLOCKED if self.c0 and shape[1] > 1 else Layout.PLAIN
@@ -163,7 +163,7 @@ class _Views:
 LOWERINGS = (
     *(Lowering(op, lower, accepts) for op in (Formula, Binary)),
     *(
-        Lowering(op, lower, accepts, quantised=True)
+        Lowering(op, lower, accepts, quantized=True)
         for op in (Formula, Binary, Activation, Affine, GlobalAverage)
     ),
 )

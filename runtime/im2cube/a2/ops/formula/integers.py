@@ -1,4 +1,4 @@
-"""Quantised steps as formulas. The terms follow ONNX's order, so that ties stay ties."""
+"""Quantized steps as formulas. The terms follow ONNX's order, so that ties stay ties."""
 
 from im2cube.a2.ops.formula.launcher import Launcher
 from im2cube.a2.passes.splits import Split
@@ -8,7 +8,7 @@ from im2cube.a2.target.layouts import TensorDesc
 from im2cube.common.arrays import INT8
 from im2cube.execution.formulas import Pass, View, launch_passes
 from im2cube.graph import terms
-from im2cube.graph.tensors import Quantisation
+from im2cube.graph.tensors import Quantization
 from im2cube.graph.terms import Term
 
 _ELEMENT_CYCLES = 0.25  # about sixteen passes of 64 floats
@@ -23,21 +23,21 @@ def estimate(domain: TensorDesc, split: Split | None, chip: Chip) -> float:
     return _ELEMENT_CYCLES * domain.size * share / 2
 
 
-def dequantised(integers: Term, quantisation: Quantisation) -> Term:
-    steps = integers - quantisation.zero_point if quantisation.zero_point else integers
-    return steps * quantisation.scale
+def dequantized(integers: Term, quantization: Quantization) -> Term:
+    steps = integers - quantization.zero_point if quantization.zero_point else integers
+    return steps * quantization.scale
 
 
-def quantised(values: Term, quantisation: Quantisation) -> Term:
+def quantized(values: Term, quantization: Quantization) -> Term:
     """The store saturates."""
-    steps = terms.apply("rint", values / quantisation.scale)
-    return steps + quantisation.zero_point if quantisation.zero_point else steps
+    steps = terms.apply("rint", values / quantization.scale)
+    return steps + quantization.zero_point if quantization.zero_point else steps
 
 
-def requantise(
-    stages: StageList, source: Stored, old: Quantisation, new: Quantisation, result: Stored
+def requantize(
+    stages: StageList, source: Stored, old: Quantization, new: Quantization, result: Stored
 ) -> Stored:
     """Between contiguous int8 tensors with one descriptor."""
     before, after = (View.dense(t, INT8, (1, 1, source.desc.size)) for t in (source, result))
-    launch_passes(Launcher(stages, None), Pass(quantised(dequantised(before, old), new), after))
+    launch_passes(Launcher(stages, None), Pass(quantized(dequantized(before, old), new), after))
     return result

@@ -35,7 +35,7 @@ LOWERINGS = (
     Lowering(Conv, lower_conv, floats),
     Lowering(ConvTranspose, col2im.lower_transpose, floats),
     Lowering(Block, block.lower, block.accepts),
-    Lowering(Conv, _lower_integers, integers, quantised=True),
-    Lowering(ConvTranspose, phases.lower, phases.accepts, quantised=True),
-    Lowering(Block, block.lower, block.accepts, quantised=True),
+    Lowering(Conv, _lower_integers, integers, quantized=True),
+    Lowering(ConvTranspose, phases.lower, phases.accepts, quantized=True),
+    Lowering(Block, block.lower, block.accepts, quantized=True),
 )

@@ -40,7 +40,7 @@ def _schedule(middle: ConvProblem, expand: ConvProblem | None) -> Schedule:
     threads, batch, panel = builder.threads, middle.batch, TILE_VECTORS * builder.lanes
     wanted = 1 if batch >= TASKS_PER_THREAD * threads else threads // math.gcd(batch, threads)
     # In 8 bits, a row takes less time to expand again than to pass from one core to another.
-    least = STRIP_ROWS // 2 if middle.step.is_quantised else STRIP_ROWS
+    least = STRIP_ROWS // 2 if middle.step.is_quantized else STRIP_ROWS
     strips = max(min(wanted, slide.out_height // least), 1)
     rows, by_channel = ceil_div(slide.out_height, strips), strips * batch < threads
     chunk = channels
@@ -58,7 +58,7 @@ def _schedule(middle: ConvProblem, expand: ConvProblem | None) -> Schedule:
 
 
 def lower(op: Block, step: Step, tensors: Tensors) -> Lowered:
-    builder, problem = tensors.builder, IntegerProblem if step.is_quantised else ConvProblem
+    builder, problem = tensors.builder, IntegerProblem if step.is_quantized else ConvProblem
     convs = [problem.of(cast(Conv, part.op), part, tensors) for part in step.parts]
     expand = None if convs[0].op.is_depthwise else convs[0]
     project = None if convs[-1].op.is_depthwise else convs[-1]
@@ -133,7 +133,7 @@ def lower(op: Block, step: Step, tensors: Tensors) -> Lowered:
 
 
 def accepts(op: Block, step: Step, graph: Graph) -> bool:
-    if step.is_quantised:
+    if step.is_quantized:
         has_kernel = any(is_direct(cast(Conv, part.op)) for part in step.parts)
         return has_kernel and all(integers(part.op, part, graph) for part in step.parts)
     return all(floats(part.op, part, graph) for part in step.parts)

@@ -26,7 +26,7 @@ def source_of(op: Conv, step: Step, tensors: Tensors) -> Image | Buffer:
     """A conv's input. A bare buffer has ONNX's layout, which suits a photo's few channels."""
     name = step.inputs[0]
     if op.groups == 1 and op.weight.shape[1] <= MAX_PLANES and not tensors.has_image(name):
-        return (tensors.any_plain(name) if step.is_quantised else tensors.plain(name)).buffer
+        return (tensors.any_plain(name) if step.is_quantized else tensors.plain(name)).buffer
     return tensors.image(name)
 
 

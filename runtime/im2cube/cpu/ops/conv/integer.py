@@ -1,4 +1,4 @@
-"""The layers of a quantised conv: its weights as words of a dot product, and its epilogue."""
+"""The layers of a quantized conv: its weights as words of a dot product, and its epilogue."""
 
 import math
 from dataclasses import dataclass
@@ -17,7 +17,7 @@ from im2cube.cpu.program import NO_BUFFER, Buffer, Image
 from im2cube.cpu.tensors import Tensors, flip
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.weighted import Weighted
-from im2cube.graph.quantised import Requantisation
+from im2cube.graph.quantized import Requantization
 from im2cube.graph.steps import Graph, Step
 from im2cube.graph.tensors import Tensor
 from im2cube.graph.windows import Window
@@ -146,15 +146,15 @@ class IntegerProblem(ConvProblem):
         """The fields that both kernels have."""
         builder, op, step = self.builder, self.op, self.step
         conv, *add = step.parts if len(step.inputs) > 1 else (step,)
-        requantisation = Requantisation.of(conv, self.graph)
-        zero_point = requantisation.input_zero_point + flip(self._source.dtype)
+        requantization = Requantization.of(conv, self.graph)
+        zero_point = requantization.input_zero_point + flip(self._source.dtype)
         taken_off = 128 * (in_quads and builder.target.instruction_set.dot_is_signed)
         weights = op.weight.reshape(len(op.weight), -1)
         bias = op.bias - (zero_point - taken_off) * weights.sum(axis=1, dtype=np.int64)
-        result = arguments.quantisation(
+        result = arguments.quantization(
             self.graph.tensors[conv.outputs[0]], cast(Weighted, conv.op).limits
         )
-        largest = (np.abs(op.bias * 1.0) + 255.0 * 255 * self.depth) * requantisation.multiplier
+        largest = (np.abs(op.bias * 1.0) + 255.0 * 255 * self.depth) * requantization.multiplier
         is_byte = (result["zero_point"], result["low"], result["high"]) == (0, 0, 255)
 
         def padded(name: str, values: Array) -> Buffer:
@@ -164,7 +164,7 @@ class IntegerProblem(ConvProblem):
 
         epilogue = {
             "bias": padded("bias", bias.astype(INT32)),
-            "multipliers": padded("multipliers", requantisation.multiplier),
+            "multipliers": padded("multipliers", requantization.multiplier),
             "result": result,
             "saturates_only": bool(is_byte and largest.max() < 2**30),
             "residual": self.residual,

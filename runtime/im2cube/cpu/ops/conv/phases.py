@@ -1,4 +1,4 @@
-"""A quantised ConvTranspose, as a conv that has channels for each phase of the stride."""
+"""A quantized ConvTranspose, as a conv that has channels for each phase of the stride."""
 
 from dataclasses import replace
 

@@ -66,7 +66,7 @@ class QdqNet(Net):
         zero_point=None,
         **attributes,
     ):
-        """A Conv with quantised weights. Its result is float, until it is given to `pair`."""
+        """A Conv with quantized weights. Its result is float, until it is given to `pair`."""
         kernel = (kernel, kernel) if isinstance(kernel, int) else kernel
         shape = (outputs, channels // group, *kernel)
         weights = self.weights(x, shape, 0, per_channel, zero_point, bias)

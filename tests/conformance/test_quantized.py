@@ -1,4 +1,4 @@
-"""Quantised files from other tools, on every device."""
+"""Quantized files from other tools, on every device."""
 
 import json
 
@@ -14,7 +14,7 @@ from im2cube.inputs import Preprocessing, read_feeds
 from im2cube.validate.metrics import relative_l2
 from tests.cli.support import cli
 from tests.conformance.support import DEVICES, run_allowing_host
-from tests.quantised import QdqNet
+from tests.quantized import QdqNet
 
 CASES = ("qdq", "qoperator", "tflite", "qat", "dynamic")
 MODELS = (
@@ -153,7 +153,7 @@ class TestOnnxruntimesOperators:
 def test_other_widths_are_refused_on_opening(dtype):
     net = QdqNet(dtype)
     net.pair(net.input((1, 4), declared=["N", 4]), 0.1, 0)
-    with pytest.raises(ModelError, match=f"quantised to {np.dtype(dtype)}.*only 8-bit"):
+    with pytest.raises(ModelError, match=f"quantized to {np.dtype(dtype)}.*only 8-bit"):
         load_model(net.model())
 
 

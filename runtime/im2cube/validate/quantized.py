@@ -6,13 +6,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from onnx import helper
 
-from im2cube.common.arrays import FLOAT32, QUANTISED_TYPES, Array, Values
+from im2cube.common.arrays import FLOAT32, QUANTIZED_TYPES, Array, Values
 from im2cube.graph.model import Model, Node
-from im2cube.graph.ops.quantise import Quantise
+from im2cube.graph.ops.quantize import Quantize
 from im2cube.graph.ops.weighted import Weighted
-from im2cube.graph.passes.fold_quantisers import TWIN
+from im2cube.graph.passes.fold_quantizers import TWIN
 from im2cube.graph.protos import to_node
-from im2cube.graph.quantised import Requantisation, short_multiplier
+from im2cube.graph.quantized import Requantization, short_multiplier
 from im2cube.graph.rounding import Bounded
 from im2cube.graph.steps import Graph, Step
 from im2cube.validate.rounding import evaluate
@@ -40,35 +40,35 @@ class InnerRounding:
     The reference therefore rounds such a tensor as the device is meant to.
     """
 
-    conv: Requantisation
+    conv: Requantization
     limits: tuple[float, float]
     is_short: bool = False  # Fixpipe applies the multiplier
 
 
 def layers_of(graph: Graph) -> list[Step]:
-    """The steps, with a quantised conv and its residual Add apart."""
-    return [each for s in graph.steps for each in (s.is_quantised and s.parts) or (s,)]
+    """The steps, with a quantized conv and its residual Add apart."""
+    return [each for s in graph.steps for each in (s.is_quantized and s.parts) or (s,)]
 
 
 def inner_roundings(graph: Graph) -> dict[str, InnerRounding]:
-    """Of each quantised conv, by the tensor that it writes."""
+    """Of each quantized conv, by the tensor that it writes."""
     return {
-        step.outputs[0]: InnerRounding(Requantisation.of(step, graph), step.op.limits)
+        step.outputs[0]: InnerRounding(Requantization.of(step, graph), step.op.limits)
         for step in layers_of(graph)
-        if step.is_quantised and isinstance(step.op, Weighted)
+        if step.is_quantized and isinstance(step.op, Weighted)
     }
 
 
 def with_twins(model: Model, constants: Values, graph: Graph) -> tuple[Model, Values]:
-    """With a quantiser wherever the plan has moved one past a copy, so that each step is checked.
+    """With a quantizer wherever the plan has moved one past a copy, so that each step is checked.
 
-    It changes no later value, since the file's own quantiser has the same scale.
+    It changes no later value, since the file's own quantizer has the same scale.
     """
     own_names = {name for node in model.nodes for name in node.writes}
     written = (name for step in graph.steps for name in step.outputs if name not in own_names)
     twins = {name.rpartition(TWIN)[0]: name for name in written if TWIN in name}
-    # The plan's float tensor, if it has one, is what a Quantise reads or what a Dequantise writes.
-    early = {step.inputs[0] for step in graph.steps if isinstance(step.op, Quantise)}
+    # The plan's float tensor, if it has one, is what a Quantize reads or what a Dequantize writes.
+    early = {step.inputs[0] for step in graph.steps if isinstance(step.op, Quantize)}
     rounded = {name: f"{twin}:float" for name, twin in twins.items() if name in early}
     raw = {name: f"{twin}:float" for name, twin in twins.items() if name not in early}
     nodes: list[Node] = []
@@ -79,10 +79,10 @@ def with_twins(model: Model, constants: Values, graph: Graph) -> tuple[Model, Va
         nodes.append(replace(node, inputs=inputs, outputs=outputs) if twins else node)
         for name in filter(twins.__contains__, node.writes):
             twin, tensor = twins[name], graph.tensors[twins[name]]
-            assert tensor.quantisation
+            assert tensor.quantization
             given = {
-                f"{twin}:scale": np.array(tensor.quantisation.scale, FLOAT32),
-                f"{twin}:zero_point": np.array(tensor.quantisation.zero_point, tensor.dtype),
+                f"{twin}:scale": np.array(tensor.quantization.scale, FLOAT32),
+                f"{twin}:zero_point": np.array(tensor.quantization.zero_point, tensor.dtype),
             }
             pair = (
                 helper.make_node("QuantizeLinear", [raw.get(name, name), *given], [twin]),
@@ -94,9 +94,9 @@ def with_twins(model: Model, constants: Values, graph: Graph) -> tuple[Model, Va
 
 
 def real(values: Values, graph: Graph) -> dict[str, Array]:
-    """With each quantised tensor as the numbers that it stands for."""
-    kinds = {name: graph.tensors[name].quantisation for name in values if name in graph.tensors}
-    return {n: kind.dequantise(v) if (kind := kinds.get(n)) else v for n, v in values.items()}
+    """With each quantized tensor as the numbers that it stands for."""
+    kinds = {name: graph.tensors[name].quantization for name in values if name in graph.tensors}
+    return {n: kind.dequantize(v) if (kind := kinds.get(n)) else v for n, v in values.items()}
 
 
 def propagate_integers(
@@ -107,7 +107,7 @@ def propagate_integers(
     results = evaluate(node, values)
     if node.op_type == "QuantizeLinear":
         return [_rounded(values, results[0], inner)]
-    if isinstance(data := operands[0], Rounded) and results[0].dtype in QUANTISED_TYPES:
+    if isinstance(data := operands[0], Rounded) and results[0].dtype in QUANTIZED_TYPES:
         near_tie = evaluate(node, [data.near_tie.astype(data.value.dtype), *values[1:]])[0] != 0
         return [Rounded(results[0], near_tie=near_tie, zero_point=data.zero_point)]
     return [Bounded(result) for result in results]

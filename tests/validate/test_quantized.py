@@ -10,11 +10,11 @@ from im2cube.quantize import quantize
 from im2cube.validate import validate
 from scripts import plant_int8_faults as faults
 from tests.cli.support import cli
-from tests.quantised import QdqNet
+from tests.quantized import QdqNet
 from tests.validate.support import block
 
 
-def quantised_block(integer_type=np.int8):
+def quantized_block(integer_type=np.int8):
     net = QdqNet(integer_type)
     x = net.pair(net.input((1, 3, 12, 12)))
     x = net.pair(net.qconv(x, 3, 16, 3, pads=[1] * 4, name="stem"))
@@ -25,7 +25,7 @@ def quantised_block(integer_type=np.int8):
 @pytest.mark.parametrize("device", ["cpu", "sim"])
 @pytest.mark.parametrize("integer_type", [np.int8, np.uint8])
 def test_a_right_device_passes_with_no_advice(device, integer_type):
-    net = quantised_block(integer_type)
+    net = quantized_block(integer_type)
     result = validate(net.model(), net.feeds, device=device, strict=True)
     assert result.passed and result.advice is None and result.agreement is None
     assert {check.status for check in result.steps} == {"pass"} and result.drift < 0.05
@@ -34,7 +34,7 @@ def test_a_right_device_passes_with_no_advice(device, integer_type):
 
 @pytest.fixture(scope="module")
 def targets():
-    net = quantised_block()
+    net = quantized_block()
     return faults.targets(net.model(), net.feeds)
 
 
@@ -46,7 +46,7 @@ def test_each_planted_fault_is_named(targets, device, conv, fault):
 
 def head_check(monkeypatch, change, **options):
     """The last conv's verdict, if `change` edits its result as int16 in place."""
-    net, trace = quantised_block(), Plan.trace
+    net, trace = quantized_block(), Plan.trace
     name = net.integers[net.nodes[-1].output[0]]
 
     def tampered(plan, feeds):
@@ -113,14 +113,14 @@ def test_a_float_golden_model_shows_the_cost_of_each_layer(tmp_path):
     assert [cost.tensor for cost in result.costs] == ["x"]
 
 
-def test_a_float_step_before_a_quantiser_that_was_moved():
+def test_a_float_step_before_a_quantizer_that_was_moved():
     net = QdqNet()
     net.pair(net.Flatten(net.GlobalAveragePool(net.input((1, 3, 4, 5)))))
     result = validate(net.model(), net.feeds, device="cpu")
     assert [check.status for check in result.steps] == ["pass"] * 4
 
 
-def test_a_dequantiser_that_was_moved_beside_one_that_rounds_to_fp16():
+def test_a_dequantizer_that_was_moved_beside_one_that_rounds_to_fp16():
     net = QdqNet()
     x = net.pair(net.input((1, 3, 4, 5)))
     assert validate(net.model(net.Flatten(x), net.Relu(x)), net.feeds, device="sim").passed

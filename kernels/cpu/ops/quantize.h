@@ -2,16 +2,16 @@
 #pragma once
 
 // A row is a pixel of an image, or all of an array. Only the `flip` bits of a byte differ from
-// what its Quantisation describes, so that an int8 array needs no pass of its own.
-struct Quantise {
+// what its Quantization describes, so that an int8 array needs no pass of its own.
+struct Quantize {
     Image source, target;
-    Quantisation quantisation;
+    Quantization quantization;
     Index flip;
 };
 
-struct Dequantise {
+struct Dequantize {
     Image source, target;
-    Quantisation quantisation;
+    Quantization quantization;
     Index flip;
 };
 
@@ -33,23 +33,23 @@ INLINE void for_each_row(const Layer& layer, const Piece& piece, const Memory& m
 }
 
 // Rows and columns: those of the images. NaN becomes the lowest value.
-inline void run(const Quantise& layer, const Piece& piece, const Memory& memory) {
-    const Quantiser quantiser = layer.quantisation;
+inline void run(const Quantize& layer, const Piece& piece, const Memory& memory) {
+    const Quantizer quantizer = layer.quantization;
     const std::int32_t flip = layer.flip;
     for_each_row<float, Byte>(layer, piece, memory, [=](const float* from, Byte* to, Index length) {
         for (Index i = 0; i < length; i += kLanes) {
             const Vec x = load(from + i, length - i);
-            store_bytes(to + i, quantiser.quantise(x == x ? x : -kInfinity) ^ flip, length - i);
+            store_bytes(to + i, quantizer.quantize(x == x ? x : -kInfinity) ^ flip, length - i);
         }
     });
 }
 
-inline void run(const Dequantise& layer, const Piece& piece, const Memory& memory) {
-    const Quantiser quantiser = layer.quantisation;
+inline void run(const Dequantize& layer, const Piece& piece, const Memory& memory) {
+    const Quantizer quantizer = layer.quantization;
     const std::uint32_t flip = layer.flip;
     for_each_row<Byte, float>(layer, piece, memory, [=](const Byte* from, float* to, Index length) {
         for (Index i = 0; i < length; i += kLanes) {
-            store(to + i, quantiser.dequantise(load_bytes(from + i, length - i) ^ flip),
+            store(to + i, quantizer.dequantize(load_bytes(from + i, length - i) ^ flip),
                   length - i);
         }
     });

@@ -1,4 +1,4 @@
-"""Quantised tensors on the Vector cores."""
+"""Quantized tensors on the Vector cores."""
 
 import numpy as np
 import pytest
@@ -6,11 +6,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from im2cube import Session
-from im2cube.a2.ops import quantise
+from im2cube.a2.ops import quantize
 from im2cube.a2.passes import barriers, schedule
 from im2cube.a2.target.layouts import Layout
 from tests.a2.support import sim_session
-from tests.quantised import QdqNet
+from tests.quantized import QdqNet
 
 SHAPE = (2, 37, 5, 7)
 
@@ -45,7 +45,7 @@ def parameters(net, x):
     layouts=st.tuples(*[st.sampled_from(Layout)] * 4),
     buffers=st.sampled_from([1, 2]),
 )
-def test_quantisers_between_any_layouts(shape, dtype, precision, layouts, buffers):
+def test_quantizers_between_any_layouts(shape, dtype, precision, layouts, buffers):
     net = QdqNet(dtype)
     x = net.input(shape)
     # Half of the values are ties, and the steps are exact in every type.
@@ -62,7 +62,7 @@ def test_quantisers_between_any_layouts(shape, dtype, precision, layouts, buffer
         )
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(quantise, "wanted_layout", any_layout)
+        patch.setattr(quantize, "wanted_layout", any_layout)
         compare(net, second, net.integers[second], precision=precision, buffers=buffers)
 
 
@@ -90,13 +90,13 @@ STEPS = {
 
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
 @pytest.mark.parametrize("name", STEPS)
-def test_a_step_between_quantisers_works_in_8_bits(name, dtype):
+def test_a_step_between_quantizers_works_in_8_bits(name, dtype):
     net = QdqNet(dtype)
     y = net.pair(STEPS[name](net, blocked(net)))
     plan = compare(net, net.integers[y], off_by_one=0.002)
     *_, last = (step for step in plan.steps if step.nodes)
     assert (last.operator, last.precision) == (name, "int8")
-    assert "Dequantise" not in {step.operator for step in plan.steps}
+    assert "Dequantize" not in {step.operator for step in plan.steps}
 
 
 @pytest.mark.parametrize(

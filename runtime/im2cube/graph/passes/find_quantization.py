@@ -1,7 +1,7 @@
-"""Finds what each 8-bit tensor stands for, and the scales of weights that the file quantises.
+"""Finds what each 8-bit tensor stands for, and the scales of weights that the file quantizes.
 
 Before: each step is one node, and weights are folded to floats. After: 8-bit tensors have their
-`quantisation`, and convs and matrix products their `weight_scale`.
+`quantization`, and convs and matrix products their `weight_scale`.
 """
 
 from collections import ChainMap, defaultdict
@@ -13,36 +13,36 @@ import numpy as np
 from im2cube.common.arrays import Array, Values
 from im2cube.graph.context import NodeContext
 from im2cube.graph.model import Evaluate, Node
-from im2cube.graph.ops.quantise import Dequantise, Quantise
+from im2cube.graph.ops.quantize import Dequantize, Quantize
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.registry import import_node
 from im2cube.graph.steps import Graph, Step
-from im2cube.graph.tensors import Quantisation
+from im2cube.graph.tensors import Quantization
 
 # What exporters put between a weight's DequantizeLinear and its reader.
 _KEEP_VALUES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")
 
 
-def find_quantisation(graph: Graph, evaluate: Evaluate) -> Graph:
+def find_quantization(graph: Graph, evaluate: Evaluate) -> Graph:
     if {"QuantizeLinear", "DequantizeLinear"}.isdisjoint(graph.op_types.values()):
         return graph
-    stated: defaultdict[str, set[Quantisation]] = defaultdict(set)
+    stated: defaultdict[str, set[Quantization]] = defaultdict(set)
     for step in graph.steps:
-        if isinstance(step.op, Quantise | Dequantise):
-            names = step.outputs if isinstance(step.op, Quantise) else step.inputs
-            stated[names[0]].add(step.op.quantisation)
+        if isinstance(step.op, Quantize | Dequantize):
+            names = step.outputs if isinstance(step.op, Quantize) else step.inputs
+            stated[names[0]].add(step.op.quantization)
     tensors = dict(graph.tensors)
     for name, (first, *others) in stated.items():
-        tensors[name] = replace(tensors[name], quantisation=None if others else first)
+        tensors[name] = replace(tensors[name], quantization=None if others else first)
     for step in graph.steps:  # what a copy between two others stands for
-        if step.op.moves_data and (kind := tensors[step.inputs[0]].quantisation):
+        if step.op.moves_data and (kind := tensors[step.inputs[0]].quantization):
             for name in set(step.outputs) - stated.keys():
-                tensors[name] = replace(tensors[name], quantisation=kind)
+                tensors[name] = replace(tensors[name], quantization=kind)
     scales = _WeightScales(graph, evaluate)
     return replace(graph, steps=tuple(map(scales.added_to, graph.steps)), tensors=tensors)
 
 
-def dequantising_nodes(name: str, writers: Mapping[str, Node], constants: Values) -> list[Node]:
+def dequantizing_nodes(name: str, writers: Mapping[str, Node], constants: Values) -> list[Node]:
     """From a weight's DequantizeLinear to the constant `name`. Empty if it comes from none."""
     nodes: list[Node] = []
     while name in constants and (node := writers.get(name)):
@@ -78,7 +78,7 @@ class _WeightScales:
         return replace(step, op=replace(step.op, weight_scale=np.abs(rows[:, 0])))
 
     def _scale_of_each(self, name: str) -> Array | None:
-        if not (nodes := dequantising_nodes(name, self._writers, self._graph.constants)):
+        if not (nodes := dequantizing_nodes(name, self._writers, self._graph.constants)):
             return None
         first, *others = nodes
         ones = np.ones(self._graph.constants[first.outputs[0]].shape, np.int8)

@@ -7,7 +7,7 @@
 namespace im2cube {
 
 // An integer q stands for (q − zeroPoint)·scale.
-struct QuantiserTiling {
+struct QuantizerTiling {
     float scale;
     int32_t zeroPoint;
 };
@@ -40,7 +40,7 @@ public:
     // `size` is the most elements at a time. Between integers, the zero point is taken off.
     template <typename Tiling>
     __aicore__ inline Converter(TPipe& pipe, const Tiling& tiling, uint32_t size)
-        : quantiser_(tiling.quantiser),
+        : quantizer_(tiling.quantizer),
           readsUnsigned_(tiling.inType == ElementType::UINT8),
           writesUnsigned_(tiling.outType == ElementType::UINT8) {
         if constexpr (FROM_BYTES || TO_BYTES) {
@@ -51,7 +51,7 @@ public:
         }
         if constexpr (TO_BYTES && !FROM_BYTES) {
             divisor_ = NewTile<float>(pipe, C0_OF<float>);
-            Duplicate(divisor_, quantiser_.scale, C0_OF<float>);
+            Duplicate(divisor_, quantizer_.scale, C0_OF<float>);
             PipeBarrier<PIPE_V>();
         }
     }
@@ -75,11 +75,11 @@ public:
     __aicore__ inline void Change(const LocalTensor<Wide<To>>& dst,
                                   const LocalTensor<Wide<From>>& src, uint32_t count) const {
         if constexpr (FROM_BYTES && TO_BYTES) {
-            AddWhole(dst, src, -quantiser_.zeroPoint, count);
+            AddWhole(dst, src, -quantizer_.zeroPoint, count);
         } else if constexpr (FROM_BYTES) {
-            Dequantise(dst, src, count);
+            Dequantize(dst, src, count);
         } else if constexpr (TO_BYTES) {
-            Quantise(dst, src, count);
+            Quantize(dst, src, count);
         } else {
             Convert(dst, src, count);
         }
@@ -120,7 +120,7 @@ private:
     }
 
     // It divides, as ONNX does: a reciprocal would move the ties, and pixels often lie on them.
-    __aicore__ inline void Quantise(const LocalTensor<half>& dst, const LocalTensor<From>& src,
+    __aicore__ inline void Quantize(const LocalTensor<half>& dst, const LocalTensor<From>& src,
                                     uint32_t count) const {
         const LocalTensor<float> floats = FloatsFor(src);
         if constexpr (!SAME<From, float>) {
@@ -134,16 +134,16 @@ private:
         SetMaskNorm();
         ResetMask();
         PipeBarrier<PIPE_V>();
-        RoundToHalves(dst, floats, quantiser_.zeroPoint, count);
+        RoundToHalves(dst, floats, quantizer_.zeroPoint, count);
     }
 
-    __aicore__ inline void Dequantise(const LocalTensor<To>& dst, const LocalTensor<half>& src,
+    __aicore__ inline void Dequantize(const LocalTensor<To>& dst, const LocalTensor<half>& src,
                                       uint32_t count) const {
         const LocalTensor<float> floats = FloatsFor(dst);
-        AddWhole(src, src, -quantiser_.zeroPoint, count);
+        AddWhole(src, src, -quantizer_.zeroPoint, count);
         Convert(floats, src, count);
         PipeBarrier<PIPE_V>();
-        Muls(floats, floats, quantiser_.scale, count);
+        Muls(floats, floats, quantizer_.scale, count);
         if constexpr (!SAME<To, float>) {
             PipeBarrier<PIPE_V>();
             Convert(dst, floats, count);
@@ -151,7 +151,7 @@ private:
         PipeBarrier<PIPE_V>();
     }
 
-    QuantiserTiling quantiser_;
+    QuantizerTiling quantizer_;
     bool readsUnsigned_;
     bool writesUnsigned_;
     LocalTensor<half> halves_;

@@ -1,4 +1,4 @@
-"""How a quantised conv or matrix product turns its int32 sums into 8 bits."""
+"""How a quantized conv or matrix product turns its int32 sums into 8 bits."""
 
 from dataclasses import dataclass
 
@@ -12,7 +12,7 @@ _SHORT_BITS = 11  # the leading 1, and Fixpipe's 10
 
 
 @dataclass(frozen=True, eq=False)
-class Requantisation:
+class Requantization:
     """clip(round(float32(Σ (x − input_zero_point)·weight + bias)·multiplier) + zero_point).
 
     Ties go to even, and padding stands for the input's zero point. Numbers are in the types of the
@@ -26,13 +26,13 @@ class Requantisation:
     high: int
 
     @classmethod
-    def of(cls, step: Step, graph: Graph) -> "Requantisation":
+    def of(cls, step: Step, graph: Graph) -> "Requantization":
         """For a step with a residual, pass its first part."""
         op, result = step.op, graph.tensors[step.outputs[0]]
-        before, after = graph.tensors[step.inputs[0]].quantisation, result.quantisation
+        before, after = graph.tensors[step.inputs[0]].quantization, result.quantization
         assert isinstance(op, Weighted) and op.weight_scale is not None and before and after
         multiplier = multiplier_of(before.scale, op.weight_scale, after.scale)
-        low, high = after.quantise(op.limits, result.dtype).tolist()
+        low, high = after.quantize(op.limits, result.dtype).tolist()
         return cls(before.zero_point, multiplier, after.zero_point, low, high)
 
 

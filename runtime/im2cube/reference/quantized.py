@@ -1,4 +1,4 @@
-"""Quantisers, and sums of products of integers.
+"""Quantizers, and sums of products of integers.
 
 Those sums are taken in float64, which holds every one of them exactly and has a fast product.
 """
@@ -11,7 +11,7 @@ import numpy as np
 from im2cube.common.arrays import FLOAT32, INT32, UINT8, Array, DType
 from im2cube.errors import ModelError
 from im2cube.graph.context import NodeContext
-from im2cube.graph.ops.quantise import check_width, result_type
+from im2cube.graph.ops.quantize import check_width, result_type
 from im2cube.reference.elementwise import Function
 from im2cube.reference.sliding import conv
 

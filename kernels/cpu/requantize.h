@@ -6,20 +6,20 @@
 namespace im2cube::INSTRUCTION_SET {
 
 // A byte q stands for (q − zero_point)·scale. One that is written is clamped to [low, high].
-struct Quantisation {
+struct Quantization {
     double scale;
     Index zero_point, low, high;
 };
 
-class Quantiser {
+class Quantizer {
 public:
-    Quantiser(const Quantisation& q)
+    Quantizer(const Quantization& q)
         : scale_(q.scale),
           low_(q.low - q.zero_point),
           high_(q.high - q.zero_point),
           zero_point_(q.zero_point) {}
 
-    INLINE Vec dequantise(Words q) const {
+    INLINE Vec dequantize(Words q) const {
         return to_floats(q - std::uint32_t(zero_point_)) * scale_;
     }
 
@@ -28,7 +28,7 @@ public:
         return to_nearest(clamp(steps, splat(low_), splat(high_))) + zero_point_;
     }
 
-    INLINE Integers quantise(Vec x) const { return round(x / scale_); }
+    INLINE Integers quantize(Vec x) const { return round(x / scale_); }
 
 private:
     float scale_, low_, high_;
@@ -40,7 +40,7 @@ enum class Arithmetic : Index { kAdd, kSub, kMul };
 // result = left ∘ right, on the values that the bytes stand for.
 struct Combination {
     Arithmetic arithmetic;
-    Quantisation left, right, result;
+    Quantization left, right, result;
 };
 
 struct ByteRows {
@@ -51,16 +51,16 @@ struct ByteRows {
 // `columns` is a multiple of kLanes.
 inline void combine(const Combination& how, ByteRows left, ByteRows right, ByteRows result,
                     Index rows, Index columns) {
-    const Quantiser from_left = how.left, from_right = how.right, to_result = how.result;
+    const Quantizer from_left = how.left, from_right = how.right, to_result = how.result;
     const Arithmetic arithmetic = how.arithmetic;
     for (Index row = 0; row < rows; ++row) {
         for (Index c = 0; c < columns; c += kLanes) {
-            const Vec a = from_left.dequantise(load_bytes(left.first + row * left.pitch + c));
-            const Vec b = from_right.dequantise(load_bytes(right.first + row * right.pitch + c));
+            const Vec a = from_left.dequantize(load_bytes(left.first + row * left.pitch + c));
+            const Vec b = from_right.dequantize(load_bytes(right.first + row * right.pitch + c));
             const Vec y = arithmetic == Arithmetic::kAdd   ? a + b
                           : arithmetic == Arithmetic::kMul ? a * b
                                                            : a - b;
-            store_bytes(result.first + row * result.pitch + c, to_result.quantise(y));
+            store_bytes(result.first + row * result.pitch + c, to_result.quantize(y));
         }
     }
 }
@@ -68,20 +68,20 @@ inline void combine(const Combination& how, ByteRows left, ByteRows right, ByteR
 // byte = round((sum + bias)·multiplier) + zero point. A residual is added to that byte.
 struct IntegerEpilogue {
     Index bias, multipliers;
-    Quantisation result;
+    Quantization result;
     Index saturates_only;  // the zero point is 0, the range is a byte's, and products fit int32
     Image residual;
     Combination sum;
 };
 
 // The part of an IntegerEpilogue that works in registers, from some channel on.
-struct Requantiser {
+struct Requantizer {
     const std::uint32_t* bias;
     const float* multipliers;
-    Quantiser result;
+    Quantizer result;
     bool saturates_only;
 
-    Requantiser(const IntegerEpilogue& epilogue, const Memory& memory, Index channel)
+    Requantizer(const IntegerEpilogue& epilogue, const Memory& memory, Index channel)
         : bias(memory.at<std::uint32_t>(epilogue.bias) + channel),
           multipliers(memory.at(epilogue.multipliers) + channel),
           result(epilogue.result),

@@ -1,4 +1,4 @@
-"""Quantised convs, matrix products and blocks on the Cube."""
+"""Quantized convs, matrix products and blocks on the Cube."""
 
 import numpy as np
 import pytest
@@ -11,9 +11,9 @@ from im2cube.a2.ops.conv import cube
 from im2cube.a2.passes import schedule
 from im2cube.a2.target.chips import CHIPS
 from im2cube.bench import bench
-from im2cube.graph.quantised import short_multiplier
+from im2cube.graph.quantized import short_multiplier
 from tests.a2.support import any_block_tiles, any_conv_tiles, sim_session
-from tests.quantised import QdqNet
+from tests.quantized import QdqNet
 
 SIGNS = st.sampled_from([np.int8, np.uint8])
 ACTIVATIONS = st.sampled_from(["none", "relu", "clip"])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from im2cube.common.arrays import INT32, QUANTISED_TYPES, UINT8, DType
+from im2cube.common.arrays import INT32, QUANTIZED_TYPES, UINT8, DType
 from im2cube.errors import ModelError
 from im2cube.graph.context import NodeContext
 from im2cube.graph.model import Model
@@ -13,14 +13,14 @@ from im2cube.graph.onnx_op import Imported, OnnxOp
 from im2cube.graph.protos import to_dtype
 from im2cube.graph.rounding import EXACT, SUMS, ErrorBound
 from im2cube.graph.steps import Operator
-from im2cube.graph.tensors import Quantisation
+from im2cube.graph.tensors import Quantization
 
 
 @dataclass(frozen=True)
-class Quantise(Operator):
+class Quantize(Operator):
     """From floats to 8 bits: saturate(round(x / scale) + zero_point), with ties to even."""
 
-    quantisation: Quantisation
+    quantization: Quantization
 
     is_batchwise = True
     is_channelwise = True
@@ -28,10 +28,10 @@ class Quantise(Operator):
 
 
 @dataclass(frozen=True)
-class Dequantise(Operator):
+class Dequantize(Operator):
     """From 8 bits to floats: (x − zero_point)·scale."""
 
-    quantisation: Quantisation
+    quantization: Quantization
 
     reads_integers = True
     is_batchwise = True
@@ -39,7 +39,7 @@ class Dequantise(Operator):
     is_fp32_inside = True
 
 
-def has_quantisers(model: Model) -> bool:
+def has_quantizers(model: Model) -> bool:
     """Of activations. A model may store its weights in 8 bits and still compute in float."""
     varying = {value.name for value in model.inputs}
     for node in model.nodes:
@@ -50,7 +50,7 @@ def has_quantisers(model: Model) -> bool:
     return False
 
 
-def output_quantisation(model: Model, name: str) -> Quantisation | None:
+def output_quantization(model: Model, name: str) -> Quantization | None:
     """What an output stands for, if a QuantizeLinear wrote it and it was only reshaped since."""
     for node in reversed(model.nodes):
         if name not in node.writes:
@@ -60,7 +60,7 @@ def output_quantisation(model: Model, name: str) -> Quantisation | None:
             if any(value.size != 1 for value in given):
                 return None
             scale, zero_point, *_ = (*(value.item() for value in given), 0)
-            return Quantisation(scale, zero_point)
+            return Quantization(scale, zero_point)
         if node.op_type not in ("Flatten", "Identity", "Reshape", "Squeeze"):
             return None
         name = node.inputs[0]
@@ -69,9 +69,9 @@ def output_quantisation(model: Model, name: str) -> Quantisation | None:
 
 def check_width(dtype: DType) -> None:
     """int32 is how biases are stored."""
-    if dtype not in (*QUANTISED_TYPES, INT32):
+    if dtype not in (*QUANTIZED_TYPES, INT32):
         raise ModelError(
-            f"it is quantised to {dtype.name}, but only 8-bit integers are supported: quantise the"
+            f"it is quantized to {dtype.name}, but only 8-bit integers are supported: quantize the"
             " float model to int8 or uint8, as `im2cube quantize` does"
         )
 
@@ -86,10 +86,10 @@ def result_type(context: NodeContext) -> DType:
 
 
 def _import(context: NodeContext) -> Imported:
-    quantises, shapes = context.node.op_type == "QuantizeLinear", [context.shape()]
+    quantizes, shapes = context.node.op_type == "QuantizeLinear", [context.shape()]
     counts = [math.prod(context.shape(index)) for index in (1, 2) if index == 1 or context.has(2)]
     dtype = result_type(context)
-    integers = dtype if quantises else context.dtype
+    integers = dtype if quantizes else context.dtype
     check_width(integers)
     if not context.has_constant_weights:
         reason = "a scale that is computed from data"
@@ -100,8 +100,8 @@ def _import(context: NodeContext) -> Imported:
     elif not SUMS.smallest <= (scale := float(context.value(1).item())) < math.inf:
         reason = f"a scale of {scale:g}"
     else:
-        quantisation = Quantisation(scale, int(context.value(2).item()) if context.has(2) else 0)
-        return Imported((Quantise if quantises else Dequantise)(quantisation), shapes, dtype=dtype)
+        quantization = Quantization(scale, int(context.value(2).item()) if context.has(2) else 0)
+        return Imported((Quantize if quantizes else Dequantize)(quantization), shapes, dtype=dtype)
     return Imported(None, shapes, dtype=dtype, reason=reason)
 
 
