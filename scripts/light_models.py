@@ -15,7 +15,7 @@ import onnx
 
 from im2cube import Session
 from im2cube.errors import HostFallbackWarning
-from im2cube.graph.feeds import check_feeds
+from im2cube.model.feeds import check_feeds
 
 FOLDER = Path(onnx.__file__).parent / "backend/test/data/light"
 TOLERANCE = 1e-3

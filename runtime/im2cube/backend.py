@@ -15,7 +15,7 @@ from onnx.backend import base
 from im2cube.common.options import CHOICES
 from im2cube.errors import InputError, ModelError
 from im2cube.graph.load import load_model
-from im2cube.graph.model import DOMAIN, DOMAIN_VERSION
+from im2cube.model import DOMAIN, DOMAIN_VERSION
 from im2cube.npu import card_present
 from im2cube.session import Session
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike
 from im2cube.common.arrays import FLOAT32, Array
 from im2cube.errors import InputError
 from im2cube.graph import one_node
-from im2cube.graph.arguments import Integers, integers
+from im2cube.model.arguments import Integers, integers
 from im2cube.session import Session
 
 __all__ = ["conv2d", "edge", "im2col", "roll"]

@@ -23,11 +23,11 @@ from im2cube.devices import open_device, resolve_auto
 from im2cube.errors import HostFallbackWarning, InputError, ModelError
 from im2cube.execution.fallback import describe_host_steps, host_steps, typed_for
 from im2cube.execution.plan import Plan
+from im2cube.graph import Graph
 from im2cube.graph.build import build_graph
-from im2cube.graph.feeds import check_feeds
-from im2cube.graph.model import Model, ValueInfo
 from im2cube.graph.passes.assign_types import check_patterns
-from im2cube.graph.steps import Graph
+from im2cube.model import Model, ValueInfo
+from im2cube.model.feeds import check_feeds
 from im2cube.reference import evaluate_node
 
 # A session keeps its last plans: always the fewer, and up to the more while they are small.

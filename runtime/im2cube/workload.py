@@ -16,9 +16,9 @@ from im2cube.errors import InputError
 from im2cube.execution.batching import mixes_items
 from im2cube.execution.device import PlanStep
 from im2cube.execution.plan import Plan
-from im2cube.graph.feeds import check_feeds
-from im2cube.graph.model import Model
 from im2cube.inputs import seeded_feeds
+from im2cube.model import Model
+from im2cube.model.feeds import check_feeds
 from im2cube.session import Session
 
 ModelSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto | Model

@@ -24,10 +24,10 @@ from im2cube.common.arrays import FLOAT16
 from im2cube.common.options import Options
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.passes.find_blocks import find_blocks
-from im2cube.graph.tensors import Types
-from im2cube.graph.windows import Window
 from im2cube.inputs import seeded_feeds
+from im2cube.lowering.blocks import find_blocks
+from im2cube.model import Types
+from im2cube.model.windows import Window
 from im2cube.sim import SimDriver, recorder
 from im2cube.sim.timing.launches import time_trace
 from im2cube.sim.timing.memory import Cache

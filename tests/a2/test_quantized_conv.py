@@ -11,7 +11,7 @@ from im2cube.a2.ops.conv import cube
 from im2cube.a2.passes import schedule
 from im2cube.a2.target.chips import CHIPS
 from im2cube.bench import bench
-from im2cube.graph.quantized import short_multiplier
+from im2cube.lowering.requantization import short_multiplier
 from tests.a2.support import any_block_tiles, any_conv_tiles, sim_session
 from tests.quantized import QdqNet
 

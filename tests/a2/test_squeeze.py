@@ -3,7 +3,7 @@
 import pytest
 
 from im2cube.a2.passes import schedule
-from im2cube.a2.passes.splits import output_splits
+from im2cube.a2.tiling.splits import output_splits
 from im2cube.validate import validate
 from tests.a2.support import assert_matches, plan_of
 from tests.models import Net

@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 
 from im2cube import Session
-from im2cube.graph.feeds import check_feeds
+from im2cube.model.feeds import check_feeds
 from tests.conformance.support import DEVICE_OPS
 from tests.conformance.variants import VARIANTS
 

@@ -8,10 +8,11 @@ from unittest import mock
 import numpy as np
 
 from im2cube.common.options import Options
-from im2cube.cpu import CpuDevice, bands, builder, features
-from im2cube.cpu.compiler import compile_graph
-from im2cube.cpu.native import INSTRUCTION_SETS, has_dot
+from im2cube.cpu import CpuDevice, features
 from im2cube.cpu.ops.conv import block, col2im, dense, integer, winograd
+from im2cube.cpu.plan import bands, builder
+from im2cube.cpu.plan.compiler import compile_graph
+from im2cube.cpu.run.native import INSTRUCTION_SETS, has_dot
 from im2cube.execution.fallback import typed_for
 
 # With these budgets, a test's small tensors are divided into many tasks, as large ones are.

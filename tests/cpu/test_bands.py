@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 
 from im2cube.common.options import Options
-from im2cube.cpu import CpuDevice, compiler
-from im2cube.cpu.program import Program
+from im2cube.cpu import CpuDevice
+from im2cube.cpu.plan import compiler
+from im2cube.cpu.plan.program import Program
 from im2cube.validate import validate
 from tests.cpu.cases import Case, cases
 

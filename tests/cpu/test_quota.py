@@ -3,8 +3,9 @@ import math
 import pytest
 
 from im2cube.common.options import Options
-from im2cube.cpu import CpuDevice, native
-from im2cube.cpu.quota import cores_in_quota
+from im2cube.cpu import CpuDevice
+from im2cube.cpu.run import native
+from im2cube.cpu.run.quota import cores_in_quota
 
 V1 = "3:cpuset:/\n2:cpu,cpuacct:/docker/abc\n0::/"
 

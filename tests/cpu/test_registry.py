@@ -10,8 +10,9 @@ import pytest
 
 from im2cube import Session
 from im2cube.common.options import Options
-from im2cube.cpu import CpuDevice, abi, compiler
-from im2cube.cpu.program import Buffer, Program
+from im2cube.cpu import CpuDevice, abi
+from im2cube.cpu.plan import compiler
+from im2cube.cpu.plan.program import Buffer, Program
 from im2cube.errors import HostFallbackWarning
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.formula import Formula
@@ -63,7 +64,10 @@ def test_an_unknown_kernel_enumerator_or_field_is_refused():
 
 def test_a_kernel_aborts_on_an_unknown_code(tmp_path):
     script = """
-from im2cube.cpu import builder, native, peaks, program
+from im2cube.cpu.plan import builder
+from im2cube.cpu.plan import program
+from im2cube.cpu.run import native
+from im2cube.cpu.run import peaks
 b = builder.Builder(builder.Target(native.INSTRUCTION_SETS["portable"], 1))
 b.copy((4,), (program.Buffer(32), (1,)), (program.Buffer(32), (1,)), size=3)
 peaks._best_us(b)

@@ -10,10 +10,10 @@ from im2cube.common.arrays import BFLOAT16
 from im2cube.deploy.codec import Decoder, Encoder
 from im2cube.deploy.plans import StoredPart, StoredPlan
 from im2cube.doctor.cases import CASES
-from im2cube.graph.inference import UNKNOWN
 from im2cube.graph.load import load_model
-from im2cube.graph.tensors import Tensor
 from im2cube.inputs import seeded_feeds
+from im2cube.model import Tensor
+from im2cube.model.inference import UNKNOWN
 from im2cube.session import Session
 from tests.deploy.support import classifier
 

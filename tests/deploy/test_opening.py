@@ -15,7 +15,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 from im2cube import Error, Session
 from im2cube.errors import HostFallbackWarning, ReplanWarning
-from im2cube.execution.pieces import Pieces
+from im2cube.lowering.batch_pieces import Pieces
 from tests.cli.support import cli
 from tests.deploy.support import classifier, compiled, edit_manifest, images, no_planning
 from tests.models import Net

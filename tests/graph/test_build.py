@@ -5,10 +5,10 @@ import numpy as np
 import pytest
 
 from im2cube.errors import InputError, ModelError
+from im2cube.graph import Other
 from im2cube.graph.build import build_graph
-from im2cube.graph.inference import UNKNOWN
 from im2cube.graph.load import load_model
-from im2cube.graph.steps import Other
+from im2cube.model.inference import UNKNOWN
 from im2cube.reference import Reference, evaluate_node
 from tests.conformance.random_graphs import random_graph
 from tests.conformance.variants import VARIANTS

@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from im2cube.errors import InputError
-from im2cube.graph.feeds import check_feeds
 from im2cube.graph.load import load_model
+from im2cube.model.feeds import check_feeds
 from tests.models import Net
 
 IMAGE = np.arange(60, dtype=np.float32).reshape(1, 3, 4, 5)

@@ -7,8 +7,8 @@ from onnx import helper
 
 from im2cube.errors import Error, ModelError
 from im2cube.graph.build import build_graph
-from im2cube.graph.feeds import check_feeds
 from im2cube.graph.load import load_model
+from im2cube.model.feeds import check_feeds
 from im2cube.reference import evaluate_node
 from tests.conformance.random_graphs import random_graph
 from tests.models import Net

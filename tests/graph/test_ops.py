@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 
 from im2cube.errors import ModelError
+from im2cube.graph import Other
 from im2cube.graph.ops.roll import Roll
-from im2cube.graph.steps import Other
-from im2cube.graph.windows import Window
+from im2cube.model.windows import Window
 from tests.conformance.variants import VARIANTS
 from tests.models import Net
 

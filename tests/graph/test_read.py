@@ -4,8 +4,8 @@ import pytest
 from onnx import helper
 
 from im2cube.errors import ModelError
-from im2cube.graph import read
 from im2cube.graph.load import load_model
+from im2cube.model import read
 from tests.models import Net
 
 

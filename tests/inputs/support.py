@@ -5,7 +5,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
-from im2cube.graph.model import Model, ValueInfo
+from im2cube.model import Model, ValueInfo
 
 # Class i has red, green and blue as the bits of i.
 COLOURS = ("black", "blue", "lime", "cyan", "red", "magenta", "yellow", "white")

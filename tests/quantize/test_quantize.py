@@ -12,7 +12,7 @@ from im2cube.errors import InputError, ModelError
 from im2cube.graph.build import build_graph
 from im2cube.graph.load import load_model
 from im2cube.graph.passes.assign_types import assign_types
-from im2cube.graph.quantized import Requantization, short_multiplier
+from im2cube.lowering.requantization import Requantization, short_multiplier
 from im2cube.quantize import quantize
 from im2cube.quantize.ranges import Histogram
 from im2cube.reference import evaluate_node

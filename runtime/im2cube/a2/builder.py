@@ -4,19 +4,19 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 
-from im2cube.a2.ops.relayout import convert
-from im2cube.a2.passes.splits import Assignment
+from im2cube.a2.moves.relayout import convert
 from im2cube.a2.stages import Stage, StageList, Stored
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
+from im2cube.a2.tiling.splits import Assignment
 from im2cube.common.arrays import DType
 from im2cube.common.options import Options
-from im2cube.execution.lowering import Lowered
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.block import Block
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.gather import Gather
-from im2cube.graph.passes.place_slices import Place, place_slices
-from im2cube.graph.steps import Graph, Step
+from im2cube.lowering import Lowered
+from im2cube.lowering.slices import Place, place_slices
 
 
 @dataclass

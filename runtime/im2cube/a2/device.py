@@ -19,12 +19,12 @@ from im2cube.common.locks import locked_stream
 from im2cube.common.options import Options
 from im2cube.errors import InputError
 from im2cube.execution.device import Executable, Profile, Refusal, StepValues, Verdict
-from im2cube.execution.lowering import Lowerings
+from im2cube.graph import Graph, Operator, Step
 from im2cube.graph.ops.activation import Activation, WithEpilogue
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.passes.align_channels import align_channels
-from im2cube.graph.steps import Graph, Operator, Step
-from im2cube.graph.tensors import Types
+from im2cube.lowering import Lowerings
+from im2cube.lowering.channel_gaps import align_channels
+from im2cube.model import Types
 
 _LOWERINGS = Lowerings[Builder]("im2cube.a2.ops")
 _MAX_ELEMENTS = 2**31  # kernels count a tensor's elements in 32 bits

@@ -18,7 +18,7 @@ if TYPE_CHECKING:
     from im2cube.common.arrays import Values
     from im2cube.deploy.compile import Summary
     from im2cube.execution.plan import Plan
-    from im2cube.graph.model import Model
+    from im2cube.model import Model
 
 
 def compile_model(

@@ -15,8 +15,8 @@ from im2cube.errors import InputError
 
 if TYPE_CHECKING:
     from im2cube.common.arrays import Shape
-    from im2cube.graph.model import Model
     from im2cube.inputs import Batch, Preprocessing
+    from im2cube.model import Model
     from im2cube.session import Session
 
 MAX_BATCHES = 32

@@ -43,7 +43,7 @@ def check_files(*paths: Path | None) -> None:
 
 
 def plan_for(session: Session, feeds: Values) -> Plan:
-    from im2cube.graph.feeds import check_feeds
+    from im2cube.model.feeds import check_feeds
 
     with progress("Planning"):
         return session.plan(session.padded(check_feeds(session.model, feeds)))

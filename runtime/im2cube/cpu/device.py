@@ -4,18 +4,18 @@ import functools
 
 from im2cube.common.arrays import FLOAT32, DType
 from im2cube.common.options import Options
-from im2cube.cpu import compiler
-from im2cube.cpu.builder import Target
-from im2cube.cpu.executable import CpuExecutable
-from im2cube.cpu.native import INSTRUCTION_SETS, ThreadPool, features, has_dot
-from im2cube.cpu.peaks import measure_peaks
-from im2cube.cpu.runner import Runner
-from im2cube.cpu.tensors import MAX_PLANES
+from im2cube.cpu.plan import compiler
+from im2cube.cpu.plan.builder import Target
+from im2cube.cpu.plan.tensors import MAX_PLANES
+from im2cube.cpu.run.executable import CpuExecutable
+from im2cube.cpu.run.native import INSTRUCTION_SETS, ThreadPool, features, has_dot
+from im2cube.cpu.run.peaks import measure_peaks
+from im2cube.cpu.run.runner import Runner
 from im2cube.errors import DeviceError
 from im2cube.execution.device import Verdict
+from im2cube.graph import Graph, Operator, Step
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.steps import Graph, Operator, Step
-from im2cube.graph.tensors import Types
+from im2cube.model import Types
 
 
 class CpuDevice:

@@ -19,7 +19,7 @@ import numpy as np
 from google.protobuf.message import Message  # type: ignore[import-untyped, unused-ignore]
 
 from im2cube.common.arrays import Array
-from im2cube.graph.model import Model
+from im2cube.model import Model
 
 _ALIGNMENT = 64
 _PACKAGES = ("im2cube", "onnx")  # whose classes may be named

@@ -21,12 +21,12 @@ from im2cube.deploy.uint8 import take_bytes
 from im2cube.errors import DeviceError, InputError
 from im2cube.execution.batching import with_input_shapes
 from im2cube.execution.plan import Plan
-from im2cube.graph.limits import check_size
 from im2cube.graph.load import load_model
-from im2cube.graph.model import Model
-from im2cube.graph.read import read_proto
 from im2cube.inputs.preprocessing import Preprocessing
 from im2cube.inputs.shapes import default_shape, with_shapes
+from im2cube.model import Model
+from im2cube.model.limits import check_size
+from im2cube.model.read import read_proto
 from im2cube.npu.build import build_library
 from im2cube.npu.toolkit import find_toolkit
 

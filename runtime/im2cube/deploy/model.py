@@ -24,8 +24,8 @@ from im2cube.deploy.manifest import (
 )
 from im2cube.execution.batching import mixes_items, with_input_shapes
 from im2cube.graph.load import load_model
-from im2cube.graph.model import Model, ValueInfo
 from im2cube.inputs.shapes import with_shapes
+from im2cube.model import Model, ValueInfo
 
 MODEL_DATA = "model.onnx.data"  # only where the weights are too large for one ONNX file
 PLANS, PLAN_DATA = "plans.jsonl", "plans.bin"

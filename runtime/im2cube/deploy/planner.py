@@ -14,9 +14,9 @@ from im2cube.deploy.manifest import default_options
 from im2cube.deploy.model import CompiledModel, Folder, is_current, release
 from im2cube.errors import DeviceError, ReplanWarning
 from im2cube.execution.device import Device
-from im2cube.execution.pieces import Pieces
-from im2cube.graph.model import Model
-from im2cube.graph.steps import Graph
+from im2cube.graph import Graph
+from im2cube.lowering.batch_pieces import Pieces
+from im2cube.model import Model
 
 if TYPE_CHECKING:
     from im2cube.deploy.plans import StoredPlans

@@ -16,8 +16,8 @@ from im2cube.deploy.manifest import MODEL, compiled_options
 from im2cube.deploy.model import PLAN_DATA, PLANS, Folder
 from im2cube.execution.device import Executable
 from im2cube.execution.plan import Plan
-from im2cube.graph.model import Model
-from im2cube.graph.steps import Graph
+from im2cube.graph import Graph
+from im2cube.model import Model
 
 
 class StoredPart(NamedTuple):

@@ -9,10 +9,10 @@ import onnx
 
 from im2cube.common.arrays import Array, Shape, is_float
 from im2cube.errors import InputError
-from im2cube.graph.model import Model, ValueInfo
-from im2cube.graph.protos import nested_nodes, subgraphs
 from im2cube.inputs.preprocessing import Preprocessing
 from im2cube.inputs.shapes import CHANNEL_COUNTS, channel_axis
+from im2cube.model import Model, ValueInfo
+from im2cube.model.protos import nested_nodes, subgraphs
 
 _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 

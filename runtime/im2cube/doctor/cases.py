@@ -10,7 +10,7 @@ import numpy as np
 import onnx
 
 from im2cube.common.arrays import FLOAT32, PRECISIONS, Array, DType, Shape
-from im2cube.graph.model import DOMAIN
+from im2cube.model import DOMAIN
 
 _OPSET = 20
 

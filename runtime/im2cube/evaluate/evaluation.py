@@ -23,14 +23,14 @@ from im2cube.evaluate.ranking import class_scores
 from im2cube.evaluate.scoring import Job, Record, Scorer
 from im2cube.evaluate.tally import Accuracy, Tally
 from im2cube.evaluate.workers import IMAGES_A_PROCESS, score_in_processes
-from im2cube.execution.pieces import Pieces
 from im2cube.graph.build import build_graph
-from im2cube.graph.model import Model
 from im2cube.graph.ops.quantize import output_quantization
 from im2cube.inputs.labels import labels_for
 from im2cube.inputs.photos import check_takes_photos
 from im2cube.inputs.preprocessing import Preprocessing
 from im2cube.inputs.shapes import default_shape, with_shapes
+from im2cube.lowering.batch_pieces import Pieces
+from im2cube.model import Model
 from im2cube.reference import evaluate_node
 
 DEFAULT_BATCHES = {"npu": 32, "cpu": 4}  # for a model that leaves it open; elsewhere 1

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from im2cube.common.arrays import Array, is_float
-from im2cube.graph.tensors import Quantization
+from im2cube.model import Quantization
 
 SUM_TOLERANCE = 0.02  # bf16 probabilities sum to 1 no more closely
 

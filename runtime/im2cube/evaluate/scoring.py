@@ -18,10 +18,10 @@ from im2cube.common.options import Options
 from im2cube.errors import InputError
 from im2cube.evaluate.dataset import Example
 from im2cube.evaluate.ranking import best_classes
-from im2cube.graph.model import Model
 from im2cube.inputs.photos import read_photo
 from im2cube.inputs.preprocessing import Preprocessing
 from im2cube.inputs.shapes import default_shape
+from im2cube.model import Model
 from im2cube.session import Session
 
 TOP = 5

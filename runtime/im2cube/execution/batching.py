@@ -13,15 +13,14 @@ import onnx
 from im2cube.common.arrays import Array, Shape
 from im2cube.errors import ModelError
 from im2cube.graph.build import Builder, unused_outputs
-from im2cube.graph.context import NodeContext, Unhandled, blame
-from im2cube.graph.feeds import declare_shapes
-from im2cube.graph.indexing import RESHAPES
-from im2cube.graph.inference import UNKNOWN
 from im2cube.graph.items import BatchPlace, Mixes, check_node, reshaped_place
-from im2cube.graph.model import Model, Node
-from im2cube.graph.order import Ancestry
-from im2cube.graph.protos import to_node
 from im2cube.graph.registry import onnx_op
+from im2cube.model import Model, Node, NodeContext, Unhandled, blame
+from im2cube.model.feeds import declare_shapes
+from im2cube.model.indexing import RESHAPES
+from im2cube.model.inference import UNKNOWN
+from im2cube.model.order import Ancestry
+from im2cube.model.protos import to_node
 from im2cube.reference import evaluate_node
 
 

@@ -5,8 +5,8 @@ from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
 
 from im2cube.common.arrays import Array, DType, Values
-from im2cube.graph.steps import Graph, Operator, Step
-from im2cube.graph.tensors import Types
+from im2cube.graph import Graph, Operator, Step
+from im2cube.model import Types
 
 Unit: TypeAlias = Literal["cube", "vector", "mixed", "cpu", "host"]
 

@@ -5,8 +5,8 @@ from functools import partial
 
 from im2cube.common.wording import abridge
 from im2cube.execution.device import Device, Refusal
+from im2cube.graph import Graph, Step
 from im2cube.graph.passes.assign_types import assign_types
-from im2cube.graph.steps import Graph, Step
 
 
 def typed_for(

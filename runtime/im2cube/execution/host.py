@@ -10,8 +10,8 @@ import numpy as np
 
 from im2cube.common.arrays import PRECISION_NAMES, Array, Values
 from im2cube.execution.device import PlanStep, Profile, StepTime, StepValues
-from im2cube.graph.model import Model
-from im2cube.graph.steps import Graph, Step
+from im2cube.graph import Graph, Step
+from im2cube.model import Model
 from im2cube.reference import Reference
 
 

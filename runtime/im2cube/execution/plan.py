@@ -13,8 +13,8 @@ from im2cube.common.arrays import Array, Values
 from im2cube.common.locks import NO_FORK, locked_stream
 from im2cube.execution.device import Device, Executable, Profile, StepValues
 from im2cube.execution.host import HostSteps
-from im2cube.graph.model import Model
-from im2cube.graph.steps import Graph, Step
+from im2cube.graph import Graph, Step
+from im2cube.model import Model
 
 
 class _Part(NamedTuple):

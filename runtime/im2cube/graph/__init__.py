@@ -1,1 +1,16 @@
 """ONNX in, checked and fused steps out. Knows no device."""
+
+from im2cube.graph.onnx_op import Emit, Imported, OnnxOp, Role
+from im2cube.graph.steps import AFTER_UNKNOWN, Graph, Operator, Other, Step
+
+__all__ = [
+    "AFTER_UNKNOWN",
+    "Emit",
+    "Graph",
+    "Imported",
+    "OnnxOp",
+    "Operator",
+    "Other",
+    "Role",
+    "Step",
+]

@@ -10,19 +10,17 @@ import onnx
 from im2cube.common.arrays import Array, Values
 from im2cube.common.wording import format_bytes
 from im2cube.errors import InputError, ModelError
-from im2cube.graph.context import NodeContext, Unhandled, blame
-from im2cube.graph.inference import UNKNOWN, Inference
-from im2cube.graph.limits import MAX_FOLDED_BYTES
-from im2cube.graph.model import Evaluate, Model, Node, with_nested
-from im2cube.graph.order import Ancestry
+from im2cube.graph import AFTER_UNKNOWN, Graph, Other, Step
 from im2cube.graph.passes.decompose import decompose
 from im2cube.graph.passes.defer_rest import defer_rest
 from im2cube.graph.passes.find_quantization import find_quantization
-from im2cube.graph.passes.pipeline import fuse_graph
-from im2cube.graph.protos import to_node
+from im2cube.graph.pipeline import fuse_graph
 from im2cube.graph.registry import import_or_raise
-from im2cube.graph.steps import AFTER_UNKNOWN, Graph, Other, Step
-from im2cube.graph.tensors import Tensor
+from im2cube.model import Evaluate, Model, Node, NodeContext, Tensor, Unhandled, blame, with_nested
+from im2cube.model.inference import UNKNOWN, Inference
+from im2cube.model.limits import MAX_FOLDED_BYTES
+from im2cube.model.order import Ancestry
+from im2cube.model.protos import to_node
 
 
 def build_graph(

@@ -9,8 +9,7 @@ from dataclasses import dataclass
 from typing import TypeAlias
 
 from im2cube.common.arrays import Shape
-from im2cube.graph import indexing, sampling
-from im2cube.graph.context import NodeContext
+from im2cube.model import NodeContext, indexing, sampling
 
 
 class Mixes(Exception):

@@ -7,17 +7,15 @@ import onnx
 
 from im2cube.common.arrays import Array
 from im2cube.errors import InputError, ModelError
-from im2cube.graph.context import NodeContext, blame
-from im2cube.graph.feeds import static_inputs
-from im2cube.graph.limits import check_size
-from im2cube.graph.model import Model, Node, ValueInfo
-from im2cube.graph.node_reader import NodeReader
 from im2cube.graph.ops.quantize import check_width
-from im2cube.graph.protos import domain_of, to_value_info
-from im2cube.graph.read import read_proto
 from im2cube.graph.registry import import_node
 from im2cube.graph.support import check_operators
-from im2cube.graph.tensors import Tensor
+from im2cube.model import Model, Node, NodeContext, Tensor, ValueInfo, blame
+from im2cube.model.feeds import static_inputs
+from im2cube.model.limits import check_size
+from im2cube.model.node_reader import NodeReader
+from im2cube.model.protos import domain_of, to_value_info
+from im2cube.model.read import read_proto
 
 
 def load_model(

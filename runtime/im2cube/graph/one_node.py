@@ -8,13 +8,12 @@ from onnx import helper
 
 from im2cube.common.arrays import PRECISIONS, DType, Shape
 from im2cube.errors import InputError
-from im2cube.graph import arguments
-from im2cube.graph.arguments import Integers
-from im2cube.graph.limits import MAX_ELEMENTS, check_size
-from im2cube.graph.model import DOMAIN, DOMAIN_VERSION
 from im2cube.graph.ops import edge, im2col, roll
 from im2cube.graph.registry import onnx_ops
-from im2cube.graph.windows import Pair, Window
+from im2cube.model import DOMAIN, DOMAIN_VERSION, arguments
+from im2cube.model.arguments import Integers
+from im2cube.model.limits import MAX_ELEMENTS, check_size
+from im2cube.model.windows import Pair, Window
 
 _OPSET = 22  # the first whose Conv takes bfloat16
 

@@ -6,11 +6,9 @@ from enum import Enum, auto
 from typing import TypeAlias
 
 from im2cube.common.arrays import DType, Shape
-from im2cube.graph.context import NodeContext
-from im2cube.graph.model import Node
 from im2cube.graph.rounding import ErrorBound
 from im2cube.graph.steps import Operator, Step
-from im2cube.graph.tensors import Tensor
+from im2cube.model import Node, NodeContext, Tensor
 
 
 @dataclass(frozen=True)

@@ -9,10 +9,9 @@ import numpy as np
 from im2cube.common.arrays import PRECISIONS
 from im2cube.common.discovery import collect
 from im2cube.errors import ModelError
-from im2cube.graph.context import NodeContext, Unhandled, blame
-from im2cube.graph.limits import check_size
-from im2cube.graph.model import Node
-from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph import Imported, OnnxOp
+from im2cube.model import Node, NodeContext, Unhandled, blame
+from im2cube.model.limits import check_size
 
 
 @cache

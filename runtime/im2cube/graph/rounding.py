@@ -13,7 +13,7 @@ import ml_dtypes
 import numpy as np
 
 from im2cube.common.arrays import FLOAT16, FLOAT32, Array, DType, is_float
-from im2cube.graph.model import Node
+from im2cube.model import Node
 
 Bound: TypeAlias = Array | float
 

@@ -8,8 +8,7 @@ from typing import ClassVar
 from typing_extensions import Self
 
 from im2cube.common.arrays import Array, DType, Values
-from im2cube.graph.model import Model, Node
-from im2cube.graph.tensors import Tensor, Types
+from im2cube.model import Model, Node, Tensor, Types
 
 
 class Operator:

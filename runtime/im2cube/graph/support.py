@@ -6,10 +6,10 @@ from collections.abc import Iterable, Mapping
 import onnx
 
 from im2cube.errors import ModelError
-from im2cube.graph.model import DOMAIN, DOMAIN_VERSION
-from im2cube.graph.protos import domain_of, nested_nodes
 from im2cube.graph.registry import onnx_ops
-from im2cube.graph.rewrites import find_rewrite
+from im2cube.model import DOMAIN, DOMAIN_VERSION
+from im2cube.model.protos import domain_of, nested_nodes
+from im2cube.model.rewrites import find_rewrite
 
 OLDEST_OPSET = 7
 _BELOW_8_BITS = ("NBits", "Bnb4", "FpQ4")  # in the names of onnxruntime's operators

@@ -9,12 +9,12 @@ import numpy as np
 
 from im2cube.common.arrays import QUANTIZED_TYPES, Array, Shape, Values, is_float
 from im2cube.errors import InputError
-from im2cube.graph.limits import check_size
-from im2cube.graph.model import Model, ValueInfo
 from im2cube.inputs.photos import read_photo
 from im2cube.inputs.preprocessing import Preprocessing
 from im2cube.inputs.shapes import default_shape, input_named, input_names, with_shapes
 from im2cube.inputs.tensors import READERS, read_npz
+from im2cube.model import Model, ValueInfo
+from im2cube.model.limits import check_size
 
 SEEDED = "seeded input"
 

@@ -7,10 +7,10 @@ from PIL import Image, ImageOps, UnidentifiedImageError
 
 from im2cube.common.arrays import QUANTIZED_TYPES, Array, is_float
 from im2cube.errors import InputError
-from im2cube.graph.model import ValueInfo
 from im2cube.inputs.preprocessing import Preprocessing
 from im2cube.inputs.reading import reading
 from im2cube.inputs.shapes import DEFAULT_SIDE, channel_axis, image_axes
+from im2cube.model import ValueInfo
 
 LETTERBOX_GREY = 114  # what the YOLO family is trained with
 

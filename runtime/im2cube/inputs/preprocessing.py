@@ -9,8 +9,8 @@ from typing_extensions import Self
 
 from im2cube.common.arrays import Array
 from im2cube.errors import InputError, ModelError
-from im2cube.graph.model import Model
 from im2cube.inputs.shapes import class_count
+from im2cube.model import Model
 
 METADATA_KEY = "im2cube.preprocessing"
 FORMAT_VERSION = 2  # it added `letterbox`

@@ -6,7 +6,7 @@ from dataclasses import replace
 from im2cube.common.arrays import Shape
 from im2cube.errors import InputError
 from im2cube.execution.batching import with_input_shapes
-from im2cube.graph.model import Model, ValueInfo, with_nested
+from im2cube.model import Model, ValueInfo, with_nested
 
 DEFAULT_SIDE = 224
 CHANNEL_COUNTS = (3, 1)  # RGB or grey

@@ -11,9 +11,9 @@ import onnx
 
 from im2cube.common.arrays import Array
 from im2cube.errors import InputError
-from im2cube.graph.feeds import check_feed
-from im2cube.graph.model import ValueInfo
 from im2cube.inputs.reading import reading
+from im2cube.model import ValueInfo
+from im2cube.model.feeds import check_feed
 
 
 @contextmanager

@@ -9,7 +9,7 @@ import numpy as np
 from im2cube.common.arrays import Array, Values
 from im2cube.common.wording import abridge
 from im2cube.errors import InputError
-from im2cube.graph.tensors import Quantization
+from im2cube.model import Quantization
 from im2cube.quantize.layers import Choice, Layer
 from im2cube.quantize.ranges import Histogram
 from im2cube.session import Session

@@ -8,11 +8,10 @@ import numpy as np
 from onnx import helper
 
 from im2cube.common.arrays import FLOAT32, INT8, Array, Values, is_float, is_numeric
-from im2cube.graph.model import Model, Node, ValueInfo
-from im2cube.graph.names import Names
-from im2cube.graph.protos import to_node
-from im2cube.graph.tensors import Quantization
 from im2cube.inputs.shapes import class_count
+from im2cube.model import Model, Node, Quantization, ValueInfo
+from im2cube.model.names import Names
+from im2cube.model.protos import to_node
 from im2cube.quantize.result import LayerError, OutputError
 from im2cube.quantize.writer import OLDEST_OPSET, Writer
 from im2cube.reference import Reference

@@ -11,8 +11,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Values
+from im2cube.graph import Graph, Other, Step
 from im2cube.graph.build import build_graph
-from im2cube.graph.model import Model, Node
+from im2cube.graph.editor import Rewriter
 from im2cube.graph.ops.activation import Activation, limits_of
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.gather import Gather
@@ -20,9 +21,8 @@ from im2cube.graph.ops.matmul import BatchedMatMul
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.passes.fold_affines import fold_affines
 from im2cube.graph.passes.fold_quantizers import keeps_values
-from im2cube.graph.passes.rewriter import Rewriter
-from im2cube.graph.steps import Graph, Other, Step
 from im2cube.graph.terms import reductions
+from im2cube.model import Model, Node
 from im2cube.reference import evaluate_node
 
 

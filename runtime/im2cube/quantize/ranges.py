@@ -3,7 +3,7 @@
 import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Array
-from im2cube.graph.tensors import Quantization
+from im2cube.model import Quantization
 
 _DROPPED_BITS = 18  # of a float32. Its sign, exponent and five bits of mantissa make a bin.
 _BINS = 1 << (32 - _DROPPED_BITS)

@@ -15,15 +15,15 @@ from im2cube.common.arrays import Shape, Values
 from im2cube.common.files import write_whole
 from im2cube.deploy.manifest import MODEL, folder_of
 from im2cube.errors import HostFallbackWarning, InputError, ModelError
-from im2cube.graph.feeds import check_feeds
 from im2cube.graph.load import load_model
-from im2cube.graph.model import Model
+from im2cube.graph.node_flow import has_weights
 from im2cube.graph.passes.assign_types import all_kept_nodes, check_patterns
-from im2cube.graph.passes.node_flow import has_weights
-from im2cube.graph.protos import domain_of
-from im2cube.graph.read import read_proto
 from im2cube.inputs import Preprocessing, read_feeds, with_shapes
 from im2cube.inputs.folders import files_under
+from im2cube.model import Model
+from im2cube.model.feeds import check_feeds
+from im2cube.model.protos import domain_of
+from im2cube.model.read import read_proto
 from im2cube.quantize.calibration import Calibration
 from im2cube.quantize.errors import layer_errors, output_errors
 from im2cube.quantize.layers import Choice, choose

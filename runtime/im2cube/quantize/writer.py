@@ -13,12 +13,11 @@ import onnx
 from onnx import helper, numpy_helper
 
 from im2cube.common.arrays import INT8, Array
-from im2cube.graph.model import Model, Node, with_nested
-from im2cube.graph.names import Names
 from im2cube.graph.ops.conv import Conv, ConvTranspose
-from im2cube.graph.order import Ancestry
-from im2cube.graph.protos import from_node, to_node
-from im2cube.graph.tensors import Quantization
+from im2cube.model import Model, Node, Quantization, with_nested
+from im2cube.model.names import Names
+from im2cube.model.order import Ancestry
+from im2cube.model.protos import from_node, to_node
 from im2cube.quantize.layers import Choice, Layer
 from im2cube.quantize.weights import IntegerWeights
 

@@ -9,8 +9,8 @@ import onnx
 
 from im2cube.common.arrays import Array, Values
 from im2cube.errors import ModelError
-from im2cube.graph.model import Body, Evaluate, Node
-from im2cube.graph.protos import to_value_info
+from im2cube.model import Body, Evaluate, Node
+from im2cube.model.protos import to_value_info
 
 
 def _call(body: Body, arguments: Sequence[Any], outer: Values, evaluate: Evaluate) -> list[Array]:

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 
 from im2cube.common.arrays import Array
-from im2cube.graph.context import NodeContext, Unhandled
-from im2cube.graph.protos import to_dtype
+from im2cube.model import NodeContext, Unhandled
+from im2cube.model.protos import to_dtype
 
 Function = Callable[[NodeContext], Any]
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Array
-from im2cube.graph.model import Node
+from im2cube.model import Node
 from im2cube.reference.nodes import evaluate_node
 from im2cube.reference.quantized import saturate
 

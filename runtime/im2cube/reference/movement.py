@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from im2cube.common.arrays import Array
-from im2cube.graph import indexing
-from im2cube.graph.context import NodeContext, Unhandled
-from im2cube.graph.limits import check_size
 from im2cube.graph.ops.im2col import im2col_window
+from im2cube.model import NodeContext, Unhandled, indexing
+from im2cube.model.limits import check_size
 from im2cube.reference.elementwise import Function
 
 

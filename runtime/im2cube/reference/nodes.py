@@ -5,9 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, Values
-from im2cube.graph.context import NodeContext, Unhandled, blame
-from im2cube.graph.model import Node
-from im2cube.graph.tensors import Tensor
+from im2cube.model import Node, NodeContext, Tensor, Unhandled, blame
 from im2cube.reference import (
     control,
     elementwise,

@@ -10,8 +10,8 @@ import numpy as np
 
 from im2cube.common.arrays import FLOAT32, INT32, UINT8, Array, DType
 from im2cube.errors import ModelError
-from im2cube.graph.context import NodeContext
 from im2cube.graph.ops.quantize import check_width, result_type
+from im2cube.model import NodeContext
 from im2cube.reference.elementwise import Function
 from im2cube.reference.sliding import conv
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from im2cube.common.arrays import Array
 from im2cube.errors import ModelError
-from im2cube.graph.context import NodeContext
+from im2cube.model import NodeContext
 from im2cube.reference import elementwise
 
 _DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}

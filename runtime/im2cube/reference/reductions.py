@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from im2cube.common.arrays import Array
-from im2cube.graph import indexing
-from im2cube.graph.context import NodeContext, Unhandled
+from im2cube.model import NodeContext, Unhandled, indexing
 from im2cube.reference.elementwise import Function, fold
 
 Axes = tuple[int, ...]

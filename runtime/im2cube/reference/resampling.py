@@ -9,9 +9,8 @@ import numpy as np
 
 from im2cube.common.arrays import Array
 from im2cube.errors import ModelError
-from im2cube.graph import sampling, windows
-from im2cube.graph.context import NodeContext
-from im2cube.graph.limits import check_size
+from im2cube.model import NodeContext, sampling, windows
+from im2cube.model.limits import check_size
 from im2cube.reference.elementwise import Function
 
 _SAMPLES_AT_ONCE = 2**18  # of RoiAlign, over all channels, so that they stay in the cache

@@ -7,8 +7,8 @@ import numpy as np
 
 from im2cube.common.arrays import BFLOAT16, Array
 from im2cube.errors import ModelError
-from im2cube.graph.context import NodeContext, Unhandled
-from im2cube.graph.limits import check_size
+from im2cube.model import NodeContext, Unhandled
+from im2cube.model.limits import check_size
 from im2cube.reference.elementwise import Function
 
 _COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}

@@ -7,9 +7,8 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from im2cube.common.arrays import Array
-from im2cube.graph import windows
-from im2cube.graph.context import NodeContext
-from im2cube.graph.windows import Slide
+from im2cube.model import NodeContext, windows
+from im2cube.model.windows import Slide
 from im2cube.reference.elementwise import Function
 
 

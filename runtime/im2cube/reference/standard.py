@@ -9,8 +9,8 @@ from onnx.reference.ops import op_scatter_elements
 
 from im2cube.common.arrays import Array, Values
 from im2cube.errors import ModelError
-from im2cube.graph.model import Node
-from im2cube.graph.protos import from_node
+from im2cube.model import Node
+from im2cube.model.protos import from_node
 
 
 def evaluate(node: Node, values: Values) -> list[Array]:

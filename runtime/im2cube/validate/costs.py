@@ -7,8 +7,8 @@ from dataclasses import replace
 from im2cube.common.arrays import Values, is_float, is_numeric
 from im2cube.errors import ModelError
 from im2cube.execution.plan import Plan
-from im2cube.graph.feeds import check_feeds
-from im2cube.graph.model import Model
+from im2cube.model import Model
+from im2cube.model.feeds import check_feeds
 from im2cube.reference import Reference
 from im2cube.validate.metrics import decibels, relative_l2
 from im2cube.validate.quantized import layers_of, real

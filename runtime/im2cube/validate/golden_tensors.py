@@ -15,9 +15,9 @@ import numpy as np
 
 from im2cube.common.arrays import PRECISION_NAMES, Array, Values, is_float, is_numeric
 from im2cube.errors import InputError
-from im2cube.graph.model import Model, Node
 from im2cube.graph.ops.quantize import has_quantizers
 from im2cube.inputs.dumps import SavedTensors
+from im2cube.model import Model, Node
 from im2cube.validate.drift import DEFAULT_LIMITS
 from im2cube.validate.oracle import MAX_BRIDGED, format_of
 from im2cube.validate.pattern import Fault, locate

@@ -10,7 +10,7 @@ import numpy as np
 from im2cube.common.arrays import Array, Values, all_finite, is_float, is_numeric
 from im2cube.errors import InputError, ModelError
 from im2cube.execution.device import PlanStep
-from im2cube.graph.passes.node_flow import has_weights
+from im2cube.graph.node_flow import has_weights
 from im2cube.graph.rounding import Bounded, Format
 from im2cube.validate.metrics import measure
 from im2cube.validate.oracle import Oracle, Subgraph, format_of

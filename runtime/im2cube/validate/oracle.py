@@ -8,8 +8,8 @@ import numpy as np
 from im2cube.common.arrays import PRECISIONS, Array, Values, is_float
 from im2cube.errors import ModelError
 from im2cube.execution.device import PlanStep
-from im2cube.graph.model import Model, Node
 from im2cube.graph.rounding import Bounded, Format
+from im2cube.model import Model, Node
 from im2cube.reference import Reference
 from im2cube.validate.quantized import InnerRounding, propagate_integers
 from im2cube.validate.rounding import evaluate, propagate, widen

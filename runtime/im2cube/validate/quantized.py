@@ -7,14 +7,14 @@ import numpy as np
 from onnx import helper
 
 from im2cube.common.arrays import FLOAT32, QUANTIZED_TYPES, Array, Values
-from im2cube.graph.model import Model, Node
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.quantize import Quantize
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.passes.fold_quantizers import TWIN
-from im2cube.graph.protos import to_node
-from im2cube.graph.quantized import Requantization, short_multiplier
 from im2cube.graph.rounding import Bounded
-from im2cube.graph.steps import Graph, Step
+from im2cube.lowering.requantization import Requantization, short_multiplier
+from im2cube.model import Model, Node
+from im2cube.model.protos import to_node
 from im2cube.validate.rounding import evaluate
 
 # How near a tie a value must be for either neighbour to be as good: in steps, and as a share of

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 
 from im2cube.common.arrays import Array, Values, is_float, is_numeric
-from im2cube.graph.model import Node
 from im2cube.graph.rounding import Format, peak
+from im2cube.model import Node
 from im2cube.validate.metrics import relative_l2
 
 # A relative error of more roundings than this calls for a cause: 1.6e-2 in fp16, 0.125 in bf16.

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 
 from im2cube.common.arrays import Array, is_float, is_numeric
-from im2cube.graph.model import Node
 from im2cube.graph.registry import onnx_op
 from im2cube.graph.rounding import Bound, Bounded, ErrorBound, Evaluation, Format, peak
+from im2cube.model import Node
 from im2cube.reference import evaluate_node
 
 

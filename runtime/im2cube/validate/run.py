@@ -23,11 +23,11 @@ from im2cube.errors import (
 from im2cube.execution.batching import with_input_shapes
 from im2cube.execution.plan import Plan
 from im2cube.graph.build import build_graph
-from im2cube.graph.feeds import check_feeds
-from im2cube.graph.model import Model, with_nested
 from im2cube.graph.ops.quantize import has_quantizers
 from im2cube.graph.passes.assign_types import all_kept_nodes
 from im2cube.inputs.dumps import is_dump
+from im2cube.model import Model, with_nested
+from im2cube.model.feeds import check_feeds
 from im2cube.reference import evaluate_node
 from im2cube.session import Session
 from im2cube.validate.advice import nodes_to_keep

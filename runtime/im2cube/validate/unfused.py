@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from im2cube.errors import ModelError
-from im2cube.graph.passes.node_flow import has_weights
+from im2cube.graph.node_flow import has_weights
 from im2cube.session import Session
 from im2cube.validate.result import StepCheck, Validation
 from im2cube.validate.walk import Checker

@@ -4,7 +4,7 @@ import pytest
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32
 from im2cube.cpu import CpuDevice
 from im2cube.graph.passes.assign_types import assign_types
-from im2cube.graph.tensors import Types
+from im2cube.model import Types
 from tests.models import Net
 
 

@@ -1,5 +1,5 @@
 from im2cube.graph.passes.assign_types import assign_types
-from im2cube.graph.passes.find_blocks import find_blocks
+from im2cube.lowering.blocks import find_blocks
 from tests.graph.support import kinds
 from tests.validate.support import block
 

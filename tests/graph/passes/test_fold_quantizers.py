@@ -3,8 +3,8 @@ import pytest
 
 from im2cube.graph.ops.quantize import Dequantize, Quantize
 from im2cube.graph.passes.assign_types import assign_types
-from im2cube.graph.passes.find_blocks import find_blocks
-from im2cube.graph.quantized import Requantization, short_multiplier
+from im2cube.lowering.blocks import find_blocks
+from im2cube.lowering.requantization import Requantization, short_multiplier
 from tests.quantized import QdqNet
 
 

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.ops.conv import depthwise
-from im2cube.a2.passes.splits import Assignment
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.a2.tiling.splits import Assignment
+from im2cube.graph import Step
 from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.steps import Step
+from im2cube.lowering import Lowered, Lowering
 
 
 def lower(op: Affine, step: Step, builder: Builder) -> Lowered:

@@ -10,9 +10,9 @@ from im2cube.a2.target.sizes import FRACTAL_ROWS
 from im2cube.a2.tiling.streaming import even_tile
 from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
-from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.matmul import BatchedMatMul, Products
-from im2cube.graph.steps import Graph, Step
+from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
 
 _TILE = constant("MATMUL_TILE")
 _MAX_AXES = constant("STACK_AXES")

@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from im2cube.a2.builder import Builder
+from im2cube.a2.moves.pieces import gather_pixels
 from im2cube.a2.ops.conv.cube import launch_conv
 from im2cube.a2.ops.conv.integers import cube_types, on_cube, pad_value
 from im2cube.a2.ops.conv.problem import fits_load3d
-from im2cube.a2.ops.pieces import gather_pixels
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.tiling.windows import describe_window
 from im2cube.common.arrays import Array
-from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.conv import Conv, ConvTranspose
-from im2cube.graph.steps import Graph, Step
-from im2cube.graph.windows import Window
+from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
+from im2cube.model.windows import Window
 
 
 def accepts(op: ConvTranspose, step: Step, graph: Graph) -> Verdict:

@@ -9,9 +9,9 @@ from im2cube.a2.tiling.stencil import Needs, Stencil
 from im2cube.a2.tiling.windows import Axis, WindowTile
 from im2cube.common.arrays import FLOAT32
 from im2cube.common.integers import ceil_div
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph import Step
 from im2cube.graph.ops.edge import Edge
-from im2cube.graph.steps import Step
+from im2cube.lowering import Lowered, Lowering
 
 _PASSES = 11  # of the Vector unit over a tile
 

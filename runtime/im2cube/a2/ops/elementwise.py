@@ -5,10 +5,10 @@ from im2cube.a2.stages import StageList, Stored, element_type
 from im2cube.a2.tiling.epilogue import GRAIN, epilogue_fields
 from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph import Step
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.binary import Binary
-from im2cube.graph.steps import Step
+from im2cube.lowering import Lowered, Lowering
 
 
 def launch_elementwise(

@@ -5,20 +5,20 @@ import math
 import numpy as np
 
 from im2cube.a2.builder import Builder
+from im2cube.a2.moves.pieces import contiguous, gather, gather_rectangles, has_few_rectangles
+from im2cube.a2.moves.shuffle import can_shuffle, shuffle
 from im2cube.a2.ops.formula.integers import requantize
-from im2cube.a2.ops.pieces import contiguous, gather, gather_rectangles, has_few_rectangles
-from im2cube.a2.ops.shuffle import can_shuffle, shuffle
 from im2cube.a2.stages import Lanes, Stored
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of, shift
 from im2cube.a2.target.sizes import BLOCK
 from im2cube.a2.tiling.quantizers import as_int8
 from im2cube.common.arrays import INT8, PRECISION_NAMES, Array, DType
 from im2cube.common.integers import round_up
-from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
-from im2cube.graph.indexing import with_size
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.gather import Gather, find_runs
-from im2cube.graph.steps import Graph, Step
-from im2cube.graph.tensors import Tensor
+from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
+from im2cube.model import Tensor
+from im2cube.model.indexing import with_size
 
 _MOST_RUNS = 65_536  # on one axis: each is a row of a table, and a copy of its own
 

@@ -1,17 +1,17 @@
 """Global average pooling."""
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.passes.splits import Split, buffer_splits, by_planes
 from im2cube.a2.stages import element_type
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc
+from im2cube.a2.tiling.splits import Split, buffer_splits, by_planes
 from im2cube.a2.tiling.streaming import even_tile, largest_tile, stream_tile
 from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph import Step
 from im2cube.graph.ops.pool import GlobalAverage
-from im2cube.graph.steps import Step
+from im2cube.lowering import Lowered, Lowering
 
 _MAX_REPEATS = constant("MAX_REPEATS")
 _REPEAT_FLOATS = constant("REPEAT_FLOATS")

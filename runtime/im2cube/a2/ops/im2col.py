@@ -18,10 +18,10 @@ from im2cube.a2.tiling.windows import WindowTile, describe_window, window_axes
 from im2cube.common.arrays import UINT8
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.wording import counted
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph import Step
 from im2cube.graph.ops.im2col import Im2col
-from im2cube.graph.steps import Step
-from im2cube.graph.windows import Pair, Window
+from im2cube.lowering import Lowered, Lowering
+from im2cube.model.windows import Pair, Window
 
 # About what the scalar unit executes, by `scripts/scalar_work.py`. They only rank tilings.
 _TILE_OPERATIONS, _TAP_OPERATIONS, _COPY_OPERATIONS = 1200, 140, 35

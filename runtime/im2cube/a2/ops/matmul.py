@@ -3,13 +3,13 @@
 from dataclasses import replace
 
 from im2cube.a2.builder import Builder
+from im2cube.a2.moves.relayout import convert
 from im2cube.a2.ops.conv import integers
 from im2cube.a2.ops.conv.cube import launch_conv
-from im2cube.a2.ops.relayout import convert
 from im2cube.a2.target.layouts import Layout, TensorDesc
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph import Step
 from im2cube.graph.ops.matmul import MatMul
-from im2cube.graph.steps import Step
+from im2cube.lowering import Lowered, Lowering
 
 
 def lower(matmul: MatMul, step: Step, builder: Builder) -> Lowered:

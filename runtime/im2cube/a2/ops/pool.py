@@ -13,10 +13,10 @@ from im2cube.a2.tiling.search import cuts
 from im2cube.a2.tiling.stencil import Needs, Stencil
 from im2cube.a2.tiling.windows import Axis, WindowTile, describe_window, window_axes
 from im2cube.common.arrays import BFLOAT16, FLOAT32, INT8
-from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.pool import Pool
-from im2cube.graph.steps import Graph, Step
-from im2cube.graph.tensors import Quantization
+from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
+from im2cube.model import Quantization
 
 
 @dataclass(frozen=True)

@@ -1,16 +1,16 @@
 """Quantize and Dequantize, which change the layout on the way to what the next step reads."""
 
 from im2cube.a2.builder import Builder
+from im2cube.a2.moves.relayout import convert
 from im2cube.a2.ops.conv.problem import input_layout
-from im2cube.a2.ops.relayout import convert
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.tiling.quantizers import as_stored
 from im2cube.common.arrays import INT8, DType
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph import Step
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.pool import GlobalAverage, Pool
 from im2cube.graph.ops.quantize import Dequantize, Quantize
-from im2cube.graph.steps import Step
+from im2cube.lowering import Lowered, Lowering
 
 
 def lower(op: Quantize | Dequantize, step: Step, builder: Builder) -> Lowered:

@@ -16,9 +16,9 @@ from im2cube.a2.tiling.streaming import even_tile, largest_tile, stream_tile
 from im2cube.common.arrays import Array, Shape
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.wording import counted
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph import Step
 from im2cube.graph.ops.read_image import CastBytes, ReadImage
-from im2cube.graph.steps import Step
+from im2cube.lowering import Lowered, Lowering
 
 _REPEAT = constant("REPEAT_FLOATS")
 _LONGEST_TILE = constant("MAX_REPEATS") * _REPEAT

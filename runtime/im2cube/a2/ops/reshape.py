@@ -4,9 +4,9 @@ from dataclasses import replace
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.target.layouts import Layout, TensorDesc
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph import Step
 from im2cube.graph.ops.reshape import Reshape
-from im2cube.graph.steps import Step
+from im2cube.lowering import Lowered, Lowering
 
 
 def lower(_: Reshape, step: Step, builder: Builder) -> Lowered:

@@ -14,9 +14,9 @@ from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.tiling.streaming import even_tile, stream_tile
 from im2cube.common.arrays import FLOAT32, Array, DType
 from im2cube.common.integers import ceil_div, round_up
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph import Step
 from im2cube.graph.ops.resize import Resize, Taps
-from im2cube.graph.steps import Step
+from im2cube.lowering import Lowered, Lowering
 
 _LONG_ROW = 2048  # columns
 _LONGEST_SPAN = 4096  # of the columns that a piece reads, so that UB holds two rows of them twice

@@ -12,9 +12,9 @@ from im2cube.a2.tiling.block_transpose import row_pitch
 from im2cube.a2.tiling.streaming import even_tile, fits_bytes, largest_tile, stream_tile
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.wording import counted
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph import Step
 from im2cube.graph.ops.roll import Roll
-from im2cube.graph.steps import Step
+from im2cube.lowering import Lowered, Lowering
 
 _SMALLEST_TILE = 8 * KIB  # another core would cost more than it saves
 _GOOD_ROW = 2 * KIB  # beyond this, a lane gains nothing from a longer row

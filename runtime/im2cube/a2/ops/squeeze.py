@@ -5,22 +5,22 @@ from typing import Any
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.ops.conv.packing import extended
-from im2cube.a2.passes.splits import Split, buffer_splits
 from im2cube.a2.stages import Buffer
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.target.sizes import KIB, UB_BYTES
 from im2cube.a2.tiling.epilogue import activation_fields, float_passes, scratch_tiles
+from im2cube.a2.tiling.splits import Split, buffer_splits
 from im2cube.common.arrays import FLOAT16, FLOAT32
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.wording import counted
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.matmul import MatMul
 from im2cube.graph.ops.squeeze import Squeeze
-from im2cube.graph.steps import Graph, Step
-from im2cube.graph.tensors import Types
+from im2cube.lowering import Lowered, Lowering
+from im2cube.model import Types
 
 _LANES = constant("PLANE_LANES")
 _REPEAT = constant("REPEAT_FLOATS")

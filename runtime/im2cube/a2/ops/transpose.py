@@ -19,9 +19,9 @@ from im2cube.a2.tiling.traffic import Bursts, stream_cycles
 from im2cube.common.arrays import Shape
 from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
-from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.transpose import Transpose
-from im2cube.graph.steps import Graph, Step
+from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
 
 _MAX_AXES = constant("TRANSPOSE_OUTER_AXES") + 1  # that move: the outer axes, and the rows
 _SMALLEST_TILE = 4 * KIB

@@ -10,8 +10,8 @@ from im2cube.common.arrays import Array, Values
 from im2cube.common.integers import ceil_div
 from im2cube.common.options import Options
 from im2cube.execution.device import Executable, Profile, StepValues
-from im2cube.execution.pieces import Pieces
-from im2cube.graph.steps import Graph
+from im2cube.graph import Graph
+from im2cube.lowering.batch_pieces import Pieces
 
 _STEP_US = 1.0  # what a step costs besides its barrier, however little it does
 

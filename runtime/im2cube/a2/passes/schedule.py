@@ -20,7 +20,8 @@ from im2cube.a2.ops.conv.search import best_tiles
 from im2cube.a2.ops.formula.integers import estimate
 from im2cube.a2.ops.global_average import average_split
 from im2cube.a2.ops.squeeze import Problem, Share
-from im2cube.a2.passes.splits import (
+from im2cube.a2.target.layouts import Layout, TensorDesc
+from im2cube.a2.tiling.splits import (
     Assignment,
     Split,
     input_split,
@@ -29,8 +30,8 @@ from im2cube.a2.passes.splits import (
     output_splits,
     prefetch_cycles,
 )
-from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.common.arrays import INT8
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.conv import Conv
@@ -38,9 +39,8 @@ from im2cube.graph.ops.matmul import MatMul
 from im2cube.graph.ops.pool import GlobalAverage
 from im2cube.graph.ops.quantize import Dequantize
 from im2cube.graph.ops.reshape import Reshape
-from im2cube.graph.passes.find_blocks import possible_blocks
 from im2cube.graph.passes.find_squeezes import possible_squeezes
-from im2cube.graph.steps import Graph, Step
+from im2cube.lowering.blocks import possible_blocks
 
 _SMALL_STEP_US = 1.0
 

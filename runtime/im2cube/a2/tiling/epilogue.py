@@ -9,7 +9,7 @@ from im2cube.a2.tiling.streaming import largest_tile, stream_tile
 from im2cube.common.arrays import BFLOAT16, DType
 from im2cube.common.integers import round_up
 from im2cube.graph.ops.activation import Activation
-from im2cube.graph.tensors import Quantization
+from im2cube.model import Quantization
 
 _NONE = Activation("none")
 GRAIN = 256  # elements: tiles, and the cores' shares, start on multiples of 512 bytes

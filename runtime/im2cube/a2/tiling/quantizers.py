@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from im2cube.a2.target.layouts import shift
 from im2cube.common.arrays import INT8, DType
-from im2cube.graph.tensors import Quantization, Tensor
+from im2cube.model import Quantization, Tensor
 
 
 def as_stored(quantization: Quantization, declared: DType, stored: DType) -> Quantization:

@@ -16,8 +16,8 @@ from im2cube.a2.tiling.traffic import Bursts, stream_cycles
 from im2cube.a2.tiling.windows import Axis, WindowTile
 from im2cube.common.integers import round_up
 from im2cube.common.wording import counted
-from im2cube.execution.lowering import Lowered
-from im2cube.graph.windows import Pair
+from im2cube.lowering import Lowered
+from im2cube.model.windows import Pair
 
 
 def _heights(size: int, multiple: int) -> list[int]:

@@ -5,8 +5,8 @@ from typing import Any
 from im2cube.a2.stages import StageList
 from im2cube.a2.target.sizes import KIB, UB_BYTES
 from im2cube.common.integers import ceil_div, round_up
-from im2cube.execution.lowering import Refusal, Verdict
-from im2cube.graph.steps import Graph, Step
+from im2cube.graph import Graph, Step
+from im2cube.lowering import Refusal, Verdict
 
 _UB_FOR_TILES = UB_BYTES - 1 * KIB  # each buffer is rounded up to whole blocks
 _TILES_TO_OVERLAP = 6

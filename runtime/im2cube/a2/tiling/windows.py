@@ -7,7 +7,7 @@ import numpy as np
 
 from im2cube.a2.target.cycles import Numbers
 from im2cube.common.integers import ceil_div
-from im2cube.graph.windows import Pair, Window
+from im2cube.model.windows import Pair, Window
 
 
 @dataclass(frozen=True)

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from im2cube.common.arrays import PRECISION_NAMES, DType
 from im2cube.cpu import abi
 from im2cube.cpu.ops import arguments
-from im2cube.execution.lowering import Refusal, Verdict
+from im2cube.graph import Graph, Operator, Step
 from im2cube.graph.ops.activation import Activation, WithEpilogue
-from im2cube.graph.steps import Graph, Operator, Step
+from im2cube.lowering import Refusal, Verdict
 
 
 def any_type(op: Operator, step: Step, graph: Graph) -> Verdict:

@@ -1,10 +1,10 @@
 from im2cube.cpu.ops.accepts import floats
 from im2cube.cpu.ops.conv import lower_conv
-from im2cube.cpu.tensors import Tensors
-from im2cube.execution.lowering import Lowered, Lowering, Verdict
+from im2cube.cpu.plan.tensors import Tensors
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.steps import Graph, Step
+from im2cube.lowering import Lowered, Lowering, Verdict
 
 
 def _accepts(op: Affine, step: Step, graph: Graph) -> Verdict:

@@ -4,13 +4,13 @@ import math
 from types import SimpleNamespace
 from typing import Any
 
-from im2cube.cpu.tensors import flip
+from im2cube.cpu.plan.tensors import flip
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.activation import Activation, limits_of
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.pool import Pool
-from im2cube.graph.steps import Graph, Step
-from im2cube.graph.tensors import Tensor
-from im2cube.graph.windows import Window
+from im2cube.model import Tensor
+from im2cube.model.windows import Window
 
 
 def activation(op: Activation | None) -> dict[str, Any]:

@@ -1,14 +1,14 @@
 """MatMul of two activations. It multiplies in fp32 at every precision."""
 
 from im2cube.common.arrays import FLOAT32
-from im2cube.cpu.builder import chunks
 from im2cube.cpu.ops.accepts import floats
-from im2cube.cpu.program import Buffer, Image
-from im2cube.cpu.rowwise import Access, Rowwise
-from im2cube.cpu.tensors import Tensors
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.cpu.plan.builder import chunks
+from im2cube.cpu.plan.program import Buffer, Image
+from im2cube.cpu.plan.rowwise import Access, Rowwise
+from im2cube.cpu.plan.tensors import Tensors
+from im2cube.graph import Step
 from im2cube.graph.ops.matmul import BatchedMatMul, Products
-from im2cube.graph.steps import Step
+from im2cube.lowering import Lowered, Lowering
 
 _STRIP_VECTORS = 6  # two panels of the micro-kernel
 _LEAST_ROWS = 64  # that share one packing of the right matrix

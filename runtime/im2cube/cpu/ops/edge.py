@@ -1,10 +1,10 @@
 import math
 
 from im2cube.cpu.ops.accepts import floats
-from im2cube.cpu.tensors import Tensors
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.cpu.plan.tensors import Tensors
+from im2cube.graph import Step
 from im2cube.graph.ops.edge import Edge
-from im2cube.graph.steps import Step
+from im2cube.lowering import Lowered, Lowering
 
 
 def _lower(op: Edge, step: Step, tensors: Tensors) -> Lowered:

@@ -8,19 +8,19 @@ import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Array, DType, is_float
 from im2cube.cpu import abi
-from im2cube.cpu.builder import Builder
 from im2cube.cpu.ops import shuffle
 from im2cube.cpu.ops.accepts import any_type
 from im2cube.cpu.ops.resize import resample
-from im2cube.cpu.program import NO_BUFFER, Buffer, Image
-from im2cube.cpu.rowwise import Access
-from im2cube.cpu.tensors import Plain, Tensors, flip
+from im2cube.cpu.plan.builder import Builder
+from im2cube.cpu.plan.program import NO_BUFFER, Buffer, Image
+from im2cube.cpu.plan.rowwise import Access
+from im2cube.cpu.plan.tensors import Plain, Tensors, flip
 from im2cube.errors import DeviceError
-from im2cube.execution.lowering import Lowered, Lowering
-from im2cube.graph.indexing import with_size
+from im2cube.graph import Step
 from im2cube.graph.ops.gather import Gather, find_runs
 from im2cube.graph.ops.resize import Resize, Taps
-from im2cube.graph.steps import Step
+from im2cube.lowering import Lowered, Lowering
+from im2cube.model.indexing import with_size
 
 _IN_PLACE = -2  # an index that no source has, so that nothing is copied
 

@@ -2,11 +2,11 @@ import math
 
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.accepts import any_type
-from im2cube.cpu.tensors import Tensors
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.cpu.plan.tensors import Tensors
+from im2cube.graph import Step
 from im2cube.graph.ops.im2col import Im2col
-from im2cube.graph.steps import Step
-from im2cube.graph.tensors import Tensor
+from im2cube.lowering import Lowered, Lowering
+from im2cube.model import Tensor
 
 
 def _lower(op: Im2col, step: Step, tensors: Tensors) -> Lowered:

@@ -6,27 +6,26 @@ from dataclasses import replace
 import numpy as np
 
 from im2cube.common.arrays import FLOAT32, UINT8, Array
-from im2cube.cpu.builder import Builder, Target
-from im2cube.cpu.native import INSTRUCTION_SETS, ThreadPool
 from im2cube.cpu.ops import arguments, formula
 from im2cube.cpu.ops.accepts import clips_only
-from im2cube.cpu.program import Buffer
-from im2cube.cpu.rowwise import Access
-from im2cube.cpu.runner import Runner
-from im2cube.cpu.tensors import Tensors, flip
-from im2cube.execution.formulas import Pass, View
-from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
-from im2cube.graph import terms
+from im2cube.cpu.plan.builder import Builder, Target
+from im2cube.cpu.plan.program import Buffer
+from im2cube.cpu.plan.rowwise import Access
+from im2cube.cpu.plan.tensors import Tensors, flip
+from im2cube.cpu.run.native import INSTRUCTION_SETS, ThreadPool
+from im2cube.cpu.run.runner import Runner
+from im2cube.graph import Graph, Operator, Step, terms
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.gather import Gather, find_runs
 from im2cube.graph.ops.pool import GlobalAverage, Pool
 from im2cube.graph.passes.fuse_formulas import as_formula
-from im2cube.graph.steps import Graph, Operator, Step
-from im2cube.graph.tensors import Tensor
 from im2cube.graph.terms import Constant, Input, Reduce, Term
-from im2cube.graph.windows import Window
+from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
+from im2cube.lowering.formulas import Pass, View
+from im2cube.model import Tensor
+from im2cube.model.windows import Window
 
 _MOST_SUMMED = 2**31 // 255  # bytes, in an int32
 

@@ -4,13 +4,13 @@ from im2cube.cpu.ops.accepts import floats, integers
 from im2cube.cpu.ops.conv import dense
 from im2cube.cpu.ops.conv.integer import IntegerProblem
 from im2cube.cpu.ops.conv.problem import ConvProblem
-from im2cube.cpu.program import Image
-from im2cube.cpu.tensors import Tensors
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.cpu.plan.program import Image
+from im2cube.cpu.plan.tensors import Tensors
+from im2cube.graph import Step
 from im2cube.graph.ops.matmul import MatMul
-from im2cube.graph.steps import Step
-from im2cube.graph.tensors import Tensor
-from im2cube.graph.windows import Window
+from im2cube.lowering import Lowered, Lowering
+from im2cube.model import Tensor
+from im2cube.model.windows import Window
 
 
 def _lower(op: MatMul, step: Step, tensors: Tensors) -> Lowered:

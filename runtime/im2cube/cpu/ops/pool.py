@@ -3,12 +3,12 @@ from types import SimpleNamespace
 
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.accepts import floats
-from im2cube.cpu.program import Image
-from im2cube.cpu.rowwise import Access
-from im2cube.cpu.tensors import Tensors
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.cpu.plan.program import Image
+from im2cube.cpu.plan.rowwise import Access
+from im2cube.cpu.plan.tensors import Tensors
+from im2cube.graph import Step
 from im2cube.graph.ops.pool import Pool
-from im2cube.graph.steps import Step
+from im2cube.lowering import Lowered, Lowering
 
 _MOST_TAPS = 16  # a larger maximum is taken along the rows, and then down the columns
 

@@ -3,11 +3,11 @@
 from im2cube.common.arrays import FLOAT32, PRECISION_NAMES, QUANTIZED_TYPES
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.accepts import fit
-from im2cube.cpu.tensors import MAX_PLANES, Tensors, flip
-from im2cube.execution.lowering import Lowered, Lowering, Verdict
+from im2cube.cpu.plan.tensors import MAX_PLANES, Tensors, flip
+from im2cube.graph import Graph, Operator, Step
 from im2cube.graph.ops.quantize import Dequantize, Quantize
-from im2cube.graph.steps import Graph, Operator, Step
-from im2cube.graph.tensors import Tensor
+from im2cube.lowering import Lowered, Lowering, Verdict
+from im2cube.model import Tensor
 
 
 def _accepts(_: Operator, step: Step, graph: Graph) -> Verdict:

@@ -4,12 +4,12 @@ import numpy as np
 
 from im2cube.common.arrays import Shape
 from im2cube.cpu import abi
-from im2cube.cpu.program import NO_BUFFER
-from im2cube.cpu.tensors import Tensors
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.cpu.plan.program import NO_BUFFER
+from im2cube.cpu.plan.tensors import Tensors
+from im2cube.graph import Step
 from im2cube.graph.ops.read_image import CastBytes, ReadImage
 from im2cube.graph.ops.resize import Taps
-from im2cube.graph.steps import Step
+from im2cube.lowering import Lowered, Lowering
 
 
 def _lower_cast(_: CastBytes, step: Step, tensors: Tensors) -> Lowered:

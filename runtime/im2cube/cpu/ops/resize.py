@@ -1,12 +1,12 @@
 from im2cube.cpu import abi
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.accepts import floats
-from im2cube.cpu.rowwise import Access
-from im2cube.cpu.tensors import Tensors
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.cpu.plan.rowwise import Access
+from im2cube.cpu.plan.tensors import Tensors
+from im2cube.graph import Step
 from im2cube.graph.ops.resize import Resize
-from im2cube.graph.steps import Step
-from im2cube.graph.windows import Window
+from im2cube.lowering import Lowered, Lowering
+from im2cube.model.windows import Window
 
 
 def resample(op: Resize, step: Step, tensors: Tensors, fill: float = 0.0) -> Lowered:

@@ -2,10 +2,10 @@ import math
 
 from im2cube.common.arrays import dense_strides
 from im2cube.cpu.ops.accepts import any_type
-from im2cube.cpu.tensors import Tensors
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.cpu.plan.tensors import Tensors
+from im2cube.graph import Step
 from im2cube.graph.ops.roll import Roll
-from im2cube.graph.steps import Step
+from im2cube.lowering import Lowered, Lowering
 
 
 def _lower(op: Roll, step: Step, tensors: Tensors) -> Lowered:

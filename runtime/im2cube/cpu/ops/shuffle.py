@@ -6,9 +6,9 @@ import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Array
 from im2cube.cpu import abi
-from im2cube.cpu.builder import Builder
-from im2cube.cpu.program import Image
-from im2cube.cpu.rowwise import Access
+from im2cube.cpu.plan.builder import Builder
+from im2cube.cpu.plan.program import Image
+from im2cube.cpu.plan.rowwise import Access
 
 _MOST_LANES = abi.constants()["kMostLanes"]
 _MEAN_RUN = 2  # vectors; longer runs are quicker to copy

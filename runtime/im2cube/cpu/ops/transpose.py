@@ -1,8 +1,8 @@
 from im2cube.cpu.ops.accepts import any_type
-from im2cube.cpu.tensors import Tensors
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.cpu.plan.tensors import Tensors
+from im2cube.graph import Step
 from im2cube.graph.ops.transpose import Transpose
-from im2cube.graph.steps import Step
+from im2cube.lowering import Lowered, Lowering
 
 
 def _lower(op: Transpose, step: Step, tensors: Tensors) -> Lowered:

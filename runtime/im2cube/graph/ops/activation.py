@@ -7,10 +7,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 from typing_extensions import Self
 
-from im2cube.graph.context import NodeContext
-from im2cube.graph.onnx_op import Imported, OnnxOp, Role
+from im2cube.graph import Imported, OnnxOp, Operator, Role
 from im2cube.graph.rounding import EXACT, SUMS, ErrorBound, product_error
-from im2cube.graph.steps import Operator
+from im2cube.model import NodeContext
 
 
 @dataclass(frozen=True)

@@ -9,11 +9,10 @@ from typing_extensions import Self
 
 from im2cube.common.arrays import Array, DType, as_float32
 from im2cube.errors import ModelError
-from im2cube.graph.context import NodeContext, Unhandled
-from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph import Graph, Imported, OnnxOp, Step
 from im2cube.graph.ops.activation import Activation, WithEpilogue
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation, Format
-from im2cube.graph.steps import Graph, Step
+from im2cube.model import NodeContext, Unhandled
 
 # An input this many deviations from 0 keeps 6 bits of its spread in fp16.
 _LARGE_MEAN = 32

@@ -7,13 +7,12 @@ from typing import Literal
 import numpy as np
 from typing_extensions import Self
 
-from im2cube.graph.context import NodeContext
-from im2cube.graph.indexing import broadcast_shape
-from im2cube.graph.onnx_op import Imported, OnnxOp, Role
+from im2cube.graph import Graph, Imported, OnnxOp, Role, Step
 from im2cube.graph.ops.activation import Activation, WithEpilogue
 from im2cube.graph.ops.functions import fold_inputs
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation, product_error
-from im2cube.graph.steps import Graph, Step
+from im2cube.model import NodeContext
+from im2cube.model.indexing import broadcast_shape
 
 Kind = Literal["add", "sub", "mul", "div"]
 

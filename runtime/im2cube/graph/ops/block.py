@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from im2cube.graph.steps import Graph, Operator, Step
+from im2cube.graph import Graph, Operator, Step
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,13 @@
 import numpy as np
 
 from im2cube.common.arrays import PRECISIONS
-from im2cube.graph.context import NodeContext, Unhandled
-from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph import Imported, OnnxOp
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.read_image import CastBytes
 from im2cube.graph.ops.reshape import identity
-from im2cube.graph.protos import to_dtype
 from im2cube.graph.rounding import Bound, ErrorBound, Evaluation, Format
+from im2cube.model import NodeContext, Unhandled
+from im2cube.model.protos import to_dtype
 
 
 def _cast(context: NodeContext) -> Imported:

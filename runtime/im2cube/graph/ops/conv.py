@@ -7,15 +7,12 @@ import numpy as np
 from typing_extensions import Self
 
 from im2cube.common.arrays import Array, as_float32
-from im2cube.graph import windows
-from im2cube.graph.context import NodeContext
-from im2cube.graph.model import DOMAIN
-from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph import Graph, Imported, OnnxOp, Step
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.weighted import SUM_OF_PRODUCTS, Weighted
-from im2cube.graph.steps import Graph, Step
-from im2cube.graph.windows import Window
+from im2cube.model import DOMAIN, NodeContext, windows
+from im2cube.model.windows import Window
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,13 +6,10 @@ import numpy as np
 
 from im2cube.common.arrays import DType, Shape
 from im2cube.errors import InputError
-from im2cube.graph.arguments import check_own_node
-from im2cube.graph.context import NodeContext
-from im2cube.graph.model import DOMAIN
-from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph import Imported, OnnxOp, Operator
 from im2cube.graph.rounding import Bound, ErrorBound, Evaluation, peak
-from im2cube.graph.steps import Operator
-from im2cube.graph.tensors import Tensor
+from im2cube.model import DOMAIN, NodeContext, Tensor
+from im2cube.model.arguments import check_own_node
 
 TYPES = ("float16", "float32")
 

@@ -7,13 +7,10 @@ import numpy as np
 from typing_extensions import Self
 
 from im2cube.common.arrays import FLOAT32, Array, DType, Shape, is_float
-from im2cube.graph import terms
-from im2cube.graph.context import NodeContext, Unhandled
-from im2cube.graph.indexing import with_rank
-from im2cube.graph.onnx_op import Imported
-from im2cube.graph.steps import Graph, Operator, Step
-from im2cube.graph.tensors import Tensor
+from im2cube.graph import Graph, Imported, Operator, Step, terms
 from im2cube.graph.terms import Constant, Input, Reduce, Term
+from im2cube.model import NodeContext, Tensor, Unhandled
+from im2cube.model.indexing import with_rank
 
 # Kernels keep a tile of each array on chip, and a reduction that goes through memory is one more.
 MAX_ARRAYS = 8

@@ -7,13 +7,13 @@ from functools import partial, reduce
 import numpy as np
 
 from im2cube.errors import ModelError
-from im2cube.graph.context import NodeContext
-from im2cube.graph.indexing import broadcast_shape
-from im2cube.graph.onnx_op import Imported, OnnxOp, Role
+from im2cube.graph import Imported, OnnxOp, Role
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.formula import import_formula
 from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, Evaluation, product_error
 from im2cube.graph.terms import Term, apply, constant
+from im2cube.model import NodeContext
+from im2cube.model.indexing import broadcast_shape
 
 _MAX_POWER = 64  # a whole exponent becomes multiplications, which keep the sign of the base
 

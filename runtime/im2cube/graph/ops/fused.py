@@ -3,9 +3,9 @@
 from typing import Any
 
 from im2cube.errors import ModelError
-from im2cube.graph.model import Node
-from im2cube.graph.onnx_op import Emit
-from im2cube.graph.rewrites import Rewrite
+from im2cube.graph import Emit
+from im2cube.model import Node
+from im2cube.model.rewrites import Rewrite
 
 _DOMAIN = "com.microsoft"
 # Each activation's attributes, in the order of FusedConv's `activation_params`.

@@ -9,14 +9,12 @@ from typing_extensions import Self
 
 from im2cube.common.arrays import Array, Shape
 from im2cube.errors import ModelError
-from im2cube.graph import indexing
-from im2cube.graph.context import NodeContext
-from im2cube.graph.indexing import with_size
-from im2cube.graph.limits import check_size
-from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph import Graph, Imported, OnnxOp, Operator, Step
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.rounding import EXACT
-from im2cube.graph.steps import Graph, Operator, Step
+from im2cube.model import NodeContext, indexing
+from im2cube.model.indexing import with_size
+from im2cube.model.limits import check_size
 
 
 class Run(NamedTuple):

@@ -6,13 +6,11 @@ from typing import Any
 
 from im2cube.common.arrays import Shape
 from im2cube.errors import InputError
-from im2cube.graph.arguments import bounded, check_own_node, resolve_padding
-from im2cube.graph.context import NodeContext
-from im2cube.graph.model import DOMAIN
-from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph import Imported, OnnxOp, Operator
 from im2cube.graph.rounding import EXACT
-from im2cube.graph.steps import Operator
-from im2cube.graph.windows import Pair, Window
+from im2cube.model import DOMAIN, NodeContext
+from im2cube.model.arguments import bounded, check_own_node, resolve_padding
+from im2cube.model.windows import Pair, Window
 
 TYPES = ("float16", "float32", "bfloat16", "bool", "int8", "uint8")
 MAX_KERNEL = MAX_DILATION = MAX_PADDING = 255

@@ -5,10 +5,9 @@ import math
 import numpy as np
 
 from im2cube.errors import ModelError
-from im2cube.graph.context import NodeContext, Unhandled
-from im2cube.graph.model import Node
-from im2cube.graph.onnx_op import Emit, OnnxOp
+from im2cube.graph import Emit, OnnxOp
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation
+from im2cube.model import Node, NodeContext, Unhandled
 
 
 def _settings(node: Node) -> tuple[float, float, float]:

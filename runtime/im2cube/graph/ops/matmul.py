@@ -9,14 +9,13 @@ from typing_extensions import Self
 
 from im2cube.common.arrays import Array, Shape, as_float32
 from im2cube.errors import ModelError
-from im2cube.graph.context import NodeContext
-from im2cube.graph.indexing import with_rank
-from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph import Graph, Imported, OnnxOp, Operator, Step
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.weighted import SUM_OF_PRODUCTS, Weighted
-from im2cube.graph.steps import Graph, Operator, Step
-from im2cube.graph.windows import Window
+from im2cube.model import NodeContext
+from im2cube.model.indexing import with_rank
+from im2cube.model.windows import Window
 
 
 @dataclass(frozen=True, eq=False)

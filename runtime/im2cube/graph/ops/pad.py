@@ -4,11 +4,10 @@ import numpy as np
 
 from im2cube.common.arrays import Array
 from im2cube.errors import ModelError
-from im2cube.graph import indexing
-from im2cube.graph.context import NodeContext
-from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph import Imported, OnnxOp
 from im2cube.graph.ops.gather import gathered
 from im2cube.graph.rounding import EXACT
+from im2cube.model import NodeContext, indexing
 
 
 def _pad(context: NodeContext) -> Imported:

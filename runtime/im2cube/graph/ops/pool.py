@@ -7,11 +7,10 @@ from typing import Literal
 import numpy as np
 
 from im2cube.errors import ModelError
-from im2cube.graph.context import NodeContext, Unhandled
-from im2cube.graph.onnx_op import Emit, Imported, OnnxOp, Role
+from im2cube.graph import Emit, Imported, OnnxOp, Operator, Role
 from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, Evaluation
-from im2cube.graph.steps import Operator
-from im2cube.graph.windows import Pair, Slide, Window, pool_slides, to_window
+from im2cube.model import NodeContext, Unhandled
+from im2cube.model.windows import Pair, Slide, Window, pool_slides, to_window
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """PRelu, with slopes of any shape. With one slope, it is a leaky ReLU."""
 
 from im2cube.errors import ModelError
-from im2cube.graph.context import NodeContext
-from im2cube.graph.indexing import broadcast_shape
-from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph import Imported, OnnxOp
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.formula import import_formula
 from im2cube.graph.rounding import ErrorBound, product_error
 from im2cube.graph.terms import apply
+from im2cube.model import NodeContext
+from im2cube.model.indexing import broadcast_shape
 
 
 def _prelu(context: NodeContext) -> Imported:

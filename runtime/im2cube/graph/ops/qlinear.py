@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
-from im2cube.graph.model import Node
-from im2cube.graph.onnx_op import Emit
-from im2cube.graph.rewrites import Rewrite
+from im2cube.graph import Emit
+from im2cube.model import Node
+from im2cube.model.rewrites import Rewrite
 
 _DOMAIN = "com.microsoft"
 

@@ -7,13 +7,10 @@ import numpy as np
 
 from im2cube.common.arrays import INT32, QUANTIZED_TYPES, UINT8, DType
 from im2cube.errors import ModelError
-from im2cube.graph.context import NodeContext
-from im2cube.graph.model import Model
-from im2cube.graph.onnx_op import Imported, OnnxOp
-from im2cube.graph.protos import to_dtype
+from im2cube.graph import Imported, OnnxOp, Operator
 from im2cube.graph.rounding import EXACT, SUMS, ErrorBound
-from im2cube.graph.steps import Operator
-from im2cube.graph.tensors import Quantization
+from im2cube.model import Model, NodeContext, Quantization
+from im2cube.model.protos import to_dtype
 
 
 @dataclass(frozen=True)

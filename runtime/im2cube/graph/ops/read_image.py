@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 
 from im2cube.common.arrays import Array, Shape
+from im2cube.graph import Operator
 from im2cube.graph.ops.resize import Taps
-from im2cube.graph.steps import Operator
 
 MAX_CHANNELS = 4
 

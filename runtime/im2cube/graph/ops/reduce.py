@@ -6,13 +6,13 @@ from functools import partial
 import numpy as np
 
 from im2cube.common.arrays import Shape
-from im2cube.graph.context import NodeContext
-from im2cube.graph.indexing import reduced_axes
-from im2cube.graph.onnx_op import Imported, OnnxOp, Role
+from im2cube.graph import Imported, OnnxOp, Role
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.pool import MEAN, GlobalAverage
 from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, Evaluation, sum_depth
 from im2cube.graph.terms import Axes, Input, Term, apply, constant, magnified
+from im2cube.model import NodeContext
+from im2cube.model.indexing import reduced_axes
 
 _MAX_INDEX = 2**24  # indices are counted in fp32
 

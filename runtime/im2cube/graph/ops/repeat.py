@@ -4,11 +4,11 @@ import numpy as np
 
 from im2cube.common.arrays import Shape
 from im2cube.errors import ModelError
-from im2cube.graph.context import NodeContext
-from im2cube.graph.indexing import with_rank
-from im2cube.graph.onnx_op import Emit, Imported, OnnxOp
+from im2cube.graph import Emit, Imported, OnnxOp
 from im2cube.graph.ops.gather import gathered
 from im2cube.graph.rounding import EXACT
+from im2cube.model import NodeContext
+from im2cube.model.indexing import with_rank
 
 
 def _repeated(context: NodeContext, shape: Shape) -> Imported:

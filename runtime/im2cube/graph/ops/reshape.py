@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 
-from im2cube.graph import indexing
-from im2cube.graph.context import NodeContext, Unhandled
-from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph import Imported, OnnxOp, Operator
 from im2cube.graph.rounding import EXACT
-from im2cube.graph.steps import Operator
+from im2cube.model import NodeContext, Unhandled, indexing
 
 
 @dataclass(frozen=True)

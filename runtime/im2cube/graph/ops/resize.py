@@ -5,13 +5,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from im2cube.common.arrays import Array
-from im2cube.graph import sampling
-from im2cube.graph.context import NodeContext, Unhandled
-from im2cube.graph.limits import check_size
-from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph import Imported, OnnxOp, Operator
 from im2cube.graph.ops.gather import gathered
 from im2cube.graph.rounding import Bound, ErrorBound, Evaluation, peak
-from im2cube.graph.steps import Operator
+from im2cube.model import NodeContext, Unhandled, sampling
+from im2cube.model.limits import check_size
 
 
 @dataclass(frozen=True, eq=False)

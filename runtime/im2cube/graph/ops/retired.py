@@ -5,9 +5,9 @@ import sys
 import numpy as np
 
 from im2cube.errors import ModelError
-from im2cube.graph.model import Node
-from im2cube.graph.onnx_op import Emit
-from im2cube.graph.rewrites import Rewrite
+from im2cube.graph import Emit
+from im2cube.model import Node
+from im2cube.model.rewrites import Rewrite
 
 
 def _affine(node: Node, emit: Emit) -> None:

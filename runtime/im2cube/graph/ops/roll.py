@@ -8,12 +8,10 @@ import numpy as np
 
 from im2cube.common.arrays import Shape
 from im2cube.errors import InputError
-from im2cube.graph.arguments import check_own_node, integers
-from im2cube.graph.context import NodeContext
-from im2cube.graph.model import DOMAIN
-from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph import Imported, OnnxOp, Operator
 from im2cube.graph.rounding import EXACT
-from im2cube.graph.steps import Operator
+from im2cube.model import DOMAIN, NodeContext
+from im2cube.model.arguments import check_own_node, integers
 
 TYPES = ("float16", "float32", "bfloat16", "bool", "int8", "uint8", "int32", "uint32", "int64")
 MAX_ROLL_RANK = 8

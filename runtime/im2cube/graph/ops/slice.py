@@ -3,11 +3,10 @@
 import numpy as np
 
 from im2cube.errors import ModelError
-from im2cube.graph import indexing
-from im2cube.graph.context import NodeContext
-from im2cube.graph.onnx_op import Emit, Imported, OnnxOp
+from im2cube.graph import Emit, Imported, OnnxOp
 from im2cube.graph.ops.gather import gathered
 from im2cube.graph.rounding import EXACT
+from im2cube.model import NodeContext, indexing
 
 
 def _slice(context: NodeContext) -> Imported:

@@ -5,13 +5,12 @@ import math
 import numpy as np
 
 from im2cube.common.arrays import Array
-from im2cube.graph.context import NodeContext
-from im2cube.graph.indexing import softmax_axes
-from im2cube.graph.model import Node
-from im2cube.graph.onnx_op import Imported, OnnxOp, Role
+from im2cube.graph import Imported, OnnxOp, Role
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation, peak, sum_depth
 from im2cube.graph.terms import Axes, Input, apply, magnified
+from im2cube.model import Node, NodeContext
+from im2cube.model.indexing import softmax_axes
 
 
 def _softmax(context: NodeContext) -> Imported:

@@ -1,8 +1,8 @@
 """Tanh, an activation whose kernels are `tanh.h` in each back end's `activations`."""
 
-from im2cube.graph.context import NodeContext
-from im2cube.graph.onnx_op import Imported, OnnxOp, Role
+from im2cube.graph import Imported, OnnxOp, Role
 from im2cube.graph.ops.activation import CURVE, Activation
+from im2cube.model import NodeContext
 
 
 def _tanh(context: NodeContext) -> Imported:

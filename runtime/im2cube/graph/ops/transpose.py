@@ -4,12 +4,10 @@ from dataclasses import dataclass
 
 from typing_extensions import Self
 
-from im2cube.graph import indexing
-from im2cube.graph.context import NodeContext
-from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph import Graph, Imported, OnnxOp, Operator, Step
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.rounding import EXACT
-from im2cube.graph.steps import Graph, Operator, Step
+from im2cube.model import NodeContext, indexing
 
 
 @dataclass(frozen=True)

@@ -7,9 +7,9 @@ import numpy as np
 from typing_extensions import Self
 
 from im2cube.common.arrays import Array
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.affine import Linear
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation
-from im2cube.graph.steps import Graph, Step
 from im2cube.graph.winograd import rounded_magnitudes
 
 

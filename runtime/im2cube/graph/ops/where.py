@@ -3,11 +3,11 @@
 import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Array, as_float32
-from im2cube.graph.context import NodeContext, Unhandled
-from im2cube.graph.onnx_op import Imported, OnnxOp
+from im2cube.graph import Imported, OnnxOp
 from im2cube.graph.ops.formula import import_formula
 from im2cube.graph.rounding import EXACT
 from im2cube.graph.terms import Constant, Term, apply
+from im2cube.model import NodeContext, Unhandled
 
 
 def _where(context: NodeContext) -> Imported:

@@ -10,6 +10,8 @@ Transposes around it are Reshapes that change nothing.
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
+from im2cube.graph import Operator, Step
+from im2cube.graph.editor import Rewriter
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.formula import Formula
@@ -19,10 +21,8 @@ from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.ops.transpose import Transpose
 from im2cube.graph.passes.fold_affines import as_affine
 from im2cube.graph.passes.fuse_formulas import as_formula
-from im2cube.graph.passes.rewriter import Rewriter
 from im2cube.graph.registry import import_node, onnx_op
-from im2cube.graph.steps import Operator, Step
-from im2cube.graph.tensors import Tensor
+from im2cube.model import Tensor
 
 _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 

@@ -12,12 +12,12 @@ from typing import TypeAlias
 
 from im2cube.common.arrays import FLOAT32, INT8, INT32, PRECISIONS, DType
 from im2cube.errors import InputError
+from im2cube.graph import Graph, Operator, Other, Step
 from im2cube.graph.ops.quantize import Dequantize, Quantize
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.passes.find_unsafe import find_unsafe
 from im2cube.graph.passes.fold_quantizers import WhyNot, fold_quantizers
-from im2cube.graph.steps import Graph, Operator, Other, Step
-from im2cube.graph.tensors import Types
+from im2cube.model import Types
 
 # How a device computes an operator in a working type.
 TypePolicy: TypeAlias = Callable[[Operator, DType], Types]

@@ -13,12 +13,10 @@ import numpy as np
 from onnx import helper
 
 from im2cube.common.arrays import Array
-from im2cube.graph.context import NodeContext, Unhandled, blame
-from im2cube.graph.model import Model, Node
-from im2cube.graph.protos import to_node
+from im2cube.graph import AFTER_UNKNOWN, Graph, Other, Step
 from im2cube.graph.registry import import_or_raise, onnx_op
-from im2cube.graph.steps import AFTER_UNKNOWN, Graph, Other, Step
-from im2cube.graph.tensors import Tensor
+from im2cube.model import Model, Node, NodeContext, Tensor, Unhandled, blame
+from im2cube.model.protos import to_node
 
 _OPSET = 21  # of the nodes that decompositions emit
 

@@ -10,13 +10,13 @@ steps and all that follow them are `Graph.rest`, a model whose inputs are output
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from im2cube.graph.feeds import static_inputs
-from im2cube.graph.inference import UNKNOWN
-from im2cube.graph.model import Model, Node, ValueInfo, with_nested
+from im2cube.graph import Graph, Step
+from im2cube.graph.node_flow import has_weights
 from im2cube.graph.passes.find_quantization import dequantizing_nodes
-from im2cube.graph.passes.node_flow import has_weights
 from im2cube.graph.registry import onnx_op
-from im2cube.graph.steps import Graph, Step
+from im2cube.model import Model, Node, ValueInfo, with_nested
+from im2cube.model.feeds import static_inputs
+from im2cube.model.inference import UNKNOWN
 
 
 def defer_rest(model: Model, graph: Graph, sizes: set[str]) -> Graph:

@@ -4,9 +4,9 @@ Before: Transposes are absorbed, which leaves such steps behind.
 After: no Reshape follows another that only it reads.
 """
 
+from im2cube.graph import Other, Step
+from im2cube.graph.editor import Rewriter
 from im2cube.graph.ops.reshape import Reshape
-from im2cube.graph.passes.rewriter import Rewriter
-from im2cube.graph.steps import Other, Step
 
 
 def drop_copies(rewriter: Rewriter, step: Step) -> None:

@@ -3,9 +3,9 @@
 Before: the Expand is a step of its own, in ONNX's layout. After: it is part of its reader.
 """
 
+from im2cube.graph import Step
+from im2cube.graph.editor import Rewriter
 from im2cube.graph.ops.binary import Binary
-from im2cube.graph.passes.rewriter import Rewriter
-from im2cube.graph.steps import Step
 
 
 def drop_expands(rewriter: Rewriter, step: Step) -> None:

@@ -13,11 +13,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from im2cube.common.arrays import PRECISIONS, Array
-from im2cube.graph.context import NodeContext
+from im2cube.graph import Step
+from im2cube.graph.editor import Rewriter
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.binary import Binary
-from im2cube.graph.passes.rewriter import Rewriter
-from im2cube.graph.steps import Step
+from im2cube.model import NodeContext
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow")
 _DEPTH = 5  # the most steps in a row that any spelling has before its curve, or after it

@@ -10,8 +10,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from im2cube.common.arrays import Array, Shape, as_float32
-from im2cube.graph import indexing, sampling
-from im2cube.graph.context import Unhandled
+from im2cube.graph import Step
+from im2cube.graph.editor import Rewriter
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.gather import Gather
@@ -19,8 +19,7 @@ from im2cube.graph.ops.read_image import MAX_CHANNELS, CastBytes, ReadImage
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.ops.resize import Taps
 from im2cube.graph.passes.fold_affines import as_affine
-from im2cube.graph.passes.rewriter import Rewriter
-from im2cube.graph.steps import Step
+from im2cube.model import Unhandled, indexing, sampling
 
 _NCHW, _FROM_NHWC = (0, 1, 2, 3), (0, 3, 1, 2)
 _MOST_APART = 64  # a kernel holds both pixels on chip, with all between them

@@ -11,13 +11,11 @@ from dataclasses import replace
 import numpy as np
 
 from im2cube.common.arrays import Array, Values
-from im2cube.graph.context import NodeContext
-from im2cube.graph.model import Evaluate, Node
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.quantize import Dequantize, Quantize
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.registry import import_node
-from im2cube.graph.steps import Graph, Step
-from im2cube.graph.tensors import Quantization
+from im2cube.model import Evaluate, Node, NodeContext, Quantization
 
 # What exporters put between a weight's DequantizeLinear and its reader.
 _KEEP_VALUES = ("Cast", "Flatten", "Identity", "Reshape", "Squeeze", "Transpose", "Unsqueeze")

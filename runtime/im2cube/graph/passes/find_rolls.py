@@ -3,11 +3,11 @@
 Before: those nodes are still steps of their own. After: each roll is one `Roll`.
 """
 
-from im2cube.graph.indexing import slice_ranges
+from im2cube.graph import Step
+from im2cube.graph.editor import Rewriter
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.ops.roll import MAX_ROLL_RANK, TYPES, Roll
-from im2cube.graph.passes.rewriter import Rewriter
-from im2cube.graph.steps import Step
+from im2cube.model.indexing import slice_ranges
 
 
 def find_rolls(rewriter: Rewriter, step: Step) -> None:

@@ -8,11 +8,11 @@ import math
 import numpy as np
 
 from im2cube.common.arrays import Array, Shape
+from im2cube.graph import Step
+from im2cube.graph.editor import Rewriter
 from im2cube.graph.ops.gather import Gather
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.ops.transpose import Transpose
-from im2cube.graph.passes.rewriter import Rewriter
-from im2cube.graph.steps import Step
 
 _MOST_STEPS = 32
 

@@ -5,13 +5,13 @@ Before: typed steps. The result is steps that a device may run instead, each a `
 
 from collections.abc import Iterator, Sequence
 
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.matmul import MatMul
 from im2cube.graph.ops.pool import GlobalAverage
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.ops.squeeze import Squeeze
-from im2cube.graph.steps import Graph, Step
 
 
 def possible_squeezes(graph: Graph) -> Iterator[tuple[int, Step]]:

@@ -10,13 +10,11 @@ from itertools import chain
 import numpy as np
 
 from im2cube.common.arrays import PRECISION_NAMES, Array, DType
-from im2cube.graph.context import NodeContext
-from im2cube.graph.model import Node
-from im2cube.graph.onnx_op import Role
-from im2cube.graph.passes.node_flow import NodeFlow, has_weights, keeps_scale, role
+from im2cube.graph import Graph, Other, Role
+from im2cube.graph.node_flow import NodeFlow, has_weights, keeps_scale, role
 from im2cube.graph.registry import onnx_op
 from im2cube.graph.rounding import Format, peak
-from im2cube.graph.steps import Graph, Other
+from im2cube.model import Node, NodeContext
 
 _LARGEST_EPSILON = 1.001e-3
 _NO_BOUND = 1e30  # exporters write a missing bound as the largest float

@@ -6,11 +6,11 @@ After: such arithmetic is left only where it cannot fold.
 
 import numpy as np
 
-from im2cube.graph.indexing import along_axis
+from im2cube.graph import Step
+from im2cube.graph.editor import Rewriter
 from im2cube.graph.ops.affine import Affine, Linear
 from im2cube.graph.ops.binary import Binary
-from im2cube.graph.passes.rewriter import Rewriter
-from im2cube.graph.steps import Step
+from im2cube.model.indexing import along_axis
 
 
 def as_affine(rewriter: Rewriter, step: Step, axis: int) -> Affine | None:

@@ -12,11 +12,11 @@ from dataclasses import replace
 import numpy as np
 
 from im2cube.common.arrays import Shape
+from im2cube.graph import Step
+from im2cube.graph.editor import Rewriter
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.gather import Gather
-from im2cube.graph.passes.rewriter import Rewriter
-from im2cube.graph.steps import Step
-from im2cube.graph.windows import Window
+from im2cube.model.windows import Window
 
 
 def fold_phases(rewriter: Rewriter, step: Step) -> None:

@@ -11,7 +11,8 @@ from dataclasses import replace
 from typing import TypeAlias
 
 from im2cube.common.arrays import FLOAT32, QUANTIZED_TYPES
-from im2cube.graph.context import NodeContext, Unhandled
+from im2cube.graph import Graph, Other, Step
+from im2cube.graph.integer_weights import with_integers
 from im2cube.graph.ops.activation import Activation, WithEpilogue, limits_of
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.conv import Conv
@@ -20,10 +21,8 @@ from im2cube.graph.ops.pool import Pool
 from im2cube.graph.ops.quantize import Dequantize, Quantize
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.passes.fold_pads import padded_window
-from im2cube.graph.passes.integer_weights import with_integers
 from im2cube.graph.registry import import_node
-from im2cube.graph.steps import Graph, Other, Step
-from im2cube.graph.tensors import Quantization, Tensor
+from im2cube.model import NodeContext, Quantization, Tensor, Unhandled
 
 # Why the device cannot run a step, or "" if it can.
 WhyNot: TypeAlias = Callable[[Step, Graph], str]

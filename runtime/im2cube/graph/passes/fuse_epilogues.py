@@ -3,11 +3,11 @@
 Before: scales and shifts are folded. After: each fused step lists its `parts`.
 """
 
+from im2cube.graph import Step
+from im2cube.graph.editor import Rewriter
 from im2cube.graph.ops.activation import Activation, WithEpilogue
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.passes.rewriter import Rewriter
-from im2cube.graph.steps import Step
 
 
 def _fuse_residual(rewriter: Rewriter, step: Step) -> None:

@@ -14,17 +14,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from im2cube.common.arrays import Shape, Values, is_float
-from im2cube.graph import terms
+from im2cube.graph import Step, terms
+from im2cube.graph.editor import Rewriter
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.formula import MAX_ARRAYS, MAX_REDUCTIONS, Formula
 from im2cube.graph.ops.matmul import BatchedMatMul
 from im2cube.graph.ops.pool import GlobalAverage
-from im2cube.graph.passes.rewriter import Rewriter
-from im2cube.graph.steps import Step
-from im2cube.graph.tensors import Tensor
 from im2cube.graph.terms import Activate, Axes, Constant, Input, Term
+from im2cube.model import Tensor
 
 _MAX_STEPS = 24
 

@@ -6,9 +6,9 @@ of rows does not follow one of columns. A gather with any other reader stays.
 
 import numpy as np
 
+from im2cube.graph import Step
+from im2cube.graph.editor import Rewriter
 from im2cube.graph.ops.gather import Gather
-from im2cube.graph.passes.rewriter import Rewriter
-from im2cube.graph.steps import Step
 
 
 def join_gathers(rewriter: Rewriter, step: Step) -> None:

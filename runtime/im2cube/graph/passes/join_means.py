@@ -4,10 +4,10 @@ Before: each ReduceMean is still a step of its own. After: such a pair is one `G
 """
 
 from im2cube.common.arrays import PRECISIONS
-from im2cube.graph.indexing import reduced_axes
+from im2cube.graph import Step
+from im2cube.graph.editor import Rewriter
 from im2cube.graph.ops.pool import GlobalAverage
-from im2cube.graph.passes.rewriter import Rewriter
-from im2cube.graph.steps import Step
+from im2cube.model.indexing import reduced_axes
 
 
 def join_means(rewriter: Rewriter, step: Step) -> None:

@@ -4,25 +4,25 @@ from dataclasses import replace
 from typing import Any
 
 from im2cube.a2.builder import Builder
+from im2cube.a2.moves.lanes import zeroed
 from im2cube.a2.ops.block.packing import pack_bias, pack_weights
 from im2cube.a2.ops.block.problem import FusedConvs, block_of
 from im2cube.a2.ops.block.search import best_block_tiles
 from im2cube.a2.ops.block.tiles import BIAS_PITCH, BlockTiles
 from im2cube.a2.ops.conv.cube import conv_name, variant_name
 from im2cube.a2.ops.conv.integers import cube_types, pad_value
-from im2cube.a2.ops.lanes import zeroed
-from im2cube.a2.passes.splits import Split, buffer_splits, prefetch_cycles
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.target.sizes import FRACTAL, FRACTAL_ROWS
+from im2cube.a2.tiling.splits import Split, buffer_splits, prefetch_cycles
 from im2cube.a2.tiling.windows import describe_window
 from im2cube.common.arrays import is_float
 from im2cube.common.wording import counted
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.graph import Step
 from im2cube.graph.ops.block import Block
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.steps import Step
-from im2cube.graph.tensors import Types
+from im2cube.lowering import Lowered, Lowering
+from im2cube.model import Types
 
 
 def lower(op: Block, step: Step, builder: Builder) -> Lowered:

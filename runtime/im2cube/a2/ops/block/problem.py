@@ -10,8 +10,8 @@ from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.target.sizes import BLOCK, FRACTAL_ROWS
 from im2cube.a2.tiling.windows import Axis, window_axes
 from im2cube.common.integers import ceil_div, round_up
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.steps import Graph, Step
 
 _MAX_PAD = 255
 _MAX_PLANES = 65535

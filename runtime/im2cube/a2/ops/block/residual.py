@@ -8,7 +8,7 @@ from im2cube.a2.ops.block.scaling import Epilogue
 from im2cube.a2.ops.conv.integers import fixpipe_scales
 from im2cube.a2.tiling.epilogue import QuantizedSum
 from im2cube.common.arrays import FLOAT32, Array
-from im2cube.graph.quantized import short_multiplier
+from im2cube.lowering.requantization import short_multiplier
 
 _MOST_FACTOR = 127
 _MOST_PARTS = 4

@@ -6,11 +6,11 @@ import numpy as np
 
 from im2cube.a2.ops.block.problem import BlockProblem
 from im2cube.a2.ops.block.tiles import BlockTiles
-from im2cube.a2.passes.splits import Split
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.cycles import CycleModel, Numbers, requests
 from im2cube.a2.target.sizes import BLOCK, FRACTAL, FRACTAL_ROWS
 from im2cube.a2.tiling.search import cross, cuts, longest, remembered
+from im2cube.a2.tiling.splits import Split
 from im2cube.common.integers import ceil_div
 
 _MOST_CHUNK = 16

@@ -3,9 +3,9 @@
 from im2cube.a2.builder import Builder
 from im2cube.a2.ops.conv import cube, depthwise, explicit, integers
 from im2cube.a2.ops.conv.problem import fits_load3d
-from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.steps import Graph, Step
+from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
 
 
 def accepts_quantized(conv: Conv, step: Step, graph: Graph) -> Verdict:

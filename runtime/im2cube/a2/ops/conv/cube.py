@@ -3,25 +3,25 @@
 from dataclasses import astuple
 
 from im2cube.a2.builder import Builder
+from im2cube.a2.moves.lanes import zeroed
 from im2cube.a2.ops.conv.estimate import EpilogueCost
 from im2cube.a2.ops.conv.integers import IntegerConv, cube_types, pad_value
 from im2cube.a2.ops.conv.packing import pack_bias, pack_weights
 from im2cube.a2.ops.conv.problem import conv_problem, input_layout
 from im2cube.a2.ops.conv.search import best_tiles
 from im2cube.a2.ops.conv.tiles import ConvTiles
-from im2cube.a2.ops.lanes import zeroed
-from im2cube.a2.passes.splits import Split, buffer_splits, input_split, prefetch_cycles
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.tiling.epilogue import epilogue_fields, float_passes, stays_narrow
+from im2cube.a2.tiling.splits import Split, buffer_splits, input_split, prefetch_cycles
 from im2cube.a2.tiling.windows import describe_window
 from im2cube.common.arrays import PRECISION_NAMES, DType
 from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
-from im2cube.execution.lowering import Lowered
+from im2cube.graph import Step
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.steps import Step
-from im2cube.graph.tensors import Types
+from im2cube.lowering import Lowered
+from im2cube.model import Types
 
 
 def lower(conv: Conv, step: Step, builder: Builder, split: Split | None) -> Lowered:

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.passes.splits import Assignment, Items, Split, buffer_splits, input_split
 from im2cube.a2.stages import element_type
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
@@ -15,14 +14,15 @@ from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.target.sizes import BLOCK, UB_BYTES
 from im2cube.a2.tiling.epilogue import activation_fields, float_passes, scratch_tiles, stays_narrow
 from im2cube.a2.tiling.search import cross, cuts, remembered
+from im2cube.a2.tiling.splits import Assignment, Items, Split, buffer_splits, input_split
 from im2cube.a2.tiling.windows import Axis, describe_window, window_axes
 from im2cube.common.arrays import FLOAT16, FLOAT32, Array, DType
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.wording import counted
-from im2cube.execution.lowering import Lowered
+from im2cube.graph import Step
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.steps import Step
+from im2cube.lowering import Lowered
 
 _REPEAT_BYTES = constant("REPEAT_BYTES")
 _REPEAT_FLOATS = constant("REPEAT_FLOATS")

@@ -4,17 +4,17 @@ import math
 from dataclasses import replace
 
 from im2cube.a2.builder import Builder
+from im2cube.a2.moves.relayout import convert
 from im2cube.a2.ops.conv.cube import conv_name, launch_conv, read_residual
 from im2cube.a2.ops.im2col import launch_im2col
-from im2cube.a2.ops.relayout import convert
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.common.integers import round_up
 from im2cube.errors import ModelError
-from im2cube.execution.lowering import Lowered
-from im2cube.graph.limits import MAX_ELEMENTS
+from im2cube.graph import Step
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.steps import Step
-from im2cube.graph.windows import Window
+from im2cube.lowering import Lowered
+from im2cube.model.limits import MAX_ELEMENTS
+from im2cube.model.windows import Window
 
 
 def lower(conv: Conv, step: Step, builder: Builder) -> Lowered:

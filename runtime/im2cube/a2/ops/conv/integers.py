@@ -7,13 +7,13 @@ import numpy as np
 from im2cube.a2.tiling.epilogue import QuantizedSum
 from im2cube.a2.tiling.quantizers import as_int8
 from im2cube.common.arrays import INT8, INT32, Array
-from im2cube.execution.lowering import Refusal, Verdict
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.activation import Activation, WithEpilogue, limits_of
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.weighted import Weighted
-from im2cube.graph.quantized import Requantization, short_multiplier
-from im2cube.graph.steps import Graph, Step
-from im2cube.graph.tensors import Tensor, Types
+from im2cube.lowering import Refusal, Verdict
+from im2cube.lowering.requantization import Requantization, short_multiplier
+from im2cube.model import Tensor, Types
 
 _OFFSET_SHIFT, _OFFSET_MASK, _SIGNED = 37, 0x1FF, 1 << 46
 

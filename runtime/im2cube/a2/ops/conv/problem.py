@@ -10,7 +10,7 @@ from im2cube.a2.tiling.windows import Axis, window_axes
 from im2cube.common.arrays import DType, Shape
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.windows import Window
+from im2cube.model.windows import Window
 
 # The ranges of Load3D's and ND2NZ's fields.
 MAX_BAND_PIXELS = 16384

@@ -9,10 +9,10 @@ import numpy as np
 from im2cube.a2.ops.conv.estimate import EpilogueCost, estimate_cycles
 from im2cube.a2.ops.conv.problem import ConvProblem
 from im2cube.a2.ops.conv.tiles import ConvTiles
-from im2cube.a2.passes.splits import Split
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.sizes import FRACTAL_ROWS, L0A_BYTES
 from im2cube.a2.tiling.search import cross, cuts, remembered
+from im2cube.a2.tiling.splits import Split
 from im2cube.common.integers import ceil_div, round_up
 
 _M_TILES = (16, 32, 48, 64, 96, 128, 192, 256, 512, 1024)

@@ -7,9 +7,9 @@ import numpy as np
 from typing_extensions import Self
 
 from im2cube.a2.ops.conv.problem import MAX_BAND_DEPTH, MAX_BAND_PIXELS, ConvProblem, column_bytes
-from im2cube.a2.passes.splits import Items
 from im2cube.a2.target import sizes
 from im2cube.a2.target.cycles import Numbers
+from im2cube.a2.tiling.splits import Items
 from im2cube.common.integers import ceil_div, round_up
 
 

@@ -8,26 +8,25 @@ from im2cube.a2.builder import Builder
 from im2cube.a2.ops import elementwise
 from im2cube.a2.ops.formula.integers import dequantized, quantized
 from im2cube.a2.ops.formula.launcher import TILE_AXES, Launcher, Owners
-from im2cube.a2.passes.splits import Split
 from im2cube.a2.stages import Stored
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
 from im2cube.a2.tiling.epilogue import has_kernel
 from im2cube.a2.tiling.quantizers import as_int8
+from im2cube.a2.tiling.splits import Split
 from im2cube.common.arrays import FLOAT32, INT8, Array, DType, Shape, is_float
 from im2cube.common.integers import ceil_div
-from im2cube.execution.formulas import Pass, View, describe, launch_passes, merge_axes
-from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
-from im2cube.graph import terms
-from im2cube.graph.indexing import with_rank
+from im2cube.graph import Graph, Operator, Step, terms
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.pool import GlobalAverage
 from im2cube.graph.passes.fuse_formulas import as_formula
-from im2cube.graph.steps import Graph, Operator, Step
 from im2cube.graph.terms import Activate, Constant, Input, Reduce, Term
+from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
+from im2cube.lowering.formulas import Pass, View, describe, launch_passes, merge_axes
+from im2cube.model.indexing import with_rank
 
 _MAX_AXES = constant("FORMULA_AXES")
 # A reduction over blocked channels cannot be cut, and this many fit UB in any formula.

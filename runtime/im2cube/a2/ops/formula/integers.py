@@ -1,15 +1,15 @@
 """Quantized steps as formulas. The terms follow ONNX's order, so that ties stay ties."""
 
 from im2cube.a2.ops.formula.launcher import Launcher
-from im2cube.a2.passes.splits import Split
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import TensorDesc
+from im2cube.a2.tiling.splits import Split
 from im2cube.common.arrays import INT8
-from im2cube.execution.formulas import Pass, View, launch_passes
 from im2cube.graph import terms
-from im2cube.graph.tensors import Quantization
 from im2cube.graph.terms import Term
+from im2cube.lowering.formulas import Pass, View, launch_passes
+from im2cube.model import Quantization
 
 _ELEMENT_CYCLES = 0.25  # about sixteen passes of 64 floats
 

@@ -9,17 +9,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from im2cube.a2.ops.formula.program import MAX_VALUE_BLOCKS, TileProgram, row_unit
-from im2cube.a2.passes.splits import Split, buffer_splits
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.target.sizes import UB_BYTES
+from im2cube.a2.tiling.splits import Split, buffer_splits
 from im2cube.common.arrays import FLOAT32, Shape
 from im2cube.common.integers import ceil_div, round_up
-from im2cube.execution.formulas import Pass, View
 from im2cube.graph import terms
-from im2cube.graph.indexing import with_size
 from im2cube.graph.terms import Term
+from im2cube.lowering.formulas import Pass, View
+from im2cube.model.indexing import with_size
 
 TILE_AXES = 3
 _LOOKAHEAD = constant("TABLE_LOOKAHEAD")

@@ -19,10 +19,10 @@ from im2cube.a2.target.sizes import BLOCK
 from im2cube.a2.tiling.epilogue import scratch_tiles
 from im2cube.common.arrays import Shape
 from im2cube.common.integers import ceil_div, round_up
-from im2cube.execution.formulas import Pass, View
 from im2cube.graph import terms
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.terms import Activate, Apply, Number, Reduce, Term
+from im2cube.lowering.formulas import Pass, View
 
 _LANES = 8  # floats in a block
 _REPEAT = 8  # blocks

@@ -4,12 +4,12 @@ from im2cube.cpu.ops.accepts import floats, integers
 from im2cube.cpu.ops.conv import block, col2im, dense, depthwise, direct, phases, winograd
 from im2cube.cpu.ops.conv.integer import IntegerProblem, is_direct
 from im2cube.cpu.ops.conv.problem import ConvProblem, title
-from im2cube.cpu.program import Buffer, Image
-from im2cube.cpu.tensors import Tensors
-from im2cube.execution.lowering import Lowered, Lowering
+from im2cube.cpu.plan.program import Buffer, Image
+from im2cube.cpu.plan.tensors import Tensors
+from im2cube.graph import Step
 from im2cube.graph.ops.block import Block
 from im2cube.graph.ops.conv import Conv, ConvTranspose
-from im2cube.graph.steps import Step
+from im2cube.lowering import Lowered, Lowering
 
 
 def lower_conv(op: Conv, step: Step, tensors: Tensors) -> Lowered:

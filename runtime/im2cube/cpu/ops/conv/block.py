@@ -9,18 +9,18 @@ from dataclasses import dataclass
 from typing import cast
 
 from im2cube.common.integers import ceil_div
-from im2cube.cpu.builder import TASKS_PER_THREAD, chunks, cut
 from im2cube.cpu.ops.accepts import floats, integers
 from im2cube.cpu.ops.conv import dense, depthwise
 from im2cube.cpu.ops.conv.integer import IntegerProblem, is_direct
 from im2cube.cpu.ops.conv.problem import TILE_VECTORS, ConvProblem, title
-from im2cube.cpu.program import NO_IMAGE, Image, Piece, Range
-from im2cube.cpu.rowwise import Access
-from im2cube.cpu.tensors import Tensors
-from im2cube.execution.lowering import Lowered
+from im2cube.cpu.plan.builder import TASKS_PER_THREAD, chunks, cut
+from im2cube.cpu.plan.program import NO_IMAGE, Image, Piece, Range
+from im2cube.cpu.plan.rowwise import Access
+from im2cube.cpu.plan.tensors import Tensors
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.block import Block
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.steps import Graph, Step
+from im2cube.lowering import Lowered
 
 BAND_BYTES = 384 * 1024  # of expanded and filtered rows together
 STRIP_ROWS = 7  # with fewer, too much is expanded twice where two threads' strips meet

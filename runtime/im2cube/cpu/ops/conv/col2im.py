@@ -11,16 +11,16 @@ import numpy as np
 
 from im2cube.common.arrays import FLOAT32
 from im2cube.common.integers import ceil_div
-from im2cube.cpu.builder import chunks, cut
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.conv import dense, direct
 from im2cube.cpu.ops.conv.problem import ConvProblem
-from im2cube.cpu.program import NO_IMAGE, Image, Piece, Range
-from im2cube.cpu.tensors import Tensors
-from im2cube.execution.lowering import Lowered
+from im2cube.cpu.plan.builder import chunks, cut
+from im2cube.cpu.plan.program import NO_IMAGE, Image, Piece, Range
+from im2cube.cpu.plan.tensors import Tensors
+from im2cube.graph import Step
 from im2cube.graph.ops.conv import Conv, ConvTranspose
-from im2cube.graph.steps import Step
-from im2cube.graph.windows import Window
+from im2cube.lowering import Lowered
+from im2cube.model.windows import Window
 
 BAND_BYTES = 128 * 1024  # of products, which stay in L2 until they are added
 MIN_DEPTH = 24  # of each tap's sum; with less, adding up the taps costs more than it saves

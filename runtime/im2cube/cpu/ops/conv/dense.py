@@ -2,15 +2,15 @@
 
 from im2cube.common.arrays import BFLOAT16, FLOAT32
 from im2cube.common.integers import ceil_div, round_up
-from im2cube.cpu.builder import cut
-from im2cube.cpu.memory import CACHE_LINE, L2_BYTES
 from im2cube.cpu.ops.conv.integer import IntegerProblem
 from im2cube.cpu.ops.conv.problem import TILE_ROWS, TILE_VECTORS, ConvProblem
-from im2cube.cpu.program import NO_BUFFER, Buffer, Image, Piece, Range
-from im2cube.cpu.rowwise import Access, Rowwise
-from im2cube.cpu.tensors import MAX_PLANES, Tensors
+from im2cube.cpu.plan.builder import cut
+from im2cube.cpu.plan.program import NO_BUFFER, Buffer, Image, Piece, Range
+from im2cube.cpu.plan.rowwise import Access, Rowwise
+from im2cube.cpu.plan.tensors import MAX_PLANES, Tensors
+from im2cube.cpu.run.memory import CACHE_LINE, L2_BYTES
+from im2cube.graph import Step
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.steps import Step
 
 BLOCK_UNIT = 4 * TILE_ROWS  # pixels; also whole tiles of 4 rows, which AVX2 uses
 MIN_LINE = 10  # outputs; on a smaller plane, the border cuts tiles short, so im2col is written

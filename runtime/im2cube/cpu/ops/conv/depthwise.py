@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from im2cube.cpu.memory import CACHE_LINE
 from im2cube.cpu.ops.conv.integer import IntegerProblem
 from im2cube.cpu.ops.conv.problem import ConvProblem
 from im2cube.cpu.ops.gather import gather_channels
-from im2cube.cpu.program import Image
-from im2cube.cpu.rowwise import Access
+from im2cube.cpu.plan.program import Image
+from im2cube.cpu.plan.rowwise import Access
+from im2cube.cpu.run.memory import CACHE_LINE
 
 WINDOW_BYTES = 32 * 1024
 

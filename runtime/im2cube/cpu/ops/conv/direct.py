@@ -8,7 +8,7 @@ from im2cube.cpu.ops.conv import dense, depthwise
 from im2cube.cpu.ops.conv.problem import ConvProblem
 from im2cube.cpu.ops.formula import add_images
 from im2cube.cpu.ops.gather import gather_channels
-from im2cube.cpu.program import NO_IMAGE, Image
+from im2cube.cpu.plan.program import NO_IMAGE, Image
 
 
 def add_stage(conv: ConvProblem, source: Image, target: Image) -> str:

@@ -13,14 +13,14 @@ from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu import abi
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.conv.problem import ConvProblem
-from im2cube.cpu.program import NO_BUFFER, Buffer, Image
-from im2cube.cpu.tensors import Tensors, flip
+from im2cube.cpu.plan.program import NO_BUFFER, Buffer, Image
+from im2cube.cpu.plan.tensors import Tensors, flip
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.weighted import Weighted
-from im2cube.graph.quantized import Requantization
-from im2cube.graph.steps import Graph, Step
-from im2cube.graph.tensors import Tensor
-from im2cube.graph.windows import Window
+from im2cube.lowering.requantization import Requantization
+from im2cube.model import Tensor
+from im2cube.model.windows import Window
 
 BLOCK_BYTES = 256 * 1024  # of the pixels that a block reads, which stay in L2
 BLOCK_UNIT = 42  # pixels: whole tiles, of 6 rows or of 7

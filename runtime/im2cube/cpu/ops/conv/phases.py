@@ -11,12 +11,12 @@ from im2cube.cpu.ops.accepts import integers
 from im2cube.cpu.ops.conv import dense
 from im2cube.cpu.ops.conv.integer import IntegerProblem
 from im2cube.cpu.ops.gather import gather_pixels
-from im2cube.cpu.tensors import Tensors
-from im2cube.execution.lowering import Lowered, Refusal, Verdict
+from im2cube.cpu.plan.tensors import Tensors
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.conv import Conv, ConvTranspose
-from im2cube.graph.steps import Graph, Step
-from im2cube.graph.tensors import Tensor
-from im2cube.graph.windows import Window
+from im2cube.lowering import Lowered, Refusal, Verdict
+from im2cube.model import Tensor
+from im2cube.model.windows import Window
 
 
 def accepts(op: ConvTranspose, step: Step, graph: Graph) -> Verdict:

@@ -11,13 +11,13 @@ from typing_extensions import Self
 from im2cube.common.arrays import BFLOAT16, FLOAT32, Array, DType
 from im2cube.common.integers import ceil_div
 from im2cube.cpu import abi
-from im2cube.cpu.builder import Builder
 from im2cube.cpu.ops import arguments
-from im2cube.cpu.program import NO_IMAGE, Buffer, Image, Piece, Range
-from im2cube.cpu.rowwise import Access, Rowwise
-from im2cube.cpu.tensors import Tensors
+from im2cube.cpu.plan.builder import Builder
+from im2cube.cpu.plan.program import NO_IMAGE, Buffer, Image, Piece, Range
+from im2cube.cpu.plan.rowwise import Access, Rowwise
+from im2cube.cpu.plan.tensors import Tensors
+from im2cube.graph import Step
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.steps import Step
 
 TILE_VECTORS = abi.constants()["kTileVectors"]  # the width of the micro-kernel's widest tile
 TILE_ROWS = abi.constants()["kTileRows"]  # the height of its tallest

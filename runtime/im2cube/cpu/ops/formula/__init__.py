@@ -6,23 +6,22 @@ import numpy as np
 
 from im2cube.common.arrays import FLOAT32, PRECISION_NAMES, Array, Shape, dense_strides, is_float
 from im2cube.cpu import abi
-from im2cube.cpu.builder import Builder
 from im2cube.cpu.ops.accepts import has_kernel
 from im2cube.cpu.ops.formula.launcher import TILE_AXES, Launcher
-from im2cube.cpu.program import Buffer, Image
-from im2cube.cpu.tensors import Tensors
-from im2cube.execution.formulas import Pass, View, describe, launch_passes, merge_axes
-from im2cube.execution.lowering import Lowered, Lowering, Refusal, Verdict
-from im2cube.graph import terms
-from im2cube.graph.indexing import with_rank
+from im2cube.cpu.plan.builder import Builder
+from im2cube.cpu.plan.program import Buffer, Image
+from im2cube.cpu.plan.tensors import Tensors
+from im2cube.graph import Graph, Operator, Step, terms
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.pool import GlobalAverage
 from im2cube.graph.passes.fuse_formulas import activated, as_formula
-from im2cube.graph.steps import Graph, Operator, Step
 from im2cube.graph.terms import Activate, Constant, Input, Reduce, Term
+from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
+from im2cube.lowering.formulas import Pass, View, describe, launch_passes, merge_axes
+from im2cube.model.indexing import with_rank
 
 
 def add_images(builder: Builder, sums: Image, addend: Image, activation: Activation | None) -> None:

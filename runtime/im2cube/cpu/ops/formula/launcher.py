@@ -10,15 +10,15 @@ import numpy as np
 from im2cube.common.arrays import FLOAT32, Shape
 from im2cube.common.integers import round_up
 from im2cube.cpu import abi
-from im2cube.cpu.builder import Builder
-from im2cube.cpu.memory import L2_BYTES
 from im2cube.cpu.ops import arguments
-from im2cube.cpu.program import Buffer
-from im2cube.cpu.rowwise import Access
-from im2cube.execution.formulas import Pass, View
+from im2cube.cpu.plan.builder import Builder
+from im2cube.cpu.plan.program import Buffer
+from im2cube.cpu.plan.rowwise import Access
+from im2cube.cpu.run.memory import L2_BYTES
 from im2cube.graph import terms
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.terms import Activate, Apply, Number, Reduce, Term
+from im2cube.lowering.formulas import Pass, View
 
 TILE_AXES = 2
 _LINE = 16  # floats in a cache line

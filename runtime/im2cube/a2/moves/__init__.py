@@ -1,0 +1,1 @@
+"""Copies that lowerings and the builder ask for: they move a tensor, and lower no operator."""

@@ -1,0 +1,188 @@
+"""Builds a program: makes buffers, and divides each layer's work among the threads."""
+
+import itertools
+import math
+from collections.abc import Hashable, Iterable, MutableMapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from weakref import WeakValueDictionary
+
+import numpy as np
+
+from im2cube.common.arrays import FLOAT32, Array, DType
+from im2cube.common.integers import ceil_div, round_up
+from im2cube.cpu.plan.program import Buffer, ByteImage, Image, Piece, Program, Range, Stage
+from im2cube.cpu.plan.rowwise import Access, Rowwise
+from im2cube.cpu.run.memory import CACHE_LINE, WeightStore
+from im2cube.cpu.run.native import InstructionSet
+
+TASK_ELEMENTS = 4096  # less work takes less time than handing it to another thread
+TASKS_PER_THREAD = 4  # so that a fast thread can take over tasks from a slow one
+MOST_STRIPS = 16_384  # of one copy: each is a row of the program's table
+
+
+@dataclass(frozen=True)
+class Target:
+    """What a program is built for."""
+
+    instruction_set: InstructionSet
+    threads: int
+    precision: str = "fp32"
+    weights: MutableMapping[Hashable, Array] = field(default_factory=WeakValueDictionary)
+    has_dot: bool = False  # see native.has_dot
+
+
+def cut(size: int, parts: int, unit: int = 1) -> list[Range]:
+    """At most `parts` ranges that cover `size` evenly, and begin on multiples of `unit`."""
+    units = ceil_div(size, unit)
+    parts = max(1, min(parts, units))
+    bounds = [min(size, ceil_div(units * part, parts) * unit) for part in range(parts + 1)]
+    return [(begin, end) for begin, end in itertools.pairwise(bounds) if begin < end]
+
+
+def chunks(begin: int, end: int, size: int) -> list[Range]:
+    return [(start, min(start + size, end)) for start in range(begin, end, size)]
+
+
+@dataclass(frozen=True)
+class Rows:
+    """Strided arrays of one shape, with axes merged to make their rows as long as possible."""
+
+    axes: dict[str, Any]  # the fields of a RowAxes
+    arrays: list[dict[str, Any]]  # the fields of a Strided for each
+    count: int
+    length: int
+
+    @classmethod
+    def of(cls, shape: Sequence[int], *arrays: tuple[Buffer, Sequence[int]]) -> "Rows":
+        """Each array is a buffer and its strides. The last one gets contiguous rows."""
+        axes: list[tuple[int, list[int]]] = [(1, [1] * len(arrays))]  # innermost first
+        for axis in reversed(range(len(shape))):
+            size, strides = shape[axis], [strides[axis] for _, strides in arrays]
+            inner, inner_strides = axes[-1]
+            if size == 1:
+                continue
+            if inner == 1 and strides[-1] == 1:
+                axes[-1] = size, strides
+            elif strides == [inner * stride for stride in inner_strides]:
+                axes[-1] = size * inner, inner_strides
+            else:
+                axes.append((size, strides))
+        (length, steps), outer = axes[0], axes[:0:-1] or [(1, [0] * len(arrays))]
+        outer.sort(key=lambda axis: axis[1][0] == 1)  # the first is then read a block at a time
+        sizes = [size for size, _ in outer]
+        strided = [
+            {"buffer": buffer, "step": steps[i], "strides": [strides[i] for _, strides in outer]}
+            for i, (buffer, _) in enumerate(arrays)
+        ]
+        return cls({"rank": len(sizes), "shape": sizes}, strided, math.prod(sizes), length)
+
+
+class Builder:
+    def __init__(self, target: Target) -> None:
+        self.target = target
+        self.lanes = target.instruction_set.lanes
+        self.threads = target.threads
+        self.program = Program()
+        self.layer = self.program.add_layer
+        self.rowwise: dict[Stage, Rowwise] = {}  # the stages that can interleave with others
+        self._weights = WeightStore(target.weights)
+
+    def padded(self, channels: int) -> int:
+        return round_up(channels, self.lanes)
+
+    def image(
+        self, pixels: int, channels: int, dtype: DType = FLOAT32, *, per_thread: bool = False
+    ) -> Image:
+        """Of bytes for an 8-bit type, and of float32 for any other."""
+        kind = ByteImage if dtype.itemsize == 1 else Image
+        pitch = channels = self.padded(channels)
+        size = kind.dtype.itemsize
+        # Pixels an even number of lines apart compete for a part of the L1 cache's sets. Outside a
+        # band, a gap after only two lines costs more than that.
+        if pixels > 1 and pitch * size % ((2 if per_thread else 4) * CACHE_LINE) == 0:
+            pitch += CACHE_LINE // size
+        return kind(Buffer(pixels * pitch * size, per_thread=per_thread), pitch, pixels, channels)
+
+    def constant(self, array: Array) -> Buffer:
+        return Buffer(array.nbytes, np.require(array, requirements=["C", "ALIGNED"]))
+
+    def weights(self, owner: Hashable, packed: Array) -> Buffer:
+        return self.constant(self._weights.store(owner, packed))
+
+    def task_count(self, elements: int) -> int:
+        """How many tasks to divide work into. Its cost is given as a number of floats moved."""
+        wanted = elements // TASK_ELEMENTS
+        if self.threads == 1 or wanted < self.threads:
+            return max(1, min(wanted, self.threads))
+        return min(wanted // self.threads, TASKS_PER_THREAD) * self.threads
+
+    def add_stage(self, tasks: Iterable[Iterable[Piece]], rowwise: Rowwise | None = None) -> None:
+        stage = self.program.add_stage(tasks)
+        if rowwise:
+            self.rowwise[stage] = rowwise
+
+    def spread(
+        self,
+        layer: int,
+        rows: int,
+        columns: int = 1,
+        *,
+        cost: int = 1,
+        strip: int | None = None,
+        rowwise: Rowwise | None = None,
+    ) -> None:
+        """Adds a stage that runs one layer. Each of its rows × columns cells moves `cost` floats.
+
+        Columns are cut only when rows are too few. A piece has at most `strip` columns.
+        """
+        tasks = self.task_count(rows * columns * cost)
+        column_parts = 1 if rows >= 2 * tasks else tasks // math.gcd(rows, tasks)
+        pieces = (
+            [(layer, row_range, part) for part in chunks(first, last, strip or columns)]
+            for row_range in cut(rows, tasks // column_parts)
+            for first, last in cut(columns, column_parts, CACHE_LINE)
+        )
+        self.add_stage(pieces, rowwise)
+
+    def spread_rows(
+        self, layer: int, rows: int, columns: int, write: Access, *reads: Access, cost: int = 1
+    ) -> None:
+        """The same, for a layer whose rows go through its target and these sources in order."""
+        rowwise = Rowwise(rows, lambda part, _: [(layer, part, (0, columns))], write, reads)
+        self.spread(layer, rows, columns, cost=cost, rowwise=rowwise)
+
+    def map(self, kernel: str, source: Image, target: Image, **fields: Any) -> None:
+        """Adds a stage that turns each element of one image into the same element of another."""
+        layer = self.layer(kernel, source=source, target=target, **fields)
+        if target.pixels == 1 or source is target:
+            self.spread(layer, target.pixels, target.channels)
+        else:
+            accesses = map(Access.pixels, (target, source))
+            self.spread_rows(layer, target.pixels, target.channels, *accesses)
+
+    def copy(
+        self,
+        shape: Sequence[int],
+        source: tuple[Buffer, Sequence[int]],
+        target: tuple[Buffer, Sequence[int]],
+        size: int = FLOAT32.itemsize,  # of an element
+    ) -> None:
+        """Copies between strided arrays. The target's strides must be in descending order."""
+        rows = Rows.of(shape, source, target)
+        read, written = rows.arrays
+        # A transposition reads a cache line for each column. Narrow strips keep those lines cached.
+        strip = 128 * ceil_div(rows.length, 128 * MOST_STRIPS) if read["step"] > 1 else None
+        layer = self.layer("Copy", axes=rows.axes, source=read, target=written, element_size=size)
+        rowwise = None
+        reach = np.dot(np.subtract(rows.axes["shape"], 1), read["strides"])
+        if source[0].offset // size + reach < read["step"]:
+            # Each column is one pixel of the source.
+            rowwise = Rowwise(
+                rows.length,
+                lambda part, _: [(layer, (0, rows.count), each) for each in chunks(*part, 128)],
+                None,
+                [Access(source[0], read["step"] * size)],
+                least=CACHE_LINE,
+            )
+        self.spread(layer, rows.count, rows.length, strip=strip, rowwise=rowwise)

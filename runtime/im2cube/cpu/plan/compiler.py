@@ -1,0 +1,80 @@
+"""Turns a graph into a program, step by step."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+
+from im2cube.cpu.plan.bands import interleave_stages
+from im2cube.cpu.plan.builder import Builder, Target
+from im2cube.cpu.plan.program import Buffer, Program
+from im2cube.cpu.plan.tensors import Descriptor, Tensors
+from im2cube.execution.device import PlanStep
+from im2cube.graph import Graph, Step
+from im2cube.lowering import Lowered, Lowerings
+from im2cube.lowering.blocks import find_blocks
+from im2cube.lowering.channel_gaps import align_channels
+from im2cube.model import Tensor
+
+REGISTRY = Lowerings[Tensors]("im2cube.cpu.ops")
+
+
+@dataclass(frozen=True)
+class Compiled:
+    program: Program
+    steps: Sequence[PlanStep]
+    descriptors: Sequence[Mapping[str, Descriptor]]  # of each step's inputs and outputs
+    inputs: Mapping[str, Buffer]
+    outputs: Mapping[str, Buffer]
+    tensors: Mapping[str, Tensor]  # with the gaps in their channels
+
+
+def compile_graph(graph: Graph, target: Target, *, fuse: bool = True) -> Compiled:
+    names = graph.tensors.keys()
+    if fuse:
+        graph = find_blocks(align_channels(graph, target.instruction_set.lanes), REGISTRY.supports)
+    tensors = Tensors(Builder(target), graph, in_place=fuse)
+    steps, descriptors = [], []
+    outputs: dict[str, Buffer] = {}
+    for step in graph.steps:
+        tensors.touched = {}
+        steps.append(_describe(graph, step, REGISTRY.lower(step, graph, tensors), names))
+        for name in step.outputs:
+            if name in graph.outputs:
+                outputs[name] = _own_buffer(tensors, name, outputs.values())
+        tensors.builder.program.end_step()
+        descriptors.append(tensors.touched)
+    if fuse:
+        interleave_stages(tensors.builder, {*tensors.inputs.values(), *outputs.values()})
+    tensors.builder.rowwise.clear()  # a cycle through the builder would keep the weights alive
+    return Compiled(
+        tensors.builder.program, steps, descriptors, tensors.inputs, outputs, graph.tensors
+    )
+
+
+def _own_buffer(tensors: Tensors, name: str, taken: Collection[Buffer]) -> Buffer:
+    """An output in ONNX's layout and type, copied if a Reshape left it sharing memory."""
+    tensor = tensors[name]
+    buffer = tensors.plain(name, tensor.dtype).buffer
+    if buffer.data is None and buffer not in taken and buffer not in tensors.inputs.values():
+        return buffer
+    copy = tensors.new_plain(name, tensor.dtype).buffer
+    tensors.builder.copy((buffer.size,), (buffer, (1,)), (copy, (1,)), size=1)
+    return copy
+
+
+def _describe(graph: Graph, step: Step, lowered: Lowered, names: Collection[str]) -> PlanStep:
+    """`names` are the tensors of the graph as it was given: a pass may have added constants."""
+    inputs = tuple(name for name in dict.fromkeys(step.inputs) if name in names)
+    edges = [graph.tensors[name].without_gaps for name in (*inputs, *step.outputs)]
+    weights = step.op.weight_bytes(step)
+    return PlanStep(
+        nodes=step.nodes,
+        operator=lowered.operator,
+        unit="cpu",
+        inputs=inputs,
+        outputs=step.outputs,
+        precision="exact" if lowered.exact else step.types.precision,
+        macs=graph.macs(step),
+        bytes=weights + sum(tensor.size * tensor.dtype.itemsize for tensor in edges),
+        tiling=lowered.tiling,
+        winograd=lowered.winograd,
+    )

@@ -1,0 +1,1 @@
+"""Running a program: the native library, its threads and its memory."""

@@ -1,0 +1,159 @@
+"""Gives a program its memory, and calls the native library."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from typing import NamedTuple
+
+import numpy as np
+
+from im2cube.common.arena import plan_arena
+from im2cube.common.arrays import Array
+from im2cube.common.integers import round_up
+from im2cube.cpu import abi
+from im2cube.cpu.plan.program import Buffer, Program
+from im2cube.cpu.run import native
+from im2cube.cpu.run.memory import CACHE_LINE, allocate
+
+
+def _padded_size(buffer: Buffer) -> int:
+    return round_up(buffer.size, CACHE_LINE)
+
+
+class Times(NamedTuple):
+    """Of one run, in µs."""
+
+    stamps: Array  # when each stage began, and the last ended
+    durations: Array  # of each piece
+
+
+class Workspace:
+    """The arena and the table of buffers. Only one run uses them at a time."""
+
+    def __init__(self, runner: "Runner") -> None:
+        self.arena = allocate(runner.workspace_size)
+        program, base = runner.program, self.arena.ctypes.data
+        addresses, strides = np.zeros((2, len(program.buffers)), np.int64)
+        for buffer, number in program.buffers.items():
+            if buffer.data is not None:
+                addresses[number] = buffer.data.ctypes.data
+            elif buffer in runner.offsets:
+                addresses[number] = base + runner.offsets[buffer]
+                strides[number] = runner.scratch_size if buffer.root.per_thread else 0
+        origins = np.array([program.origins(buffer) for buffer in program.buffers], np.int64)
+        self.table = abi.table("Buffer", address=addresses, thread_stride=strides, origins=origins)
+        self.addresses, self.table_address = self.table["address"], self.table.ctypes.data
+
+
+class Runner:
+    """Runs a program for any number of callers at once. Each brings the `external` buffers."""
+
+    def __init__(
+        self,
+        program: Program,
+        external: Sequence[Buffer],
+        instruction_set: str,
+        pool: native.ThreadPool,
+    ) -> None:
+        self.program = program
+        self._external = [program.buffers[buffer] for buffer in external]
+        threaded = pool.threads > 1 and any(len(stage.tasks) > 1 for stage in program.stages)
+        self._pool = pool if threaded else None
+        self._plan_memory(set(external), pool.threads)
+        self._idle: list[Workspace] = []
+        self._tables = program.tables()
+        addresses = [table.ctypes.data for table in self._tables]
+        self._header = np.array([native.kernels(instruction_set), *addresses], np.int64)
+        self._header_address = self._header.ctypes.data
+
+    def _plan_memory(self, external: set[Buffer], threads: int) -> None:
+        own = {
+            buffer: lifetime
+            for buffer, lifetime in sorted(self.program.lifetimes.items(), key=lambda x: x[1][0])
+            if buffer.data is None and buffer not in external
+        }
+        # With several threads, only buffers of one size share memory. Each thread then writes
+        # where it wrote before, rather than to lines that are in another core's cache.
+        groups: defaultdict[int, dict[Buffer, tuple[int, int]]] = defaultdict(dict)
+        for buffer in (buffer for buffer in own if not buffer.per_thread):
+            groups[buffer.size if self._pool else 0][buffer] = own[buffer]
+        self.offsets: dict[Buffer, int] = {}
+        shared_size = 0
+        for group in groups.values():
+            offsets, shared_size = plan_arena(group, _padded_size, shared_size)
+            self.offsets |= offsets
+        scratch, self.scratch_size = plan_arena(
+            {b: own[b] for b in own if b.per_thread}, _padded_size
+        )
+        self.offsets |= {buffer: shared_size + offset for buffer, offset in scratch.items()}
+        self.offsets |= {
+            b: self.offsets[b.parent] + b.offset for b in self.program.buffers if b.parent
+        }
+        self.workspace_size = shared_size + threads * self.scratch_size
+
+    def _take(self, external: Sequence[Array]) -> Workspace:
+        """Memory that no other run is using. The caller keeps the arrays alive."""
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = Workspace(self)
+        for number, array in zip(self._external, external, strict=True):
+            workspace.addresses[number] = array.ctypes.data
+        return workspace
+
+    @contextmanager
+    def workspace(self, external: Sequence[Array]) -> Iterator[Workspace]:
+        workspace = self._take(external)
+        try:
+            yield workspace
+        finally:
+            self._idle.append(workspace)
+
+    def run_all(self, external: Sequence[Array], times: Times | None = None) -> None:
+        """An inference leaves Python's own code cold, so this makes as few calls as it can."""
+        workspace = self._take(external)
+        self.run(workspace, 0, len(self.program.stages), times)
+        self._idle.append(workspace)
+
+    def run(self, workspace: Workspace, first: int, last: int, times: Times | None = None) -> None:
+        """Runs stages `first` to `last`."""
+        workers = self._pool and self._pool.workers()
+        clocks = [array.ctypes.data for array in times] if times else [None, None]
+        native.library().im2cube_run(
+            workers and workers.handle,
+            self._header_address,
+            workspace.table_address,
+            first,
+            last,
+            *clocks,
+        )
+
+    def fill_line_buffers(self, workspace: Workspace, stage: int) -> dict[Buffer, Array]:
+        """Runs a stage on one thread with whole tensors for its line buffers, and returns those."""
+        used = self.program.stages[stage].buffers
+        whole = {root: allocate(root.whole_size) for root in {b.root for b in used} if root.origins}
+        if whole:
+            table = workspace.table.copy()
+            for buffer in (buffer for buffer in used if buffer.root in whole):
+                address = whole[buffer.root].ctypes.data + buffer.offset
+                table[self.program.buffers[buffer]] = address, 0, -1
+            run = native.library().im2cube_run
+            run(None, self._header_address, table.ctypes.data, stage, stage + 1, None, None)
+        return whole
+
+    def new_times(self) -> Times:
+        return Times(np.zeros(len(self.program.stages) + 1), np.zeros(len(self._tables[1])))
+
+    def step_times(self, times: Times) -> Array:
+        """Steps that share a stage divide its time as their pieces do."""
+        _, pieces, tasks, stages = self._tables
+        # A thread may be held up between finishing a stage and reading the clock.
+        elapsed = np.diff(np.minimum.accumulate(times.stamps[::-1])[::-1])
+        owners = np.repeat(np.arange(len(elapsed)), np.diff(tasks[stages]))
+        weights = times.durations + 1e-6  # a coarse clock may give none of them any time
+        shares = weights / np.bincount(owners, weights)[owners]
+        steps = np.array([self.program.layer_steps[n] for n in pieces["layer"].tolist()], np.intp)
+        return np.bincount(steps, shares * elapsed[owners], len(self.program.steps) - 1)
+
+    def close(self) -> None:
+        self._idle.clear()

@@ -1,0 +1,66 @@
+"""How a back end says which operators it runs: a `LOWERINGS` tuple in each file of its `ops`."""
+
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Generic, TypeVar
+
+from im2cube.common.discovery import collect
+from im2cube.execution.device import Refusal, Verdict
+from im2cube.graph import Graph, Operator, Other, Step
+
+Builder = TypeVar("Builder")
+
+
+@dataclass(frozen=True)
+class Lowered:
+    """What a lowering reports of its step. The fields go to its `PlanStep`."""
+
+    operator: str
+    tiling: str = ""
+    buffers: Mapping[str, int] = field(default_factory=dict)
+    exact: bool = False  # it only copied elements
+    winograd: int = 0
+    weight_shrink: float = 1.0
+
+
+@dataclass(frozen=True)
+class Lowering(Generic[Builder]):
+    """How steps of one operator become a back end's work. No two accept the same step."""
+
+    operator: type[Operator]
+    lower: Callable[[Any, Step, Builder], Lowered]
+    accepts: Callable[[Any, Step, Graph], Verdict] = lambda op, step, graph: True
+    quantized: bool = False  # it is offered the steps that are quantized, and only those
+
+
+class Lowerings(Generic[Builder]):
+    """The lowerings of one package. A device supports a step exactly when one accepts it."""
+
+    def __init__(self, package: str) -> None:
+        self._package = package
+
+    def find(self, step: Step, graph: Graph) -> Lowering[Builder] | None:
+        fitting = self._offered(step)
+        return next((each for each in fitting if each.accepts(step.op, step, graph)), None)
+
+    def supports(self, step: Step, graph: Graph) -> Verdict:
+        lack = "no int8 kernel" if step.is_quantized else "no kernel"
+        verdict: Verdict = Refusal(step.op.reason if isinstance(step.op, Other) else lack)
+        for each in self._offered(step):
+            if verdict := each.accepts(step.op, step, graph):
+                break
+        return verdict
+
+    def lower(self, step: Step, graph: Graph, builder: Builder) -> Lowered:
+        lowering = self.find(step, graph)
+        assert lowering, "the plan gives a device only steps that it supports"
+        return lowering.lower(step.op, step, builder)
+
+    def _offered(self, step: Step) -> Iterator[Lowering[Builder]]:
+        kind = type(step.op), step.is_quantized
+        return (each for each in self._all if (each.operator, each.quantized) == kind)
+
+    @cached_property
+    def _all(self) -> list[Lowering[Builder]]:
+        return collect(self._package, "LOWERINGS")

@@ -1,0 +1,48 @@
+"""How a quantized conv or matrix product turns its int32 sums into 8 bits."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from im2cube.common.arrays import FLOAT32, Array
+from im2cube.graph import Graph, Step
+from im2cube.graph.ops.weighted import Weighted
+
+_SHORT_BITS = 11  # the leading 1, and Fixpipe's 10
+
+
+@dataclass(frozen=True, eq=False)
+class Requantization:
+    """clip(round(float32(Σ (x − input_zero_point)·weight + bias)·multiplier) + zero_point).
+
+    Ties go to even, and padding stands for the input's zero point. Numbers are in the types of the
+    file's tensors.
+    """
+
+    input_zero_point: int
+    multiplier: Array  # float32 [O]
+    zero_point: int
+    low: int
+    high: int
+
+    @classmethod
+    def of(cls, step: Step, graph: Graph) -> "Requantization":
+        """For a step with a residual, pass its first part."""
+        op, result = step.op, graph.tensors[step.outputs[0]]
+        before, after = graph.tensors[step.inputs[0]].quantization, result.quantization
+        assert isinstance(op, Weighted) and op.weight_scale is not None and before and after
+        multiplier = multiplier_of(before.scale, op.weight_scale, after.scale)
+        low, high = after.quantize(op.limits, result.dtype).tolist()
+        return cls(before.zero_point, multiplier, after.zero_point, low, high)
+
+
+def multiplier_of(input_scale: float, weight_scale: Array, output_scale: float) -> Array:
+    """Computed in fp32 and in this order, as other runtimes do."""
+    unit = np.float32(input_scale) * weight_scale.astype(FLOAT32)
+    return np.asarray(unit / np.float32(output_scale))
+
+
+def short_multiplier(multiplier: Array) -> Array:
+    """The nearest float32 with 10 bits of mantissa, which is all that Fixpipe keeps."""
+    mantissa, exponent = np.frexp(multiplier)
+    return np.asarray(np.ldexp(np.rint(mantissa * 2**_SHORT_BITS), exponent - _SHORT_BITS), FLOAT32)

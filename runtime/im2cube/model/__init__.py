@@ -1,0 +1,31 @@
+"""ONNX in: a file read and checked, its nodes, their attributes, and the feeds that it takes."""
+
+from im2cube.model.context import NodeContext, Unhandled, blame
+from im2cube.model.model import (
+    DOMAIN,
+    DOMAIN_VERSION,
+    Body,
+    Evaluate,
+    Model,
+    Node,
+    ValueInfo,
+    with_nested,
+)
+from im2cube.model.tensors import Quantization, Tensor, Types
+
+__all__ = [
+    "DOMAIN",
+    "DOMAIN_VERSION",
+    "Body",
+    "Evaluate",
+    "Model",
+    "Node",
+    "NodeContext",
+    "Quantization",
+    "Tensor",
+    "Types",
+    "Unhandled",
+    "ValueInfo",
+    "blame",
+    "with_nested",
+]
