@@ -47,7 +47,7 @@ def any_conv_tiles(seed):
             return None
         tiles = search._candidates(problem, buffers, None)
         tiles = ConvTiles(*map(int, astuple(tiles.select(rng.integers(tiles.m.size)))))
-        changes = {"blocks_outer": int(rng.integers(2)), "m_unfold": 16 * int(rng.integers(1, 4))}
+        changes = {"panels_outer": int(rng.integers(2)), "m_unfold": 16 * int(rng.integers(1, 4))}
         if rng.integers(2):
             changes["k"] = min(tiles.k, 3 * problem.c0)
         return replace(tiles, **changes), 0

@@ -38,7 +38,7 @@ def modelled_us(net, **options):
 def test_a_whole_net_is_one_launch_on_each_chip(soc):
     (executable,) = assert_matches(bottlenecks(), soc=soc).executables
     (launch,) = executable.program.launches
-    assert (launch.kernel, launch.blocks) == ("chain", 24 if soc[-1] in "12" else 20)
+    assert (launch.kernel, launch.cores) == ("chain", 24 if soc[-1] in "12" else 20)
 
 
 @pytest.mark.parametrize("batch", [1, 24])

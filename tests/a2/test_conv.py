@@ -107,7 +107,7 @@ def test_weights_too_large_for_l1_are_cut_in_depth():
     net = Net()
     net.conv(net.input((1, 1100, 4, 4)), 1100, 32, 3, pads=[1] * 4)
     tiling = conv_tiling(net)
-    assert tiling.blockDepth < 1104 * 9
+    assert tiling.panelDepth < 1104 * 9
     assert_matches(net)
 
 

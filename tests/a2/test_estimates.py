@@ -54,14 +54,14 @@ BLOCKS = [(1, 16, 96, 24, 112, 2), (1, 32, 192, 32, 28, 1), (8, 64, 384, 96, 14,
 
 
 def tensor(stages, *nchw):
-    return stages.scratch(TensorDesc(Layout.BLOCKED, FLOAT16, nchw))
+    return stages.scratch(TensorDesc(Layout.PLANAR, FLOAT16, nchw))
 
 
 def record_stage(stage):
     """Timing needs no real memory."""
     kernel = kernels()[stage.kernel]
     tiling = kernel.pack(stage.resolved(place_in_a_row(stage.buffers(), 0)[0]))
-    launch = kernel.name, tiling, kernel.kind, stage.blocks
+    launch = kernel.name, tiling, kernel.kind, stage.cores
     return recorder.record_counted(recorder.library(), *launch, np.zeros(1, np.uint8), CHIP)
 
 

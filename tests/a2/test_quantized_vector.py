@@ -26,8 +26,8 @@ def compare(net, *outputs, off_by_one=0.0, **options):
     return session.plan(net.feeds)
 
 
-def blocked(net, shape=SHAPE):
-    """An input that the device holds in the blocked layout."""
+def planar(net, shape=SHAPE):
+    """An input that the device holds in the planar layout."""
     x = net.pair(net.input(shape))
     return net.pair(net.MaxPool(x, kernel_shape=[1, 1]), *parameters(net, x))
 
@@ -58,7 +58,7 @@ def test_quantizers_between_any_layouts(shape, dtype, precision, layouts, buffer
     def any_layout(name, dtype, builder):
         layout = next(chosen, Layout.PLAIN)
         return (
-            Layout.BLOCKED if layout is Layout.C04 and not (fits and dtype.itemsize < 4) else layout
+            Layout.PLANAR if layout is Layout.C04 and not (fits and dtype.itemsize < 4) else layout
         )
 
     with pytest.MonkeyPatch.context() as patch:
@@ -67,8 +67,8 @@ def test_quantizers_between_any_layouts(shape, dtype, precision, layouts, buffer
 
 
 STEPS = {
-    "Add": lambda net, x: net.Relu(net.Add(x, blocked(net))),
-    "Mul": lambda net, x: net.Mul(x, blocked(net, (2, 37, 1, 1))),
+    "Add": lambda net, x: net.Relu(net.Add(x, planar(net))),
+    "Mul": lambda net, x: net.Mul(x, planar(net, (2, 37, 1, 1))),
     "Sub": lambda net, x: net.Sub(net.random(37, 1, 1), x),
     "HardSwish": lambda net, x: net.HardSwish(x),
     "Sigmoid": lambda net, x: net.Sigmoid(x),
@@ -82,7 +82,7 @@ STEPS = {
         x, kernel_shape=[2, 3], pads=[1] * 4, count_include_pad=1
     ),
     "Concat": lambda net, x: net.Concat(
-        blocked(net, (2, 32, 5, 7)), net.random(2, 3, 5, 7), x, axis=1
+        planar(net, (2, 32, 5, 7)), net.random(2, 3, 5, 7), x, axis=1
     ),
     "Pad": lambda net, x: net.Pad(x, np.int64([0, 0, 1, 2] * 2), np.float32(9)),
 }
@@ -92,7 +92,7 @@ STEPS = {
 @pytest.mark.parametrize("name", STEPS)
 def test_a_step_between_quantizers_works_in_8_bits(name, dtype):
     net = QdqNet(dtype)
-    y = net.pair(STEPS[name](net, blocked(net)))
+    y = net.pair(STEPS[name](net, planar(net)))
     plan = compare(net, net.integers[y], off_by_one=0.002)
     *_, last = (step for step in plan.steps if step.nodes)
     assert (last.operator, last.precision) == (name, "int8")
@@ -111,7 +111,7 @@ def test_a_step_between_quantizers_works_in_8_bits(name, dtype):
 )
 def test_under_a_split_only_a_group_of_cores_waits(by, shape, monkeypatch):
     net = QdqNet()
-    x = blocked(net, shape)
+    x = planar(net, shape)
     y = net.pair(net.Add(net.pair(net.HardSwish(x)), x))
     if by != "pixels":
         y = net.pair(net.Mul(y, net.pair(net.GlobalAveragePool(y))))
@@ -129,7 +129,7 @@ def test_under_a_split_only_a_group_of_cores_waits(by, shape, monkeypatch):
 @pytest.mark.parametrize("dtype", [np.int8, np.uint8])
 def test_moves_keep_the_files_own_integers(dtype):
     net = QdqNet(dtype)
-    x = blocked(net)
+    x = planar(net)
     padded = net.pair(net.Pad(x, np.int64([0, 0, 1, 2] * 2)), *parameters(net, x))
     y = net.pair(net.Transpose(padded, perm=[0, 2, 3, 1]), *parameters(net, x))
     compare(net, net.integers[y], net.integers[padded])
@@ -137,7 +137,7 @@ def test_moves_keep_the_files_own_integers(dtype):
 
 def test_a_concat_that_rescales_leaves_its_inputs_alone():
     net = QdqNet()
-    x, z = (blocked(net, (1, 32, 3, 3)) for _ in range(2))
+    x, z = (planar(net, (1, 32, 3, 3)) for _ in range(2))
     y = net.pair(net.Concat(x, z, axis=1), 0.1, 3)
     later = net.pair(net.Add(x, net.pair(net.Slice(y, *np.int64([[32], [64], [1]])), 0.1, 3)))
     compare(net, net.integers[later])

@@ -29,8 +29,8 @@ ACTIVATIONS = {
 }
 
 
-def test_blocked_layout_puts_channels_innermost():
-    desc = TensorDesc(Layout.BLOCKED, FLOAT32, (1, 9, 1, 2))
+def test_planar_layout_puts_channels_innermost():
+    desc = TensorDesc(Layout.PLANAR, FLOAT32, (1, 9, 1, 2))
     packed = desc.pack(np.arange(18).reshape(1, 9, 1, 2)).view(FLOAT32).reshape(2, 2, 8)
     assert packed[0, 1].tolist() == [1, 3, 5, 7, 9, 11, 13, 15]
     assert packed[1, :, :2].tolist() == [[16, 0], [17, 0]]

@@ -8,16 +8,16 @@ namespace im2cube {
 
 using namespace AscendC;
 
-constexpr uint32_t BLOCK_BYTES = 32;
+constexpr uint32_t DATABLOCK_BYTES = 32;
 constexpr uint32_t REPEAT_BYTES = 256;
-constexpr uint32_t REPEAT_BLOCKS = REPEAT_BYTES / BLOCK_BYTES;
+constexpr uint32_t REPEAT_BLOCKS = REPEAT_BYTES / DATABLOCK_BYTES;
 constexpr uint32_t REPEAT_FLOATS = 64;
 constexpr uint32_t MAX_REPEATS = 255;
 constexpr uint32_t FRACTAL_ROWS = 16;
 
 // C0: the number of elements in one block.
 template <typename T>
-constexpr uint32_t C0_OF = BLOCK_BYTES / sizeof(T);
+constexpr uint32_t C0_OF = DATABLOCK_BYTES / sizeof(T);
 
 template <typename T, typename U>
 constexpr bool SAME = false;

@@ -14,7 +14,7 @@ class BlockTranspose {
 public:
     __aicore__ inline explicit BlockTranspose(uint32_t size) : size_(size) {}
 
-    __aicore__ inline uint32_t Lanes() const { return BLOCK_BYTES / size_; }
+    __aicore__ inline uint32_t Lanes() const { return DATABLOCK_BYTES / size_; }
 
     // Element i of row r goes to lane r of block i * stride, for the first `used` rows.
     __aicore__ inline void Spread(const Bytes& blocks, uint32_t stride, const Bytes& rows,
@@ -40,7 +40,7 @@ private:
 
         template <typename T>
         __aicore__ inline LocalTensor<T> At(uint32_t block, uint32_t square = 0) const {
-            return first[(block * pitch + square * step) * BLOCK_BYTES].ReinterpretCast<T>();
+            return first[(block * pitch + square * step) * DATABLOCK_BYTES].ReinterpretCast<T>();
         }
     };
 
@@ -64,19 +64,19 @@ private:
     __aicore__ static inline void TransposeQuarters(const Squares& to, const Squares& from,
                                                     uint32_t squares) {
         Transposer<uint8_t> transposer;
-        transposer.Sources(from.At<uint8_t>(0), from.pitch * BLOCK_BYTES);
-        transposer.Targets(to.At<uint8_t>(0), to.pitch * BLOCK_BYTES);
+        transposer.Sources(from.At<uint8_t>(0), from.pitch * DATABLOCK_BYTES);
+        transposer.Targets(to.At<uint8_t>(0), to.pitch * DATABLOCK_BYTES);
         transposer.Run(squares, to.step, from.step, false, false);
         const bool hasHighTargets = to.used > LIST;
         if (hasHighTargets) {
-            transposer.Targets(to.At<uint8_t>(LIST), to.pitch * BLOCK_BYTES);
+            transposer.Targets(to.At<uint8_t>(LIST), to.pitch * DATABLOCK_BYTES);
             transposer.Run(squares, to.step, from.step, false, true);
         }
         if (from.used > LIST) {
-            transposer.Sources(from.At<uint8_t>(LIST), from.pitch * BLOCK_BYTES);
+            transposer.Sources(from.At<uint8_t>(LIST), from.pitch * DATABLOCK_BYTES);
             transposer.Run(squares, to.step, from.step, true, hasHighTargets);
             if (hasHighTargets) {
-                transposer.Targets(to.At<uint8_t>(0), to.pitch * BLOCK_BYTES);
+                transposer.Targets(to.At<uint8_t>(0), to.pitch * DATABLOCK_BYTES);
                 transposer.Run(squares, to.step, from.step, true, false);
             }
         }

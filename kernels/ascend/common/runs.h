@@ -31,7 +31,7 @@ __aicore__ inline void LoadRuns(const LocalTensor<T>& dst, const GlobalTensor<T>
         return;
     }
     const uint32_t srcGap = (runs.pitch - runs.length) * sizeof(T);
-    const uint32_t dstGap = localPitch / C0_OF<T> - DivUp(bytes, BLOCK_BYTES);
+    const uint32_t dstGap = localPitch / C0_OF<T> - DivUp(bytes, DATABLOCK_BYTES);
     for (uint32_t run = 0; run < runs.count; run += MAX_BURSTS) {
         const DataCopyExtParams params(MinOf(MAX_BURSTS, runs.count - run), bytes, srcGap, dstGap,
                                        0);
@@ -48,7 +48,7 @@ __aicore__ inline void StoreRuns(const GlobalTensor<T>& dst, const LocalTensor<T
         DataCopyPad(dst, src, DataCopyExtParams(1, runs.count * bytes, 0, 0, 0));
         return;
     }
-    const uint32_t srcGap = localPitch / C0_OF<T> - DivUp(bytes, BLOCK_BYTES);
+    const uint32_t srcGap = localPitch / C0_OF<T> - DivUp(bytes, DATABLOCK_BYTES);
     const uint32_t dstGap = (runs.pitch - runs.length) * sizeof(T);
     for (uint32_t run = 0; run < runs.count; run += MAX_BURSTS) {
         const DataCopyExtParams params(MinOf(MAX_BURSTS, runs.count - run), bytes, srcGap, dstGap,

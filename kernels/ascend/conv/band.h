@@ -101,9 +101,9 @@ private:
         params.srcDValue = tiling_.inputPitch * c0_;
         params.dstNzC0Stride = rows.count;
         params.dstNzNStride = 1;
-        const uint64_t firstBlock =
+        const uint64_t firstDatablock =
             static_cast<uint64_t>(rows.first) * tiling_.inputPitch + planes.first;
-        DataCopy(l1_.At(), input_[firstBlock * c0_], params);
+        DataCopy(l1_.At(), input_[firstDatablock * c0_], params);
     }
 
     const ConvTiling& tiling_;

@@ -19,7 +19,7 @@ public:
     __aicore__ inline ConvCube(TPipe& pipe, GM_ADDR arena, const ConvTiling& tiling)
         : tiling_(tiling),
           isBandCut_(tiling.bandPlanes < tiling.groupPlanes),
-          isBlockCut_(tiling.blockDepth < tiling.depth),
+          isPanelCut_(tiling.panelDepth < tiling.depth),
           output_(InArena<Output>(arena, tiling.output)),
           addresses_(tiling, tiling.outputPitch),
           band_(pipe, arena, tiling),
@@ -40,7 +40,7 @@ public:
         if (!isBandCut_) {
             band_.Fetch(item, {firstPlane, lastPlane - firstPlane});
         }
-        if (!isBlockCut_) {
+        if (!isPanelCut_) {
             weights_.Fetch(item, 0);
         }
         const Interval pixels = item.Pixels();
@@ -79,7 +79,7 @@ private:
                 const Interval rows{m, MinOf(tiling_.mTile, pixels - m)};
                 tiles_.NextStep();
                 const LocalTensor<Sum> sum = tiles_.NextSum();
-                if (isOneStep && !isBandCut_ && !isBlockCut_) {
+                if (isOneStep && !isBandCut_ && !isPanelCut_) {
                     SumAtOnce(sum, planes, rows, tile);
                 } else {
                     uint32_t start = 0;
@@ -114,7 +114,7 @@ private:
     }
 
     // Adds the part of the weights that begins at depth `start`. A step ends early where what L1
-    // holds of the band, or of the block, does.
+    // holds of the band, or of the panel, does.
     __aicore__ inline void SumInSteps(const LocalTensor<Sum>& sum, const ConvItem& item,
                                       const Interval& planes, const Interval& rows,
                                       const Interval& columns, uint32_t start) {
@@ -123,7 +123,7 @@ private:
         Interval held{planes.first, isBandCut_ ? 0 : planes.count};
         uint32_t bandStart = 0;
         uint32_t bandEnd = isBandCut_ ? 0 : depth;
-        uint32_t blockEnd = isBlockCut_ ? 0 : depth;
+        uint32_t panelEnd = isPanelCut_ ? 0 : depth;
         uint32_t k = 0;
         do {
             if (k == bandEnd) {
@@ -132,11 +132,11 @@ private:
                 bandStart = k;
                 bandEnd += held.count * tiling_.planeDepth;
             }
-            if (k == blockEnd) {
+            if (k == panelEnd) {
                 weights_.Fetch(item, start + k);
-                blockEnd += tiling_.blockDepth;
+                panelEnd += tiling_.panelDepth;
             }
-            const uint32_t end = MinOf(bandEnd, blockEnd);
+            const uint32_t end = MinOf(bandEnd, panelEnd);
             do {
                 const uint32_t step = MinOf(tiling_.kTile, end - k);
                 const MmadParams product = Tiles::Product(MaxOf(rows.count, 2), columns.count,
@@ -191,7 +191,7 @@ private:
 
     const ConvTiling& tiling_;
     bool isBandCut_;  // in depth
-    bool isBlockCut_;
+    bool isPanelCut_;
     GlobalTensor<Output> output_;
     ConvAddresses<Output> addresses_;
     BandLoader<Input> band_;

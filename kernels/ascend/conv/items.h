@@ -10,32 +10,32 @@ namespace im2cube {
 class ConvItem {
 public:
     __aicore__ inline ConvItem(const ConvTiling& tiling, uint32_t index) : tiling_(tiling) {
-        const uint32_t inner = tiling.blocksOuter ? tiling.bands : tiling.blocks;
+        const uint32_t inner = tiling.panelsOuter ? tiling.bands : tiling.panels;
         const uint32_t outer = index / inner;
-        const uint32_t block = tiling.blocksOuter ? outer : index - outer * inner;
-        band_ = tiling.blocksOuter ? index - outer * inner : outer;
+        const uint32_t panel = tiling.panelsOuter ? outer : index - outer * inner;
+        band_ = tiling.panelsOuter ? index - outer * inner : outer;
         const uint32_t across = BandCount(tiling.x);
         const uint32_t down = BandCount(tiling.y);
         const uint32_t rows = band_ / across;
         image_ = rows / down;
         x_ = (band_ - rows * across) * tiling.x.band;
         y_ = (rows - image_ * down) * tiling.y.band;
-        const uint32_t groupBlocks = DivUp(tiling.groupColumns, tiling.blockColumns);
-        const uint32_t groups = block / groupBlocks;
-        group_ = groups * tiling.blockGroups;
-        column_ = (block - groups * groupBlocks) * tiling.blockColumns;
+        const uint32_t groupPanels = DivUp(tiling.groupColumns, tiling.panelColumns);
+        const uint32_t groups = panel / groupPanels;
+        group_ = groups * tiling.panelGroups;
+        column_ = (panel - groups * groupPanels) * tiling.panelColumns;
     }
 
     __aicore__ static inline Interval OfCore(const ConvTiling& tiling, uint32_t core) {
-        return Piece(core, tiling.coreItems, tiling.bands * tiling.blocks);
+        return Piece(core, tiling.coreItems, tiling.bands * tiling.panels);
     }
 
     __aicore__ inline void Advance() {
-        if (!tiling_.blocksOuter && NextBlock()) {
+        if (!tiling_.panelsOuter && NextPanel()) {
             return;
         }
-        if (!NextBand() && tiling_.blocksOuter) {
-            NextBlock();
+        if (!NextBand() && tiling_.panelsOuter) {
+            NextPanel();
         }
     }
 
@@ -45,13 +45,13 @@ public:
     __aicore__ inline Interval X() const { return From(x_, tiling_.x.band, tiling_.x.outSize); }
 
     __aicore__ inline Interval Groups() const {
-        return From(group_, tiling_.blockGroups, tiling_.groups);
+        return From(group_, tiling_.panelGroups, tiling_.groups);
     }
 
     // Those of its first group, counted over all groups.
     __aicore__ inline Interval Columns() const {
         return {group_ * tiling_.groupColumns + column_,
-                MinOf(tiling_.blockColumns, tiling_.groupColumns - column_)};
+                MinOf(tiling_.panelColumns, tiling_.groupColumns - column_)};
     }
 
     // Its output pixels, which are contiguous.
@@ -76,11 +76,11 @@ private:
                Step(y_, tiling_.y.band, tiling_.y.outSize) || Step(image_, 1, tiling_.batch);
     }
 
-    // The last group may lack some of its blocks.
-    __aicore__ inline bool NextBlock() {
+    // The last group may lack some of its panels.
+    __aicore__ inline bool NextPanel() {
         const uint32_t left = tiling_.columns - group_ * tiling_.groupColumns;
-        return Step(column_, tiling_.blockColumns, MinOf(tiling_.groupColumns, left)) ||
-               Step(group_, tiling_.blockGroups, tiling_.groups);
+        return Step(column_, tiling_.panelColumns, MinOf(tiling_.groupColumns, left)) ||
+               Step(group_, tiling_.panelGroups, tiling_.groups);
     }
 
     const ConvTiling& tiling_;

@@ -38,16 +38,16 @@ struct ConvTiling {
     uint32_t outputPitch;
     uint32_t addendPitch;
 
-    // A core takes a run of items. An item is one band times one block of the weights.
+    // A core takes a run of items. An item is one band times one panel of the weights.
     uint32_t coreItems;
     uint32_t bands;  // of all images
-    uint32_t blocks;
-    uint32_t blockGroups;   // a block is this many whole groups,
-    uint32_t blockColumns;  // or this many columns of one group
+    uint32_t panels;
+    uint32_t panelGroups;   // a panel is this many whole groups,
+    uint32_t panelColumns;  // or this many columns of one group
 
-    // How much of a band and of a block L1 holds at once. Sizes are in elements.
+    // How much of a band and of a panel L1 holds at once. Sizes are in elements.
     uint32_t bandPlanes;  // of each group
-    uint32_t blockDepth;
+    uint32_t panelDepth;
     uint32_t bandSize;
 
     // One Mmad.
@@ -57,7 +57,7 @@ struct ConvTiling {
     uint16_t mUnfold;  // pixels of one Load3D, which slows with each image row that it crosses
 
     ConvSource source;
-    uint8_t blocksOuter;  // whether neighbouring items share a block, or else a band
+    uint8_t panelsOuter;  // whether neighbouring items share a panel, or else a band
     uint8_t buffers;
     uint8_t l0cBuffers;
     int8_t zeroPoint;  // of the input

@@ -1,4 +1,4 @@
-// The right matrix, the bias and any scales, from GM to L1 by blocks.
+// The right matrix, the bias and any scales, from GM to L1 by panels.
 #pragma once
 
 #include "items.h"
@@ -16,8 +16,8 @@ public:
         : tiling_(tiling),
           weights_(InArena<T>(arena, tiling.weights)),
           bias_(InArena<Bias>(arena, tiling.bias)),
-          l1Weights_(pipe, BlockWidth() * tiling.blockDepth, tiling.buffers),
-          l1Bias_(pipe, BlockWidth() * (1 + Types::SCALE_SIZE), tiling.buffers),
+          l1Weights_(pipe, PanelWidth() * tiling.panelDepth, tiling.buffers),
+          l1Bias_(pipe, PanelWidth() * (1 + Types::SCALE_SIZE), tiling.buffers),
           flags_(tiling.buffers),
           scaleFlags_(Types::IS_QUANTIZED ? tiling.buffers : 1) {}
 
@@ -26,7 +26,7 @@ public:
         scaleFlags_.Close();
     }
 
-    // Loads an item's block from depth `k` on into L1, unless it is there. A block that is cut in
+    // Loads an item's panel from depth `k` on into L1, unless it is there. A panel that is cut in
     // depth is one tile wide.
     __aicore__ inline void Fetch(const ConvItem& item, uint32_t k) {
         const uint32_t column = item.Columns().first;
@@ -40,7 +40,7 @@ public:
         l1Weights_.Swap();
         DataCopy(l1Weights_.At(),
                  weights_[static_cast<uint64_t>(column) * tiling_.depth + k * width],
-                 width * MinOf(tiling_.blockDepth, tiling_.depth - k));
+                 width * MinOf(tiling_.panelDepth, tiling_.depth - k));
         if (k == 0) {
             l1Bias_.Swap();
             DataCopy(l1Bias_.At(), bias_[column], width);
@@ -59,12 +59,12 @@ public:
     }
 
     __aicore__ inline LocalTensor<Bias> ScalesAt(uint32_t column) const {
-        return l1Bias_.At(BlockWidth() + (column - column_) * Types::SCALE_SIZE);
+        return l1Bias_.At(PanelWidth() + (column - column_) * Types::SCALE_SIZE);
     }
 
 private:
-    __aicore__ inline uint32_t BlockWidth() const {
-        return tiling_.blockGroups * tiling_.blockColumns;
+    __aicore__ inline uint32_t PanelWidth() const {
+        return tiling_.panelGroups * tiling_.panelColumns;
     }
 
     // The FIX pipe reads them, so they have flags of their own.

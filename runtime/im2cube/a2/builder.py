@@ -70,15 +70,15 @@ class Builder(StageList):
         return self._copies[name][0].desc if name in self._copies else self.model_desc(name)
 
     def cheapest_layout(self, *names: str) -> Layout:
-        """For a kernel that works in either: blocked if any of the tensors already is.
+        """For a kernel that works in either: planar if any of the tensors already is.
 
         Where one must be converted anyway, blocks that are mostly unused lanes give way.
         """
         descs = [self.desc_of(name) for name in names if name not in self.graph.constants]
-        blocked = [desc for desc in descs if desc.layout is Layout.BLOCKED]
-        if len(blocked) < len(descs):
-            blocked = [desc for desc in blocked if 2 * desc.nchw[1] > desc.c0]
-        return Layout.BLOCKED if blocked else Layout.PLAIN
+        planar = [desc for desc in descs if desc.layout is Layout.PLANAR]
+        if len(planar) < len(descs):
+            planar = [desc for desc in planar if 2 * desc.nchw[1] > desc.c0]
+        return Layout.PLANAR if planar else Layout.PLAIN
 
     def read(self, name: str, layout: Layout, dtype: DType) -> Stored:
         """An input of the current step. A conversion becomes a step of its own, before it."""
@@ -91,7 +91,7 @@ class Builder(StageList):
     def write(self, name: str, layout: Layout, dtype: DType) -> Stored:
         """Room for an output of the current step: its slice of a later Concat's, or a buffer."""
         desc = TensorDesc(layout, dtype, self.graph.tensors[name].nchw)
-        if layout is not Layout.BLOCKED:
+        if layout is not Layout.PLANAR:
             return self.bind(name, self.scratch(desc))
         whole, first = self._places.get(name, Place(name))
         if (whole, dtype) not in self._joined:

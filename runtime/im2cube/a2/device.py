@@ -48,7 +48,7 @@ class A2Device:
         if step.is_quantized and isinstance(step.op, Conv) and self.options.im2col == "explicit":
             return Refusal("an explicit im2col has no int8 kernel")
         tensors = [graph.tensors[name] for name in (*step.inputs, *step.outputs)]
-        # At worst a blocked layout pads the channels by 31.
+        # At worst a planar layout pads the channels by 31.
         padded = [t.size // max(t.nchw[1], 1) * (t.nchw[1] + 31) for t in tensors]
         fits = max(padded) < _MAX_ELEMENTS or Refusal("too many elements")
         return _LOWERINGS.supports(step, graph) and fits

@@ -44,7 +44,7 @@ class Placed:
 @dataclass(frozen=True)
 class Launch:
     kernel: str  # a key of `kernels()`
-    blocks: int  # Cube cores, Vector cores, or groups of one and two for a mixed kernel
+    cores: int  # Cube cores, Vector cores, or groups of one and two for a mixed kernel
     tiling: bytes
     # Indices into `Program.steps`, one for each phase. `TPipe::Reset` ends a phase.
     steps: tuple[int, ...]

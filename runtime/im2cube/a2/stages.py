@@ -30,7 +30,7 @@ class Stored:
     buffer: Buffer
     desc: TensorDesc
     offset: int = 0
-    whole_planes: int | None = None  # of the wider blocked tensor, if it is some planes of one
+    whole_planes: int | None = None  # of the wider planar tensor, if it is some planes of one
 
     @property
     def image_planes(self) -> int:
@@ -68,7 +68,7 @@ class Stored:
 @dataclass(frozen=True, eq=False)
 class Stage:
     kernel: str
-    blocks: int
+    cores: int
     fields: Mapping[str, Any]
     splits: Mapping[Stored, Hashable]  # where each group of cores touches only its own part
 
@@ -112,13 +112,13 @@ class StageList:
     def launch(
         self,
         kernel: str,
-        blocks: int,
+        cores: int,
         splits: Mapping[Stored, Hashable] | None = None,
         /,
         **fields: Any,
     ) -> None:
         """`fields` fill the kernel's tiling struct, by their C++ names."""
-        self.stages.append(Stage(kernel, blocks, fields, splits or {}))
+        self.stages.append(Stage(kernel, cores, fields, splits or {}))
 
     def launch_tiles(
         self,

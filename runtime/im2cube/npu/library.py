@@ -25,7 +25,7 @@ class LaunchList:
     def __init__(self, launches: Sequence[Launch]) -> None:
         numbers = {name: number for number, name in enumerate(kernels())}
         self.launches = launches
-        entries = [_Entry(numbers[each.kernel], each.blocks, each.tiling) for each in launches]
+        entries = [_Entry(numbers[each.kernel], each.cores, each.tiling) for each in launches]
         self.entries = (_Entry * len(entries))(*entries)
 
 

@@ -126,7 +126,7 @@ class SimArena:
 
     def _record(self, launch: Launch) -> Trace:
         kernel = kernels()[launch.kernel]
-        where = kernel.kind, launch.blocks, self._memory, self._chip, self._room
+        where = kernel.kind, launch.cores, self._memory, self._chip, self._room
         if kernel.name not in self.kernels:
             return recorder.record_counted(recorder.library(), kernel.name, launch.tiling, *where)
         arena = ctypes.c_void_p(self._memory.ctypes.data)

@@ -12,8 +12,8 @@ PRECISIONS = st.sampled_from(["fp16", "bf16", "fp32"])
 SHAPES = st.tuples(st.integers(1, 3), st.integers(1, 40), st.integers(1, 9), st.integers(1, 20))
 
 
-def blocked(net, x, channels):
-    """The same values, written by a conv and so in the blocked layout."""
+def planar(net, x, channels):
+    """The same values, written by a conv and so in the planar layout."""
     return net.Conv(x, np.ones((channels, 1, 1, 1), np.float32), group=channels)
 
 
@@ -37,7 +37,7 @@ def test_broadcasting(data, shape, op_type, precision):
 
 def test_squeeze_and_excite_scales_planes_without_leaving_their_layout():
     net = Net()
-    x = blocked(net, net.input((2, 40, 130, 9)), 40)
+    x = planar(net, net.input((2, 40, 130, 9)), 40)
     net.Mul(net.HardSigmoid(net.conv(net.GlobalAveragePool(x), 40, 40)), x)
     assert sum(not step.nodes for step in assert_matches(net).steps) == 2
 
@@ -60,7 +60,7 @@ def test_prelu_and_batch_norm(shape, precision):
 )
 def test_concat_then_split(channels, tiling):
     net = Net(opset=13)
-    joined = net.Concat(*(blocked(net, net.input((2, c, 5, 3)), c) for c in channels), axis=1)
+    joined = net.Concat(*(planar(net, net.input((2, c, 5, 3)), c) for c in channels), axis=1)
     parts = net.Split(joined, [16, sum(channels) - 16], axis=1, outputs=2)
     steps = assert_matches(net, *parts, fuse=False).steps
     assert next(step for step in steps if step.operator == "Concat").tiling == tiling
@@ -76,10 +76,10 @@ def test_gathers_are_exact_for_any_type(dtype):
 
 
 @given(SHAPES, st.lists(st.integers(0, 4), min_size=4, max_size=4), PRECISIONS, st.booleans())
-def test_pad(shape, pads, precision, is_blocked):
+def test_pad(shape, pads, precision, is_planar):
     net = Net()
     x = net.input(shape)
-    net.Pad(blocked(net, x, shape[1]) if is_blocked else x, [0, 0, *pads[:2], 0, 0, *pads[2:]], 1.5)
+    net.Pad(planar(net, x, shape[1]) if is_planar else x, [0, 0, *pads[:2], 0, 0, *pads[2:]], 1.5)
     assert_matches(net, precision=precision)
 
 

@@ -1,4 +1,4 @@
-"""Keeps the unused lanes of a blocked tensor out of every result.
+"""Keeps the unused lanes of a planar tensor out of every result.
 
 The last plane's lanes past the last channel may hold anything, NaN included, and a kernel that
 treats each lane alone need not care. One that mixes lanes must leave them out or read zeros there:

@@ -8,7 +8,7 @@ import numpy as np
 
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.abi import constant
-from im2cube.a2.target.sizes import BLOCK
+from im2cube.a2.target.sizes import DATABLOCK
 from im2cube.a2.tiling.streaming import even_tile, stream_tile
 from im2cube.common.arrays import Array, DType
 from im2cube.common.integers import round_up
@@ -32,7 +32,7 @@ class _Piece(NamedTuple):
 
     def cut(self, tile: int, result_pitch: int) -> Iterator["_Piece"]:
         """Into pieces that each fit a tile."""
-        length = even_tile(self.length, tile, BLOCK)
+        length = even_tile(self.length, tile, DATABLOCK)
         rows = even_tile(self.rows, tile // length)
         for row, at in product(range(0, self.rows, rows), range(0, self.length, length)):
             yield _Piece(
@@ -116,7 +116,9 @@ def gather_rectangles(
 
 
 def _tile(stages: StageList, result: Stored) -> int:
-    return round_up(max(stream_tile(stages, result.desc.nbytes, 2) - BLOCK, _SMALLEST_TILE), BLOCK)
+    return round_up(
+        max(stream_tile(stages, result.desc.nbytes, 2) - DATABLOCK, _SMALLEST_TILE), DATABLOCK
+    )
 
 
 def _launch(

@@ -29,9 +29,9 @@ def convert(
         source = contiguous(stages, source)
     if old.layout is Layout.C04 and (desc.layout, desc.dtype) != (Layout.C04, INT8):
         # A pixel's four lanes are the first of a block.
-        blocked = replace(old, layout=Layout.BLOCKED)
+        planar = replace(old, layout=Layout.PLANAR)
         rows = old.size // old.c0
-        source, old = _Change(stages, source, blocked).cast(rows, old.c0, blocked.c0), blocked
+        source, old = _Change(stages, source, planar).cast(rows, old.c0, planar.c0), planar
         _note_zeros(stages, source)
     if old.dtype == desc.dtype and _same_order(old, desc):
         return replace(source, desc=desc)
@@ -41,9 +41,9 @@ def convert(
     if can_cast and _same_order(old, desc):
         return change.cast(1, old.size, old.size)
     if can_cast and old.layout is Layout.PLAIN:
-        return _note_zeros(stages, change.across(blocked=desc))
+        return _note_zeros(stages, change.across(planar=desc))
     if can_cast and desc.layout is Layout.PLAIN:
-        return change.across(blocked=old)
+        return change.across(planar=old)
     if {old.c0, desc.c0} == {16, 32} and can_cast and old.nchw == desc.nchw:
         return change.relayout("regroup", old.nchw, 32, 16)
     through = FLOAT32 if floats and len(types) > 1 else old.dtype
@@ -75,18 +75,18 @@ class _Change:
     desc: TensorDesc
     quantization: Quantization | None = None
 
-    def across(self, blocked: TensorDesc) -> Stored:
-        """Between the plain layout and `blocked`, which is the source's or the result's."""
-        batch, channels, _, _ = blocked.nchw
-        to_blocked = blocked is self.desc
-        if blocked.pixels == 1:
-            padded = blocked.c1 * blocked.c0
-            return self.cast(batch, *((channels, padded) if to_blocked else (padded, channels)))
-        if blocked.layout is Layout.C04:
-            return self.relayout("to_four_channels", blocked.nchw, 4, 256)
-        plain = self.source.desc if to_blocked else self.desc
-        direction = "to_blocked" if to_blocked else "to_plain"
-        return self.relayout(direction, blocked.nchw, _unit(blocked), _unit(plain))
+    def across(self, planar: TensorDesc) -> Stored:
+        """Between the plain layout and `planar`, which is the source's or the result's."""
+        batch, channels, _, _ = planar.nchw
+        to_planar = planar is self.desc
+        if planar.pixels == 1:
+            padded = planar.c1 * planar.c0
+            return self.cast(batch, *((channels, padded) if to_planar else (padded, channels)))
+        if planar.layout is Layout.C04:
+            return self.relayout("to_four_channels", planar.nchw, 4, 256)
+        plain = self.source.desc if to_planar else self.desc
+        direction = "to_planar" if to_planar else "to_plain"
+        return self.relayout(direction, planar.nchw, _unit(planar), _unit(plain))
 
     def relayout(
         self, direction: str, nchw: Shape, least_channels: int, least_pixels: int

@@ -1,4 +1,4 @@
-"""Gathers of channels that stay in the blocked layout, by the kernel `shuffle`."""
+"""Gathers of channels that stay in the planar layout, by the kernel `shuffle`."""
 
 from collections.abc import Sequence
 
@@ -6,7 +6,7 @@ import numpy as np
 
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.abi import constant
-from im2cube.a2.target.sizes import BLOCK
+from im2cube.a2.target.sizes import DATABLOCK
 from im2cube.a2.tiling.streaming import even_tile, largest_tile
 from im2cube.common.arrays import Array, DType
 from im2cube.common.integers import ceil_div
@@ -18,7 +18,7 @@ _LANES = constant("SHUFFLE_LANES")
 
 def can_shuffle(op: Gather, step: Step, dtype: DType) -> bool:
     fits = len(step.inputs + step.outputs) <= constant("SHUFFLE_TENSORS")
-    return op.is_on_channels and not op.fills and dtype.itemsize * _LANES == BLOCK and fits
+    return op.is_on_channels and not op.fills and dtype.itemsize * _LANES == DATABLOCK and fits
 
 
 def shuffle(
@@ -41,7 +41,7 @@ def shuffle(
     most, batch, pixels = max(map(len, read)), results[0].desc.nchw[0], results[0].desc.pixels
     # Each tile builds its lists of addresses, so a core gets as few tiles as will fit.
     pieces = max(stages.chip.vector_cores // (len(planes) * batch), 1)
-    room = largest_tile(stages, (most + 1) * BLOCK, most * BLOCK)
+    room = largest_tile(stages, (most + 1) * DATABLOCK, most * DATABLOCK)
     limit = min(
         room, constant("MAX_REPEATS") // most * _LANES, ceil_div(pixels, pieces) + _LANES - 1
     )

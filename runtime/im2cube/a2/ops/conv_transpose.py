@@ -25,8 +25,8 @@ def accepts(op: ConvTranspose, step: Step, graph: Graph) -> Verdict:
 
 def lower(op: ConvTranspose, step: Step, builder: Builder) -> Lowered:
     types = cube_types(step)
-    source = builder.read(step.inputs[0], Layout.BLOCKED, types.input)
-    result = builder.write(step.outputs[0], Layout.BLOCKED, types.output)
+    source = builder.read(step.inputs[0], Layout.PLANAR, types.input)
+    result = builder.write(step.outputs[0], Layout.PLANAR, types.output)
     rows, columns = (
         _spread(op.window, axis, source.desc.nchw[2 + axis], result.desc.nchw[2 + axis])
         for axis in range(2)

@@ -10,7 +10,7 @@ from im2cube.a2.moves.shuffle import can_shuffle, shuffle
 from im2cube.a2.ops.formula.integers import requantize
 from im2cube.a2.stages import Lanes, Stored
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of, shift
-from im2cube.a2.target.sizes import BLOCK
+from im2cube.a2.target.sizes import DATABLOCK
 from im2cube.a2.tiling.quantizers import as_int8
 from im2cube.common.arrays import INT8, PRECISION_NAMES, Array, DType
 from im2cube.common.integers import round_up
@@ -42,11 +42,11 @@ def lower(op: Gather, step: Step, builder: Builder) -> Lowered:
     layout, wanted = _layout(op, step, builder, dtype)
     operator = builder.graph.onnx_name(step)
     leaves_planes = (
-        layout is Layout.PLAIN and builder.cheapest_layout(*step.inputs) is Layout.BLOCKED
+        layout is Layout.PLAIN and builder.cheapest_layout(*step.inputs) is Layout.PLANAR
     )
     if leaves_planes and can_shuffle(op, step, dtype):
-        inputs = [builder.read(name, Layout.BLOCKED, dtype) for name in step.inputs]
-        results = [builder.write(name, Layout.BLOCKED, dtype) for name in step.outputs]
+        inputs = [builder.read(name, Layout.PLANAR, dtype) for name in step.inputs]
+        results = [builder.write(name, Layout.PLANAR, dtype) for name in step.outputs]
         shuffle(builder, inputs, results, op.indices)
         return Lowered(operator, "by lane", exact=is_exact)
     inputs = [_read(name, layout, dtype, step, builder) for name in step.inputs]
@@ -54,7 +54,7 @@ def lower(op: Gather, step: Step, builder: Builder) -> Lowered:
         result = _output(builder, step, inputs, name, by_axis, _fill(op, step, builder, dtype))
         if known := _unused_lanes(op, output, inputs, builder):
             builder.lanes[result] = known
-    tiling = "whole planes" if layout is Layout.BLOCKED else "by channel"
+    tiling = "whole planes" if layout is Layout.PLANAR else "by channel"
     tiling = "in place" if not builder.stages else tiling if op.axis == 1 else ""
     return Lowered(operator, tiling, exact=is_exact)
 
@@ -126,23 +126,23 @@ def _view(
     source, start = sources[runs[0].source], runs[0].start
     if source.buffer.constant is not None:
         return None
-    if desc.layout is Layout.BLOCKED:
+    if desc.layout is Layout.PLANAR:
         return source.planes(start, desc) if axis == 1 else None
-    is_whole = outer == 1 and start * inner % BLOCK == 0
+    is_whole = outer == 1 and start * inner % DATABLOCK == 0
     return Stored(source.buffer, desc, source.offset + start * inner) if is_whole else None
 
 
 def _layout(
     op: Gather, step: Step, builder: Builder, dtype: DType
 ) -> tuple[Layout, list[dict[int, Array]]]:
-    """With each output's indices by axis. In the blocked layout, those of axis 1 are planes."""
+    """With each output's indices by axis. In the planar layout, those of axis 1 are planes."""
     shapes = [builder.graph.tensors[name].shape for name in step.inputs]
     wanted = [op.by_axis(output) for output in range(len(step.outputs))]
     layout = builder.cheapest_layout(*step.inputs) if len(shapes[0]) > 1 else Layout.PLAIN
     # Columns picked one by one are worth a change of layout, after which a block moves at a time.
     is_image = len(shapes[0]) == 4 and shapes[0][1] > 1 and dtype in PRECISION_NAMES
-    if is_image and _count_runs(wanted[0].get(3, np.arange(1))) * 2 >= max(shapes[0][3], BLOCK):
-        layout = Layout.BLOCKED
+    if is_image and _count_runs(wanted[0].get(3, np.arange(1))) * 2 >= max(shapes[0][3], DATABLOCK):
+        layout = Layout.PLANAR
     if layout is Layout.PLAIN or 1 not in wanted[0]:
         return layout, wanted
     channels = [shape[1] for shape in shapes]
@@ -174,7 +174,7 @@ def _common_type(op: Gather, step: Step, builder: Builder) -> tuple[DType, bool]
 
 
 def _planes(indices: Array, channels: list[int], c0: int) -> Array:
-    """Channel indices as plane indices of blocked tensors. Empty unless they take whole planes."""
+    """Channel indices as plane indices of planar tensors. Empty unless they take whole planes."""
     starts = np.cumsum([0, *(round_up(count, c0) for count in channels)])
     places = np.concatenate(
         [start + np.arange(n) for start, n in zip(starts, channels, strict=False)]

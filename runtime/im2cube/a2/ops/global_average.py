@@ -23,8 +23,8 @@ def average_split(source: TensorDesc, chip: Chip) -> Split | None:
 
 def lower(_: GlobalAverage, step: Step, builder: Builder) -> Lowered:
     dtype = step.types.input
-    source = builder.read(step.inputs[0], Layout.BLOCKED, dtype)
-    result = builder.write(step.outputs[0], Layout.BLOCKED, step.types.output)
+    source = builder.read(step.inputs[0], Layout.PLANAR, dtype)
+    result = builder.write(step.outputs[0], Layout.PLANAR, step.types.output)
     desc = source.desc
     planes = desc.nchw[0] * desc.c1
     group_planes = ceil_div(planes, builder.chip.cube_cores)

@@ -10,7 +10,7 @@ from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.cycles import Numbers
 from im2cube.a2.target.layouts import Layout
-from im2cube.a2.target.sizes import BLOCK, UB_BYTES
+from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES
 from im2cube.a2.tiling.block_transpose import row_pitch
 from im2cube.a2.tiling.search import cross, cuts
 from im2cube.a2.tiling.traffic import Bursts, stream_cycles
@@ -39,7 +39,7 @@ class _Tiles:
 
     @property
     def lanes(self) -> int:
-        return BLOCK // self.size
+        return DATABLOCK // self.size
 
     @property
     def band_lanes(self) -> Numbers:
@@ -80,7 +80,7 @@ class _Tiles:
         """Bytes of UB. A core with only one tile needs no second buffers."""
         into, out = self.pitches
         buffers = np.where(self.count > stages.chip.vector_cores, stages.options.buffers, 1)
-        return (buffers * (into + np.maximum(into, out)) + out) * self.lanes * BLOCK
+        return (buffers * (into + np.maximum(into, out)) + out) * self.lanes * DATABLOCK
 
     def is_allowed(self, stages: StageList) -> Numbers:
         y, x = self.y, self.x

@@ -17,11 +17,11 @@ def lower(matmul: MatMul, step: Step, builder: Builder) -> Lowered:
     (name,), (output,) = step.inputs, step.outputs
     columns, depth = matmul.weight.shape
     rows = builder.graph.tensors[name].size // depth
-    source_desc = TensorDesc(Layout.BLOCKED, types.input, (rows, depth, 1, 1))
+    source_desc = TensorDesc(Layout.PLANAR, types.input, (rows, depth, 1, 1))
     # Only with two axes are the channels of `nchw` the matrix's columns.
     is_matrix = builder.desc_of(name).nchw == source_desc.nchw
-    source = builder.read(name, Layout.BLOCKED if is_matrix else Layout.PLAIN, types.input)
-    result = builder.scratch(TensorDesc(Layout.BLOCKED, types.output, (rows, columns, 1, 1)))
+    source = builder.read(name, Layout.PLANAR if is_matrix else Layout.PLAIN, types.input)
+    result = builder.scratch(TensorDesc(Layout.PLANAR, types.output, (rows, columns, 1, 1)))
     conv, choice = (
         integers.on_cube(matmul.as_conv(), step, builder.graph),
         builder.current.assignment,

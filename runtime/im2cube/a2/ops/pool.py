@@ -57,8 +57,8 @@ def windows_touch_image(pool: Pool, step: Step, graph: Graph) -> Verdict:
 
 def lower(pool: Pool, step: Step, builder: Builder) -> Lowered:
     dtype = INT8 if step.is_quantized else step.types.input
-    source = builder.read(step.inputs[0], Layout.BLOCKED, dtype)
-    result = builder.write(step.outputs[0], Layout.BLOCKED, dtype)
+    source = builder.read(step.inputs[0], Layout.PLANAR, dtype)
+    result = builder.write(step.outputs[0], Layout.PLANAR, dtype)
     y, x = _axes(pool, step, builder.graph)
     is_average = pool.kind == "average"
     widens = dtype == BFLOAT16 or (dtype != FLOAT32 and is_average)

@@ -37,7 +37,7 @@ def wanted_layout(name: str, dtype: DType, builder: Builder) -> Layout | None:
         if isinstance(reader.op, Quantize) and dtype.itemsize == 2:
             return wanted_layout(reader.outputs[0], INT8, builder)
         if isinstance(reader.op, Conv | Pool | GlobalAverage):
-            return Layout.BLOCKED
+            return Layout.PLANAR
     return Layout.PLAIN if name in graph.outputs else None
 
 

@@ -11,7 +11,7 @@ from im2cube.a2.ops.quantize import wanted_layout
 from im2cube.a2.stages import Stored, element_type
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout
-from im2cube.a2.target.sizes import BLOCK, KIB, UB_BYTES
+from im2cube.a2.target.sizes import DATABLOCK, KIB, UB_BYTES
 from im2cube.a2.tiling.streaming import even_tile, largest_tile, stream_tile
 from im2cube.common.arrays import Array, Shape
 from im2cube.common.integers import ceil_div, round_up
@@ -56,7 +56,7 @@ def _read(step: Step, builder: Builder) -> Stored:
 
 def _layout(step: Step, builder: Builder) -> Layout:
     is_stem = wanted_layout(step.outputs[0], step.types.output, builder) is Layout.C04
-    return Layout.C04 if is_stem else Layout.BLOCKED
+    return Layout.C04 if is_stem else Layout.PLANAR
 
 
 def _tile(builder: Builder, result: Stored, length: int, grain: int) -> int:
@@ -100,7 +100,7 @@ def _strips(op: ReadImage, builder: Builder, result: Stored, shape: Shape) -> It
     first = 0
     while first < len(low):
         ahead = slice(first, first + _LONGEST_TILE // desc.c0)
-        spans = np.maximum.accumulate(high[ahead]) - np.minimum.accumulate(low[ahead]) + BLOCK
+        spans = np.maximum.accumulate(high[ahead]) - np.minimum.accumulate(low[ahead]) + DATABLOCK
         needs = spans * for_source + np.arange(1, len(spans) + 1) * for_result
         count = int(np.searchsorted(needs, UB_BYTES - 4 * KIB))
         assert count, "neighbouring columns are all that one output column reads"
@@ -115,7 +115,7 @@ def _sample(
     low, high, weight = (each[columns] for each in vars(op.columns).values())
     first, last = min(low.min(), high.min()), max(low.max(), high.max())
     length = int(last + 1 - first) * pixel_pitch
-    in_tile, out_tile = round_up(length, BLOCK), round_up(len(low) * desc.c0, _REPEAT)
+    in_tile, out_tile = round_up(length, DATABLOCK), round_up(len(low) * desc.c0, _REPEAT)
     lanes = np.resize(op.channels, desc.c0) * (1 if op.channels_last else in_tile)
 
     def table(values: Array, dtype: type) -> Array:

@@ -29,7 +29,7 @@ def lower(resize: Resize, step: Step, builder: Builder) -> Lowered:
     rows, columns = (resize.columns, resize.rows) if is_tall else (resize.rows, resize.columns)
     tile = _piece_of_a_row(columns, batch * channels * len(rows.low))
     if not tile or builder.channels(name):
-        return _lower_blocked(resize, step, builder)
+        return _lower_planar(resize, step, builder)
     source = builder.read(step.inputs[0], Layout.PLAIN, dtype)
     source = _turned(builder, source) if is_tall else source
     result = _interpolate_rows(builder, source, rows, columns, tile)
@@ -44,15 +44,15 @@ def _turned(builder: Builder, source: Stored) -> Stored:
     return replace(result, desc=replace(result.desc, nchw=(batch, channels, width, height)))
 
 
-def _lower_blocked(resize: Resize, step: Step, builder: Builder) -> Lowered:
+def _lower_planar(resize: Resize, step: Step, builder: Builder) -> Lowered:
     dtype = step.types.output
-    source = builder.read(step.inputs[0], Layout.BLOCKED, step.types.input)
+    source = builder.read(step.inputs[0], Layout.PLANAR, step.types.input)
     batch, _, height, _ = source.desc.nchw
     planes, c0 = batch * source.desc.c1, source.desc.c0
     # Between the passes the same planes hold floats, so that the result is rounded once.
     wide = _interpolate(builder, source, resize.columns, planes * height, c0, FLOAT32)
     result = _interpolate(builder, wide, resize.rows, planes, len(resize.columns.low) * c0, dtype)
-    desc = TensorDesc(Layout.BLOCKED, dtype, builder.graph.tensors[step.outputs[0]].nchw)
+    desc = TensorDesc(Layout.PLANAR, dtype, builder.graph.tensors[step.outputs[0]].nchw)
     builder.bind(step.outputs[0], replace(result, desc=desc))
     return Lowered("Resize", "linear")
 

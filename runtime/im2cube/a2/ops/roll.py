@@ -7,7 +7,7 @@ from typing import NamedTuple
 from im2cube.a2.builder import Builder
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.layouts import Layout
-from im2cube.a2.target.sizes import BLOCK, KIB
+from im2cube.a2.target.sizes import DATABLOCK, KIB
 from im2cube.a2.tiling.block_transpose import row_pitch
 from im2cube.a2.tiling.streaming import even_tile, fits_bytes, largest_tile, stream_tile
 from im2cube.common.integers import ceil_div, round_up
@@ -72,7 +72,7 @@ def _long_rows(stages: StageList, axes: list[_Axis], total: int) -> _Rows:
     wanted = max(stream_tile(stages, total, 4), _SMALLEST_TILE)
     tile_length = min(even_tile(length, wanted, 512), length)
     tile_rows = even_tile(total // length, wanted // tile_length)
-    pitch = 2 * round_up(tile_length, BLOCK)  # with room for the tail
+    pitch = 2 * round_up(tile_length, DATABLOCK)  # with room for the tail
     outer = _in_rows(axes[1:], length)
     return _Rows(outer, axes[:1], length, 0, tile_rows, tile_length, pitch, tile_rows * pitch)
 
@@ -80,8 +80,8 @@ def _long_rows(stages: StageList, axes: list[_Axis], total: int) -> _Rows:
 def _short_rows(stages: StageList, axes: list[_Axis], total: int) -> _Rows | None:
     """None if even one row is too long for a lane."""
     unit = math.gcd(2, *axes[0])
-    lanes = BLOCK // unit
-    room = largest_tile(stages, 2) // lanes - 2 * BLOCK
+    lanes = DATABLOCK // unit
+    room = largest_tile(stages, 2) // lanes - 2 * DATABLOCK
     inner = [axis for axis in axes if axis.size <= min(room, _GOOD_ROW)]
     if not inner or not inner[0].shift:
         return None
@@ -91,8 +91,8 @@ def _short_rows(stages: StageList, axes: list[_Axis], total: int) -> _Rows | Non
     counts = range(1, max(min(wanted, total // lanes) // slab, 1) + 1)
     lengths = [n * slab for n in counts if not outer or math.gcd(*outer[0]) % (n * slab) == 0]
     # Rows of whole blocks are one burst, and an odd number of blocks avoids bank conflicts.
-    length = max(lengths, key=lambda n: n * (1 + (n % (2 * BLOCK) == BLOCK)))
-    pitch = row_pitch(length // unit, unit) * BLOCK
+    length = max(lengths, key=lambda n: n * (1 + (n % (2 * DATABLOCK) == DATABLOCK)))
+    pitch = row_pitch(length // unit, unit) * DATABLOCK
     depth = max(min(wanted // length, room // pitch) - 1, 0) | 1
     rows = depth * lanes
     return _Rows(_in_rows(outer, length), inner, length, unit, rows, length, pitch, rows * pitch)
@@ -101,7 +101,7 @@ def _short_rows(stages: StageList, axes: list[_Axis], total: int) -> _Rows | Non
 def _launch(stages: StageList, source: Stored, axes: list[_Axis]) -> tuple[Stored, str]:
     total = source.desc.nbytes
     cut = _short_rows(stages, axes, total) or _long_rows(stages, axes, total)
-    if cut.outer and cut.length < BLOCK and len(axes) > 1:
+    if cut.outer and cut.length < DATABLOCK and len(axes) > 1:
         # Rows this short would leave UB mostly empty. Rolling the inner axes first avoids that.
         source, _ = _launch(stages, source, cut.inner)
         return _launch(stages, source, axes[len(cut.inner) :])

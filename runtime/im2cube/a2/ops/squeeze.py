@@ -81,7 +81,7 @@ class Problem:
             return None
         if not rest and graph.tensors[step.outputs[0]].dtype != FLOAT32:
             return None
-        desc = TensorDesc(Layout.BLOCKED, FLOAT16, graph.tensors[step.inputs[0]].nchw)
+        desc = TensorDesc(Layout.PLANAR, FLOAT16, graph.tensors[step.inputs[0]].nchw)
         return cls(desc, first, rest[0] if rest else None)
 
     @property
@@ -151,7 +151,7 @@ def _chunk(planes: int, rows: int, other_bytes: int) -> int:
 def lower(_: Squeeze, step: Step, builder: Builder) -> Lowered:
     problem, choice = Problem.of(step, builder.graph), builder.current.assignment
     assert problem and choice and choice.reads, "only the schedule makes these steps"
-    source = builder.read(step.inputs[0], Layout.BLOCKED, FLOAT16)
+    source = builder.read(step.inputs[0], Layout.PLANAR, FLOAT16)
     reads = Share(problem.desc, choice.reads)
     partials = Buffer(reads.cores * problem.width * FLOAT32.itemsize)
     weights, bias = _packed(builder, problem.first)
@@ -189,7 +189,7 @@ def lower(_: Squeeze, step: Step, builder: Builder) -> Lowered:
 
     assert choice.split
     writes = Share(problem.desc, choice.split)
-    result = builder.write(step.outputs[0], Layout.BLOCKED, FLOAT16)
+    result = builder.write(step.outputs[0], Layout.PLANAR, FLOAT16)
     if builder.lanes.get(source) == "last channel":
         builder.lanes[result] = "last channel"
     weights, bias = _packed(builder, problem.second)

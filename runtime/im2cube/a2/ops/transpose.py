@@ -11,7 +11,7 @@ from im2cube.a2.builder import Builder
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout
-from im2cube.a2.target.sizes import BLOCK, KIB
+from im2cube.a2.target.sizes import DATABLOCK, KIB
 from im2cube.a2.tiling.block_transpose import grain, row_pitch
 from im2cube.a2.tiling.search import cross, cuts
 from im2cube.a2.tiling.streaming import even_tile, fits_bytes, largest_tile, stream_tile
@@ -67,15 +67,15 @@ def _wanted(stages: StageList, source: Stored, queued: int, working: int = 0) ->
 
 def _runs(stages: StageList, source: Stored, rows: int, length: int) -> _Tile:
     wanted = _wanted(stages, source, 2)
-    columns = even_tile(length, wanted, BLOCK)
+    columns = even_tile(length, wanted, DATABLOCK)
     tile_rows = even_tile(rows, wanted // columns)
-    return _Tile("runs", tile_rows, columns, columns // BLOCK, 0, tile_rows * columns)
+    return _Tile("runs", tile_rows, columns, columns // DATABLOCK, 0, tile_rows * columns)
 
 
 def _squares(stages: StageList, source: Stored, rows: _Axis, columns: _Axis, unit: int) -> _Tile:
     heights, widths = cross(*(zip(cuts(axis.size, grain(unit))) for axis in (rows, columns)))
     in_pitch, out_pitch = row_pitch(widths, unit), row_pitch(heights, unit)
-    nbytes = np.maximum(heights * in_pitch, widths * out_pitch) * BLOCK
+    nbytes = np.maximum(heights * in_pitch, widths * out_pitch) * DATABLOCK
     matrices = source.desc.nbytes // (rows.size * columns.size * unit)
     tiles = matrices * np.ceil(rows.size / heights) * np.ceil(columns.size / widths)
     height, width = np.minimum(heights, rows.size), np.minimum(widths, columns.size)
@@ -89,21 +89,21 @@ def _squares(stages: StageList, source: Stored, rows: _Axis, columns: _Axis, uni
 
 def _narrow(stages: StageList, source: Stored, few: int, many: int, unit: int) -> tuple[int, int]:
     """A tile's length, which gives each lane an odd number of grains, and its pitch in blocks."""
-    step = BLOCK // unit * grain(unit)
+    step = DATABLOCK // unit * grain(unit)
     most = max(_wanted(stages, source, 2, 1) // (few * unit * step) - 1, 0) | 1
     length = min(even_tile(many, most * step, step) // step | 1, most) * step
-    return length, length * unit // BLOCK
+    return length, length * unit // DATABLOCK
 
 
 def _matrices(stages: StageList, source: Stored, rows: _Axis, columns: _Axis, unit: int) -> _Tile:
-    lanes = BLOCK // unit
+    lanes = DATABLOCK // unit
     if columns.size < lanes < rows.size and rows.in_stride == columns.size * unit:
         length, pitch = _narrow(stages, source, columns.size, rows.size, unit)
-        nbytes = columns.size * pitch * BLOCK
+        nbytes = columns.size * pitch * DATABLOCK
         return _Tile("few_columns", length, columns.size, 0, pitch, nbytes)
     if rows.size < lanes < columns.size and columns.out_stride == rows.size * unit:
         length, pitch = _narrow(stages, source, rows.size, columns.size, unit)
-        return _Tile("few_rows", rows.size, length, pitch, 0, rows.size * pitch * BLOCK)
+        return _Tile("few_rows", rows.size, length, pitch, 0, rows.size * pitch * DATABLOCK)
     return _squares(stages, source, rows, columns, unit)
 
 
@@ -181,7 +181,7 @@ def _detours(axes: list[_Axis]) -> Iterator[list[list[_Axis]]]:
     hold, such as an int64, whose pieces move as an axis of their own.
     """
     *moved, run = axes
-    unit = math.gcd(run.size, 4) if run.size < BLOCK else run.size
+    unit = math.gcd(run.size, 4) if run.size < DATABLOCK else run.size
     order = sorted(moved, key=lambda axis: -axis.in_stride)
     shape = (*(axis.size for axis in order), run.size // unit)
     final = (*map(order.index, moved), len(order))

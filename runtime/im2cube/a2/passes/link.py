@@ -132,10 +132,10 @@ def _launches(
         first, *rest = group
         steps = tuple(slot.step for slot in (first, *rest))
         if first.table:
-            name, blocks = "chain", chip.cube_cores
+            name, cores = "chain", chip.cube_cores
             fields = {"table": offsets[first.table], "stages": len(steps)}
         else:
-            name, blocks = first.stage.kernel, first.stage.blocks
+            name, cores = first.stage.kernel, first.stage.cores
             fields = first.stage.resolved(offsets)
-        launches.append(Launch(name, blocks, kernels()[name].pack(fields), steps))
+        launches.append(Launch(name, cores, kernels()[name].pack(fields), steps))
     return tuple(launches)

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 
 from im2cube.a2.stages import Buffer
-from im2cube.a2.target.sizes import BLOCK
+from im2cube.a2.target.sizes import DATABLOCK
 from im2cube.common.arena import plan_arena
 from im2cube.common.integers import round_up
 
@@ -12,7 +12,7 @@ ALIGNMENT = 512  # transfers are fastest from such addresses
 
 def padded(size: int) -> int:
     """Like the runtime's own allocator, leave a block that a rounded-up copy may read."""
-    return round_up(round_up(size, BLOCK) + BLOCK, ALIGNMENT)
+    return round_up(round_up(size, DATABLOCK) + DATABLOCK, ALIGNMENT)
 
 
 def place_in_a_row(buffers: Iterable[Buffer], start: int) -> tuple[dict[Buffer, int], int]:

@@ -142,7 +142,7 @@ def _choices(builder: Builder, step: Step, offered: Step | None, may_leave: bool
 def _formula_choices(builder: Builder, step: Step) -> Iterator[_Choice]:
     """For a quantized step that treats each channel alone."""
     tensors = [builder.graph.tensors[name] for name in (*step.inputs, *step.outputs)]
-    domain = TensorDesc(Layout.BLOCKED, INT8, max(tensors, key=lambda t: t.size).nchw)
+    domain = TensorDesc(Layout.PLANAR, INT8, max(tensors, key=lambda t: t.size).nchw)
     has_same_pixels = len({tensor.shape for tensor in tensors}) == 1
     for split in _splits(builder, domain):
         if has_same_pixels or not split or split.by != "pixels":
@@ -165,7 +165,7 @@ def _cube_choices(builder: Builder, step: Step) -> Iterator[_Choice]:
         wait = prefetch_cycles(input_split(conv, split), builder.chip, options)
         if found := best_tiles(problem, builder.chip, options.buffers, epilogue, split, wait):
             tiles, cycles = found
-            first = tiles.block_bytes(problem) / builder.chip.model.cube_read_rate
+            first = tiles.panel_bytes(problem) / builder.chip.model.cube_read_rate
             if is_vector(result) and _ends_model(step, builder.graph):
                 # A last stage converts the scores, by planes.
                 is_local = split is not None and split.by == "planes"
@@ -250,8 +250,8 @@ def _squeeze_choices(builder: Builder) -> defaultdict[int, list[_Choice]]:
 def _descs(builder: Builder, step: Step) -> tuple[TensorDesc, TensorDesc]:
     types, tensors = step.types, builder.graph.tensors
     return (
-        TensorDesc(Layout.BLOCKED, types.input, tensors[step.inputs[0]].nchw),
-        TensorDesc(Layout.BLOCKED, types.output, tensors[step.outputs[0]].nchw),
+        TensorDesc(Layout.PLANAR, types.input, tensors[step.inputs[0]].nchw),
+        TensorDesc(Layout.PLANAR, types.output, tensors[step.outputs[0]].nchw),
     )
 
 

@@ -12,7 +12,7 @@ from typing import Annotated, Any, Literal, TypeAlias, get_args
 import numpy as np
 
 from im2cube.a2.target.calibration import DEFAULT_PROFILE, read_calibration
-from im2cube.a2.target.sizes import BLOCK, FRACTAL, FRACTAL_ROWS
+from im2cube.a2.target.sizes import DATABLOCK, FRACTAL, FRACTAL_ROWS
 from im2cube.common.integers import ceil_div
 
 Numbers: TypeAlias = Any  # a number, or an array of them
@@ -109,7 +109,9 @@ class CycleModel:
 
     def mmad(self, m: Numbers, k: Numbers, n: Numbers, itemsize: Numbers = 2) -> Numbers:
         fractals = (
-            ceil_div(m, FRACTAL_ROWS) * ceil_div(k * itemsize, BLOCK) * ceil_div(n, FRACTAL_ROWS)
+            ceil_div(m, FRACTAL_ROWS)
+            * ceil_div(k * itemsize, DATABLOCK)
+            * ceil_div(n, FRACTAL_ROWS)
         )
         return self.mmad_issue + fractals * (1 + (itemsize == 4))
 

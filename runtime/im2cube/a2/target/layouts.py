@@ -9,7 +9,7 @@ from enum import Enum
 
 import numpy as np
 
-from im2cube.a2.target.sizes import BLOCK
+from im2cube.a2.target.sizes import DATABLOCK
 from im2cube.common.arrays import INT8, UINT8, Array, DType, Shape
 from im2cube.common.integers import ceil_div
 
@@ -17,13 +17,13 @@ from im2cube.common.integers import ceil_div
 class Layout(Enum):
     PLAIN = "ND"  # row-major, as ONNX has it
     # [N][C1][H][W][C0]. Unused lanes may hold anything: see `a2/ops/lanes.py`.
-    BLOCKED = "NC1HWC0"
+    PLANAR = "NC1HWC0"
     C04 = "NHWC4"  # at most four channels, zero-filled to four: an RGB stem's input
 
 
 def c0_of(dtype: DType) -> int:
     """C0: the number of elements in one 32-byte block."""
-    return BLOCK // dtype.itemsize
+    return DATABLOCK // dtype.itemsize
 
 
 def shift(old: DType, new: DType) -> int:
@@ -49,7 +49,7 @@ class TensorDesc:
     @property
     def c0(self) -> int:
         """Channels that lie side by side."""
-        return {Layout.PLAIN: 1, Layout.BLOCKED: c0_of(self.dtype), Layout.C04: 4}[self.layout]
+        return {Layout.PLAIN: 1, Layout.PLANAR: c0_of(self.dtype), Layout.C04: 4}[self.layout]
 
     @property
     def c1(self) -> int:
@@ -87,12 +87,12 @@ class TensorDesc:
         padded = np.zeros((batch, self.c1 * self.c0, self.pixels), self.dtype)
         with np.errstate(over="ignore"):  # `validate` reports the infinities
             padded[:, :channels] = shifted(array, self.dtype).reshape(batch, channels, self.pixels)
-        blocked = padded.reshape(batch, self.c1, self.c0, self.pixels).swapaxes(2, 3)
-        return np.ascontiguousarray(blocked).reshape(-1).view(np.uint8)
+        planar = padded.reshape(batch, self.c1, self.c0, self.pixels).swapaxes(2, 3)
+        return np.ascontiguousarray(planar).reshape(-1).view(np.uint8)
 
     def unpack(self, data: Array, shape: Shape) -> Array:
         """The array that bytes in this layout and type stand for."""
         batch, channels, _, _ = self.nchw
-        blocked = data.view(self.dtype).reshape(batch, self.c1, self.pixels, self.c0)
-        padded = blocked.swapaxes(2, 3).reshape(batch, self.c1 * self.c0, self.pixels)
+        planar = data.view(self.dtype).reshape(batch, self.c1, self.pixels, self.c0)
+        padded = planar.swapaxes(2, 3).reshape(batch, self.c1 * self.c0, self.pixels)
         return padded[:, :channels].reshape(shape)

@@ -4,9 +4,9 @@ KIB = 1024
 MIB = 1024 * KIB
 GIB = 1024 * MIB
 
-BLOCK = 32  # bytes: the unit of most addresses and lengths
+DATABLOCK = 32  # bytes: the unit of most addresses and lengths
 FRACTAL_ROWS = 16
-FRACTAL = FRACTAL_ROWS * BLOCK
+FRACTAL = FRACTAL_ROWS * DATABLOCK
 
 # What a kernel may use: Ascend C keeps 128 B of L1 for messages and 8 KiB of UB as scratch.
 L1_BYTES = 512 * KIB - 128

@@ -50,7 +50,7 @@ def by_planes(desc: TensorDesc, chip: Chip) -> Split:
 
 def is_vector(desc: TensorDesc) -> bool:
     """One image of one pixel, such as a classifier's scores."""
-    return desc.layout is Layout.BLOCKED and desc.nchw[0] == desc.pixels == 1
+    return desc.layout is Layout.PLANAR and desc.nchw[0] == desc.pixels == 1
 
 
 def output_splits(result: TensorDesc, chip: Chip) -> list[Split]:
@@ -91,25 +91,25 @@ def buffer_splits(*uses: tuple[Stored | None, Split | None]) -> dict[Stored, Has
 
 @dataclass(frozen=True)
 class Items:
-    """A kernel's work for one image: bands of pixels times blocks of planes."""
+    """A kernel's work for one image: bands of pixels times panels of planes."""
 
     bands: Numbers
     band_pixels: Numbers
-    blocks: Numbers
-    block_planes: Numbers
+    panels: Numbers
+    panel_planes: Numbers
 
     def for_each_group(self, split: Split | None, batch: int, chip: Chip) -> Numbers:
         """How many consecutive items each group takes, or 0 if no count matches the split.
 
-        Under a split by planes the items must be numbered block by block; under any other, band
+        Under a split by planes the items must be numbered panel by panel; under any other, band
         by band.
         """
         if split is None:
-            return ceil_div(batch * self.bands * self.blocks, chip.cube_cores)
+            return ceil_div(batch * self.bands * self.panels, chip.cube_cores)
         if split.by == "images":
-            return split.size * self.bands * self.blocks
+            return split.size * self.bands * self.panels
         is_planes = split.by == "planes"
         size, others = (
-            (self.block_planes, self.bands) if is_planes else (self.band_pixels, self.blocks)
+            (self.panel_planes, self.bands) if is_planes else (self.band_pixels, self.panels)
         )
         return np.where(split.size % size == 0, split.size // size * others, 0)

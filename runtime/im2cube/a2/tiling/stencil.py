@@ -10,7 +10,7 @@ import numpy as np
 from im2cube.a2.stages import StageList, Stored, element_type
 from im2cube.a2.target.cycles import CycleModel, Numbers
 from im2cube.a2.target.layouts import c0_of
-from im2cube.a2.target.sizes import BLOCK, UB_BYTES
+from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES
 from im2cube.a2.tiling.search import cross, cuts
 from im2cube.a2.tiling.traffic import Bursts, stream_cycles
 from im2cube.a2.tiling.windows import Axis, WindowTile
@@ -94,7 +94,7 @@ class Stencil(ABC):
     def _memory(self, stages: StageList, y: WindowTile, needs: Needs) -> Numbers:
         queued = y.extent * needs.in_pitch + needs.out_rows * needs.out_pitch
         queued *= stages.options.buffers * self.source.desc.dtype.itemsize
-        return queued + sum(needs.work_bytes) + BLOCK
+        return queued + sum(needs.work_bytes) + DATABLOCK
 
     def _best(self, stages: StageList, tile: Pair | None) -> tuple[WindowTile, WindowTile]:
         desc = self.source.desc

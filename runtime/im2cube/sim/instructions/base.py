@@ -59,8 +59,8 @@ CAPACITY = {
 
 ALIGNMENT = {
     Memory.GM: 1,
-    Memory.UB: sizes.BLOCK,
-    Memory.L1: sizes.BLOCK,
+    Memory.UB: sizes.DATABLOCK,
+    Memory.L1: sizes.DATABLOCK,
     Memory.L0A: sizes.FRACTAL,
     Memory.L0B: sizes.FRACTAL,
     Memory.L0C: 64,

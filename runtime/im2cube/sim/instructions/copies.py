@@ -6,7 +6,7 @@ from typing import ClassVar
 
 import numpy as np
 
-from im2cube.a2.target.sizes import BLOCK, FRACTAL
+from im2cube.a2.target.sizes import DATABLOCK, FRACTAL
 from im2cube.common.arrays import FLOAT16, FLOAT32, Array, DType
 from im2cube.common.integers import round_up
 from im2cube.sim import numerics
@@ -138,12 +138,12 @@ class DataCopy(Move):
                 yield "the source and the target overlap in part"
 
     def footprint(self) -> list[Access]:
-        unit = _TABLE_UNITS.get(self.dst.memory, BLOCK)
+        unit = _TABLE_UNITS.get(self.dst.memory, DATABLOCK)
         nbytes = self.block_len * unit
         widened = nbytes * self.dst.dtype.itemsize // self.src.dtype.itemsize
         return [
             _rows(self.dst, self.writing, self.block_count, widened, self.dst_gap * unit),
-            _rows(self.src, Mode.READ, self.block_count, nbytes, self.src_gap * BLOCK),
+            _rows(self.src, Mode.READ, self.block_count, nbytes, self.src_gap * DATABLOCK),
         ]
 
 
@@ -174,21 +174,23 @@ class DataCopyPad(Move):
         yield from self.within(0, 4095, "block_count")
         yield from self.within(0, 2097151, "block_len")
         yield from multiple_of("block_len", self.block_len, size)
-        yield from self.within(0, BLOCK // size, "left_padding", "right_padding")
+        yield from self.within(0, DATABLOCK // size, "left_padding", "right_padding")
         if size == 8:
             yield from one_of("a 64-bit padding value", self.padding_bits, [0])
 
     def footprint(self) -> list[Access]:
         count, nbytes = self.block_count, self.block_len
         padding = (self.left_padding + self.right_padding) * self.dst.dtype.itemsize
-        whole = round_up(nbytes + padding, BLOCK)
+        whole = round_up(nbytes + padding, DATABLOCK)
         if self.dst.memory is Memory.GM:
             return [
                 _rows(self.dst, self.writing, count, nbytes, self.dst_gap),
-                _rows(self.src, Mode.READ, count, nbytes, whole - nbytes + self.src_gap * BLOCK),
+                _rows(
+                    self.src, Mode.READ, count, nbytes, whole - nbytes + self.src_gap * DATABLOCK
+                ),
             ]
         return [
-            _rows(self.dst, Mode.WRITE, count, whole, self.dst_gap * BLOCK),
+            _rows(self.dst, Mode.WRITE, count, whole, self.dst_gap * DATABLOCK),
             _rows(self.src, Mode.READ, count, nbytes, self.src_gap),
         ]
 
@@ -233,22 +235,22 @@ class Nd2Nz(Move):
         yield from self.within(1, 65535, "src_row_stride")
         yield from self.within(1, 16384, "dst_column_stride", "dst_row_stride")
         if self.matrices > 1:
-            c0 = BLOCK // self.dst.dtype.itemsize
+            c0 = DATABLOCK // self.dst.dtype.itemsize
             yield from multiple_of("dst_matrix_stride", self.dst_matrix_stride, c0)
 
     def footprint(self) -> list[Access]:
         size = self.dst.dtype.itemsize
-        whole, rest = divmod(self.columns * size, BLOCK)
-        column = self.dst_column_stride * BLOCK
-        into = (self.dst_matrix_stride * size, self.dst_row_stride * BLOCK, column, 1)
-        out_of = (self.src_matrix_stride * size, self.src_row_stride * size, BLOCK, 1)
+        whole, rest = divmod(self.columns * size, DATABLOCK)
+        column = self.dst_column_stride * DATABLOCK
+        into = (self.dst_matrix_stride * size, self.dst_row_stride * DATABLOCK, column, 1)
+        out_of = (self.src_matrix_stride * size, self.src_row_stride * size, DATABLOCK, 1)
         accesses = []
-        for first, count, width in ((0, whole, BLOCK), (whole, 1, rest)):
+        for first, count, width in ((0, whole, DATABLOCK), (whole, 1, rest)):
             if count and width:
                 shape = (self.matrices, self.rows, count)
                 accesses += [
-                    self.dst.access(Mode.WRITE, (*shape, BLOCK), into, BYTE, first * column),
-                    self.src.access(Mode.READ, (*shape, width), out_of, BYTE, first * BLOCK),
+                    self.dst.access(Mode.WRITE, (*shape, DATABLOCK), into, BYTE, first * column),
+                    self.src.access(Mode.READ, (*shape, width), out_of, BYTE, first * DATABLOCK),
                 ]
         return accesses
 
@@ -288,7 +290,7 @@ class Fill(Instruction):
         yield from self.within(0, 32767, "repeat_times", "block_num", "dst_gap")
 
     def footprint(self) -> list[Access]:
-        unit = BLOCK if self.dst.memory is Memory.L1 else FRACTAL
+        unit = DATABLOCK if self.dst.memory is Memory.L1 else FRACTAL
         nbytes, gap = self.block_num * unit, self.dst_gap * unit
         return [_rows(self.dst, Mode.WRITE, self.repeat_times, nbytes, gap)]
 

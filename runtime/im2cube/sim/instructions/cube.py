@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from im2cube.a2.target.layouts import c0_of
-from im2cube.a2.target.sizes import BLOCK, FRACTAL
+from im2cube.a2.target.sizes import DATABLOCK, FRACTAL
 from im2cube.a2.target.sizes import FRACTAL_ROWS as SIDE
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array
 from im2cube.common.integers import ceil_div, round_up
@@ -91,9 +91,9 @@ class Mmad(Instruction):
             self.a.span(Mode.READ, 1, 1, k1, c0)
             if self.m == 1
             else self.a.access(
-                Mode.READ, (m1, SIDE, k1, c0), (pitch * FRACTAL, BLOCK, FRACTAL, size)
+                Mode.READ, (m1, SIDE, k1, c0), (pitch * FRACTAL, DATABLOCK, FRACTAL, size)
             ),
-            self.b.access(Mode.READ, (n1, SIDE, k1, c0), (FRACTAL, BLOCK, n1 * FRACTAL, size)),
+            self.b.access(Mode.READ, (n1, SIDE, k1, c0), (FRACTAL, DATABLOCK, n1 * FRACTAL, size)),
         ]
         if not (self.from_zero or adds):
             accesses.append(self.start.span(Mode.READ, n1, SIDE))

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from im2cube.a2.target.sizes import BLOCK
+from im2cube.a2.target.sizes import DATABLOCK
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType
 from im2cube.sim import numerics
 from im2cube.sim.instructions.base import Access, Breaches, Gap, Mode, one_of
@@ -101,7 +101,9 @@ class Elementwise(Masked):
         if max(each.end for each in target) <= self.operands[index].address:
             return True
         layout = self.layouts[0]
-        spread = self.repeats == 1 or layout.offset(self.lanes - 1) < layout.repeat_stride * BLOCK
+        spread = (
+            self.repeats == 1 or layout.offset(self.lanes - 1) < layout.repeat_stride * DATABLOCK
+        )
         same = (self.operands[index].address, self.layouts[index]) == (self.dst.address, layout)
         return spread and same
 
@@ -121,7 +123,7 @@ class Elementwise(Masked):
             return False
         (written, repeat), (read, _) = self._elements(0), self._elements(index)
         shared = np.isin(
-            read // BLOCK * self.repeats + repeat, written // BLOCK * self.repeats + repeat
+            read // DATABLOCK * self.repeats + repeat, written // DATABLOCK * self.repeats + repeat
         )
         return bool(np.isin(repeat[written != read], repeat[shared]).any())
 

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from im2cube.a2.target.sizes import BLOCK, FIXPIPE_BUFFER_BYTES
+from im2cube.a2.target.sizes import DATABLOCK, FIXPIPE_BUFFER_BYTES
 from im2cube.a2.target.sizes import FRACTAL_ROWS as SIDE
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, Shape
 from im2cube.common.integers import ceil_div
@@ -123,7 +123,7 @@ class Fixpipe(Move):
 
     def alignment(self, operand: Operand) -> int:
         if operand.memory is Memory.GM and not self.row_major:
-            return BLOCK
+            return DATABLOCK
         return super().alignment(operand)
 
     def rules(self) -> Breaches:
@@ -162,7 +162,7 @@ class Fixpipe(Move):
         return self.dst.dtype.itemsize == 1 and not self.row_major
 
     def _parts(self) -> list[_Part]:
-        size, group, m = self.dst.dtype.itemsize, self.dst_stride * BLOCK, self.m
+        size, group, m = self.dst.dtype.itemsize, self.dst_stride * DATABLOCK, self.m
         groups, rest = divmod(self.n, SIDE)
         if self.row_major:
             into = (self.dst_matrix_stride * size, SIDE * size, self.dst_stride * size, size)
@@ -171,7 +171,7 @@ class Fixpipe(Move):
                 _Part((self.matrices, 1, m, rest), into, groups * into[1], groups * SIDE),
             ]
         if self.channel_split:
-            into = (0, 2 * group, BLOCK, size)
+            into = (0, 2 * group, DATABLOCK, size)
             return [
                 _Part((1, ceil_div(self.n, SIDE), m, 8), into),
                 _Part((1, groups, m, 8), into, group, 8),
@@ -179,8 +179,8 @@ class Fixpipe(Move):
         if self._merges:
             pairs, odd = divmod(groups, 2)
             return [
-                _Part((pairs, 2, m, SIDE), (group, SIDE, BLOCK, 1)),
-                _Part((1, odd, m, SIDE), (0, 0, SIDE, 1), pairs * group, pairs * BLOCK),
+                _Part((pairs, 2, m, SIDE), (group, SIDE, DATABLOCK, 1)),
+                _Part((1, odd, m, SIDE), (0, 0, SIDE, 1), pairs * group, pairs * DATABLOCK),
             ]
         return [_Part((1, groups, m, SIDE), (0, group, SIDE * size, size))]
 

@@ -7,7 +7,7 @@ from typing import ClassVar, NamedTuple
 import numpy as np
 
 from im2cube.a2.target.layouts import c0_of
-from im2cube.a2.target.sizes import BLOCK, FRACTAL, FRACTAL_ROWS
+from im2cube.a2.target.sizes import DATABLOCK, FRACTAL, FRACTAL_ROWS
 from im2cube.common.arrays import Array
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.sim import numerics
@@ -61,11 +61,11 @@ class Load2D(Move):
 
     def footprint(self) -> list[Access]:
         size = self.dst.dtype.itemsize
-        shape = (FRACTAL_ROWS, BLOCK // size)
-        into = ((1 + self.dst_gap) * FRACTAL, BLOCK, size)
+        shape = (FRACTAL_ROWS, DATABLOCK // size)
+        into = ((1 + self.dst_gap) * FRACTAL, DATABLOCK, size)
         return [
             self.dst.access(Mode.WRITE, (self.repeat_times, *shape), into),
-            self.source(FRACTAL, shape, (size, BLOCK) if self.transpose else (BLOCK, size)),
+            self.source(FRACTAL, shape, (size, DATABLOCK) if self.transpose else (DATABLOCK, size)),
         ]
 
     def execute(self, *views: Array) -> None:
@@ -93,17 +93,17 @@ class Load2DTransposed(Load2D):
         size = self.dst.dtype.itemsize
         if size == 2:
             return super().footprint()
-        shape = (2, FRACTAL_ROWS, BLOCK // size)
-        into = ((1 + self.dst_gap) * FRACTAL, (1 + self.dst_fractal_gap) * FRACTAL, BLOCK, size)
+        shape = (2, FRACTAL_ROWS, DATABLOCK // size)
+        into = ((1 + self.dst_gap) * FRACTAL, (1 + self.dst_fractal_gap) * FRACTAL, DATABLOCK, size)
         return [
             self.dst.access(Mode.WRITE, (self.repeat_times, *shape), into),
-            self.source(2 * FRACTAL, shape, (FRACTAL, BLOCK, size)),
+            self.source(2 * FRACTAL, shape, (FRACTAL, DATABLOCK, size)),
         ]
 
     def execute(self, *views: Array) -> None:
         target, source = views
         if source.itemsize == 1:  # one fractal above the other
-            source = source.reshape(-1, BLOCK, BLOCK).swapaxes(1, 2).reshape(target.shape)
+            source = source.reshape(-1, DATABLOCK, DATABLOCK).swapaxes(1, 2).reshape(target.shape)
         elif source.itemsize == 4:  # side by side
             halves = source.reshape(-1, 2, 2, 8, 8)
             source = halves.transpose(0, 2, 1, 4, 3).reshape(target.shape)
@@ -273,7 +273,7 @@ class Load3D(Move):
         """Where each piece comes from, and the pieces that hold a fixed value instead."""
         m, pixels, _, band = self._part
         nbytes = self.accesses[1].dtype.itemsize
-        index, *fixed = _window(self.down, self.across, m, pixels, BLOCK // nbytes, band)
+        index, *fixed = _window(self.down, self.across, m, pixels, DATABLOCK // nbytes, band)
         values = self._filled(nbytes, self.padding_bits), self._filled(nbytes, -1)
         return index, [each for each in zip(fixed, values, strict=True) if len(each[0])]
 

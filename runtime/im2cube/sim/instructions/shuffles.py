@@ -6,7 +6,7 @@ from itertools import pairwise, product
 import numpy as np
 
 from im2cube.a2.target.layouts import c0_of
-from im2cube.a2.target.sizes import BLOCK, UB_BYTES
+from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES
 from im2cube.common.arrays import FLOAT16, Array
 from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions.base import Access, Breaches, Mode, Operand, multiple_of, one_of
@@ -58,7 +58,11 @@ class Brcb(Shuffle):
 
     def footprint(self) -> list[Access]:
         shape = (self.repeats, REPEAT_BLOCKS, c0_of(self.dst.dtype))
-        strides = (self.repeat_stride * BLOCK, self.block_stride * BLOCK, self.dst.dtype.itemsize)
+        strides = (
+            self.repeat_stride * DATABLOCK,
+            self.block_stride * DATABLOCK,
+            self.dst.dtype.itemsize,
+        )
         return [
             self.dst.access(Mode.WRITE, shape, strides),
             self.src.span(Mode.READ, self.repeats, REPEAT_BLOCKS, 1),
@@ -76,7 +80,10 @@ class Transpose(Shuffle):
             yield "the source and the target overlap in part"
 
     def footprint(self) -> list[Access]:
-        return [self.dst.span(Mode.WRITE, 16, 16), self.src.access(Mode.READ, (16, 16), (2, BLOCK))]
+        return [
+            self.dst.span(Mode.WRITE, 16, 16),
+            self.src.access(Mode.READ, (16, 16), (2, DATABLOCK)),
+        ]
 
 
 @dataclass(eq=False)
@@ -106,7 +113,11 @@ class GatherMask(Shuffle):
     def footprint(self) -> list[Access]:
         c0 = c0_of(self.dst.dtype)
         shape = (self.repeats, ceil_div(self.lanes, c0), c0)
-        strides = (self.repeat_stride * BLOCK, self.block_stride * BLOCK, self.dst.dtype.itemsize)
+        strides = (
+            self.repeat_stride * DATABLOCK,
+            self.block_stride * DATABLOCK,
+            self.dst.dtype.itemsize,
+        )
         return [
             self.dst.span(Mode.WRITE, self.repeats, ceil_div(self.lanes - self.first, self.step)),
             self.src.access(Mode.READ, shape, strides),
@@ -133,7 +144,7 @@ class Gather(Masked):
     def footprint(self) -> list[Access]:
         table, offsets = self.sources[0], self.sources[1]._replace(dtype=UINT32)
         count = (min(table.limit, UB_BYTES) - table.address) // table.dtype.itemsize
-        packed = Layout(UINT32.itemsize, 1, self.lanes * UINT32.itemsize // BLOCK)
+        packed = Layout(UINT32.itemsize, 1, self.lanes * UINT32.itemsize // DATABLOCK)
         accesses = [table.span(Mode.READ, max(count, 1))]
         for piece in self.pieces:
             accesses.append(piece.access(self.dst, Mode.WRITE, self.layouts[0]))
@@ -186,14 +197,16 @@ class TransDataTo5HD(VectorInstruction):
     def _list(self, operands: list[Operand], mode: Mode, stride: int, high: bool) -> list[Access]:
         """One access if the addresses are evenly spaced in one buffer, else one for each."""
         size = self.dst.dtype.itemsize
-        width = _LIST if size == 1 else BLOCK // size
-        offset = (stride * BLOCK if self.repeats == 1 else 0) + (_LIST if size == 1 and high else 0)
+        width = _LIST if size == 1 else DATABLOCK // size
+        offset = (stride * DATABLOCK if self.repeats == 1 else 0) + (
+            _LIST if size == 1 and high else 0
+        )
         steps = {after.address - before.address for before, after in pairwise(operands)}
         if len(steps) == 1 and (step := steps.pop()) > 0:
-            shape, strides = (self.repeats, _LIST, width), (stride * BLOCK, step, size)
+            shape, strides = (self.repeats, _LIST, width), (stride * DATABLOCK, step, size)
             limit = operands[-1].limit
             return [operands[0]._replace(limit=limit).access(mode, shape, strides, offset=offset)]
-        shape, strides = (self.repeats, 1, width), (stride * BLOCK, 0, size)
+        shape, strides = (self.repeats, 1, width), (stride * DATABLOCK, 0, size)
         return [operand.access(mode, shape, strides, offset=offset) for operand in operands]
 
     def footprint(self) -> list[Access]:

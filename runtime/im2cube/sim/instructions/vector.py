@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from im2cube.a2.target.sizes import BLOCK, UB_BYTES
+from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES
 from im2cube.common.arrays import Array
 from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions.base import (
@@ -25,7 +25,7 @@ from im2cube.sim.instructions.base import (
 )
 
 REPEAT_BLOCKS = 8
-REPEAT = REPEAT_BLOCKS * BLOCK
+REPEAT = REPEAT_BLOCKS * DATABLOCK
 
 
 @dataclass(eq=False)
@@ -57,8 +57,8 @@ class Layout(NamedTuple):
     repeat_stride: int
 
     def offset(self, lane: int) -> int:
-        block, byte = divmod(lane * self.size, BLOCK)
-        return block * self.block_stride * BLOCK + byte
+        block, byte = divmod(lane * self.size, DATABLOCK)
+        return block * self.block_stride * DATABLOCK + byte
 
 
 class Piece(NamedTuple):
@@ -76,7 +76,7 @@ class Piece(NamedTuple):
         return self.lane + np.arange(self.groups)[:, None] * self.step + np.arange(self.length)
 
     def access(self, operand: Operand, mode: Mode, layout: Layout) -> Access:
-        first, repeat = layout.offset(self.lane), layout.repeat_stride * BLOCK
+        first, repeat = layout.offset(self.lane), layout.repeat_stride * DATABLOCK
         strides = (repeat, layout.offset(self.lane + self.step) - first, layout.size)
         shape = (self.repeats, self.groups, self.length)
         return operand.access(mode, shape, strides, offset=self.repeat * repeat + first)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
 
-from im2cube.a2.target.sizes import BLOCK
+from im2cube.a2.target.sizes import DATABLOCK
 from im2cube.common.arrays import Shape
 from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions.base import Access, Instruction, Memory, Mode, Pipe
@@ -105,7 +105,7 @@ class Touches:
         buffers: dict[tuple[Memory, Mode, int], int] = defaultdict(int)
         roles: dict[Role, int] = defaultdict(int)
         for access in on_chip:
-            blocks = bit_set(access, BLOCK)
+            blocks = bit_set(access, DATABLOCK)
             buffers[access.memory, access.mode, access.limit] |= blocks
             roles[role(instruction, access)] |= blocks
         return Effect(

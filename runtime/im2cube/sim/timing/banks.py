@@ -9,7 +9,7 @@ from collections.abc import Collection
 from functools import lru_cache
 from typing import NamedTuple
 
-from im2cube.a2.target.sizes import BLOCK, KIB
+from im2cube.a2.target.sizes import DATABLOCK, KIB
 from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions.elementwise import Elementwise
 from im2cube.sim.instructions.reductions import Reduction
@@ -17,7 +17,7 @@ from im2cube.sim.instructions.shuffles import Brcb, GatherMask, TransDataTo5HD
 from im2cube.sim.instructions.vector import REPEAT_BLOCKS, Masked, VectorInstruction
 
 _GROUPS = 16
-_THIRD = 64 * KIB // BLOCK  # blocks: each third of UB has its own bank in every group
+_THIRD = 64 * KIB // DATABLOCK  # blocks: each third of UB has its own bank in every group
 
 
 class _Walk(NamedTuple):
@@ -45,7 +45,7 @@ def bank_cycles(instruction: VectorInstruction) -> float:
         case Brcb() | GatherMask():
             return _deepest_group(_Walk(0, instruction.block_stride, 0, REPEAT_BLOCKS).at(0))
         case TransDataTo5HD():
-            blocks = [operand.address // BLOCK for operand in instruction.operands]
+            blocks = [operand.address // DATABLOCK for operand in instruction.operands]
             half = len(blocks) // 2
             return max(_deepest_group(set(blocks[:half])), _deepest_group(set(blocks[half:])))
     return 1
@@ -55,7 +55,12 @@ def _walks(instruction: Masked) -> list[_Walk]:
     used = instruction.mask_low if instruction.counter_mode else instruction.mask.bit_length()
     lanes = min(used, instruction.lanes)
     return [
-        _Walk(operand.address // BLOCK, block_stride, repeat_stride, ceil_div(lanes * size, BLOCK))
+        _Walk(
+            operand.address // DATABLOCK,
+            block_stride,
+            repeat_stride,
+            ceil_div(lanes * size, DATABLOCK),
+        )
         for operand, (size, block_stride, repeat_stride) in zip(
             instruction.operands, instruction.layouts, strict=True
         )

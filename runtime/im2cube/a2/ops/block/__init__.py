@@ -42,9 +42,9 @@ def lower(op: Block, step: Step, builder: Builder) -> Lowered:
         source = _with_finite_lanes(builder, source)
     addend = None
     if problem.has_residual:
-        stored = builder.read(step.parts[-1].inputs[1], Layout.BLOCKED, types.output)
+        stored = builder.read(step.parts[-1].inputs[1], Layout.PLANAR, types.output)
         addend = _with_finite_lanes(builder, stored)
-    result = builder.write(step.outputs[0], Layout.BLOCKED, types.output)
+    result = builder.write(step.outputs[0], Layout.PLANAR, types.output)
     if addend is None or builder.lanes.get(addend) == "last channel":
         builder.lanes[result] = "last channel"
     return launch_block(builder, block, tiles, types, source, result, addend, split)

@@ -7,7 +7,7 @@ from im2cube.a2.ops.block.scaling import Epilogue, Scaled, scaled
 from im2cube.a2.ops.conv.integers import IntegerConv, cube_types, on_cube, weight_parts
 from im2cube.a2.ops.conv.problem import fits_load3d, input_layout
 from im2cube.a2.target.layouts import Layout, TensorDesc
-from im2cube.a2.target.sizes import BLOCK, FRACTAL_ROWS
+from im2cube.a2.target.sizes import DATABLOCK, FRACTAL_ROWS
 from im2cube.a2.tiling.windows import Axis, window_axes
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.graph import Graph, Step
@@ -36,7 +36,7 @@ class BlockProblem:
 
     @property
     def c0(self) -> int:
-        return BLOCK // self.itemsize
+        return DATABLOCK // self.itemsize
 
     @property
     def plane_fractals(self) -> int:
@@ -103,7 +103,7 @@ def block_of(step: Step, graph: Graph) -> FusedConvs | None:
     shapes.append(graph.tensors[last.outputs[0]].nchw)
     layout = input_layout(convs[0], shapes[0], dtype)
     source = TensorDesc(layout, dtype, shapes[0])
-    inner, result = (TensorDesc(Layout.BLOCKED, dtype, shapes[i]) for i in (at, -1))
+    inner, result = (TensorDesc(Layout.PLANAR, dtype, shapes[i]) for i in (at, -1))
     if expands:
         input_y, input_x = window_axes(convs[0].window, shapes[0][2:], shapes[1][2:])
     else:

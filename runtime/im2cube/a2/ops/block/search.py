@@ -8,7 +8,7 @@ from im2cube.a2.ops.block.problem import BlockProblem
 from im2cube.a2.ops.block.tiles import BlockTiles
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.cycles import CycleModel, Numbers, requests
-from im2cube.a2.target.sizes import BLOCK, FRACTAL, FRACTAL_ROWS
+from im2cube.a2.target.sizes import DATABLOCK, FRACTAL, FRACTAL_ROWS
 from im2cube.a2.tiling.search import cross, cuts, longest, remembered
 from im2cube.a2.tiling.splits import Split
 from im2cube.common.integers import ceil_div
@@ -101,7 +101,7 @@ def estimate_cycles(tiles: BlockTiles, chip: Chip, wait: float) -> Numbers:
     if problem.columns and not problem.epilogue_parts:
         item = item + _output(model, problem, problem.columns // problem.c0, tiles.rows)
 
-    size, count = requests(tiles.input_bytes, BLOCK)
+    size, count = requests(tiles.input_bytes, DATABLOCK)
     load = model.transfer(size, count, model.cube_read_rate) + model.latency()
     sharing = np.where(tiles.slice_cores > 1, model.shared_read_factor, 1)
     weights, late = (
@@ -212,7 +212,7 @@ def _output(model: CycleModel, problem: BlockProblem, planes: Numbers, rows: Num
     is_dense = problem.pitch == problem.x.out_size
     runs = 1 if is_dense else rows
     pixels = rows * problem.x.out_size // runs
-    size, asked = requests(pixels * BLOCK, 0 if is_dense else 128)
+    size, asked = requests(pixels * DATABLOCK, 0 if is_dense else 128)
     store = model.fixpipe(planes * pixels * problem.c0, planes * size, planes * asked)
     return runs * store + model.latency()
 

@@ -10,7 +10,7 @@ from im2cube.a2.ops.conv.problem import column_bytes
 from im2cube.a2.target import sizes
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.cycles import Numbers
-from im2cube.a2.target.sizes import BLOCK, FRACTAL, FRACTAL_ROWS
+from im2cube.a2.target.sizes import DATABLOCK, FRACTAL, FRACTAL_ROWS
 from im2cube.common.integers import ceil_div, round_up
 
 BIAS_PITCH = constant("FILTER_BIAS_PITCH")
@@ -64,7 +64,7 @@ class BlockTiles:
         channels = (
             problem.input_channels if problem.input_planes else self.slice_planes * problem.c0
         )
-        return round_up(self.input_pixels * channels * problem.itemsize, BLOCK)
+        return round_up(self.input_pixels * channels * problem.itemsize, DATABLOCK)
 
     @property
     def band_fractals(self) -> Numbers:
@@ -184,11 +184,13 @@ class BlockTiles:
         problem = self.problem
         has_epilogue, plane = problem.epilogue_parts > 0, self.band_fractals * FRACTAL
         result = plane * (problem.columns // problem.c0)
-        expanded = self.chunk_planes * self.inner_pixels * BLOCK * (problem.input_planes > 0)
+        expanded = self.chunk_planes * self.inner_pixels * DATABLOCK * (problem.input_planes > 0)
         filtered = self.chunk_planes * plane * (problem.columns > 0 or has_epilogue)
         # A tensor that the block lacks still has one block of 32 bytes.
-        chunk = np.maximum(expanded, BLOCK) + np.maximum(filtered, BLOCK)
-        ends = sum(np.maximum(result * has, BLOCK) for has in (has_epilogue, problem.has_residual))
+        chunk = np.maximum(expanded, DATABLOCK) + np.maximum(filtered, DATABLOCK)
+        ends = sum(
+            np.maximum(result * has, DATABLOCK) for has in (has_epilogue, problem.has_residual)
+        )
         constants = self.weight_fractals * FRACTAL + self.bias_size * column_bytes(problem.itemsize)
         return constants + self.input_bytes + self.buffers * chunk + ends
 

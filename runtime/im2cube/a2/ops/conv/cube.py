@@ -28,7 +28,7 @@ def lower(conv: Conv, step: Step, builder: Builder, split: Split | None) -> Lowe
     name, types = step.inputs[0], cube_types(step)
     layout = input_layout(conv, builder.graph.tensors[name].nchw, types.input)
     source, residual = builder.read(name, layout, types.input), read_residual(step, builder)
-    result = builder.write(step.outputs[0], Layout.BLOCKED, types.output)
+    result = builder.write(step.outputs[0], Layout.PLANAR, types.output)
     return launch_conv(builder, conv, types, source, result, residual, split=split)
 
 
@@ -36,7 +36,7 @@ def read_residual(step: Step, builder: Builder) -> Stored | None:
     """The epilogue adds it to the stored result, so it has the output's type."""
     if len(step.inputs) == 1:
         return None
-    return builder.read(step.inputs[1], Layout.BLOCKED, cube_types(step).output)
+    return builder.read(step.inputs[1], Layout.PLANAR, cube_types(step).output)
 
 
 def epilogue_cost(conv: Conv, residual: bool, dtype: DType) -> EpilogueCost | None:
@@ -64,7 +64,7 @@ def launch_conv(
     tiles: ConvTiles | None = None,
     split: Split | None = None,
 ) -> Lowered:
-    """`source` is blocked or four-channel, the rest blocked. Tiles are searched if not given."""
+    """`source` is planar or four-channel, the rest planar. Tiles are searched if not given."""
     has_one_tap = conv.window.kernel == (1, 1)
     # A grouped conv spreads an Inf among neighbouring channels anyway, so a copy does no more harm.
     is_clean = has_one_tap if conv.groups == 1 else stages.lanes.get(source) == "last channel"
@@ -81,7 +81,7 @@ def launch_conv(
         found = best_tiles(problem, stages.chip, stages.options.buffers, epilogue, split, wait)
         assert found, "a conv that fits Load3D has a tiling"
         tiles = found[0]
-    items = tiles.bands(problem) * tiles.blocks(problem)
+    items = tiles.bands(problem) * tiles.panels(problem)
     core_items = tiles.core_items or ceil_div(items, stages.chip.cube_cores)
     cores = ceil_div(items, core_items)
     function = conv.epilogue if isinstance(conv, IntegerConv) else conv.activation
@@ -116,12 +116,12 @@ def launch_conv(
         outputPitch=result.image_planes,
         addendPitch=(residual or result).image_planes,
         bands=tiles.bands(problem),
-        blocks=tiles.blocks(problem),
-        blockGroups=tiles.block_groups,
-        blockColumns=tiles.block_columns,
-        blocksOuter=tiles.blocks_outer,
+        panels=tiles.panels(problem),
+        panelGroups=tiles.panel_groups,
+        panelColumns=tiles.panel_columns,
+        panelsOuter=tiles.panels_outer,
         bandPlanes=tiles.band_planes,
-        blockDepth=tiles.block_depth,
+        panelDepth=tiles.panel_depth,
         bandSize=int(tiles.band_bytes(problem)) // problem.itemsize,
         mTile=tiles.m,
         nTile=tiles.n,

@@ -11,7 +11,7 @@ from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.cycles import CycleModel, Numbers, requests
 from im2cube.a2.target.layouts import Layout, TensorDesc
-from im2cube.a2.target.sizes import BLOCK, UB_BYTES
+from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES
 from im2cube.a2.tiling.epilogue import activation_fields, float_passes, scratch_tiles, stays_narrow
 from im2cube.a2.tiling.search import cross, cuts, remembered
 from im2cube.a2.tiling.splits import Assignment, Items, Split, buffer_splits, input_split
@@ -41,7 +41,7 @@ class DepthwiseProblem:
 
     @property
     def c0(self) -> int:
-        return BLOCK // self.dtype.itemsize
+        return DATABLOCK // self.dtype.itemsize
 
     @property
     def operand(self) -> DType:
@@ -70,8 +70,8 @@ class DepthwiseTiles:
 
     def items(self, problem: DepthwiseProblem) -> Items:
         bands = ceil_div(problem.y.out_size, self.rows) * ceil_div(problem.x.out_size, self.columns)
-        blocks = ceil_div(problem.planes, self.planes)
-        return Items(bands, self.rows * self.columns, blocks, self.planes)
+        panels = ceil_div(problem.planes, self.planes)
+        return Items(bands, self.rows * self.columns, panels, self.planes)
 
     def sizes(self, problem: DepthwiseProblem) -> dict[str, Any]:
         """The fields of `DepthwiseTiling` that size UB."""
@@ -97,7 +97,7 @@ class DepthwiseTiles:
 
     def ub_bytes(self, problem: DepthwiseProblem, buffers: int) -> Numbers:
         sizes = self.sizes(problem)
-        queued = (sizes["bandPixels"] + sizes["sumPixels"]) * BLOCK + problem.weight_bytes
+        queued = (sizes["bandPixels"] + sizes["sumPixels"]) * DATABLOCK + problem.weight_bytes
         frame = sizes["framePixels"] * problem.c0 * problem.operand.itemsize
         return self.planes * (buffers * queued + frame) + 4 * sizes["floatCount"]
 
@@ -158,13 +158,13 @@ def _estimate(
     taps = problem.y.kernel * problem.x.kernel
     is_narrow = tiles.columns < problem.x.out_size
     bursts = np.where(is_narrow, problem.y.extent(tiles.rows), 1)
-    size, asked = requests(sizes["bandPixels"] * BLOCK // bursts, BLOCK)
+    size, asked = requests(sizes["bandPixels"] * DATABLOCK // bursts, DATABLOCK)
     load = model.transfer(
         tiles.planes * (bursts * size + problem.weight_bytes),
         tiles.planes * bursts * asked,
         model.vector_read_rate,
     )
-    size, asked = requests(tiles.columns * BLOCK, BLOCK)
+    size, asked = requests(tiles.columns * DATABLOCK, DATABLOCK)
     store = tiles.planes * model.transfer(
         tiles.rows * size, tiles.rows * asked, model.vector_write_rate
     )
@@ -185,15 +185,15 @@ def _estimate(
 
 def lower(conv: Conv, step: Step, builder: Builder, choice: Assignment) -> Lowered:
     split, buffers = choice.split, builder.options.buffers
-    source = builder.read(step.inputs[0], Layout.BLOCKED, step.types.input)
-    result = builder.write(step.outputs[0], Layout.BLOCKED, step.types.output)
+    source = builder.read(step.inputs[0], Layout.PLANAR, step.types.input)
+    result = builder.write(step.outputs[0], Layout.PLANAR, step.types.output)
     problem = depthwise_problem(conv, choice.before, source.desc, result.desc)
     found = best_depthwise_tiles(problem, builder.chip, buffers, split)
     assert found, "the schedule offers only what fits"
     tiles = found[0]
     items = tiles.items(problem)
     each_pair = int(items.for_each_group(split, problem.batch, builder.chip))
-    cores = 2 * ceil_div(problem.batch * items.bands * items.blocks, each_pair)
+    cores = 2 * ceil_div(problem.batch * items.bands * items.panels, each_pair)
     builder.launch(
         "depthwise",
         cores,

@@ -12,7 +12,7 @@ from im2cube.a2.ops.conv.problem import ConvProblem
 from im2cube.a2.ops.conv.tiles import ConvTiles
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.cycles import CycleModel, Numbers, requests
-from im2cube.a2.target.sizes import BLOCK, FRACTAL_ROWS
+from im2cube.a2.target.sizes import DATABLOCK, FRACTAL_ROWS
 from im2cube.a2.tiling.search import longest
 from im2cube.common.integers import ceil_div
 
@@ -54,22 +54,22 @@ def estimate_cycles(
 ) -> Numbers:
     """The first weights start to load `wait` cycles early, during a barrier."""
     model = chip.model
-    all_items = tiles.bands(problem) * tiles.blocks(problem)
+    all_items = tiles.bands(problem) * tiles.panels(problem)
     items = np.minimum(tiles.core_items, all_items)
     item = _item(model, problem, tiles)
-    band, block = _loads(model, problem, tiles, items)
-    steps, loads = items * item.steps, np.maximum(band.count, block.count)
-    mte2 = band.count * band.cycles + block.count * block.cycles
+    band, panel = _loads(model, problem, tiles, items)
+    steps, loads = items * item.steps, np.maximum(band.count, panel.count)
+    mte2 = band.count * band.cycles + panel.count * panel.cycles
 
     # A buffer makes its round trip once for each use; two buffers make two at a time.
     handover = model.mte1_latency + model.mmad_latency + 2 * model.flag_latency
     feeding = (items * (item.mte1 + item.mac) + steps * handover) / tiles.buffers
-    scalar = items * item.scalar + model.counted(70 * band.count + 25 * block.count)
+    scalar = items * item.scalar + model.counted(70 * band.count + 25 * panel.count)
     computing = longest(items * item.mte1, items * item.mac, scalar, feeding)
     computing = computing + items * _short_steps(model, problem, tiles, item)
     # A load from GM is issued only when the steps before it have fitted into the queues.
     lead = model.queue_depth / item.queued * computing / steps
-    later_loads = (mte2 - band.cycles - block.cycles) / np.maximum(loads - 1, 1)
+    later_loads = (mte2 - band.cycles - panel.cycles) / np.maximum(loads - 1, 1)
     starving = computing + (loads - 1) * (later_loads + model.latency() - lead)
     storing = items * (item.fixpipe + item.tiles * model.latency())
     stores = items * item.tiles
@@ -80,14 +80,14 @@ def estimate_cycles(
     # The work on the last load overlaps no other.
     filling = (loads - 1) * (later_loads + model.latency() + computing / loads) / tiles.buffers
     filling = filling + computing / loads
-    moved = band.count * band.size + block.count * block.size + items * item.out_bytes
+    moved = band.count * band.size + panel.count * panel.size + items * item.out_bytes
 
     first_step = (item.mte1 + item.mac) / item.steps + handover
     last_store = item.fixpipe / item.tiles + model.latency()
     early = wait + model.counted(170)  # the scalar unit's way from there to the first band
-    head = np.maximum(block.cycles - early, 0) + band.cycles + model.latency() + first_step
+    head = np.maximum(panel.cycles - early, 0) + band.cycles + model.latency() + first_step
     steady = longest(
-        mte2 - band.cycles - block.cycles,
+        mte2 - band.cycles - panel.cycles,
         computing - first_step,
         items * item.fixpipe - item.fixpipe / item.tiles,
         draining - first_step - last_store,
@@ -109,17 +109,17 @@ def estimate_cycles(
 def _item(model: CycleModel, problem: ConvProblem, tiles: ConvTiles) -> _Item:
     pixels = tiles.band_rows * tiles.band_columns
     m_tiles = ceil_div(pixels, tiles.m)
-    n_tiles = tiles.block_groups * ceil_div(tiles.block_columns, tiles.n)
+    n_tiles = tiles.panel_groups * ceil_div(tiles.panel_columns, tiles.n)
     chunk = tiles.chunk(problem)
     k_steps = problem.depth // chunk * ceil_div(chunk, tiles.k)
     k_steps += ceil_div(problem.group_planes * problem.plane_depth % chunk, tiles.k)
     m_fractals = ceil_div(pixels, FRACTAL_ROWS)
-    n_fractals = tiles.block_groups * tiles.block_columns // FRACTAL_ROWS
+    n_fractals = tiles.panel_groups * tiles.panel_columns // FRACTAL_ROWS
     k_fractals = problem.depth // problem.c0
     steps = m_tiles * n_tiles * k_steps
 
     # An operand that the step before also used stays in L0.
-    a_passes = np.where(m_tiles * k_steps == 1, tiles.block_groups, n_tiles)
+    a_passes = np.where(m_tiles * k_steps == 1, tiles.panel_groups, n_tiles)
     b_passes = np.where(k_steps == 1, 1, m_tiles)
     unfolds = a_passes * k_steps * np.maximum(m_tiles, ceil_div(pixels, tiles.m_unfold))
     a_cycles = a_passes * m_fractals * k_fractals * _unfold_cycles(model, problem, tiles, pixels)
@@ -134,10 +134,12 @@ def _item(model: CycleModel, problem: ConvProblem, tiles: ConvTiles) -> _Item:
 
     m, n = pixels / m_tiles, n_fractals * FRACTAL_ROWS / n_tiles
     is_matrix = problem.source == "matrix"
-    bursts, burst = (m, n * problem.out_itemsize) if is_matrix else (n / problem.out_c0, m * BLOCK)
+    bursts, burst = (
+        (m, n * problem.out_itemsize) if is_matrix else (n / problem.out_c0, m * DATABLOCK)
+    )
     size, count = _requests(burst, problem.y.out_size * problem.x.out_size)
     # Each change of columns loads Fixpipe's scales, which waits for the store before it.
-    changes = n_tiles * ((n_tiles > 1) | ((tiles.blocks_outer == 0) & (tiles.blocks(problem) > 1)))
+    changes = n_tiles * ((n_tiles > 1) | ((tiles.panels_outer == 0) & (tiles.panels(problem) > 1)))
     scales = (problem.itemsize == 1) * changes * (model.load_table(8 * tiles.n) + model.latency())
     return _Item(
         tiles=m_tiles * n_tiles,
@@ -180,28 +182,28 @@ def _unfold_cycles(
 def _loads(
     model: CycleModel, problem: ConvProblem, tiles: ConvTiles, items: Numbers
 ) -> tuple[_Loads, _Loads]:
-    bands, blocks = tiles.bands(problem), tiles.blocks(problem)
+    bands, panels = tiles.bands(problem), tiles.panels(problem)
     m_tiles = ceil_div(tiles.band_rows * tiles.band_columns, tiles.m)
-    n_tiles = ceil_div(tiles.block_columns, tiles.n)
+    n_tiles = ceil_div(tiles.panel_columns, tiles.n)
     band_chunks = ceil_div(problem.group_planes, tiles.band_planes)
-    block_chunks = ceil_div(problem.depth, tiles.block_depth)
+    panel_chunks = ceil_div(problem.depth, tiles.panel_depth)
 
     def changes(same_for: Numbers) -> Numbers:
-        """How many bands, or blocks, a core loads if `same_for` items in a row share one."""
+        """How many bands, or panels, a core loads if `same_for` items in a row share one."""
         return np.minimum(ceil_div(items, same_for) + (same_for % items != 0), items)
 
-    shares_band = (problem.groups == 1) & ((tiles.blocks_outer == 0) | (bands == 1))
-    whole_bands = np.where(shares_band, np.minimum(changes(blocks), bands), items)
-    shares_block = (tiles.blocks_outer == 1) | (blocks == 1)
-    whole_blocks = np.where(shares_block, np.minimum(changes(bands), blocks), items)
-    in_one_core = shares_band & (items >= blocks)
-    others_read_band = (problem.groups == 1) & (blocks > 1) & ~in_one_core
-    others_read_block = np.where(shares_block, bands > items, bands > 1)
+    shares_band = (problem.groups == 1) & ((tiles.panels_outer == 0) | (bands == 1))
+    whole_bands = np.where(shares_band, np.minimum(changes(panels), bands), items)
+    shares_panel = (tiles.panels_outer == 1) | (panels == 1)
+    whole_panels = np.where(shares_panel, np.minimum(changes(bands), panels), items)
+    in_one_core = shares_band & (items >= panels)
+    others_read_band = (problem.groups == 1) & (panels > 1) & ~in_one_core
+    others_read_panel = np.where(shares_panel, bands > items, bands > 1)
 
     rows, columns = tiles.band_size(problem)
-    planes = tiles.block_groups * tiles.band_planes
+    planes = tiles.panel_groups * tiles.band_planes
     if problem.source == "matrix":
-        bursts, burst = columns, planes * BLOCK
+        bursts, burst = columns, planes * DATABLOCK
     else:
         in_one = np.where(columns == problem.x.size, rows, 1)
         bursts, burst = planes * rows // in_one, in_one * columns * problem.pixel_bytes
@@ -211,13 +213,13 @@ def _loads(
         _read(model, bursts * size, bursts * count, others_read_band),
         bursts * size,
     )
-    size, count = requests(tiles.block_bytes(problem))
-    block = _Loads(
-        np.where(block_chunks == 1, whole_blocks, items * m_tiles * block_chunks),
-        _read(model, size, count, others_read_block) + model.transfer_issue,
+    size, count = requests(tiles.panel_bytes(problem))
+    panel = _Loads(
+        np.where(panel_chunks == 1, whole_panels, items * m_tiles * panel_chunks),
+        _read(model, size, count, others_read_panel) + model.transfer_issue,
         size,
     )
-    return band, block
+    return band, panel
 
 
 def _read(model: CycleModel, size: Numbers, count: Numbers, is_shared: Numbers) -> Numbers:
@@ -228,7 +230,7 @@ def _read(model: CycleModel, size: Numbers, count: Numbers, is_shared: Numbers) 
 
 def _requests(burst: Numbers, plane_pixels: int) -> tuple[Numbers, Numbers]:
     """Bursts start on 512 B only if planes and bursts are both whole multiples of it."""
-    is_aligned = (plane_pixels * BLOCK % 512 == 0) & (burst % 512 == 0)
+    is_aligned = (plane_pixels * DATABLOCK % 512 == 0) & (burst % 512 == 0)
     return requests(burst, np.where(is_aligned, 0, 224))
 
 

@@ -21,7 +21,7 @@ def lower(conv: Conv, step: Step, builder: Builder) -> Lowered:
     """The columns are the input of a pointwise conv, which is the Cube's matrix product."""
     types = step.types
     is_pointwise = conv.window == Window()  # then the input is its own column matrix
-    layout = Layout.BLOCKED if is_pointwise else Layout.PLAIN
+    layout = Layout.PLANAR if is_pointwise else Layout.PLAIN
     columns = builder.read(step.inputs[0], layout, types.input)
     residual = read_residual(step, builder)
     unfolding = ""
@@ -30,11 +30,11 @@ def lower(conv: Conv, step: Step, builder: Builder) -> Lowered:
         tiling, _ = launch_im2col(builder, conv.window, source.desc.nchw[2:], source, columns)
         builder.show(f"{step.outputs[0]}:columns", columns)
         unfolding = f"Im2col {tiling}; then "
-    blocked = convert(builder, columns, replace(columns.desc, layout=Layout.BLOCKED))
-    result = builder.write(step.outputs[0], Layout.BLOCKED, types.output)
+    planar = convert(builder, columns, replace(columns.desc, layout=Layout.PLANAR))
+    result = builder.write(step.outputs[0], Layout.PLANAR, types.output)
     weight = conv.weight.reshape(len(conv.weight), -1, 1, 1)
     product = replace(conv, weight=weight, window=Window())
-    lowered = launch_conv(builder, product, types, blocked, result, residual)
+    lowered = launch_conv(builder, product, types, planar, result, residual)
     return replace(lowered, operator=conv_name(conv), tiling=unfolding + lowered.tiling)
 
 

@@ -19,8 +19,8 @@ def pack_weights(conv: Conv, problem: ConvProblem, tiles: ConvTiles, dtype: DTyp
     fractals = matrices.reshape(problem.groups, problem.group_columns, -1, problem.c0)
     starts = [
         start
-        for block in range(0, problem.group_columns, tiles.block_columns)
-        for start in range(block, min(block + tiles.block_columns, problem.group_columns), tiles.n)
+        for panel in range(0, problem.group_columns, tiles.panel_columns)
+        for start in range(panel, min(panel + tiles.panel_columns, problem.group_columns), tiles.n)
     ]
     pieces = np.split(fractals, starts[1:], axis=1)
     return np.hstack([piece.swapaxes(1, 2).reshape(problem.groups, -1) for piece in pieces])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from im2cube.a2.ops.conv.integers import weight_parts
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
-from im2cube.a2.target.sizes import BLOCK, FRACTAL_ROWS, L1_BYTES
+from im2cube.a2.target.sizes import DATABLOCK, FRACTAL_ROWS, L1_BYTES
 from im2cube.a2.tiling.windows import Axis, window_axes
 from im2cube.common.arrays import DType, Shape
 from im2cube.common.integers import ceil_div, round_up
@@ -39,16 +39,16 @@ class ConvProblem:
 
     @property
     def c0(self) -> int:
-        return BLOCK // self.itemsize
+        return DATABLOCK // self.itemsize
 
     @property
     def out_c0(self) -> int:
-        return BLOCK // self.out_itemsize
+        return DATABLOCK // self.out_itemsize
 
     @property
     def pixel_bytes(self) -> int:
         """The bytes of one pixel in one input plane."""
-        return 4 * self.itemsize if self.source == "four_channels" else BLOCK
+        return 4 * self.itemsize if self.source == "four_channels" else DATABLOCK
 
     @property
     def plane_depth(self) -> int:
@@ -75,7 +75,7 @@ class ConvProblem:
 def fits_load3d(window: Window) -> bool:
     """Whether the instruction's fields, and L1, can hold one window of one plane."""
     return (
-        math.prod(window.span) * BLOCK <= L1_BYTES // 4
+        math.prod(window.span) * DATABLOCK <= L1_BYTES // 4
         and max(window.strides) <= _MAX_STRIDE
         and max(*window.kernel, *window.dilations, *window.pads) <= _MAX_FIELD
     )
@@ -143,4 +143,4 @@ def input_layout(conv: Conv, nchw: Shape, dtype: DType) -> Layout:
         and height * width > 1
         and (width + sum(conv.window.pads[2:])) * conv.window.span[0] <= MAX_BAND_PIXELS
     )
-    return Layout.C04 if is_stem else Layout.BLOCKED
+    return Layout.C04 if is_stem else Layout.PLANAR

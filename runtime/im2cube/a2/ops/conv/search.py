@@ -72,7 +72,7 @@ def ranked(
 def _candidates(problem: ConvProblem, buffers: int, split: Split | None) -> ConvTiles:
     height, width, groups, columns, n, planes, depth, most_m, l0c_buffers = cross(
         _bands(problem, split),
-        _blocks(problem, split),
+        _panels(problem, split),
         _chunks(problem),
         zip(_M_TILES),
         zip({1, buffers}),
@@ -99,8 +99,8 @@ def _variants(problem: ConvProblem, tiles: ConvTiles, split: Split | None) -> It
     for pixels in _UNFOLDS:
         crossing = tiles.select((tiles.m > pixels) & (tiles.band_rows > 1))
         unfolded.append(replace(crossing, m_unfold=pixels))
-    for some, blocks_outer in product(unfolded, (split.by == "planes",) if split else orders):
-        yield replace(some, blocks_outer=int(blocks_outer))
+    for some, panels_outer in product(unfolded, (split.by == "planes",) if split else orders):
+        yield replace(some, panels_outer=int(panels_outer))
 
 
 def _bands(problem: ConvProblem, split: Split | None) -> Iterator[tuple[int, int]]:
@@ -119,21 +119,21 @@ def _bands(problem: ConvProblem, split: Split | None) -> Iterator[tuple[int, int
         yield from ((1, columns) for columns in [*cuts(width, FRACTAL_ROWS), 1] if columns < width)
 
 
-def _blocks(problem: ConvProblem, split: Split | None) -> Iterator[tuple[int, int, int]]:
-    """Groups and columns of a block, and columns of a tile."""
+def _panels(problem: ConvProblem, split: Split | None) -> Iterator[tuple[int, int, int]]:
+    """Groups and columns of a panel, and columns of a tile."""
     whole, unit = problem.group_columns, problem.column_unit
     most = split.size * problem.out_c0 if split and split.by == "planes" else problem.groups * whole
-    blocks = [(groups, whole) for groups in cuts(ceil_div(most, whole))]
-    # A split by planes needs blocks of one width, which a group's short last block would break.
+    panels = [(groups, whole) for groups in cuts(ceil_div(most, whole))]
+    # A split by planes needs panels of one width, which a group's short last panel would break.
     if problem.groups == 1 or most == problem.groups * whole:
-        blocks += [(1, width) for width in cuts(min(most, whole), unit) if width < whole]
-    for groups, columns in blocks:
+        panels += [(1, width) for width in cuts(min(most, whole), unit) if width < whole]
+    for groups, columns in panels:
         widths = {round_up(ceil_div(columns, ceil_div(columns, n)), unit) for n in _N_TILES}
         yield from ((groups, columns, n) for n in sorted(widths))
 
 
 def _chunks(problem: ConvProblem) -> list[tuple[int, int]]:
-    """Choices of how many planes of a band, and how much depth of a block, L1 holds at once."""
+    """Choices of how many planes of a band, and how much depth of a panel, L1 holds at once."""
     planes, depth = problem.group_planes, problem.depth
     # The smallest is whole planes deep if it can be, since a step also ends where a plane does.
     least = 256 - 256 % round_up(problem.plane_depth, problem.c0) or 256

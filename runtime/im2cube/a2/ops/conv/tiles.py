@@ -19,11 +19,11 @@ class ConvTiles:
 
     band_rows: Numbers
     band_columns: Numbers
-    block_groups: Numbers
-    block_columns: Numbers
-    blocks_outer: Numbers
+    panel_groups: Numbers
+    panel_columns: Numbers
+    panels_outer: Numbers
     band_planes: Numbers
-    block_depth: Numbers
+    panel_depth: Numbers
     m: Numbers
     n: Numbers
     k: Numbers
@@ -40,16 +40,16 @@ class ConvTiles:
         rows = ceil_div(problem.y.out_size, self.band_rows)
         return problem.batch * rows * ceil_div(problem.x.out_size, self.band_columns)
 
-    def blocks(self, problem: ConvProblem) -> Numbers:
+    def panels(self, problem: ConvProblem) -> Numbers:
         last_columns = problem.columns - (problem.groups - 1) * problem.group_columns
-        each = ceil_div(problem.group_columns, self.block_columns)
-        whole = ceil_div(problem.groups, self.block_groups) - 1
-        return whole * each + ceil_div(last_columns, self.block_columns)
+        each = ceil_div(problem.group_columns, self.panel_columns)
+        whole = ceil_div(problem.groups, self.panel_groups) - 1
+        return whole * each + ceil_div(last_columns, self.panel_columns)
 
     def items(self, problem: ConvProblem) -> Items:
-        planes = self.block_groups * self.block_columns // problem.out_c0
+        planes = self.panel_groups * self.panel_columns // problem.out_c0
         bands = self.bands(problem) // problem.batch
-        return Items(bands, self.band_rows * self.band_columns, self.blocks(problem), planes)
+        return Items(bands, self.band_rows * self.band_columns, self.panels(problem), planes)
 
     def band_size(self, problem: ConvProblem) -> tuple[Numbers, Numbers]:
         """Rows and columns of input that L1 holds."""
@@ -59,35 +59,35 @@ class ConvTiles:
 
     def band_bytes(self, problem: ConvProblem) -> Numbers:
         rows, columns = self.band_size(problem)
-        planes = self.block_groups * self.band_planes
-        return round_up(planes * rows * columns * problem.pixel_bytes, sizes.BLOCK)
+        planes = self.panel_groups * self.band_planes
+        return round_up(planes * rows * columns * problem.pixel_bytes, sizes.DATABLOCK)
 
-    def block_bytes(self, problem: ConvProblem) -> Numbers:
-        return self.block_groups * self.block_columns * self.block_depth * problem.itemsize
+    def panel_bytes(self, problem: ConvProblem) -> Numbers:
+        return self.panel_groups * self.panel_columns * self.panel_depth * problem.itemsize
 
     def chunk(self, problem: ConvProblem) -> Numbers:
         """The depth that is multiplied between two loads from GM."""
-        return np.minimum(self.block_depth, self.band_planes * problem.plane_depth)
+        return np.minimum(self.panel_depth, self.band_planes * problem.plane_depth)
 
     def memory(self, problem: ConvProblem) -> dict[str, Numbers]:
         """Bytes used of each on-chip memory."""
-        bias = self.block_groups * self.block_columns * column_bytes(problem.itemsize)
+        bias = self.panel_groups * self.panel_columns * column_bytes(problem.itemsize)
         return {
-            "L1": self.buffers * (self.band_bytes(problem) + self.block_bytes(problem) + bias),
+            "L1": self.buffers * (self.band_bytes(problem) + self.panel_bytes(problem) + bias),
             "L0A": self.buffers * self.m * self.k * problem.itemsize,
             "L0B": self.buffers * self.n * self.k * problem.itemsize,
             "L0C": self.l0c_buffers * self.m * self.n * 4,
         }
 
     def is_whole(self, problem: ConvProblem) -> Numbers:
-        """Whether L1 holds the full depth of both a band and a block."""
-        return (self.band_planes == problem.group_planes) & (self.block_depth == problem.depth)
+        """Whether L1 holds the full depth of both a band and a panel."""
+        return (self.band_planes == problem.group_planes) & (self.panel_depth == problem.depth)
 
     def is_valid(self, problem: ConvProblem) -> Numbers:
         """Whether the tiles fit the chip and satisfy the kernel's assumptions."""
         used = self.memory(problem)
         two_tables_fit = 2 * self.n * 4 <= sizes.BIAS_TABLE_BYTES
-        groups_are_whole = self.is_whole(problem) & (self.block_columns == problem.group_columns)
+        groups_are_whole = self.is_whole(problem) & (self.panel_columns == problem.group_columns)
         return (
             (used["L1"] <= sizes.L1_BYTES)
             & (used["L0A"] <= sizes.L0A_BYTES)
@@ -98,6 +98,6 @@ class ConvTiles:
             & (self.band_rows * self.band_columns <= MAX_BAND_PIXELS)
             & (self.band_planes * problem.plane_depth <= MAX_BAND_DEPTH)
             & ((self.band_rows == 1) | (self.band_columns == problem.x.out_size))
-            & ((self.block_groups == 1) | groups_are_whole)
-            & ((self.block_depth == problem.depth) | (self.block_columns == self.n))
+            & ((self.panel_groups == 1) | groups_are_whole)
+            & ((self.panel_depth == problem.depth) | (self.panel_columns == self.n))
         )

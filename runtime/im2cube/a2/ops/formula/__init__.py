@@ -29,7 +29,7 @@ from im2cube.lowering.formulas import Pass, View, describe, launch_passes, merge
 from im2cube.model.indexing import with_rank
 
 _MAX_AXES = constant("FORMULA_AXES")
-# A reduction over blocked channels cannot be cut, and this many fit UB in any formula.
+# A reduction over planar channels cannot be cut, and this many fit UB in any formula.
 _MOST_REDUCED_CHANNELS = 1536
 
 
@@ -78,7 +78,7 @@ def _owners(split: Split, axis: int) -> Owners | None:
 
 
 class _Views:
-    """A step's tensors as views: with ONNX's axes, or blocked, as [N, C1, *pixels, C0]."""
+    """A step's tensors as views: with ONNX's axes, or planar, as [N, C1, *pixels, C0]."""
 
     def __init__(self, builder: Builder, step: Step, op: Formula, inputs: tuple[str, ...]) -> None:
         tensors = builder.graph.tensors
@@ -116,13 +116,13 @@ class _Views:
         return self._view(stored, self._shape)
 
     def _block_size(self, op: Formula) -> int:
-        """C0, if the largest input is blocked and nothing stands against that layout; or else 0."""
+        """C0, if the largest input is planar and nothing stands against that layout; or else 0."""
         tensors, rank = self._builder.graph.tensors, len(self.domain)
         largest = max(tensors[name].size for name in self._inputs)
         layout = self._builder.cheapest_layout(
             *(n for n in self._inputs if tensors[n].size == largest)
         )
-        if layout is not Layout.BLOCKED or not 2 <= rank < _MAX_AXES or self.domain[1] == 1:
+        if layout is not Layout.PLANAR or not 2 <= rank < _MAX_AXES or self.domain[1] == 1:
             return 0
         if any(len(tensors[name].shape) != rank for name in self._inputs):
             return 0
@@ -140,7 +140,7 @@ class _Views:
         return INT8 if self._is_quantized else self._builder.desc_of(name).dtype
 
     def _layout(self, shape: Shape) -> Layout:
-        return Layout.BLOCKED if self.c0 and shape[1] > 1 else Layout.PLAIN
+        return Layout.PLANAR if self.c0 and shape[1] > 1 else Layout.PLAIN
 
     def _view(self, stored: Stored, shape: Shape) -> View:
         if self.c0:
@@ -150,7 +150,7 @@ class _Views:
 
     def _constant(self, value: Array) -> View:
         shape = with_rank(value.shape, len(self.domain))
-        if self._layout(shape) is Layout.BLOCKED:
+        if self._layout(shape) is Layout.PLANAR:
             padded = np.pad(
                 value.reshape(*shape[:2], -1), [(0, 0), (0, -shape[1] % self.c0), (0, 0)]
             )

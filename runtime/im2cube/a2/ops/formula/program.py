@@ -15,7 +15,7 @@ import numpy as np
 from im2cube.a2.ops.formula.strided import Level, merged, pieces
 from im2cube.a2.stages import type_code
 from im2cube.a2.target.abi import constant, headers
-from im2cube.a2.target.sizes import BLOCK
+from im2cube.a2.target.sizes import DATABLOCK
 from im2cube.a2.tiling.epilogue import scratch_tiles
 from im2cube.common.arrays import Shape
 from im2cube.common.integers import ceil_div, round_up
@@ -51,13 +51,13 @@ class Value:
 
 def row_unit(work: Pass) -> int:
     """The elements that rows are padded to, so that each starts on a block in every type."""
-    return max(_LANES, *(BLOCK // view.dtype.itemsize for view in (*work.sources, work.target)))
+    return max(_LANES, *(DATABLOCK // view.dtype.itemsize for view in (*work.sources, work.target)))
 
 
 class TileProgram:
     """For tiles of one size. `axes` are the tile's three, and `tile` has the largest size.
 
-    With `channels`, the first of the pass's axes given there is the planes of a blocked tensor,
+    With `channels`, the first of the pass's axes given there is the planes of a planar tensor,
     and the second is how many lanes its last plane uses. Tiles go along `walk`, innermost first.
     """
 
@@ -197,7 +197,7 @@ class TileProgram:
         pitch, count = self._transfer(view, local)
         self.input_bytes += round_up(count, _LANES * _REPEAT) * view.dtype.itemsize
         region = self._reserve(count // _LANES)
-        self._convert("from", view, len(region) // _REPEAT, region.start, local // BLOCK)
+        self._convert("from", view, len(region) // _REPEAT, region.start, local // DATABLOCK)
         if self._is_packed(view):
             return self._spread(region, (outer, rows, 1), (pitch, 1, 1))
         shape = outer, rows, pitch // _LANES
@@ -276,7 +276,7 @@ class TileProgram:
                 break
             start = max(start, region.stop)
         self._regions.append(range(start, start + blocks))
-        self.work_bytes = max(self.work_bytes, (start + blocks) * BLOCK)
+        self.work_bytes = max(self.work_bytes, (start + blocks) * DATABLOCK)
         return self._regions[-1]
 
     def _strided(
