@@ -1,14 +1,10 @@
-from pathlib import Path
-
 import pytest
 from hypothesis import HealthCheck, settings
 from hypothesis.internal.conjecture import providers
 
-from tests.support import require
+from tests.support import SHARED, require
 
 pytest_plugins = ["tests.hub", "tests.skips"]
-
-SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 settings.register_profile(
     "seeded",
@@ -20,7 +16,7 @@ settings.register_profile(
 )
 settings.load_profile("seeded")
 # Hypothesis also draws the constants of whichever modules are imported, and that depends on which
-# tests a worker ran before. It has no setting for this.
+# tests a worker ran before. It has no setting for this, so pyproject.toml limits its version.
 providers._get_local_constants = lambda: providers._local_constants
 
 

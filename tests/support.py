@@ -1,7 +1,16 @@
 """Helpers for tests of every layer."""
 
+from pathlib import Path
+
 import numpy as np
 import pytest
+
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def shared_files(pattern):
+    """Files of ../shared to parametrize a test with. Without any, one name for it to skip under."""
+    return sorted(SHARED.glob(pattern)) or [SHARED / pattern]
 
 
 def require(condition, reason):

@@ -22,6 +22,9 @@ def test_marked():
 def test_processor_by_mark():
     pass
 
+def test_data():
+    require(False, "the test data folder ../shared is missing")
+
 def test_processor_by_call():
     pytest.skip("this CPU has no VNNI")
 """
@@ -29,7 +32,7 @@ def test_processor_by_call():
 
 @pytest.mark.parametrize(
     ("flags", "status", "summary"),
-    [([], 0, "5 skipped in"), (["--no-skips"], 1, "1 failed, 2 skipped, 2 errors in")],
+    [([], 0, "6 skipped in"), (["--no-skips"], 1, "1 failed, 3 skipped, 2 errors in")],
 )
 def test_only_the_flag_makes_a_skip_fail(tmp_path, flags, status, summary):
     (tmp_path / "test_some.py").write_text(TESTS)
@@ -48,3 +51,4 @@ def test_only_the_flag_makes_a_skip_fail(tmp_path, flags, status, summary):
         text=True,
     )
     assert done.returncode == status and done.stdout.splitlines()[-1].startswith(summary), done
+    assert "since the test data folder ../shared is missing:\n     1 of test_some.py" in done.stdout

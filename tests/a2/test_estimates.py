@@ -31,7 +31,7 @@ from im2cube.model.windows import Window
 from im2cube.sim import SimDriver, recorder
 from im2cube.sim.timing.launches import time_trace
 from im2cube.sim.timing.memory import Cache
-from scripts.scalar_work import between_mmads
+from scripts.measure.scalar_work import between_mmads
 from tests.models import Net
 
 CHIP = CHIPS["Ascend910B2"]

@@ -9,15 +9,15 @@ from im2cube import Session
 from im2cube.validate import validate
 from tests.conformance.support import DEVICES, FP16_TOLERANCE, assert_close, run_allowing_host
 from tests.conformance.variants import VARIANTS
-from tests.conftest import SHARED
+from tests.support import shared_files
 
 FOLDERS = {"cases": 35, "cases-operators": 18}
 CASES = sorted(
     f"{folder}/{path.parent.name}"
     for folder in FOLDERS
-    for path in SHARED.glob(f"{folder}/*/model.onnx")
+    for path in shared_files(f"{folder}/*/model.onnx")
 )
-NUMERICS = sorted(path.parent.name for path in SHARED.glob("cases-numerics/*/model.onnx"))
+NUMERICS = sorted(path.parent.name for path in shared_files("cases-numerics/*/model.onnx"))
 
 
 def read_tensors(folder, kind):

@@ -71,7 +71,7 @@ def test_an_exported_roll_is_one_exact_step(shared, name, device):
     ],
 )
 def test_a_light_model_runs(name, device):
-    """scripts/light_models.py runs all of them, on every device."""
+    """scripts.check.light_models runs all of them, on every device."""
     expected = onnx.numpy_helper.to_array(onnx.load_tensor(LIGHT / f"light_{name}_output_0.pb"))
     with Session(LIGHT / f"light_{name}.onnx", device, strict=True) as session:
         (value,) = session.get_inputs()

@@ -1,6 +1,6 @@
 """Detectors, segmenters and hybrid nets run wholly on the device.
 
-Simulating them all takes minutes, so that is left to scripts/networks.py.
+Simulating them all takes minutes, so that is left to scripts.check.networks.
 """
 
 import warnings
@@ -9,10 +9,10 @@ import pytest
 
 from im2cube import Session
 from im2cube.errors import HostFallbackWarning
-from tests.conformance.networks import WITH_HOST_TAIL, error, recorded, tolerance
-from tests.conftest import SHARED
+from scripts.check.networks import WITH_HOST_TAIL, error, recorded, tolerance
+from tests.support import shared_files
 
-NETWORKS = sorted(path.stem for path in SHARED.glob("networks/*.onnx"))
+NETWORKS = [path.stem for path in shared_files("networks/*.onnx")]
 
 
 def test_no_network_is_missed(shared):

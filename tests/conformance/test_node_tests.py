@@ -17,6 +17,13 @@ from tests.conformance.support import DEVICE_OPS, DEVICES, QUANTIZERS
 
 PAGE = (Path(__file__).parents[2] / "docs/performance.md").read_text()
 COUNTED_VERSION = re.search(r"node tests of onnx (\d+\.\d+)", PAGE)[1]
+KNOWN_FAILURES = {
+    # Their input is a sequence or an optional, and a session takes only tensors.
+    "test_identity_sequence",
+    "test_identity_opt",
+    # It counts what a ceil_mode window covers past the padded image, which onnxruntime leaves out.
+    "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
+}
 
 
 @pytest.fixture(scope="module")
@@ -55,23 +62,22 @@ def outcome(case, device):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_the_docs_give_the_counts_and_explain_each_failure(cases, device):
+def test_all_pass_but_the_known_failures_and_the_docs_give_the_counts(cases, device):
     """Another version of onnx has other tests. They must pass too, but are not counted."""
     outcomes = {case.name: outcome(case, device) for case in cases}
-    explained = {
-        name
-        for names, devices in re.findall(r"^\| (`test_.*?) \| (.*?) \|", PAGE, re.MULTILINE)
-        if devices == "all" or device in devices
-        for name in re.findall(r"`(\w+)`", names)
-    }
     failed = {name for name, result in outcomes.items() if result == "failed"}
-    assert failed <= explained
+    assert failed <= KNOWN_FAILURES
     counts = Counter(outcomes.values())
     passed = counts["device"] + counts["host"]
     assert passed > 0
     if onnx.__version__.startswith(f"{COUNTED_VERSION}."):
-        assert failed == explained
+        assert failed == KNOWN_FAILURES
         assert f"| `{device}` | {passed} of {len(cases)} | {counts['host']} |" in PAGE
+
+
+def test_the_docs_list_the_known_failures():
+    rows = re.findall(r"^\| (`test_.*?) \|", PAGE, re.MULTILINE)
+    assert set(re.findall(r"`(\w+)`", " ".join(rows))) == KNOWN_FAILURES
 
 
 def test_operators_that_only_the_host_runs(every_case):

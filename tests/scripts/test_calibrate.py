@@ -21,7 +21,7 @@ QUICK = (
     "GEMM 1536",
     pytest.param(
         "Conv 4×128×8×48 to 1536",
-        marks=pytest.mark.xfail(reason="the worst row, at 27%", raises=AssertionError),
+        marks=pytest.mark.xfail(reason="the worst row, at 27%", raises=AssertionError, strict=True),
     ),
     "Add, 1 core, 8 KiB",
     "GEMM 128×64×30720",

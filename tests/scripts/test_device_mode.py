@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from scripts.device_mode.check import faults
+from scripts.check.device_mode.check import faults
 from tests.support import require
 
 KERNEL = """#include <numeric>

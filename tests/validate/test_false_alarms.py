@@ -1,4 +1,4 @@
-"""Correct kernels never fail. `scripts/validate_all.py` tries every model at every precision.
+"""Correct kernels never fail. `scripts.check.validate_all` tries every model at every precision.
 
 tests/conformance/test_cases.py validates each operator, since it has their plans made already.
 """

@@ -1,18 +1,20 @@
-"""A sample of what `scripts/plant_faults.py` counts in full."""
+"""A sample of what `scripts.check.faults` counts in full."""
 
 import numpy as np
+import onnx
 import pytest
 
-from scripts import plant_faults as faults
+from scripts.check.faults import floats
+from scripts.check.faults.target import try_fault
 from tests.models import Net
 
 
-def by_name(path):
-    return {target.conv: target for target in faults.targets(path)}
+def by_name(model, feeds):
+    return {target.conv: target for target in floats.targets(model, feeds)}
 
 
 @pytest.fixture(scope="module")
-def seeded(tmp_path_factory):
+def seeded():
     """A stem, an inverted residual, a block of stride 2 padded as TensorFlow pads, and a head."""
     net = Net()
 
@@ -24,14 +26,14 @@ def seeded(tmp_path_factory):
     x = net.conv(net.input((1, 3, 12, 12)), 3, 16, 3, pads=[1] * 4, name="stem")
     x = net.Add(x, block(x, "a", 16, pads=[1] * 4))
     net.conv(block(x, "b", 24, pads=[0, 0, 1, 1], strides=[2, 2]), 24, 32, name="head")
-    path = net.save(tmp_path_factory.mktemp("faults") / "m.onnx")
-    np.savez(path.with_suffix(".npz"), **net.feeds)
-    return by_name(path)
+    return by_name(net.model(), net.feeds)
 
 
 @pytest.fixture(scope="module")
 def pretrained(shared):
-    return by_name(shared / "models/mobilenet-v2.onnx")
+    model = onnx.load(shared / "models/mobilenet-v2.onnx")
+    name = model.graph.input[0].name
+    return by_name(model, {name: np.load(shared / "models/mobilenet-v2.npz")[name].astype("f")})
 
 
 def test_every_conv_is_a_target(seeded):
@@ -39,20 +41,20 @@ def test_every_conv_is_a_target(seeded):
     assert list(seeded) == ["stem", *blocks, "head"]
 
 
-@pytest.mark.parametrize("fault", faults.FAULTS)
+@pytest.mark.parametrize("fault", floats.FAULTS)
 @pytest.mark.parametrize(
     ("device", "conv"), [("cpu", "stem"), ("cpu", "a.dw"), ("cpu", "b.dw"), ("sim", "a.dw")]
 )
 def test_each_kind_is_named(seeded, device, conv, fault):
-    assert faults.try_fault(seeded[conv], fault, device=device)[0] == "named"
+    assert try_fault(seeded[conv], fault, device=device)[0] == "named"
 
 
 def test_a_fault_that_changes_nothing_is_not_counted(seeded):
-    assert faults.try_fault(seeded["head"], faults.transposed_taps) == ("no effect", 0)
+    assert try_fault(seeded["head"], floats.transposed_taps) == ("no effect", 0)
 
 
 @pytest.mark.parametrize(("device", "conv"), [("cpu", "dw7"), ("cpu", "dw48"), ("sim", "dw25")])
 def test_each_kind_is_named_in_pretrained_weights(pretrained, device, conv):
     assert len(pretrained) == 53
-    found = {f: faults.try_fault(pretrained[conv], f, device=device)[0] for f in faults.FAULTS}
-    assert found == dict.fromkeys(faults.FAULTS, "named")
+    found = {f: try_fault(pretrained[conv], f, device=device)[0] for f in floats.FAULTS}
+    assert found == dict.fromkeys(floats.FAULTS, "named")

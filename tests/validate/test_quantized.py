@@ -8,7 +8,8 @@ import pytest
 from im2cube.execution.plan import Plan
 from im2cube.quantize import quantize
 from im2cube.validate import validate
-from scripts import plant_int8_faults as faults
+from scripts.check.faults import int8
+from scripts.check.faults.target import try_fault
 from tests.cli.support import cli
 from tests.quantized import QdqNet
 from tests.validate.support import block
@@ -35,13 +36,13 @@ def test_a_right_device_passes_with_no_advice(device, integer_type):
 @pytest.fixture(scope="module")
 def targets():
     net = quantized_block()
-    return faults.targets(net.model(), net.feeds)
+    return list(int8.targets(net.model(), net.feeds))
 
 
-@pytest.mark.parametrize("fault", faults.FAULTS)
+@pytest.mark.parametrize("fault", int8.FAULTS)
 @pytest.mark.parametrize(("device", "conv"), [("cpu", 0), ("cpu", 2), ("sim", 2)])
 def test_each_planted_fault_is_named(targets, device, conv, fault):
-    assert faults.try_fault(targets[conv], fault, device=device) == "named"
+    assert try_fault(targets[conv], fault, device=device)[0] == "named"
 
 
 def head_check(monkeypatch, change, **options):

@@ -23,7 +23,7 @@ from im2cube.graph.ops.im2col import Im2col
 from im2cube.lowering import Lowered, Lowering
 from im2cube.model.windows import Pair, Window
 
-# About what the scalar unit executes, by `scripts/scalar_work.py`. They only rank tilings.
+# About what the scalar unit executes, by `scripts.measure.scalar_work`. They only rank tilings.
 _TILE_OPERATIONS, _TAP_OPERATIONS, _COPY_OPERATIONS = 1200, 140, 35
 
 

@@ -147,7 +147,7 @@ def _item(model: CycleModel, problem: ConvProblem, tiles: ConvTiles) -> _Item:
         mte1=a_cycles + b_cycles + (unfolds + b_loads) * model.mte1_issue + table,
         mac=mac + barriers * model.mmad_latency,
         fixpipe=m_tiles * n_tiles * model.fixpipe(m * n, bursts * size, bursts * count) + scales,
-        # As `scripts/scalar_work.py` counts them.
+        # As `scripts.measure.scalar_work` counts them.
         scalar=model.counted(
             110 + 25 * n_tiles + 30 * m_tiles * n_tiles + 15 * steps + 11 * (unfolds + b_loads)
         ),

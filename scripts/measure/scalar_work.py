@@ -1,6 +1,6 @@
 """What the scalar unit executes for a model: between two Mmads, in each step, and on each line.
 
-python scripts/scalar_work.py [MODEL] [--batch N] [--depthwise UNIT] [--steps] [--lines N]
+python -m scripts.measure.scalar_work [MODEL] [--batch N] [--depthwise UNIT] [--steps] [--lines N]
 
 MODEL is a zoo name, an ONNX file, or a conv such as `c=96,h=56,k=1`.
 """

@@ -1,6 +1,6 @@
 """Refuse what the host compiler accepts in a kernel and bisheng does not. Needs only clang.
 
-    python scripts/device_mode/check.py [FILE.asc ...]
+    python scripts/check/device_mode/check.py [FILE.asc ...]
 
 Without files it checks every kernel of the checkout. The kernels are compiled as CUDA device code,
 over the recorder's headers. Their LLVM IR is then searched for what the scalar unit lacks.
@@ -15,7 +15,7 @@ from pathlib import Path
 
 from im2cube.common.files import bundled
 
-KERNELS = Path(__file__).resolve().parents[2] / "kernels"
+KERNELS = Path(__file__).resolve().parents[3] / "kernels"
 INCLUDES = (
     Path(__file__).resolve().with_name("include"),
     KERNELS / "recorder/include",

@@ -1,6 +1,6 @@
 """Run harsh random graphs, and count those that are right or that `validate` names a step of.
 
-    python scripts/random_graphs.py --count 2000 --device sim
+    python -m tests.conformance.many_graphs --count 2000 --device sim
 
 Any other outcome is printed with its seed, and is a fault unless `validate` warns of it.
 `--first SEED --count 1 --save DIR` writes that graph and its inputs, for `im2cube validate`.
@@ -12,8 +12,6 @@ from collections import Counter
 from pathlib import Path
 
 import numpy as np
-
-sys.path.insert(0, str(Path(__file__).parents[1]))
 
 from tests.conformance.random_graphs import TOLERANCES, outcome, random_graph
 

@@ -1,6 +1,8 @@
 """The tables of docs/performance.md: modelled times on an Ascend910B2.
 
-Usage: python scripts/a2_models.py [TABLE...], of models, int8, assumptions, vendor and depthwise.
+    python -m scripts.measure.a2_models [TABLE...]
+
+The tables are models, int8, assumptions, vendor and depthwise.
 """
 
 import sys
@@ -16,7 +18,7 @@ from im2cube.inputs import seeded_feeds
 from im2cube.inputs.shapes import with_shapes
 
 MODELS = ("mobilenet-v1", "mobilenet-v2", "mobilenet-v3-large", "resnet-18", "resnet-50")
-INT8_MODELS = Path(__file__).parents[2] / "shared" / "models-int8"
+INT8_MODELS = Path(__file__).parents[3] / "shared" / "models-int8"
 # The vendor's measurements. Cube busy in percent, from pto-isa's conv2d_forward on an A3:
 PTO_CONVS = {
     "n=4,c=128,h=8,w=48,o=1536,k=3,pad=1": 52.9,

@@ -9,10 +9,10 @@ from functools import partial
 
 import numpy as np
 import torch
-from interleave import interleave
 
 from im2cube import ops
 from im2cube.common.arrays import Array
+from scripts.measure.interleave import interleave
 
 IM2COL = (  # shape, kernel, padding, stride
     ((1, 64, 56, 56), 3, 1, 1),

@@ -1,6 +1,6 @@
 """The time from `Session(...)` to a loaded plan: from a compiled folder, and by planning.
 
-    python scripts/open_time.py MODEL.onnx [--device sim] [--rounds 5]
+    python -m scripts.measure.open_time MODEL.onnx [--device sim] [--rounds 5]
 
 Each round is a new process, whose clock starts once im2cube is imported. Planning is timed with an
 empty cache, as on a new server, and again with the cache that it left.

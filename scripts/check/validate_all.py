@@ -1,6 +1,6 @@
 """Validate models at every precision of a device, and show how near each comes to a false alarm.
 
-python scripts/validate_all.py ../shared/models/*.onnx --device sim
+python -m scripts.check.validate_all ../shared/models/*.onnx --device sim
 """
 
 import argparse

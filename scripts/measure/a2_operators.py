@@ -1,6 +1,6 @@
 """Modelled speed of the A2's data-moving kernels, against a plain copy of as many bytes.
 
-python scripts/a2_operators.py [roll im2col edge transpose pool]
+python -m scripts.measure.a2_operators [roll im2col edge transpose pool]
 
 The copy reads and writes as much in all as the operator must. Times leave out the launch cost.
 Exits with 1 if a target is missed.

@@ -17,11 +17,11 @@ from unittest import mock
 
 import numpy as np
 import onnxruntime
-from interleave import Times, interleave
 
 from im2cube import Session, cpu, zoo
 from im2cube.common.arrays import Array, Values
 from im2cube.common.files import write_whole
+from scripts.measure.interleave import Times, interleave
 
 MODELS = ("mobilenet-v1", "mobilenet-v2", "mobilenet-v3-large", "resnet-18", "resnet-50")
 TOLERANCES = {"fp32": 1e-4, "bf16": 1e-1, "int8": 1e-1}  # relative L2 from the NumPy reference

@@ -1,6 +1,6 @@
 """Check whole networks on cpu and sim, and print their tables in docs/performance.md.
 
-python scripts/networks.py ../shared/networks/*.onnx
+python -m scripts.check.networks ../shared/networks/*.onnx
 
 Each must match the outputs in the .npz file beside it, validate, and be one launch with no host
 step. A network that ends in NonMaxSuppression is timed up to its first host step. Last comes
@@ -14,8 +14,8 @@ from functools import partial
 from itertools import takewhile
 from pathlib import Path
 
+import numpy as np
 import onnx
-from interleave import interleave
 
 from im2cube import Session, zoo
 from im2cube.bench import bench
@@ -23,9 +23,10 @@ from im2cube.errors import HostFallbackWarning
 from im2cube.graph.load import load_model
 from im2cube.inputs.shapes import with_shapes
 from im2cube.validate import validate
+from scripts.measure.interleave import interleave
 
-sys.path.insert(0, str(Path(__file__).parents[1]))
-from tests.conformance.networks import WITH_HOST_TAIL, error, recorded, tolerance
+WITH_HOST_TAIL = "ssdlite-nms-untrained"
+_FP16_TOLERANCES = dict.fromkeys(("fastestdet", "openseeface-detection", "yolox-nano"), 3e-2)
 
 FROM_BGR_PIXELS = """(uint8[n, 224, 224, 3] pixels) => (float[n, 3, 224, 224] {image})
 <int64[3] swap = {{2, 1, 0}}, float[3, 1, 1] mean = {{124, 116, 104}}, float spread = {{58}}> {{
@@ -35,6 +36,30 @@ FROM_BGR_PIXELS = """(uint8[n, 224, 224, 3] pixels) => (float[n, 3, 224, 224] {i
     centred = Sub(rgb, mean)
     {image} = Div(centred, spread)
 }}"""
+
+
+def recorded(path, session):
+    """The feeds, and the outputs that were recorded for them."""
+    with np.load(path.with_suffix(".npz")) as saved:
+        feeds = {value.name: saved[value.name] for value in session.get_inputs()}
+        return feeds, [saved[value.name] for value in session.get_outputs()]
+
+
+def tolerance(name, device):
+    return _FP16_TOLERANCES.get(name, 1e-2) if device == "sim" else 1e-4
+
+
+def error(name, outputs, expected):
+    """The largest relative L2 error. For labels, it is the share that differ."""
+    pairs = list(zip(outputs, expected, strict=True))
+    assert all((one.shape, one.dtype) == (other.shape, other.dtype) for one, other in pairs)
+    if name == WITH_HOST_TAIL:  # its scores nearly tie, so its boxes may come in any order
+        pairs = [(np.sort(a), np.sort(b)) for a, b in pairs if a.ndim == 1 and a.dtype.kind == "f"]
+    return max(_relative_l2(a, b) if a.dtype.kind == "f" else np.mean(a != b) for a, b in pairs)
+
+
+def _relative_l2(actual, expected):
+    return np.linalg.norm(actual.astype(np.float64) - expected) / np.linalg.norm(expected)
 
 
 def open_network(path, device):

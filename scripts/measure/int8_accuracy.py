@@ -1,6 +1,6 @@
 """Top-1 before and after `quantize`, on photos that it was not calibrated on.
 
-    python scripts/int8_accuracy.py resnet-18 PHOTOS
+    python -m scripts.measure.int8_accuracy resnet-18 PHOTOS
 
 PHOTOS has one photo for each of ImageNet's classes, in their order by name, as
 github.com/EliSchwartz/imagenet-sample-images has. Every tenth calibrates, and the rest are scored.

@@ -1,6 +1,6 @@
 """Run ONNX's `light` models, which ship with onnx, and compare with their recorded outputs.
 
-    python scripts/light_models.py [DEVICE...]
+    python -m scripts.check.light_models [DEVICE...]
 
 Their weights are all one number, so this shows that a graph runs, and little about arithmetic.
 """
