@@ -1,9 +1,8 @@
 """The public interface, as lists of facts such as `--device=auto` or `steps[].nodes`.
 
-This module uses only public names, so it also runs on an earlier release. To pin a release, run
-it from the root of the checkout with that release's Python:
+At a release, pin what its manual shows:
 
-    python -m tests.interface.facts > tests/interface/release-VERSION.txt
+    python -m tests.interface.facts > tests/interface/pinned.txt
 """
 
 import csv
@@ -18,23 +17,29 @@ from pathlib import Path
 from pkgutil import resolve_name
 from unittest import mock
 
+import numpy as np
 import onnx.parser
 import pytest
 
 from tests.cli.support import cli
 
+ROOT = Path(__file__).parents[2]
 CALLABLES = [
     "im2cube:Session",
     *(f"im2cube:Session.{n}" for n in ("run", "run_many", "get_inputs", "get_outputs", "close")),
     *(f"im2cube:ops.{name}" for name in ("conv2d", "im2col", "roll", "edge")),
     "im2cube.validate:validate",
     "im2cube.bench:bench",
+    "im2cube.quantize:quantize",
     *(f"im2cube:backend.{name}" for name in ("prepare", "run_model", "run_node", "BackendRep.run")),
     *(f"im2cube:backend.{name}" for name in ("is_compatible", "supports_device")),
     *(f"im2cube.sim:KernelFile{method}" for method in ("", ".run", ".record")),
 ]
-CLASSES = ["im2cube:Error", "im2cube.sim:KernelFault", "im2cube:backend.Backend"]
-COMMANDS = ["demo", "run", "validate", "bench", "eval", "inspect", "models", "export", "doctor"]
+CLASSES = ["im2cube:Error", "im2cube.sim:KernelFault", "im2cube.sim:NotSimulated"]
+COMMANDS = [
+    *("demo", "run", "validate", "bench", "eval", "inspect"),
+    *("quantize", "compile", "models", "export", "doctor"),
+]
 
 # What the docs show of each object. `[]` stands for each item, and `()` for a call.
 ATTRIBUTES = {
@@ -44,6 +49,7 @@ ATTRIBUTES = {
     "validate": "passed first_bad drift steps[].step.nodes steps[].status steps[].worst",
     "bench": "timing latency_us layers[].step.nodes layers[].us layers[].floor_share"
     " layers[].bound",
+    "quantize": "model outputs[].snr_db layers[].node",
 }
 
 MODEL = """
@@ -69,6 +75,8 @@ DOCUMENTS = {
     "eval --against": "eval good.onnx list.txt --device cpu --against numpy",
     "inspect, sim": "inspect good.onnx --device sim",
     "inspect, cpu": "inspect good.onnx --device cpu",
+    "quantize": "quantize good.onnx photo.ppm -o int8.onnx",
+    "compile": "compile good.onnx -o folder",
     "models": "models",
     "doctor": "doctor",
     "doctor --selftest": "doctor --selftest --device sim --only relu*plain*fp16",
@@ -179,6 +187,9 @@ def dump_index(folder):
 
 
 def _example(name):
+    if name == "quantize":
+        image = np.linspace(0, 1, 48, dtype=np.float32).reshape(1, 3, 4, 4)
+        return resolve_name("im2cube.quantize:quantize")("good.onnx", [image])
     where = "im2cube:Session" if name == "session" else f"im2cube.{name}:{name}"
     return resolve_name(where)("good.onnx", device="sim")
 
@@ -231,12 +242,34 @@ def facts(section):
         return list(dict.fromkeys(SECTIONS[section]()))
 
 
-def read_release(path):
+def manual_words():
+    """The names and flags that the manual writes as code."""
+    text = "".join(page.read_text(encoding="utf-8") for page in ROOT.glob("docs/*.md"))
+    code = re.findall(r"```.*?```|`[^`]+`", text, re.DOTALL)
+    return set(re.findall(r"-*\w[\w-]*", " ".join(code)))
+
+
+def is_shown(section, fact, words):
+    """Whether the manual gives the fact's flag, parameter, or every key on its path."""
+    if section.startswith("bases") or re.match(r"required=|\*\*|\d:(self|\*|[A-Z])|__", fact):
+        return True  # these follow from the calls that it shows
+    name = re.sub(r"^(\d+|keyword):", "", fact)
+    return words.issuperset(re.findall(r"-*\w[\w-]*", re.split("[:=]", name)[0]))
+
+
+def read_pinned(path):
     """The facts of each section, from a file that this module printed."""
     sections = (text.partition("\n") for text in path.read_text(encoding="utf-8").split("# ")[1:])
     return {section: text.split() for section, _, text in sections}
 
 
-if __name__ == "__main__":
+def main():
     wrapper = textwrap.TextWrapper(100, break_long_words=False, break_on_hyphens=False)
-    print("\n\n".join(f"# {name}\n{wrapper.fill(' '.join(facts(name)))}" for name in SECTIONS))
+    words = manual_words()
+    for section in SECTIONS:
+        shown = [fact for fact in facts(section) if is_shown(section, fact, words)]
+        print(f"# {section}\n{wrapper.fill(' '.join(shown))}\n")
+
+
+if __name__ == "__main__":
+    main()

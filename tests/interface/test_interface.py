@@ -1,7 +1,7 @@
-"""Whatever a release made public is still there. Anything may be added.
+"""What the last release's manual shows is still there. Anything may be added.
 
-`release-0.1.0.txt` was printed by `facts.py` under commit f36c01e. A failure here means that users'
-programs would break, so mend the code, not that file.
+A failure here means that users' programs would break. Mend the code; or, if users gain by the
+break, take the fact out of `pinned.txt` and give the upgrade step in CHANGELOG.md.
 """
 
 from pathlib import Path
@@ -10,16 +10,13 @@ import pytest
 
 from im2cube import Session, ops
 from tests.cli.support import cli
-from tests.interface.facts import SECTIONS, facts, read_release
+from tests.interface.facts import SECTIONS, facts, is_shown, manual_words, read_pinned
 
-PINNED = {}
-for path in sorted(Path(__file__).parent.glob("release-*.txt")):
-    for section, pinned in read_release(path).items():
-        PINNED.setdefault(section, set()).update(pinned)
+PINNED = read_pinned(Path(__file__).with_name("pinned.txt"))
 
 
 def lost(section):
-    return sorted(PINNED[section].difference(facts(section)))
+    return sorted(set(PINNED[section]).difference(facts(section)))
 
 
 @pytest.fixture(autouse=True)
@@ -29,6 +26,13 @@ def no_toolkit(monkeypatch):
 
 def test_every_section_is_pinned():
     assert PINNED.keys() == SECTIONS.keys() and all(PINNED.values())
+
+
+def test_only_what_the_manual_shows_is_pinned():
+    words = manual_words()
+    pinned = [(section, fact) for section, facts in PINNED.items() for fact in facts]
+    assert [each for each in pinned if not is_shown(*each, words)] == []
+    assert not is_shown("JSON of run", "results[].never_documented", words)
 
 
 @pytest.mark.parametrize("section", PINNED)
