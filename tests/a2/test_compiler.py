@@ -163,7 +163,7 @@ def test_a_tiling_is_searched_once_and_a_damaged_cache_is_ignored(tmp_path, monk
         calls.append(size)
         return [size + 1]
 
-    ask = tuning.remembered.__wrapped__
+    ask = tuning._cached.__wrapped__
     assert (ask(search, 4), ask(search, 4), calls) == ([5], [5], [4])
     next(tmp_path.iterdir()).write_text("{cut sho")
     assert (ask(search, 4), calls) == ([5], [4, 4])

@@ -36,6 +36,7 @@ class A2Device:
         self.precision = options.precision or "fp16"
         self.description = driver.chip.name
         self.driver = driver
+        self.chip = driver.chip  # to plan for; a compiled folder may set a relative of the card's
         self.options = options
 
     def types(self, op: Operator, working: DType) -> Types:
@@ -54,7 +55,7 @@ class A2Device:
         return _LOWERINGS.supports(step, graph) and fits
 
     def compile(self, graph: Graph) -> Executable:
-        part = best_slice(graph, self.driver.chip, self.options) or graph
+        part = best_slice(graph, self.chip, self.options) or graph
         return self.load(graph, part, self._program(part))
 
     def load(self, graph: Graph, part: Graph, program: Program) -> Executable:
@@ -68,7 +69,7 @@ class A2Device:
     def _program(self, graph: Graph) -> Program:
         if self.options.fuse:
             graph = align_channels(graph, plane_channels(graph))
-        builder = Builder(graph, self.driver.chip, self.options)
+        builder = Builder(graph, self.chip, self.options)
         for pending in schedule(builder):
             assert pending.step
             with builder.adding(pending):

@@ -1,9 +1,11 @@
 """Where the package's own files are, and how files are written."""
 
+import hashlib
 import os
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import BinaryIO
 
@@ -11,6 +13,8 @@ import platformdirs
 
 import im2cube
 from im2cube.errors import InputError
+
+_SOURCE_SUFFIXES = (".py", ".json", ".jinja", ".asc", ".h")
 
 
 def bundled(name: str) -> Path:
@@ -20,6 +24,23 @@ def bundled(name: str) -> Path:
         if (path := Path(folder, "_bundle", name)).exists():
             return path
     raise ImportError(f"{name} is missing from this install of im2cube; reinstall it with pip")
+
+
+@cache
+def source_digest() -> str:
+    """A SHA-256 of the package's sources and its Ascend C, the same on every machine and Python.
+
+    It keys whatever only the same code may reuse: tilings, kernel libraries and simulator findings.
+    """
+    package = Path(__file__).parents[1]
+    digest = hashlib.sha256()
+    for root in (package, bundled("ascend")):
+        for folder, subfolders, names in os.walk(root):
+            subfolders[:] = sorted({*subfolders} - {"__pycache__", "_bundle"})
+            for name in sorted(name for name in names if name.endswith(_SOURCE_SUFFIXES)):
+                content = Path(folder, name).read_bytes()
+                digest.update(name.encode() + hashlib.sha256(content).digest())
+    return digest.hexdigest()
 
 
 def cache_folder(name: str) -> Path:

@@ -1,6 +1,5 @@
 """A compiled folder, opened as a model."""
 
-import hashlib
 import os
 import warnings
 from collections.abc import Mapping, Sequence
@@ -11,8 +10,8 @@ from pathlib import Path
 from onnx import ModelProto
 
 from im2cube import zoo
-from im2cube.a2.target.abi import source_digest
 from im2cube.common.arrays import Shape, Values
+from im2cube.common.files import source_digest
 from im2cube.common.options import Options
 from im2cube.deploy.manifest import (
     MANIFEST,
@@ -125,12 +124,7 @@ def release() -> str:
 @cache
 def code_digest() -> str:
     """Of the package's sources and its kernels': the same on every machine and Python."""
-    package = Path(__file__).parents[1]
-    sources = (path for path in package.rglob("*") if path.suffix in (".py", ".json", ".jinja"))
-    digest = hashlib.sha256(source_digest().encode())
-    for path in sorted(sources):
-        digest.update(path.name.encode() + hashlib.sha256(path.read_bytes()).digest())
-    return digest.hexdigest()
+    return source_digest()
 
 
 def _describes(shapes: Mapping[str, Shape], inputs: Sequence[ValueInfo]) -> bool:

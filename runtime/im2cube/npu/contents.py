@@ -12,9 +12,9 @@ import jinja2
 from typing_extensions import Self
 
 from im2cube.a2.program import Program
-from im2cube.a2.target.abi import headers, kernels, source_digest
+from im2cube.a2.target.abi import headers, kernels
 from im2cube.a2.target.variants import STAGES, Variants
-from im2cube.common.files import bundled
+from im2cube.common.files import bundled, source_digest
 
 
 @dataclass(frozen=True)

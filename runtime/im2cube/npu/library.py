@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from im2cube.a2.program import Launch
-from im2cube.a2.target.abi import kernels, source_digest
+from im2cube.a2.target.abi import kernels
+from im2cube.common.files import source_digest
 from im2cube.errors import DeviceError
 from im2cube.npu.contents import Contents
 

@@ -4,13 +4,12 @@ import hashlib
 from contextlib import suppress
 from dataclasses import asdict
 from functools import cache
-from pathlib import Path
 from typing import Any
 
 from im2cube.a2.program import Program
 from im2cube.a2.target.chips import Chip
 from im2cube.common.cache import read_cached, write_cached
-from im2cube.common.files import cache_folder
+from im2cube.common.files import cache_folder, source_digest
 from im2cube.common.options import Options
 from im2cube.execution.device import Peaks, Profile, StepTime
 from im2cube.sim.recorder import library_path
@@ -20,11 +19,8 @@ FORMAT_VERSION = 3
 
 @cache
 def _simulator_digest() -> bytes:
-    package = Path(__file__).parents[1]
-    sources = sorted(path for part in ("sim", "a2") for path in (package / part).rglob("*.py"))
-    return hashlib.sha256(
-        b"".join(path.read_bytes() for path in [library_path(), *sources])
-    ).digest()
+    """The sources' digest, joined with the recorder's library, whose C++ is not installed."""
+    return hashlib.sha256(source_digest().encode() + library_path().read_bytes()).digest()
 
 
 class Findings:

@@ -5,7 +5,6 @@ Every kernel is declared as `void name(GM_ADDR arena, SomeTiling tiling)`.
 """
 
 import ctypes
-import hashlib
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -41,12 +40,6 @@ class Kernel:
 
 def source_files() -> list[Path]:
     return sorted(path for path in bundled("ascend").rglob("*") if path.suffix in (".asc", ".h"))
-
-
-@cache
-def source_digest() -> str:
-    """Changes with any of the kernels' sources."""
-    return hashlib.sha256(b"".join(path.read_bytes() for path in source_files())).hexdigest()[:24]
 
 
 @cache

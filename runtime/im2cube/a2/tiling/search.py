@@ -1,21 +1,21 @@
 """What tilers share: sizes worth trying, and a cache of results."""
 
 import hashlib
-from collections.abc import Callable, Hashable, Iterable
-from contextlib import suppress
-from functools import cache, lru_cache, reduce
-from pathlib import Path
+from collections.abc import Callable, Hashable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from functools import lru_cache, reduce
 
 import numpy as np
 
-from im2cube.a2.target.abi import source_files
 from im2cube.a2.target.cycles import Numbers
 from im2cube.common.arrays import Array
 from im2cube.common.cache import read_cached, write_cached
-from im2cube.common.files import cache_folder
+from im2cube.common.files import cache_folder, source_digest
 from im2cube.common.integers import ceil_div, round_up
 
 _FORMAT_VERSION = 2
+_KNOWN: ContextVar[dict[str, list[int]] | None] = ContextVar("known tilings", default=None)
 # Counts that divide 20 or 24 cores well, alone or with a batch.
 _PIECES = (1, 2, 3, 4, 5, 6, 7, 8, 10, 12, 14, 16, 20, 24, 28, 32, 40, 48, 64, 96)
 
@@ -39,11 +39,31 @@ def longest(*cycles: Numbers) -> Numbers:
     return reduce(np.maximum, cycles)
 
 
-@lru_cache(maxsize=4096)
+@contextmanager
+def known_tilings(answers: dict[str, list[int]]) -> Iterator[None]:
+    """Make `remembered` look in `answers` first, and add to them whatever else it is asked.
+
+    This is how a compiled folder collects its tilings, and how it hands them back.
+    """
+    token = _KNOWN.set(answers)
+    try:
+        yield
+    finally:
+        _KNOWN.reset(token)
+
+
 def remembered(search: Callable[..., list[int]], *question: Hashable) -> list[int]:
-    """`search(*question)`, cached on disk. The question holds the chip and its cycle model."""
-    key = repr((_sources_digest(), search.__module__, question))
-    path = cache_folder("tilings") / f"{hashlib.sha256(key.encode()).hexdigest()}.json"
+    """`search(*question)`, cached in memory and on disk. The question holds the cycle model."""
+    if (known := _KNOWN.get()) is None:
+        return _cached(search, *question)
+    if (key := _key(search, question)) not in known:
+        known[key] = _cached(search, *question)
+    return known[key]
+
+
+@lru_cache(maxsize=4096)
+def _cached(search: Callable[..., list[int]], *question: Hashable) -> list[int]:
+    path = cache_folder("tilings") / f"{_key(search, question)}.json"
     with suppress(KeyError):
         return list(read_cached(path, _FORMAT_VERSION)["answer"])
     answer = search(*question)
@@ -51,7 +71,6 @@ def remembered(search: Callable[..., list[int]], *question: Hashable) -> list[in
     return answer
 
 
-@cache
-def _sources_digest() -> str:
-    sources = [*sorted(Path(__file__).parents[1].rglob("*.py")), *source_files()]
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()
+def _key(search: Callable[..., list[int]], question: tuple[Hashable, ...]) -> str:
+    text = repr((source_digest(), search.__module__, question))
+    return hashlib.sha256(text.encode()).hexdigest()
