@@ -251,6 +251,8 @@ def manual_words():
 
 def is_shown(section, fact, words):
     """Whether the manual gives the fact's flag, parameter, or every key on its path."""
+    if section == "file of validate --csv":
+        return True  # the manual names its columns by the vendor's tool that has the same
     if section.startswith("bases") or re.match(r"required=|\*\*|\d:(self|\*|[A-Z])|__", fact):
         return True  # these follow from the calls that it shows
     name = re.sub(r"^(\d+|keyword):", "", fact)
