@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any, TypeAlias
+from typing import Any, NamedTuple, TypeAlias
 
 import ml_dtypes
 import numpy as np
@@ -48,8 +48,36 @@ def has_nan(value: Array) -> bool:
 
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
-    """Of a row-major array, in elements."""
+    """The strides of a row-major array, in elements."""
     return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+
+
+class StridedAxis(NamedTuple):
+    """An axis that several arrays share, with its stride in each of them."""
+
+    size: int
+    strides: tuple[int, ...]
+
+
+def coalesce(sizes: Sequence[int], *strides: Sequence[int]) -> list[StridedAxis]:
+    """The fewest axes that visit the elements of strided arrays in the same order as `sizes`."""
+    return [
+        StridedAxis(math.prod(sizes[a] for a in run), tuple(each[run[-1]] for each in strides))
+        for run in contiguous_runs(sizes, *strides)
+    ]
+
+
+def contiguous_runs(sizes: Sequence[int], *strides: Sequence[int]) -> list[list[int]]:
+    """The runs of axes that can be one axis in every array. An axis of size 1 is in no run."""
+    runs: list[list[int]] = []
+    for axis, size in enumerate(sizes):
+        if size == 1:
+            continue
+        if runs and all(each[runs[-1][-1]] == size * each[axis] for each in strides):
+            runs[-1].append(axis)
+        else:
+            runs.append([axis])
+    return runs
 
 
 def as_float32(array: Array) -> Array:

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
-from im2cube.common.arrays import FLOAT32, DType, Shape, dense_strides
+from im2cube.common.arrays import FLOAT32, DType, Shape, contiguous_runs, dense_strides
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.graph import terms
 from im2cube.graph.terms import Reduce, Term
@@ -113,26 +113,17 @@ def merge_axes(work: Pass, least: int, apart: Collection[int] = ()) -> tuple[Pas
 
     The axes in `apart` stay as they are.
     """
-    views, reduced = [*work.sources, work.target], [t.axes for t in terms.reductions(work.result)]
-
-    def joins(outer: int, inner: int) -> bool:
-        return (
-            {outer, inner}.isdisjoint(apart)
-            and all((outer in axes) == (inner in axes) for axes in reduced)
-            and all(view.spans(outer) == view.spans(inner) for view in views)
-            and all(
-                view.strides[outer] == view.strides[inner] * view.shape[inner]
-                for view in views
-                if view.spans(inner)
-            )
-        )
-
-    groups: list[list[int]] = []
-    for axis in (axis for axis in work.axes if work.shape[axis] > 1 or axis in apart):
-        if groups and joins(groups[-1][-1], axis):
-            groups[-1].append(axis)
-        else:
-            groups.append([axis])
+    # Axes merge where every array is contiguous. Each reduction's axes, and each axis that stays
+    # apart, count as one more array, which spans only those axes.
+    sizes = [max(work.shape[axis], 2) if axis in apart else work.shape[axis] for axis in work.axes]
+    dense = dense_strides(sizes)
+    spans = [*(term.axes for term in terms.reductions(work.result)), *([axis] for axis in apart)]
+    runs = contiguous_runs(
+        sizes,
+        *([v.strides[a] * v.spans(a) for a in work.axes] for v in (*work.sources, work.target)),
+        *([dense[axis] * (axis in span) for axis in work.axes] for span in spans),
+    )
+    groups = [[work.axes[index] for index in run] for run in runs]
     groups[:0] = [[]] * (least - len(groups))
     moved = {axis: new for new, group in enumerate(groups, -len(groups)) for axis in group}
 

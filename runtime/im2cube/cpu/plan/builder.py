@@ -9,7 +9,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from im2cube.common.arrays import FLOAT32, Array, DType
+from im2cube.common.arrays import FLOAT32, Array, DType, StridedAxis, coalesce
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu.plan.program import Buffer, ByteImage, Image, Piece, Program, Range, Stage
 from im2cube.cpu.plan.rowwise import Access, Rowwise
@@ -56,20 +56,12 @@ class Rows:
     @classmethod
     def of(cls, shape: Sequence[int], *arrays: tuple[Buffer, Sequence[int]]) -> "Rows":
         """Each array is a buffer and its strides. The last one gets contiguous rows."""
-        axes: list[tuple[int, list[int]]] = [(1, [1] * len(arrays))]  # innermost first
-        for axis in reversed(range(len(shape))):
-            size, strides = shape[axis], [strides[axis] for _, strides in arrays]
-            inner, inner_strides = axes[-1]
-            if size == 1:
-                continue
-            if inner == 1 and strides[-1] == 1:
-                axes[-1] = size, strides
-            elif strides == [inner * stride for stride in inner_strides]:
-                axes[-1] = size * inner, inner_strides
-            else:
-                axes.append((size, strides))
-        (length, steps), outer = axes[0], axes[:0:-1] or [(1, [0] * len(arrays))]
-        outer.sort(key=lambda axis: axis[1][0] == 1)  # the first is then read a block at a time
+        axes = coalesce(shape, *(strides for _, strides in arrays))
+        has_rows = axes and axes[-1].strides[-1] == 1
+        length, steps = axes.pop() if has_rows else StridedAxis(1, (1,) * len(arrays))
+        outer = axes or [StridedAxis(1, (0,) * len(arrays))]
+        # With its contiguous axis innermost, the first array is read a square at a time.
+        outer.sort(key=lambda axis: axis.strides[0] == 1)
         sizes = [size for size, _ in outer]
         strided = [
             {"buffer": buffer, "step": steps[i], "strides": [strides[i] for _, strides in outer]}

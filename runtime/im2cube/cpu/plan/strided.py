@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple, TypeAlias
 
-from im2cube.common.arrays import DType
+from im2cube.common.arrays import DType, coalesce
 from im2cube.cpu.plan.program import Buffer
 
 Axis: TypeAlias = tuple[int, int]  # a size, and a stride in elements
@@ -19,14 +19,10 @@ class Strided(NamedTuple):
 
     @classmethod
     def of(cls, buffer: Buffer, dtype: DType, axes: Iterable[Axis]) -> "Strided":
-        """With as few axes as can be."""
-        merged: list[Axis] = []
-        for size, stride in axes:
-            if merged and merged[-1][1] == size * stride:
-                merged[-1] = merged[-1][0] * size, stride
-            elif size != 1:
-                merged.append((size, stride))
-        return cls(buffer, dtype, tuple(merged))
+        """The view with as few axes as can be."""
+        given = list(axes)
+        merged = coalesce([size for size, _ in given], [stride for _, stride in given])
+        return cls(buffer, dtype, tuple((size, stride) for size, (stride,) in merged))
 
     @property
     def sizes(self) -> list[int]:

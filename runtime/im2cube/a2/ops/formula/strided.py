@@ -9,6 +9,8 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
+from im2cube.common.arrays import coalesce
+
 _BLOCKS = 8
 _MOST = 255  # repeats and loops; and the block and repeat strides
 _BANK_GROUPS = 16
@@ -40,13 +42,9 @@ _ONCE = Level(1, (1, 0, 0))
 
 
 def merged(levels: Sequence[Level]) -> list[Level]:
-    """Without levels of size 1, and with those joined that continue one another."""
-    result: list[Level] = []
-    for level in (level for level in levels if level.size > 1):
-        if result and result[-1].strides == tuple(level.size * s for s in level.strides):
-            level = Level(result.pop().size * level.size, level.strides)
-        result.append(level)
-    return result
+    """The fewest levels that make the same loop nest."""
+    strides = zip(*(level.strides for level in levels), strict=False)
+    return [Level(*axis) for axis in coalesce([level.size for level in levels], *strides)]
 
 
 @lru_cache(maxsize=4096)
