@@ -1,9 +1,14 @@
 """The arena planner: buffers share memory when their lifetimes do not overlap."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeVar
 
 Buffer = TypeVar("Buffer")
+
+
+def last_uses(uses: Iterable[Iterable[Buffer]]) -> dict[Buffer, int]:
+    """The index of the last step that uses each buffer, given the buffers of each step."""
+    return {buffer: index for index, buffers in enumerate(uses) for buffer in buffers}
 
 
 def plan_arena(

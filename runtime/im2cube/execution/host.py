@@ -8,6 +8,7 @@ from typing import cast
 
 import numpy as np
 
+from im2cube.common.arena import last_uses
 from im2cube.common.arrays import PRECISION_NAMES, Array, Values
 from im2cube.execution.device import PlanStep, Profile, StepTime, StepValues
 from im2cube.graph import Graph, Step
@@ -33,14 +34,14 @@ class HostSteps:
         return map(self.run, feeds)
 
     def trace(self, feeds: Values) -> Iterator[StepValues]:
-        last_reader = {name: step for step in self.steps for name in step.inputs}
+        last_reader = last_uses(step.inputs for step in self.steps)
         live = dict(feeds)
-        for step in self.steps:
+        for index, step in enumerate(self.steps):
             inputs = {name: live[name] for name in step.inputs}
             outputs = self._compute(inputs, step.outputs)
             live |= {name: value for name, value in outputs.items() if name in last_reader}
             for name in inputs:
-                if last_reader[name] is step:
+                if last_reader[name] == index:
                     del live[name]
             yield StepValues(inputs, outputs)
 

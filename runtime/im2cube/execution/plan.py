@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from im2cube.common.arena import last_uses
 from im2cube.common.arrays import Array, Values
 from im2cube.common.locks import NO_FORK, locked_stream
 from im2cube.execution.device import Device, Executable, Profile, StepValues
@@ -70,7 +71,7 @@ class Plan:
         self.model, self.graph = model, graph
         self.executables = [part.executable for part in self._parts]
         self.steps = [step for executable in self.executables for step in executable.steps]
-        self._last_reader = {name: part for part in self._parts for name in part.graph.inputs}
+        self._last_reader = last_uses(part.graph.inputs for part in self._parts)
         self._is_one_part = len(self._parts) == 1 and {*graph.outputs} == {
             *self._parts[0].graph.outputs
         }
@@ -174,7 +175,7 @@ class Plan:
     def _take_inputs(self, part: _Part, live: dict[str, Array]) -> dict[str, Array]:
         inputs = part.select(live)
         for name in inputs:
-            if self._last_reader[name] is part and name not in self.graph.outputs:
+            if self._parts[self._last_reader[name]] is part and name not in self.graph.outputs:
                 del live[name]
         return inputs
 
@@ -197,13 +198,11 @@ def _cut(graph: Graph, device: Device | None) -> Iterator[tuple[bool, Graph]]:
         (key, tuple(steps))
         for key, steps in groupby(_fewest_runs(graph.steps, on_device), on_device)
     ]
-    last_read = {
-        name: index for index, (_, run) in enumerate(runs) for step in run for name in step.inputs
-    }
-    last_read |= dict.fromkeys(graph.outputs, len(runs))
+    reads = [dict.fromkeys(name for step in run for name in step.inputs) for _, run in runs]
+    last_read = last_uses([*reads, graph.outputs])
     for index, (key, steps) in enumerate(runs):
         written = dict.fromkeys(name for step in steps for name in step.outputs)
-        read = dict.fromkeys(name for step in steps for name in step.inputs)
+        read = reads[index]
         inputs = tuple(name for name in read if name not in written and name not in graph.constants)
         outputs = tuple(name for name in written if last_read.get(name, index) > index)
         yield key, replace(graph, steps=steps, inputs=inputs, outputs=outputs)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from im2cube.common.arena import last_uses
 from im2cube.common.arrays import BFLOAT16, PRECISIONS, Array, DType, Values
 from im2cube.errors import InputError
 from im2cube.model import Model, Node, blame
@@ -39,9 +40,8 @@ class Reference:
         starts_inside = any(n in known for each in self._layers.values() for n in each.floats)
         ancestry = self._ancestry if starts_inside else self._integer_ancestry
         nodes = ancestry.nodes_for(outputs, known)
-        last_use = {name: node for node in nodes for name in node.writes + node.reads}
-        kept = set(outputs)
-        for node in nodes:
+        last_use = last_uses([*(node.writes + node.reads for node in nodes), outputs])
+        for index, node in enumerate(nodes):
             inputs = [fetch(name) if name else None for name in node.inputs + node.captures]
             if node in self._layers:
                 with blame(node), np.errstate(all="ignore"):
@@ -51,7 +51,7 @@ class Reference:
             else:
                 computed.update(zip(node.outputs, evaluate_node(node, inputs), strict=False))
             for name in node.writes + node.reads:
-                if last_use[name] is node and name not in kept:
+                if last_use[name] == index:
                     computed.pop(name, None)
         return {name: fetch(name) for name in outputs}
 

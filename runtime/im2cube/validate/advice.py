@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
+from im2cube.common.arena import last_uses
 from im2cube.common.arrays import Array, Values, is_float
 from im2cube.graph.rounding import Format
 from im2cube.validate.drift import first_differing_choice
@@ -46,15 +47,15 @@ def _unfit_nodes(
     """Every node that reads or writes a value out of range, as the reference computes them."""
     oracle, plan = checker.oracle, checker.plan
     subgraphs = oracle.subgraphs(plan.steps, checker.feeds)
-    last_use = {name: subgraph for subgraph in subgraphs for name in subgraph.inputs}
+    last_use = last_uses(subgraph.inputs for subgraph in subgraphs)
     live, found = dict(checker.feeds), set[str]()
-    for step, subgraph in zip(plan.steps, subgraphs, strict=True):
+    for index, (step, subgraph) in enumerate(zip(plan.steps, subgraphs, strict=True)):
         values = oracle.values(subgraph.nodes, {name: live[name] for name in subgraph.inputs})
         unfit = {n.name for n in subgraph.nodes if is_unfit(n, values, narrow, test)}
         # A golden model may name its nodes otherwise.
         found |= unfit if unfit <= {*step.nodes} else {*step.nodes}
         live |= {name: values[name] for name in subgraph.outputs}
-        live = {n: v for n, v in live.items() if last_use.get(n, subgraph) is not subgraph}
+        live = {n: v for n, v in live.items() if last_use.get(n, index) != index}
     return found
 
 

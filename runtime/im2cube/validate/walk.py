@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from im2cube.common.arena import last_uses
 from im2cube.common.arrays import Array, Values, all_finite, has_nan, is_numeric
 from im2cube.execution.device import PlanStep, StepValues
 from im2cube.execution.plan import Plan
@@ -43,8 +44,8 @@ class Checker:
         """The outputs stay live until the end, and so do the `watched` tensors."""
         steps = self.plan.steps
         subgraphs = self.oracle.subgraphs(steps, self.feeds)
-        last_use = _last_uses(steps, subgraphs)
-        last_use |= dict.fromkeys((*self.plan.graph.outputs, *watched), len(steps))
+        reads = (step.inputs + each.inputs for step, each in zip(steps, subgraphs, strict=True))
+        last_use = last_uses([*reads, (*self.plan.graph.outputs, *watched)])
         # A tensor has a version for each layout and type that it has been changed to.
         versions = {name: [value] for name, value in self.feeds.items()}
         traced = zip(steps, subgraphs, self.plan.trace(self.feeds), strict=True)
@@ -143,11 +144,3 @@ def same_values(read: Array, written: Array) -> bool:
         return True
     converted = written.astype(read.dtype)
     return bool(np.all((read == converted) | ((read != read) & (converted != converted))))
-
-
-def _last_uses(steps: Sequence[PlanStep], subgraphs: Sequence[Subgraph]) -> dict[str, int]:
-    return {
-        name: index
-        for index, (step, subgraph) in enumerate(zip(steps, subgraphs, strict=True))
-        for name in step.inputs + subgraph.inputs
-    }
