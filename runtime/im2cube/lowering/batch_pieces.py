@@ -1,4 +1,7 @@
-"""Any batch on the plans of a few sizes, for a graph whose items stay apart."""
+"""Cuts a batch into pieces of the sizes that have plans, and joins their results.
+
+This is valid only for a graph whose items stay apart.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -17,7 +20,7 @@ class Pieces:
 
     @classmethod
     def of(cls, batch: int, compiled: Sequence[int]) -> "Pieces":
-        """The largest size as often as it fits, and then the smallest that holds the rest."""
+        """Takes the largest size as often as it fits, and then the smallest that holds the rest."""
         whole, rest = divmod(batch, max(compiled))
         last = [min(size for size in compiled if size >= rest)] if rest else []
         return cls(batch, (max(compiled),) * whole + tuple(last))
@@ -30,11 +33,15 @@ class Pieces:
 
     def join(self, results: Iterable[Sequence[Array]]) -> Iterator[list[Array]]:
         for parts in zip(*[iter(results)] * len(self.sizes), strict=True):
-            yield [np.concatenate(each)[: self.batch] for each in zip(*parts, strict=True)]
+            yield [self.joined(each) for each in zip(*parts, strict=True)]
+
+    def joined(self, parts: Sequence[Array]) -> Array:
+        """One tensor of the whole batch, from its value in each piece, without the padding."""
+        return np.concatenate(parts)[: self.batch]
 
 
 def _take(value: Array, first: int, size: int) -> Array:
-    """Past the end come copies of the last item: zeros might be no valid input."""
+    """A run of items, padded with copies of the last item: zeros might be no valid input."""
     if first + size <= len(value):
         return value[first : first + size]
     return value.take(range(first, first + size), axis=0, mode="clip")

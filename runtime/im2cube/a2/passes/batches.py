@@ -3,8 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from im2cube.a2.target.chips import Chip
 from im2cube.common.arrays import Array, Values
 from im2cube.common.integers import ceil_div
@@ -93,7 +91,7 @@ class SlicedBatch:
         self.executable.close()
 
     def _join(self, parts: Sequence[Values]) -> dict[str, Array]:
-        return {name: np.concatenate([p[name] for p in parts])[: self._batch] for name in parts[0]}
+        return {name: self._pieces.joined([p[name] for p in parts]) for name in parts[0]}
 
 
 def _common_batch(graph: Graph) -> int | None:
