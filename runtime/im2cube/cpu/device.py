@@ -12,9 +12,9 @@ from im2cube.cpu.run.native import INSTRUCTION_SETS, ThreadPool, features, has_d
 from im2cube.cpu.run.peaks import measure_peaks
 from im2cube.cpu.run.runner import Runner
 from im2cube.errors import DeviceError
-from im2cube.execution.device import Verdict
 from im2cube.graph import Graph, Operator, Step
 from im2cube.graph.ops.conv import Conv
+from im2cube.lowering import Verdict
 from im2cube.model import Types
 
 

@@ -6,22 +6,11 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 from im2cube.common.arrays import Array, DType, Values
 from im2cube.graph import Graph, Operator, Step
+from im2cube.graph.rounding import Rounding
+from im2cube.lowering import Lowered, Verdict
 from im2cube.model import Types
 
 Unit: TypeAlias = Literal["cube", "vector", "mixed", "cpu", "host"]
-
-
-@dataclass(frozen=True)
-class Refusal:
-    """False, with the reason why a device cannot run a step, such as "more than 6 axes"."""
-
-    reason: str
-
-    def __bool__(self) -> Literal[False]:
-        return False
-
-
-Verdict: TypeAlias = bool | Refusal
 
 
 @dataclass(frozen=True)
@@ -41,13 +30,39 @@ class PlanStep:
     bytes: int = 0  # inputs, weights and outputs, once each
     tiling: str = ""
     buffers: Mapping[str, int] = field(default_factory=dict)  # bytes of each on-chip memory
-    winograd: int = 0  # the width of its tiles, if its conv rounds as Winograd's transforms do
-    weight_shrink: float = 1.0  # the most that it divides weights by before it rounds them
+    rounding: Rounding = field(default_factory=Rounding)  # for the error bounds of `validate`
+
+    @classmethod
+    def of(
+        cls,
+        step: Step | None,
+        graph: Graph,
+        lowered: Lowered,
+        unit: Unit,
+        *,
+        inputs: Iterable[str],
+        outputs: Iterable[str],
+        precision: str,
+        moved_bytes: int,
+    ) -> "PlanStep":
+        """The row for a lowered step, or, with no step, for a change of layout or type."""
+        return cls(
+            nodes=step.nodes if step else (),
+            operator=lowered.operator,
+            unit=unit,
+            inputs=tuple(inputs),
+            outputs=tuple(outputs),
+            precision="exact" if lowered.exact else precision,
+            macs=graph.macs(step) if step else 0,
+            bytes=moved_bytes,
+            tiling=lowered.tiling,
+            buffers=lowered.buffers,
+            rounding=lowered.rounding,
+        )
 
     def as_dict(self) -> dict[str, Any]:
-        """The public fields."""
-        private = ("winograd", "weight_shrink")
-        return {name: value for name, value in asdict(self).items() if name not in private}
+        """The fields that reports and JSON documents show."""
+        return {name: value for name, value in asdict(self).items() if name != "rounding"}
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from functools import partial
 
 from im2cube.common.wording import abridge
-from im2cube.execution.device import Device, Refusal
+from im2cube.execution.device import Device
 from im2cube.graph import Graph, Step
 from im2cube.graph.passes.assign_types import assign_types
+from im2cube.lowering import Refusal
 
 
 def typed_for(

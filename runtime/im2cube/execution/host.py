@@ -12,6 +12,7 @@ from im2cube.common.arena import last_uses
 from im2cube.common.arrays import PRECISION_NAMES, Array, Values
 from im2cube.execution.device import PlanStep, Profile, StepTime, StepValues
 from im2cube.graph import Graph, Step
+from im2cube.lowering import Lowered
 from im2cube.model import Model
 from im2cube.reference import Reference
 
@@ -74,15 +75,15 @@ class HostSteps:
     def _summary(self, step: Step) -> PlanStep:
         graph = self._graph
         tensors = [graph.tensors[name] for name in (*step.inputs, *step.outputs)]
-        return PlanStep(
-            nodes=step.nodes,
-            operator="+".join(graph.op_types[node] for node in step.nodes),
-            unit="host",
-            inputs=tuple(name for name in step.inputs if name not in graph.constants),
+        return PlanStep.of(
+            step,
+            graph,
+            Lowered("+".join(graph.op_types[node] for node in step.nodes)),
+            "host",
+            inputs=(name for name in step.inputs if name not in graph.constants),
             outputs=step.outputs,
             precision=PRECISION_NAMES.get(tensors[-1].dtype, "exact"),
-            macs=graph.macs(step),
-            bytes=sum(tensor.size * tensor.dtype.itemsize for tensor in tensors),
+            moved_bytes=sum(tensor.size * tensor.dtype.itemsize for tensor in tensors),
         )
 
 

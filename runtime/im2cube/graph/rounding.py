@@ -19,6 +19,20 @@ Bound: TypeAlias = Array | float
 
 
 @dataclass(frozen=True)
+class Rounding:
+    """How a step's method rounds, beyond what its types imply."""
+
+    winograd: int = 0  # the width of the tiles in which convs of three taps are transformed
+    weight_shrink: float = 1.0  # weights may be divided by this much, which makes more subnormal
+
+    @classmethod
+    def worst(cls, roundings: Sequence["Rounding"]) -> "Rounding":
+        """The rounding whose error bounds cover those of all the given ones."""
+        winograd = max(each.winograd for each in roundings)
+        return cls(winograd, max(each.weight_shrink for each in roundings))
+
+
+@dataclass(frozen=True)
 class Format:
     """How a step rounds: by at most `unit` times the value, plus `tiny`."""
 
@@ -27,8 +41,7 @@ class Format:
     largest: float = math.inf
     smallest: float = 0.0  # below this, values are subnormal and lose digits
     dtype: DType | None = field(default=None, compare=False)
-    winograd: int = 0  # the width of the tiles in which convs of three taps are transformed
-    weight_shrink: float = 1.0  # weights may be divided by this much, which makes more subnormal
+    method: Rounding = field(default_factory=Rounding)
 
     @classmethod
     def of(cls, dtype: DType | None) -> "Format":

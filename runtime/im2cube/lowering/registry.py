@@ -3,13 +3,26 @@
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
 from im2cube.common.discovery import collect
-from im2cube.execution.device import Refusal, Verdict
 from im2cube.graph import Graph, Operator, Other, Step
+from im2cube.graph.rounding import Rounding
 
 Builder = TypeVar("Builder")
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """The reason why a device cannot run a step, such as "more than 6 axes". It tests as false."""
+
+    reason: str
+
+    def __bool__(self) -> Literal[False]:
+        return False
+
+
+Verdict: TypeAlias = bool | Refusal
 
 
 @dataclass(frozen=True)
@@ -20,8 +33,7 @@ class Lowered:
     tiling: str = ""
     buffers: Mapping[str, int] = field(default_factory=dict)
     exact: bool = False  # it only copied elements
-    winograd: int = 0
-    weight_shrink: float = 1.0
+    rounding: Rounding = field(default_factory=Rounding)
 
 
 @dataclass(frozen=True)

@@ -1,14 +1,14 @@
 """The reference's side of validation: which ONNX nodes each step stands for, and their results."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from im2cube.common.arrays import PRECISIONS, Array, Values, is_float
 from im2cube.errors import ModelError
 from im2cube.execution.device import PlanStep
-from im2cube.graph.rounding import Bounded, Format
+from im2cube.graph.rounding import Bounded, Format, Rounding
 from im2cube.model import Model, Node
 from im2cube.reference import Reference
 from im2cube.validate.quantized import InnerRounding, propagate_integers
@@ -27,8 +27,7 @@ class Subgraph:
     inputs: tuple[str, ...]
     outputs: tuple[str, ...]  # those of the step that the reference has too
     precision: str  # the coarsest on the way
-    winograd: int = 0
-    weight_shrink: float = 1.0
+    rounding: Rounding = field(default_factory=Rounding)
     on_cube: bool = False
 
 
@@ -56,11 +55,10 @@ class Oracle:
             for name in set(step.outputs) - set(shared):
                 bridges[name] = _checked_bridge(path, name)
             precision = max((each.precision for each in path), key=lambda p: format_of(p).unit)
-            winograd = max(each.winograd for each in path)
-            shrink = max(each.weight_shrink for each in path)
+            rounding = Rounding.worst([each.rounding for each in path])
             between = self._between(written, shared)
             on_cube = any(each.unit in ("cube", "mixed") for each in path)
-            subgraphs.append(Subgraph(*between, shared, precision, winograd, shrink, on_cube))
+            subgraphs.append(Subgraph(*between, shared, precision, rounding, on_cube))
             written.update(shared)
         read = {name for step in steps if step.nodes for name in step.inputs}
         if unread := bridges.keys() - read:
@@ -87,11 +85,7 @@ class Oracle:
 
         Without `subnormals`, the bounds are those of a type that loses no digits near 0.
         """
-        working = replace(
-            format_of(subgraph.precision),
-            winograd=subgraph.winograd,
-            weight_shrink=subgraph.weight_shrink,
-        )
+        working = replace(format_of(subgraph.precision), method=subgraph.rounding)
         working = working if subnormals else replace(working, tiny=0.0)
         values = {name: _rounded(known[name], subgraph.precision) for name in subgraph.inputs}
         quantizes = any(node.op_type == "QuantizeLinear" for node in subgraph.nodes)

@@ -37,7 +37,7 @@ def propagate(node: Node, operands: Sequence[Bounded], working: Format) -> list[
     underflow = max(operand.underflow for operand in operands)
     if bound.terms:
         terms = bound.terms(runs[0])
-        underflow = working.tiny * working.weight_shrink * terms * peak(operands[0].value)
+        underflow = working.tiny * working.method.weight_shrink * terms * peak(operands[0].value)
     floor = underflow if bound.terms or bound.scales_weights else 0.0
     inherited = [0.0] * len(runs) if bound.covers_inputs else _inherited(node, operands, results)
     return [

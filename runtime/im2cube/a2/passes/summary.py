@@ -1,5 +1,7 @@
 """A step of an A2 plan as a row of a report."""
 
+from dataclasses import replace
+
 from im2cube.a2.builder import Builder, PendingStep
 from im2cube.a2.stages import type_code
 from im2cube.a2.target.abi import kernels
@@ -16,25 +18,22 @@ def summarise(pending: PendingStep, builder: Builder) -> PlanStep:
         for name, stored in tensors
     )
     result = tensors[-1][1].desc
-    operator = pending.lowered.operator
+    lowered = pending.lowered
     # A fused classifier stores fp32, but its weights are no wider for that.
     working = step.types.output if step and isinstance(step.op, Block) else result.dtype
     if step:
         moved += step.op.weight_bytes(step)
     else:
-        operator = f"To {result.layout.value} {type_code(result.dtype)}"
-    return PlanStep(
-        nodes=step.nodes if step else (),
-        operator=operator,
-        unit=_unit(pending),
-        inputs=tuple(pending.inputs),
-        outputs=tuple(pending.outputs),
-        precision="exact" if pending.lowered.exact else precision_name(working),
-        macs=graph.macs(step) if step else 0,
-        bytes=moved if pending.stages else 0,
-        tiling=pending.lowered.tiling,
-        buffers=pending.lowered.buffers,
-        weight_shrink=pending.lowered.weight_shrink,
+        lowered = replace(lowered, operator=f"To {result.layout.value} {type_code(result.dtype)}")
+    return PlanStep.of(
+        step,
+        graph,
+        lowered,
+        _unit(pending),
+        inputs=pending.inputs,
+        outputs=pending.outputs,
+        precision=precision_name(working),
+        moved_bytes=moved if pending.stages else 0,
     )
 
 

@@ -66,15 +66,13 @@ def _describe(graph: Graph, step: Step, lowered: Lowered, names: Collection[str]
     inputs = tuple(name for name in dict.fromkeys(step.inputs) if name in names)
     edges = [graph.tensors[name].without_gaps for name in (*inputs, *step.outputs)]
     weights = step.op.weight_bytes(step)
-    return PlanStep(
-        nodes=step.nodes,
-        operator=lowered.operator,
-        unit="cpu",
+    return PlanStep.of(
+        step,
+        graph,
+        lowered,
+        "cpu",
         inputs=inputs,
         outputs=step.outputs,
-        precision="exact" if lowered.exact else step.types.precision,
-        macs=graph.macs(step),
-        bytes=weights + sum(tensor.size * tensor.dtype.itemsize for tensor in edges),
-        tiling=lowered.tiling,
-        winograd=lowered.winograd,
+        precision=step.types.precision,
+        moved_bytes=weights + sum(tensor.size * tensor.dtype.itemsize for tensor in edges),
     )

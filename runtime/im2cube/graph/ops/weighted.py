@@ -94,7 +94,7 @@ def _error(run: Evaluation) -> Bound:
 
 def _winograd_error(run: Evaluation) -> Bound:
     data, weight, attributes = run.data, run.operands[1].value, run.node.attributes
-    if not run.working.winograd or weight.shape[2:] not in ((3,), (1, 3), (3, 3)):
+    if not run.working.method.winograd or weight.shape[2:] not in ((3,), (1, 3), (3, 3)):
         return 0.0
     if weight.shape[1] != data.value.shape[1] or max(attributes.get("strides", [1])) > 1:
         return 0.0
@@ -107,7 +107,7 @@ def _winograd_error(run: Evaluation) -> Bound:
     if not any(pads):  # but auto_pad may keep the size
         before = (weight.shape[2] // 2, dilation) if result.shape[2:] == sizes.shape[2:] else (0, 0)
     worst = rounded_magnitudes(
-        run.working.winograd, sizes, weight, before, dilation, result.shape[2:]
+        run.working.method.winograd, sizes, weight, before, dilation, result.shape[2:]
     )
     return SUMS.unit * worst.reshape(run.result.shape)
 

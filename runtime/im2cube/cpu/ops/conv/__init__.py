@@ -9,6 +9,7 @@ from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Step
 from im2cube.graph.ops.block import Block
 from im2cube.graph.ops.conv import Conv, ConvTranspose
+from im2cube.graph.rounding import Rounding
 from im2cube.lowering import Lowered, Lowering
 
 
@@ -18,7 +19,8 @@ def lower_conv(op: Conv, step: Step, tensors: Tensors) -> Lowered:
     if isinstance(source, Buffer):
         return Lowered(title(op), dense.add_stage(conv, source, target))
     if tile := winograd.choose_tile(conv):
-        return Lowered(title(op), winograd.add_stage(conv, tile, source, target), winograd=tile)
+        tiling = winograd.add_stage(conv, tile, source, target)
+        return Lowered(title(op), tiling, rounding=Rounding(winograd=tile))
     form = col2im if col2im.suits(conv) else direct
     return Lowered(title(op), form.add_stage(conv, source, target))
 
