@@ -14,15 +14,16 @@ from im2cube.a2.passes.schedule import schedule
 from im2cube.a2.program import Placed, Program
 from im2cube.a2.target.layouts import shifted
 from im2cube.a2.tiling.epilogue import has_kernel
+from im2cube.common.arena import last_uses
 from im2cube.common.arrays import Array, DType, Values
 from im2cube.common.locks import locked_stream
 from im2cube.common.options import Options
 from im2cube.errors import InputError
-from im2cube.execution.device import Executable, Profile, Refusal, StepValues, Verdict
+from im2cube.execution.device import Executable, Profile, StepValues
 from im2cube.graph import Graph, Operator, Step
 from im2cube.graph.ops.activation import Activation, WithEpilogue
 from im2cube.graph.ops.conv import Conv
-from im2cube.lowering import Lowerings
+from im2cube.lowering import Lowerings, Refusal, Verdict
 from im2cube.lowering.channel_gaps import align_channels
 from im2cube.model import Types
 
@@ -108,7 +109,7 @@ class A2Executable:
 
     def trace(self, feeds: Values) -> Iterator[StepValues]:
         steps = self.program.steps
-        last_read = {t: i for i, step in enumerate(steps) for t in step.inputs.values()}
+        last_read = last_uses(step.inputs.values() for step in steps)
         saved = dict(zip(self.program.inputs.values(), self._input_bytes(feeds), strict=True))
         with self._lock:
             self._write(feeds)

@@ -6,15 +6,19 @@ stores a partial result for each tile. Sums are therefore trees, as `sum_depth` 
 """
 
 import math
-from collections.abc import Collection, Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cache, cached_property
 from typing import Any, Protocol
 
-from im2cube.common.arrays import FLOAT32, DType, Shape, contiguous_runs, dense_strides
+from im2cube.common.arrays import FLOAT32, Array, DType, Shape, contiguous_runs, dense_strides
 from im2cube.common.integers import ceil_div, round_up
-from im2cube.graph import terms
-from im2cube.graph.terms import Reduce, Term
+from im2cube.graph import Graph, Step, terms
+from im2cube.graph.ops.formula import Formula
+from im2cube.graph.terms import Activate, Constant, Input, Reduce, Term
+from im2cube.lowering.registry import Refusal, Verdict
+from im2cube.model.indexing import with_rank
 
 _WIDEST_COLUMNS = 256  # a tile that is reduced down its rows should have many of them
 
@@ -93,6 +97,53 @@ class Pass:
         """How many elements a view's tile moves on by, along each axis."""
         writes = view.partial_axis if view is self.target else None
         return [view.strides[a] * (tile[a] if view.spans(a) else a == writes) for a in self.axes]
+
+
+class FormulaViews(ABC):
+    """A formula's inputs, constants and result as views, in the layout that a back end picks."""
+
+    def __init__(self, formula: Formula, inputs: tuple[str, ...], step: Step, graph: Graph) -> None:
+        self._formula, self._inputs, (self._output,) = formula, inputs, step.outputs
+        self.domain = formula.domain(inputs, graph.tensors)
+        self._rank = len(self.domain)
+        self._shape = with_rank(formula.shape(inputs, graph.tensors), self._rank)  # of the result
+
+    def result(self) -> Term:
+        """The formula with views for its leaves. Each input is read once."""
+        read = cache(self._input)
+
+        def bind(term: Term) -> Term:
+            if isinstance(term, Constant):
+                return self._constant(term.value.reshape(with_rank(term.value.shape, self._rank)))
+            if isinstance(term, Input):
+                return read(term.index)
+            if isinstance(term, Reduce):
+                return replace(term, axes=self._reduced_axes(term.axes))
+            return term
+
+        return terms.rewrite(self._formula.result, bind)
+
+    @abstractmethod
+    def _input(self, index: int) -> Term:
+        """The term that reads one of the formula's inputs."""
+
+    @abstractmethod
+    def _constant(self, value: Array) -> View:
+        """A constant, stored in the device's memory. It has the rank of the domain."""
+
+    @abstractmethod
+    def _reduced_axes(self, axes: tuple[int, ...]) -> tuple[int, ...]:
+        """The axes of the views that stand for these axes of ONNX's."""
+
+
+def accepts_formula(
+    formula: Formula, domain: Shape, has_kernel: Callable[[str], object], most_axes: int
+) -> Verdict:
+    """Whether a back end has each of a formula's activations, and can walk all of its axes."""
+    for term in terms.in_order(formula.result):
+        if isinstance(term, Activate) and not has_kernel(term.kind):
+            return Refusal(f"no kernel for {term.kind}")
+    return sum(size > 1 for size in domain) <= most_axes or Refusal(f"more than {most_axes} axes")
 
 
 class Backend(Protocol):

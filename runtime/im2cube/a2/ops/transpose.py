@@ -16,7 +16,7 @@ from im2cube.a2.tiling.block_transpose import grain, row_pitch
 from im2cube.a2.tiling.search import cross, cuts
 from im2cube.a2.tiling.streaming import even_tile, fits_bytes, largest_tile, stream_tile
 from im2cube.a2.tiling.traffic import Bursts, stream_cycles
-from im2cube.common.arrays import Shape
+from im2cube.common.arrays import Shape, coalesce, dense_strides
 from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
 from im2cube.graph import Graph, Step
@@ -51,14 +51,10 @@ class _Tile:
 def _axes(shape: Shape, perm: Shape, itemsize: int) -> list[_Axis]:
     """The axes in the output's order, neighbours merged. The last is bytes that stay together."""
     shape, perm = (*shape, itemsize), (*perm, len(perm))
-    axes = [_Axis(1, 1, 1)]
-    for index in reversed(perm):
-        size, stride, last = shape[index], math.prod(shape[index + 1 :]), axes[-1]
-        if stride == last.size * last.in_stride:
-            axes[-1] = last._replace(size=last.size * size)
-        elif size > 1:
-            axes.append(_Axis(size, stride, last.size * last.out_stride))
-    return axes[::-1]
+    sizes, strides = [shape[axis] for axis in perm], dense_strides(shape)
+    merged = coalesce(sizes, [strides[axis] for axis in perm], dense_strides(sizes))
+    axes = [_Axis(size, *each) for size, each in merged]
+    return axes if axes and axes[-1].in_stride == 1 else [*axes, _Axis(1, 1, 1)]
 
 
 def _wanted(stages: StageList, source: Stored, queued: int, working: int = 0) -> int:

@@ -21,6 +21,7 @@ from im2cube.common.wording import counted
 from im2cube.graph import Step
 from im2cube.graph.ops.block import Block
 from im2cube.graph.ops.conv import Conv
+from im2cube.graph.rounding import Rounding
 from im2cube.lowering import Lowered, Lowering
 from im2cube.model import Types
 
@@ -80,7 +81,7 @@ def launch_block(
         _name(block),
         f"{tiles.rows}-row bands, {chunk} at a time, {counted(int(tiles.cores), 'core')}",
         {"L1": int(tiles.l1_bytes)},
-        weight_shrink=block.scaling.shrink,
+        rounding=Rounding(weight_shrink=block.scaling.shrink),
     )
 
 

@@ -1,7 +1,5 @@
 """Formulas and broadcasting arithmetic, in whichever layout the inputs have."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from im2cube.a2.builder import Builder
@@ -23,9 +21,17 @@ from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.pool import GlobalAverage
 from im2cube.graph.passes.fuse_formulas import as_formula
-from im2cube.graph.terms import Activate, Constant, Input, Reduce, Term
-from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
-from im2cube.lowering.formulas import Pass, View, describe, launch_passes, merge_axes
+from im2cube.graph.terms import Term
+from im2cube.lowering import Lowered, Lowering, Verdict
+from im2cube.lowering.formulas import (
+    FormulaViews,
+    Pass,
+    View,
+    accepts_formula,
+    describe,
+    launch_passes,
+    merge_axes,
+)
 from im2cube.model.indexing import with_rank
 
 _MAX_AXES = constant("FORMULA_AXES")
@@ -35,11 +41,8 @@ _MOST_REDUCED_CHANNELS = 1536
 
 def accepts(_: Operator, step: Step, graph: Graph) -> Verdict:
     op, inputs = as_formula(step, graph.tensors, graph.constants)
-    for term in terms.in_order(op.result):
-        if isinstance(term, Activate) and not has_kernel(Activation(term.kind)):
-            return Refusal(f"no kernel for {term.kind}")
-    axes = sum(size > 1 for size in op.domain(inputs, graph.tensors))
-    return axes <= _MAX_AXES or Refusal(f"more than {_MAX_AXES} axes")
+    domain = op.domain(inputs, graph.tensors)
+    return accepts_formula(op, domain, lambda kind: has_kernel(Activation(kind)), _MAX_AXES)
 
 
 def lower(op: Operator, step: Step, builder: Builder) -> Lowered:
@@ -53,7 +56,7 @@ def lower(op: Operator, step: Step, builder: Builder) -> Lowered:
         return elementwise.lower(op, step, builder)
     formula, inputs = as_formula(step, tensors, builder.graph.constants)
     views = _Views(builder, step, formula, inputs)
-    result = terms.rewrite(formula.result, views.bind)
+    result = views.result()
     if step.is_quantized:
         result = quantized(result, as_int8(tensors[step.outputs[0]]))
     work = Pass(result, views.target())
@@ -77,39 +80,32 @@ def _owners(split: Split, axis: int) -> Owners | None:
     return Owners(split, pixels) if pixels else None
 
 
-class _Views:
+class _Views(FormulaViews):
     """A step's tensors as views: with ONNX's axes, or planar, as [N, C1, *pixels, C0]."""
 
     def __init__(self, builder: Builder, step: Step, op: Formula, inputs: tuple[str, ...]) -> None:
-        tensors = builder.graph.tensors
-        self._builder, self._inputs, (self._output,) = builder, inputs, step.outputs
-        self.domain = op.domain(inputs, tensors)
-        self._shape = with_rank(op.shape(inputs, tensors), len(self.domain))
-        result = tensors[self._output].dtype
+        super().__init__(op, inputs, step, builder.graph)
+        self._builder = builder
+        result = builder.graph.tensors[self._output].dtype
         self._is_quantized = step.is_quantized
         self._dtype = (
             step.types.output if is_float(result) else INT8 if step.is_quantized else result
         )
-        self._bound: dict[int, Term] = {}
         self.c0 = self._block_size(op)
 
-    def bind(self, term: Term) -> Term:
-        if isinstance(term, Constant):
-            return self._constant(term.value)
-        if isinstance(term, Input):
-            if term.index not in self._bound:
-                name = self._inputs[term.index]
-                shape = with_rank(self._builder.graph.tensors[name].shape, len(self.domain))
-                stored = self._builder.read(name, self._layout(shape), self._stored_type(name))
-                value: Term = self._view(stored, shape)
-                if self._is_quantized:
-                    value = dequantized(value, as_int8(self._builder.graph.tensors[name]))
-                self._bound[term.index] = value
-            return self._bound[term.index]
-        if isinstance(term, Reduce) and self.c0:
-            lanes = (-1,) if 1 - len(self.domain) in term.axes else ()
-            return replace(term, axes=(*(axis - 1 for axis in term.axes), *lanes))
-        return term
+    def _input(self, index: int) -> Term:
+        name = self._inputs[index]
+        tensor = self._builder.graph.tensors[name]
+        shape = with_rank(tensor.shape, self._rank)
+        stored = self._builder.read(name, self._layout(shape), self._stored_type(name))
+        view = self._view(stored, shape)
+        return dequantized(view, as_int8(tensor)) if self._is_quantized else view
+
+    def _reduced_axes(self, axes: tuple[int, ...]) -> tuple[int, ...]:
+        if not self.c0:
+            return axes
+        lanes = (-1,) if 1 - self._rank in axes else ()
+        return (*(axis - 1 for axis in axes), *lanes)
 
     def target(self) -> View:
         stored = self._builder.write(self._output, self._layout(self._shape), self._dtype)
@@ -149,7 +145,7 @@ class _Views:
         return View.dense(stored, stored.desc.dtype, shape)
 
     def _constant(self, value: Array) -> View:
-        shape = with_rank(value.shape, len(self.domain))
+        shape = value.shape
         if self._layout(shape) is Layout.PLANAR:
             padded = np.pad(
                 value.reshape(*shape[:2], -1), [(0, 0), (0, -shape[1] % self.c0), (0, 0)]

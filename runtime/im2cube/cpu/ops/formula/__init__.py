@@ -18,9 +18,16 @@ from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.pool import GlobalAverage
 from im2cube.graph.passes.fuse_formulas import activated, as_formula
-from im2cube.graph.terms import Activate, Constant, Input, Reduce, Term
 from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
-from im2cube.lowering.formulas import Pass, View, describe, launch_passes, merge_axes
+from im2cube.lowering.formulas import (
+    FormulaViews,
+    Pass,
+    View,
+    accepts_formula,
+    describe,
+    launch_passes,
+    merge_axes,
+)
 from im2cube.model.indexing import with_rank
 
 
@@ -33,21 +40,17 @@ def add_images(builder: Builder, sums: Image, addend: Image, activation: Activat
     launch(builder, Pass(activated(left + right, activation), target))
 
 
-def has_kernels(op: Formula) -> Verdict:
-    for term in terms.in_order(op.result):
-        if isinstance(term, Activate) and not (verdict := has_kernel(term.kind)):
-            return verdict
-    return True
+def has_kernels(op: Formula, domain: Shape = ()) -> Verdict:
+    """Whether the kernel can compute a formula over a domain of this shape."""
+    return accepts_formula(op, domain, has_kernel, abi.constants()["kMaxRank"])
 
 
 def _accepts(own: Operator, step: Step, graph: Graph) -> Verdict:
     if isinstance(own, Affine) and len(own.scale) > 1:
         return Refusal("several channels, which make a depthwise conv")
     op, inputs = as_formula(step, graph.tensors, graph.constants)
-    if not (verdict := has_kernels(op)):
+    if not (verdict := has_kernels(op, op.domain(inputs, graph.tensors))):
         return verdict
-    if (most := abi.constants()["kMaxRank"]) < sum(n > 1 for n in op.domain(inputs, graph.tensors)):
-        return Refusal(f"more than {most} axes")
     return all(graph.tensors[name].dtype in PRECISION_NAMES for name in inputs) or Refusal(
         "no floats"
     )
@@ -55,8 +58,8 @@ def _accepts(own: Operator, step: Step, graph: Graph) -> Verdict:
 
 def _lower(_: Operator, step: Step, tensors: Tensors) -> Lowered:
     formula, inputs = as_formula(step, tensors.graph.tensors, tensors.graph.constants)
-    views = _Views(tensors, formula, inputs, step.outputs[0])
-    work = Pass(terms.rewrite(formula.result, views.bind), views.target())
+    views = _ImageViews(tensors, formula, inputs, step)
+    work = Pass(views.result(), views.target())
     tiles = launch(tensors.builder, work)
     return Lowered(formula.name, describe(tiles), exact=not is_float(work.target.dtype))
 
@@ -65,16 +68,14 @@ def launch(builder: Builder, work: Pass) -> list[Shape]:
     return launch_passes(Launcher(builder), merge_axes(work, TILE_AXES)[0])
 
 
-class _Views:
+class _ImageViews(FormulaViews):
     """A step's tensors as views: with ONNX's axes, or as images, with their channels last."""
 
-    def __init__(self, tensors: Tensors, op: Formula, inputs: tuple[str, ...], output: str) -> None:
-        self._tensors, self._inputs, self._output = tensors, inputs, output
-        domain = op.domain(inputs, tensors.graph.tensors)
-        self._rank = rank = len(domain)
-        self._shape = with_rank(op.shape(inputs, tensors.graph.tensors), rank)
+    def __init__(self, tensors: Tensors, op: Formula, inputs: tuple[str, ...], step: Step) -> None:
+        super().__init__(op, inputs, step, tensors.graph)
+        self._tensors = tensors
+        domain, rank, output = self.domain, self._rank, self._output
         self._dtype = FLOAT32 if is_float(tensors[output].dtype) else tensors[output].dtype
-        self._bound: dict[int, View] = {}
         fits_image = self._dtype == FLOAT32 and tensors[output].nchw[:2] == self._shape[:2]
         largest = max(tensors[name].size for name in inputs)
         self._on_images = (
@@ -90,17 +91,8 @@ class _Views:
         if not any(1 - rank in term.axes for term in terms.reductions(op.result)):
             self._channels = tensors.builder.padded(self._channels)
 
-    def bind(self, term: Term) -> Term:
-        if isinstance(term, Constant):
-            return self._constant(term.value.reshape(with_rank(term.value.shape, self._rank)))
-        if isinstance(term, Input):
-            if term.index not in self._bound:
-                self._bound[term.index] = self._input(self._inputs[term.index])
-            return self._bound[term.index]
-        if isinstance(term, Reduce):
-            axes = (self._order.index(axis + self._rank) - self._rank for axis in term.axes)
-            return replace(term, axes=tuple(sorted(axes)))
-        return term
+    def _reduced_axes(self, axes: tuple[int, ...]) -> tuple[int, ...]:
+        return tuple(sorted(self._order.index(axis + self._rank) - self._rank for axis in axes))
 
     def target(self) -> View:
         if self._is_image(self._shape):
@@ -111,7 +103,8 @@ class _Views:
     def _is_image(self, shape: Shape) -> bool:
         return self._on_images and shape[1] > 1
 
-    def _input(self, name: str) -> View:
+    def _input(self, index: int) -> View:
+        name = self._inputs[index]
         shape = with_rank(self._tensors[name].shape, self._rank)
         if self._is_image(shape):
             return self._pixels(self._tensors.image(name), shape)
