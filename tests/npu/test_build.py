@@ -9,10 +9,9 @@ import pytest
 from im2cube.common.files import bundled
 from im2cube.common.options import Options
 from im2cube.errors import DeviceError
-from im2cube.npu import NpuDriver, card_present, contents
+from im2cube.npu import NpuDriver, card_present
 from im2cube.npu.build import cached_library
-from im2cube.npu.contents import Contents
-from im2cube.npu.library import Library
+from im2cube.npu.library import Contents, Library
 from im2cube.npu.toolkit import Toolkit, find_toolkit
 from tests.cli.support import cli
 from tests.npu.fixtures import set_version
@@ -51,7 +50,7 @@ def test_sources_contents_and_toolkit_each_change_the_library(tmp_path, cache, m
     libraries.add(cached_library(toolkit, FUSED))
     libraries.add(cached_library(toolkit, replace(FUSED, variants={"CastTiling.ElementType": 2})))
     libraries.add(cached_library(replace(toolkit, version="9.0.1"), PLAIN))
-    monkeypatch.setattr(contents, "source_digest", lambda: "other")
+    monkeypatch.setattr("im2cube.npu.library.source_digest", lambda: "other")
     libraries.add(cached_library(toolkit, PLAIN))
     assert len(libraries) == 5
 

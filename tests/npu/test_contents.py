@@ -12,7 +12,7 @@ from im2cube.common.options import Options
 from im2cube.errors import DeviceError
 from im2cube.npu import NpuDriver, library
 from im2cube.npu.build import build_library
-from im2cube.npu.contents import Contents
+from im2cube.npu.library import Contents
 from im2cube.npu.toolkit import find_toolkit
 from im2cube.sim import SimDriver
 from tests.npu.small_net import open_net, program_of

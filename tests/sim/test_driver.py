@@ -38,7 +38,7 @@ def profile(program, timeline=False, **options):
 
 
 def test_profiling_executes_nothing(program, monkeypatch):
-    monkeypatch.delattr(execution.Runner, "run")
+    monkeypatch.delattr(execution.TraceRunner, "run")
     assert profile(program).timing == "modelled"
 
 

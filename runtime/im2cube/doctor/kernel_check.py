@@ -10,7 +10,7 @@ from im2cube.a2.target.abi import kernels
 from im2cube.common.files import bundled
 from im2cube.errors import DeviceError
 from im2cube.npu.build import CompileError, bisheng, build, run_compiler
-from im2cube.npu.contents import Contents
+from im2cube.npu.library import Contents
 from im2cube.npu.toolkit import Toolkit, find_toolkit
 
 # CANN's CPU-debug mode for the A2, as the toolkit's own CMake files set it up.

@@ -14,7 +14,7 @@ from im2cube.doctor.worker import CrashError, Worker
 from im2cube.errors import InputError
 from im2cube.npu import NpuDriver
 from im2cube.npu.build import cached_library
-from im2cube.npu.contents import Contents
+from im2cube.npu.library import Contents
 from im2cube.npu.socs import nearest_soc
 from im2cube.npu.toolkit import find_toolkit
 

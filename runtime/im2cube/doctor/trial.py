@@ -14,7 +14,7 @@ from im2cube.doctor.cases import Case
 from im2cube.errors import Error, HostFallbackWarning
 from im2cube.execution.plan import Plan
 from im2cube.npu.build import cached_library
-from im2cube.npu.contents import Contents
+from im2cube.npu.library import Contents
 from im2cube.npu.toolkit import find_toolkit
 from im2cube.session import Session
 from im2cube.validate import validate

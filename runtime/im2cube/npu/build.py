@@ -13,7 +13,7 @@ from im2cube.a2.program import Program
 from im2cube.a2.target.abi import kernels
 from im2cube.common.files import bundled, cache_folder, write_whole
 from im2cube.errors import DeviceError
-from im2cube.npu.contents import Contents
+from im2cube.npu.library import Contents
 from im2cube.npu.toolkit import SET_UP, Toolkit
 
 _FLAGS = (
@@ -25,17 +25,21 @@ _TOO_FAR = "out of jump/jumpc imm range"
 _LONG_JUMPS = ("-mllvm", "-cce-aicore-jump-expand=true")
 _SHOWN_LINES = 20
 
-Compiler: TypeAlias = Callable[[Toolkit, str, Path], Path]  # a source and a folder to work in
+# A compiler takes a source text and a folder to work in, and returns the library.
+Compiler: TypeAlias = Callable[[Toolkit, str, Path], Path]
 
 
 class CompileError(DeviceError):
     """The compiler ran, and refused the kernels."""
 
-    output = ""  # all of it, where the message has the telling lines
+    output = ""  # the compiler's whole output; the message has only the telling lines
 
 
 def cached_library(toolkit: Toolkit, needs: Contents) -> Path:
-    """All models share one library of plain kernels. Mixed ones are built for the model."""
+    """The path of a library that covers `needs`, which is built if the cache has none.
+
+    All models share one library of plain kernels. Mixed ones are built for the model.
+    """
     contents = needs if needs.mixed else Contents.plain()
     folder = cache_folder("kernels")
     library = folder / f"{'fused' if needs.mixed else 'plain'}-{_fingerprint(toolkit, contents)}.so"
@@ -54,7 +58,10 @@ def cached_library(toolkit: Toolkit, needs: Contents) -> Path:
 
 
 def build_library(toolkit: Toolkit, programs: Iterable[Program] | None, target: Path) -> None:
-    """One library that `NpuDriver` can load elsewhere: what the programs use, or everything."""
+    """Builds a library that `NpuDriver` can load elsewhere.
+
+    It holds what the programs use, or every kernel if `programs` is None.
+    """
     contents = Contents(tuple(kernels())) if programs is None else Contents.of(programs)
     with tempfile.TemporaryDirectory() as scratch:
         built = build(toolkit, contents, Path(scratch), bisheng)
@@ -63,7 +70,7 @@ def build_library(toolkit: Toolkit, programs: Iterable[Program] | None, target: 
 
 
 def build(toolkit: Toolkit, contents: Contents, scratch: Path, compiler: Compiler) -> Path:
-    """Raises a CompileError only if the kernels are at fault, and not the toolkit."""
+    """Compiles a library. A CompileError means that the kernels are at fault, not the toolkit."""
     try:
         return compiler(toolkit, contents.source(batch_mode=toolkit.has_batch_mode), scratch)
     except CompileError as refusal:

@@ -20,11 +20,14 @@ _shared_turns: dict[tuple[PyAcl, int], _Turns] = {}
 
 
 class Card:
-    def __init__(self, acl: PyAcl, device_id: int, *, take_turns: bool) -> None:
-        """With `take_turns`, kernels start only once the process's others on this card have ended.
+    """A context of our own on one card.
 
-        Outside batch mode, two mixed kernels can each take some cores and wait for the rest.
-        """
+    With `take_turns`, kernels start only once the process's others on this card have ended. That is
+    needed outside batch mode, where two mixed kernels can each take some cores and wait for the
+    rest.
+    """
+
+    def __init__(self, acl: PyAcl, device_id: int, *, take_turns: bool) -> None:
         if device_id >= (count := acl.card_count()):
             raise DeviceError(f"device_id must be below {count}, the card count; got {device_id}")
         self.acl = acl
@@ -46,7 +49,7 @@ class Card:
 
     @contextmanager
     def current(self, resources: "Resources") -> Iterator[None]:
-        """Work with `resources`, in our context and one thread at a time."""
+        """Makes our context current, for one thread at a time to work with `resources`."""
         with self._lock:
             if resources not in self._held:
                 raise DeviceError("the session is closed")
@@ -96,7 +99,7 @@ class Card:
 
     @contextmanager
     def _keep_callers_context(self) -> Iterator[None]:
-        """The current context belongs to the thread, which may be using ACL for its own work."""
+        """Restores the thread's current context afterwards, as it may use ACL for its own work."""
         previous = None
         with suppress(AclError):  # the thread has none
             previous = self.acl.call("rt.get_context")
@@ -109,7 +112,7 @@ class Card:
 
 
 class Resources:
-    """What is freed together. Call only inside `Card.current`."""
+    """Memory, streams and events that are freed together. Use them only inside `Card.current`."""
 
     def __init__(self, acl: PyAcl) -> None:
         self._acl = acl

@@ -1,29 +1,41 @@
-"""The Driver of a real card."""
+"""The driver of a real card, and the arena in which it runs a Program."""
 
+import time
 import weakref
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from itertools import cycle, pairwise
 from pathlib import Path
+from statistics import median
 
-from im2cube.a2.program import Program
+import numpy as np
+
+from im2cube.a2.program import Launch, Program, Region
 from im2cube.a2.target.chips import calibrated_chip
+from im2cube.common.arrays import Array
 from im2cube.common.options import Options
-from im2cube.npu.arena import NpuArena
+from im2cube.execution.device import Profile, StepTime
 from im2cube.npu.build import cached_library
 from im2cube.npu.card import Card
-from im2cube.npu.contents import Contents
-from im2cube.npu.library import Library
-from im2cube.npu.pyacl import start_acl
+from im2cube.npu.library import Contents, LaunchList, Library
+from im2cube.npu.pyacl import DEVICE_TO_HOST, EVENT_TIME_LINE, HOST_TO_DEVICE, start_acl
+from im2cube.npu.runner import ProgramRunner, StreamSlot
 from im2cube.npu.socs import chip_of
 from im2cube.npu.toolkit import find_toolkit
 
 
 class NpuDriver:
+    """Runs Programs on a card.
+
+    If it is given a library from `build_library`, the programs that this covers need no compiler.
+    """
+
     name = "npu"
 
     def __init__(self, options: Options, library: Path | None = None) -> None:
-        """With a library from `build_library`, the programs that it covers need no compiler."""
         self._toolkit = find_toolkit()
         if library is None:
-            self._toolkit.compiler()  # is refused now, and not after the model is planned
+            self._toolkit.compiler()  # refuses a missing compiler before the model is planned
         acl = start_acl()
         self._libraries = [] if library is None else [Library(library)]
         batch_mode = self._toolkit.has_batch_mode and all(e.batch_mode for e in self._libraries)
@@ -37,7 +49,7 @@ class NpuDriver:
             raise
         self.peaks = self.chip.peaks(options.precision)
 
-    def load(self, program: Program) -> NpuArena:
+    def load(self, program: Program) -> "NpuArena":
         return NpuArena(self, self._library_for(Contents.of([program])), program)
 
     def close(self) -> None:
@@ -49,3 +61,153 @@ class NpuDriver:
                 return library
         self._libraries.append(library := Library(cached_library(self._toolkit, needs)))
         return library
+
+
+class NpuArena:
+    """A Program loaded on a card.
+
+    Between calls no work is in flight, except on the slots of an unfinished `run_many`.
+    """
+
+    def __init__(self, driver: NpuDriver, library: Library, program: Program) -> None:
+        self._driver = driver  # which would close the card if nothing referred to it
+        self._card, self._acl = driver.card, driver.card.acl
+        self._resources = self._card.hold()
+        self._close = weakref.finalize(self, self._card.release, self._resources)
+        self._idle_slots: list[StreamSlot] = []
+        self._marks: list[int] = []
+        try:
+            with self._card.current(self._resources):
+                self._stream = self._resources.stream()
+                memory = self._resources.device_memory(program.arena_bytes)
+            self._runner = ProgramRunner(self._acl, library, program, memory, self._resources)
+            constants = np.frombuffer(program.constants, np.uint8)
+            self.write(Region(0, constants.size), constants)
+        except BaseException:
+            self.close()
+            raise
+
+    def write(self, region: Region, data: Array) -> None:
+        data = np.ascontiguousarray(data)
+        self._copy(self._runner.arena + region.offset, data.ctypes.data, data, HOST_TO_DEVICE)
+
+    def read(self, region: Region) -> Array:
+        data = np.empty(region.size, np.uint8)
+        self._copy(data.ctypes.data, self._runner.arena + region.offset, data, DEVICE_TO_HOST)
+        return data
+
+    def launch(self, launches: Sequence[Launch]) -> None:
+        whole = launches is self._runner.program.launches
+        queued = self._runner.inference if whole else LaunchList(launches)
+        with self._alone():
+            self._runner.queue(queued, self._stream)
+            self._runner.wait(queued, self._stream)
+
+    def run_many(self, inputs: Iterable[Sequence[Array]]) -> Iterator[list[Array]]:
+        slots = [self._idle_slot(), self._idle_slot()]
+        running: list[StreamSlot] = []
+        source = iter(inputs)
+        try:
+            for slot in cycle(slots):
+                try:
+                    data = next(source, None)
+                except Exception:  # a bad input must not cost the result before it
+                    yield from map(self._results, running)
+                    raise
+                if data is None:
+                    break
+                with self._using(slot.stream):
+                    slot.start(data)
+                yield from map(self._results, running)
+                running = [slot]
+            yield from map(self._results, running)
+        finally:
+            self._idle_slots += slots  # no ACL call: the collector may run this on any thread
+
+    def profile(self, *, warmup: int, repeats: int, timeline: bool) -> Profile:
+        """Times the Program with events, whole and step by step.
+
+        Events cannot see inside a launch, so there is no timeline and no cost of launching.
+        """
+        program = self._runner.program
+        steps = [LaunchList(step.launches) for step in program.steps]
+        for _ in range(warmup):
+            self.launch(program.launches)
+        wholes = [self._time([self._runner.inference])[0] for _ in range(repeats)]
+        rounds = [self._time(steps) for _ in range(repeats)]
+        begun = [launch.steps[0] for launch in program.launches]
+        times = tuple(
+            StepTime(tuple(us[index] for us in rounds), launches=begun.count(index))
+            for index in range(len(steps))
+        )
+        copies = {
+            name: median(self._time_copy(placed.region, is_input) for _ in range(repeats))
+            for is_input, tensors in ((True, program.inputs), (False, program.outputs))
+            for name, placed in tensors.items()
+        }
+        return Profile("measured", tuple(wholes), times, self._driver.peaks, copies_us=copies)
+
+    def close(self) -> None:
+        self._close()
+
+    @contextmanager
+    def _using(self, stream: int) -> Iterator[None]:
+        """Makes the context current, and drains the stream after an error or Ctrl-C.
+
+        Otherwise what was queued would run on into the next call.
+        """
+        with self._card.current(self._resources):
+            try:
+                yield
+            except BaseException:
+                self._resources.drain(stream)
+                raise
+
+    @contextmanager
+    def _alone(self) -> Iterator[None]:
+        """Gives sole use of the arena, on its own stream, once every slot is done with it."""
+        with self._using(self._stream):
+            self._runner.wait_for_slots()
+            yield
+
+    def _copy(self, target: int, source: int, data: Array, kind: int) -> None:
+        if data.nbytes:
+            with self._alone():
+                self._acl.call("rt.memcpy", target, data.nbytes, source, data.nbytes, kind)
+
+    def _idle_slot(self) -> StreamSlot:
+        with self._card.current(self._resources):
+            if not self._idle_slots:
+                return StreamSlot(self._runner)
+            slot = self._idle_slots.pop()
+            self._resources.drain(slot.stream)  # its last user may have stopped early
+            return slot
+
+    def _results(self, slot: StreamSlot) -> list[Array]:
+        with self._using(slot.stream):
+            return slot.results()
+
+    def _time_copy(self, region: Region, to_device: bool) -> float:
+        """A copy's microseconds on the host's clock, since a blocking copy is on no stream."""
+        start = time.perf_counter()
+        data = self.read(region)
+        if to_device:
+            start = time.perf_counter()
+            self.write(region, data)
+        return (time.perf_counter() - start) * 1e6
+
+    def _time(self, parts: Sequence[LaunchList]) -> list[float]:
+        """Microseconds of each part of one inference, between events on the stream."""
+        with self._alone():
+            while len(self._marks) <= len(parts):
+                self._marks.append(self._resources.event(EVENT_TIME_LINE))
+            marks = self._marks[: len(parts) + 1]
+            self._acl.call("rt.record_event", marks[0], self._stream)
+            for part, end in zip(parts, marks[1:], strict=True):
+                self._runner.queue(part, self._stream)
+                self._acl.call("rt.record_event", end, self._stream)
+            self._runner.wait(self._runner.inference, self._stream)
+            return [
+                1000 * self._acl.call("rt.event_elapsed_time", start, end) if part.launches else 0.0
+                for part, (start, end) in zip(parts, pairwise(marks), strict=True)
+            ]

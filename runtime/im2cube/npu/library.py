@@ -1,21 +1,101 @@
-"""Calls into the kernel library. One call queues a whole list of launches."""
+"""A kernel library: what it holds, the source that it is built from, and the calls into it."""
 
 import ctypes
 import json
-from collections.abc import Sequence
+import re
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from ctypes import sizeof
+from dataclasses import asdict, dataclass, field
 from pathlib import Path
 
-from im2cube.a2.program import Launch
-from im2cube.a2.target.abi import kernels
-from im2cube.common.files import source_digest
+import jinja2
+from typing_extensions import Self
+
+from im2cube.a2.program import Launch, Program
+from im2cube.a2.target.abi import headers, kernels
+from im2cube.a2.target.variants import STAGES, Variants
+from im2cube.common.files import bundled, source_digest
 from im2cube.errors import DeviceError
-from im2cube.npu.contents import Contents
+
+
+@dataclass(frozen=True)
+class Contents:
+    """The kernels that a library holds, and which of their variants."""
+
+    kernels: tuple[str, ...]
+    variants: Variants = field(default_factory=dict)  # an enum not listed here has all values
+
+    @classmethod
+    def plain(cls) -> Self:
+        """The kernels that `fuse=False` can launch, for any model."""
+        return cls(tuple(name for name, kernel in kernels().items() if kernel.kind != "mix"))
+
+    @classmethod
+    def of(cls, programs: Iterable[Program]) -> Self:
+        """The kernels and variants that the programs use, and no more."""
+        names = set()
+        variants: dict[str, int] = defaultdict(int)
+        for program in programs:
+            lists = (program.launches, *(step.launches for step in program.steps))
+            names |= {launch.kernel for launches in lists for launch in launches}
+            for key, bits in program.variants.items():
+                variants[key] |= bits
+        return cls(tuple(sorted(names)), dict(sorted(variants.items())))
+
+    @property
+    def mixed(self) -> bool:
+        """Whether any of the kernels uses flags between cores."""
+        return any(kernels()[name].kind == "mix" for name in self.kernels)
+
+    def covers(self, other: "Contents") -> bool:
+        return set(other.kernels) <= set(self.kernels) and not any(
+            bits & ~self.variants.get(key, -1) for key, bits in other.variants.items()
+        )
+
+    def source(self, *, batch_mode: bool) -> str:
+        """The library's source: the kernels and their `<<<>>>` stubs.
+
+        The stubs are numbered in the order of `kernels()`.
+        """
+        used = self.variants.get(STAGES, -1) if "chain" in self.kernels else 0
+        codes = headers().enum("StageKind")
+        stages = [k for k in kernels().values() if k.stage_kind and used >> codes[k.stage_kind] & 1]
+        launched = [kernels()[name] for name in self.kernels]
+        # The chain needs its stages declared.
+        files = dict.fromkeys(
+            k.source for k in sorted(stages + launched, key=lambda k: k.name == "chain")
+        )
+        about = {"sources": source_digest(), "batch_mode": batch_mode, **asdict(self)}
+        return _template().render(
+            batch_mode=batch_mode,
+            mixed=self.mixed,
+            variants=[_declared(key, bits) for key, bits in self.variants.items()],
+            stages=dict.fromkeys(k.tiling.__name__.removesuffix("Tiling") for k in stages),
+            sources=[path.relative_to(bundled("ascend")) for path in files],
+            kernels=[
+                (list(kernels()).index(k.name), k.name, k.tiling.__name__, sizeof(k.tiling))
+                for k in launched
+            ],
+            about=json.dumps(json.dumps(about)),
+        )
+
+
+def _declared(key: str, bits: int) -> tuple[str, str, str, int]:
+    struct, enum = key.split(".")
+    text = "\n".join(headers().texts.values())
+    return struct, enum, re.findall(rf"enum class {enum} : (\S+)", text)[0], bits
+
+
+def _template() -> jinja2.Template:
+    text = Path(__file__).with_name("launch.asc.jinja").read_text(encoding="utf-8")
+    return jinja2.Environment(trim_blocks=True, lstrip_blocks=True).from_string(text)
 
 
 class _Entry(ctypes.Structure):
     _fields_ = (
         ("kernel", ctypes.c_uint32),
-        ("blocks", ctypes.c_uint32),
+        ("cores", ctypes.c_uint32),
         ("tiling", ctypes.c_char_p),
     )
 
@@ -31,6 +111,8 @@ class LaunchList:
 
 
 class Library:
+    """A loaded kernel library. One call queues a whole list of launches."""
+
     def __init__(self, path: Path) -> None:
         try:
             native = ctypes.CDLL(str(path.absolute()))
@@ -51,6 +133,6 @@ class Library:
         self._queue.restype = ctypes.c_int32
 
     def queue(self, launches: LaunchList, arena: int, stream: int) -> int:
-        """ACL's code, which is 0 if it took every launch."""
+        """Queues the launches. Returns ACL's code, which is 0 if it took every one."""
         code: int = self._queue(launches.entries, len(launches.entries), arena, stream)
         return code

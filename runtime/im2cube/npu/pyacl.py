@@ -37,7 +37,7 @@ _starting = threading.Lock()
 
 
 class AclError(DeviceError):
-    """A return code other than 0."""
+    """An ACL call returned a code other than 0."""
 
     code = 0
 
@@ -70,7 +70,10 @@ class PyAcl:
         return result
 
     def error(self, action: str, code: int) -> AclError:
-        """Takes the vendor's text, which belongs to the thread that made the call."""
+        """The error for a return code, with the vendor's text.
+
+        Only the thread that made the call can read that text.
+        """
         meaning = f" ({_MEANINGS[code]})" if code in _MEANINGS else ""
         text = self._take_text().strip()
         error = AclError(f"{action} failed with error {code}{meaning}\n{text}".rstrip())
@@ -82,7 +85,7 @@ class PyAcl:
         return name
 
     def card_count(self) -> int:
-        """Raises an error if there is no card."""
+        """The number of cards that CANN sees. Raises an error if there is none."""
         advice = "check that `npu-smi info` lists a card, and that this user may open /dev/davinci*"
         try:
             count: int = self.call("rt.get_device_count")
@@ -100,7 +103,8 @@ class PyAcl:
 
 
 def import_acl() -> ModuleType:
-    # Or the process waits up to 2 s at its end for the card's logs, which then stay on the card.
+    # Without this, the process waits up to 2 s at its end for the card's logs. With it they stay on
+    # the card.
     os.environ.setdefault("ASCEND_LOG_DEVICE_FLUSH_TIMEOUT", "0")
     try:
         module = import_module("acl")

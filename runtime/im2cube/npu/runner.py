@@ -1,16 +1,31 @@
-"""Launches of one Program on a card, with faults traced to its nodes."""
+"""Queues a Program's launches on a card's streams, and traces a fault to its nodes."""
 
-from collections.abc import Sequence
+import ctypes
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
-from im2cube.a2.program import Launch, Program
+import numpy as np
+
+from im2cube.a2.program import Launch, Placed, Program, Region
+from im2cube.common.arrays import Array
 from im2cube.common.wording import abridge
 from im2cube.errors import DeviceError
 from im2cube.npu.card import Resources
 from im2cube.npu.library import LaunchList, Library
-from im2cube.npu.pyacl import CORE_EXCEPTIONS, AclError, PyAcl
+from im2cube.npu.pyacl import (
+    CORE_EXCEPTIONS,
+    DEVICE_TO_DEVICE,
+    DEVICE_TO_HOST,
+    EVENT_SYNC,
+    HOST_TO_DEVICE,
+    AclError,
+    PyAcl,
+)
 
 
-class Runner:
+class ProgramRunner:
+    """Queues the launches of one loaded Program, and waits for them."""
+
     def __init__(
         self, acl: PyAcl, library: Library, program: Program, arena: int, resources: Resources
     ) -> None:
@@ -53,7 +68,10 @@ class Runner:
         return launches.launches
 
     def _first_to_fail(self, launches: Sequence[Launch], stream: int) -> list[Launch]:
-        """Replay one at a time. Kernels never branch on data, so a bad address comes back."""
+        """The first launch that fails when they are replayed one at a time, if any does.
+
+        Kernels never branch on data, so a bad address comes back.
+        """
         for launch in launches:
             try:
                 self.wait_for_slots()
@@ -67,3 +85,65 @@ class Runner:
         what = f"kernel {launches[0].kernel}" if len(launches) == 1 else f"{len(launches)} kernels"
         nodes = list(dict.fromkeys(n for launch in launches for n in self.program.nodes(launch)))
         return f"{what} (nodes: {abridge(nodes) or 'none, a layout change'})"
+
+
+@dataclass(frozen=True)
+class _Staged:
+    """A tensor's two staging buffers, between the host and its region of the arena."""
+
+    region: Region
+    pinned: int
+    on_card: int
+
+    def host_bytes(self) -> Array:
+        memory = (ctypes.c_uint8 * self.region.size).from_address(self.pinned)
+        return np.ctypeslib.as_array(memory)
+
+
+class StreamSlot:
+    """A stream with its own copies of the inputs and outputs.
+
+    `run_many` has two slots, which take turns at the arena: while one computes, the other copies.
+    """
+
+    def __init__(self, runner: ProgramRunner) -> None:
+        resources = runner.resources
+
+        def stage(tensors: Iterable[Placed]) -> list[_Staged]:
+            regions = [tensor.region for tensor in tensors]
+            return [
+                _Staged(r, resources.pinned_memory(r.size), resources.device_memory(r.size))
+                for r in regions
+            ]
+
+        self._runner = runner
+        self._inputs = stage(runner.program.inputs.values())
+        self._outputs = stage(runner.program.outputs.values())
+        self.stream = resources.stream()
+        self._done = resources.event(EVENT_SYNC)
+
+    def start(self, inputs: Sequence[Array]) -> None:
+        """Queue an inference. Its upload and its download need no turn at the arena."""
+        runner, arena = self._runner, self._runner.arena
+        for staged, data in zip(self._inputs, inputs, strict=True):
+            staged.host_bytes()[:] = data
+            self._copy(staged.on_card, staged.pinned, staged, HOST_TO_DEVICE)
+        if runner.resources.kernels_done is not None:
+            runner.acl.call("rt.stream_wait_event", self.stream, runner.resources.kernels_done)
+        for staged in self._inputs:
+            self._copy(arena + staged.region.offset, staged.on_card, staged, DEVICE_TO_DEVICE)
+        runner.queue(runner.inference, self.stream)
+        for staged in self._outputs:
+            self._copy(staged.on_card, arena + staged.region.offset, staged, DEVICE_TO_DEVICE)
+        runner.acl.call("rt.record_event", self._done, self.stream)
+        runner.resources.kernels_done = self._done
+        for staged in self._outputs:
+            self._copy(staged.pinned, staged.on_card, staged, DEVICE_TO_HOST)
+
+    def results(self) -> list[Array]:
+        self._runner.wait(self._runner.inference, self.stream)
+        return [staged.host_bytes().copy() for staged in self._outputs]
+
+    def _copy(self, target: int, source: int, staged: _Staged, kind: int) -> None:
+        if size := staged.region.size:
+            self._runner.acl.call("rt.memcpy_async", target, size, source, size, kind, self.stream)

@@ -28,11 +28,11 @@ class Toolkit:
 
     @property
     def has_batch_mode(self) -> bool:
-        """Whether it has `__schedmode__(1)`, which starts all cores of a kernel at once."""
+        """Whether the toolkit has `__schedmode__(1)`, which starts a kernel's cores at once."""
         return tuple(map(int, re.findall(r"\d+", self.version)[:2])) >= (9, 1)
 
     def compiler(self) -> Path:
-        """A bisheng that knows `.asc` files."""
+        """The path of a bisheng that knows `.asc` files. Raises an error if there is none."""
         if self.too_old:
             raise NoCompilerError(f"CANN at {self.home} is version {self.version}: {SET_UP}")
         if self.bisheng is None:

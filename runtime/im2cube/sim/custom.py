@@ -22,10 +22,9 @@ from im2cube.common.integers import round_up
 from im2cube.common.options import Options
 from im2cube.errors import DeviceError, InputError
 from im2cube.sim import races, recorder, rules
-from im2cube.sim.execution import Machine, Runner
+from im2cube.sim.execution import Machine, TraceRunner, poisoned
 from im2cube.sim.numerics import POISON, holds_poison
 from im2cube.sim.trace import Trace
-from im2cube.sim.undefined import poisoned
 
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _ENTRY = re.compile(r"(?:__(cube|vector)__|__mix__\(1,\s*2\))[^;{}]*?\bvoid\s+(\w+)\s*\(([^)]*)\)")
@@ -57,7 +56,7 @@ class KernelFile:
     def run(self, name: str, blocks: int, *arguments: Any) -> None:
         placed = _Arguments(arguments)
         trace = self._record(name, blocks, placed)
-        Runner(trace, Machine(self._chip, placed.arena)).run()
+        TraceRunner(trace, Machine(self._chip, placed.arena)).run()
         for index, region in placed.regions.items():
             array = arguments[index]
             result = placed.bytes(region).view(array.dtype).reshape(array.shape)
@@ -85,7 +84,7 @@ class KernelFile:
 
 
 class _Arguments:
-    """The arrays side by side in one arena, with a gap after each."""
+    """A kernel's arguments, with its arrays side by side in one arena and a gap after each."""
 
     def __init__(self, arguments: Sequence[Any]) -> None:
         self.regions: dict[int, Region] = {}

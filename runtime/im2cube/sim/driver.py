@@ -1,9 +1,11 @@
 """The simulator as a Driver: it records each launch once, checks it, and then runs or times it."""
 
 import ctypes
+import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import replace
-from functools import cached_property, partial
+from contextlib import suppress
+from dataclasses import asdict, replace
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -13,16 +15,17 @@ from im2cube.a2.target.abi import kernels
 from im2cube.a2.target.chips import Chip, calibrated_chip
 from im2cube.a2.target.layouts import TensorDesc
 from im2cube.common.arrays import Array
+from im2cube.common.cache import read_cached, write_cached
+from im2cube.common.files import cache_folder, source_digest
 from im2cube.common.options import Options
 from im2cube.common.wording import abridge
 from im2cube.errors import DeviceError
-from im2cube.execution.device import Profile
+from im2cube.execution.device import Peaks, Profile, StepTime
 from im2cube.sim import races, recorder, rules, timing
-from im2cube.sim.cache import Findings
-from im2cube.sim.execution import Machine, Runner
+from im2cube.sim.execution import Machine, TraceRunner, poisoned
 from im2cube.sim.numerics import POISON, holds_poison
+from im2cube.sim.recorder import library_path
 from im2cube.sim.trace import KernelFault, Trace
-from im2cube.sim.undefined import poisoned
 
 
 class SimDriver:
@@ -39,6 +42,8 @@ class SimDriver:
 
 
 class SimArena:
+    """A Program loaded on the simulator."""
+
     def __init__(self, program: Program, chip: Chip, options: Options) -> None:
         self._program, self._chip, self._options = program, chip, options
         try:
@@ -54,7 +59,7 @@ class SimArena:
         settings = chip, replace(options, calibration=None)
         self._findings = Findings(program, settings)
         self._checked = set(program.launches if self._findings.passed else ())
-        self._runners: dict[Launch, Runner] = {}
+        self._runners: dict[Launch, TraceRunner] = {}
         self._given = {Region(0, len(program.constants)): False}  # True if the host wrote poison
         self._results: dict[Region, tuple[str, TensorDesc]] = {}
         self._last_launches: Sequence[Launch] = ()
@@ -82,7 +87,7 @@ class SimArena:
         for launch in launches:
             if launch not in self._runners:
                 self._check(launch)
-                self._runners[launch] = Runner(self.trace(launch), self._machine)
+                self._runners[launch] = TraceRunner(self.trace(launch), self._machine)
             self._runners[launch].run()
             for step in launch.steps:
                 outputs = self._program.steps[step].outputs.items()
@@ -135,7 +140,7 @@ class SimArena:
 
     @cached_property
     def _machine(self) -> Machine:
-        """Memory starts as poison, except for what the host has written."""
+        """The simulated chip. Its memory starts as poison, except for what the host has written."""
         start = 0
         for region in sorted(self._given, key=lambda region: region.offset):
             self._memory[start : region.offset] = POISON
@@ -172,3 +177,45 @@ class SimArena:
             where = abridge(step.nodes) or step.operator
             raise KernelFault(f"kernel {launch.kernel}, for {where}: {fault}") from None
         self._checked.add(launch)
+
+
+FORMAT_VERSION = 3
+
+
+@cache
+def _simulator_digest() -> bytes:
+    """The sources' digest, joined with the recorder's library, whose C++ is not installed."""
+    return hashlib.sha256(source_digest().encode() + library_path().read_bytes()).digest()
+
+
+class Findings:
+    """What the simulator found out about a Program, kept on disk for the next process.
+
+    A file exists only for a Program that passed its checks. It may also hold the Profile.
+    """
+
+    def __init__(self, program: Program, settings: tuple[Chip, Options]) -> None:
+        digest = hashlib.sha256(_simulator_digest())
+        summaries = [step.summary for step in program.steps]
+        digest.update(repr((settings, program.arena_bytes, program.launches, summaries)).encode())
+        digest.update(program.constants)  # a kernel may read its tables from them
+        self._path = cache_folder("sim") / f"{digest.hexdigest()}.json"
+        self.passed = False
+        self.profile: Profile | None = None
+        with suppress(KeyError):
+            stored = read_cached(self._path, FORMAT_VERSION)["profile"]
+            self.profile = stored and _profile(**stored)
+            self.passed = True
+
+    def save(self, profile: Profile | None) -> None:
+        self.passed, self.profile = True, profile
+        write_cached(self._path, FORMAT_VERSION, profile=profile and asdict(profile))
+
+
+def _profile(steps: Any, peaks: Any, **rest: Any) -> Profile:
+    times = tuple(StepTime(**_with_tuples(step)) for step in steps)
+    return Profile(steps=times, peaks=peaks and Peaks(**peaks), **_with_tuples(rest))
+
+
+def _with_tuples(stored: dict[str, Any]) -> dict[str, Any]:
+    return {key: tuple(each) if isinstance(each, list) else each for key, each in stored.items()}

@@ -1,15 +1,17 @@
-"""Runs checked traces on byte-addressed memories, one instruction at a time."""
+"""Runs checked traces one instruction at a time, and finds where a poisoned result came from."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import TypeAlias
 
 import numpy as np
 
+from im2cube.a2.program import Region
 from im2cube.a2.target.chips import Chip
 from im2cube.common.arrays import Array
-from im2cube.sim.instructions.base import CAPACITY, Access, BadData, Instruction, Memory
+from im2cube.sim import races
+from im2cube.sim.instructions.base import CAPACITY, Access, BadData, Instruction, Memory, Mode
 from im2cube.sim.numerics import POISON
-from im2cube.sim.rules import refuse_gap
+from im2cube.sim.rules import refuse_unsimulated
 from im2cube.sim.schedule import schedule
 from im2cube.sim.trace import KernelFault, Trace
 
@@ -48,13 +50,13 @@ class Machine:
                 execute(*[view[core if offset is None else gm + offset] for view, offset in views])
             except BadData as error:
                 (breach,) = error.args
-                refuse_gap(instruction, breach)
+                refuse_unsimulated(instruction, breach)
                 raise KernelFault(f"{instruction}: {breach}") from None
 
         return action
 
 
-class Runner:
+class TraceRunner:
     """A trace made ready to run many times on one machine."""
 
     def __init__(self, trace: Trace, machine: Machine) -> None:
@@ -89,3 +91,44 @@ def _used_parts(trace: Trace, machine: Machine) -> list[Array]:
         machine.memories[memory][: vectors if memory is Memory.UB else cubes, : ends[memory]]
         for memory in CAPACITY
     ]
+
+
+_MOST_NAMED = 4
+
+
+def poisoned(
+    result: str, traces: Sequence[Trace], size: int, given: Iterable[Region]
+) -> KernelFault:
+    """The fault for a poisoned result, which names the likely readers of undefined memory.
+
+    `given` is the regions that the host wrote, and `size` is the arena's.
+    """
+    readers = list(_global_readers(traces, size, given))
+    readers += [instruction for trace in traces for instruction in races.check(trace)]
+    named = list(dict.fromkeys(map(str, readers)))[:_MOST_NAMED]
+    cause = "part of it is never stored, or comes from an undefined part of a datablock or fractal"
+    if named:
+        cause = f"unwritten bytes are read by {', '.join(named)}"
+    return KernelFault(f"{result} depends on undefined memory: {cause}")
+
+
+def _global_readers(
+    traces: Sequence[Trace], size: int, given: Iterable[Region]
+) -> Iterator[Instruction]:
+    written = np.zeros(size, bool)
+    for region in given:
+        written[region.offset : region.offset + region.size] = True
+    for trace in traces:
+        for index, start, stop, _ in schedule(trace):
+            stream = trace.streams[index]
+            for position in range(start, stop):
+                instruction = trace.instruction(stream, position)
+                for access in (each for each in instruction.accesses if each.memory is Memory.GM):
+                    shape, strides = (*access.shape, access.dtype.itemsize), (*access.strides, 1)
+                    view = np.ndarray(
+                        shape, bool, written, stream.gm[position] + access.address, strides
+                    )
+                    if access.mode is not Mode.WRITE and not view.all():
+                        yield instruction
+                    if access.mode is not Mode.READ:
+                        view.fill(True)

@@ -13,6 +13,7 @@ INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64 = (
 )
 FLOATS = (FLOAT16, BFLOAT16, FLOAT32)
 TWO_OR_FOUR_BYTES = (*FLOATS, INT16, UINT16, INT32, UINT32)
+# Each float type's mantissa bits and least exponent.
 _FORMATS = {FLOAT16: (10, -14), BFLOAT16: (7, -126), FLOAT32: (23, -126)}
 
 # NumPy converts fp16 one element at a time. Looking its bits up in a table is twice as quick.
@@ -24,7 +25,7 @@ POISON = 0xFF
 _POISON_BITS = {FLOAT16: 0x7FF8, BFLOAT16: 0x7FFF, FLOAT32: 0x7FFF_0000}
 
 
-class Rounding(IntEnum):
+class RoundMode(IntEnum):
     NONE = 0
     RINT = 1
     FLOOR = 2
@@ -34,14 +35,14 @@ class Rounding(IntEnum):
     ODD = 6
 
 
-_TO_WHOLE: dict[Rounding, Callable[[Array], Array]] = {
-    Rounding.NONE: np.rint,
-    Rounding.RINT: np.rint,
-    Rounding.FLOOR: np.floor,
-    Rounding.CEIL: np.ceil,
-    Rounding.ROUND: lambda x: np.trunc(x + np.copysign(0.5, x)),
-    Rounding.TRUNC: np.trunc,
-    Rounding.ODD: lambda x: np.where(x == np.trunc(x), x, 2 * np.floor(x / 2) + 1),
+_TO_WHOLE: dict[RoundMode, Callable[[Array], Array]] = {
+    RoundMode.NONE: np.rint,
+    RoundMode.RINT: np.rint,
+    RoundMode.FLOOR: np.floor,
+    RoundMode.CEIL: np.ceil,
+    RoundMode.ROUND: lambda x: np.trunc(x + np.copysign(0.5, x)),
+    RoundMode.TRUNC: np.trunc,
+    RoundMode.ODD: lambda x: np.where(x == np.trunc(x), x, 2 * np.floor(x / 2) + 1),
 }
 
 
@@ -71,7 +72,7 @@ def widen(values: Array) -> Array:
 
 
 def store(target: Array, values: Array) -> None:
-    """Assign, rounding to nearest even and keeping the payloads of NaNs."""
+    """Assigns values to the target, rounding to nearest even and keeping the payloads of NaNs."""
     target[...] = values
     if target.dtype == BFLOAT16 and values.dtype == FLOAT32 and (nan := np.isnan(values)).any():
         bits(target)[nan] = bits(values)[nan] >> 16 | 0x40
@@ -88,9 +89,9 @@ def saturate(values: Array, dtype: DType) -> Array:
     return result
 
 
-def convert(values: Array, dtype: DType, rounding: Rounding) -> Array:
+def convert(values: Array, dtype: DType, rounding: RoundMode) -> Array:
     """Values rounded as Cast does, so that `store` changes them no further. Integers saturate."""
-    if dtype in FLOATS and dtype != values.dtype and rounding <= Rounding.RINT:
+    if dtype in FLOATS and dtype != values.dtype and rounding <= RoundMode.RINT:
         return widen(values)
     exact = values.astype(np.float64)
     if dtype == values.dtype:

@@ -12,11 +12,11 @@ from im2cube.sim.instructions.base import (
     CAPACITY,
     Access,
     Breaches,
-    Gap,
     Instruction,
     Memory,
     Mode,
     Pipe,
+    Unsimulated,
     multiple_of,
 )
 from im2cube.sim.instructions.copies import Move
@@ -43,14 +43,14 @@ def check(trace: Trace, permissions: Permissions) -> None:
     """Raise a KernelFault for the first hardware limit that the trace breaks."""
     for index, instruction in enumerate(trace.instructions):
         if breach := next(_breaches(instruction), None):
-            refuse_gap(instruction, breach)
+            refuse_unsimulated(instruction, breach)
             _refuse(trace, np.arange(len(trace.instructions)) == index, breach)
     _check_cores(trace)
     _check_global_memory(trace, permissions)
 
 
-def refuse_gap(instruction: Instruction, breach: str) -> None:
-    if isinstance(breach, Gap):
+def refuse_unsimulated(instruction: Instruction, breach: str) -> None:
+    if isinstance(breach, Unsimulated):
         raise NotSimulated(f"{instruction}: {breach} is legal, but is not simulated")
 
 
@@ -89,7 +89,7 @@ def _overlaps(access: Access) -> bool:
 
 
 def _needs(instruction: Instruction) -> tuple[bool, bool]:
-    """Whether it needs a Cube core, and whether it needs a Vector core."""
+    """Whether an instruction needs a Cube core, and whether it needs a Vector core."""
     memories = {operand.memory for operand in instruction.operands}
     pipes = {instruction.pipe}
     if isinstance(instruction, Flag):
@@ -135,7 +135,7 @@ def _check_global_memory(trace: Trace, permissions: Permissions) -> None:
 
 
 def _global_extent(instruction: Instruction) -> tuple[int, int, bool, int]:
-    """Start, end, whether it writes, and alignment; all 0 if it does not touch global memory."""
+    """An instruction's start and end in GM, whether it writes, and its alignment; or all 0."""
     accesses = [access for access in instruction.accesses if access.memory is Memory.GM]
     if not accesses:
         return 0, 0, False, 0

@@ -1,12 +1,14 @@
 """An order in which the cores of a launch can run, given their cross-core flags."""
 
 from collections import defaultdict, deque
+from collections.abc import Sequence
+from functools import cache
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
 from im2cube.sim.instructions.sync import CrossCoreFlag, CrossCoreSetFlag
-from im2cube.sim.trace import Trace
+from im2cube.sim.trace import Core, Trace
 
 # The CrossCoreSetFlag calls that together raise a counter by one, each as (segment, position).
 Signal: TypeAlias = tuple[tuple[int, int], ...]
@@ -26,6 +28,14 @@ def schedule(trace: Trace) -> list[Segment]:
     return _Scheduler(trace).run()
 
 
+def participants(cores: Sequence[Core], own: Core, mode: int) -> tuple[list[int], list[int]]:
+    """The indices of the cores that must set a flag with `own`, and of those that it releases."""
+    near = [index for index, core in enumerate(cores) if mode == 0 or core.group == own.group]
+    alike = [index for index in near if cores[index].cube == own.cube]
+    unlike = [index for index in near if cores[index].cube != own.cube]
+    return alike, unlike if mode == 2 else alike
+
+
 class _Scheduler:
     def __init__(self, trace: Trace) -> None:
         self.trace = trace
@@ -35,7 +45,8 @@ class _Scheduler:
         self.counters: dict[tuple[int, int], deque[Signal]] = defaultdict(deque)  # by stream, flag
         # Sets that still lack other cores' sets, by mode, flag and first participating stream.
         self.gathering: dict[tuple[int, int, int], dict[int, deque[tuple[int, int]]]] = {}
-        self.participants: dict[tuple[int, int], tuple[list[int], list[int]]] = {}
+        cores = [stream.core for stream in trace.streams]
+        self.participants = cache(lambda index, mode: participants(cores, cores[index], mode))
 
     def run(self) -> list[Segment]:
         for index in range(len(self.flags)):
@@ -67,7 +78,7 @@ class _Scheduler:
         self.segments.append(Segment(index, start, stop, signal))
 
     def _set(self, index: int, instruction: CrossCoreSetFlag, where: tuple[int, int]) -> None:
-        senders, receivers = self._participants(index, instruction.mode)
+        senders, receivers = self.participants(index, instruction.mode)
         key = (instruction.mode, instruction.flag, senders[0])
         sets = self.gathering.setdefault(key, defaultdict(deque))
         sets[index].append(where)
@@ -75,20 +86,6 @@ class _Scheduler:
             signal = tuple(sets[sender].popleft() for sender in senders)
             for receiver in receivers:
                 self.counters[receiver, instruction.flag].append(signal)
-
-    def _participants(self, index: int, mode: int) -> tuple[list[int], list[int]]:
-        """The streams that must set a flag with this one, and those whose counters then rise."""
-        if (index, mode) not in self.participants:
-            own = self.trace.streams[index].core
-            near = [
-                (other, stream.core.cube == own.cube)
-                for other, stream in enumerate(self.trace.streams)
-                if mode == 0 or stream.core.group == own.group
-            ]
-            alike = [other for other, same in near if same]
-            unlike = [other for other, same in near if not same]
-            self.participants[index, mode] = alike, unlike if mode == 2 else alike
-        return self.participants[index, mode]
 
     def _check_nothing_is_left(self) -> None:
         left = [signal[0] for counter in self.counters.values() for signal in counter]

@@ -31,7 +31,7 @@ class Core:
 
     @property
     def group(self) -> int:
-        """The AI Core that it is part of: one Cube core and two Vector cores."""
+        """The AI Core that this core is part of: one Cube core and two Vector cores."""
         return self.index if self.cube else self.index // 2
 
     def __str__(self) -> str:
@@ -63,7 +63,7 @@ class Trace:
         return sum(len(stream.ids) for stream in self.streams)
 
     def is_a(self, kind: type[Instruction] | tuple[type[Instruction], ...]) -> Array:
-        """For each distinct instruction, whether it is of this class."""
+        """A mask of the distinct instructions that are of this class."""
         return np.array([isinstance(item, kind) for item in self.instructions], bool)
 
     def instruction(self, stream: Stream, position: int) -> Instruction:

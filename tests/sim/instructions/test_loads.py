@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from im2cube.a2.target.chips import CHIPS
 from im2cube.sim import NotSimulated
-from im2cube.sim.execution import Machine, Runner
+from im2cube.sim.execution import Machine, TraceRunner
 from im2cube.sim.instructions.base import Memory
 from tests.sim.snippets import Snippets, fractals
 
@@ -28,7 +28,7 @@ def loaded(kernel, data, memory, p):
     arena[start : start + data.nbytes] = data.ravel().view(np.uint8)
     machine = Machine(CHIPS["Ascend910B2"], arena)
     machine.memories[memory][0] = 0
-    Runner(trace, machine).run()
+    TraceRunner(trace, machine).run()
     return machine.memories[memory][0].view(data.dtype)
 
 

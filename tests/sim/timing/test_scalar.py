@@ -11,7 +11,7 @@ from im2cube.a2.target.cycles import MODEL
 from im2cube.common.files import bundled
 from im2cube.sim import recorder
 from im2cube.sim.timing import time_trace
-from im2cube.sim.timing.scalar import CACHE_LINES, DataCache
+from im2cube.sim.timing.pipes import CACHE_LINES, DataCache
 from scripts.calibrate.counted import compile_counted
 
 CHIP = CHIPS["Ascend910B2"]

@@ -12,13 +12,13 @@ import numpy as np
 from im2cube.a2.target import sizes
 from im2cube.common.arrays import Array, DType, Shape
 
-Breaches: TypeAlias = Iterator[str]
+Breaches: TypeAlias = Iterator[str]  # a message for each hardware rule that is broken
 
 BYTE: DType = np.dtype(np.uint8)
 
 
-class Gap(str):
-    """In place of a breach: something that the chip can do, and the simulator cannot."""
+class Unsimulated(str):
+    """Names something that the chip can do and the simulator cannot. `rules` may yield one."""
 
 
 class BadData(Exception):
@@ -158,15 +158,15 @@ class Instruction:
 
     @property
     def idle(self) -> bool:
-        """A zero count makes an instruction do nothing."""
+        """Whether the instruction does nothing, because one of its counts is zero."""
         return False
 
     def rules(self) -> Breaches:
-        """A message for each hardware limit that it breaks, other than capacity and alignment."""
+        """A message for each hardware limit that is broken, other than capacity and alignment."""
         return iter(())
 
     def footprint(self) -> list[Access]:
-        """The memory that it accesses. Called only if it breaks no rule and is not idle."""
+        """The memory that the instruction accesses. Asked only if it is legal and not idle."""
         return []
 
     def execute(self, *views: Array) -> None:

@@ -14,24 +14,24 @@ from im2cube.sim.instructions.base import (
     BYTE,
     Access,
     Breaches,
-    Gap,
     Instruction,
     Memory,
     Mode,
     Operand,
     Pipe,
+    Unsimulated,
     multiple_of,
     one_of,
 )
 from im2cube.sim.numerics import INT8, INT16, INT32
 
-_TABLE_UNITS = {Memory.BT: 64, Memory.FB: 128}  # in place of a block
+_TABLE_UNITS = {Memory.BT: 64, Memory.FB: 128}  # bytes, in place of a datablock
 _BIAS_TYPES = ((FLOAT16, FLOAT32), (FLOAT32, FLOAT32), (INT32, INT32))
 
 
 @dataclass(eq=False)
 class Move(Instruction):
-    """Data going from one memory to another. Its footprint is pairs of target and source."""
+    """An instruction that moves data between memories. Its footprint is (target, source) pairs."""
 
     paths: ClassVar[Mapping[tuple[Memory, Memory], Pipe]]
     missing_paths: ClassVar[Collection[tuple[Memory, Memory]]] = ()  # CANN has them in software
@@ -62,7 +62,7 @@ class Move(Instruction):
 
     def rules(self) -> Breaches:
         if self.path in self.missing_paths:
-            yield Gap(f"this copy from {self.src.memory.name} to {self.dst.memory.name}")
+            yield Unsimulated(f"this copy from {self.src.memory.name} to {self.dst.memory.name}")
         yield from one_of("the data path", self.path, self.paths)
         if self.atomic is not None:
             yield from one_of(
@@ -90,7 +90,10 @@ def _rows(operand: Operand, mode: Mode, count: int, nbytes: int, gap: int) -> Ac
 
 @dataclass(eq=False)
 class DataCopy(Move):
-    """Bursts of whole blocks. A gap runs from the end of one burst to the start of the next."""
+    """A copy in bursts of whole datablocks.
+
+    A gap runs from one burst's end to the next one's start.
+    """
 
     calls = ("DataCopy",)
     paths: ClassVar = {
@@ -131,7 +134,7 @@ class DataCopy(Move):
         if self.dst.memory is Memory.FB:
             yield from one_of("the type", self.dst.dtype, [numerics.UINT64])
             if self.block_count > 1:
-                yield Gap("more than one burst into the Fixpipe buffer")
+                yield Unsimulated("more than one burst into the Fixpipe buffer")
         if self.src.memory is self.dst.memory and not self.idle:
             in_place = (self.src.address, self.src_gap) == (self.dst.address, self.dst_gap)
             if not in_place and Access.overlaps(*self.accesses):
@@ -149,7 +152,10 @@ class DataCopy(Move):
 
 @dataclass(eq=False)
 class DataCopyPad(Move):
-    """Bursts of any number of elements. In UB each takes whole blocks; a GM gap is in bytes."""
+    """A copy in bursts of any number of elements.
+
+    In UB each burst takes whole datablocks. A gap in GM is in bytes.
+    """
 
     calls = ("DataCopyPad",)
     paths: ClassVar = {(Memory.GM, Memory.UB): Pipe.MTE2, (Memory.UB, Memory.GM): Pipe.MTE3}
@@ -208,7 +214,10 @@ class DataCopyPad(Move):
 
 @dataclass(eq=False)
 class Nd2Nz(Move):
-    """Row-major matrices cut into columns one block wide. A partial last block is zero-filled."""
+    """A copy that cuts row-major matrices into columns one datablock wide.
+
+    A partial last datablock is filled with zeros.
+    """
 
     calls = ("Nd2Nz",)
     paths: ClassVar = {(Memory.GM, Memory.L1): Pipe.MTE2}
@@ -219,8 +228,8 @@ class Nd2Nz(Move):
     columns: int
     src_matrix_stride: int  # elements
     src_row_stride: int  # elements
-    dst_column_stride: int  # blocks
-    dst_row_stride: int  # blocks
+    dst_column_stride: int  # datablocks
+    dst_row_stride: int  # datablocks
     dst_matrix_stride: int  # elements
 
     @property
@@ -262,7 +271,7 @@ class Nd2Nz(Move):
 
 @dataclass(eq=False)
 class Fill(Instruction):
-    """Writes one value to blocks of L1, or to fractals of L0A or L0B."""
+    """Writes one value to datablocks of L1, or to fractals of L0A or L0B."""
 
     calls = ("Fill",)
 

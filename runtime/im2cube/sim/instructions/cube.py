@@ -33,7 +33,7 @@ _PRODUCTS = ((FLOAT16, FLOAT32), (BFLOAT16, FLOAT32), (FLOAT32, FLOAT32), (INT8,
 
 @dataclass(eq=False)
 class Mmad(Instruction):
-    """C (Nz) = start + A (Zz) · B (Zn). With m = 1, A is one plain row."""
+    """The matrix multiply-add: C (Nz) = start + A (Zz) · B (Zn). With m = 1, A is one plain row."""
 
     calls = ("Mmad",)
 
@@ -62,7 +62,7 @@ class Mmad(Instruction):
 
     @property
     def orders_itself(self) -> bool:
-        """Whether it runs so long that the next Mmad on the same tile needs no barrier."""
+        """Whether this Mmad runs so long that the next on the same tile needs no barrier."""
         return (self.m // SIDE) * (self.n // SIDE) >= 10
 
     def alignment(self, operand: Operand) -> int:
@@ -119,7 +119,7 @@ class Mmad(Instruction):
 
 
 def _add_integers(c: Array, start: Array | int, left: Array, right: Array) -> None:
-    """In floats, which are exact here and far quicker. The result saturates."""
+    """Sets c to start + left · rightᵀ, saturated. Floats are exact here, and far quicker."""
     kind = FLOAT32 if left.shape[1] <= _EXACT_IN_FP32 else np.dtype(np.float64)
     product = (left.astype(kind) @ right.astype(kind).T).reshape(c.shape)
     c[...] = np.add(product, start, dtype=np.float64).clip(-(2**31), 2**31 - 1)

@@ -10,9 +10,9 @@ import numpy as np
 from im2cube.a2.target.sizes import DATABLOCK
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType
 from im2cube.sim import numerics
-from im2cube.sim.instructions.base import Access, Breaches, Gap, Mode, one_of
+from im2cube.sim.instructions.base import Access, Breaches, Mode, Unsimulated, one_of
 from im2cube.sim.instructions.vector import Masked
-from im2cube.sim.numerics import INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, Rounding
+from im2cube.sim.numerics import INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, RoundMode
 
 
 class Operation(NamedTuple):
@@ -60,7 +60,10 @@ _ACCUMULATING = ("Add", "Sub", "Mul", "Max", "Min")
 
 @dataclass(eq=False)
 class Elementwise(Masked):
-    """Its footprint is the target and the sources of each piece in turn."""
+    """An instruction that works lane by lane.
+
+    Its footprint is the target and the sources of each piece in turn.
+    """
 
     @property
     def updates(self) -> bool:
@@ -93,7 +96,7 @@ class Elementwise(Masked):
         return self.name in _ACCUMULATING and self.dst.dtype != INT16 and standing
 
     def _apart(self, index: int) -> bool:
-        """A quick test: the operand is disjoint from the target, or is exactly the target."""
+        """Whether an operand is plainly disjoint from the target, or is exactly the target."""
         width = len(self.operands)
         target, other = self.accesses[::width], self.accesses[index::width]
         if max(each.end for each in other) <= self.dst.address:
@@ -172,7 +175,10 @@ def _table(name: str, scalar_bits: int) -> Array:
 
 @dataclass(eq=False)
 class Arithmetic(Elementwise):
-    """fp16 is computed in fp32 and rounded once. For +, −, × and ÷ that is exact."""
+    """One of `OPERATIONS`.
+
+    fp16 is computed in fp32 and rounded once. For +, −, × and ÷ that is exact.
+    """
 
     calls = tuple(OPERATIONS)
 
@@ -200,23 +206,23 @@ class Arithmetic(Elementwise):
         return self._function(target, *sources) if self.updates else self._function(*sources)
 
 
-_DIRECTED = (Rounding.RINT, Rounding.FLOOR, Rounding.CEIL, Rounding.ROUND, Rounding.TRUNC)
-_CASTS: dict[tuple[DType, DType], Collection[Rounding]] = {
+_DIRECTED = (RoundMode.RINT, RoundMode.FLOOR, RoundMode.CEIL, RoundMode.ROUND, RoundMode.TRUNC)
+_CASTS: dict[tuple[DType, DType], Collection[RoundMode]] = {
     **dict.fromkeys(
-        [(INT8, FLOAT16), (UINT8, FLOAT16), (INT16, FLOAT32), (FLOAT16, FLOAT32)], (Rounding.NONE,)
+        [(INT8, FLOAT16), (UINT8, FLOAT16), (INT16, FLOAT32), (FLOAT16, FLOAT32)], (RoundMode.NONE,)
     ),
     **dict.fromkeys(
-        [(BFLOAT16, FLOAT32), (INT32, INT16), (INT32, INT64), (INT64, INT32)], (Rounding.NONE,)
+        [(BFLOAT16, FLOAT32), (INT32, INT16), (INT32, INT64), (INT64, INT32)], (RoundMode.NONE,)
     ),
     **dict.fromkeys(
         [(INT16, FLOAT16), (FLOAT16, INT8), (FLOAT16, UINT8), (INT32, FLOAT32)],
-        (Rounding.NONE, *_DIRECTED),
+        (RoundMode.NONE, *_DIRECTED),
     ),
     **dict.fromkeys(
         [(FLOAT16, INT16), (FLOAT16, INT32), (BFLOAT16, INT32), (INT64, FLOAT32)], _DIRECTED
     ),
     **{(FLOAT32, target): _DIRECTED for target in (BFLOAT16, FLOAT32, INT16, INT32, INT64)},
-    (FLOAT32, FLOAT16): tuple(Rounding),
+    (FLOAT32, FLOAT16): tuple(RoundMode),
 }
 
 
@@ -227,19 +233,19 @@ class Cast(Elementwise):
     def rules(self) -> Breaches:
         source, target = self.sources[0].dtype, self.dst.dtype
         if (source, target) == (INT32, FLOAT16):
-            yield Gap("the scaling cast from int32 to float16")
+            yield Unsimulated("the scaling cast from int32 to float16")
         if (source, target) not in _CASTS:
             yield f"the A2 has no cast from {source} to {target}"
-        yield from one_of("the rounding", Rounding(self.option), _CASTS[source, target])
+        yield from one_of("the rounding", RoundMode(self.option), _CASTS[source, target])
         yield from super().rules()
 
     def compute(self, target: Array, *sources: Array) -> Array:
-        return numerics.convert(sources[0], target.dtype, Rounding(self.option))
+        return numerics.convert(sources[0], target.dtype, RoundMode(self.option))
 
 
 @dataclass(eq=False)
 class Copy(Elementwise):
-    """Copies a source, or with none repeats the scalar."""
+    """Copy, which has a source, and Duplicate, which has none and repeats the scalar."""
 
     calls = ("Copy", "Duplicate")
 
@@ -249,7 +255,7 @@ class Copy(Elementwise):
 
     def rules(self) -> Breaches:
         if self.sources and self.counter_mode:
-            yield Gap("Copy in counter mode")
+            yield Unsimulated("Copy in counter mode")
         yield from one_of("the type", self.dst.dtype, numerics.TWO_OR_FOUR_BYTES)
         yield from super().rules()
 

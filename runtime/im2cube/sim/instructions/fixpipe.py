@@ -16,11 +16,11 @@ from im2cube.sim.instructions.base import (
     Access,
     BadData,
     Breaches,
-    Gap,
     Memory,
     Mode,
     Operand,
     Pipe,
+    Unsimulated,
     multiple_of,
     one_of,
 )
@@ -30,7 +30,7 @@ from im2cube.sim.numerics import INT8, INT32, UINT8, UINT32, UINT64
 
 
 class QuantMode(IntEnum):
-    """One whose name begins with V has a parameter for each column."""
+    """How Fixpipe converts. A mode whose name begins with V has a parameter for each column."""
 
     NoQuant = 0
     F322F16 = 1
@@ -69,16 +69,16 @@ class Parameters:
         if not ((size == 0) | ((size >= 2.0**-126) & (size < np.inf))).all():
             yield "a scale is infinite, NaN or subnormal, or was never set"
         elif from_integers and self.shifts.any():
-            yield Gap("the shift that bit 36 of a parameter asks for")
+            yield Unsimulated("the shift that bit 36 of a parameter asks for")
 
     def to_bytes(self, scaled: Array) -> Array:
-        """Bit 46 chooses int8 or uint8, whatever the target's type."""
+        """Scaled values as 8-bit codes. Bit 46 picks int8 or uint8, whatever the target's type."""
         whole = np.rint(np.nan_to_num(scaled.clip(-256, 255))) + self.offset
         result: Array = whole.clip(self.lowest, self.lowest + 255).astype(np.int16).astype(UINT8)
         return result
 
 
-class _Part(NamedTuple):
+class _Columns(NamedTuple):
     """Columns that lie as one array: [matrices or pairs of groups, groups, rows, columns]."""
 
     shape: Shape
@@ -95,7 +95,7 @@ class Fixpipe(Move):
     n: int
     m: int
     src_stride: int  # rows between groups of 16 columns
-    dst_stride: int  # blocks between groups, or elements between rows when row-major
+    dst_stride: int  # datablocks between groups, or elements between rows when row-major
     mode: QuantMode
     relu: bool
     row_major: bool
@@ -106,8 +106,8 @@ class Fixpipe(Move):
     channel_split: bool
     drains: bool  # CANN's call waits for earlier stores. The manual promises no such order.
     saturates: bool  # what would be infinite becomes the largest number, and NaN becomes 0
-    parameter: int  # for all columns
-    table: int  # the address in the Fixpipe buffer of one for each column
+    parameter: int  # the quantization parameter that all columns share
+    table: int  # where the Fixpipe buffer holds a parameter for each column
 
     @property
     def is_scaled(self) -> bool:
@@ -148,7 +148,7 @@ class Fixpipe(Move):
             if self.table < 0:
                 yield f"{name} needs SetFixPipeConfig first"
             if self.n > _MOST_COLUMNS and self.drains:
-                yield Gap(f"{name} of more than {_MOST_COLUMNS} columns")
+                yield Unsimulated(f"{name} of more than {_MOST_COLUMNS} columns")
         elif self.is_scaled:
             yield from self._shared.breaches(self.src.dtype == INT32)
 
@@ -158,34 +158,34 @@ class Fixpipe(Move):
 
     @property
     def _merges(self) -> bool:
-        """8-bit NZ output joins two groups of 16 columns into one block."""
+        """Whether two groups of 16 columns join into one datablock, as in 8-bit NZ output."""
         return self.dst.dtype.itemsize == 1 and not self.row_major
 
-    def _parts(self) -> list[_Part]:
+    def _parts(self) -> list[_Columns]:
         size, group, m = self.dst.dtype.itemsize, self.dst_stride * DATABLOCK, self.m
         groups, rest = divmod(self.n, SIDE)
         if self.row_major:
             into = (self.dst_matrix_stride * size, SIDE * size, self.dst_stride * size, size)
             return [
-                _Part((self.matrices, groups, m, SIDE), into),
-                _Part((self.matrices, 1, m, rest), into, groups * into[1], groups * SIDE),
+                _Columns((self.matrices, groups, m, SIDE), into),
+                _Columns((self.matrices, 1, m, rest), into, groups * into[1], groups * SIDE),
             ]
         if self.channel_split:
             into = (0, 2 * group, DATABLOCK, size)
             return [
-                _Part((1, ceil_div(self.n, SIDE), m, 8), into),
-                _Part((1, groups, m, 8), into, group, 8),
+                _Columns((1, ceil_div(self.n, SIDE), m, 8), into),
+                _Columns((1, groups, m, 8), into, group, 8),
             ]
         if self._merges:
             pairs, odd = divmod(groups, 2)
             return [
-                _Part((pairs, 2, m, SIDE), (group, SIDE, DATABLOCK, 1)),
-                _Part((1, odd, m, SIDE), (0, 0, SIDE, 1), pairs * group, pairs * DATABLOCK),
+                _Columns((pairs, 2, m, SIDE), (group, SIDE, DATABLOCK, 1)),
+                _Columns((1, odd, m, SIDE), (0, 0, SIDE, 1), pairs * group, pairs * DATABLOCK),
             ]
-        return [_Part((1, groups, m, SIDE), (0, group, SIDE * size, size))]
+        return [_Columns((1, groups, m, SIDE), (0, group, SIDE * size, size))]
 
     def footprint(self) -> list[Access]:
-        """For each part its target, its source, and in a V mode its parameters."""
+        """The target, the source and, in a V mode, the parameters of each part in turn."""
         group = self.src_stride * RESULT_ROW
         outer = 2 * group if self._merges else self.src_matrix_stride * RESULT_FRACTAL
         table = Operand(Memory.FB, UINT64, self.table, FIXPIPE_BUFFER_BYTES)

@@ -14,10 +14,10 @@ from im2cube.sim import numerics
 from im2cube.sim.instructions.base import (
     Access,
     Breaches,
-    Gap,
     Memory,
     Mode,
     Pipe,
+    Unsimulated,
     multiple_of,
     one_of,
 )
@@ -54,7 +54,7 @@ class Load2D(Move):
             yield "only 16-bit fractals from L1 can be transposed"
 
     def source(self, unit: int, shape: tuple[int, ...], strides: tuple[int, ...]) -> Access:
-        """One array of this shape for each repeat, lowest address first."""
+        """The access to the source: an array of `shape` for each repeat, lowest address first."""
         first = self.start_index - self.descending * (self.repeat_times - 1) * self.src_stride
         strides = (self.src_stride * unit, *strides)
         return self.src.access(Mode.READ, (self.repeat_times, *shape), strides, None, first * unit)
@@ -110,7 +110,7 @@ class Load2DTransposed(Load2D):
         super().execute(target, source)
 
 
-class _Axis(NamedTuple):
+class _WindowAxis(NamedTuple):
     """How the window slides along the image's height or width."""
 
     size: int
@@ -131,14 +131,19 @@ class _Axis(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def _window(
-    down: _Axis, across: _Axis, rows: range, pixels: range, per_block: int, band: range
+    down: _WindowAxis,
+    across: _WindowAxis,
+    rows: range,
+    pixels: range,
+    per_datablock: int,
+    band: range,
 ) -> tuple[Array, Array, Array]:
-    """For each pixel-sized piece of the Zz target, the index of its source pixel in `band`.
+    """The index in `band` of the source pixel of each pixel-sized piece of the Zz target.
 
     Also returns the pieces that are padding, and those past the matrix's last row or column.
     """
     m = rows.start + np.arange(round_up(len(rows), FRACTAL_ROWS)).reshape(-1, 1, FRACTAL_ROWS, 1)
-    k = pixels.start + np.arange(round_up(len(pixels), per_block)).reshape(-1, 1, per_block)
+    k = pixels.start + np.arange(round_up(len(pixels), per_datablock)).reshape(-1, 1, per_datablock)
     plane, tap = np.divmod(k, down.taps * across.taps)
     h = m // across.stops * down.stride + tap // across.taps * down.dilation - down.before
     w = m % across.stops * across.stride + tap % across.taps * across.dilation - across.before
@@ -185,14 +190,14 @@ class Load3D(Move):
         return not (all(sizes) and self.k_extension and self.m_extension)
 
     @cached_property
-    def down(self) -> _Axis:
+    def down(self) -> _WindowAxis:
         pads = self.pad_top, self.pad_bottom
-        return _Axis(self.height, *pads, self.stride_h, self.filter_h, self.dilation_h)
+        return _WindowAxis(self.height, *pads, self.stride_h, self.filter_h, self.dilation_h)
 
     @cached_property
-    def across(self) -> _Axis:
+    def across(self) -> _WindowAxis:
         pads = self.pad_left, self.pad_right
-        return _Axis(self.width, *pads, self.stride_w, self.filter_w, self.dilation_w)
+        return _WindowAxis(self.width, *pads, self.stride_w, self.filter_w, self.dilation_w)
 
     @property
     def out_width(self) -> int:
@@ -215,9 +220,9 @@ class Load3D(Move):
         yield from self.within(1, 255, "dilation_w", "dilation_h")
         yield from multiple_of("k_start", self.k_start, c0)
         if (rest := self.channels % c0) not in (0, 4, 8, 16):
-            yield f"channels must be whole blocks of {c0}, plus 0, 4, 8 or 16; got {self.channels}"
+            yield f"channels must be a multiple of {c0}, plus 0, 4, 8 or 16; got {self.channels}"
         if 0 < rest < self.channels:
-            yield Gap(f"Load3D of whole blocks plus {rest} channels")
+            yield Unsimulated(f"Load3D of whole datablocks plus {rest} channels")
         if min(self.down.stops, self.across.stops) < 1:
             yield "the window is larger than the padded image"
         rows, columns = self._matrix
@@ -235,7 +240,7 @@ class Load3D(Move):
 
     @cached_property
     def _part(self) -> tuple[range, range, range, range]:
-        """What it loads: matrix rows, matrix columns, the image's C1 planes, and image rows.
+        """The ranges that are loaded: matrix rows, matrix columns, C1 planes and image rows.
 
         Columns are counted in pixels, from the first of those planes.
         """
@@ -306,7 +311,10 @@ class Load3D(Move):
 
 
 def _extent(axis: str, start: int, extension: int, total: int, fractal: int, step: int) -> Breaches:
-    """A load may not pass the last fractal, and must be aligned unless it ends within that one."""
+    """The breaches of a load's extent along one axis of the matrix.
+
+    It may not pass the last fractal, and must be aligned unless it ends within that one.
+    """
     if start >= total or start + extension >= total + fractal:
         yield f"{axis} runs from {start} to {start + extension}, in a matrix that has {total}"
     elif start + extension <= round_up(total, fractal) - fractal:

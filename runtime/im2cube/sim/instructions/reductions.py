@@ -1,4 +1,4 @@
-"""Sums and maxima over each block or repeat. A sum is a binary tree, rounded at each add."""
+"""Sums and maxima over each datablock or repeat. A sum is a binary tree, rounded at each add."""
 
 from dataclasses import dataclass
 from enum import IntEnum
@@ -10,10 +10,10 @@ from im2cube.a2.target.layouts import c0_of
 from im2cube.common.arrays import FLOAT16, FLOAT32, Array
 from im2cube.sim import numerics
 from im2cube.sim.instructions.base import Access, Breaches, Mode, Operand, one_of
-from im2cube.sim.instructions.vector import REPEAT_BLOCKS, Masked
+from im2cube.sim.instructions.vector import REPEAT_DATABLOCKS, Masked
 
 
-class Order(IntEnum):
+class ReduceOrder(IntEnum):
     VALUE_INDEX = 0
     INDEX_VALUE = 1
     ONLY_VALUE = 2
@@ -22,7 +22,7 @@ class Order(IntEnum):
 
 @dataclass(eq=False)
 class Reduction(Masked):
-    """Its footprint is the source's pieces, and then the results."""
+    """A sum or a maximum of lanes. Its footprint is the source's pieces, and then the results."""
 
     @property
     def result_bytes(self) -> int:
@@ -66,22 +66,22 @@ class Reduction(Masked):
 
 
 @dataclass(eq=False)
-class BlockReduction(Reduction):
-    """A block with no active lane leaves its result as it was."""
+class DatablockReduction(Reduction):
+    """A reduction of each datablock. One with no active lane leaves its result as it was."""
 
     calls = ("BlockReduceSum", "BlockReduceMax")
 
     @property
     def result_bytes(self) -> int:
-        return REPEAT_BLOCKS * self.dst.dtype.itemsize
+        return REPEAT_DATABLOCKS * self.dst.dtype.itemsize
 
     @cached_property
     def _active(self) -> list[tuple[int, int, int]]:
         return sorted(
             {
-                (piece.repeat, piece.repeats, block)
+                (piece.repeat, piece.repeats, datablock)
                 for piece in self.pieces
-                for block in (piece.lanes.ravel() // c0_of(self.dst.dtype)).tolist()
+                for datablock in (piece.lanes.ravel() // c0_of(self.dst.dtype)).tolist()
             }
         )
 
@@ -89,10 +89,10 @@ class BlockReduction(Reduction):
         return [self.result(*active, 1) for active in self._active]
 
     def execute(self, *views: Array) -> None:
-        reduced = self.reduce(self.values(views), REPEAT_BLOCKS)
+        reduced = self.reduce(self.values(views), REPEAT_DATABLOCKS)
         targets = views[len(self.pieces) :]
-        for (repeat, repeats, block), target in zip(self._active, targets, strict=True):
-            target[:, 0] = reduced[repeat : repeat + repeats, block]
+        for (repeat, repeats, datablock), target in zip(self._active, targets, strict=True):
+            target[:, 0] = reduced[repeat : repeat + repeats, datablock]
 
 
 @dataclass(eq=False)
@@ -100,13 +100,13 @@ class WholeReduction(Reduction):
     calls = ("WholeReduceSum", "WholeReduceMax")
 
     @property
-    def order(self) -> Order:
-        return Order.ONLY_VALUE if self.name.endswith("Sum") else Order(self.option)
+    def order(self) -> ReduceOrder:
+        return ReduceOrder.ONLY_VALUE if self.name.endswith("Sum") else ReduceOrder(self.option)
 
     @property
     def result_bytes(self) -> int:
         size = self.dst.dtype.itemsize
-        return {Order.ONLY_VALUE: size, Order.ONLY_INDEX: 4}.get(self.order, 2 * size)
+        return {ReduceOrder.ONLY_VALUE: size, ReduceOrder.ONLY_INDEX: 4}.get(self.order, 2 * size)
 
     def results(self) -> list[Access]:
         return [self.result(0, self.repeats, 0, self.result_bytes // self.dst.dtype.itemsize)]
@@ -114,9 +114,9 @@ class WholeReduction(Reduction):
     def execute(self, *views: Array) -> None:
         values, target = self.values(views), numerics.bits(views[-1])
         value = numerics.bits(self.reduce(values, 1))[:, 0]
-        if self.order is Order.ONLY_VALUE:
+        if self.order is ReduceOrder.ONLY_VALUE:
             target[:, 0] = value
-        elif self.order is Order.ONLY_INDEX:
+        elif self.order is ReduceOrder.ONLY_INDEX:
             target.view(np.uint32)[:, 0] = values.argmax(axis=1)
         else:
             target[:, self.order] = value

@@ -10,7 +10,7 @@ from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES
 from im2cube.common.arrays import FLOAT16, Array
 from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions.base import Access, Breaches, Mode, Operand, multiple_of, one_of
-from im2cube.sim.instructions.vector import REPEAT_BLOCKS, Layout, Masked, VectorInstruction
+from im2cube.sim.instructions.vector import REPEAT_DATABLOCKS, LaneLayout, Masked, VectorInstruction
 from im2cube.sim.numerics import INT16, TWO_OR_FOUR_BYTES, UINT16, UINT32
 from im2cube.sim.trace import KernelFault
 
@@ -36,7 +36,7 @@ class Shuffle(VectorInstruction):
 
 @dataclass(eq=False)
 class Brcb(Shuffle):
-    """Each element of the source fills one block."""
+    """A broadcast, in which each element of the source fills one datablock."""
 
     calls = ("Brcb",)
 
@@ -57,7 +57,7 @@ class Brcb(Shuffle):
             yield "the source and the target overlap"
 
     def footprint(self) -> list[Access]:
-        shape = (self.repeats, REPEAT_BLOCKS, c0_of(self.dst.dtype))
+        shape = (self.repeats, REPEAT_DATABLOCKS, c0_of(self.dst.dtype))
         strides = (
             self.repeat_stride * DATABLOCK,
             self.block_stride * DATABLOCK,
@@ -65,12 +65,12 @@ class Brcb(Shuffle):
         )
         return [
             self.dst.access(Mode.WRITE, shape, strides),
-            self.src.span(Mode.READ, self.repeats, REPEAT_BLOCKS, 1),
+            self.src.span(Mode.READ, self.repeats, REPEAT_DATABLOCKS, 1),
         ]
 
 
 @dataclass(eq=False)
-class Transpose(Shuffle):
+class VectorTranspose(Shuffle):
     calls = ("Transpose",)
 
     def rules(self) -> Breaches:
@@ -129,8 +129,11 @@ class GatherMask(Shuffle):
 
 
 @dataclass(eq=False)
-class Gather(Masked):
-    """Elements by byte offset. The offsets are data, so it counts as reading the whole source."""
+class VectorGather(Masked):
+    """Picks elements by byte offset.
+
+    The offsets are data, so it counts as reading all the source.
+    """
 
     calls = ("Gather",)
 
@@ -144,7 +147,7 @@ class Gather(Masked):
     def footprint(self) -> list[Access]:
         table, offsets = self.sources[0], self.sources[1]._replace(dtype=UINT32)
         count = (min(table.limit, UB_BYTES) - table.address) // table.dtype.itemsize
-        packed = Layout(UINT32.itemsize, 1, self.lanes * UINT32.itemsize // DATABLOCK)
+        packed = LaneLayout(UINT32.itemsize, 1, self.lanes * UINT32.itemsize // DATABLOCK)
         accesses = [table.span(Mode.READ, max(count, 1))]
         for piece in self.pieces:
             accesses.append(piece.access(self.dst, Mode.WRITE, self.layouts[0]))
@@ -162,7 +165,10 @@ class Gather(Masked):
 
 @dataclass(eq=False)
 class TransDataTo5HD(VectorInstruction):
-    """Each repeat transposes 16 blocks, each with an address of its own, into 16 others."""
+    """A transpose of 16 datablocks into 16 others in each repeat.
+
+    Each has an address of its own.
+    """
 
     calls = ("TransDataTo5HD",)
 
@@ -195,7 +201,7 @@ class TransDataTo5HD(VectorInstruction):
             yield "the sources and the targets overlap in part"
 
     def _list(self, operands: list[Operand], mode: Mode, stride: int, high: bool) -> list[Access]:
-        """One access if the addresses are evenly spaced in one buffer, else one for each."""
+        """The accesses of one list of addresses: one if they are evenly spaced, else one each."""
         size = self.dst.dtype.itemsize
         width = _LIST if size == 1 else DATABLOCK // size
         offset = (stride * DATABLOCK if self.repeats == 1 else 0) + (
@@ -218,7 +224,7 @@ class TransDataTo5HD(VectorInstruction):
 
     def execute(self, *views: Array) -> None:
         count = _LIST // views[0].shape[1]
-        blocks = np.concatenate(views[count:], axis=1).swapaxes(1, 2)
-        parts = blocks.reshape(self.repeats, count, _LIST // count, -1)
+        datablocks = np.concatenate(views[count:], axis=1).swapaxes(1, 2)
+        parts = datablocks.reshape(self.repeats, count, _LIST // count, -1)
         for index, target in enumerate(views[:count]):
             target[...] = parts[:, index]

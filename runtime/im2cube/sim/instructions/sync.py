@@ -81,7 +81,10 @@ class CrossCoreFlag(Instruction):
 
 @dataclass(eq=False)
 class CrossCoreSetFlag(CrossCoreFlag):
-    """Mode 0 syncs all cores of a kind, 1 a pair of Vector cores, and 2 the pair and its Cube."""
+    """Signals other cores.
+
+    Mode 0 syncs all cores of a kind, 1 a pair of Vector cores, and 2 the pair and its Cube core.
+    """
 
     calls = ("CrossCoreSetFlag",)
 
@@ -108,7 +111,7 @@ class CrossCoreWaitFlag(CrossCoreFlag):
 
 @dataclass(eq=False)
 class SetRegister(Instruction):
-    """The recorder keeps the value, and writes it into the records that depend on it."""
+    """Sets a register. The recorder keeps the value, and writes it into the records that use it."""
 
     calls: ClassVar[tuple[str, ...]] = (
         "SetFmatrix",
@@ -141,14 +144,14 @@ class SetFixPipeConfig(SetRegister):
 
 @dataclass(eq=False)
 class ScalarLoad(Instruction):
-    """The kernel's own code reads a line of GM, through the scalar unit's data cache."""
+    """A read of a line of GM by the kernel's own code, through the scalar unit's data cache."""
 
     calls = ("ScalarLoad",)
 
 
 @dataclass(eq=False)
 class DataCachePreload(Instruction):
-    """Starts to fetch a line into that cache. It is a hint, and changes no result."""
+    """Starts to fetch a line into the scalar unit's data cache. It changes no result."""
 
     calls = ("DataCachePreload",)
 

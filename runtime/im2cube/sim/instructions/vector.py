@@ -1,4 +1,4 @@
-"""What Vector instructions share: repeats of eight blocks, their strides, and the mask.
+"""What Vector instructions share: repeats of eight datablocks, their strides, and the mask.
 
 A lane is the position of one element within a repeat. The mask has a bit for each lane.
 """
@@ -24,8 +24,8 @@ from im2cube.sim.instructions.base import (
     one_of,
 )
 
-REPEAT_BLOCKS = 8
-REPEAT = REPEAT_BLOCKS * DATABLOCK
+REPEAT_DATABLOCKS = 8
+REPEAT = REPEAT_DATABLOCKS * DATABLOCK
 
 
 @dataclass(eq=False)
@@ -49,19 +49,19 @@ class VectorInstruction(Instruction):
             yield from one_of("an operand's memory", operand.memory, [Memory.UB])
 
 
-class Layout(NamedTuple):
-    """Where an operand's lanes lie. Strides are in blocks."""
+class LaneLayout(NamedTuple):
+    """Where an operand's lanes lie. Strides are in datablocks."""
 
     size: int
     block_stride: int
     repeat_stride: int
 
     def offset(self, lane: int) -> int:
-        block, byte = divmod(lane * self.size, DATABLOCK)
-        return block * self.block_stride * DATABLOCK + byte
+        datablock, byte = divmod(lane * self.size, DATABLOCK)
+        return datablock * self.block_stride * DATABLOCK + byte
 
 
-class Piece(NamedTuple):
+class LanePiece(NamedTuple):
     """Active lanes that form one strided array in every operand: [repeats, groups, length]."""
 
     repeat: int
@@ -75,7 +75,7 @@ class Piece(NamedTuple):
     def lanes(self) -> Array:
         return self.lane + np.arange(self.groups)[:, None] * self.step + np.arange(self.length)
 
-    def access(self, operand: Operand, mode: Mode, layout: Layout) -> Access:
+    def access(self, operand: Operand, mode: Mode, layout: LaneLayout) -> Access:
         first, repeat = layout.offset(self.lane), layout.repeat_stride * DATABLOCK
         strides = (repeat, layout.offset(self.lane + self.step) - first, layout.size)
         shape = (self.repeats, self.groups, self.length)
@@ -83,7 +83,7 @@ class Piece(NamedTuple):
 
 
 @lru_cache(maxsize=4096)
-def _lane_groups(mask: int, layouts: tuple[Layout, ...]) -> list[tuple[int, int, int, int]]:
+def _lane_groups(mask: int, layouts: tuple[LaneLayout, ...]) -> list[tuple[int, int, int, int]]:
     """Merge a mask's lanes into evenly spaced runs: (first lane, runs, step, run length)."""
     runs: list[list[int]] = []
     for lane in (lane for lane in range(mask.bit_length()) if mask >> lane & 1):
@@ -110,6 +110,8 @@ def _lane_groups(mask: int, layouts: tuple[Layout, ...]) -> list[tuple[int, int,
 
 @dataclass(eq=False)
 class Masked(VectorInstruction):
+    """A Vector instruction whose mask chooses the lanes that it works on."""
+
     sources: tuple[Operand, ...]
     counter_mode: bool  # the mask is a count of elements, which sets the repeats
     mask_low: int
@@ -117,7 +119,7 @@ class Masked(VectorInstruction):
     repeat_times: int
     scalar_bits: int
     option: int
-    strides: tuple[int, ...]  # block and repeat stride of each operand in turn
+    strides: tuple[int, ...]  # datablock and repeat stride of each operand in turn
 
     @property
     def operands(self) -> list[Operand]:
@@ -151,12 +153,12 @@ class Masked(VectorInstruction):
         return self.repeat_times if self.mask else 0
 
     @cached_property
-    def layouts(self) -> tuple[Layout, ...]:
+    def layouts(self) -> tuple[LaneLayout, ...]:
         sizes = [operand.dtype.itemsize for operand in self.operands]
-        return tuple(map(Layout, sizes, self.block_strides, self.repeat_strides))
+        return tuple(map(LaneLayout, sizes, self.block_strides, self.repeat_strides))
 
     @cached_property
-    def pieces(self) -> Sequence[Piece]:
+    def pieces(self) -> Sequence[LanePiece]:
         full = (1 << self.lanes) - 1
         if self.counter_mode:
             whole, rest = divmod(self.mask_low, self.lanes)
@@ -164,7 +166,7 @@ class Masked(VectorInstruction):
         else:
             parts = [(0, self.repeat_times, self.mask & full)]
         return [
-            Piece(first, repeats, *group)
+            LanePiece(first, repeats, *group)
             for first, repeats, mask in parts
             if repeats
             for group in _lane_groups(mask, self.layouts)

@@ -16,8 +16,8 @@ MAX_OUTSTANDING = 15  # a cross-core counter has four bits
 _GROUP = 3  # a Cube core and its two Vector cores
 
 
-class Knowledge:
-    """For each segment, how far every core is known to have run: a vector clock for each.
+class KnownProgress:
+    """How far every core is known to have run when each segment starts, as vector clocks.
 
     Most flags stay within a group. So each segment has its own clocks for its group (`_near`),
     while segments with equal clocks for the whole chip share one copy of them (`_far`).
@@ -58,7 +58,7 @@ class Knowledge:
             checkers[index].run(start, stop)
 
     def finished(self, segments: Array, streams: Array, pipes: Array) -> Array:
-        """For each (segment, stream, pipe): how far the segment knows that pipe to have run."""
+        """How far each of the segments knows the matching stream's pipe to have run."""
         group, seat = self._group[streams], self._seat[streams]
         chips, which = np.unique(self._far[segments], return_inverse=True)
         far = np.stack([self._chips[chip] for chip in (*chips, 0)])[which, group, seat, pipes]
@@ -66,7 +66,7 @@ class Knowledge:
         return np.asarray(np.where(neighbours, self._near[segments, seat, pipes], far))
 
     def finished_for_all(self, segments: Array) -> Array:
-        """By stream and pipe: how far all of these segments know that pipe to have run."""
+        """How far all of these segments know each pipe to have run, indexed by stream and pipe."""
         clocks = np.min([self._chips[chip] for chip in np.unique(self._far[segments])], axis=0)
         return np.asarray(clocks[self._group, self._seat])
 

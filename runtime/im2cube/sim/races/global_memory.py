@@ -9,7 +9,7 @@ from im2cube.common.arrays import Array
 from im2cube.errors import InputError
 from im2cube.sim.instructions.base import Instruction, Memory, Mode
 from im2cube.sim.instructions.sync import EndPhase
-from im2cube.sim.races.cross_core import Knowledge
+from im2cube.sim.races.cross_core import KnownProgress
 from im2cube.sim.races.on_chip import PIPES
 from im2cube.sim.schedule import Segment
 from im2cube.sim.trace import Trace
@@ -87,7 +87,7 @@ class _Accesses:
         self,
         trace: Trace,
         segments: Sequence[Segment],
-        known: Knowledge,
+        known: KnownProgress,
         clocks: Sequence[Sequence[int]],
     ) -> None:
         self.trace, self.known, self.bursts = trace, known, _Bursts.of(trace.instructions)
@@ -170,9 +170,12 @@ class _Accesses:
 
 
 def check_global_memory(
-    trace: Trace, segments: Sequence[Segment], known: Knowledge, clocks: Sequence[Sequence[int]]
+    trace: Trace, segments: Sequence[Segment], known: KnownProgress, clocks: Sequence[Sequence[int]]
 ) -> None:
-    """`clocks` holds, for each stream, the core's clocks at its GM accesses, concatenated."""
+    """Raises a KernelFault for a race through global memory.
+
+    `clocks` holds, for each stream, the core's clocks at its GM accesses, concatenated.
+    """
     accesses = _Accesses(trace, segments, known, clocks)
     for phase in np.unique(accesses.phase):
         accesses.check(accesses.near_writes(accesses.live(phase)))

@@ -1,6 +1,5 @@
 """The cycle model: how long recorded launches take. Constants are in `a2/target/cycles.py`."""
 
-from im2cube.sim.timing.inference import profile
-from im2cube.sim.timing.launches import LaunchTime, time_trace
+from im2cube.sim.timing.launches import LaunchTime, profile, time_trace
 
 __all__ = ["LaunchTime", "profile", "time_trace"]

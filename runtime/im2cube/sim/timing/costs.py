@@ -1,26 +1,29 @@
-"""The cost of each instruction: its pipe, its cycles and what it waits for."""
+"""The cost of each instruction: its pipe, its cycles, its bank conflicts and what it waits for."""
 
+import math
+from collections.abc import Collection
 from enum import Enum, auto
 from functools import lru_cache
 from typing import Any, NamedTuple
 
 from im2cube.a2.target.cycles import CycleModel
 from im2cube.a2.target.layouts import c0_of
-from im2cube.a2.target.sizes import FRACTAL
+from im2cube.a2.target.sizes import DATABLOCK, FRACTAL, KIB
 from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions import sync
 from im2cube.sim.instructions.base import Instruction, Memory, Pipe
 from im2cube.sim.instructions.copies import DataCopy, Fill, Move
 from im2cube.sim.instructions.cube import Mmad
+from im2cube.sim.instructions.elementwise import Elementwise
 from im2cube.sim.instructions.fixpipe import Fixpipe
 from im2cube.sim.instructions.loads import Load2D, Load3D
-from im2cube.sim.instructions.shuffles import GatherMask
-from im2cube.sim.instructions.vector import REPEAT, REPEAT_BLOCKS, VectorInstruction
-from im2cube.sim.timing.banks import bank_cycles
-from im2cube.sim.timing.transfers import transfer_of
+from im2cube.sim.instructions.reductions import Reduction
+from im2cube.sim.instructions.shuffles import Brcb, GatherMask, TransDataTo5HD
+from im2cube.sim.instructions.vector import REPEAT, REPEAT_DATABLOCKS, Masked, VectorInstruction
+from im2cube.sim.timing.memory import transfer_of
 
 
-class Kind(Enum):
+class CostKind(Enum):
     WORK = auto()
     TRANSFER = auto()  # detail: a Transfer
     SET_FLAG = auto()  # detail: the flag
@@ -35,8 +38,8 @@ class Kind(Enum):
     END_PHASE = auto()
 
 
-class Cost(NamedTuple):
-    kind: Kind
+class InstructionCost(NamedTuple):
+    kind: CostKind
     pipe: int
     issue: float  # on the scalar unit, in a kernel that was not counted
     cycles: float = 0.0  # on its pipe; a lower bound for a transfer
@@ -45,15 +48,15 @@ class Cost(NamedTuple):
     detail: Any = None
 
 
-def cost_of(instruction: Instruction, model: CycleModel) -> Cost:
+def cost_of(instruction: Instruction, model: CycleModel) -> InstructionCost:
     if instruction.idle or isinstance(instruction, sync.InitBuffer):
-        return Cost(Kind.SCALAR, Pipe.S, model.scalar_instruction)
+        return InstructionCost(CostKind.SCALAR, Pipe.S, model.scalar_instruction)
     if not instruction.accesses:
         kind, detail = _control(instruction)
-        pipe = Pipe.S if kind is Kind.DRAIN_ALL else instruction.pipe
-        return Cost(kind, int(pipe), model.scalar_flag, detail=detail)
+        pipe = Pipe.S if kind is CostKind.DRAIN_ALL else instruction.pipe
+        return InstructionCost(kind, int(pipe), model.scalar_flag, detail=detail)
 
-    cost = Cost(Kind.WORK, int(instruction.pipe), model.scalar_instruction)
+    cost = InstructionCost(CostKind.WORK, int(instruction.pipe), model.scalar_instruction)
     # A unit flag is timed as an ordinary flag: Mmad and Fixpipe do not overlap within a tile.
     if isinstance(instruction, Mmad | Fixpipe) and instruction.unit_flag:
         cost = cost._replace(after=(Pipe.FIX if isinstance(instruction, Mmad) else Pipe.M,))
@@ -62,31 +65,31 @@ def cost_of(instruction: Instruction, model: CycleModel) -> Cost:
     if isinstance(instruction, Move) and Memory.GM in instruction.path:
         least = _work(instruction, model)[0] if isinstance(instruction, Fixpipe | Load2D) else 0.0
         transfer = transfer_of(instruction, model)
-        return cost._replace(kind=Kind.TRANSFER, cycles=least, detail=transfer)
+        return cost._replace(kind=CostKind.TRANSFER, cycles=least, detail=transfer)
     cycles, latency = _work(instruction, model)
     return cost._replace(cycles=float(cycles), latency=latency)
 
 
-def _control(instruction: Instruction) -> tuple[Kind, Any]:
+def _control(instruction: Instruction) -> tuple[CostKind, Any]:
     match instruction:
         case sync.SetFlag():
-            return Kind.SET_FLAG, instruction.label
+            return CostKind.SET_FLAG, instruction.label
         case sync.WaitFlag():
-            return Kind.WAIT_FLAG, instruction.label
+            return CostKind.WAIT_FLAG, instruction.label
         case sync.PipeBarrier():
-            return Kind.DRAIN_ALL if instruction.drained is Pipe.ALL else Kind.DRAIN, None
+            return CostKind.DRAIN_ALL if instruction.drained is Pipe.ALL else CostKind.DRAIN, None
         case sync.CrossCoreSetFlag():
-            return Kind.CROSS_SET, (instruction.mode, instruction.flag)
+            return CostKind.CROSS_SET, (instruction.mode, instruction.flag)
         case sync.CrossCoreWaitFlag():
-            return Kind.CROSS_WAIT, instruction.flag
+            return CostKind.CROSS_WAIT, instruction.flag
         case sync.EndPhase():
-            return Kind.END_PHASE, None
+            return CostKind.END_PHASE, None
         case sync.ScalarLoad():
-            return Kind.SCALAR_LOAD, None
+            return CostKind.SCALAR_LOAD, None
         case sync.DataCachePreload():
-            return Kind.PRELOAD, None
+            return CostKind.PRELOAD, None
         case sync.SetRegister():
-            return Kind.SCALAR, None
+            return CostKind.SCALAR, None
     raise TypeError(f"the cycle model has no cost for {instruction}")
 
 
@@ -94,7 +97,7 @@ _load3d = lru_cache(maxsize=4096)(CycleModel.load3d)
 
 
 def _work(each: Instruction, model: CycleModel) -> tuple[float, float]:
-    """The cycles on its pipe, and the latency after them."""
+    """An instruction's cycles on its pipe, and the latency after them."""
     written = each.accesses[0]
     to_l0b = written.memory is Memory.L0B
     match each:
@@ -114,7 +117,9 @@ def _work(each: Instruction, model: CycleModel) -> tuple[float, float]:
         case DataCopy() if written.memory in (Memory.BT, Memory.FB):
             return model.load_table(written.nbytes), model.mte1_latency
         case DataCopy():
-            return each.block_count * ceil_div(each.block_len, REPEAT_BLOCKS), model.vector_latency
+            return each.block_count * ceil_div(
+                each.block_len, REPEAT_DATABLOCKS
+            ), model.vector_latency
         case VectorInstruction():
             size = max(operand.dtype.itemsize for operand in each.operands[:2])
             repeats = each.repeats
@@ -122,3 +127,81 @@ def _work(each: Instruction, model: CycleModel) -> tuple[float, float]:
                 repeats *= ceil_div(each.lanes * size, REPEAT)
             return model.vector(each.name, repeats, size, bank_cycles(each)), model.vector_latency
     raise TypeError(f"the cycle model has no cost for {each}")
+
+
+_GROUPS = 16
+_THIRD = 64 * KIB // DATABLOCK  # datablocks: each third of UB has its own bank in every group
+
+
+class _Walk(NamedTuple):
+    """The datablocks of UB that an operand touches, repeat by repeat."""
+
+    first: int
+    block_stride: int
+    repeat_stride: int
+    datablocks: int  # of one repeat
+
+    def at(self, repeat: int) -> set[int]:
+        start = self.first + repeat * self.repeat_stride
+        return {start + datablock * self.block_stride for datablock in range(self.datablocks)}
+
+
+def bank_cycles(instruction: VectorInstruction) -> float:
+    """The mean cycles that UB takes to serve one repeat, given its bank conflicts.
+
+    UB is 16 groups of three banks. In one cycle a group can read one datablock and write one, but a
+    bank cannot do both. The hardware can delay writes by one repeat to avoid a conflict with reads.
+    """
+    match instruction:
+        case Elementwise():
+            write, *reads = _walks(instruction)
+            reads += [write] * instruction.updates
+            return _mean_cycles(write, tuple(reads), min(instruction.repeats, _GROUPS))
+        case Reduction():
+            return _deepest_group(_walks(instruction)[1].at(0))
+        case Brcb() | GatherMask():
+            return _deepest_group(_Walk(0, instruction.block_stride, 0, REPEAT_DATABLOCKS).at(0))
+        case TransDataTo5HD():
+            datablocks = [operand.address // DATABLOCK for operand in instruction.operands]
+            half = len(datablocks) // 2
+            return max(
+                _deepest_group(set(datablocks[:half])), _deepest_group(set(datablocks[half:]))
+            )
+    return 1
+
+
+def _walks(instruction: Masked) -> list[_Walk]:
+    used = instruction.mask_low if instruction.counter_mode else instruction.mask.bit_length()
+    lanes = min(used, instruction.lanes)
+    return [
+        _Walk(
+            operand.address // DATABLOCK,
+            block_stride,
+            repeat_stride,
+            ceil_div(lanes * size, DATABLOCK),
+        )
+        for operand, (size, block_stride, repeat_stride) in zip(
+            instruction.operands, instruction.layouts, strict=True
+        )
+    ]
+
+
+@lru_cache(maxsize=4096)
+def _mean_cycles(write: _Walk, reads: tuple[_Walk, ...], repeats: int) -> float:
+    period = _GROUPS // math.gcd(_GROUPS, *(walk.repeat_stride for walk in (write, *reads)))
+    cycles = []
+    for repeat in range(1, min(repeats, period + 1)) or [0]:
+        read = {datablock for walk in reads for datablock in walk.at(repeat)}
+        written, held_back = write.at(repeat), write.at(repeat - 1) if repeat else set()
+        clash = all(_banks(read) & _banks(datablocks) for datablocks in (written, held_back))
+        cycles.append(max(_deepest_group(read), _deepest_group(written), 1 + clash))
+    return sum(cycles) / len(cycles)
+
+
+def _banks(datablocks: set[int]) -> set[tuple[int, int]]:
+    return {(datablock // _THIRD, datablock % _GROUPS) for datablock in datablocks}
+
+
+def _deepest_group(datablocks: Collection[int]) -> int:
+    groups = [datablock % _GROUPS for datablock in datablocks]
+    return max(map(groups.count, set(groups)), default=0)

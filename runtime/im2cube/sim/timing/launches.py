@@ -1,19 +1,24 @@
-"""Times one launch. Its cores advance together, so that their GM transfers start in time order."""
+"""Times one launch, and a whole Program.
+
+The cores of a launch advance together, so that their GM transfers start in time order.
+"""
 
 import heapq
 from collections import deque
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from im2cube.a2.program import Program
 from im2cube.a2.target.chips import Chip
 from im2cube.common.arrays import Array
-from im2cube.execution.device import Span
+from im2cube.common.options import Options
+from im2cube.execution.device import Profile, Span, StepTime
 from im2cube.sim.instructions.base import Pipe
 from im2cube.sim.timing.costs import cost_of
-from im2cube.sim.timing.cross_core import CrossCoreSync
 from im2cube.sim.timing.memory import Cache, GlobalMemory
-from im2cube.sim.timing.pipes import Pipes
+from im2cube.sim.timing.pipes import CoreTimer, CrossCoreSync
 from im2cube.sim.trace import Trace
 
 MSPROF_NAMES = {
@@ -29,7 +34,7 @@ MSPROF_NAMES = {
 
 @dataclass(frozen=True)
 class LaunchTime:
-    """Kernel time, without the launch cost. The last phase is what follows the last Reset."""
+    """A kernel's time, without the cost of launching it. The last phase follows the last Reset."""
 
     phase_us: Array  # each phase's length; a phase ends when its last core is done
     busy_us: Array  # [phase][Vector cores, Cube cores][pipe]: the mean over the launched cores
@@ -67,7 +72,7 @@ def time_trace(
     model = chip.model
     costs = [cost_of(instruction, model) for instruction in trace.instructions]
     memory = GlobalMemory(cache or Cache(chip.l2_bytes), chip)
-    cores = [Pipes(stream, model, timeline=timeline) for stream in trace.streams]
+    cores = [CoreTimer(stream, model, timeline=timeline) for stream in trace.streams]
     sync = CrossCoreSync(
         [each.core for each in cores], barrier_us * chip.mhz, model.pair_flag_latency
     )
@@ -91,7 +96,7 @@ def time_trace(
     return _summarise(trace, cores, sync, chip.mhz)
 
 
-def _summarise(trace: Trace, cores: list[Pipes], sync: CrossCoreSync, mhz: int) -> LaunchTime:
+def _summarise(trace: Trace, cores: list[CoreTimer], sync: CrossCoreSync, mhz: int) -> LaunchTime:
     ends = np.zeros(max(len(each.phases) for each in cores))
     busy = np.zeros((len(ends), 2, len(Pipe)))
     cubes = sum(each.core.cube for each in cores)
@@ -108,3 +113,66 @@ def _summarise(trace: Trace, cores: list[Pipes], sync: CrossCoreSync, mhz: int) 
     mean_core = sum(each.phases[-1].end for each in cores) / len(cores)
     barriers = [(start / mhz, end / mhz) for start, end in sync.barriers]
     return LaunchTime(phases / mhz, busy / mhz, mean_core / mhz, spans, barriers)
+
+
+# Assumptions for a blocking copy between host and device, over PCIe 4.0 × 16.
+_COPY_US = 10.0
+_COPY_BYTES_PER_US = 20_000
+
+
+@dataclass
+class _Tally:
+    """A step's phases, laid end to end."""
+
+    us: float = 0.0
+    launches: int = 0
+    busy_us: Array = field(default_factory=lambda: np.zeros((2, len(Pipe))))
+    spans: list[Span] = field(default_factory=list)
+    waits: list[tuple[float, float]] = field(default_factory=list)
+
+    def step_time(self, launch_us: float) -> StepTime:
+        return StepTime(
+            (self.us,),
+            self.launches * launch_us,
+            self.launches,
+            busy_ratios(self.busy_us, self.us),
+            tuple(self.spans),
+            wait_us=min(sum((us for _, us in self.waits), 0.0), self.us),
+            waits=tuple(self.waits) if self.spans else (),
+        )
+
+
+def profile(
+    program: Program, traces: Sequence[Trace], chip: Chip, options: Options, *, timeline: bool
+) -> Profile:
+    """Times a whole Program from the traces of its launches.
+
+    L2 starts empty, and is carried from each launch to the next.
+    """
+    cache = Cache(chip.l2_bytes)
+    tallies = [_Tally() for _ in program.steps]
+    now = 0.0
+    for launch, trace in zip(program.launches, traces, strict=True):
+        timed = time_trace(trace, chip, options.barrier_us, cache=cache, timeline=timeline)
+        last = len(launch.steps) - 1
+        owners = [tallies[launch.steps[min(phase, last)]] for phase in range(len(timed.phase_us))]
+        owners[0].launches += 1
+        start, shifts = 0.0, []  # from the launch's clock to the owner's, for each phase
+        for owner, us, busy_us in zip(owners, timed.phase_us.tolist(), timed.busy_us, strict=True):
+            shifts.append(owner.us - start)
+            for arrival, release in timed.barriers_us:
+                if start < release <= start + us and release > arrival:
+                    begin = max(arrival, start)
+                    owner.waits.append((begin + shifts[-1], release - begin))
+            owner.us += us
+            owner.busy_us += busy_us
+            start += us
+        for phase, span in timed.spans:
+            owners[phase].spans.append(replace(span, start_us=span.start_us + shifts[phase]))
+        now += options.launch_us + timed.us
+    steps = tuple(tally.step_time(options.launch_us) for tally in tallies)
+    copies = {
+        name: _COPY_US + placed.region.size / _COPY_BYTES_PER_US
+        for name, placed in (*program.inputs.items(), *program.outputs.items())
+    }
+    return Profile("modelled", (now,), steps, chip.peaks(options.precision), copies_us=copies)

@@ -1,17 +1,101 @@
-"""One core: the scalar unit issues in program order, and the pipes run side by side."""
+"""Times one core: the scalar unit issues in program order, and the pipes run side by side."""
 
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
+from functools import cache, partial
 from typing import NamedTuple
 
 from im2cube.a2.target.cycles import CycleModel
+from im2cube.a2.target.sizes import KIB
 from im2cube.common.arrays import Array
 from im2cube.sim.instructions.base import Pipe
-from im2cube.sim.timing.costs import Cost, Kind
-from im2cube.sim.timing.cross_core import CrossCoreSync
+from im2cube.sim.schedule import participants
+from im2cube.sim.timing.costs import CostKind, InstructionCost
 from im2cube.sim.timing.memory import GlobalMemory
-from im2cube.sim.timing.scalar import DataCache, issue_cycles
-from im2cube.sim.trace import Stream
+from im2cube.sim.trace import Core, Stream
+
+
+class CrossCoreSync:
+    """The counters of the cross-core flags, with the time at which each set arrives."""
+
+    def __init__(self, cores: Sequence[Core], barrier_cycles: float, pair_cycles: float) -> None:
+        self.barriers: list[tuple[float, float]] = []  # among all cores: last arrival, release
+        self._cores = cores
+        self._barrier_cycles, self._pair_cycles = barrier_cycles, pair_cycles
+        self._participants = cache(partial(participants, cores))
+        self._rounds: defaultdict[tuple[Core, int, int], int] = defaultdict(int)
+        self._arrivals: defaultdict[tuple[int, int, int, int], list[float]] = defaultdict(list)
+        self._counters: defaultdict[tuple[Core, int], deque[float]] = defaultdict(deque)
+        self._changed = False
+
+    def take_changed(self) -> bool:
+        """Whether any counter has risen since the last call."""
+        changed, self._changed = self._changed, False
+        return changed
+
+    def counter(self, core: Core, flag: int) -> deque[float]:
+        """A flag's counter on one core: the arrival time of each set not yet waited for."""
+        return self._counters[core, flag]
+
+    def set(self, core: Core, mode: int, flag: int, time: float) -> None:
+        senders, receivers = self._participants(core, mode)
+        self._rounds[core, mode, flag] += 1
+        key = senders[0], mode, flag, self._rounds[core, mode, flag]
+        self._arrivals[key].append(time)
+        if len(self._arrivals[key]) < len(senders):
+            return
+        delay = self._pair_cycles if mode else self._barrier_cycles
+        released = max(self._arrivals.pop(key)) + delay
+        if mode == 0:
+            self.barriers.append((released - delay, released))
+        for receiver in receivers:
+            self._counters[self._cores[receiver], flag].append(released)
+        self._changed = True
+
+
+CACHE_LINE = 64
+CACHE_LINES = 32 * KIB // CACHE_LINE
+
+
+def issue_cycles(stream: Stream, flat: Array, model: CycleModel) -> Array:
+    """The scalar unit's cycles from each record's predecessor to it.
+
+    A kernel whose scalar work was not counted takes `flat`, a cost for each distinct instruction.
+    """
+    if (work := stream.scalar) is None:
+        cycles: Array = flat[stream.ids]
+    else:
+        cycles = model.counted(work["operations"], work["divisions"])
+        cycles = cycles + work["first_run"] * model.first_run_operation
+    return cycles
+
+
+class DataCache:
+    """A scalar unit's data cache.
+
+    It starts each launch empty, and drops its oldest line if full.
+    """
+
+    def __init__(self, model: CycleModel) -> None:
+        self._latency: float = model.latency(bool(model.scalar_reads_hbm))
+        self._arrivals: dict[int, float] = {}  # by line
+        self._preloads = deque([0.0], int(model.preloads_in_flight))  # their arrivals
+
+    def load(self, address: int, clock: float) -> float:
+        """Reads a line, and returns when the scalar unit goes on. It waits for one at a time."""
+        line = address // CACHE_LINE
+        if line not in self._arrivals:
+            if len(self._arrivals) == CACHE_LINES:
+                del self._arrivals[next(iter(self._arrivals))]
+            self._arrivals[line] = clock + self._latency
+        return max(clock, self._arrivals[line])
+
+    def preload(self, address: int, clock: float) -> float:
+        """Starts a read. Returns when the scalar unit goes on: now, unless too many are open."""
+        if len(self._preloads) == self._preloads.maxlen:
+            clock = max(clock, self._preloads[0])
+        self._preloads.append(self.load(address, clock))
+        return clock
 
 
 class Phase(NamedTuple):
@@ -26,7 +110,7 @@ class Interval(NamedTuple):
     end: float
 
 
-class Pipes:
+class CoreTimer:
     def __init__(self, stream: Stream, model: CycleModel, *, timeline: bool) -> None:
         self.core = stream.core
         self.phases: list[Phase] = []
@@ -34,7 +118,11 @@ class Pipes:
         self._stream, self._model = stream, model
 
     def run(
-        self, costs: Sequence[Cost], flat: Array, memory: GlobalMemory, sync: CrossCoreSync
+        self,
+        costs: Sequence[InstructionCost],
+        flat: Array,
+        memory: GlobalMemory,
+        sync: CrossCoreSync,
     ) -> Iterator[float | deque[float]]:
         """Time the stream. Yields the start of each GM transfer, and any counter it must wait on.
 
@@ -42,7 +130,7 @@ class Pipes:
         """
         core, intervals, flag_latency = self.core, self.intervals, self._model.flag_latency
         depth = int(self._model.queue_depth)
-        work, transfer, set_flag, wait_flag, drain, scalar, *_ = Kind
+        work, transfer, set_flag, wait_flag, drain, scalar, *_ = CostKind
         clock = issued = 0.0  # the scalar unit's time, and how much of it went on issuing
         free = [0.0] * len(Pipe)  # when each pipe can start an instruction
         done = [0.0] * len(Pipe)  # when all that it has started is finished
@@ -81,18 +169,18 @@ class Pipes:
                 free[pipe] = start = max(start, done[pipe])
             elif kind is scalar:
                 continue
-            elif kind is Kind.DRAIN_ALL:
+            elif kind is CostKind.DRAIN_ALL:
                 clock = max(clock, *free, *done)
-            elif kind is Kind.CROSS_SET:
+            elif kind is CostKind.CROSS_SET:
                 mode, flag = detail
                 sync.set(core, mode, flag, max(start, done[pipe]))
-            elif kind is Kind.CROSS_WAIT:
+            elif kind is CostKind.CROSS_WAIT:
                 if not (counter := sync.counter(core, detail)):
                     yield counter
                 clock = max(clock, counter.popleft())
-            elif kind is Kind.SCALAR_LOAD or kind is Kind.PRELOAD:
+            elif kind is CostKind.SCALAR_LOAD or kind is CostKind.PRELOAD:
                 start = clock
-                clock = (cache.preload if kind is Kind.PRELOAD else cache.load)(address, clock)
+                clock = (cache.preload if kind is CostKind.PRELOAD else cache.load)(address, clock)
                 issued += clock - start
             else:
                 self.phases.append(Phase(max(clock, *done), [issued, *busy[1:]]))
