@@ -7,12 +7,15 @@ import numpy as np
 from im2cube import Session
 from im2cube.errors import HostFallbackWarning
 from im2cube.graph.registry import onnx_ops
+from im2cube.model import Registry
 
 DEVICES = ("numpy", "cpu", "sim")
 FP16_TOLERANCE = 5e-3
 
 QUANTIZERS = {"QuantizeLinear", "DequantizeLinear"}  # they have tests of their own
-DEVICE_OPS = {n for n, op in onnx_ops().items() if op.importer or op.decomposition} - QUANTIZERS
+DEVICE_OPS = {
+    n for n, op in onnx_ops(Registry()).items() if op.importer or op.decomposition
+} - QUANTIZERS
 
 
 def run_allowing_host(model, device, feeds, **options):

@@ -12,7 +12,8 @@ from onnx.backend.test.runner import Runner
 
 from im2cube import Error, backend
 from im2cube.errors import HostFallbackWarning
-from im2cube.reference.nodes import FUNCTIONS
+from im2cube.model import Registry
+from im2cube.reference.nodes import reference_ops
 from tests.conformance.support import DEVICE_OPS, DEVICES, QUANTIZERS
 
 PAGE = (Path(__file__).parents[2] / "docs/performance.md").read_text()
@@ -81,7 +82,7 @@ def test_the_docs_list_the_known_failures():
 
 
 def test_operators_that_only_the_host_runs(every_case):
-    ours = FUNCTIONS.keys() - DEVICE_OPS - QUANTIZERS | {"If", "Loop", "Scan"}
+    ours = reference_ops(Registry()).keys() - DEVICE_OPS - QUANTIZERS | {"If", "Loop", "Scan"}
     chosen = [case for case in every_case if case.model.graph.node[0].op_type in ours]
     assert len(chosen) > 200
     # These have sequences as inputs or outputs, or an opset that is too old.

@@ -11,17 +11,14 @@ import pytest
 from im2cube import Session
 from im2cube.common.options import Options
 from im2cube.cpu import CpuDevice, abi
-from im2cube.cpu.plan import compiler
 from im2cube.cpu.plan.program import Buffer, Program
 from im2cube.errors import HostFallbackWarning
 from im2cube.graph.ops.activation import Activation
-from im2cube.graph.ops.formula import Formula
 from tests.cpu.cases import Case
 
 
 def test_an_operator_with_no_lowering_runs_on_the_host(monkeypatch):
-    others = [each for each in compiler.REGISTRY._all if each.operator is not Formula]
-    monkeypatch.setattr(compiler.REGISTRY, "_all", others)
+    monkeypatch.setattr("im2cube.cpu.ops.formula.LOWERINGS", ())
     net = Case(0)
     y = net.Softmax(net.Transpose(net.input((2, 5))))
     with pytest.warns(HostFallbackWarning, match="Softmax"):

@@ -1,7 +1,6 @@
 """A model's image inputs made NHWC bytes, by nodes that do what the host did to a photo."""
 
-from collections.abc import Callable, Mapping
-from itertools import count
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -11,7 +10,7 @@ from im2cube.common.arrays import Array, Shape, is_float
 from im2cube.errors import InputError
 from im2cube.inputs.preprocessing import Preprocessing
 from im2cube.inputs.shapes import CHANNEL_COUNTS, channel_axis
-from im2cube.model import Model, ValueInfo
+from im2cube.model import Emitter, Model, Names, ValueInfo
 from im2cube.model.protos import nested_nodes, subgraphs
 
 _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
@@ -39,7 +38,7 @@ def take_bytes(
         if any(output.name == info.name for output in model.outputs):
             raise InputError(f"--uint8 cannot change {info.name!r}, since it is also an output")
         shape = shapes[info.name]
-        nodes = _prologue(info, axis, shape[axis], preprocessing, _namer(graph, info.name))
+        nodes = _prologue(info, axis, shape[axis], preprocessing, Names(_used_names(graph)))
         _rename_reads(graph, info.name, nodes[-1].output[0])
         for node in reversed(nodes):
             graph.node.insert(0, node)
@@ -67,13 +66,13 @@ def _channels(info: ValueInfo, shape: Shape) -> int | None:
 
 
 def _prologue(
-    info: ValueInfo, axis: int, channels: int, preprocessing: Preprocessing, name: Callable[[], str]
+    info: ValueInfo, axis: int, channels: int, preprocessing: Preprocessing, names: Names
 ) -> list[onnx.NodeProto]:
-    nodes: list[onnx.NodeProto] = []
+    emitter = Emitter(names=names)
 
     def add(op_type: str, *inputs: str, **attributes: Any) -> str:
-        output = name()
-        nodes.append(onnx.helper.make_node(op_type, inputs, [output], output, **attributes))
+        output = names.new(f"{info.name}/uint8_{len(emitter.nodes) + 1}")
+        emitter.add(op_type, inputs, output, output, **attributes)
         return output
 
     def constant(values: Array) -> str:
@@ -90,14 +89,13 @@ def _prologue(
         x = add("Add", add("Mul", x, constant(scale)), constant(shift))
     if floats and info.dtype != np.float32:
         add("Cast", x, to=onnx.helper.np_dtype_to_tensor_dtype(info.dtype))
-    return nodes
+    return emitter.protos()
 
 
-def _namer(graph: onnx.GraphProto, stem: str) -> Callable[[], str]:
-    """Gives names that no node or tensor has."""
-    taken = {value.name for value in (*graph.input, *graph.initializer)}
-    taken.update(name for node in nested_nodes(graph.node) for name in (node.name, *node.output))
-    return (name for n in count(1) if (name := f"{stem}/uint8_{n}") not in taken).__next__
+def _used_names(graph: onnx.GraphProto) -> set[str]:
+    """The names of all its nodes and tensors."""
+    used = {value.name for value in (*graph.input, *graph.initializer)}
+    return used.union(*((node.name, *node.output) for node in nested_nodes(graph.node)))
 
 
 def _keep_node_names(graph: onnx.GraphProto) -> None:

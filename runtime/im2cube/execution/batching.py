@@ -8,19 +8,17 @@ from collections.abc import Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
-import onnx
 
 from im2cube.common.arrays import Array, Shape
 from im2cube.errors import ModelError
 from im2cube.graph.build import Builder, unused_outputs
 from im2cube.graph.items import BatchPlace, Mixes, check_node, reshaped_place
 from im2cube.graph.registry import onnx_op
-from im2cube.model import Model, Node, NodeContext, Unhandled, blame
+from im2cube.model import Emitter, Model, Node, NodeContext, Unhandled, blame
 from im2cube.model.feeds import declare_shapes
 from im2cube.model.indexing import RESHAPES
 from im2cube.model.inference import UNKNOWN
 from im2cube.model.order import Ancestry
-from im2cube.model.protos import to_node
 from im2cube.reference import evaluate_node
 
 
@@ -127,8 +125,8 @@ class _Comparison:
         if (indices.ravel() != np.arange(indices.size)).any():
             return node
         target = self._add_target(f"{node.name}:shape", np.array(indices.shape, np.int64))
-        proto = onnx.helper.make_node("Reshape", [node.inputs[0], target], node.outputs)
-        return to_node(proto, node.name, node.opset)
+        emitter = Emitter(node.registry, opset=node.opset)
+        return emitter.add("Reshape", [node.inputs[0], target], node.outputs[0], node.name)
 
     def _add_target(self, name: str, target: Array) -> str:
         self._targets[name] = target

@@ -62,6 +62,7 @@ class Plan:
             {**first.op_types, **second.op_types},
             {**first.decomposed, **second.decomposed},
             {**first.branches, **second.branches},
+            registry=first.registry,
         )
         joined._parts = self._parts + rest._parts
         joined._describe(self.model.with_branches(second.branches), graph)

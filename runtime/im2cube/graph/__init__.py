@@ -1,11 +1,10 @@
 """ONNX in, checked and fused steps out. Knows no device."""
 
-from im2cube.graph.onnx_op import Emit, Imported, OnnxOp, Role
+from im2cube.graph.onnx_op import Imported, OnnxOp, Role
 from im2cube.graph.steps import AFTER_UNKNOWN, Graph, Operator, Other, Step
 
 __all__ = [
     "AFTER_UNKNOWN",
-    "Emit",
     "Graph",
     "Imported",
     "OnnxOp",

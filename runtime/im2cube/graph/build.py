@@ -16,11 +16,20 @@ from im2cube.graph.passes.defer_rest import defer_rest
 from im2cube.graph.passes.find_quantization import find_quantization
 from im2cube.graph.pipeline import fuse_graph
 from im2cube.graph.registry import import_or_raise
-from im2cube.model import Evaluate, Model, Node, NodeContext, Tensor, Unhandled, blame, with_nested
+from im2cube.model import (
+    Emitter,
+    Evaluate,
+    Model,
+    Node,
+    NodeContext,
+    Tensor,
+    Unhandled,
+    blame,
+    with_nested,
+)
 from im2cube.model.inference import UNKNOWN, Inference
 from im2cube.model.limits import MAX_FOLDED_BYTES
 from im2cube.model.order import Ancestry
-from im2cube.model.protos import to_node
 
 
 def build_graph(
@@ -51,6 +60,7 @@ def build_graph(
         model.op_types,
         branches=builder.branches,
         nodes=model.nodes,
+        registry=model.registry,
     )
     if not for_device:
         return graph
@@ -124,15 +134,11 @@ class Builder:
             body = node.bodies["then_branch" if condition else "else_branch"]
             pairs = [pair for pair in zip(body.outputs, node.outputs, strict=True) if pair[1]]
         self.add_constants(body.constants)
-        copies = (
-            to_node(
-                onnx.helper.make_node("Identity", [source], [output]),
-                f"{node.name}:{output}" if index else node.name,
-                onnx.defs.onnx_opset_version(),
-            )
-            for index, (source, output) in enumerate(pairs)
-        )
-        self.branches[node.name] = (*body.nodes, *copies)
+        copies = Emitter(node.registry, opset=onnx.defs.onnx_opset_version())
+        for index, (source, output) in enumerate(pairs):
+            name = f"{node.name}:{output}" if index else node.name
+            copies.add("Identity", [source], output, name)
+        self.branches[node.name] = (*body.nodes, *copies.nodes)
         return self.branches[node.name]
 
     def add(self, node: Node) -> Step | None:

@@ -1,31 +1,51 @@
-"""Loading and checking a model."""
+"""Loading a model, and checking it against the operators of a registry."""
 
 import os
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 
 import onnx
 
 from im2cube.common.arrays import Array
 from im2cube.errors import InputError, ModelError
 from im2cube.graph.ops.quantize import check_width
-from im2cube.graph.registry import import_node
-from im2cube.graph.support import check_operators
-from im2cube.model import Model, Node, NodeContext, Tensor, ValueInfo, blame
+from im2cube.graph.registry import import_node, onnx_ops
+from im2cube.model import (
+    DOMAIN,
+    DOMAIN_VERSION,
+    Model,
+    Node,
+    NodeContext,
+    Registry,
+    Tensor,
+    ValueInfo,
+    blame,
+)
 from im2cube.model.feeds import static_inputs
 from im2cube.model.limits import check_size
 from im2cube.model.node_reader import NodeReader
-from im2cube.model.protos import domain_of, to_value_info
+from im2cube.model.protos import domain_of, nested_nodes, to_value_info
 from im2cube.model.read import read_proto
+from im2cube.model.rewrites import find_rewrite
+
+OLDEST_OPSET = 7
+_BELOW_8_BITS = ("NBits", "Bnb4", "FpQ4")  # in the names of onnxruntime's operators
 
 
 def load_model(
-    source: str | os.PathLike[str] | bytes | onnx.ModelProto | Model, *, check_shapes: bool = True
+    source: str | os.PathLike[str] | bytes | onnx.ModelProto | Model,
+    *,
+    check_shapes: bool = True,
+    registry: Registry | None = None,
 ) -> Model:
-    """Read and check a model. Its Constant nodes become initializers."""
+    """Read and check a model. Its Constant nodes become initializers.
+
+    It may use the operators of `registry`, which by default has only the built-in ones.
+    """
     if isinstance(source, Model):
         return source
     try:
-        model = _to_model(read_proto(source))
+        model = _to_model(read_proto(source), registry or Registry())
         if check_shapes:
             _check_fixed_shapes(model)
     except InputError as error:  # a size past its limit, which here is the file's fault
@@ -33,20 +53,66 @@ def load_model(
     return model
 
 
-def _to_model(proto: onnx.ModelProto) -> Model:
+def _to_model(proto: onnx.ModelProto, registry: Registry) -> Model:
     graph = proto.graph
     opsets = {domain_of(entry): entry.version for entry in proto.opset_import}
-    check_operators(graph.node, opsets)
+    _check_operators(graph.node, opsets, registry)
     weights = {tensor.name for tensor in graph.initializer}
     inputs = [to_value_info(value) for value in graph.input if value.name not in weights]
     given = {value.name for value in inputs}
-    nodes, initializers = NodeReader(graph, opsets).read(graph, given)
+    nodes, initializers = NodeReader(graph, opsets, registry).read(graph, given)
     outputs = tuple(to_value_info(value) for value in graph.output)
     _check_outputs(outputs, given.union(initializers, *(node.writes for node in nodes)))
     _check_widths(nodes, {**initializers, **{value.name: value for value in inputs}})
     metadata = {entry.key: entry.value for entry in proto.metadata_props}
     static = static_inputs({value.name: len(value.shape) for value in inputs}, nodes)
-    return Model(tuple(inputs), outputs, nodes, initializers, metadata, static)
+    return Model(tuple(inputs), outputs, nodes, initializers, metadata, static, registry)
+
+
+def _check_operators(
+    nodes: Iterable[onnx.NodeProto], opsets: Mapping[str, int], registry: Registry
+) -> None:
+    """Refuses a model with an unsupported opset or operators, and names all of those at once."""
+    counts = Counter((domain_of(node), node.op_type) for node in nested_nodes(nodes))
+    if any(domain == "" for domain, _ in counts):
+        _check_opset(opsets.get(""))
+    if opsets.get(DOMAIN, DOMAIN_VERSION) > DOMAIN_VERSION:
+        raise ModelError(
+            f"the model needs version {opsets[DOMAIN]} of the domain {DOMAIN}; "
+            f"this release has version {DOMAIN_VERSION}"
+        )
+    if unknown := sorted(key for key in counts if not _is_known(*key, opsets, registry)):
+        listed = ", ".join(
+            f"{op_type} (domain {domain or 'ai.onnx'}, ×{counts[domain, op_type]})"
+            for domain, op_type in unknown
+        )
+        is_narrow = any(part in op_type for _, op_type in unknown for part in _BELOW_8_BITS)
+        raise ModelError(
+            f"unsupported operators: {listed}. Supported are the standard operators "
+            f"of the model's opset and those of the domain {DOMAIN}."
+            + " Quantized models must use 8-bit integers."
+            * is_narrow
+        )
+
+
+def _check_opset(opset: int | None) -> None:
+    newest = onnx.defs.onnx_opset_version()
+    if opset is None or not OLDEST_OPSET <= opset <= newest:
+        advice = "upgrade onnx" if opset and opset > newest else "use onnx.version_converter"
+        raise ModelError(
+            f"the model's opset is {opset}; supported are {OLDEST_OPSET} to {newest}: {advice}"
+        )
+
+
+def _is_known(domain: str, op_type: str, opsets: Mapping[str, int], registry: Registry) -> bool:
+    op = onnx_ops(registry).get(op_type)
+    # ONNX's schemas take 25 ms to load, so they are asked last.
+    return (
+        (op is not None and op.domain == domain and bool(op.importer))
+        or (domain, op_type) == ("", "Constant")
+        or find_rewrite(registry, domain, op_type, opsets.get(domain)) is not None
+        or (domain in opsets and onnx.defs.has(op_type, opsets[domain], domain))
+    )
 
 
 def _check_outputs(outputs: Sequence[ValueInfo], defined: set[str]) -> None:

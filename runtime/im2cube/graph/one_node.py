@@ -10,7 +10,7 @@ from im2cube.common.arrays import PRECISIONS, DType, Shape
 from im2cube.errors import InputError
 from im2cube.graph.ops import edge, im2col, roll
 from im2cube.graph.registry import onnx_ops
-from im2cube.model import DOMAIN, DOMAIN_VERSION, arguments
+from im2cube.model import DOMAIN, DOMAIN_VERSION, Emitter, Registry, arguments
 from im2cube.model.arguments import Integers
 from im2cube.model.limits import MAX_ELEMENTS, check_size
 from im2cube.model.windows import Pair, Window
@@ -58,7 +58,7 @@ def im2col_model(
     stride: Integers = 1,
 ) -> onnx.ModelProto:
     given = {"kernel_size": kernel_size, "dilation": dilation, "padding": padding, "stride": stride}
-    window, result = im2col.im2col_window(shape, given)
+    window, result = arguments.im2col_window(shape, given)
     arguments.check_type("Im2col", dtype, im2col.TYPES)
     return _model(
         "Im2col",
@@ -114,14 +114,15 @@ def _check_conv_shapes(shape: Shape, weight: Shape, bias: Shape | None, groups: 
 def _model(
     op_type: str, dtype: DType, inputs: Mapping[str, Shape], result: Shape, **attributes: Any
 ) -> onnx.ModelProto:
-    domain = onnx_ops()[op_type].domain
+    registry = Registry()
+    emitter, domain = Emitter(registry), onnx_ops(registry)[op_type].domain
     values = []
     for name, shape in {**inputs, "y": result}.items():
         check_size("the output" if name == "y" else name, shape, dtype)
         element_type = helper.np_dtype_to_tensor_dtype(dtype.newbyteorder("="))
         values.append(helper.make_tensor_value_info(name, element_type, shape))
     name = op_type.lower()
-    node = helper.make_node(op_type, list(inputs), ["y"], name, domain=domain, **attributes)
+    emitter.add(op_type, list(inputs), "y", name, domain=domain, **attributes)
     opsets = [helper.make_opsetid("", _OPSET), helper.make_opsetid(DOMAIN, DOMAIN_VERSION)]
-    graph = helper.make_graph([node], name, values[:-1], values[-1:])
+    graph = helper.make_graph(emitter.protos(), name, values[:-1], values[-1:])
     return helper.make_model(graph, opset_imports=opsets)

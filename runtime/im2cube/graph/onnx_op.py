@@ -3,12 +3,11 @@
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import TypeAlias
 
 from im2cube.common.arrays import DType, Shape
 from im2cube.graph.rounding import ErrorBound
 from im2cube.graph.steps import Operator, Step
-from im2cube.model import Node, NodeContext, Tensor
+from im2cube.model import Emit, Node, NodeContext, Tensor
 
 
 @dataclass(frozen=True)
@@ -38,11 +37,6 @@ class Imported:
         return Step(op, inputs, tuple(outputs), (node.name,))
 
 
-# emit(op_type, *inputs, **attributes) adds a node, and returns the name of its output.
-# An input is a tensor's name, or else a constant.
-Emit: TypeAlias = Callable[..., str]
-
-
 class Role(Enum):
     """What an operator does to the size of values, which tells `find_unsafe` where fp16 fails."""
 
@@ -70,6 +64,8 @@ class OnnxOp:
     domain: str = ""
     # Inputs after the first are weights or settings: if they are fed, each value gets a plan.
     is_parametric: bool = False
+    # If set, a fed input counts as weights only when it has this rank, and otherwise as data.
+    weight_rank: int | None = None
     # The importer heeds `NodeContext.channels_last`.
     takes_either_layout: bool = False
     # The input that holds the output's whole shape, into which exporters write the batch size.

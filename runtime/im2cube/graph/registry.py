@@ -2,31 +2,29 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
-from functools import cache
 
 import numpy as np
 
 from im2cube.common.arrays import PRECISIONS
-from im2cube.common.discovery import collect
 from im2cube.errors import ModelError
 from im2cube.graph import Imported, OnnxOp
-from im2cube.model import Node, NodeContext, Unhandled, blame
+from im2cube.model import Node, NodeContext, Registry, Unhandled, blame
 from im2cube.model.limits import check_size
 
 
-@cache
-def onnx_ops() -> Mapping[str, OnnxOp]:
-    """By operator type, which no two domains share."""
-    return {op.op_type: op for op in collect("im2cube.graph.ops", "ONNX_OPS")}
+def onnx_ops(registry: Registry) -> Mapping[str, OnnxOp]:
+    """The registry's ONNX operators, by type."""
+    return registry.by_op_type("im2cube.graph.ops", "ONNX_OPS")
 
 
 def onnx_op(node: Node) -> OnnxOp | None:
-    op = onnx_ops().get(node.op_type)
+    """The declaration of the node's operator. Many that only the host runs have none."""
+    op = onnx_ops(node.registry).get(node.op_type)
     return op if op and op.domain == node.domain else None
 
 
 def import_node(context: NodeContext) -> Imported | None:
-    """None where no importer covers the node, so that not even its shapes are known."""
+    """The node's operator and shapes, or None where no importer covers the node."""
     try:
         return import_or_raise(context)
     except Unhandled:
@@ -34,7 +32,7 @@ def import_node(context: NodeContext) -> Imported | None:
 
 
 def import_or_raise(context: NodeContext) -> Imported:
-    """As `import_node`, but raises `Unhandled`, which gives the reason."""
+    """The node's operator and shapes. Where no importer covers it, `Unhandled` says why."""
     node = context.node
     if not (op := onnx_op(node)) or op.importer is None:
         raise Unhandled("no kernel")

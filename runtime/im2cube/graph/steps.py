@@ -8,7 +8,7 @@ from typing import ClassVar
 from typing_extensions import Self
 
 from im2cube.common.arrays import Array, DType, Values
-from im2cube.model import Model, Node, Tensor, Types
+from im2cube.model import Model, Node, Registry, Tensor, Types
 
 
 class Operator:
@@ -120,6 +120,7 @@ class Graph:
     # What is planned only once this graph has run. Its inputs are among this graph's outputs.
     rest: Model | None = None
     nodes: Sequence[Node] = ()  # the model's, in running order
+    registry: Registry = field(default_factory=Registry)  # the model's
 
     def reader_counts(self) -> Counter[str]:
         """How often each tensor is read. An output counts as read once more."""

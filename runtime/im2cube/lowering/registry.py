@@ -2,10 +2,8 @@
 
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
-from im2cube.common.discovery import collect
 from im2cube.graph import Graph, Operator, Other, Step
 from im2cube.graph.rounding import Rounding
 
@@ -47,19 +45,22 @@ class Lowering(Generic[Builder]):
 
 
 class Lowerings(Generic[Builder]):
-    """The lowerings of one package. A device supports a step exactly when one accepts it."""
+    """Finds one back end's lowerings in the registry of the graph that it is given.
+
+    A device supports a step exactly when one of them accepts it.
+    """
 
     def __init__(self, package: str) -> None:
         self._package = package
 
     def find(self, step: Step, graph: Graph) -> Lowering[Builder] | None:
-        fitting = self._offered(step)
+        fitting = self._offered(step, graph)
         return next((each for each in fitting if each.accepts(step.op, step, graph)), None)
 
     def supports(self, step: Step, graph: Graph) -> Verdict:
         lack = "no int8 kernel" if step.is_quantized else "no kernel"
         verdict: Verdict = Refusal(step.op.reason if isinstance(step.op, Other) else lack)
-        for each in self._offered(step):
+        for each in self._offered(step, graph):
             if verdict := each.accepts(step.op, step, graph):
                 break
         return verdict
@@ -69,10 +70,7 @@ class Lowerings(Generic[Builder]):
         assert lowering, "the plan gives a device only steps that it supports"
         return lowering.lower(step.op, step, builder)
 
-    def _offered(self, step: Step) -> Iterator[Lowering[Builder]]:
+    def _offered(self, step: Step, graph: Graph) -> Iterator[Lowering[Builder]]:
         kind = type(step.op), step.is_quantized
-        return (each for each in self._all if (each.operator, each.quantized) == kind)
-
-    @cached_property
-    def _all(self) -> list[Lowering[Builder]]:
-        return collect(self._package, "LOWERINGS")
+        declared = graph.registry.declared(self._package, "LOWERINGS")
+        return (each for each in declared if (each.operator, each.quantized) == kind)

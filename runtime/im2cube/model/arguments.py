@@ -1,16 +1,20 @@
 """Checks on arguments, which are the same for nodes of our own domain and for `im2cube.ops`."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from im2cube.common.arrays import DType
+from im2cube.common.arrays import DType, Shape
 from im2cube.errors import InputError, ModelError
 from im2cube.model import NodeContext
 from im2cube.model.windows import Pair, Window, same_pads
 
 Integers: TypeAlias = int | Sequence[int]
+
+# Im2col's limits.
+MAX_KERNEL = MAX_DILATION = MAX_PADDING = 255
+MAX_STRIDE = 63
 
 
 def check_type(op_type: str, dtype: DType, types: Sequence[str]) -> None:
@@ -57,6 +61,33 @@ def resolve_padding(padding: Any, image: Pair, window: Window, most: int) -> Win
             f"an image of {image} with padding {window.pads}"
         )
     return window
+
+
+def im2col_window(shape: Shape, arguments: Mapping[str, Any]) -> tuple[Window, Shape]:
+    """Im2col's window and output shape. For a 3-D input, single numbers are for the height."""
+    if len(shape) not in (3, 4):
+        raise InputError(f"Im2col takes [N, C, H, W] or [N, C, H]; got shape {list(shape)}")
+    flat = len(shape) == 3
+
+    def pair(name: str, default: int | None, most: int) -> Pair:
+        values = bounded(name, arguments.get(name, default), (1, 2), 1, most)
+        return values[0], 1 if flat and len(values) == 1 else values[-1]
+
+    kernel = pair("kernel_size", None, MAX_KERNEL)
+    window = Window(kernel, pair("stride", 1, MAX_STRIDE), pair("dilation", 1, MAX_DILATION))
+    padding = arguments.get("padding", 0)
+    if flat and not isinstance(padding, str):
+        pads = bounded("padding", padding, (1, 2, 4), 0, MAX_PADDING)
+        padding = (*pads, 0) if len(pads) == 1 else pads
+    image = shape[2], 1 if flat else shape[3]
+    window = resolve_padding(padding, image, window, MAX_PADDING)
+    if flat and (kernel[1] != 1 or any(window.pads[2:])):
+        raise InputError(
+            "a 3-D input is [N, C, H], so the width's kernel_size must be 1 and its padding 0; "
+            f"got {kernel[1]} and {window.pads[2:]}"
+        )
+    rows, columns = window.output_size(*image)
+    return window, (shape[0], shape[1] * kernel[0] * kernel[1], rows * columns)
 
 
 def check_own_node(context: NodeContext, types: Sequence[str], *attributes: str) -> None:

@@ -86,8 +86,8 @@ def static_inputs(ranks: Mapping[str, int], nodes: Iterable[Node]) -> tuple[str,
             continue
         op = onnx_op(node)
         parametric = op is not None and op.is_parametric and reads[0] in varying
-        if node.op_type == "MatMul":
-            parametric = parametric and ranks.get(reads[-1]) == 2
+        if op and op.weight_rank is not None:
+            parametric = parametric and ranks.get(reads[-1]) == op.weight_rank
         data.update(reads[:1] if parametric else reads)
         parameters.update(reads[1:])
         varying.update(node.writes)

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any, TypeAlias
 
 from im2cube.common.arrays import Array, DType, Values
+from im2cube.model.registry import Registry
 
 DOMAIN = "im2cube"
 DOMAIN_VERSION = 1
@@ -33,6 +34,7 @@ class Node:
     outputs: tuple[str, ...]
     attributes: Mapping[str, Any]  # numbers, strings, lists of those, arrays or subgraphs
     opset: int
+    registry: Registry = field(repr=False)  # its model's, in which its operator is looked up
     captures: tuple[str, ...] = ()  # outer tensors that its subgraphs read
     encoded: bytes = field(default=b"", repr=False)  # the NodeProto, for ONNX's own tools
     bodies: Mapping[str, "Body"] = field(default_factory=dict, repr=False)  # by attribute name
@@ -91,6 +93,7 @@ class Model:
     metadata: Mapping[str, str] = field(default_factory=dict)
     # Inputs whose values shape the plan: weights, axes or shapes that are fed at run time.
     static_inputs: tuple[str, ...] = ()
+    registry: Registry = field(default_factory=Registry, repr=False)
 
     @cached_property
     def op_types(self) -> Mapping[str, str]:

@@ -9,8 +9,7 @@ import onnx
 
 from im2cube.common.arrays import Array
 from im2cube.errors import ModelError
-from im2cube.model import DOMAIN_VERSION, Body, Node
-from im2cube.model.names import Names
+from im2cube.model import DOMAIN_VERSION, Body, Names, Node, Registry
 from im2cube.model.order import sort_nodes
 from im2cube.model.protos import domain_of, to_array, to_node
 from im2cube.model.rewrites import rewrite
@@ -28,10 +27,12 @@ class NodeReader:
     """Two bodies may use one name in the file. Here each gets its own, so that either can be
     moved into the main graph, whose names never change."""
 
-    def __init__(self, main: onnx.GraphProto, opsets: Mapping[str, int]) -> None:
-        self._opsets = opsets
-        self._node_names = Names(proto.name for proto in main.node)
-        self._tensor_names = Names(())
+    def __init__(
+        self, main: onnx.GraphProto, opsets: Mapping[str, int], registry: Registry
+    ) -> None:
+        self._opsets, self._registry = opsets, registry
+        self._node_names = Names({proto.name for proto in main.node})
+        self._tensor_names = Names()
         for name in _defined(main):
             self._tensor_names.claim(name)
 
@@ -66,7 +67,9 @@ class NodeReader:
         """A node with no name is like Conv_3, by its place."""
         names = self._node_names
         name = names.claim(proto.name) if proto.name else names.new(f"{proto.op_type}_{index}")
-        node = to_node(proto, name, self._opsets.get(domain_of(proto), DOMAIN_VERSION))
+        node = to_node(
+            proto, name, self._opsets.get(domain_of(proto), DOMAIN_VERSION), self._registry
+        )
         if not scope:
             return node
         inputs, outputs = (tuple(scope.get(n, n) for n in ns) for ns in (node.inputs, node.outputs))

@@ -8,8 +8,9 @@ import onnx
 
 from im2cube.common.arrays import Array, DType
 from im2cube.errors import ModelError
-from im2cube.model import Node, ValueInfo
 from im2cube.model.limits import check_size
+from im2cube.model.model import Node, ValueInfo
+from im2cube.model.registry import Registry
 
 
 def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
@@ -65,8 +66,8 @@ def _to_size(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
     return dim.dim_param or None
 
 
-def to_node(proto: onnx.NodeProto, name: str, opset: int) -> Node:
-    """Without its bodies, which `NodeReader` adds."""
+def to_node(proto: onnx.NodeProto, name: str, opset: int, registry: Registry) -> Node:
+    """The message as a `Node`, without the bodies that `NodeReader` adds."""
     return Node(
         name,
         proto.op_type,
@@ -75,6 +76,7 @@ def to_node(proto: onnx.NodeProto, name: str, opset: int) -> Node:
         tuple(proto.output),
         {attribute.name: _to_value(attribute) for attribute in proto.attribute},
         opset,
+        registry,
         encoded=proto.SerializeToString(),
     )
 

@@ -5,13 +5,10 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
-from onnx import helper
 
 from im2cube.common.arrays import FLOAT32, INT8, Array, Values, is_float, is_numeric
 from im2cube.inputs.shapes import class_count
-from im2cube.model import Model, Node, Quantization, ValueInfo
-from im2cube.model.names import Names
-from im2cube.model.protos import to_node
+from im2cube.model import Emitter, Model, Names, Node, Quantization, ValueInfo
 from im2cube.quantize.result import LayerError, OutputError
 from im2cube.quantize.writer import OLDEST_OPSET, Writer
 from im2cube.reference import Reference
@@ -106,15 +103,14 @@ def layer_errors(
 
 def _with_noise(model: Model, tensors: Sequence[str]) -> tuple[Model, dict[str, str]]:
     """The model with a further input that is added to each tensor, and those inputs' names."""
-    taken = (name for node in model.nodes for name in (node.name, *node.reads, *node.writes))
-    names = Names(taken)
-    noise_of, nodes = {name: names.new(f"{name}_noise") for name in tensors}, []
+    names = Names({n for node in model.nodes for n in (node.name, *node.reads, *node.writes)})
+    emitter = Emitter(model.registry, names, OLDEST_OPSET)
+    noise_of = {name: names.new(f"{name}_noise") for name in tensors}
     for node in model.nodes:
         outputs = tuple(names.new(name) if name in noise_of else name for name in node.outputs)
-        nodes.append(replace(node, outputs=outputs))
+        emitter.nodes.append(replace(node, outputs=outputs))
         for name, clean in zip(node.outputs, outputs, strict=True):
             if name in noise_of:
-                add = helper.make_node("Add", [clean, noise_of[name]], [name])
-                nodes.append(to_node(add, names.new(f"{name}_Add"), OLDEST_OPSET))
+                emitter.add("Add", [clean, noise_of[name]], name, names.new(f"{name}_Add"))
     noises = (ValueInfo(name, [], "", FLOAT32, ranked=False) for name in noise_of.values())
-    return replace(model, inputs=(*model.inputs, *noises), nodes=tuple(nodes)), noise_of
+    return replace(model, inputs=(*model.inputs, *noises), nodes=tuple(emitter.nodes)), noise_of

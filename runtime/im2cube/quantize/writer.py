@@ -14,25 +14,26 @@ from onnx import helper, numpy_helper
 
 from im2cube.common.arrays import INT8, Array
 from im2cube.graph.ops.conv import Conv, ConvTranspose
-from im2cube.model import Model, Node, Quantization, with_nested
-from im2cube.model.names import Names
+from im2cube.model import Emitter, Model, Names, Node, Quantization, with_nested
 from im2cube.model.order import Ancestry
-from im2cube.model.protos import from_node, to_node
+from im2cube.model.protos import from_node
 from im2cube.quantize.layers import Choice, Layer
 from im2cube.quantize.weights import IntegerWeights
 
 OLDEST_OPSET = 13  # the first with a scale for each channel
 
 
-class Writer:
+class Writer(Emitter):
+    """Emits a model's nodes again, with quantizers around the chosen tensors and weights."""
+
     def __init__(self, model: Model, quantizations: Mapping[str, Quantization]) -> None:
         self._model, self._quantizations = model, quantizations
         nested = list(with_nested(model.nodes))
-        self._node_names = Names(node.name for node in nested)
+        self._node_names = Names({node.name for node in nested})
         tensors = (name for node in nested for name in node.reads + node.writes)
-        self._tensor_names = Names((*tensors, *model.initializers, *(i.name for i in model.inputs)))
-        self._nodes: list[Node] = []
-        self._constants = dict(model.initializers)
+        names = Names({*tensors, *model.initializers, *(value.name for value in model.inputs)})
+        super().__init__(model.registry, names, OLDEST_OPSET)
+        self.constants |= model.initializers
         self.dequantized: dict[str, str] = {}  # what readers of each quantized tensor now read
         self.unrounded: dict[str, str] = {}  # and what its quantizer reads
 
@@ -40,7 +41,7 @@ class Writer:
         layers = {layer.sums: layer for layer in choice.layers}
         for value in self._model.inputs:
             if value.name in self._quantizations:
-                result = self._tensor_names.new(f"{value.name}_dequantized")
+                result = self.names.new(f"{value.name}_dequantized")
                 self._add_pair(value.name, value.name, result)
         for node in self._model.nodes:
             first = node.outputs[0] if node.outputs else ""
@@ -58,8 +59,8 @@ class Writer:
                     self._add_pair(name, unrounded, name)
 
     def proto(self, like: onnx.ModelProto) -> onnx.ModelProto:
-        """With the inputs, outputs and metadata of `like`, and only what those outputs need."""
-        nodes = Ancestry(self._nodes).nodes_for(output.name for output in like.graph.output)
+        """The model, with the inputs, outputs and metadata of `like`, and no unneeded node."""
+        nodes = Ancestry(self.nodes).nodes_for(output.name for output in like.graph.output)
         read = {name for node in nodes for name in node.reads}
         read.update(output.name for output in like.graph.output)
         given = {value.name for value in self._model.inputs}
@@ -70,7 +71,7 @@ class Writer:
             like.graph.output,
             [
                 numpy_helper.from_array(v, name)
-                for name, v in self._constants.items()
+                for name, v in self.constants.items()
                 if name in read
             ],
         )
@@ -93,13 +94,13 @@ class Writer:
         return self.dequantized.get(name, name)
 
     def _unrounded(self, name: str) -> str:
-        return self._tensor_names.new(f"{name}_float") if name in self._quantizations else name
+        return self.names.new(f"{name}_float") if name in self._quantizations else name
 
     def _add_pair(self, name: str, source: str, result: str) -> None:
         quantization = self._quantizations[name]
-        scale = self._constant(f"{name}_scale", np.array(quantization.scale, np.float32))
-        zero_point = self._constant(f"{name}_zero_point", np.array(quantization.zero_point, INT8))
-        integers = self._tensor_names.new(f"{name}_quantized")
+        scale = self.constant(f"{name}_scale", np.array(quantization.scale, np.float32))
+        zero_point = self.constant(f"{name}_zero_point", np.array(quantization.zero_point, INT8))
+        integers = self.names.new(f"{name}_quantized")
         self._add("QuantizeLinear", [source, scale, zero_point], integers, stem=name)
         self._add("DequantizeLinear", [integers, scale, zero_point], result, stem=name)
         self.unrounded[name], self.dequantized[name] = source, result
@@ -123,7 +124,7 @@ class Writer:
             inputs = [source, self._add_weights(name, weight, scale, 0), bias]
             self._add("Gemm", inputs, output, name=node.name, transB=1)
         else:
-            products = self._tensor_names.new(f"{node.name}_products")
+            products = self.names.new(f"{node.name}_products")
             inputs = [source, self._add_weights(name, weight.T, scale, 1)]
             self._add("MatMul", inputs, products, name=node.name)
             self._add("Add", [products, bias], output, stem=node.name)
@@ -134,23 +135,26 @@ class Writer:
             "scale": scale,
             "zero_point": np.zeros(len(scale), integers.dtype),
         }
-        inputs = [self._constant(f"{stem}_{part}", value) for part, value in parts.items()]
-        output = self._tensor_names.new(stem)
+        inputs = [self.constant(f"{stem}_{part}", value) for part, value in parts.items()]
+        output = self.names.new(stem)
         self._add("DequantizeLinear", inputs, output, stem=stem, axis=axis)
         return output
 
     def _add_standard(self, node: Node) -> None:
-        """As it is, but for a FusedConv's Clip, which is read with its bounds as attributes."""
+        """Adds a node unchanged, except that a Clip's bounds move from attributes to inputs.
+
+        A FusedConv's Clip is read with such attributes, which the written opset lacks.
+        """
         if node.op_type == "Clip" and node.attributes:
             bounds = [
-                self._constant(f"{node.name}_{end}", np.array(value, np.float32))
+                self.constant(f"{node.name}_{end}", np.array(value, np.float32))
                 if (value := node.attributes.get(end)) is not None
                 else ""
                 for end in ("min", "max")
             ]
             self._add("Clip", [node.inputs[0], *bounds], node.outputs[0], name=node.name)
         else:
-            self._nodes.append(node)
+            self.nodes.append(node)
 
     def _add(
         self,
@@ -162,10 +166,4 @@ class Writer:
         **given: Any,
     ) -> None:
         name = name or self._node_names.new(f"{stem}_{op_type}")
-        proto = helper.make_node(op_type, inputs, [output], **given)
-        self._nodes.append(to_node(proto, name, OLDEST_OPSET))
-
-    def _constant(self, stem: str, value: Array) -> str:
-        name = self._tensor_names.new(stem)
-        self._constants[name] = value
-        return name
+        self.add(op_type, inputs, output, name, **given)

@@ -12,7 +12,7 @@ import numpy as np
 from im2cube.common.arrays import FLOAT32, Array
 from im2cube.model import Node
 from im2cube.reference.nodes import evaluate_node
-from im2cube.reference.quantized import saturate
+from im2cube.reference.ops.quantized import saturate
 
 _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 

@@ -1,39 +1,24 @@
 """Computing one node."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, Values
-from im2cube.model import Node, NodeContext, Tensor, Unhandled, blame
-from im2cube.reference import (
-    control,
-    elementwise,
-    movement,
-    quantized,
-    recurrent,
-    reductions,
-    resampling,
-    selection,
-    sliding,
-)
-
-_MODULES = (elementwise, movement, quantized, recurrent, reductions, resampling, selection, sliding)
-
-
-def _table(name: str) -> dict[str, elementwise.Function]:
-    return {key: each for module in _MODULES for key, each in getattr(module, name, {}).items()}
-
-
-# ARITHMETIC computes 16-bit floats in float32, and its first result takes the first input's type.
-_ARITHMETIC = _table("ARITHMETIC")
-FUNCTIONS = {**_ARITHMETIC, **_table("EXACT")}
+from im2cube.model import Node, NodeContext, Registry, Tensor, Unhandled, blame
+from im2cube.reference import control
+from im2cube.reference.ops import ReferenceOp
 
 _HALVES = {FLOAT16, BFLOAT16}
 
 
+def reference_ops(registry: Registry) -> Mapping[str, ReferenceOp]:
+    """The registry's NumPy functions, by operator type. The rest are left to `onnx.reference`."""
+    return registry.by_op_type("im2cube.reference.ops", "REFERENCE_OPS")
+
+
 def evaluate_node(node: Node, inputs: Sequence[Array | None]) -> list[Array]:
-    """`inputs` are the values of `node.inputs`, then of `node.captures`.
+    """The node's outputs, from the values of `node.inputs` and then of `node.captures`.
 
     Outputs that only training uses may be left off the end.
     """
@@ -51,18 +36,17 @@ def evaluate_node(node: Node, inputs: Sequence[Array | None]) -> list[Array]:
 
 
 def _evaluate(node: Node, values: Values) -> list[Array]:
-    function = FUNCTIONS.get(node.op_type)
-    if function is None or not all(isinstance(value, np.ndarray) for value in values.values()):
+    op = reference_ops(node.registry).get(node.op_type)
+    if op is None or not all(isinstance(value, np.ndarray) for value in values.values()):
         raise Unhandled
     dtype = values[node.inputs[0]].dtype
-    computes = node.op_type in _ARITHMETIC
     tensors = {name: Tensor(value.shape, value.dtype) for name, value in values.items()}
-    if computes:  # 16-bit floats are rounded once, at the end
+    if op.is_arithmetic:  # 16-bit floats are rounded once, at the end
         values = {
             name: value.astype(FLOAT32) if value.dtype in _HALVES else value
             for name, value in values.items()
         }
-    result = function(NodeContext(node, tensors, values))
+    result = op.function(NodeContext(node, tensors, values))
     first, *others = result if isinstance(result, list) else [result]
-    first = np.asarray(first, dtype if computes else None, order="C")
+    first = np.asarray(first, dtype if op.is_arithmetic else None, order="C")
     return [first, *(np.asarray(each, order="C") for each in others)]

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from onnx import helper
 
 from im2cube.common.arrays import FLOAT32, QUANTIZED_TYPES, Array, Values
 from im2cube.graph import Graph, Step
@@ -13,8 +12,7 @@ from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.passes.fold_quantizers import TWIN
 from im2cube.graph.rounding import Bounded
 from im2cube.lowering.requantization import Requantization, short_multiplier
-from im2cube.model import Model, Node
-from im2cube.model.protos import to_node
+from im2cube.model import Emitter, Model, Node
 from im2cube.validate.rounding import evaluate
 
 # How near a tie a value must be for either neighbour to be as good: in steps, and as a share of
@@ -71,12 +69,11 @@ def with_twins(model: Model, constants: Values, graph: Graph) -> tuple[Model, Va
     early = {step.inputs[0] for step in graph.steps if isinstance(step.op, Quantize)}
     rounded = {name: f"{twin}:float" for name, twin in twins.items() if name in early}
     raw = {name: f"{twin}:float" for name, twin in twins.items() if name not in early}
-    nodes: list[Node] = []
-    added: dict[str, Array] = {}
+    emitter = Emitter(model.registry)
     for node in model.nodes:
         inputs = tuple(rounded.get(name, name) for name in node.inputs)
         outputs = tuple(raw.get(name, name) for name in node.outputs)
-        nodes.append(replace(node, inputs=inputs, outputs=outputs) if twins else node)
+        emitter.nodes.append(replace(node, inputs=inputs, outputs=outputs) if twins else node)
         for name in filter(twins.__contains__, node.writes):
             twin, tensor = twins[name], graph.tensors[twins[name]]
             assert tensor.quantization
@@ -84,13 +81,11 @@ def with_twins(model: Model, constants: Values, graph: Graph) -> tuple[Model, Va
                 f"{twin}:scale": np.array(tensor.quantization.scale, FLOAT32),
                 f"{twin}:zero_point": np.array(tensor.quantization.zero_point, tensor.dtype),
             }
-            pair = (
-                helper.make_node("QuantizeLinear", [raw.get(name, name), *given], [twin]),
-                helper.make_node("DequantizeLinear", [twin, *given], [rounded.get(name, name)]),
-            )
-            nodes += (to_node(proto, node.name, node.opset) for proto in pair)
-            added |= given
-    return replace(model, nodes=tuple(nodes)), {**constants, **added}
+            source, result = raw.get(name, name), rounded.get(name, name)
+            emitter.add("QuantizeLinear", [source, *given], twin, node.name, opset=node.opset)
+            emitter.add("DequantizeLinear", [twin, *given], result, node.name, opset=node.opset)
+            emitter.constants |= given
+    return replace(model, nodes=tuple(emitter.nodes)), {**constants, **emitter.constants}
 
 
 def real(values: Values, graph: Graph) -> dict[str, Array]:

@@ -53,7 +53,7 @@ def _assemble(name: str, net: Network, weights: Values) -> ModelProto:
     image = ("batch", INPUT.channels, DEFAULT_SIDE, DEFAULT_SIDE)
     logits = ("batch", weights[_last_bias(net)].size)
     graph = helper.make_graph(
-        net.nodes,
+        net.emitter.protos(),
         name,
         [helper.make_tensor_value_info(INPUT.name, TensorProto.FLOAT, image)],
         [helper.make_tensor_value_info(OUTPUT, TensorProto.FLOAT, logits)],

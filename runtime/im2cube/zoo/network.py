@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from onnx import NodeProto, TensorProto, helper
+from onnx import TensorProto, helper
 
 from im2cube.common.arrays import Shape
+from im2cube.model import Emitter
 
 
 @dataclass(frozen=True)
@@ -25,12 +26,12 @@ class Tensor:
 class Network:
     """Nodes and their outputs are named after their layer, and parameters as in PyTorch."""
 
-    nodes: list[NodeProto] = field(default_factory=list)
+    emitter: Emitter = field(default_factory=Emitter)
     parameters: dict[str, Parameter] = field(default_factory=dict)
     constants: dict[str, TensorProto] = field(default_factory=dict)
 
     def node(self, op_type: str, name: str, x: Tensor, *others: str, **attributes: Any) -> Tensor:
-        self.nodes.append(helper.make_node(op_type, [x.name, *others], [name], name, **attributes))
+        self.emitter.add(op_type, [x.name, *others], name, name, **attributes)
         return Tensor(name, x.channels)
 
     def conv(

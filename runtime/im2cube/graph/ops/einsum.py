@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from im2cube.graph import Emit, OnnxOp
+from im2cube.graph import OnnxOp
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation
-from im2cube.model import NodeContext, Unhandled
+from im2cube.model import Emit, NodeContext, Unhandled
 
 _PRODUCT = re.compile(r"([a-zA-Z]+),([a-zA-Z]+)->([a-zA-Z]*)")
 

@@ -5,9 +5,9 @@ import math
 import numpy as np
 
 from im2cube.errors import ModelError
-from im2cube.graph import Emit, OnnxOp
+from im2cube.graph import OnnxOp
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation
-from im2cube.model import Node, NodeContext, Unhandled
+from im2cube.model import Emit, Node, NodeContext, Unhandled
 
 
 def _settings(node: Node) -> tuple[float, float, float]:

@@ -133,5 +133,5 @@ def _matmul(context: NodeContext) -> Imported:
 
 ONNX_OPS = (
     OnnxOp("Gemm", SUM_OF_PRODUCTS, _gemm, is_parametric=True),
-    OnnxOp("MatMul", SUM_OF_PRODUCTS, _matmul, is_parametric=True),
+    OnnxOp("MatMul", SUM_OF_PRODUCTS, _matmul, is_parametric=True, weight_rank=2),
 )

@@ -7,11 +7,11 @@ import numpy as np
 
 from im2cube.common.arrays import Array
 from im2cube.errors import ModelError
-from im2cube.graph import Emit, Imported, OnnxOp, Role
+from im2cube.graph import Imported, OnnxOp, Role
 from im2cube.graph.ops.formula import import_formula
 from im2cube.graph.rounding import SUMS, Bound, Bounded, ErrorBound, Evaluation, peak, sum_depth
 from im2cube.graph.terms import Axes, Term, apply, constant
-from im2cube.model import NodeContext, Unhandled
+from im2cube.model import Emit, NodeContext, Unhandled
 
 _EPSILON = 1e-5
 

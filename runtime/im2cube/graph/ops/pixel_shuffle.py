@@ -1,9 +1,9 @@
 """DepthToSpace and SpaceToDepth: between channels and square blocks of pixels."""
 
 from im2cube.errors import ModelError
-from im2cube.graph import Emit, OnnxOp
+from im2cube.graph import OnnxOp
 from im2cube.graph.rounding import EXACT
-from im2cube.model import NodeContext
+from im2cube.model import Emit, NodeContext
 
 
 def _depth_to_space(context: NodeContext, emit: Emit) -> None:

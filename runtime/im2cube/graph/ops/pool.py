@@ -7,9 +7,9 @@ from typing import Literal
 import numpy as np
 
 from im2cube.errors import ModelError
-from im2cube.graph import Emit, Imported, OnnxOp, Operator, Role
+from im2cube.graph import Imported, OnnxOp, Operator, Role
 from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, Evaluation
-from im2cube.model import NodeContext, Unhandled
+from im2cube.model import Emit, NodeContext, Unhandled
 from im2cube.model.windows import Pair, Slide, Window, pool_slides, to_window
 
 

@@ -4,10 +4,10 @@ import numpy as np
 
 from im2cube.common.arrays import Shape
 from im2cube.errors import ModelError
-from im2cube.graph import Emit, Imported, OnnxOp
+from im2cube.graph import Imported, OnnxOp
 from im2cube.graph.ops.gather import gathered
 from im2cube.graph.rounding import EXACT
-from im2cube.model import NodeContext
+from im2cube.model import Emit, NodeContext
 from im2cube.model.indexing import with_rank
 
 

@@ -3,10 +3,10 @@
 import numpy as np
 
 from im2cube.errors import ModelError
-from im2cube.graph import Emit, Imported, OnnxOp
+from im2cube.graph import Imported, OnnxOp
 from im2cube.graph.ops.gather import gathered
 from im2cube.graph.rounding import EXACT
-from im2cube.model import NodeContext, indexing
+from im2cube.model import Emit, NodeContext, indexing
 
 
 def _slice(context: NodeContext) -> Imported:

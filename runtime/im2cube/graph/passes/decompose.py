@@ -9,16 +9,11 @@ from collections import ChainMap
 from dataclasses import replace
 from typing import Any
 
-import numpy as np
-from onnx import helper
-
 from im2cube.common.arrays import Array
 from im2cube.graph import AFTER_UNKNOWN, Graph, Other, Step
 from im2cube.graph.registry import import_or_raise, onnx_op
-from im2cube.model import Model, Node, NodeContext, Tensor, Unhandled, blame
-from im2cube.model.protos import to_node
-
-_OPSET = 21  # of the nodes that decompositions emit
+from im2cube.model import Model, Names, Node, NodeContext, Tensor, Unhandled, blame
+from im2cube.model.emitter import Replacement
 
 
 def decompose(model: Model, graph: Graph) -> Graph:
@@ -36,11 +31,11 @@ def decompose(model: Model, graph: Graph) -> Graph:
             and op.decomposition
             and _is_plain(node, tensors)
         ):
-            emitter = _Emitter(node, tensors, constants)
+            emitter = _Decomposition(node, tensors, constants)
             try:
                 with blame(node):
                     op.decomposition(NodeContext(node, tensors, constants), emitter.emit)
-                    decomposed[node.name], replacement = emitter.finish()
+                    decomposed[node.name], replacement = emitter.commit()
             except Unhandled as unhandled:
                 replacement = [replace(step, op=replace(step.op, reason=unhandled.reason))]
         steps += replacement
@@ -55,47 +50,40 @@ def _is_plain(node: Node, tensors: dict[str, Tensor]) -> bool:
     return len(node.writes) == 1 and not any(tensor.dtype.hasobject for tensor in used)
 
 
-class _Emitter:
-    """Collects the nodes of one decomposition. The graph's tables change only in `finish`."""
+class _Decomposition(Replacement):
+    """Imports each node of one decomposition as it is emitted.
+
+    The graph's tables change only in `commit`, so a decomposition that fails leaves no trace.
+    """
 
     def __init__(self, node: Node, tensors: dict[str, Tensor], constants: dict[str, Array]) -> None:
-        self._node = node
-        self._tensors, self._constants = ChainMap({}, tensors), ChainMap({}, constants)
-        self._nodes: list[Node] = []
+        super().__init__(node, Names(tensors))
+        self._tensors = ChainMap({}, tensors)
+        self._graph_constants = constants
         self._steps: list[Step] = []
 
+    def constant(self, stem: str, value: Array) -> str:
+        name = super().constant(stem, value)
+        self._tensors[name] = Tensor(value.shape, value.dtype)
+        return name
+
     def emit(self, op_type: str, *inputs: Any, **attributes: Any) -> str:
-        reads = [each if isinstance(each, str) else self._constant(each) for each in inputs]
-        output = self._new_name()
-        proto = helper.make_node(op_type, reads, [output], **attributes)
-        node = to_node(proto, self._node.name, _OPSET)
-        context = NodeContext(node, self._tensors, self._constants)
+        output = super().emit(op_type, *inputs, **attributes)
+        constants = ChainMap(self.constants, self._graph_constants)
+        context = NodeContext(self.nodes[-1], self._tensors, constants)
         imported = import_or_raise(context)
-        if not (step := imported.step(node, [output])):
+        if not (step := imported.step(context.node, [output])):
             raise Unhandled(imported.reason)
         self._tensors.update(imported.tensors(context))
-        self._nodes.append(node)
         self._steps.append(step)
         return output
 
-    def finish(self) -> tuple[tuple[Node, ...], list[Step]]:
+    def commit(self) -> tuple[tuple[Node, ...], list[Step]]:
         """The nodes and their steps. The last now writes the original node's output."""
-        outputs = self._node.writes
+        outputs = self.original.writes
         given, wanted = self._tensors.pop(self._steps[-1].outputs[0]), self._tensors[outputs[0]]
-        assert given == wanted, f"the decomposition of {self._node} gives {given}, not {wanted}"
-        self._nodes[-1] = replace(self._nodes[-1], outputs=outputs)
+        assert given == wanted, f"the decomposition of {self.original} gives {given}, not {wanted}"
         self._steps[-1] = replace(self._steps[-1], outputs=outputs)
         self._tensors.maps[1].update(self._tensors.maps[0])
-        self._constants.maps[1].update(self._constants.maps[0])
-        return tuple(self._nodes), self._steps
-
-    def _constant(self, value: Any) -> str:
-        name, array = self._new_name(), np.asarray(value)
-        self._constants[name], self._tensors[name] = array, Tensor(array.shape, array.dtype)
-        return name
-
-    def _new_name(self) -> str:
-        name = f"{self._node.writes[0]}:{len(self._tensors.maps[0])}"
-        while name in self._tensors:
-            name += "_"
-        return name
+        self._graph_constants.update(self.constants)
+        return self.finish(), self._steps

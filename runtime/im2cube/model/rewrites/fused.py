@@ -3,8 +3,7 @@
 from typing import Any
 
 from im2cube.errors import ModelError
-from im2cube.graph import Emit
-from im2cube.model import Node
+from im2cube.model import Emit, Node
 from im2cube.model.rewrites import Rewrite
 
 _DOMAIN = "com.microsoft"

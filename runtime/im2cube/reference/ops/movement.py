@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from im2cube.common.arrays import Array
-from im2cube.graph.ops.im2col import im2col_window
 from im2cube.model import NodeContext, Unhandled, indexing
 from im2cube.model.limits import check_size
-from im2cube.reference.elementwise import Function
+from im2cube.reference.ops import Function, exact
 
 
 def reshape(context: NodeContext) -> Array:
@@ -101,25 +100,7 @@ def range_(context: NodeContext) -> Array:
     return np.asarray(start + np.arange(count) * delta, context.dtype)
 
 
-def im2col(context: NodeContext) -> Array:
-    """Follows the operator's definition, index by index."""
-    window, result = im2col_window(context.shape(), context.node.attributes)
-    x = context.value(0) if len(context.shape()) == 4 else context.value(0)[..., np.newaxis]
-    (batch, channels, height, width), (top, bottom, left, right) = x.shape, window.pads
-    padded = np.zeros((batch, channels, top + height + bottom, left + width + right), x.dtype)
-    padded[:, :, top : top + height, left : left + width] = x
-    i, j, oh, ow = np.ix_(*map(np.arange, window.kernel + window.output_size(height, width)))
-    rows = oh * window.strides[0] + i * window.dilations[0]
-    columns = ow * window.strides[1] + j * window.dilations[1]
-    return padded[:, :, rows, columns].reshape(result)
-
-
-def roll(context: NodeContext) -> Array:
-    shifts, dims = context.attribute("shifts"), context.node.attributes.get("dims", [])
-    return np.roll(context.value(0), shifts, None if dims == [] else dims)
-
-
-EXACT: dict[str, Function] = {
+_EXACT: dict[str, Function] = {
     **dict.fromkeys(indexing.RESHAPES, reshape),
     "CenterCropPad": center_crop_pad,
     "Concat": concat,
@@ -128,13 +109,12 @@ EXACT: dict[str, Function] = {
     "Expand": expand,
     "Gather": lambda context: context.value(0).take(context.value(1), context.attribute("axis", 0)),
     "Identity": lambda context: context.value(0),
-    "Im2col": im2col,
     "Pad": pad,
     "Range": range_,
-    "Roll": roll,
     "Shape": shape,
     "Size": lambda context: np.array(context.value(0).size, np.int64),
     "Slice": slice_,
     "Split": split,
     "Transpose": lambda context: context.value(0).transpose(indexing.permutation(context)),
 }
+REFERENCE_OPS = exact(_EXACT)

@@ -9,7 +9,7 @@ from im2cube.common.arrays import BFLOAT16, Array
 from im2cube.errors import ModelError
 from im2cube.model import NodeContext, Unhandled
 from im2cube.model.limits import check_size
-from im2cube.reference.elementwise import Function
+from im2cube.reference.ops import Function, exact
 
 _COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
 _BLOCK = 128  # boxes that are compared with one another at once
@@ -171,7 +171,7 @@ def _overlaps(rows: Array, columns: Array, overlap: float) -> Any:
     return (np.divide(common, union, out=common) > overlap) & (sides[0] > 0) & (sides[1] > 0)
 
 
-EXACT: dict[str, Function] = {
+_EXACT: dict[str, Function] = {
     "GatherElements": lambda context: context.value(0)[_places(context)],
     "GatherND": _gather_nd,
     "MaxUnpool": _max_unpool,
@@ -184,3 +184,4 @@ EXACT: dict[str, Function] = {
     "TopK": _top_k,
     "Unique": _unique,
 }
+REFERENCE_OPS = exact(_EXACT)

@@ -11,7 +11,7 @@ from im2cube.common.arrays import Array
 from im2cube.errors import ModelError
 from im2cube.model import NodeContext, sampling, windows
 from im2cube.model.limits import check_size
-from im2cube.reference.elementwise import Function
+from im2cube.reference.ops import Function, arithmetic
 
 _SAMPLES_AT_ONCE = 2**18  # of RoiAlign, over all channels, so that they stay in the cache
 
@@ -222,7 +222,7 @@ def _sample(
     return np.asarray(y)
 
 
-ARITHMETIC: dict[str, Function] = {
+_ARITHMETIC: dict[str, Function] = {
     "DeformConv": _deform_conv,
     "GridSample": _grid_sample,
     "MaxRoiPool": _max_roi_pool,
@@ -230,3 +230,4 @@ ARITHMETIC: dict[str, Function] = {
     "RoiAlign": _roi_align,
     "Upsample": _resize,
 }
+REFERENCE_OPS = arithmetic(_ARITHMETIC)

@@ -10,8 +10,7 @@ import numpy as np
 from im2cube.common.arrays import Array
 from im2cube.model import NodeContext, Unhandled
 from im2cube.model.protos import to_dtype
-
-Function = Callable[[NodeContext], Any]
+from im2cube.reference.ops import Function, arithmetic, exact
 
 
 def _map(function: Callable[..., Any], **defaults: float) -> Function:
@@ -133,7 +132,7 @@ ARITHMETIC: dict[str, Function] = {
     "Tanh": _map(np.tanh),
     "ThresholdedRelu": _map(lambda x, alpha: np.where(x > alpha, x, 0), alpha=1.0),
 }
-EXACT: dict[str, Function] = {
+_EXACT: dict[str, Function] = {
     "And": fold(np.logical_and),
     "Cast": _cast,
     "CastLike": _cast,
@@ -147,3 +146,4 @@ EXACT: dict[str, Function] = {
     "Where": lambda context: np.where(context.value(0), context.value(1), context.value(2)),
     "Xor": fold(np.logical_xor),
 }
+REFERENCE_OPS = arithmetic(ARITHMETIC) + exact(_EXACT)

@@ -12,8 +12,8 @@ from im2cube.common.arrays import FLOAT32, INT32, UINT8, Array, DType
 from im2cube.errors import ModelError
 from im2cube.graph.ops.quantize import check_width, result_type
 from im2cube.model import NodeContext
-from im2cube.reference.elementwise import Function
-from im2cube.reference.sliding import conv
+from im2cube.reference.ops import Function, exact
+from im2cube.reference.ops.sliding import conv
 
 
 def _along(value: Array, rank: int, axis: int) -> Array:
@@ -92,10 +92,11 @@ def _matmul_integer(context: NodeContext) -> Array:
     return _wrapped(_centred(context, 0, -2) @ _centred(context, 1, -1))
 
 
-EXACT: dict[str, Function] = {
+_EXACT: dict[str, Function] = {
     "ConvInteger": _conv_integer,
     "DequantizeLinear": _dequantize,
     "DynamicQuantizeLinear": _dynamic_quantize,
     "MatMulInteger": _matmul_integer,
     "QuantizeLinear": _quantize,
 }
+REFERENCE_OPS = exact(_EXACT)

@@ -9,7 +9,7 @@ import numpy as np
 from im2cube.common.arrays import Array
 from im2cube.model import NodeContext, windows
 from im2cube.model.windows import Slide
-from im2cube.reference.elementwise import Function
+from im2cube.reference.ops import Function, arithmetic
 
 
 def _in_space(slices: Sequence[slice]) -> tuple[slice, ...]:
@@ -122,20 +122,11 @@ def average_pool(context: NodeContext) -> Array:
     return np.asarray(_total(_views(x, slides, 0, 0)) / counts)
 
 
-def edge(context: NodeContext) -> Array:
-    x = context.value(0)
-    columns = x[..., :-2, :] + x[..., 1:-1, :] + x[..., 2:, :]
-    y = np.zeros_like(x)
-    y[..., 1:-1, 1:-1] = np.minimum(np.abs(columns[..., 2:] - columns[..., :-2]) / 3, 255)
-    return y
-
-
-ARITHMETIC: dict[str, Function] = {
+_ARITHMETIC: dict[str, Function] = {
     "AveragePool": average_pool,
     "Conv": conv,
     "ConvTranspose": conv_transpose,
-    "DepthwiseConv": conv,
-    "Edge": edge,
     "LpPool": lp_pool,
     "MaxPool": max_pool,
 }
+REFERENCE_OPS = arithmetic(_ARITHMETIC)

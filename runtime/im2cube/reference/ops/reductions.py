@@ -8,7 +8,8 @@ import numpy as np
 
 from im2cube.common.arrays import Array
 from im2cube.model import NodeContext, Unhandled, indexing
-from im2cube.reference.elementwise import Function, fold
+from im2cube.reference.ops import Function, arithmetic, exact
+from im2cube.reference.ops.elementwise import fold
 
 Axes = tuple[int, ...]
 
@@ -179,7 +180,7 @@ def _hardmax(context: NodeContext) -> Any:
     return winners.reshape(x.shape)
 
 
-ARITHMETIC: dict[str, Function] = {
+_ARITHMETIC: dict[str, Function] = {
     "BatchNormalization": _batch_normalization,
     "CumSum": _cumulative_sum,
     "Gemm": _gemm,
@@ -210,4 +211,5 @@ ARITHMETIC: dict[str, Function] = {
     "RMSNormalization": _rms_normalization,
     "Softmax": _softmax,
 }
-EXACT: dict[str, Function] = {"ArgMax": _arg(np.argmax), "ArgMin": _arg(np.argmin)}
+_EXACT: dict[str, Function] = {"ArgMax": _arg(np.argmax), "ArgMin": _arg(np.argmin)}
+REFERENCE_OPS = arithmetic(_ARITHMETIC) + exact(_EXACT)

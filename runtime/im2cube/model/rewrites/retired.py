@@ -5,8 +5,7 @@ import sys
 import numpy as np
 
 from im2cube.errors import ModelError
-from im2cube.graph import Emit
-from im2cube.model import Node
+from im2cube.model import Emit, Node
 from im2cube.model.rewrites import Rewrite
 
 

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 
 from onnx import TensorProto
 
-from im2cube.graph import Emit
-from im2cube.model import Node
+from im2cube.model import Emit, Node
 from im2cube.model.rewrites import Rewrite
 
 _DOMAIN = "com.microsoft"

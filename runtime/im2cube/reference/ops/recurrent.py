@@ -10,7 +10,7 @@ import numpy as np
 from im2cube.common.arrays import Array
 from im2cube.errors import ModelError
 from im2cube.model import NodeContext
-from im2cube.reference import elementwise
+from im2cube.reference.ops import arithmetic, elementwise
 
 _DEFAULTS = {"RNN": ["Tanh"], "GRU": ["Sigmoid", "Tanh"], "LSTM": ["Sigmoid", "Tanh", "Tanh"]}
 # The attributes that each activation takes from `activation_alpha` and `activation_beta`.
@@ -112,4 +112,4 @@ def _spelled(given: bytes) -> str:
     return next((each for each in _PARAMETERS if each.lower() == name.lower()), name)
 
 
-ARITHMETIC: dict[str, elementwise.Function] = dict.fromkeys(_DEFAULTS, _recurrent)
+REFERENCE_OPS = arithmetic(dict.fromkeys(_DEFAULTS, _recurrent))
