@@ -9,7 +9,7 @@ import onnx
 from im2cube.common.arrays import Array
 from im2cube.errors import InputError, ModelError
 from im2cube.graph.ops.quantize import check_width
-from im2cube.graph.registry import import_node, onnx_ops
+from im2cube.graph.registry import import_node, onnx_op, onnx_ops
 from im2cube.model import (
     DOMAIN,
     DOMAIN_VERSION,
@@ -21,7 +21,6 @@ from im2cube.model import (
     ValueInfo,
     blame,
 )
-from im2cube.model.feeds import static_inputs
 from im2cube.model.limits import check_size
 from im2cube.model.node_reader import NodeReader
 from im2cube.model.protos import domain_of, nested_nodes, to_value_info
@@ -51,6 +50,28 @@ def load_model(
     except InputError as error:  # a size past its limit, which here is the file's fault
         raise ModelError(str(error)) from None
     return model
+
+
+def static_inputs(ranks: Mapping[str, int], nodes: Iterable[Node]) -> tuple[str, ...]:
+    """Inputs that are only ever read as weights or settings, by nodes that work on other data.
+
+    `ranks` has each of the model's inputs.
+    """
+    varying = set(ranks)
+    parameters: set[str] = set()
+    data: set[str] = set()
+    for node in nodes:
+        reads = node.reads
+        if varying.isdisjoint(reads):
+            continue
+        op = onnx_op(node)
+        parametric = op is not None and op.is_parametric and reads[0] in varying
+        if op and op.weight_rank is not None:
+            parametric = parametric and ranks.get(reads[-1]) == op.weight_rank
+        data.update(reads[:1] if parametric else reads)
+        parameters.update(reads[1:])
+        varying.update(node.writes)
+    return tuple(name for name in ranks if name in parameters and name not in data)
 
 
 def _to_model(proto: onnx.ModelProto, registry: Registry) -> Model:

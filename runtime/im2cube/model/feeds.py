@@ -1,6 +1,6 @@
 """Checking what is fed to a model, and changing the shapes that it takes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -9,8 +9,7 @@ from numpy.typing import ArrayLike
 from im2cube.common.arrays import BFLOAT16, Array, DType, Shape
 from im2cube.common.wording import abridge
 from im2cube.errors import InputError
-from im2cube.graph.registry import onnx_op
-from im2cube.model import Model, Node, ValueInfo
+from im2cube.model import Model, ValueInfo
 from im2cube.model.limits import MAX_ELEMENTS, check_size
 
 
@@ -70,28 +69,6 @@ def _shape_error(value: ValueInfo, shape: Sequence[int]) -> InputError:
     if len(shape) == 4 and _fits((shape[0], shape[3], shape[1], shape[2]), value):
         hint = ", which looks like NHWC where the model takes NCHW"
     return InputError(f"input {value.name!r} must have shape [{wanted}]; got {list(shape)}{hint}")
-
-
-def static_inputs(ranks: Mapping[str, int], nodes: Iterable[Node]) -> tuple[str, ...]:
-    """Inputs that are only ever read as weights or settings, by nodes that work on other data.
-
-    `ranks` has each of the model's inputs.
-    """
-    varying = set(ranks)
-    parameters: set[str] = set()
-    data: set[str] = set()
-    for node in nodes:
-        reads = node.reads
-        if varying.isdisjoint(reads):
-            continue
-        op = onnx_op(node)
-        parametric = op is not None and op.is_parametric and reads[0] in varying
-        if op and op.weight_rank is not None:
-            parametric = parametric and ranks.get(reads[-1]) == op.weight_rank
-        data.update(reads[:1] if parametric else reads)
-        parameters.update(reads[1:])
-        varying.update(node.writes)
-    return tuple(name for name in ranks if name in parameters and name not in data)
 
 
 def declare_shapes(model: Model, shapes: Mapping[str, Shape]) -> Model:

@@ -11,11 +11,11 @@ from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 from im2cube.graph import Graph, Step
+from im2cube.graph.load import static_inputs
 from im2cube.graph.node_flow import has_weights
 from im2cube.graph.passes.find_quantization import dequantizing_nodes
 from im2cube.graph.registry import onnx_op
 from im2cube.model import Model, Node, ValueInfo, with_nested
-from im2cube.model.feeds import static_inputs
 from im2cube.model.inference import UNKNOWN
 
 
@@ -45,6 +45,7 @@ def defer_rest(model: Model, graph: Graph, sizes: set[str]) -> Graph:
         tuple(later),
         {name: graph.constants[name] for name in known if name not in computed},
         static_inputs=tuple(name for name in given if name in static),
+        registry=model.registry,
     )
     outputs = dict.fromkeys((*(name for name in graph.outputs if name not in written), *given))
     return replace(graph, steps=first, outputs=tuple(outputs), rest=rest)
