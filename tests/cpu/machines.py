@@ -12,7 +12,8 @@ from im2cube.cpu import CpuDevice, features
 from im2cube.cpu.ops.conv import block, col2im, dense, integer, winograd
 from im2cube.cpu.plan import bands, builder
 from im2cube.cpu.plan.compiler import compile_graph
-from im2cube.cpu.run.native import INSTRUCTION_SETS, has_dot
+from im2cube.cpu.run.native import has_dot
+from im2cube.cpu.target import INSTRUCTION_SETS, Target
 from im2cube.execution.fallback import typed_for
 
 # With these budgets, a test's small tensors are divided into many tasks, as large ones are.
@@ -48,7 +49,7 @@ class Machine:
         graph = typed_for(device, net.graph(*outputs, fuse=fuse), fuse=fuse)
         if self.replay:
             instruction_set = INSTRUCTION_SETS[self.instruction_set]
-            target = builder.Target(instruction_set, threads, precision, has_dot=self.has_dot)
+            target = Target(instruction_set, threads, precision, has_dot=self.has_dot)
             results = self._replay(graph, compile_graph(graph, target, fuse=fuse), net, threads)
         else:
             assert all(device.supports(step, graph) for step in graph.steps)

@@ -5,7 +5,7 @@ import pytest
 from im2cube.common.options import Options
 from im2cube.cpu import CpuDevice
 from im2cube.cpu.run import native
-from im2cube.cpu.run.quota import cores_in_quota
+from im2cube.cpu.run.native import cores_in_quota
 
 V1 = "3:cpuset:/\n2:cpu,cpuacct:/docker/abc\n0::/"
 

@@ -63,11 +63,10 @@ def test_a_kernel_aborts_on_an_unknown_code(tmp_path):
     script = """
 from im2cube.cpu.plan import builder
 from im2cube.cpu.plan import program
-from im2cube.cpu.run import native
-from im2cube.cpu.run import peaks
-b = builder.Builder(builder.Target(native.INSTRUCTION_SETS["portable"], 1))
-b.copy((4,), (program.Buffer(32), (1,)), (program.Buffer(32), (1,)), size=3)
-peaks._best_us(b)
+from im2cube.cpu import device, target
+b = builder.CpuBuilder(target.Target(target.INSTRUCTION_SETS["portable"], 1))
+b.copy((4,), (program.CpuBuffer(32), (1,)), (program.CpuBuffer(32), (1,)), size=3)
+device._best_us(b)
 """
     done = subprocess.run([sys.executable, "-c", script], capture_output=True, cwd=tmp_path)
     assert done.returncode == -signal.SIGABRT

@@ -1,3 +1,5 @@
+"""Edge, the magnitude of a horizontal gradient, on planes in ONNX's layout."""
+
 import math
 
 from im2cube.cpu.ops.accepts import floats

@@ -8,12 +8,10 @@ import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Array, DType, is_float
 from im2cube.cpu import abi
-from im2cube.cpu.ops import shuffle
 from im2cube.cpu.ops.accepts import any_type
 from im2cube.cpu.ops.resize import resample
 from im2cube.cpu.plan.builder import Builder
-from im2cube.cpu.plan.program import NO_BUFFER, Buffer, Image
-from im2cube.cpu.plan.rowwise import Access
+from im2cube.cpu.plan.program import NO_BUFFER, Access, Buffer, Image
 from im2cube.cpu.plan.tensors import Plain, Tensors, flip
 from im2cube.errors import DeviceError
 from im2cube.graph import Step
@@ -23,6 +21,8 @@ from im2cube.lowering import Lowered, Lowering
 from im2cube.model.indexing import with_size
 
 _IN_PLACE = -2  # an index that no source has, so that nothing is copied
+_MOST_LANES = abi.constants()["kMostLanes"]
+_MEAN_RUN = 2  # vectors; longer runs are quicker to copy
 
 
 class _Rows(NamedTuple):
@@ -66,8 +66,8 @@ def _on_channels(op: Gather, step: Step, tensors: Tensors) -> None:
         for run, address in zip(runs, starts, strict=True):
             if address == _address(image, 0):
                 missing[run.to : run.to + run.length] = _IN_PLACE
-        if shuffle.suits(builder, images, missing):
-            shuffle.add_stage(builder, images, sizes, image, missing)
+        if _suits_shuffle(builder, images, missing):
+            _shuffle(builder, images, sizes, image, missing)
             continue
         target = _channels(image, len(indices))
         fill = op.fill + flip(tensors[name].dtype)
@@ -117,8 +117,8 @@ def gather_channels(
     builder: Builder, source: Image, target: Image, indices: Array, pixels: int
 ) -> None:
     """Channel j of the target gets channel indices[j]."""
-    if shuffle.suits(builder, [source], indices):
-        shuffle.add_stage(builder, [source], [source.channels], target, indices)
+    if _suits_shuffle(builder, [source], indices):
+        _shuffle(builder, [source], [source.channels], target, indices)
         return
     sources = [_channels(source, source.channels)]
     _gather(builder, sources, _channels(target, len(indices)), indices, pixels)
@@ -196,6 +196,46 @@ def _add_layer(
         element_size=dtype.itemsize,
         fill=int(bits.view(np.int64)[0]),
     )
+
+
+def _suits_shuffle(builder: Builder, sources: Sequence[Image], indices: Array) -> bool:
+    """Whether the runs of channels are so short that vector permutations beat copies."""
+    runs = 1 + np.count_nonzero(np.diff(indices) != 1)
+    return bool(
+        sources[0].dtype == FLOAT32
+        and len(sources) < abi.constants()["kShuffleImages"]
+        and indices.min() >= 0
+        and len(indices) <= runs * _MEAN_RUN * builder.lanes
+    )
+
+
+def _shuffle(
+    builder: Builder, sources: Sequence[Image], sizes: Sequence[int], target: Image, indices: Array
+) -> None:
+    """Channel j of the target gets channel indices[j] of the sources, which have `sizes`."""
+    lanes, permutes = builder.lanes, []
+    origins = [(image, at) for image, size in enumerate(sizes, 1) for at in range(size)]
+    for channel in range(0, len(indices), lanes):
+        wanted = [origins[index] for index in indices[channel : channel + lanes].tolist()]
+        vectors: list[tuple[int, int]] = []  # the fewest that hold them all
+        for image, at in sorted(wanted):
+            if not vectors or (image, at) >= (vectors[-1][0], vectors[-1][1] + lanes):
+                vectors.append((image, min(at, sources[image - 1].channels - lanes)))
+        left, chosen = vectors[0], [(at - vectors[0][1]) % lanes for _, at in wanted]
+        for right in vectors[1:] or vectors:
+            for lane, (image, at) in enumerate(wanted):
+                if image == right[0] and 0 <= at - right[1] < lanes:
+                    chosen[lane] = lanes + at - right[1]
+            permutes.append((channel, *left, *right, chosen + [0] * (_MOST_LANES - len(chosen))))
+            left, chosen = (0, channel), list(range(len(wanted)))
+    fields = "channel", "left_image", "left_channel", "right_image", "right_channel", "lanes"
+    columns = dict(zip(fields, map(np.array, zip(*permutes, strict=True)), strict=True))
+    table = builder.constant(abi.table("Permute", **columns))
+    layer = builder.layer(
+        "Shuffle", images=[target, *sources], permutes=table, permute_count=len(permutes)
+    )
+    accesses = map(Access.pixels, [target, *sources])
+    builder.spread_rows(layer, target.pixels, 1, *accesses, cost=len(permutes) * lanes)
 
 
 LOWERINGS = (Lowering(Gather, _lower, any_type),)

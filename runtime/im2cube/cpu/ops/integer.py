@@ -1,25 +1,26 @@
-"""Quantized steps without weights: tables, arithmetic on two images, pools and Concat."""
+"""Quantized steps without weights: conversions, tables, arithmetic, pools and Concat."""
 
 import math
 from dataclasses import replace
 
 import numpy as np
 
-from im2cube.common.arrays import FLOAT32, UINT8, Array
+from im2cube.common.arrays import FLOAT32, PRECISION_NAMES, QUANTIZED_TYPES, UINT8, Array
 from im2cube.cpu.ops import arguments, formula
-from im2cube.cpu.ops.accepts import clips_only
-from im2cube.cpu.plan.builder import Builder, Target
-from im2cube.cpu.plan.program import Buffer
-from im2cube.cpu.plan.rowwise import Access
-from im2cube.cpu.plan.tensors import Tensors, flip
-from im2cube.cpu.run.native import INSTRUCTION_SETS, ThreadPool
+from im2cube.cpu.ops.accepts import clips_only, fit
+from im2cube.cpu.plan.builder import Builder
+from im2cube.cpu.plan.program import Access, Buffer
+from im2cube.cpu.plan.tensors import MAX_PLANES, Tensors, flip
+from im2cube.cpu.run.native import ThreadPool
 from im2cube.cpu.run.runner import Runner
+from im2cube.cpu.target import INSTRUCTION_SETS, Target
 from im2cube.graph import Graph, Operator, Step, terms
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.gather import Gather, find_runs
 from im2cube.graph.ops.pool import GlobalAverage, Pool
+from im2cube.graph.ops.quantize import Dequantize, Quantize
 from im2cube.graph.passes.fuse_formulas import as_formula
 from im2cube.graph.terms import Constant, Input, Reduce, Term
 from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
@@ -28,6 +29,31 @@ from im2cube.model import Tensor
 from im2cube.model.windows import Window
 
 _MOST_SUMMED = 2**31 // 255  # bytes, in an int32
+
+
+def _accepts_conversion(_: Operator, step: Step, graph: Graph) -> Verdict:
+    return fit(step, graph, lambda dtype: dtype in PRECISION_NAMES or dtype in QUANTIZED_TYPES)
+
+
+def _lower_conversion(op: Quantize | Dequantize, step: Step, tensors: Tensors) -> Lowered:
+    """Converts on images where the floats are an image, or will be wanted as one."""
+    (source,), (target,), kernel = step.inputs, step.outputs, type(op).__name__
+    quantizes, shape = isinstance(op, Quantize), tensors[source].shape
+    dtype = tensors[target if quantizes else source].dtype
+    # Floats are transposed faster than bytes.
+    is_wide = quantizes and len(shape) > 2 and shape[1] > MAX_PLANES
+    on_images = tensors.is_image(source) or (is_wide and target not in tensors.graph.outputs)
+    if on_images:
+        ends = tensors.image(source), tensors.new_image(target)
+    elif quantizes:
+        ends = tensors.plain(source).as_row(), tensors.new_plain(target, dtype).as_row()
+    else:
+        ends = tensors.any_plain(source).as_row(), tensors.new_plain(target, FLOAT32).as_row()
+    quantization = arguments.quantization(Tensor(shape, dtype, quantization=op.quantization))
+    tensors.builder.map(
+        kernel, *ends, quantization=quantization, flip=0 if on_images else flip(dtype)
+    )
+    return Lowered(kernel)
 
 
 def _table(function: Term, source: Tensor, target: Tensor, *, on_images: bool) -> Array:
@@ -157,6 +183,8 @@ def _lower_gather(op: Gather, step: Step, tensors: Tensors) -> Lowered:
 
 
 LOWERINGS = (
+    Lowering(Quantize, _lower_conversion, _accepts_conversion),
+    Lowering(Dequantize, _lower_conversion, _accepts_conversion),
     Lowering(Activation, _lower_table, _accepts_table, quantized=True),
     Lowering(Formula, _lower_table, _accepts_table, quantized=True),
     Lowering(Binary, _lower_binary, _accepts_binary, quantized=True),

@@ -1,16 +1,64 @@
+"""Matrix products: by weights, which run as a pointwise conv, and of two activations."""
+
 from im2cube.common.arrays import FLOAT32
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.accepts import floats, integers
 from im2cube.cpu.ops.conv import dense
 from im2cube.cpu.ops.conv.integer import IntegerProblem
 from im2cube.cpu.ops.conv.problem import ConvProblem
-from im2cube.cpu.plan.program import Image
+from im2cube.cpu.plan.builder import chunks
+from im2cube.cpu.plan.program import Access, Buffer, Image, Rowwise
 from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Step
-from im2cube.graph.ops.matmul import MatMul
+from im2cube.graph.ops.matmul import BatchedMatMul, MatMul, Products
 from im2cube.lowering import Lowered, Lowering
 from im2cube.model import Tensor
 from im2cube.model.windows import Window
+
+_STRIP_VECTORS = 6  # two panels of the micro-kernel
+_LEAST_ROWS = 64  # that share one packing of the right matrix
+
+
+def _lower_batched(op: BatchedMatMul, step: Step, tensors: Tensors) -> Lowered:
+    """Lowers a product of two activations. It multiplies in fp32 at every precision."""
+    builder, work = tensors.builder, Products.of(step, tensors.graph)
+    left, right = (tensors.plain(name).buffer for name in step.inputs)
+    target, rows = tensors.new_plain(step.outputs[0]).buffer, work.count * work.rows
+    # The micro-kernel stores whole vectors.
+    is_ragged = work.columns % builder.lanes
+    out = (
+        builder.image(rows, work.columns)
+        if is_ragged
+        else Image(target, work.columns, rows, work.columns)
+    )
+    strip = min(_STRIP_VECTORS * builder.lanes, out.channels)
+    sizes, left_strides, right_strides = zip(*work.stack or [(1, 0, 0)], strict=True)
+    layer = builder.layer(
+        "BatchedMatmul",
+        stack={"rank": len(sizes), "shape": sizes},
+        left={"buffer": left, "step": 1, "strides": left_strides},
+        right={"buffer": right, "step": 1, "strides": right_strides},
+        target=out,
+        panels=Buffer(work.depth * strip * FLOAT32.itemsize, per_thread=True),
+        rows=work.rows,
+        depth=work.depth,
+        columns=work.columns,
+    )
+    in_order = left.size == rows * work.depth * FLOAT32.itemsize and left is not right
+    rowwise = Rowwise(
+        rows,
+        lambda part, _: [(layer, part, columns) for columns in chunks(0, work.columns, strip)],
+        Access.pixels(out),
+        [Access(left, work.depth * FLOAT32.itemsize)] if in_order else [],
+        least=_LEAST_ROWS,
+    )
+    cost = 1 + work.depth // 8
+    builder.spread(layer, rows, work.columns, cost=cost, strip=strip, rowwise=rowwise)
+    if is_ragged:
+        builder.copy(
+            (rows, work.columns), (out.buffer, (out.pitch, 1)), (target, (work.columns, 1))
+        )
+    return Lowered("BatchedMatMul")
 
 
 def _lower(op: MatMul, step: Step, tensors: Tensors) -> Lowered:
@@ -40,4 +88,8 @@ def _lower(op: MatMul, step: Step, tensors: Tensors) -> Lowered:
     return Lowered("MatMul", tiling)
 
 
-LOWERINGS = (Lowering(MatMul, _lower, floats), Lowering(MatMul, _lower, integers, quantized=True))
+LOWERINGS = (
+    Lowering(MatMul, _lower, floats),
+    Lowering(MatMul, _lower, integers, quantized=True),
+    Lowering(BatchedMatMul, _lower_batched, floats),
+)

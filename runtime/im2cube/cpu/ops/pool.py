@@ -1,10 +1,11 @@
+"""MaxPool and AveragePool of float images."""
+
 import math
 from types import SimpleNamespace
 
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.accepts import floats
-from im2cube.cpu.plan.program import Image
-from im2cube.cpu.plan.rowwise import Access
+from im2cube.cpu.plan.program import Access, Image
 from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Step
 from im2cube.graph.ops.pool import Pool

@@ -15,9 +15,8 @@ import numpy as np
 
 from im2cube.common.integers import ceil_div
 from im2cube.cpu.plan.builder import Builder
-from im2cube.cpu.plan.program import Buffer, Piece, Program, Range, Stage
-from im2cube.cpu.plan.rowwise import Access, Rowwise
-from im2cube.cpu.run.memory import CACHE_LINE
+from im2cube.cpu.plan.program import Access, Buffer, Piece, Program, Range, Rowwise, Stage
+from im2cube.cpu.target import CACHE_LINE
 
 LARGE_BYTES = 400 * 1024  # a smaller tensor stays in L2 as it is
 LARGE_WITH_THREADS = 32 * 1024  # which also gain from fewer barriers

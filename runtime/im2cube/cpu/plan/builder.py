@@ -2,34 +2,30 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Iterable, MutableMapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Hashable, Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
-from weakref import WeakValueDictionary
 
 import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Array, DType, StridedAxis, coalesce
 from im2cube.common.integers import ceil_div, round_up
-from im2cube.cpu.plan.program import Buffer, ByteImage, Image, Piece, Program, Range, Stage
-from im2cube.cpu.plan.rowwise import Access, Rowwise
-from im2cube.cpu.run.memory import CACHE_LINE, WeightStore
-from im2cube.cpu.run.native import InstructionSet
+from im2cube.cpu.plan.program import (
+    Access,
+    Buffer,
+    ByteImage,
+    Image,
+    Piece,
+    Program,
+    Range,
+    Rowwise,
+    Stage,
+)
+from im2cube.cpu.target import CACHE_LINE, Target, WeightStore
 
 TASK_ELEMENTS = 4096  # less work takes less time than handing it to another thread
 TASKS_PER_THREAD = 4  # so that a fast thread can take over tasks from a slow one
 MOST_STRIPS = 16_384  # of one copy: each is a row of the program's table
-
-
-@dataclass(frozen=True)
-class Target:
-    """What a program is built for."""
-
-    instruction_set: InstructionSet
-    threads: int
-    precision: str = "fp32"
-    weights: MutableMapping[Hashable, Array] = field(default_factory=WeakValueDictionary)
-    has_dot: bool = False  # see native.has_dot
 
 
 def cut(size: int, parts: int, unit: int = 1) -> list[Range]:

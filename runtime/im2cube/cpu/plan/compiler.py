@@ -4,9 +4,10 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from im2cube.cpu.plan.bands import interleave_stages
-from im2cube.cpu.plan.builder import Builder, Target
+from im2cube.cpu.plan.builder import Builder
 from im2cube.cpu.plan.program import Buffer, Program
 from im2cube.cpu.plan.tensors import Descriptor, Tensors
+from im2cube.cpu.target import Target
 from im2cube.execution.device import PlanStep
 from im2cube.graph import Graph, Step
 from im2cube.lowering import Lowered, Lowerings

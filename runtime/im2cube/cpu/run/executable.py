@@ -11,8 +11,8 @@ from im2cube.common.arrays import Array, Values
 from im2cube.cpu.plan.compiler import Compiled
 from im2cube.cpu.plan.program import Buffer
 from im2cube.cpu.plan.tensors import decode
-from im2cube.cpu.run.memory import new_array
 from im2cube.cpu.run.runner import Runner, Times
+from im2cube.cpu.target import new_array
 from im2cube.execution.device import Peaks, PlanStep, Profile, StepTime, StepValues
 from im2cube.graph import Graph
 

@@ -1,35 +1,18 @@
-"""The native library: its instruction sets and its threads."""
+"""The native library: what this machine offers it, and its threads."""
 
 import ctypes
 import functools
+import math
 import os
 import sys
 import weakref
+from collections.abc import Iterator
 from dataclasses import dataclass
+from pathlib import Path
 
 from im2cube.common.files import bundled
-from im2cube.cpu.run.quota import cores_in_quota
+from im2cube.cpu.target import INSTRUCTION_SETS
 from im2cube.errors import DeviceError
-
-
-@dataclass(frozen=True)
-class InstructionSet:
-    name: str
-    title: str
-    lanes: int  # floats in a vector
-    dot_is_signed: bool = False  # its dot product of bytes takes int8 activations, not uint8
-
-
-# Fastest first.
-INSTRUCTION_SETS = {
-    isa.name: isa
-    for isa in (
-        InstructionSet("avx512", "AVX-512", 16),
-        InstructionSet("avx2", "AVX2", 8),
-        InstructionSet("neon", "NEON", 4, dot_is_signed=True),
-        InstructionSet("portable", "portable C++", 4),
-    )
-}
 
 
 @dataclass(frozen=True)
@@ -106,3 +89,33 @@ class ThreadPool:
 
     def close(self) -> None:
         self._workers = None
+
+
+def cores_in_quota(root: Path = Path("/")) -> float:
+    """The tightest limit of this process's cgroups and their ancestors, or infinity."""
+    return min(map(_limit, _cgroups(root)), default=math.inf)
+
+
+def _cgroups(root: Path) -> Iterator[Path]:
+    """A container may see its own group at the top of the mount, so each ancestor is tried."""
+    for line in _read(root / "proc/self/cgroup").splitlines():
+        _, controllers, path = line.split(":", 2)
+        if not controllers or "cpu" in controllers.split(","):
+            mount, group = root / "sys/fs/cgroup" / ("cpu" if controllers else ""), Path(path[1:])
+            yield from (mount / each for each in (group, *group.parents))
+
+
+def _limit(group: Path) -> float:
+    """Version 2 has one file, and version 1 has two. No limit is "max" or -1."""
+    names = "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"
+    words = [word for name in names for word in _read(group / name).split()]
+    if len(words) == 2 and all(map(str.isdigit, words)):
+        return int(words[0]) / int(words[1])
+    return math.inf
+
+
+def _read(path: Path) -> str:
+    try:
+        return path.read_text(errors="surrogateescape")
+    except OSError:
+        return ""

@@ -13,7 +13,7 @@ from im2cube.common.integers import round_up
 from im2cube.cpu import abi
 from im2cube.cpu.plan.program import Buffer, Program
 from im2cube.cpu.run import native
-from im2cube.cpu.run.memory import CACHE_LINE, allocate
+from im2cube.cpu.target import CACHE_LINE, allocate
 
 
 def _padded_size(buffer: Buffer) -> int:

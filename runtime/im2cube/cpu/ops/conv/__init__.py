@@ -1,19 +1,20 @@
-"""Conv, ConvTranspose and blocks of convs: which kernel runs each."""
+"""Chooses the kernel for each Conv, ConvTranspose, Affine and block of convs."""
 
 from im2cube.cpu.ops.accepts import floats, integers
-from im2cube.cpu.ops.conv import block, col2im, dense, depthwise, direct, phases, winograd
+from im2cube.cpu.ops.conv import block, col2im, dense, direct, phases, winograd
 from im2cube.cpu.ops.conv.integer import IntegerProblem, is_direct
 from im2cube.cpu.ops.conv.problem import ConvProblem, title
 from im2cube.cpu.plan.program import Buffer, Image
 from im2cube.cpu.plan.tensors import Tensors
-from im2cube.graph import Step
+from im2cube.graph import Graph, Step
+from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.block import Block
 from im2cube.graph.ops.conv import Conv, ConvTranspose
 from im2cube.graph.rounding import Rounding
-from im2cube.lowering import Lowered, Lowering
+from im2cube.lowering import Lowered, Lowering, Verdict
 
 
-def lower_conv(op: Conv, step: Step, tensors: Tensors) -> Lowered:
+def _lower_floats(op: Conv, step: Step, tensors: Tensors) -> Lowered:
     conv = ConvProblem.of(op, step, tensors)
     source, target = dense.source_of(op, step, tensors), tensors.new_image(step.outputs[0])
     if isinstance(source, Buffer):
@@ -29,12 +30,23 @@ def _lower_integers(op: Conv, step: Step, tensors: Tensors) -> Lowered:
     conv = IntegerProblem.of(op, step, tensors)
     source, target = dense.source_of(op, step, tensors), tensors.new_image(step.outputs[0])
     if isinstance(source, Image) and is_direct(op):
-        return Lowered(title(op), depthwise.add_stage(conv, source, target))
+        return Lowered(title(op), direct.add_depthwise_stage(conv, source, target))
     return Lowered(title(op), dense.add_stage(conv, source, target))
 
 
+def _accepts_affine(op: Affine, step: Step, graph: Graph) -> Verdict:
+    """Whether an Affine runs as a depthwise conv. With one channel, it is a formula instead."""
+    return floats(op, step, graph) and len(op.scale) > 1
+
+
+def _lower_affine(op: Affine, step: Step, tensors: Tensors) -> Lowered:
+    _lower_floats(Conv.of_affine(op), step, tensors)
+    return Lowered("Affine")
+
+
 LOWERINGS = (
-    Lowering(Conv, lower_conv, floats),
+    Lowering(Affine, _lower_affine, _accepts_affine),
+    Lowering(Conv, _lower_floats, floats),
     Lowering(ConvTranspose, col2im.lower_transpose, floats),
     Lowering(Block, block.lower, block.accepts),
     Lowering(Conv, _lower_integers, integers, quantized=True),

@@ -10,12 +10,11 @@ from typing import cast
 
 from im2cube.common.integers import ceil_div
 from im2cube.cpu.ops.accepts import floats, integers
-from im2cube.cpu.ops.conv import dense, depthwise
+from im2cube.cpu.ops.conv import dense, direct
 from im2cube.cpu.ops.conv.integer import IntegerProblem, is_direct
 from im2cube.cpu.ops.conv.problem import TILE_VECTORS, ConvProblem, title
 from im2cube.cpu.plan.builder import TASKS_PER_THREAD, chunks, cut
-from im2cube.cpu.plan.program import NO_IMAGE, Image, Piece, Range
-from im2cube.cpu.plan.rowwise import Access
+from im2cube.cpu.plan.program import NO_IMAGE, Access, Image, Piece, Range
 from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.block import Block
@@ -79,7 +78,7 @@ def lower(op: Block, step: Step, tensors: Tensors) -> Lowered:
         filtered = builder.image(
             pixels, middle.outputs, problem.dtype, per_thread=not schedule.by_channel
         )
-    filtering = depthwise.add_layer(middle, expanded, filtered)
+    filtering = direct.add_depthwise_layer(middle, expanded, filtered)
     if project and not schedule.by_channel:
         projecting, _ = dense.add_layer(project, filtered, target)
 

@@ -5,10 +5,9 @@ from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu.ops.conv.integer import IntegerProblem
 from im2cube.cpu.ops.conv.problem import TILE_ROWS, TILE_VECTORS, ConvProblem
 from im2cube.cpu.plan.builder import cut
-from im2cube.cpu.plan.program import NO_BUFFER, Buffer, Image, Piece, Range
-from im2cube.cpu.plan.rowwise import Access, Rowwise
+from im2cube.cpu.plan.program import NO_BUFFER, Access, Buffer, Image, Piece, Range, Rowwise
 from im2cube.cpu.plan.tensors import MAX_PLANES, Tensors
-from im2cube.cpu.run.memory import CACHE_LINE, L2_BYTES
+from im2cube.cpu.target import CACHE_LINE, L2_BYTES
 from im2cube.graph import Step
 from im2cube.graph.ops.conv import Conv
 

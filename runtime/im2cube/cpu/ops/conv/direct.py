@@ -4,17 +4,21 @@ from dataclasses import replace
 
 import numpy as np
 
-from im2cube.cpu.ops.conv import dense, depthwise
+from im2cube.cpu.ops.conv import dense
+from im2cube.cpu.ops.conv.integer import IntegerProblem
 from im2cube.cpu.ops.conv.problem import ConvProblem
 from im2cube.cpu.ops.formula import add_images
 from im2cube.cpu.ops.gather import gather_channels
-from im2cube.cpu.plan.program import NO_IMAGE, Image
+from im2cube.cpu.plan.program import NO_IMAGE, Access, Image
+from im2cube.cpu.target import CACHE_LINE
+
+WINDOW_BYTES = 32 * 1024
 
 
 def add_stage(conv: ConvProblem, source: Image, target: Image) -> str:
     op = conv.op
     if op.groups > 1 and op.weight.shape[1] == 1:
-        return depthwise.add_stage(conv, source, target)
+        return add_depthwise_stage(conv, source, target)
     if op.groups > 1 and len(op.weight) // op.groups % conv.builder.lanes:
         return _unaligned_groups(conv, source, target)
     return dense.add_stage(conv, source, target)
@@ -32,3 +36,34 @@ def _unaligned_groups(conv: ConvProblem, source: Image, target: Image) -> str:
     if residual is not NO_IMAGE:
         add_images(builder, target, residual, op.activation)
     return tiling
+
+
+def add_depthwise_layer(conv: ConvProblem, source: Image, target: Image) -> int:
+    if isinstance(conv, IntegerProblem):
+        return conv.depthwise_layer(source, target)
+    weights = conv.weights(conv.op.weight.reshape(1, conv.op.groups, conv.depth))
+    fields = conv.fields(source, target)
+    return conv.builder.layer("Depthwise", **fields, weights=weights, chunk=_chunk(conv))
+
+
+def _chunk(conv: ConvProblem) -> int:
+    """So many channels that the rows under one output row are still in L1 for the next."""
+    pixels = (conv.slide.kernel_height + 1) * conv.slide.width
+    lines = max(WINDOW_BYTES // (pixels * CACHE_LINE), 1)
+    return int(lines * CACHE_LINE // conv.dtype.itemsize)
+
+
+def add_depthwise_stage(conv: ConvProblem, source: Image, target: Image) -> str:
+    op, builder, slide = conv.op, conv.builder, conv.slide
+    if not op.is_depthwise:  # an input channel has several outputs: repeat it for each
+        outputs, pixels = len(op.weight), conv.batch * slide.height * slide.width
+        repeated = builder.image(pixels, outputs)
+        indices = np.arange(outputs) // (outputs // op.groups)
+        gather_channels(builder, source, repeated, indices, pixels)
+        source, conv = repeated, replace(conv, op=replace(op, groups=outputs))
+    layer = add_depthwise_layer(conv, source, target)
+    rowwise = conv.rowwise(
+        lambda rows, _: [(layer, rows, (0, conv.outputs))], [Access.windows(source, slide)], target
+    )
+    builder.spread(layer, rowwise.rows, conv.outputs, cost=2 * slide.out_width, rowwise=rowwise)
+    return "direct"

@@ -13,8 +13,7 @@ from im2cube.common.integers import ceil_div
 from im2cube.cpu import abi
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.plan.builder import Builder
-from im2cube.cpu.plan.program import NO_IMAGE, Buffer, Image, Piece, Range
-from im2cube.cpu.plan.rowwise import Access, Rowwise
+from im2cube.cpu.plan.program import NO_IMAGE, Access, Buffer, Image, Piece, Range, Rowwise
 from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Step
 from im2cube.graph.ops.conv import Conv

@@ -9,9 +9,8 @@ from im2cube.common.arrays import FLOAT32, Array
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu.ops.conv.problem import TILE_ROWS, TILE_VECTORS, ConvProblem
 from im2cube.cpu.plan.builder import cut
-from im2cube.cpu.plan.program import Buffer, Image, Piece, Range
-from im2cube.cpu.plan.rowwise import Access
-from im2cube.cpu.run.memory import CACHE_LINE, L2_BYTES
+from im2cube.cpu.plan.program import Access, Buffer, Image, Piece, Range
+from im2cube.cpu.target import CACHE_LINE, L2_BYTES
 from im2cube.graph.winograd import Transforms
 
 MIN_SIZE = 6  # on smaller planes, the time goes on reading the larger weights

@@ -12,9 +12,8 @@ from im2cube.common.integers import round_up
 from im2cube.cpu import abi
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.plan.builder import Builder
-from im2cube.cpu.plan.program import Buffer
-from im2cube.cpu.plan.rowwise import Access
-from im2cube.cpu.run.memory import L2_BYTES
+from im2cube.cpu.plan.program import Access, Buffer
+from im2cube.cpu.target import L2_BYTES
 from im2cube.graph import terms
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.terms import Activate, Apply, Number, Reduce, Term

@@ -1,7 +1,9 @@
-"""Aligned memory, and the store of packed weights that plans share."""
+"""What planning and running both know: the instruction sets, the caches, and aligned memory."""
 
 import math
 from collections.abc import Hashable, MutableMapping
+from dataclasses import dataclass, field
+from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -12,7 +14,40 @@ from im2cube.errors import DeviceError
 CACHE_LINE = 64
 L2_BYTES = 1024 * 1024  # a usual size; it guides only what is prefetched
 HUGE_PAGE = 2 * 1024 * 1024
-WEIGHT_BLOCK = 16 * HUGE_PAGE
+WEIGHT_CHUNK = 16 * HUGE_PAGE
+
+
+@dataclass(frozen=True)
+class InstructionSet:
+    """A set of SIMD instructions that the kernels are compiled for."""
+
+    name: str
+    title: str
+    lanes: int  # floats in a vector
+    dot_is_signed: bool = False  # its dot product of bytes takes int8 activations, not uint8
+
+
+# Fastest first.
+INSTRUCTION_SETS = {
+    isa.name: isa
+    for isa in (
+        InstructionSet("avx512", "AVX-512", 16),
+        InstructionSet("avx2", "AVX2", 8),
+        InstructionSet("neon", "NEON", 4, dot_is_signed=True),
+        InstructionSet("portable", "portable C++", 4),
+    )
+}
+
+
+@dataclass(frozen=True)
+class Target:
+    """The processor and the settings that a program is built for."""
+
+    instruction_set: InstructionSet
+    threads: int
+    precision: str = "fp32"
+    weights: MutableMapping[Hashable, Array] = field(default_factory=WeakValueDictionary)
+    has_dot: bool = False  # the processor has a dot product of bytes: VNNI, or Arm's
 
 
 def allocate(size: int) -> Array:
@@ -22,10 +57,10 @@ def allocate(size: int) -> Array:
     """
     unit = HUGE_PAGE if size >= HUGE_PAGE // 2 else CACHE_LINE
     try:
-        block = np.zeros(round_up(size, unit) + unit, np.uint8)
+        memory = np.zeros(round_up(size, unit) + unit, np.uint8)
     except MemoryError as error:
         raise _no_memory(size) from error
-    return block[-block.ctypes.data % unit :][:size]
+    return memory[-memory.ctypes.data % unit :][:size]
 
 
 def new_array(shape: Shape, dtype: DType) -> Array:
@@ -60,7 +95,7 @@ class WeightStore:
             return known
         size = round_up(weights.nbytes, CACHE_LINE)
         if size > len(self._free):
-            self._free = allocate(max(size, WEIGHT_BLOCK))
+            self._free = allocate(max(size, WEIGHT_CHUNK))
         stored = self._free[: weights.nbytes].view(weights.dtype).reshape(weights.shape)
         stored[...] = weights
         self._free, self._shared[key] = self._free[size:], stored
