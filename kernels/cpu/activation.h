@@ -17,7 +17,7 @@ INLINE Vec polynomial(Vec x, const float (&highest_first)[N]) {
     return sum;
 }
 
-// exp(x) = 2^n · exp(r), with |r| at most ln(2) / 2.
+// The exponential: exp(x) = 2^n · exp(r), with |r| at most ln(2) / 2.
 INLINE Vec exp(Vec x) {
     constexpr float kRounder = 0x1.8p23f;  // adding it leaves a whole number in the low bits
     constexpr float kLn2High = 0.693359375f, kLn2Low = -2.12194440e-4f;
@@ -108,7 +108,7 @@ public:
         return kind_ == Kind::hard_swish ? hard_swish(x, alpha_, beta_) : x;
     }
 
-    // `count` is a multiple of kLanes.
+    // Applies the activation to `count` values, a multiple of kLanes.
     __attribute__((noinline)) void in_memory(float* values, Index count) const {
 #define APPLY(function)                                                   \
     case Kind::function:                                                  \
@@ -121,7 +121,7 @@ public:
         unknown_code("activation", Index(kind_));
     }
 
-    // The same, for the channels of pixels that are `pitch` apart.
+    // Applies the activation to the channels of pixels that are `pitch` apart.
     void in_memory(float* values, Index channels, Index pixels, Index pitch) const {
         if (pitch == channels) {
             return in_memory(values, pixels * channels);

@@ -1,4 +1,4 @@
-// The C interface, which cpu/native.py calls.
+// The C interface, which cpu/run/native.py calls.
 #pragma once
 
 #include "threads.h"
@@ -11,7 +11,7 @@ extern "C" {
 // a name that ends in "_dot" likewise needs a dot product of bytes.
 im2cube::Kernels* im2cube_kernels(const char* instruction_set);
 
-// Null if the threads cannot be started.
+// Starts a pool of threads. Returns null if they cannot be started.
 im2cube::ThreadPool* im2cube_start_pool(im2cube::Index threads);
 void im2cube_stop_pool(im2cube::ThreadPool* pool);
 

@@ -10,7 +10,7 @@ namespace im2cube::INSTRUCTION_SET {
 
 constexpr Index kShortBytes = 64;
 
-// Copies a few bytes as two overlapping blocks of a fixed size, which avoids a call to memcpy.
+// Copies a few bytes as two overlapping runs of a fixed size, which avoids a call to memcpy.
 template <Index Size = kShortBytes / 2>
 INLINE void copy_short(const char* from, char* to, Index bytes) {
     if (bytes >= Size) {
@@ -92,8 +92,8 @@ INLINE void copy_every(Index stride, const T* from, T* to, Index count) {
     }
 }
 
-// Transposes a block of at most kLanes × kLanes floats, by interleaving the first half of its lines
-// with the second half, log2(kLanes) times.
+// Transposes a square of at most kLanes × kLanes floats, by interleaving the first half of its
+// lines with the second half, log2(kLanes) times.
 template <std::size_t... Lane>
 INLINE void transpose_square(const float* from, Index from_pitch, Index lines, Index length,
                              float* to, Index to_pitch, std::index_sequence<Lane...>) {
@@ -116,7 +116,7 @@ INLINE void transpose_square(const float* from, Index from_pitch, Index lines, I
     }
 }
 
-// The source has `lines` of `length` floats.
+// Transposes a matrix that has `lines` of `length` floats.
 inline void transpose(const float* from, Index from_pitch, Index lines, Index length, float* to,
                       Index to_pitch) {
     for (Index x = 0; x < length; x += kLanes) {

@@ -19,7 +19,7 @@ struct Loop {
     Index count = 1, left = 0, right = 0;
 };
 
-// out = activation(left × right + bias + residual). Strides count floats.
+// A matrix product, out = activation(left × right + bias + residual). Strides count floats.
 struct Product {
     const float* left;
     Index left_pitch, left_step;  // to the next row, and along one
@@ -43,7 +43,8 @@ struct Float32 {
 };
 
 #ifdef AVX512_BF16
-// Each lane holds two bfloat16 values that are neighbours along the depth.
+// The operands of a bfloat16 product. Each lane holds two values that are neighbours along the
+// depth.
 struct Bfloat16 : Float32 {
     static INLINE Vec dot(Vec a, Vec b, Vec sum) {
         return _mm512_dpbf16_ps(sum, __m512bh(a), __m512bh(b));
@@ -54,13 +55,13 @@ struct Bfloat16 : Float32 {
 constexpr int kTileVectors = 3;
 constexpr int kTileRows = 7;  // divides the planes of ImageNet models
 
-// A tile has as many rows as the registers hold, up to kTileRows.
+// The rows of a tile: as many as the registers hold, up to kTileRows.
 constexpr int tile_rows(int vectors) {
     return std::min(kTileRows, (kRegisters - vectors - 1) / vectors);
 }
 
-// Narrow tiles also come twice as tall: with more sums, they hide the latency of a multiply-add,
-// and spend fewer instructions on anything else.
+// Whether tiles of this width also come twice as tall. With more sums, narrow tiles hide the
+// latency of a multiply-add, and spend fewer instructions on anything else.
 constexpr bool has_tall_tiles(int vectors) {
     return vectors == 1 || (vectors == 2 && kLanes == 16);
 }
@@ -97,7 +98,7 @@ INLINE void add_run(Vec (&sums)[Rows * Vectors], const Product& p, const float* 
     } while (right != end);
 }
 
-// The rest of the epilogue, after the bias.
+// Adds the residual to a tile's sums, applies the activation, and stores them.
 template <int Rows, int Vectors>
 INLINE void store_tile(Vec (&sums)[Rows * Vectors], const Product& p, Index row, Index column) {
     const auto each = [&](auto* matrix, Index pitch, auto body) LAMBDA_INLINE {

@@ -48,7 +48,8 @@ void multiply_pair_panel(const Product& p, Index rows, Index half) {
                                                                                          half);
 }
 
-// `right` is [half vector][depth / 2][column][2]. The depth is even, and there is a bias.
+// Computes a product whose weights are packed in pairs. The depth is even, and there is a bias.
+// `right` is [half vector][depth / 2][column][2].
 inline void multiply_pairs(Product p, Index rows, Index halves) {
     p.length = p.depth /= 2, p.left_step = 2;
     Index half = 0;

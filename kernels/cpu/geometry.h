@@ -8,8 +8,9 @@ namespace im2cube::INSTRUCTION_SET {
 constexpr Index kNoBuffer = -1;
 constexpr int kMaxRank = 8;
 
-// Floats or bytes, with their channels last and padded to whole vectors. The padding is undefined.
-// A band of a larger image keeps only `pixels` pixels of `channels` channels, and wraps around.
+// An image of floats or bytes, with their channels last and padded to whole vectors. The padding is
+// undefined. A band of a larger image keeps only `pixels` pixels of `channels` channels, and wraps
+// around.
 struct Image {
     Index buffer;
     Index pitch;
@@ -27,7 +28,7 @@ struct Slide {
     Index top, bottom, left, right;
 };
 
-// Null for an image that is absent.
+// The address of a channel of a pixel, or null for an image that is absent.
 template <class T = float>
 INLINE T* locate(const Memory& memory, const Image& image, Index pixel, Index channel = 0) {
     if (image.buffer == kNoBuffer) {
@@ -43,7 +44,7 @@ struct Range {
     Index size() const { return end - begin; }
 };
 
-// Those i in [0, count) for which start + i·step lies in [0, size).
+// The range of i in [0, count) for which start + i·step lies in [0, size).
 INLINE Range inside(Index start, Index step, Index count, Index size) {
     const Index begin = start < 0 ? std::min(ceil_div(-start, step), count) : 0;
     const bool fits = start + (count - 1) * step < size;

@@ -7,7 +7,8 @@
 
 namespace im2cube::INSTRUCTION_SET {
 
-// Word k of row r of the left matrix is at rows[r] + offsets[k], so a conv needs no im2col.
+// An 8-bit matrix product. Word k of row r of the left matrix is at rows[r] + offsets[k], so a conv
+// needs no im2col.
 struct IntegerProduct {
     const Byte* const* rows;  // the last is repeated, to fill a tile
     const Index* offsets;
@@ -18,7 +19,8 @@ struct IntegerProduct {
     Requantizer requantizer;
 };
 
-// Two registers are left for a word of the left matrix and a product.
+// The width of a tile, in vectors. Two registers are left for a word of the left matrix and a
+// product.
 constexpr int kIntegerVectors = kRegisters < 32 ? 2 : 3;
 constexpr int kIntegerRows = kRegisters < 32 ? 6 : 7;
 

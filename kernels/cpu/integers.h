@@ -43,7 +43,7 @@ INLINE void hide([[maybe_unused]] Vector& x) {
 #endif
 }
 
-// kLanes bytes, one to a lane.
+// Reads kLanes bytes, one to a lane.
 INLINE Words load_bytes(const Byte* from) {
 #if defined(AVX512)
     return Words(_mm512_maskz_cvtepu8_epi32(0xffff, read<__m128i>(from)));
@@ -135,8 +135,8 @@ INLINE Integers to_nearest(Vec x) {
 // weights, and adds them to the lane's sum. Both are exact, so both give the same result.
 enum class Dot : Index { kPairs, kQuads };
 
-// Two int16 values to a lane, which every processor can do. x86's vpmaddubsw would take bytes, but
-// it saturates.
+// The dot product of two int16 values to a lane, which every processor can do. x86's vpmaddubsw
+// would take bytes, but it saturates.
 struct Pairs {
     static constexpr int kDepth = 2;
 
@@ -190,8 +190,8 @@ struct Pairs {
 #if (defined(AVX512) && defined(BUILT_avx512_dot)) || \
     (defined(AVX2) && defined(BUILT_avx2_dot)) || (defined(NEON) && defined(BUILT_neon_dot))
 
-// Four bytes to a lane. The instructions are written as assembly, so that the compiler needs no
-// flag that would let it use them elsewhere, on a processor that may lack them.
+// The dot product of four bytes to a lane. The instructions are written as assembly, so that the
+// compiler needs no flag that would let it use them elsewhere, on a processor that may lack them.
 struct Quads {
     static constexpr int kDepth = 4;
 #if defined(NEON)
@@ -218,7 +218,7 @@ struct Quads {
 
     static INLINE Words repeat(Byte x) { return Words{} + (x * 0x01010101u ^ kSigns); }
 
-    // The bytes past the Nth are undefined.
+    // Puts byte i of each of N lines in lane i. The bytes past the Nth are undefined.
     template <int N>
     static INLINE Words interleave(const Byte* const* lines, Index at) {
 #if defined(AVX512)

@@ -1,11 +1,12 @@
-// From sums and real values to bytes, and the epilogue of an 8-bit conv.
+// Turning sums and real values into bytes, and the epilogue of an 8-bit conv.
 #pragma once
 
 #include "integers.h"
 
 namespace im2cube::INSTRUCTION_SET {
 
-// A byte q stands for (q − zero_point)·scale. One that is written is clamped to [low, high].
+// The scale of an 8-bit image. A byte q stands for (q − zero_point)·scale. One that is written is
+// clamped to [low, high].
 struct Quantization {
     double scale;
     Index zero_point, low, high;
@@ -23,7 +24,7 @@ public:
         return to_floats(q - std::uint32_t(zero_point_)) * scale_;
     }
 
-    // `steps` is a value over the scale.
+    // Quantizes `steps`, which are real values already divided by the scale.
     INLINE Integers round(Vec steps) const {
         return to_nearest(clamp(steps, splat(low_), splat(high_))) + zero_point_;
     }
@@ -37,7 +38,7 @@ private:
 
 enum class Arithmetic : Index { kAdd, kSub, kMul };
 
-// result = left ∘ right, on the values that the bytes stand for.
+// Arithmetic on two 8-bit images: result = left ∘ right, on the values that the bytes stand for.
 struct Combination {
     Arithmetic arithmetic;
     Quantization left, right, result;
@@ -48,7 +49,7 @@ struct ByteRows {
     Index pitch;
 };
 
-// `columns` is a multiple of kLanes.
+// Applies a Combination to rows of bytes. `columns` is a multiple of kLanes.
 inline void combine(const Combination& how, ByteRows left, ByteRows right, ByteRows result,
                     Index rows, Index columns) {
     const Quantizer from_left = how.left, from_right = how.right, to_result = how.result;
@@ -65,7 +66,8 @@ inline void combine(const Combination& how, ByteRows left, ByteRows right, ByteR
     }
 }
 
-// byte = round((sum + bias)·multiplier) + zero point. A residual is added to that byte.
+// How a conv turns sums into bytes: round((sum + bias)·multiplier) + zero point. A residual is
+// added to that byte.
 struct IntegerEpilogue {
     Index bias, multipliers;
     Quantization result;
@@ -87,7 +89,7 @@ struct Requantizer {
           result(epilogue.result),
           saturates_only(epilogue.saturates_only) {}
 
-    // `sums` has a row of N vectors for each pixel.
+    // Requantizes `Count` vectors. `sums` has a row of N vectors for each pixel.
     template <int Count, int N>
     INLINE void round(const Words* sums, const Vec (&scales)[N], Integers (&rounded)[Count]) const {
         Vec steps[Count];
@@ -108,7 +110,7 @@ struct Requantizer {
     }
 };
 
-// A second pass over a block of the target, while it is in cache.
+// Adds the residual to a strip of the target, in a second pass while it is in cache.
 inline void add_residual(const IntegerEpilogue& epilogue, const Memory& memory, const Image& target,
                          Range pixels, Range channels) {
     const Image& residual = epilogue.residual;

@@ -122,7 +122,8 @@ INLINE Vec load(const float* from) {
     return *reinterpret_cast<const Unaligned*>(from);
 }
 
-// Keeps the value in a register. On x86, the compiler would otherwise load it again for each use.
+// Loads a vector and keeps it in a register. On x86, the compiler would otherwise load it again for
+// each use.
 INLINE Vec load_once(const float* from) {
     Vec x = load(from);
 #ifdef __x86_64__
@@ -212,7 +213,7 @@ INLINE void step_by(T& value, Index stride) {
 
 constexpr Index kCacheLine = 64;
 
-// Into L2. The address is a number, because it may lie outside any array.
+// Fetches bytes into L2. The address is a number, because it may lie outside any array.
 INLINE void prefetch(std::uintptr_t address, Index bytes = 1) {
     for (Index i = 0; i < bytes; i += kCacheLine) {
         __builtin_prefetch(reinterpret_cast<const void*>(address + i), 0, 2);

@@ -12,7 +12,7 @@ using Clock = std::chrono::steady_clock;
 
 // How long a thread spins before it sleeps: more than the gap between two stages or two runs.
 constexpr std::chrono::microseconds kSpin{300};
-// How long it waits for the others before it takes over their tasks.
+// How long a thread waits for the others before it takes over their tasks.
 constexpr std::chrono::microseconds kPatience{2};
 
 double now_us() {
@@ -27,7 +27,7 @@ void relax() {
 #endif
 }
 
-// Whether it became ready within the time.
+// Spins until `ready` holds, and returns whether it did within the limit.
 template <class Ready>
 bool spin(Clock::duration limit, Ready ready) {
     if (ready()) {

@@ -37,14 +37,15 @@ private:
     std::atomic<int> sleepers_{0};
 };
 
-// The caller is one of the threads. A stage ends when its tasks are done, by whichever threads,
-// so a worker that is asleep or has no core does not hold it up.
+// Threads that run jobs together. The caller is one of the threads. A stage ends when its tasks are
+// done, by whichever threads, so a worker that is asleep or has no core does not hold it up.
 class ThreadPool {
 public:
     explicit ThreadPool(Index threads);
     ~ThreadPool();
 
-    // If the pool is busy with another caller's job, this one runs on the calling thread.
+    // Runs a job. If the pool is busy with another caller's job, this one runs on the calling
+    // thread.
     void run(const Job& job);
 
 private:

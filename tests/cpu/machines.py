@@ -19,9 +19,9 @@ from im2cube.execution.fallback import typed_for
 # With these budgets, a test's small tensors are divided into many tasks, as large ones are.
 SMALL_BUDGETS = (
     mock.patch.object(builder, "TASK_ELEMENTS", 16),
-    mock.patch.multiple(dense, LEFT_BLOCK_BYTES=1, TASK_PIXELS=7, TASK_VECTORS=1),
+    mock.patch.multiple(dense, LEFT_STRIP_BYTES=1, TASK_PIXELS=7, TASK_VECTORS=1),
     mock.patch.multiple(winograd, TRANSFORMED_BYTES=1, L2_BYTES=1),
-    mock.patch.object(integer, "BLOCK_BYTES", 1),
+    mock.patch.object(integer, "STRIP_BYTES", 1),
     mock.patch.multiple(
         bands, LARGE_BYTES=1, LARGE_WITH_THREADS=1, BAND_BYTES=32_768, MOST_REPEATED=1
     ),

@@ -8,7 +8,7 @@ import pytest
 from im2cube.common.options import Options
 from im2cube.cpu import CpuDevice
 from im2cube.cpu.plan import compiler
-from im2cube.cpu.plan.program import Program
+from im2cube.cpu.plan.program import CpuProgram
 from im2cube.validate import validate
 from tests.cpu.cases import Case, cases
 
@@ -113,11 +113,11 @@ def test_validate_judges_each_step_and_sees_a_fault_in_a_line_buffer():
         return [check.status for check in result.steps]
 
     assert statuses() == ["pass"] * 3
-    add_layer = Program.add_layer
+    add_layer = CpuProgram.add_layer
 
     def never_carrying(program, kernel, **fields):
         """Buffer 0 is the input, which is no line buffer."""
         return add_layer(program, kernel, **({"buffer": 0} if kernel == "Carry" else fields))
 
-    with mock.patch.object(Program, "add_layer", never_carrying):
+    with mock.patch.object(CpuProgram, "add_layer", never_carrying):
         assert statuses() == ["pass", "pass", "fail"]

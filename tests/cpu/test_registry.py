@@ -11,7 +11,7 @@ import pytest
 from im2cube import Session
 from im2cube.common.options import Options
 from im2cube.cpu import CpuDevice, abi
-from im2cube.cpu.plan.program import Buffer, Program
+from im2cube.cpu.plan.program import CpuBuffer, CpuProgram
 from im2cube.errors import HostFallbackWarning
 from im2cube.graph.ops.activation import Activation
 from tests.cpu.cases import Case
@@ -48,13 +48,13 @@ def test_a_gather_is_titled_with_its_onnx_operator():
 
 
 def test_an_unknown_kernel_enumerator_or_field_is_refused():
-    ends = {"source": Buffer(4), "target": Buffer(4)}
+    ends = {"source": CpuBuffer(4), "target": CpuBuffer(4)}
     with pytest.raises(KeyError, match="no_such_kernel"):
-        Program().add_layer("NoSuchKernel", **ends)
+        CpuProgram().add_layer("NoSuchKernel", **ends)
     with pytest.raises(ValueError, match="to_double"):
-        Program().add_layer("Cast", **ends, conversion="to_double")
+        CpuProgram().add_layer("Cast", **ends, conversion="to_double")
     with pytest.raises(TypeError, match="conversion"):
-        Program().add_layer("Cast", **ends)
+        CpuProgram().add_layer("Cast", **ends)
     with pytest.raises(TypeError, match="weight"):
         abi.table("Tap", low=np.arange(2), high=np.arange(2))
 

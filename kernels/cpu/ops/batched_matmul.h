@@ -9,7 +9,7 @@ struct BatchedMatmul {
     Index rows, depth, columns;
 };
 
-// Rows: those of all products. Columns: the products' columns.
+// A piece's rows are those of all products, and its columns are the products' columns.
 inline void run(const BatchedMatmul& layer, const Piece& piece, const Memory& memory) {
     float* panels = memory.at(layer.panels);
     const Index first = piece.first_column, vectors = ceil_div(piece.last_column - first, kLanes);

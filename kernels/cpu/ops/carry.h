@@ -5,7 +5,7 @@ struct Carry {
     Index buffer;
 };
 
-// Rows: bytes of the whole tensor.
+// A piece's rows are bytes of the whole tensor.
 inline void run(const Carry& layer, const Piece& piece, const Memory& memory) {
     const Memory before{memory.buffers, memory.thread, memory.band - 1};
     char *from = before.at<char>(layer.buffer), *to = memory.at<char>(layer.buffer);

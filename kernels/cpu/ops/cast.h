@@ -57,7 +57,7 @@ INLINE void cast_vector(const Cast& layer, const Memory& memory, Index at, Index
     }
 }
 
-// Rows: elements.
+// A piece's rows are elements.
 inline void run(const Cast& layer, const Piece& piece, const Memory& memory) {
     Index at = piece.begin;
     for (; at + kLanes <= piece.end; at += kLanes) {

@@ -59,7 +59,7 @@ inline void sum_products(const Col2im& layer, const Memory& memory, Index row, R
     }
 }
 
-// Rows and columns: those of the output.
+// A piece's rows and columns are those of the output.
 inline void run(const Col2im& layer, const Piece& piece, const Memory& memory) {
     const Index most = ceil_div(4096, layer.target.pitch);  // so that the sums stay in L1
     for (Index row = piece.begin; row < piece.end; ++row) {

@@ -1,4 +1,4 @@
-// Conv as a matrix product, whose left matrix is a view of the input or a block of written im2col.
+// Conv as a matrix product, whose left matrix is a view of the input or a strip of written im2col.
 #pragma once
 
 // Where a conv finds the rows of its left matrix. In ONNX's layout, the source is planes.
@@ -12,13 +12,13 @@ struct Conv {
     Index group_inputs, group_outputs;
     Columns columns;
     Index halves;       // half vectors of outputs, if the weights are packed in pairs; or 0
-    Index block;        // pixels multiplied at a time
-    Index stream_step;  // bytes of the next block's source to prefetch at each step of a tile
-    Index unfolded;     // scratch for a block of im2col rows
-    Index narrowed;     // scratch for the block in bfloat16; kNoBuffer with fp32 weights
+    Index strip;        // pixels multiplied at a time
+    Index stream_step;  // bytes of the next strip's source to prefetch at each step of a tile
+    Index unfolded;     // scratch for a strip of im2col rows
+    Index narrowed;     // scratch for the strip in bfloat16; kNoBuffer with fp32 weights
 };
 
-// Writes [pixel][tap][channel] for one group.
+// Writes im2col rows, [pixel][tap][channel], for one group.
 inline void unfold_pixels(const Conv& layer, const Memory& memory, Range pixels, Index group) {
     const Slide& s = layer.slide;
     const Index channels = layer.group_inputs;
@@ -79,7 +79,8 @@ inline void multiply_zone(const Conv& layer, Product p, const Zone& y, const Zon
     }
 }
 
-// `pixels` are whole rows of one image, or a part of one row. `p` has their targets.
+// Multiplies the windows of `pixels` where they lie. These are whole rows of one image, or a part
+// of one row. `p` has their targets.
 inline void multiply_windows(const Conv& layer, const Product& p, Range pixels, Index vectors) {
     const Slide& s = layer.slide;
     const Index top = pixels.begin / s.out_width % s.out_height, left = pixels.begin % s.out_width;
@@ -140,8 +141,8 @@ inline std::uintptr_t next_source(const Conv& layer, const Memory& memory, Index
            first * layer.source.pitch * sizeof(float);
 }
 
-// Computes a block of pixels, for output channels that all belong to one group.
-inline void convolve_block(const Conv& layer, const Memory& memory, Range pixels, Range channels) {
+// Computes a strip of pixels, for output channels that all belong to one group.
+inline void convolve_strip(const Conv& layer, const Memory& memory, Range pixels, Range channels) {
     const Index group = channels.begin / layer.group_outputs;
     const Index depth = layer.group_inputs * layer.slide.kernel_height * layer.slide.kernel_width;
     const Epilogue& epilogue = layer.epilogue;
@@ -194,12 +195,13 @@ inline void convolve_block(const Conv& layer, const Memory& memory, Range pixels
     kernel(p, pixels.size(), channels.size() / kLanes, 0);
 }
 
-// Rows: output pixels. Columns: output channels, with each group padded to whole vectors.
+// A piece's rows are output pixels, and its columns are output channels, with each group padded to
+// whole vectors.
 inline void run(const Conv& layer, const Piece& piece, const Memory& memory) {
     const Index width = layer.slide.out_width, plane = layer.slide.out_height * width;
     for (Index pixel = piece.begin, end; pixel < piece.end; pixel = end) {
-        // A block stops where a band wraps around. One of windows is a rectangle.
-        end = std::min({piece.end, pixel + layer.block, next_multiple(pixel, layer.target.pixels)});
+        // A strip stops where a band wraps around. A strip of windows is a rectangle.
+        end = std::min({piece.end, pixel + layer.strip, next_multiple(pixel, layer.target.pixels)});
         if (layer.columns == Columns::kInPlace) {
             end = std::min(end, next_multiple(pixel, layer.source.pixels));
         } else if (layer.columns != Columns::kUnfolded) {
@@ -209,7 +211,7 @@ inline void run(const Conv& layer, const Piece& piece, const Memory& memory) {
         for (Index channel = piece.first_column, last; channel < piece.last_column;
              channel = last) {
             last = std::min(piece.last_column, next_multiple(channel, layer.group_outputs));
-            convolve_block(layer, memory, {pixel, end}, {channel, last});
+            convolve_strip(layer, memory, {pixel, end}, {channel, last});
         }
     }
 }

@@ -29,7 +29,7 @@ void copy_rows(const Copy& layer, const RowRun& row_run, const Memory& memory, R
     }
 }
 
-// Rows and columns: those of the strided arrays. The target's rows are contiguous.
+// A piece's rows and columns are those of the strided arrays. The target's rows are contiguous.
 inline void run(const Copy& layer, const Piece& piece, const Memory& memory) {
     for (Index row = piece.begin; row < piece.end;) {
         const RowRun row_run(layer.axes, row, piece.end);

@@ -26,7 +26,8 @@ struct DepthwiseRow {
     Index below(Index at) const { return at + down < ring ? at + down : at + down - ring; }
 };
 
-// The weights stay in registers. Each input is loaded once, and added to every sum in progress.
+// Filters an output row with the weights in registers. Each input is loaded once, and added to
+// every sum in progress.
 template <int Size, int Stride>
 INLINE void slide_rows(const DepthwiseRow& row, Index rows) {
     constexpr int kSums = (Size + Stride - 1) / Stride;
@@ -83,7 +84,7 @@ void slide_along(const DepthwiseRow& row) {
     }
 }
 
-// The slower path, for a window of any size, stride and dilation.
+// Filters an output row by the slower path, for a window of any size, stride and dilation.
 inline void sum_each_window(const DepthwiseRow& row) {
     const Slide& s = row.slide;
     for (Index x = 0; x < s.out_width; ++x) {
@@ -117,7 +118,8 @@ inline auto choose_depthwise(const Slide& s) {
                       : sum_each_window;
 }
 
-// A second pass over a row, for a residual or an activation that does not stay in registers.
+// Applies, in a second pass over a row, a residual or an activation that does not stay in
+// registers.
 inline void apply_epilogue(const DepthwiseRow& row, const Epilogue& epilogue,
                            const float* residual) {
     for (Index x = 0; residual && x < row.slide.out_width; ++x) {
@@ -163,7 +165,7 @@ inline void filter_chunk(const Depthwise& layer, const Piece& piece, const Memor
     }
 }
 
-// Rows: output rows. Columns: channels.
+// A piece's rows are output rows, and its columns are channels.
 inline void run(const Depthwise& layer, const Piece& piece, const Memory& memory) {
     for (Piece part = piece; part.first_column < piece.last_column;
          part.first_column += layer.chunk) {

@@ -6,7 +6,7 @@ struct Edge {
     Index height, width;
 };
 
-// Rows: the rows of every plane, one plane after another.
+// A piece's rows are the rows of every plane, one plane after another.
 inline void run(const Edge& layer, const Piece& piece, const Memory& memory) {
     const Index width = layer.width;
     for (Index row = piece.begin; row < piece.end; ++row) {

@@ -75,7 +75,8 @@ INLINE void map_run(const VectorRun run, Index lanes, Function function) {
     }
 }
 
-// Goes along rows that are long, and otherwise down the tile, a vector wide.
+// Applies a function to each element. It goes along rows that are long, and otherwise down the
+// tile, a vector wide.
 template <bool LeftMoves, bool RightMoves, class Function>
 void map_rows(const Instruction& in, const Operands at, Function function) {
     const Index pitch = in.target.pitch, left_pitch = in.left.pitch, right_pitch = in.right.pitch;
@@ -129,7 +130,8 @@ Vec fold_long(const float* from, Index pitch, Index count, Index lanes, Function
                     fold(from + half * pitch, pitch, count - half, lanes, function));
 }
 
-// Each row becomes a vector. Then kLanes of those are folded together, into one lane each.
+// Reduces each row to one value. Each row becomes a vector. Then kLanes of those are folded
+// together, into one lane each.
 template <class Function>
 void fold_along(const Instruction& in, const Operands at, float neutral, Function function) {
     const Index whole = at.columns / kLanes, rest = std::size_t(at.columns) % kLanes;
@@ -170,7 +172,7 @@ void fold_down(const Instruction& in, const Operands& at, Function function) {
     }
 }
 
-// The target's pitch counts floats. NaN becomes 0, as it does on the A2.
+// Converts floats to int64. The target's pitch counts floats. NaN becomes 0, as it does on the A2.
 inline void to_int64(const Instruction& in, Operands at) {
     for (; at.rows--; at.target += in.target.pitch, at.left += in.left.pitch) {
         for (Index i = 0; i < at.columns; ++i) {
@@ -240,7 +242,7 @@ inline void execute(const Instruction& in, const Operands& at) {
     unknown_code("operation", Index(in.operation));
 }
 
-// Rows: tiles.
+// A piece's rows are tiles.
 inline void run(const Formula& layer, const Piece& piece, const Memory& memory) {
     const Instruction* program = memory.at<Instruction>(layer.program);
     Index shares[kFormulaArrays];

@@ -46,7 +46,8 @@ void gather_rows(const Gather& layer, const Piece& piece, const Memory& memory) 
     }
 }
 
-// Rows: those of the arrays. Columns: the elements of the runs, laid end to end.
+// A piece's rows are those of the arrays, and its columns are the elements of the runs, laid end to
+// end.
 inline void run(const Gather& layer, const Piece& piece, const Memory& memory) {
     with_element(layer.element_size,
                  [&](auto zero) { gather_rows<decltype(zero)>(layer, piece, memory); });

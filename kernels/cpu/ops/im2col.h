@@ -43,7 +43,8 @@ struct TapColumn {
     }
 };
 
-// Rows and columns: those of the column matrix, with the batch's matrices one below the other.
+// A piece's rows and columns are those of the column matrix, with the batch's matrices one below
+// the other.
 inline void run(const Im2col& layer, const Piece& piece, const Memory& memory) {
     const Slide s = layer.slide;
     const Index taps = s.kernel_height * s.kernel_width, first = piece.first_column;

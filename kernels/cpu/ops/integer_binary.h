@@ -1,14 +1,15 @@
 // Add, Sub and Mul of 8-bit images.
 #pragma once
 
-// A source has the target's pixels, or else one for each plane, which is broadcast.
+// The arguments of an 8-bit Add, Sub or Mul. A source has the target's pixels, or else one for each
+// plane, which is broadcast.
 struct IntegerBinary {
     Image left, right, target;
     Index plane;  // pixels
     Combination combination;
 };
 
-// Rows: pixels. Columns: channels.
+// A piece's rows are pixels, and its columns are channels.
 inline void run(const IntegerBinary& layer, const Piece& piece, const Memory& memory) {
     for (Index pixel = piece.begin, end; pixel < piece.end; pixel = end) {
         end = std::min(piece.end, next_multiple(pixel, layer.plane));

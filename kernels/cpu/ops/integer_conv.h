@@ -1,7 +1,7 @@
 // An 8-bit conv as a matrix product, whose left matrix is read through tables of offsets.
 #pragma once
 
-constexpr int kIntegerBlock = 448;  // the most pixels that are multiplied at a time
+constexpr int kIntegerStrip = 448;  // the most pixels that are multiplied at a time
 constexpr int kPlanesPitch = 4;     // channels in a staged pixel, when the source is planes
 
 struct IntegerConv {
@@ -13,8 +13,8 @@ struct IntegerConv {
     Index offsets;  // [group][depth]: of each word of a window, from its first pixel, in bytes
     Index depth;
     Index group_outputs;
-    Index block;  // pixels multiplied at a time
-    // Scratch for the pixels that a block reads, with their padding and as `dot` takes them.
+    Index strip;  // pixels multiplied at a time
+    // Scratch for the pixels that a strip reads, with their padding and as `dot` takes them.
     // kNoBuffer if the source will do as it is.
     Index staged;
     Index staged_channels;
@@ -23,7 +23,7 @@ struct IntegerConv {
     Index padding;  // a pixel of zero points
 };
 
-// Pixels are numbered as if the images had their padding.
+// Numbers a conv's source pixels as if the images had their padding.
 struct PaddedImages {
     const Slide& s;
     Index height = s.top + s.height + s.bottom, width = s.left + s.width + s.right;
@@ -130,7 +130,7 @@ void find_windows(const IntegerConv& layer, const Memory& memory, Range outputs,
 template <class Form>
 void convolve_integers(const IntegerConv& layer, const Memory& memory, Range pixels,
                        Range channels) {
-    const Byte* windows[kIntegerBlock + kIntegerRows];
+    const Byte* windows[kIntegerStrip + kIntegerRows];
     find_windows<Form>(layer, memory, pixels, windows);
     for (Index first = channels.begin, last; first < channels.end; first = last) {
         last = std::min(channels.end, next_multiple(first, layer.group_outputs));
@@ -147,13 +147,13 @@ void convolve_integers(const IntegerConv& layer, const Memory& memory, Range pix
     add_residual(layer.epilogue, memory, layer.target, pixels, channels);
 }
 
-// Rows: output pixels. Columns: output channels.
+// A piece's rows are output pixels, and its columns are output channels.
 inline void run(const IntegerConv& layer, const Piece& piece, const Memory& memory) {
     const Slide& s = layer.slide;
-    // A block stops where a band wraps around. Only a pointwise conv reads one.
+    // A strip stops where a band wraps around. Only a pointwise conv reads one.
     const Index period = s.height == 1 && !layer.planes ? layer.source.pixels : piece.end;
     for (Index pixel = piece.begin, end; pixel < piece.end; pixel = end) {
-        end = std::min({piece.end, pixel + layer.block, next_multiple(pixel, period),
+        end = std::min({piece.end, pixel + layer.strip, next_multiple(pixel, period),
                         next_multiple(pixel, layer.target.pixels)});
         with_dot(layer.dot, [&](auto form) {
             convolve_integers<decltype(form)>(layer, memory, {pixel, end},

@@ -26,7 +26,7 @@ struct IntegerRow {
     Index pitches[kLargestWindow] = {};      // 0 where the line is padding
 };
 
-// The words of one column of a window.
+// Loads the words of one column of a window.
 template <class Form, int Size>
 INLINE void load_column(const Byte* const* lines, Index at, Words* words) {
     *words = Form::template interleave<std::min(Size, Form::kDepth)>(lines, at);
@@ -35,7 +35,8 @@ INLINE void load_column(const Byte* const* lines, Index at, Words* words) {
     }
 }
 
-// Each column is loaded once, and added to every sum in progress.
+// Filters some channels of an output row. Each column is loaded once, and added to every sum in
+// progress.
 template <class Form, int Size, int Stride, int Vectors>
 INLINE void slide_integers(const IntegerRow& row, Index channel) {
     constexpr int kSums = (Size + Stride - 1) / Stride;
@@ -110,7 +111,8 @@ INLINE void slide_integers(const IntegerRow& row, Index channel) {
     store_bytes<Vectors>(out, rounded);
 }
 
-// Several vectors at a time, where the window is small enough for the registers.
+// Filters an output row, several vectors at a time where the window is small enough for the
+// registers.
 template <class Form, int Size, int Stride, int Vectors = Size == 3 ? kIntegerVectors : 1>
 void filter_row(const IntegerRow& row, Index channel) {
     for (; channel + Vectors * kLanes <= row.channels; channel += Vectors * kLanes) {
@@ -153,7 +155,7 @@ void filter_rows(const IntegerDepthwise& layer, const Piece& piece, const Memory
     }
 }
 
-// Rows: output rows. Columns: channels.
+// A piece's rows are output rows, and its columns are channels.
 inline void run(const IntegerDepthwise& layer, const Piece& piece, const Memory& memory) {
     with_dot(layer.dot, [&](auto form) { filter_rows<decltype(form)>(layer, piece, memory); });
 }

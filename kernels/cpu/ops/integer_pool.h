@@ -10,7 +10,7 @@ struct IntegerPool {
     Quantization input, result;
 };
 
-// Rows: output rows. Columns: channels.
+// A piece's rows are output rows, and its columns are channels.
 inline void run(const IntegerPool& layer, const Piece& piece, const Memory& memory) {
     const Slide s = layer.slide;
     const Quantizer input = layer.input, result = layer.result;

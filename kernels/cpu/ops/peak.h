@@ -33,7 +33,7 @@ void saturate(float* target, Index rounds) {
     }
 }
 
-// Rows: rounds, each of one multiply-add on every sum.
+// A piece's rows are rounds, each of one multiply-add on every sum.
 inline void run(const Peak& layer, const Piece& piece, const Memory& memory) {
     auto kernel = saturate<Float32>;
 #ifdef AVX512_BF16

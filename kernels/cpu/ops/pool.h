@@ -30,7 +30,7 @@ struct PoolWindows {
     float divisor;
 };
 
-// Takes Count windows at once, since each result waits for the one before it.
+// Reduces windows Count at a time, since each result waits for the one before it.
 template <bool Largest, int Count = 4>
 void pool_windows(PoolWindows w, Index count) {
     for (; count >= Count;
@@ -63,7 +63,7 @@ void pool_windows(PoolWindows w, Index count) {
     }
 }
 
-// Rows: output rows. Columns: channels.
+// A piece's rows are output rows, and its columns are channels.
 inline void run(const Pool& layer, const Piece& piece, const Memory& memory) {
     const Slide& s = layer.slide;
     const Index pitch = layer.source.pitch, first = piece.first_column;

@@ -1,8 +1,9 @@
-// Between float32 and bytes, and from bytes to bytes through a table.
+// Conversions between float32 and bytes, and from bytes to bytes through a table.
 #pragma once
 
-// A row is a pixel of an image, or all of an array. Only the `flip` bits of a byte differ from
-// what its Quantization describes, so that an int8 array needs no pass of its own.
+// The arguments of a conversion to bytes. A row is a pixel of an image, or all of an array. Only
+// the `flip` bits of a byte differ from what its Quantization describes, so that an int8 array
+// needs no pass of its own.
 struct Quantize {
     Image source, target;
     Quantization quantization;
@@ -32,7 +33,7 @@ INLINE void for_each_row(const Layer& layer, const Piece& piece, const Memory& m
     }
 }
 
-// Rows and columns: those of the images. NaN becomes the lowest value.
+// A piece's rows and columns are those of the images. NaN becomes the lowest value.
 inline void run(const Quantize& layer, const Piece& piece, const Memory& memory) {
     const Quantizer quantizer = layer.quantization;
     const std::int32_t flip = layer.flip;

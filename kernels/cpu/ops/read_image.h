@@ -1,4 +1,4 @@
-// uint8 pixels to normalised float32 planes, which is how a stem reads its few channels.
+// Converts uint8 pixels to normalised float32 planes, which is how a stem reads its few channels.
 #pragma once
 
 #include "resize.h"
@@ -14,7 +14,7 @@ struct ReadImage {
     Index rows, columns;  // buffers with a Tap for each. With no columns, a row is read in order.
 };
 
-// Pixels from `x` on, a vector at a time. Returns where it stopped.
+// Converts the pixels from `x` on, a vector at a time. Returns where it stopped.
 inline Index read_vectors(const ReadImage& layer, const std::uint8_t* in, float* out, Index x,
                           Index end) {
     using Bytes = std::uint8_t __attribute__((vector_size(kLanes)));
@@ -49,7 +49,7 @@ inline Index read_vectors(const ReadImage& layer, const std::uint8_t* in, float*
     return x;
 }
 
-// Rows and columns: those of the output.
+// A piece's rows and columns are those of the output.
 inline void run(const ReadImage& layer, const Piece& piece, const Memory& memory) {
     const Index plane = layer.out_height * layer.out_width;
     for (Index row = piece.begin; row < piece.end; ++row) {

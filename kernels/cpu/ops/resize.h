@@ -14,12 +14,13 @@ struct Tap {
     float weight;
 };
 
-// Not for a weight of zero, with which an infinity at `high` would give NaN.
+// Interpolates between two vectors. The weight must not be zero, or an infinity at `high` would
+// give NaN.
 INLINE Vec blend(Vec low, Vec high, float weight) {
     return multiply_add(high, splat(weight), low * (1 - weight));
 }
 
-// Rows: output rows. Columns: channels.
+// A piece's rows are output rows, and its columns are channels.
 inline void run(const Resize& layer, const Piece& piece, const Memory& memory) {
     const Slide s = layer.slide;
     const Index pitch = layer.source.pitch, out_pitch = layer.target.pitch;

@@ -9,7 +9,7 @@ struct Roll {
     Index shifts[kMaxRank];
 };
 
-// Rows: those of the strided source. Columns: bytes of a row.
+// A piece's rows are those of the strided source, and its columns are bytes of a row.
 inline void run(const Roll& layer, const Piece& piece, const Memory& memory) {
     const RowAxes& axes = layer.axes;
     const Index length = layer.length, shift = layer.shift, last_axis = axes.rank - 1;

@@ -30,13 +30,13 @@ INLINE Vec permute_lanes(Vec left, Vec right, Integers lanes) {
 #endif
 }
 
-// Rows: pixels.
+// A piece's rows are pixels.
 inline void run(const Shuffle& layer, const Piece& piece, const Memory& memory) {
     const Permute* permutes = memory.at<Permute>(layer.permutes);
     const Image& target = layer.images[0];
-    const Index block = std::max<Index>(2048 / target.channels, 16);  // its pixels stay in L1
-    for (Index pixel = piece.begin; pixel < piece.end; pixel += block) {
-        const Index count = std::min(block, piece.end - pixel);
+    const Index strip = std::max<Index>(2048 / target.channels, 16);  // its pixels stay in L1
+    for (Index pixel = piece.begin; pixel < piece.end; pixel += strip) {
+        const Index count = std::min(strip, piece.end - pixel);
         for (const Permute* permute = permutes; permute != permutes + layer.permute_count;
              ++permute) {
             const Image &a = layer.images[permute->left_image],

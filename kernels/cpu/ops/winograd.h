@@ -112,8 +112,9 @@ bool transform_inputs(const Winograd& layer, const float* source, Index first, P
     return Width == 4 || !has_nan(zeros);
 }
 
-// F(4, 3) mixes each input into the whole tile. So that a NaN or an infinity spoils only the
-// outputs whose windows hold it, its pixel is left out here, and those outputs become NaN later.
+// Transforms a tile's inputs, and returns the pixels that it left out. F(4, 3) mixes each input
+// into the whole tile. So that a NaN or an infinity spoils only the outputs whose windows hold it,
+// its pixel is left out here, and those outputs become NaN later.
 template <int Height, int Width>
 PixelBits transform_tile(const Winograd& layer, const float* source, Corner<Height, Width> corner,
                          float* to) {
@@ -269,7 +270,7 @@ void convolve_tiles(const Winograd& layer, const Piece& piece, const Memory& mem
     }
 }
 
-// Rows: tiles, no more than the scratch holds. Columns: output channels.
+// A piece's rows are tiles, no more than the scratch holds, and its columns are output channels.
 inline void run(const Winograd& layer, const Piece& piece, const Memory& memory) {
     const auto kernel = layer.slide.kernel_height == 1 ? convolve_tiles<1, 6>
                         : layer.tile == 4              ? convolve_tiles<6, 6>

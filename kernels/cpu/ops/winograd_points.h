@@ -8,7 +8,8 @@ INLINE Vec scaled_add(float scale, Vec x, Vec sum) {
     return multiply_add(splat(scale), x, sum);
 }
 
-// Along an axis on which the kernel has one tap, a tile is one pixel.
+// Transforms a tile's inputs to points. Along an axis on which the kernel has one tap, a tile is
+// one pixel.
 INLINE void to_points(Vec (&)[1]) {}
 INLINE void to_outputs(Vec (&)[1]) {}
 
@@ -27,7 +28,7 @@ INLINE void to_points(Vec (&d)[6]) {
     d[3] = scaled_add(kFar, far_odd, far_even), d[4] = scaled_add(-kFar, far_odd, far_even);
 }
 
-// The outputs replace the first points.
+// Transforms points to outputs, which replace the first points.
 INLINE void to_outputs(Vec (&m)[4]) {
     m[0] = m[0] + m[1] + m[2];
     m[1] = m[1] - m[2] + m[3];

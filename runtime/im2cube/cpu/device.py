@@ -6,12 +6,12 @@ from im2cube.common.arrays import FLOAT32, DType
 from im2cube.common.options import Options
 from im2cube.cpu import abi
 from im2cube.cpu.plan import compiler
-from im2cube.cpu.plan.builder import Builder
-from im2cube.cpu.plan.program import Buffer
+from im2cube.cpu.plan.builder import CpuBuilder
+from im2cube.cpu.plan.program import CpuBuffer
 from im2cube.cpu.plan.tensors import MAX_PLANES
 from im2cube.cpu.run.executable import CpuExecutable
 from im2cube.cpu.run.native import ThreadPool, features, has_dot
-from im2cube.cpu.run.runner import Runner
+from im2cube.cpu.run.runner import ProgramRunner
 from im2cube.cpu.target import INSTRUCTION_SETS, Target
 from im2cube.errors import DeviceError
 from im2cube.execution.device import Peaks
@@ -26,7 +26,10 @@ REPEATS = 200
 
 
 class CpuDevice:
-    """`instruction_set` is one of `features().instruction_sets`, by default the fastest."""
+    """The `cpu` device.
+
+    `instruction_set` is one of `features().instruction_sets`, by default the fastest.
+    """
 
     name = "cpu"
 
@@ -62,7 +65,7 @@ class CpuDevice:
 
     @staticmethod
     def types(op: Operator, working: DType) -> Types:
-        """Tensors are stored in fp32. A matrix product may round its operands as it reads them."""
+        """The types of a step: tensors are fp32, but a matrix product may round its operands."""
         # A conv that reads only a few channels, such as a photo's, has little to gain from it.
         gains = op.weight.shape[1] > MAX_PLANES if isinstance(op, Conv) else op.weight_count > 0
         operands = working if gains else FLOAT32
@@ -74,7 +77,9 @@ class CpuDevice:
     def compile(self, graph: Graph) -> CpuExecutable:
         compiled = compiler.compile_graph(graph, self._target, fuse=self._options.fuse)
         external = (*compiled.inputs.values(), *compiled.outputs.values())
-        runner = Runner(compiled.program, external, self._target.instruction_set.name, self._pool)
+        runner = ProgramRunner(
+            compiled.program, external, self._target.instruction_set.name, self._pool
+        )
         in_integers = any(step.is_quantized and graph.macs(step) for step in graph.steps)
         return CpuExecutable(graph, compiled, runner, functools.partial(self._peaks, in_integers))
 
@@ -88,23 +93,23 @@ def measure_peaks(target: Target, in_integers: bool = False) -> Peaks:
     Each is one thread's best short run times the threads, so a busy machine cannot lower it.
     """
     alone = Target(target.instruction_set, threads=1)
-    arithmetic, copy, bfloat = Builder(alone), Builder(alone), target.precision == "bf16"
+    arithmetic, copy, bfloat = CpuBuilder(alone), CpuBuilder(alone), target.precision == "bf16"
     sums = abi.constants()["kPeakSums"]
-    results = Buffer((sums + 1) * arithmetic.lanes * FLOAT32.itemsize)
+    results = CpuBuffer((sums + 1) * arithmetic.lanes * FLOAT32.itemsize)
     if in_integers:
         dot, depth = ("quads", 4) if target.has_dot else ("pairs", 2)
         layer = arithmetic.layer("IntegerPeak", target=results, dot=dot)
     else:
         layer, depth = arithmetic.layer("Peak", target=results, bfloat=bfloat), 2 if bfloat else 1
     arithmetic.spread(layer, ROUNDS)
-    copy.copy((COPY_BYTES,), (Buffer(COPY_BYTES), (1,)), (Buffer(COPY_BYTES), (1,)), size=1)
+    copy.copy((COPY_BYTES,), (CpuBuffer(COPY_BYTES), (1,)), (CpuBuffer(COPY_BYTES), (1,)), size=1)
     macs = ROUNDS * sums * arithmetic.lanes * depth
     cores = min(target.threads, features().cores)
     return Peaks(cores * macs / _best_us(arithmetic), cores * 2 * COPY_BYTES / _best_us(copy))
 
 
-def _best_us(builder: Builder) -> float:
-    runner = Runner(builder.program, (), builder.target.instruction_set.name, ThreadPool(1))
+def _best_us(builder: CpuBuilder) -> float:
+    runner = ProgramRunner(builder.program, (), builder.target.instruction_set.name, ThreadPool(1))
     runs = [runner.new_times() for _ in range(REPEATS)]
     with runner.workspace(()) as workspace:
         workspace.arena.fill(1)  # untouched pages would all be one page of zeros

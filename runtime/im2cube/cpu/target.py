@@ -64,7 +64,7 @@ def allocate(size: int) -> Array:
 
 
 def new_array(shape: Shape, dtype: DType) -> Array:
-    """An array for a result."""
+    """An uninitialised array for a result. Raises DeviceError if memory runs out."""
     try:
         return np.empty(shape, dtype)
     except MemoryError as error:

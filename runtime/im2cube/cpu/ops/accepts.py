@@ -11,12 +11,12 @@ from im2cube.lowering import Refusal, Verdict
 
 
 def any_type(op: Operator, step: Step, graph: Graph) -> Verdict:
-    """For a kernel that only copies elements."""
+    """Accepts a step whose kernel only copies elements, of 1, 2, 4 or 8 bytes."""
     return fit(step, graph, lambda dtype: dtype.itemsize in (1, 2, 4, 8) and not dtype.hasobject)
 
 
 def floats(op: Operator, step: Step, graph: Graph) -> Verdict:
-    """For a kernel that computes. The kernels must also define the step's activation."""
+    """Accepts a step on floats, if the kernels define its activation."""
     activation = op.activation if isinstance(op, WithEpilogue) else op
     if isinstance(activation, Activation) and not (verdict := has_kernel(activation.kind)):
         return verdict
@@ -24,19 +24,19 @@ def floats(op: Operator, step: Step, graph: Graph) -> Verdict:
 
 
 def has_kernel(kind: str) -> Verdict:
-    """For a kind of activation."""
+    """Whether the kernels define this kind of activation."""
     own = arguments.activation(Activation(kind))["kind"]
     return own in abi.headers().enum("ActivationKind") or Refusal(f"no kernel for {kind}")
 
 
 def clips_only(activation: Activation | None) -> Verdict:
-    """For a kernel that writes bytes, and so can only narrow their range."""
+    """Accepts an activation that only narrows the range, as a kernel that writes bytes can."""
     kind = arguments.activation(activation)["kind"]
     return kind in ("identity", "clip") or Refusal(f"no int8 kernel for {kind}")
 
 
 def integers(op: Operator, step: Step, graph: Graph) -> Verdict:
-    """For a quantized conv or matrix product. Its last part is the Add of any residual."""
+    """Accepts a quantized conv or matrix product. Its last part is the Add of any residual."""
     last = step.parts[-1].op if len(step.inputs) > 1 else None
     activation = last.activation if isinstance(last, WithEpilogue) else None
     return clips_only(activation) and any_type(op, step, graph)

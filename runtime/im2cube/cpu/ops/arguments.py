@@ -24,7 +24,7 @@ def activation(op: Activation | None) -> dict[str, Any]:
 def quantization(
     tensor: Tensor, limits: tuple[float, float] = (-math.inf, math.inf)
 ) -> dict[str, Any]:
-    """Of the bytes of the tensor's image. What is written is clipped to the real `limits`."""
+    """The Quantization struct of a tensor's image. It clips results to the real `limits`."""
     own, offset = tensor.quantization, flip(tensor.dtype)
     assert own
     low, high = (value + offset for value in own.quantize(limits, tensor.dtype).tolist())
@@ -32,7 +32,7 @@ def quantization(
 
 
 def combination(step: Step, graph: Graph, first: str | None = None) -> dict[str, Any]:
-    """Of a quantized Binary. `first` puts one input of an Add on the left."""
+    """The Combination struct of a quantized Binary. `first` puts one input on the left."""
     assert isinstance(step.op, Binary)
     left, right = (graph.tensors[n] for n in sorted(step.inputs, key=lambda name: name != first))
     limits = limits_of(step.op.activation)

@@ -10,8 +10,8 @@ from im2cube.common.arrays import FLOAT32, Array, DType, is_float
 from im2cube.cpu import abi
 from im2cube.cpu.ops.accepts import any_type
 from im2cube.cpu.ops.resize import resample
-from im2cube.cpu.plan.builder import Builder
-from im2cube.cpu.plan.program import NO_BUFFER, Access, Buffer, Image
+from im2cube.cpu.plan.builder import CpuBuilder
+from im2cube.cpu.plan.program import NO_BUFFER, CpuBuffer, Image, RowAccess
 from im2cube.cpu.plan.tensors import Plain, Tensors, flip
 from im2cube.errors import DeviceError
 from im2cube.graph import Step
@@ -25,10 +25,10 @@ _MOST_LANES = abi.constants()["kMostLanes"]
 _MEAN_RUN = 2  # vectors; longer runs are quicker to copy
 
 
-class _Rows(NamedTuple):
+class _IndexedRows(NamedTuple):
     """Rows that start `pitch` elements apart, each with `size` positions to index."""
 
-    buffer: Buffer
+    buffer: CpuBuffer
     pitch: int
     size: int
 
@@ -74,7 +74,7 @@ def _on_channels(op: Gather, step: Step, tensors: Tensors) -> None:
         _gather(builder, sources, target, missing, image.pixels, dtype=image.dtype, fill=fill)
 
 
-def _address(image: Image, channel: int) -> tuple[Buffer, int]:
+def _address(image: Image, channel: int) -> tuple[CpuBuffer, int]:
     buffer = image.buffer
     return buffer.root, buffer.offset + channel * image.dtype.itemsize
 
@@ -105,18 +105,18 @@ def _on_arrays(op: Gather, step: Step, tensors: Tensors) -> None:
         for axis, indices in op.by_axis(output).items():
             shape = with_size(arrays[0][1], axis, len(indices))
             outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
-            result = Buffer(math.prod(shape) * dtype.itemsize)
-            sources = [_Rows(buffer, own[axis] * inner, own[axis]) for buffer, own in arrays]
-            target = _Rows(result, len(indices) * inner, len(indices))
+            result = CpuBuffer(math.prod(shape) * dtype.itemsize)
+            sources = [_IndexedRows(buffer, own[axis] * inner, own[axis]) for buffer, own in arrays]
+            target = _IndexedRows(result, len(indices) * inner, len(indices))
             _gather(tensors.builder, sources, target, indices, outer, inner, dtype, fill)
             arrays = [(result, shape)]
         tensors.add(name, Plain(arrays[0][0], dtype))
 
 
 def gather_channels(
-    builder: Builder, source: Image, target: Image, indices: Array, pixels: int
+    builder: CpuBuilder, source: Image, target: Image, indices: Array, pixels: int
 ) -> None:
-    """Channel j of the target gets channel indices[j]."""
+    """Adds a stage that gives channel j of the target channel indices[j] of the source."""
     if _suits_shuffle(builder, [source], indices):
         _shuffle(builder, [source], [source.channels], target, indices)
         return
@@ -125,37 +125,50 @@ def gather_channels(
 
 
 def gather_pixels(
-    builder: Builder, source: Image, target: Image, origins: Array, channels: int, fill: float = 0
+    builder: CpuBuilder,
+    source: Image,
+    target: Image,
+    origins: Array,
+    channels: int,
+    fill: float = 0,
 ) -> None:
-    """In each image, pixel j of the target gets the elements from origins[j] on, or else `fill`."""
+    """Adds stages that move the pixels of 8-bit images.
+
+    In each image, pixel j of the target gets the elements from origins[j] on, or else `fill`.
+    """
     batch = target.pixels // len(origins)
-    whole, result = (_Rows(x.buffer, x.pixels // batch * x.pitch, 0) for x in (source, target))
+    whole, result = (
+        _IndexedRows(x.buffer, x.pixels // batch * x.pitch, 0) for x in (source, target)
+    )
     if max(whole.pitch, result.pitch) >= 2**31:
         raise DeviceError("the cpu device moves the pixels of 8-bit images only below 2 GiB")
-    for rows, chosen in ((whole, origins >= 0), (_Rows(NO_BUFFER, 0, 0), origins < 0)):
+    for rows, chosen in ((whole, origins >= 0), (_IndexedRows(NO_BUFFER, 0, 0), origins < 0)):
         if len(places := np.flatnonzero(chosen)):
             runs = origins[places], places * target.pitch, np.full(len(places), channels)
             layer = _add_layer(builder, rows, result, runs, target.dtype, fill)
             builder.spread(layer, batch, len(places) * channels)
 
 
-def _channels(image: Image, count: int) -> _Rows:
-    return _Rows(image.buffer, image.pitch, count)
+def _channels(image: Image, count: int) -> _IndexedRows:
+    return _IndexedRows(image.buffer, image.pitch, count)
 
 
 def _gather(
-    builder: Builder,
-    sources: Sequence[_Rows],
-    target: _Rows,
+    builder: CpuBuilder,
+    sources: Sequence[_IndexedRows],
+    target: _IndexedRows,
     indices: Array,
     rows: int,
     inner: int = 1,
     dtype: DType = FLOAT32,
     fill: float | Array = 0,
 ) -> None:
-    """A position is `inner` elements. Each source that gives any has a stage of its own."""
+    """Copies the indexed positions of each row, with a stage for each source that gives any.
+
+    A position is `inner` elements.
+    """
     first = -1  # the index -1 is the one position of a source that holds the fill value
-    for source in [_Rows(NO_BUFFER, 0, 1), *sources]:
+    for source in [_IndexedRows(NO_BUFFER, 0, 1), *sources]:
         places = np.flatnonzero((indices >= first) & (indices < first + source.size))
         origins, step = indices[places] - first, int(first >= 0)
         first += source.size
@@ -165,7 +178,7 @@ def _gather(
         runs = origins[starts], places[starts], np.diff(starts, append=len(places))
         layer = _add_layer(builder, source, target, [each * inner for each in runs], dtype, fill)
         accesses = (
-            Access(x.buffer, x.pitch * dtype.itemsize, width=x.size * inner * dtype.itemsize)
+            RowAccess(x.buffer, x.pitch * dtype.itemsize, width=x.size * inner * dtype.itemsize)
             for x in (target, source)
             if x.buffer is not NO_BUFFER
         )
@@ -173,9 +186,9 @@ def _gather(
 
 
 def _add_layer(
-    builder: Builder,
-    source: _Rows,
-    target: _Rows,
+    builder: CpuBuilder,
+    source: _IndexedRows,
+    target: _IndexedRows,
     runs: Sequence[Array],  # where each begins in the source, and in the target, and its length
     dtype: DType,
     fill: float | Array,
@@ -198,7 +211,7 @@ def _add_layer(
     )
 
 
-def _suits_shuffle(builder: Builder, sources: Sequence[Image], indices: Array) -> bool:
+def _suits_shuffle(builder: CpuBuilder, sources: Sequence[Image], indices: Array) -> bool:
     """Whether the runs of channels are so short that vector permutations beat copies."""
     runs = 1 + np.count_nonzero(np.diff(indices) != 1)
     return bool(
@@ -210,9 +223,16 @@ def _suits_shuffle(builder: Builder, sources: Sequence[Image], indices: Array) -
 
 
 def _shuffle(
-    builder: Builder, sources: Sequence[Image], sizes: Sequence[int], target: Image, indices: Array
+    builder: CpuBuilder,
+    sources: Sequence[Image],
+    sizes: Sequence[int],
+    target: Image,
+    indices: Array,
 ) -> None:
-    """Channel j of the target gets channel indices[j] of the sources, which have `sizes`."""
+    """Permutes vectors so that channel j of the target is channel indices[j] of the sources.
+
+    The sources' channels are numbered end to end, and `sizes` has their counts.
+    """
     lanes, permutes = builder.lanes, []
     origins = [(image, at) for image, size in enumerate(sizes, 1) for at in range(size)]
     for channel in range(0, len(indices), lanes):
@@ -234,7 +254,7 @@ def _shuffle(
     layer = builder.layer(
         "Shuffle", images=[target, *sources], permutes=table, permute_count=len(permutes)
     )
-    accesses = map(Access.pixels, [target, *sources])
+    accesses = map(RowAccess.pixels, [target, *sources])
     builder.spread_rows(layer, target.pixels, 1, *accesses, cost=len(permutes) * lanes)
 
 

@@ -8,11 +8,11 @@ import numpy as np
 from im2cube.common.arrays import FLOAT32, PRECISION_NAMES, QUANTIZED_TYPES, UINT8, Array
 from im2cube.cpu.ops import arguments, formula
 from im2cube.cpu.ops.accepts import clips_only, fit
-from im2cube.cpu.plan.builder import Builder
-from im2cube.cpu.plan.program import Access, Buffer
+from im2cube.cpu.plan.builder import CpuBuilder
+from im2cube.cpu.plan.program import CpuBuffer, RowAccess
 from im2cube.cpu.plan.tensors import MAX_PLANES, Tensors, flip
 from im2cube.cpu.run.native import ThreadPool
-from im2cube.cpu.run.runner import Runner
+from im2cube.cpu.run.runner import ProgramRunner
 from im2cube.cpu.target import INSTRUCTION_SETS, Target
 from im2cube.graph import Graph, Operator, Step, terms
 from im2cube.graph.ops.activation import Activation
@@ -57,16 +57,22 @@ def _lower_conversion(op: Quantize | Dequantize, step: Step, tensors: Tensors) -
 
 
 def _table(function: Term, source: Tensor, target: Tensor, *, on_images: bool) -> Array:
-    """The result for each byte. The portable kernels compute it, so it is the same everywhere."""
+    """The table of a function's result for each byte.
+
+    The portable kernels compute it while planning, so it is the same on every machine.
+    """
     assert source.quantization and target.quantization
     bytes_ = np.arange(256, dtype=UINT8) ^ (flip(source.dtype) * on_images)
     values = source.quantization.dequantize(bytes_.view(source.dtype))
     if not isinstance(function, Input):
-        builder, buffer = Builder(Target(INSTRUCTION_SETS["portable"], 1)), Buffer(values.nbytes)
+        builder, buffer = (
+            CpuBuilder(Target(INSTRUCTION_SETS["portable"], 1)),
+            CpuBuffer(values.nbytes),
+        )
         x, y = (View.dense(each, FLOAT32, (256,)) for each in (builder.constant(values), buffer))
         bound = terms.rewrite(function, lambda term: x if isinstance(term, Input) else term)
         formula.launch(builder, Pass(bound, y))
-        runner = Runner(builder.program, (buffer,), "portable", ThreadPool(1))
+        runner = ProgramRunner(builder.program, (buffer,), "portable", ThreadPool(1))
         runner.run_all([values := np.empty_like(values)])
     results = target.quantization.quantize(np.nan_to_num(values, nan=-math.inf), target.dtype)
     return np.asarray(results.view(UINT8) ^ (flip(target.dtype) * on_images))
@@ -122,7 +128,7 @@ def _lower_binary(op: Binary, step: Step, tensors: Tensors) -> Lowered:
         plane=math.prod(tensors[step.outputs[0]].nchw[2:]),
         combination=arguments.combination(step, tensors.graph),
     )
-    accesses = (Access.pixels(x) for x in (target, left, right) if x.pixels == target.pixels)
+    accesses = (RowAccess.pixels(x) for x in (target, left, right) if x.pixels == target.pixels)
     tensors.builder.spread_rows(layer, target.pixels, target.channels, *accesses)
     return Lowered(op.kind.title())
 
@@ -151,7 +157,7 @@ def _lower_pool(op: Pool | GlobalAverage, step: Step, tensors: Tensors) -> Lower
         input=arguments.quantization(source),
         result=arguments.quantization(target),
     )
-    rows = Access.pixels(result, width), Access.windows(image, slide)
+    rows = RowAccess.pixels(result, width), RowAccess.windows(image, slide)
     cost = width * math.prod(pool.window.kernel)
     builder.spread_rows(layer, batch * height, builder.padded(channels), *rows, cost=cost)
     return Lowered(f"{pool.kind.title()}Pool" if pool is op else "GlobalAverage")
@@ -170,7 +176,7 @@ def _accepts_gather(op: Gather, step: Step, graph: Graph) -> Verdict:
 
 
 def _lower_gather(op: Gather, step: Step, tensors: Tensors) -> Lowered:
-    """Each run of channels goes through a table, to the result's scale."""
+    """Lowers a Gather of channels: each run goes through a table, to the result's scale."""
     builder, images = tensors.builder, list(map(tensors.image, step.inputs))
     sizes = [tensors[name].nchw[1] for name in step.inputs]
     for name, indices in zip(step.outputs, op.indices, strict=True):

@@ -4,10 +4,10 @@ from im2cube.common.arrays import FLOAT32
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.accepts import floats, integers
 from im2cube.cpu.ops.conv import dense
-from im2cube.cpu.ops.conv.integer import IntegerProblem
-from im2cube.cpu.ops.conv.problem import ConvProblem
+from im2cube.cpu.ops.conv.integer import CpuIntegerConv
+from im2cube.cpu.ops.conv.problem import CpuConv
 from im2cube.cpu.plan.builder import chunks
-from im2cube.cpu.plan.program import Access, Buffer, Image, Rowwise
+from im2cube.cpu.plan.program import CpuBuffer, Image, RowAccess, Rowwise
 from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Step
 from im2cube.graph.ops.matmul import BatchedMatMul, MatMul, Products
@@ -39,7 +39,7 @@ def _lower_batched(op: BatchedMatMul, step: Step, tensors: Tensors) -> Lowered:
         left={"buffer": left, "step": 1, "strides": left_strides},
         right={"buffer": right, "step": 1, "strides": right_strides},
         target=out,
-        panels=Buffer(work.depth * strip * FLOAT32.itemsize, per_thread=True),
+        panels=CpuBuffer(work.depth * strip * FLOAT32.itemsize, per_thread=True),
         rows=work.rows,
         depth=work.depth,
         columns=work.columns,
@@ -48,8 +48,8 @@ def _lower_batched(op: BatchedMatMul, step: Step, tensors: Tensors) -> Lowered:
     rowwise = Rowwise(
         rows,
         lambda part, _: [(layer, part, columns) for columns in chunks(0, work.columns, strip)],
-        Access.pixels(out),
-        [Access(left, work.depth * FLOAT32.itemsize)] if in_order else [],
+        RowAccess.pixels(out),
+        [RowAccess(left, work.depth * FLOAT32.itemsize)] if in_order else [],
         least=_LEAST_ROWS,
     )
     cost = 1 + work.depth // 8
@@ -74,9 +74,9 @@ def _lower(op: MatMul, step: Step, tensors: Tensors) -> Lowered:
         left = Image(tensors.plain(source).buffer, depth, rows, depth)
     pixel = Tensor((), FLOAT32)
     slide = arguments.slide(Window(), pixel, pixel)
-    conv = ConvProblem(builder, op.as_conv(), slide, rows, step)
+    conv = CpuConv(builder, op.as_conv(), slide, rows, step)
     if step.is_quantized:
-        conv = IntegerProblem(**vars(conv), graph=tensors.graph)
+        conv = CpuIntegerConv(**vars(conv), graph=tensors.graph)
     if len(tensors[target].shape) == 2:
         return Lowered("MatMul", dense.add_stage(conv, left, tensors.new_image(target)))
     out = builder.image(rows, outputs, conv.dtype)

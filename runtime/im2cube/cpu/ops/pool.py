@@ -5,7 +5,7 @@ from types import SimpleNamespace
 
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.accepts import floats
-from im2cube.cpu.plan.program import Access, Image
+from im2cube.cpu.plan.program import Image, RowAccess
 from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Step
 from im2cube.graph.ops.pool import Pool
@@ -22,7 +22,7 @@ def _pool(op: Pool, step: Step, tensors: Tensors) -> Lowered:
     def add_stage(slide: SimpleNamespace, source: Image, target: Image) -> None:
         images = {"source": source, "target": target}
         layer = builder.layer("Pool", **images, slide=slide, reduction=arguments.reduction(op))
-        rows = Access.pixels(target, slide.out_width), Access.windows(source, slide)
+        rows = RowAccess.pixels(target, slide.out_width), RowAccess.windows(source, slide)
         cost = slide.out_width * slide.kernel_height * slide.kernel_width
         builder.spread_rows(
             layer, batch * slide.out_height, builder.padded(channels), *rows, cost=cost

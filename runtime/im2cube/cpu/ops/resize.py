@@ -6,7 +6,7 @@ from im2cube.common.arrays import Shape
 from im2cube.cpu import abi
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.accepts import floats
-from im2cube.cpu.plan.program import NO_BUFFER, Access
+from im2cube.cpu.plan.program import NO_BUFFER, RowAccess
 from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Step
 from im2cube.graph.ops.read_image import CastBytes, ReadImage
@@ -16,19 +16,19 @@ from im2cube.model.windows import Window
 
 
 def resample(op: Resize, step: Step, tensors: Tensors, fill: float = 0.0) -> Lowered:
-    """An output whose tap is negative gets the value `fill`."""
+    """Lowers a Resize. An output whose tap is negative gets the value `fill`."""
     builder, source, target = tensors.builder, tensors[step.inputs[0]], tensors[step.outputs[0]]
     batch, channels, height, width = target.nchw
     rows, columns = (builder.constant(abi.table("Tap", **vars(t))) for t in (op.rows, op.columns))
     slide, images = arguments.slide(Window(), source, target), tensors.images(step)
     layer = builder.layer("Resize", **images, slide=slide, rows=rows, columns=columns, fill=fill)
-    write = Access.pixels(images["target"], width)
+    write = RowAccess.pixels(images["target"], width)
     builder.spread_rows(layer, batch * height, builder.padded(channels), write, cost=width)
     return Lowered("Resize")
 
 
 def _lower_cast(_: CastBytes, step: Step, tensors: Tensors) -> Lowered:
-    """All elements are one row of one channel."""
+    """Lowers a cast of bytes as reading an image of one row and one channel."""
     first, size = np.arange(1), tensors[step.inputs[0]].size
     op = ReadImage(False, first, Taps.at(first), Taps.at(first), np.ones(1), np.zeros(1))
     _read_pixels(op, step, tensors, (1, 1, 1, size), size, in_order=True)

@@ -14,8 +14,16 @@ from typing import TypeAlias
 import numpy as np
 
 from im2cube.common.integers import ceil_div
-from im2cube.cpu.plan.builder import Builder
-from im2cube.cpu.plan.program import Access, Buffer, Piece, Program, Range, Rowwise, Stage
+from im2cube.cpu.plan.builder import CpuBuilder
+from im2cube.cpu.plan.program import (
+    CpuBuffer,
+    CpuProgram,
+    CpuStage,
+    Piece,
+    Range,
+    RowAccess,
+    Rowwise,
+)
 from im2cube.cpu.target import CACHE_LINE
 
 LARGE_BYTES = 400 * 1024  # a smaller tensor stays in L2 as it is
@@ -31,9 +39,9 @@ _Bounds: TypeAlias = list[int]
 _Strip: TypeAlias = Sequence[_Bounds]  # a thread's part of each stage of a run
 
 
-def interleave_stages(builder: Builder, external: Collection[Buffer]) -> None:
+def interleave_stages(builder: CpuBuilder, external: Collection[CpuBuffer]) -> None:
     program = builder.program
-    users: defaultdict[Buffer, list[int]] = defaultdict(list)
+    users: defaultdict[CpuBuffer, list[int]] = defaultdict(list)
     for index, stage in enumerate(program.stages):
         for buffer in stage.buffers:
             users[buffer.root].append(index)
@@ -51,11 +59,11 @@ def interleave_stages(builder: Builder, external: Collection[Buffer]) -> None:
 
 
 def _candidates(
-    builder: Builder, first: int, spans: Mapping[Buffer, Range]
-) -> list[tuple[Sequence[Rowwise], list[Buffer]]]:
+    builder: CpuBuilder, first: int, spans: Mapping[CpuBuffer, Range]
+) -> list[tuple[Sequence[Rowwise], list[CpuBuffer]]]:
     """Runs that begin at a stage, each with its inner tensors. The most promising comes first."""
-    writes: list[Access] = []
-    followed: dict[Buffer, int] = {}  # the large tensors that are both written and read
+    writes: list[RowAccess] = []
+    followed: dict[CpuBuffer, int] = {}  # the large tensors that are both written and read
     resident: list[int] = []
     works, options = [], []
     least = LARGE_BYTES if builder.threads == 1 else LARGE_WITH_THREADS
@@ -83,7 +91,7 @@ def _candidates(
     return [option[1:] for option in sorted(options, key=lambda option: -option[0])]
 
 
-def _plan(works: Sequence[Rowwise], inner: Collection[Buffer], threads: int) -> list[_Strip]:
+def _plan(works: Sequence[Rowwise], inner: Collection[CpuBuffer], threads: int) -> list[_Strip]:
     """Each thread's strip, or nothing if the run cannot be divided well."""
     accesses = (access for work in works for access in (*work.reads, work.write) if access)
     touched = sum(root.size for root in {access.buffer.root for access in accesses})
@@ -105,7 +113,10 @@ def _plan(works: Sequence[Rowwise], inner: Collection[Buffer], threads: int) -> 
 def _divide(
     work: Rowwise, later: Iterable[tuple[Rowwise, list[_Bounds]]], threads: int, count: int
 ) -> list[_Bounds]:
-    """A stage computes what later ones are about to read, or with no such reader, even shares."""
+    """The rows of a stage that each thread computes in each band.
+
+    They are what later stages are about to read, or, with no such reader, even shares.
+    """
     write = work.write
     needs = [
         [_needed(write, read, bounds) for bounds in strips]
@@ -130,20 +141,20 @@ def _divide(
     return strips
 
 
-def _needed(write: Access, read: Access, bounds: _Bounds) -> _Bounds:
-    """The rows of a writer that a reader's depend on."""
+def _needed(write: RowAccess, read: RowAccess, bounds: _Bounds) -> _Bounds:
+    """The rows of a writing stage that a reading stage's bands depend on."""
     ends = (end and write.row_at(read.end(end - 1) - 1) + 1 for end in bounds[1:])
     return [write.row_at(read.begin(bounds[0])), *ends]
 
 
 def _merge(
-    program: Program,
+    program: CpuProgram,
     first: int,
     works: Sequence[Rowwise],
-    inner: Collection[Buffer],
+    inner: Collection[CpuBuffer],
     strips: Sequence[_Strip],
-) -> Stage:
-    """Bands are numbered through all the strips."""
+) -> CpuStage:
+    """The one stage that runs these stages band by band. Bands are numbered through all strips."""
     count = len(strips[0][0]) - 1
     carried: defaultdict[int, list[Piece]] = defaultdict(list)
     for root in inner:
@@ -172,11 +183,14 @@ def _merge(
         for at in range(0, count * len(strips), count)
     ]
     stages = program.stages[first : first + len(works)]
-    return Stage(tasks, set().union(*(stage.buffers for stage in stages)))
+    return CpuStage(tasks, set().union(*(stage.buffers for stage in stages)))
 
 
-def _live_bytes(works: Sequence[Rowwise], strip: _Strip, band: int, root: Buffer) -> Range:
-    """From the first byte that the strip has yet to use, to the last that the band reaches."""
+def _live_bytes(works: Sequence[Rowwise], strip: _Strip, band: int, root: CpuBuffer) -> Range:
+    """The bytes that a line buffer must hold during a band.
+
+    They run from the first that the strip has yet to use, to the last that the band reaches.
+    """
     begin, end = root.size, 0
     for work, bounds in zip(works, strip, strict=True):
         for access in (*work.reads, work.write):

@@ -11,15 +11,15 @@ import numpy as np
 from im2cube.common.arrays import FLOAT32, Array, DType, StridedAxis, coalesce
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu.plan.program import (
-    Access,
-    Buffer,
     ByteImage,
+    CpuBuffer,
+    CpuProgram,
+    CpuStage,
     Image,
     Piece,
-    Program,
     Range,
+    RowAccess,
     Rowwise,
-    Stage,
 )
 from im2cube.cpu.target import CACHE_LINE, Target, WeightStore
 
@@ -41,7 +41,7 @@ def chunks(begin: int, end: int, size: int) -> list[Range]:
 
 
 @dataclass(frozen=True)
-class Rows:
+class StridedRows:
     """Strided arrays of one shape, with axes merged to make their rows as long as possible."""
 
     axes: dict[str, Any]  # the fields of a RowAxes
@@ -50,8 +50,8 @@ class Rows:
     length: int
 
     @classmethod
-    def of(cls, shape: Sequence[int], *arrays: tuple[Buffer, Sequence[int]]) -> "Rows":
-        """Each array is a buffer and its strides. The last one gets contiguous rows."""
+    def of(cls, shape: Sequence[int], *arrays: tuple[CpuBuffer, Sequence[int]]) -> "StridedRows":
+        """The rows of arrays, each a buffer and its strides. The last gets contiguous rows."""
         axes = coalesce(shape, *(strides for _, strides in arrays))
         has_rows = axes and axes[-1].strides[-1] == 1
         length, steps = axes.pop() if has_rows else StridedAxis(1, (1,) * len(arrays))
@@ -66,14 +66,16 @@ class Rows:
         return cls({"rank": len(sizes), "shape": sizes}, strided, math.prod(sizes), length)
 
 
-class Builder:
+class CpuBuilder:
+    """Adds buffers, layers and stages to one program."""
+
     def __init__(self, target: Target) -> None:
         self.target = target
         self.lanes = target.instruction_set.lanes
         self.threads = target.threads
-        self.program = Program()
+        self.program = CpuProgram()
         self.layer = self.program.add_layer
-        self.rowwise: dict[Stage, Rowwise] = {}  # the stages that can interleave with others
+        self.rowwise: dict[CpuStage, Rowwise] = {}  # the stages that can interleave with others
         self._weights = WeightStore(target.weights)
 
     def padded(self, channels: int) -> int:
@@ -82,7 +84,7 @@ class Builder:
     def image(
         self, pixels: int, channels: int, dtype: DType = FLOAT32, *, per_thread: bool = False
     ) -> Image:
-        """Of bytes for an 8-bit type, and of float32 for any other."""
+        """A new image: of bytes for an 8-bit type, and of float32 for any other."""
         kind = ByteImage if dtype.itemsize == 1 else Image
         pitch = channels = self.padded(channels)
         size = kind.dtype.itemsize
@@ -90,12 +92,14 @@ class Builder:
         # band, a gap after only two lines costs more than that.
         if pixels > 1 and pitch * size % ((2 if per_thread else 4) * CACHE_LINE) == 0:
             pitch += CACHE_LINE // size
-        return kind(Buffer(pixels * pitch * size, per_thread=per_thread), pitch, pixels, channels)
+        return kind(
+            CpuBuffer(pixels * pitch * size, per_thread=per_thread), pitch, pixels, channels
+        )
 
-    def constant(self, array: Array) -> Buffer:
-        return Buffer(array.nbytes, np.require(array, requirements=["C", "ALIGNED"]))
+    def constant(self, array: Array) -> CpuBuffer:
+        return CpuBuffer(array.nbytes, np.require(array, requirements=["C", "ALIGNED"]))
 
-    def weights(self, owner: Hashable, packed: Array) -> Buffer:
+    def weights(self, owner: Hashable, packed: Array) -> CpuBuffer:
         return self.constant(self._weights.store(owner, packed))
 
     def task_count(self, elements: int) -> int:
@@ -134,9 +138,18 @@ class Builder:
         self.add_stage(pieces, rowwise)
 
     def spread_rows(
-        self, layer: int, rows: int, columns: int, write: Access, *reads: Access, cost: int = 1
+        self,
+        layer: int,
+        rows: int,
+        columns: int,
+        write: RowAccess,
+        *reads: RowAccess,
+        cost: int = 1,
     ) -> None:
-        """The same, for a layer whose rows go through its target and these sources in order."""
+        """Adds a stage as `spread` does, and lets it interleave with its neighbours in bands.
+
+        The layer's rows must go through its target and these sources in order.
+        """
         rowwise = Rowwise(rows, lambda part, _: [(layer, part, (0, columns))], write, reads)
         self.spread(layer, rows, columns, cost=cost, rowwise=rowwise)
 
@@ -146,18 +159,18 @@ class Builder:
         if target.pixels == 1 or source is target:
             self.spread(layer, target.pixels, target.channels)
         else:
-            accesses = map(Access.pixels, (target, source))
+            accesses = map(RowAccess.pixels, (target, source))
             self.spread_rows(layer, target.pixels, target.channels, *accesses)
 
     def copy(
         self,
         shape: Sequence[int],
-        source: tuple[Buffer, Sequence[int]],
-        target: tuple[Buffer, Sequence[int]],
+        source: tuple[CpuBuffer, Sequence[int]],
+        target: tuple[CpuBuffer, Sequence[int]],
         size: int = FLOAT32.itemsize,  # of an element
     ) -> None:
         """Copies between strided arrays. The target's strides must be in descending order."""
-        rows = Rows.of(shape, source, target)
+        rows = StridedRows.of(shape, source, target)
         read, written = rows.arrays
         # A transposition reads a cache line for each column. Narrow strips keep those lines cached.
         strip = 128 * ceil_div(rows.length, 128 * MOST_STRIPS) if read["step"] > 1 else None
@@ -170,7 +183,7 @@ class Builder:
                 rows.length,
                 lambda part, _: [(layer, (0, rows.count), each) for each in chunks(*part, 128)],
                 None,
-                [Access(source[0], read["step"] * size)],
+                [RowAccess(source[0], read["step"] * size)],
                 least=CACHE_LINE,
             )
         self.spread(layer, rows.count, rows.length, strip=strip, rowwise=rowwise)

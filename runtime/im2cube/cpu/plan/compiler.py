@@ -4,8 +4,8 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from im2cube.cpu.plan.bands import interleave_stages
-from im2cube.cpu.plan.builder import Builder
-from im2cube.cpu.plan.program import Buffer, Program
+from im2cube.cpu.plan.builder import CpuBuilder
+from im2cube.cpu.plan.program import CpuBuffer, CpuProgram
 from im2cube.cpu.plan.tensors import Descriptor, Tensors
 from im2cube.cpu.target import Target
 from im2cube.execution.device import PlanStep
@@ -20,11 +20,13 @@ REGISTRY = Lowerings[Tensors]("im2cube.cpu.ops")
 
 @dataclass(frozen=True)
 class Compiled:
-    program: Program
+    """A program, and where the tensors of its graph lie in its buffers."""
+
+    program: CpuProgram
     steps: Sequence[PlanStep]
     descriptors: Sequence[Mapping[str, Descriptor]]  # of each step's inputs and outputs
-    inputs: Mapping[str, Buffer]
-    outputs: Mapping[str, Buffer]
+    inputs: Mapping[str, CpuBuffer]
+    outputs: Mapping[str, CpuBuffer]
     tensors: Mapping[str, Tensor]  # with the gaps in their channels
 
 
@@ -32,9 +34,9 @@ def compile_graph(graph: Graph, target: Target, *, fuse: bool = True) -> Compile
     names = graph.tensors.keys()
     if fuse:
         graph = find_blocks(align_channels(graph, target.instruction_set.lanes), REGISTRY.supports)
-    tensors = Tensors(Builder(target), graph, in_place=fuse)
+    tensors = Tensors(CpuBuilder(target), graph, in_place=fuse)
     steps, descriptors = [], []
-    outputs: dict[str, Buffer] = {}
+    outputs: dict[str, CpuBuffer] = {}
     for step in graph.steps:
         tensors.touched = {}
         steps.append(_describe(graph, step, REGISTRY.lower(step, graph, tensors), names))
@@ -51,7 +53,7 @@ def compile_graph(graph: Graph, target: Target, *, fuse: bool = True) -> Compile
     )
 
 
-def _own_buffer(tensors: Tensors, name: str, taken: Collection[Buffer]) -> Buffer:
+def _own_buffer(tensors: Tensors, name: str, taken: Collection[CpuBuffer]) -> CpuBuffer:
     """An output in ONNX's layout and type, copied if a Reshape left it sharing memory."""
     tensor = tensors[name]
     buffer = tensors.plain(name, tensor.dtype).buffer
@@ -63,7 +65,10 @@ def _own_buffer(tensors: Tensors, name: str, taken: Collection[Buffer]) -> Buffe
 
 
 def _describe(graph: Graph, step: Step, lowered: Lowered, names: Collection[str]) -> PlanStep:
-    """`names` are the tensors of the graph as it was given: a pass may have added constants."""
+    """A step's row in reports.
+
+    `names` are the tensors of the graph as it was given: a pass may have added constants.
+    """
     inputs = tuple(name for name in dict.fromkeys(step.inputs) if name in names)
     edges = [graph.tensors[name].without_gaps for name in (*inputs, *step.outputs)]
     weights = step.op.weight_bytes(step)

@@ -18,21 +18,21 @@ Piece: TypeAlias = tuple[int, Range, Range]
 
 
 @dataclass(eq=False)
-class Buffer:
+class CpuBuffer:
     """Memory whose address is settled when the program runs."""
 
     size: int  # bytes
     data: Array | None = None  # of a constant
     per_thread: bool = False
     # A buffer that begins `offset` bytes into another has no memory of its own.
-    parent: "Buffer | None" = None
+    parent: "CpuBuffer | None" = None
     offset: int = 0
     # A line buffer holds a part of its tensor: for each band, from the byte that `origins` gives.
-    origins: "Buffer | None" = None
+    origins: "CpuBuffer | None" = None
     whole_size: int = 0
 
     @property
-    def root(self) -> "Buffer":
+    def root(self) -> "CpuBuffer":
         return self.parent or self
 
 
@@ -40,7 +40,7 @@ class Buffer:
 class Image:
     """Pixels of float32 with their channels last, `pitch` floats apart."""
 
-    buffer: Buffer
+    buffer: CpuBuffer
     pitch: int = 0
     pixels: int = 1
     channels: int = 1
@@ -48,50 +48,55 @@ class Image:
     dtype: ClassVar[DType] = FLOAT32
 
     def slice(self, first: int, channels: int) -> "Image":
-        """Some of its channels. Most kernels need both numbers to be whole vectors."""
+        """A view of some of the channels. Most kernels need both numbers to be whole vectors."""
         whole = self.buffer.root
         offset = self.buffer.offset + first * self.dtype.itemsize
-        buffer = Buffer(whole.size - offset, parent=whole, offset=offset)
+        buffer = CpuBuffer(whole.size - offset, parent=whole, offset=offset)
         return type(self)(buffer, self.pitch, self.pixels, channels)
 
 
 class ByteImage(Image):
-    """Of an 8-bit tensor. Its bytes are unsigned: an int8 has its top bit flipped."""
+    """The image of an 8-bit tensor. Its bytes are unsigned: an int8 has its top bit flipped."""
 
     dtype = UINT8
 
 
-NO_BUFFER = Buffer(0)
+NO_BUFFER = CpuBuffer(0)
 NO_IMAGE = Image(NO_BUFFER)
 
 
 @dataclass(frozen=True, eq=False)
-class Stage:
+class CpuStage:
+    """Tasks that may run on several threads at once. The next stage waits for them all."""
+
     tasks: Sequence[Sequence[tuple[int, ...]]]  # each piece has the fields of a native Piece
-    buffers: Set[Buffer]  # that its layers use
+    buffers: Set[CpuBuffer]  # that its layers use
 
 
-class Program:
-    """Stages run in order, a stage's tasks on any threads, and a task's pieces in order on one."""
+class CpuProgram:
+    """The layers, buffers and stages that the native library runs.
+
+    Stages run in order, a stage's tasks on any threads, and a task's pieces in order on one.
+    """
 
     def __init__(self) -> None:
         self._layers = bytearray()  # each layer's kernel number and arguments
-        self._uses: dict[int, set[Buffer]] = {}  # of each layer
+        self._uses: dict[int, set[CpuBuffer]] = {}  # of each layer
         self.layer_steps: dict[int, int] = {}
-        self.stages: list[Stage] = []
+        self.stages: list[CpuStage] = []
         self.steps = [0]  # the first stage of each step, and then the number of stages
-        self.buffers: dict[Buffer, int] = {}  # numbered in order of first use
-        self.lifetimes: dict[Buffer, tuple[int, int]] = {}  # first and last step
+        self.buffers: dict[CpuBuffer, int] = {}  # numbered in order of first use
+        self.lifetimes: dict[CpuBuffer, tuple[int, int]] = {}  # first and last step
 
     def add_layer(self, kernel: str, **fields: Any) -> int:
         """Fills the kernel's struct by field name. Returns the number that its pieces carry."""
         layer, uses = len(self._layers) // 8, set()
 
         def resolve(value: object) -> Any:
-            """A buffer becomes its number, and an Image or a slide its fields."""
+            """A field's native value: a buffer's number, or the fields of an Image or a slide."""
             if value is NO_BUFFER:
                 return abi.constants()["kNoBuffer"]
-            if isinstance(value, Buffer):
+            if isinstance(value, CpuBuffer):
                 uses.add(value)
                 return self.use(value)
             return getattr(value, "__dict__", value)
@@ -100,23 +105,26 @@ class Program:
         self._uses[layer], self.layer_steps[layer] = uses, len(self.steps) - 1
         return layer
 
-    def add_stage(self, tasks: Iterable[Iterable[Piece]]) -> Stage:
-        """A stage with no tasks is left out."""
+    def add_stage(self, tasks: Iterable[Iterable[Piece]]) -> CpuStage:
+        """Appends a stage, unless it has no tasks, and returns it."""
         pieces = [[(layer, *rows, *columns, 0) for layer, rows, columns in task] for task in tasks]
         layers = {piece[0] for task in pieces for piece in task}
-        stage = Stage(pieces, {buffer for layer in layers for buffer in self._uses[layer]})
+        stage = CpuStage(pieces, {buffer for layer in layers for buffer in self._uses[layer]})
         self.stages += [stage] if pieces else []
         return stage
 
     def end_step(self) -> None:
-        """Between steps, a caller may stop and read every buffer that the last one used."""
+        """Ends a step. A caller may stop here, and read every buffer that the step used."""
         self.steps.append(len(self.stages))
 
     def step_of(self, stage: int) -> int:
         return bisect.bisect_right(self.steps, stage) - 1
 
-    def replace_stages(self, first: int, count: int, stage: Stage) -> None:
-        """The new stage runs in the earliest of their steps, whose buffers all live throughout."""
+    def replace_stages(self, first: int, count: int, stage: CpuStage) -> None:
+        """Puts one stage in place of `count` stages from `first` on.
+
+        It runs in the earliest of their steps, whose buffers all live throughout.
+        """
         begin, end = self.step_of(first), self.step_of(first + count - 1)
         self.stages[first : first + count] = [stage]
         self.steps = [at if at <= first else max(at - count, first) + 1 for at in self.steps]
@@ -124,16 +132,16 @@ class Program:
             if born <= end and last >= begin:
                 self.lifetimes[buffer] = min(born, begin), max(last, end)
 
-    def make_line_buffer(self, buffer: Buffer, size: int, origins: Array) -> None:
+    def make_line_buffer(self, buffer: CpuBuffer, size: int, origins: Array) -> None:
         buffer.whole_size, buffer.size, buffer.per_thread = buffer.size, size, True
-        buffer.origins = Buffer(origins.nbytes, origins)
+        buffer.origins = CpuBuffer(origins.nbytes, origins)
         self.buffers[buffer.origins] = len(self.buffers)
 
-    def origins(self, buffer: Buffer) -> int:
-        """The field of a native Buffer."""
+    def origins(self, buffer: CpuBuffer) -> int:
+        """The number of the buffer that holds a line buffer's origins, or -1 for any other."""
         return self.buffers[origins] if (origins := buffer.root.origins) else -1
 
-    def use(self, buffer: Buffer) -> int:
+    def use(self, buffer: CpuBuffer) -> int:
         """Keeps a buffer alive through this step, and returns its number."""
         step = len(self.steps) - 1
         if buffer.parent:
@@ -156,13 +164,13 @@ class Program:
 
 
 @dataclass(frozen=True)
-class Access:
+class RowAccess:
     """A window that slides down a buffer's lines as a stage goes through its rows.
 
     Each image of the batch has `lines` lines, and the stage has `rows` rows for it.
     """
 
-    buffer: Buffer
+    buffer: CpuBuffer
     line: int  # bytes
     lines: int = 1
     rows: int = 1
@@ -172,20 +180,20 @@ class Access:
     width: float = math.inf  # bytes of each pixel, if the buffer is a slice of the channels
 
     @classmethod
-    def pixels(cls, image: Image, count: int = 1) -> "Access":
-        """Each row is `count` pixels."""
+    def pixels(cls, image: Image, count: int = 1) -> "RowAccess":
+        """The access of a stage that takes `count` pixels of an image for each row."""
         size = image.dtype.itemsize
         return cls(image.buffer, count * image.pitch * size, width=image.channels * size)
 
     @classmethod
-    def windows(cls, image: Image, slide: SimpleNamespace) -> "Access":
-        """Each row is an output row of the sliding window."""
+    def windows(cls, image: Image, slide: SimpleNamespace) -> "RowAccess":
+        """The access of a sliding window to its source, where a row is one row of outputs."""
         span = (slide.kernel_height - 1) * slide.dilation_y + 1
         sizes = {"lines": slide.height, "rows": slide.out_height, "stride": slide.stride_y}
         return replace(cls.pixels(image, slide.width), **sizes, span=span, pad=slide.top)
 
-    def in_tiles(self, side: int) -> "Access":
-        """Each row stands for `side` of those before."""
+    def in_tiles(self, side: int) -> "RowAccess":
+        """This access for a stage that takes `side` rows at a time, and counts them as one."""
         span = self.span + (side - 1) * self.stride
         return replace(self, rows=-(-self.rows // side), stride=side * self.stride, span=span)
 
@@ -201,7 +209,7 @@ class Access:
         image, line = divmod(byte // self.line, self.lines)
         return image * self.rows + line // self.stride
 
-    def overlaps(self, other: "Access") -> bool:
+    def overlaps(self, other: "RowAccess") -> bool:
         ours, theirs = self.buffer, other.buffer
         return (
             ours.root is theirs.root
@@ -222,6 +230,6 @@ class Rowwise:
     rows: int
     # The pieces for a range, given whether the same thread has just run the rows before it.
     pieces: Callable[[Range, bool], Iterable[Piece]]
-    write: Access | None  # None if it is not in order of rows, so no stage can follow it closely
-    reads: Sequence[Access]
+    write: RowAccess | None  # None if it is not in order of rows, so no stage can follow it closely
+    reads: Sequence[RowAccess]
     least: int = 1  # rows at a time, for its kernel to be efficient

@@ -18,8 +18,8 @@ from im2cube.common.arrays import (
     dense_strides,
 )
 from im2cube.cpu import abi
-from im2cube.cpu.plan.builder import Builder
-from im2cube.cpu.plan.program import Buffer, Image
+from im2cube.cpu.plan.builder import CpuBuilder
+from im2cube.cpu.plan.program import CpuBuffer, Image
 from im2cube.graph import Graph, Step
 from im2cube.lowering.slices import Place, place_slices
 from im2cube.model import Tensor
@@ -34,18 +34,21 @@ CONVERSIONS = {
 }
 
 
-Axis: TypeAlias = tuple[int, int]  # a size, and a stride in elements
+SizeAndStride: TypeAlias = tuple[int, int]  # a size, and a stride in elements
 
 
 class Strided(NamedTuple):
-    """Its axes give the elements in ONNX's order. They need not be those of the tensor's shape."""
+    """A tensor that lies in another's memory, so that Reshape and Transpose copy nothing.
 
-    buffer: Buffer
+    Its axes give the elements in ONNX's order. They need not be those of the tensor's shape.
+    """
+
+    buffer: CpuBuffer
     dtype: DType
-    axes: tuple[Axis, ...]
+    axes: tuple[SizeAndStride, ...]
 
     @classmethod
-    def of(cls, buffer: Buffer, dtype: DType, axes: Iterable[Axis]) -> "Strided":
+    def of(cls, buffer: CpuBuffer, dtype: DType, axes: Iterable[SizeAndStride]) -> "Strided":
         """The view with as few axes as can be."""
         given = list(axes)
         merged = coalesce([size for size, _ in given], [stride for _, stride in given])
@@ -60,10 +63,13 @@ class Strided(NamedTuple):
         return [stride for _, stride in self.axes]
 
     def transposed(self, shape: Sequence[int], order: Sequence[int]) -> "Strided | None":
-        """None if an axis of `shape` would end in the middle of one of these."""
+        """This view, read as having `shape`, with its axes in a new order.
+
+        Returns None if an axis of `shape` would end in the middle of one of the view's.
+        """
         rest, parts = list(self.axes), []
         for wanted in shape:
-            part: list[Axis] = []
+            part: list[SizeAndStride] = []
             while wanted > 1:
                 size, stride = rest.pop(0)
                 if (taken := math.gcd(size, wanted)) < min(size, wanted):
@@ -76,13 +82,13 @@ class Strided(NamedTuple):
 
 
 class Plain(NamedTuple):
-    """ONNX's layout, in the tensor's own type or in float32."""
+    """A tensor in ONNX's layout, in its own type or in float32."""
 
-    buffer: Buffer
+    buffer: CpuBuffer
     dtype: DType
 
     def as_row(self) -> Image:
-        """For a kernel that treats all elements alike."""
+        """The tensor as an image of one pixel, for a kernel that treats all elements alike."""
         size = self.buffer.size // self.dtype.itemsize
         return Image(self.buffer, size, 1, size)
 
@@ -116,7 +122,9 @@ def decode(descriptor: Descriptor, tensor: Tensor, data: Array) -> Array:
 
 
 class Tensors:
-    def __init__(self, builder: Builder, graph: Graph, *, in_place: bool = False) -> None:
+    """Where each tensor is held while a program is built. It adds copies as steps need them."""
+
+    def __init__(self, builder: CpuBuilder, graph: Graph, *, in_place: bool = False) -> None:
         self.in_place = in_place  # a Concat or Split of channels may share memory with its inputs
         self._places = place_slices(graph, builder.lanes) if in_place else {}
         self._joined: dict[str, Image] = {}  # results that hold slices
@@ -134,10 +142,10 @@ class Tensors:
         return self._touch(name, descriptor)
 
     def new_plain(self, name: str, dtype: DType = FLOAT32) -> Plain:
-        return self.add(name, Plain(Buffer(self[name].size * dtype.itemsize), dtype))
+        return self.add(name, Plain(CpuBuffer(self[name].size * dtype.itemsize), dtype))
 
     def new_image(self, name: str) -> Image:
-        """Its slice of a later Concat's result, if it has one."""
+        """A new image for a tensor: its slice of a later Concat's result, if it has one."""
         whole, first = self._places.get(name, Place(name))
         if whole not in self._joined:
             batch, channels, height, width = self[whole].nchw
@@ -151,7 +159,7 @@ class Tensors:
         return any(isinstance(held, Image) for held in self._descriptors.get(name, ()))
 
     def is_image(self, name: str) -> bool:
-        """Whether it was written as one."""
+        """Whether the step that computed a tensor wrote it as an image."""
         return isinstance(self._descriptors.get(name, [None])[0], Image)
 
     def written(self, name: str) -> Descriptor:
@@ -182,7 +190,10 @@ class Tensors:
         return view
 
     def add_view(self, name: str, view: Strided) -> None:
-        """A view of all of a buffer, in order, is ONNX's layout. An image's is left alone."""
+        """Records a view as a tensor's place.
+
+        A view of all of a buffer, in order, counts as ONNX's layout, unless it is an image's.
+        """
         is_plain = (
             view.buffer.size == self[name].size * view.dtype.itemsize
             and view.strides in ([], [1])
@@ -217,7 +228,7 @@ class Tensors:
         self._flip(name, image)
 
     def from_image(self, name: str, image: Image, nchw: tuple[int, int, int, int]) -> Plain:
-        """The reverse of `to_image`."""
+        """Copies an image, read as having this shape, to the tensor in ONNX's layout."""
         plain = self.new_plain(name, self[name].dtype if image.dtype == UINT8 else FLOAT32)
         batch, channels, plane = *nchw[:2], nchw[2] * nchw[3]
         self.builder.copy(
@@ -244,7 +255,7 @@ class Tensors:
         return target
 
     def any_plain(self, name: str) -> Plain:
-        """ONNX's layout with no change of type, so every bit is kept."""
+        """A tensor in ONNX's layout with no change of type, so that every bit is kept."""
         for held in self._descriptors.get(name) or [self.written(name)]:
             if isinstance(held, Plain):
                 return self._touch(name, held)
@@ -266,19 +277,19 @@ class Tensors:
             return {key: Image(buffer, 1, size) for (key, buffer), size in pairs}
         return {"source": self.image(step.inputs[0]), "target": self.new_image(step.outputs[0])}
 
-    def arrays(self, step: Step) -> dict[str, Buffer]:
+    def arrays(self, step: Step) -> dict[str, CpuBuffer]:
         """The `source` and `target` of a kernel that works on float32 in ONNX's layout."""
         source, target = self.plain(step.inputs[0]), self.new_plain(step.outputs[0])
         return {"source": source.buffer, "target": target.buffer}
 
-    def raw_arrays(self, step: Step) -> tuple[Buffer, Buffer, int]:
+    def raw_arrays(self, step: Step) -> tuple[CpuBuffer, CpuBuffer, int]:
         """The source, target and element size for a kernel that only copies elements."""
         source = self.any_plain(step.inputs[0])
         target = self.new_plain(step.outputs[0], source.dtype)
         return source.buffer, target.buffer, source.dtype.itemsize
 
     def _flip(self, name: str, copy: Image) -> None:
-        """Completes a change of layout."""
+        """Flips the top bits of an int8 tensor after a change of layout: images are unsigned."""
         if bits := flip(self[name].dtype):
             table = self.builder.constant(np.arange(256, dtype=UINT8) ^ bits)
             self.builder.map("Lookup", copy, copy, table=table)

@@ -9,17 +9,19 @@ import numpy as np
 
 from im2cube.common.arrays import Array, Values
 from im2cube.cpu.plan.compiler import Compiled
-from im2cube.cpu.plan.program import Buffer
+from im2cube.cpu.plan.program import CpuBuffer
 from im2cube.cpu.plan.tensors import decode
-from im2cube.cpu.run.runner import Runner, Times
+from im2cube.cpu.run.runner import ProgramRunner, RunTimes
 from im2cube.cpu.target import new_array
 from im2cube.execution.device import Peaks, PlanStep, Profile, StepTime, StepValues
 from im2cube.graph import Graph
 
 
 class CpuExecutable:
+    """The `Executable` of the `cpu` device."""
+
     def __init__(
-        self, graph: Graph, compiled: Compiled, runner: Runner, peaks: Callable[[], Peaks]
+        self, graph: Graph, compiled: Compiled, runner: ProgramRunner, peaks: Callable[[], Peaks]
     ) -> None:
         # The graph itself is not kept, so that its unpacked weights can be freed.
         self._tensors, self._constants = compiled.tensors, graph.constants
@@ -35,7 +37,7 @@ class CpuExecutable:
         weights = sum(buffer.size for buffer in buffers if buffer.data is not None)
         return {"weights": weights, "activations": self._runner.workspace_size}
 
-    def run(self, feeds: Values, times: Times | None = None) -> dict[str, Array]:
+    def run(self, feeds: Values, times: RunTimes | None = None) -> dict[str, Array]:
         arrays, outputs = self._external(feeds)
         self._runner.run_all(arrays, times)
         return outputs
@@ -48,10 +50,10 @@ class CpuExecutable:
         arrays, _ = self._external(feeds)
         buffers = (*compiled.inputs.values(), *compiled.outputs.values())
         external = dict(zip(buffers, arrays, strict=True))
-        whole: dict[Buffer, Array] = {}  # what passes through line buffers
+        whole: dict[CpuBuffer, Array] = {}  # what passes through line buffers
         with runner.workspace(arrays) as workspace:
 
-            def contents(buffer: Buffer) -> Array:
+            def contents(buffer: CpuBuffer) -> Array:
                 if (array := external.get(buffer, buffer.data)) is not None:
                     return array.reshape(-1).view(np.uint8)
                 if buffer.root in whole:
@@ -77,7 +79,7 @@ class CpuExecutable:
                 )
 
     def profile(self, feeds: Values, *, warmup: int, repeats: int, timeline: bool) -> Profile:
-        """Steps are timed inside whole inferences, so that the caches are as in a real run."""
+        """Times each step inside whole inferences, so that the caches are as in a real run."""
         runs, totals = [self._runner.new_times() for _ in range(warmup + repeats)], []
         for times in runs:
             start = time.perf_counter()

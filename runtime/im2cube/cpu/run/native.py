@@ -44,7 +44,7 @@ def kernels(instruction_set: str) -> int:
 
 
 def has_dot(instruction_set: str) -> bool:
-    """Whether its kernels can use a dot product of bytes here: VNNI, or Arm's."""
+    """Whether an instruction set's kernels can use a dot product of bytes: VNNI, or Arm's."""
     return bool(kernels(f"{instruction_set}_dot"))
 
 
@@ -75,7 +75,7 @@ def _stop(handle: int, process: int) -> None:
 
 
 class ThreadPool:
-    """Starts its workers when they are first needed, and again in a forked child."""
+    """A pool that starts its workers when they are first needed, and again in a forked child."""
 
     def __init__(self, threads: int) -> None:
         self.threads = threads
@@ -92,12 +92,18 @@ class ThreadPool:
 
 
 def cores_in_quota(root: Path = Path("/")) -> float:
-    """The tightest limit of this process's cgroups and their ancestors, or infinity."""
+    """The cores' worth of time that a container allows, which the affinity mask does not show.
+
+    It is the tightest limit of this process's cgroups and their ancestors, or infinity.
+    """
     return min(map(_limit, _cgroups(root)), default=math.inf)
 
 
 def _cgroups(root: Path) -> Iterator[Path]:
-    """A container may see its own group at the top of the mount, so each ancestor is tried."""
+    """The folders of this process's cgroups and of their ancestors.
+
+    A container may see its own group at the top of the mount, so each ancestor is tried.
+    """
     for line in _read(root / "proc/self/cgroup").splitlines():
         _, controllers, path = line.split(":", 2)
         if not controllers or "cpu" in controllers.split(","):
@@ -106,7 +112,10 @@ def _cgroups(root: Path) -> Iterator[Path]:
 
 
 def _limit(group: Path) -> float:
-    """Version 2 has one file, and version 1 has two. No limit is "max" or -1."""
+    """A cgroup's limit in cores, or infinity.
+
+    Version 2 has one file, and version 1 has two. No limit is "max" or -1.
+    """
     names = "cpu.max", "cpu.cfs_quota_us", "cpu.cfs_period_us"
     words = [word for name in names for word in _read(group / name).split()]
     if len(words) == 2 and all(map(str.isdigit, words)):

@@ -11,17 +11,17 @@ from im2cube.common.arena import plan_arena
 from im2cube.common.arrays import Array
 from im2cube.common.integers import round_up
 from im2cube.cpu import abi
-from im2cube.cpu.plan.program import Buffer, Program
+from im2cube.cpu.plan.program import CpuBuffer, CpuProgram
 from im2cube.cpu.run import native
 from im2cube.cpu.target import CACHE_LINE, allocate
 
 
-def _padded_size(buffer: Buffer) -> int:
+def _padded_size(buffer: CpuBuffer) -> int:
     return round_up(buffer.size, CACHE_LINE)
 
 
-class Times(NamedTuple):
-    """Of one run, in µs."""
+class RunTimes(NamedTuple):
+    """The clock readings of one run, in µs."""
 
     stamps: Array  # when each stage began, and the last ended
     durations: Array  # of each piece
@@ -30,7 +30,7 @@ class Times(NamedTuple):
 class Workspace:
     """The arena and the table of buffers. Only one run uses them at a time."""
 
-    def __init__(self, runner: "Runner") -> None:
+    def __init__(self, runner: "ProgramRunner") -> None:
         self.arena = allocate(runner.workspace_size)
         program, base = runner.program, self.arena.ctypes.data
         addresses, strides = np.zeros((2, len(program.buffers)), np.int64)
@@ -45,13 +45,13 @@ class Workspace:
         self.addresses, self.table_address = self.table["address"], self.table.ctypes.data
 
 
-class Runner:
+class ProgramRunner:
     """Runs a program for any number of callers at once. Each brings the `external` buffers."""
 
     def __init__(
         self,
-        program: Program,
-        external: Sequence[Buffer],
+        program: CpuProgram,
+        external: Sequence[CpuBuffer],
         instruction_set: str,
         pool: native.ThreadPool,
     ) -> None:
@@ -66,7 +66,7 @@ class Runner:
         self._header = np.array([native.kernels(instruction_set), *addresses], np.int64)
         self._header_address = self._header.ctypes.data
 
-    def _plan_memory(self, external: set[Buffer], threads: int) -> None:
+    def _plan_memory(self, external: set[CpuBuffer], threads: int) -> None:
         own = {
             buffer: lifetime
             for buffer, lifetime in sorted(self.program.lifetimes.items(), key=lambda x: x[1][0])
@@ -74,10 +74,10 @@ class Runner:
         }
         # With several threads, only buffers of one size share memory. Each thread then writes
         # where it wrote before, rather than to lines that are in another core's cache.
-        groups: defaultdict[int, dict[Buffer, tuple[int, int]]] = defaultdict(dict)
+        groups: defaultdict[int, dict[CpuBuffer, tuple[int, int]]] = defaultdict(dict)
         for buffer in (buffer for buffer in own if not buffer.per_thread):
             groups[buffer.size if self._pool else 0][buffer] = own[buffer]
-        self.offsets: dict[Buffer, int] = {}
+        self.offsets: dict[CpuBuffer, int] = {}
         shared_size = 0
         for group in groups.values():
             offsets, shared_size = plan_arena(group, _padded_size, shared_size)
@@ -109,13 +109,18 @@ class Runner:
         finally:
             self._idle.append(workspace)
 
-    def run_all(self, external: Sequence[Array], times: Times | None = None) -> None:
-        """An inference leaves Python's own code cold, so this makes as few calls as it can."""
+    def run_all(self, external: Sequence[Array], times: RunTimes | None = None) -> None:
+        """Runs the whole program.
+
+        An inference leaves Python's own code cold, so this makes as few calls as it can.
+        """
         workspace = self._take(external)
         self.run(workspace, 0, len(self.program.stages), times)
         self._idle.append(workspace)
 
-    def run(self, workspace: Workspace, first: int, last: int, times: Times | None = None) -> None:
+    def run(
+        self, workspace: Workspace, first: int, last: int, times: RunTimes | None = None
+    ) -> None:
         """Runs stages `first` to `last`."""
         workers = self._pool and self._pool.workers()
         clocks = [array.ctypes.data for array in times] if times else [None, None]
@@ -128,7 +133,7 @@ class Runner:
             *clocks,
         )
 
-    def fill_line_buffers(self, workspace: Workspace, stage: int) -> dict[Buffer, Array]:
+    def fill_line_buffers(self, workspace: Workspace, stage: int) -> dict[CpuBuffer, Array]:
         """Runs a stage on one thread with whole tensors for its line buffers, and returns those."""
         used = self.program.stages[stage].buffers
         whole = {root: allocate(root.whole_size) for root in {b.root for b in used} if root.origins}
@@ -141,11 +146,11 @@ class Runner:
             run(None, self._header_address, table.ctypes.data, stage, stage + 1, None, None)
         return whole
 
-    def new_times(self) -> Times:
-        return Times(np.zeros(len(self.program.stages) + 1), np.zeros(len(self._tables[1])))
+    def new_times(self) -> RunTimes:
+        return RunTimes(np.zeros(len(self.program.stages) + 1), np.zeros(len(self._tables[1])))
 
-    def step_times(self, times: Times) -> Array:
-        """Steps that share a stage divide its time as their pieces do."""
+    def step_times(self, times: RunTimes) -> Array:
+        """The time of each step. Steps that share a stage divide its time as their pieces do."""
         _, pieces, tasks, stages = self._tables
         # A thread may be held up between finishing a stage and reading the clock.
         elapsed = np.diff(np.minimum.accumulate(times.stamps[::-1])[::-1])

@@ -2,9 +2,9 @@
 
 from im2cube.cpu.ops.accepts import floats, integers
 from im2cube.cpu.ops.conv import block, col2im, dense, direct, phases, winograd
-from im2cube.cpu.ops.conv.integer import IntegerProblem, is_direct
-from im2cube.cpu.ops.conv.problem import ConvProblem, title
-from im2cube.cpu.plan.program import Buffer, Image
+from im2cube.cpu.ops.conv.integer import CpuIntegerConv, is_direct
+from im2cube.cpu.ops.conv.problem import CpuConv, title
+from im2cube.cpu.plan.program import CpuBuffer, Image
 from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.affine import Affine
@@ -15,9 +15,9 @@ from im2cube.lowering import Lowered, Lowering, Verdict
 
 
 def _lower_floats(op: Conv, step: Step, tensors: Tensors) -> Lowered:
-    conv = ConvProblem.of(op, step, tensors)
+    conv = CpuConv.of(op, step, tensors)
     source, target = dense.source_of(op, step, tensors), tensors.new_image(step.outputs[0])
-    if isinstance(source, Buffer):
+    if isinstance(source, CpuBuffer):
         return Lowered(title(op), dense.add_stage(conv, source, target))
     if tile := winograd.choose_tile(conv):
         tiling = winograd.add_stage(conv, tile, source, target)
@@ -27,7 +27,7 @@ def _lower_floats(op: Conv, step: Step, tensors: Tensors) -> Lowered:
 
 
 def _lower_integers(op: Conv, step: Step, tensors: Tensors) -> Lowered:
-    conv = IntegerProblem.of(op, step, tensors)
+    conv = CpuIntegerConv.of(op, step, tensors)
     source, target = dense.source_of(op, step, tensors), tensors.new_image(step.outputs[0])
     if isinstance(source, Image) and is_direct(op):
         return Lowered(title(op), direct.add_depthwise_stage(conv, source, target))

@@ -11,10 +11,10 @@ from typing import cast
 from im2cube.common.integers import ceil_div
 from im2cube.cpu.ops.accepts import floats, integers
 from im2cube.cpu.ops.conv import dense, direct
-from im2cube.cpu.ops.conv.integer import IntegerProblem, is_direct
-from im2cube.cpu.ops.conv.problem import TILE_VECTORS, ConvProblem, title
+from im2cube.cpu.ops.conv.integer import CpuIntegerConv, is_direct
+from im2cube.cpu.ops.conv.problem import TILE_VECTORS, CpuConv, title
 from im2cube.cpu.plan.builder import TASKS_PER_THREAD, chunks, cut
-from im2cube.cpu.plan.program import NO_IMAGE, Access, Image, Piece, Range
+from im2cube.cpu.plan.program import NO_IMAGE, Image, Piece, Range, RowAccess
 from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.block import Block
@@ -27,14 +27,16 @@ SMALL_PLANE = 14 * 14  # pixels; such layers have more weights than activations
 
 
 @dataclass(frozen=True)
-class Schedule:
+class BlockSchedule:
+    """How a block's rows and channels are cut into tasks and bands."""
+
     strips: int  # ranges of an image's rows, which different threads may take
     band: int  # output rows at a time
     chunk: int  # channels at a time
     by_channel: bool  # each chunk is a task, so the projection has to wait for them all
 
 
-def _schedule(middle: ConvProblem, expand: ConvProblem | None) -> Schedule:
+def _schedule(middle: CpuConv, expand: CpuConv | None) -> BlockSchedule:
     builder, slide, channels = middle.builder, middle.slide, middle.outputs
     threads, batch, panel = builder.threads, middle.batch, TILE_VECTORS * builder.lanes
     wanted = 1 if batch >= TASKS_PER_THREAD * threads else threads // math.gcd(batch, threads)
@@ -53,11 +55,11 @@ def _schedule(middle: ConvProblem, expand: ConvProblem | None) -> Schedule:
         if expand and expand.op.is_pointwise:
             panels = BAND_BYTES // (row_pixels * rows * panel * middle.dtype.itemsize)
             chunk = min(max(panels, 1) * panel, chunk)
-    return Schedule(strips, min(band, rows), min(chunk, channels), by_channel)
+    return BlockSchedule(strips, min(band, rows), min(chunk, channels), by_channel)
 
 
 def lower(op: Block, step: Step, tensors: Tensors) -> Lowered:
-    builder, problem = tensors.builder, IntegerProblem if step.is_quantized else ConvProblem
+    builder, problem = tensors.builder, CpuIntegerConv if step.is_quantized else CpuConv
     convs = [problem.of(cast(Conv, part.op), part, tensors) for part in step.parts]
     expand = None if convs[0].op.is_depthwise else convs[0]
     project = None if convs[-1].op.is_depthwise else convs[-1]
@@ -85,7 +87,10 @@ def lower(op: Block, step: Step, tensors: Tensors) -> Lowered:
     def pieces(
         image: int, strip: Range, channels: Sequence[Range], resumes: bool = False
     ) -> Iterator[Piece]:
-        """Rows that two bands share are expanded once: the band buffer is a ring."""
+        """The pieces that compute one strip of an image's rows, band by band.
+
+        Rows that two bands share are expanded once: the band buffer is a ring.
+        """
         above, out_above, done = image * slide.height, image * slide.out_height, 0
         if resumes and strip[0]:
             done = max(min((strip[0] - 1) * slide.stride_y - slide.top + span, slide.height), 0)
@@ -116,8 +121,8 @@ def lower(op: Block, step: Step, tensors: Tensors) -> Lowered:
         not isinstance(source, Image) or not expand or expand.op.is_pointwise
     )
     if is_plain and len(channels) == 1 and not schedule.by_channel:
-        reads = [Access.windows(source, slide)] if isinstance(source, Image) else []
-        rowwise = convs[-1].rowwise(any_rows, reads, target, 2 * dense.BLOCK_UNIT)
+        reads = [RowAccess.windows(source, slide)] if isinstance(source, Image) else []
+        rowwise = convs[-1].rowwise(any_rows, reads, target, 2 * dense.STRIP_UNIT)
     tasks = (
         pieces(image, strip, share)
         for share in ([[chunk] for chunk in channels] if schedule.by_channel else [channels])

@@ -13,7 +13,7 @@ from im2cube.common.arrays import FLOAT32
 from im2cube.common.integers import ceil_div
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.conv import dense, direct
-from im2cube.cpu.ops.conv.problem import ConvProblem
+from im2cube.cpu.ops.conv.problem import CpuConv
 from im2cube.cpu.plan.builder import chunks, cut
 from im2cube.cpu.plan.program import NO_IMAGE, Image, Piece, Range
 from im2cube.cpu.plan.tensors import Tensors
@@ -33,7 +33,7 @@ def lower_transpose(op: ConvTranspose, step: Step, tensors: Tensors) -> Lowered:
     weight = grouped.transpose(0, 3, 2, 1).reshape(-1, inputs // op.groups, 1, 1)
     pointwise = Conv(weight, np.zeros(len(weight), FLOAT32), Window(), op.groups)
     same_size = arguments.slide(Window(), source, source)
-    products = ConvProblem(builder, pointwise, same_size, source.nchw[0], step)
+    products = CpuConv(builder, pointwise, same_size, source.nchw[0], step)
     sums = replace(
         products,
         op=replace(pointwise, bias=op.bias, activation=op.activation),
@@ -43,8 +43,8 @@ def lower_transpose(op: ConvTranspose, step: Step, tensors: Tensors) -> Lowered:
     return Lowered("ConvTranspose", _add_stages(products, sums, *images))
 
 
-def suits(conv: ConvProblem) -> bool:
-    """Whether it takes at most two thirds of the vectors with its kernel's columns side by side."""
+def suits(conv: CpuConv) -> bool:
+    """Whether a conv takes at most 2/3 of the vectors with its kernel's columns side by side."""
     outputs, inputs, height, width = conv.op.weight.shape
     return bool(
         conv.op.groups == conv.slide.stride_x == 1
@@ -53,8 +53,11 @@ def suits(conv: ConvProblem) -> bool:
     )
 
 
-def add_stage(conv: ConvProblem, source: Image, target: Image) -> str:
-    """A conv one column wide, and then a ConvTranspose one row high, with its taps reversed."""
+def add_stage(conv: CpuConv, source: Image, target: Image) -> str:
+    """Adds a conv as a conv one column wide, and then a ConvTranspose one row high.
+
+    The ConvTranspose has the taps in reverse.
+    """
     op, slide = conv.op, conv.slide
     _, inputs, height, width = op.weight.shape
     weight = op.weight[..., ::-1].transpose(3, 0, 1, 2).reshape(-1, inputs, height, 1)
@@ -72,7 +75,7 @@ def add_stage(conv: ConvProblem, source: Image, target: Image) -> str:
     return f"kernel columns as channels, {_add_stages(products, sums, source, target)}"
 
 
-def _add_stages(products: ConvProblem, sums: ConvProblem, source: Image, target: Image) -> str:
+def _add_stages(products: CpuConv, sums: CpuConv, source: Image, target: Image) -> str:
     builder, slide, groups = sums.builder, sums.slide, sums.op.groups
     channels, rows = len(products.op.weight), sums.batch * slide.out_height
 

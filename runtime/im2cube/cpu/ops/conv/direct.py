@@ -5,17 +5,17 @@ from dataclasses import replace
 import numpy as np
 
 from im2cube.cpu.ops.conv import dense
-from im2cube.cpu.ops.conv.integer import IntegerProblem
-from im2cube.cpu.ops.conv.problem import ConvProblem
+from im2cube.cpu.ops.conv.integer import CpuIntegerConv
+from im2cube.cpu.ops.conv.problem import CpuConv
 from im2cube.cpu.ops.formula import add_images
 from im2cube.cpu.ops.gather import gather_channels
-from im2cube.cpu.plan.program import NO_IMAGE, Access, Image
+from im2cube.cpu.plan.program import NO_IMAGE, Image, RowAccess
 from im2cube.cpu.target import CACHE_LINE
 
 WINDOW_BYTES = 32 * 1024
 
 
-def add_stage(conv: ConvProblem, source: Image, target: Image) -> str:
+def add_stage(conv: CpuConv, source: Image, target: Image) -> str:
     op = conv.op
     if op.groups > 1 and op.weight.shape[1] == 1:
         return add_depthwise_stage(conv, source, target)
@@ -24,8 +24,8 @@ def add_stage(conv: ConvProblem, source: Image, target: Image) -> str:
     return dense.add_stage(conv, source, target)
 
 
-def _unaligned_groups(conv: ConvProblem, source: Image, target: Image) -> str:
-    """Each group writes whole vectors, and the gaps are closed afterwards."""
+def _unaligned_groups(conv: CpuConv, source: Image, target: Image) -> str:
+    """Adds a grouped conv whose groups are padded to whole vectors, and then closes the gaps."""
     op, builder, residual = conv.op, conv.builder, conv.residual
     if residual is not NO_IMAGE:
         conv = replace(conv, op=replace(op, activation=None), residual=NO_IMAGE)
@@ -38,22 +38,22 @@ def _unaligned_groups(conv: ConvProblem, source: Image, target: Image) -> str:
     return tiling
 
 
-def add_depthwise_layer(conv: ConvProblem, source: Image, target: Image) -> int:
-    if isinstance(conv, IntegerProblem):
+def add_depthwise_layer(conv: CpuConv, source: Image, target: Image) -> int:
+    if isinstance(conv, CpuIntegerConv):
         return conv.depthwise_layer(source, target)
     weights = conv.weights(conv.op.weight.reshape(1, conv.op.groups, conv.depth))
     fields = conv.fields(source, target)
     return conv.builder.layer("Depthwise", **fields, weights=weights, chunk=_chunk(conv))
 
 
-def _chunk(conv: ConvProblem) -> int:
-    """So many channels that the rows under one output row are still in L1 for the next."""
+def _chunk(conv: CpuConv) -> int:
+    """The channels to filter at a time, so that one output row's inputs stay in L1 for the next."""
     pixels = (conv.slide.kernel_height + 1) * conv.slide.width
     lines = max(WINDOW_BYTES // (pixels * CACHE_LINE), 1)
     return int(lines * CACHE_LINE // conv.dtype.itemsize)
 
 
-def add_depthwise_stage(conv: ConvProblem, source: Image, target: Image) -> str:
+def add_depthwise_stage(conv: CpuConv, source: Image, target: Image) -> str:
     op, builder, slide = conv.op, conv.builder, conv.slide
     if not op.is_depthwise:  # an input channel has several outputs: repeat it for each
         outputs, pixels = len(op.weight), conv.batch * slide.height * slide.width
@@ -63,7 +63,9 @@ def add_depthwise_stage(conv: ConvProblem, source: Image, target: Image) -> str:
         source, conv = repeated, replace(conv, op=replace(op, groups=outputs))
     layer = add_depthwise_layer(conv, source, target)
     rowwise = conv.rowwise(
-        lambda rows, _: [(layer, rows, (0, conv.outputs))], [Access.windows(source, slide)], target
+        lambda rows, _: [(layer, rows, (0, conv.outputs))],
+        [RowAccess.windows(source, slide)],
+        target,
     )
     builder.spread(layer, rowwise.rows, conv.outputs, cost=2 * slide.out_width, rowwise=rowwise)
     return "direct"

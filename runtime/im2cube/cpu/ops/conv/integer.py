@@ -12,8 +12,8 @@ from im2cube.common.arrays import INT8, INT32, UINT8, Array
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu import abi
 from im2cube.cpu.ops import arguments
-from im2cube.cpu.ops.conv.problem import ConvProblem
-from im2cube.cpu.plan.program import NO_BUFFER, Buffer, Image
+from im2cube.cpu.ops.conv.problem import CpuConv
+from im2cube.cpu.plan.program import NO_BUFFER, CpuBuffer, Image
 from im2cube.cpu.plan.tensors import Tensors, flip
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.conv import Conv
@@ -22,28 +22,28 @@ from im2cube.lowering.requantization import Requantization
 from im2cube.model import Tensor
 from im2cube.model.windows import Window
 
-BLOCK_BYTES = 256 * 1024  # of the pixels that a block reads, which stay in L2
-BLOCK_UNIT = 42  # pixels: whole tiles, of 6 rows or of 7
+STRIP_BYTES = 256 * 1024  # of the pixels that a strip reads, which stay in L2
+STRIP_UNIT = 42  # pixels: whole tiles, of 6 rows or of 7
 _WORD = 4  # bytes in a lane
 _DIRECT = {(3, 1), (3, 2), (5, 1), (5, 2), (7, 1)}  # sizes and strides of the depthwise kernel
 
 
 def is_direct(op: Conv) -> bool:
-    """Whether the depthwise kernel takes it. Any other runs as a grouped conv."""
+    """Whether the 8-bit depthwise kernel takes a conv. Any other runs as a grouped conv."""
     (height, width), window = op.window.kernel, op.window
     is_square = height == width and window.dilations[1] == 1
     return op.is_depthwise and is_square and (width, window.strides[1]) in _DIRECT
 
 
 @dataclass(frozen=True, kw_only=True)
-class IntegerProblem(ConvProblem):
+class CpuIntegerConv(CpuConv):
     graph: Graph
 
     dtype = UINT8
 
     @classmethod
     def of(cls, op: Conv, step: Step, tensors: Tensors) -> Self:
-        return cls(**vars(ConvProblem.of(op, step, tensors)), graph=tensors.graph)
+        return cls(**vars(CpuConv.of(op, step, tensors)), graph=tensors.graph)
 
     @property
     def merged(self) -> int:
@@ -74,12 +74,12 @@ class IntegerProblem(ConvProblem):
             weights=self.builder.weights(self.step.nodes, words.transpose(0, 4, 2, 1, 3)),
         )
 
-    def dense_layer(self, source: Image | Buffer, target: Image) -> tuple[int, int]:
-        """Returns the layer, and the number of pixels that it multiplies at a time."""
+    def dense_layer(self, source: Image | CpuBuffer, target: Image) -> tuple[int, int]:
+        """Adds the conv as a matrix product. Returns the layer, and the pixels of a strip."""
         builder, slide, constants = self.builder, self.slide, abi.constants()
         in_quads, inputs = builder.target.has_dot, self._inputs
         size, planes, channels = 1 if in_quads else 2, 0, builder.padded(inputs)
-        if isinstance(source, Buffer):
+        if isinstance(source, CpuBuffer):
             source, planes, channels = Image(source), inputs, constants["kPlanesPitch"]
         elif self.op.is_pointwise:  # as one long row, its pixels take less finding
             row = Tensor((1, 1, self.pixels), UINT8)
@@ -87,9 +87,9 @@ class IntegerProblem(ConvProblem):
         takes_bytes = in_quads and not builder.target.instruction_set.dot_is_signed
         in_place = takes_bytes and not planes and not any(self.op.window.pads)
         pitch = source.pitch if in_place else channels * size
-        units = BLOCK_BYTES // (BLOCK_UNIT * pitch * slide.stride_y * slide.stride_x)
-        block = min(max(units, 2) * BLOCK_UNIT, constants["kIntegerBlock"], self.pixels)
-        staged = (_most_pixels(slide, block) * channels + _WORD * builder.lanes) * size
+        units = STRIP_BYTES // (STRIP_UNIT * pitch * slide.stride_y * slide.stride_x)
+        strip = min(max(units, 2) * STRIP_UNIT, constants["kIntegerStrip"], self.pixels)
+        staged = (_most_pixels(slide, strip) * channels + _WORD * builder.lanes) * size
 
         words, taps, firsts = self._words(_WORD // size)
         rows, columns = np.divmod(taps, slide.kernel_width)
@@ -103,13 +103,13 @@ class IntegerProblem(ConvProblem):
             offsets=builder.constant(pixels * pitch + firsts * _WORD),
             depth=len(taps),
             group_outputs=self.group_outputs,
-            block=block,
-            staged=NO_BUFFER if in_place else Buffer(staged, per_thread=True),
+            strip=strip,
+            staged=NO_BUFFER if in_place else CpuBuffer(staged, per_thread=True),
             staged_channels=channels,
             planes=planes,
             flip=flip(self._source.dtype),
         )
-        return layer, block
+        return layer, strip
 
     @property
     def _source(self) -> Tensor:
@@ -143,7 +143,7 @@ class IntegerProblem(ConvProblem):
         return words, taps, np.minimum(firsts[:, np.newaxis] + within, last)
 
     def _fields(self, source: Image, target: Image, in_quads: bool) -> dict[str, Any]:
-        """The fields that both kernels have."""
+        """The fields that the dense and the depthwise kernel share."""
         builder, op, step = self.builder, self.op, self.step
         conv, *add = step.parts if len(step.inputs) > 1 else (step,)
         requantization = Requantization.of(conv, self.graph)
@@ -157,7 +157,7 @@ class IntegerProblem(ConvProblem):
         largest = (np.abs(op.bias * 1.0) + 255.0 * 255 * self.depth) * requantization.multiplier
         is_byte = (result["zero_point"], result["low"], result["high"]) == (0, 0, 255)
 
-        def padded(name: str, values: Array) -> Buffer:
+        def padded(name: str, values: Array) -> CpuBuffer:
             whole = np.zeros(self.outputs, values.dtype)
             whole[: len(values)] = values
             return builder.weights((step.nodes, name), whole)

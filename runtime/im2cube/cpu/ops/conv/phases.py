@@ -9,7 +9,7 @@ from im2cube.common.integers import ceil_div
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.accepts import integers
 from im2cube.cpu.ops.conv import dense
-from im2cube.cpu.ops.conv.integer import IntegerProblem
+from im2cube.cpu.ops.conv.integer import CpuIntegerConv
 from im2cube.cpu.ops.gather import gather_pixels
 from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Graph, Step
@@ -40,7 +40,7 @@ def lower(op: ConvTranspose, step: Step, tensors: Tensors) -> Lowered:
 
     conv = _as_conv(op, plane[0] - height, plane[1] - width)
     slide = arguments.slide(conv.window, source, Tensor((1, 1, *plane), UINT8))
-    problem = IntegerProblem(
+    problem = CpuIntegerConv(
         builder, conv, slide, batch, replace(step, op=conv), graph=tensors.graph
     )
     phases = builder.image(problem.pixels, len(conv.weight), UINT8)
@@ -54,7 +54,10 @@ def lower(op: ConvTranspose, step: Step, tensors: Tensors) -> Lowered:
 
 
 def _as_conv(op: ConvTranspose, bottom: int, right: int) -> Conv:
-    """Its channels are [row phase, column phase, output]. A phase takes every stride-th tap."""
+    """The conv that computes every phase of a ConvTranspose.
+
+    Its channels are [row phase, column phase, output]. A phase takes every stride-th tap.
+    """
     assert op.weight_scale is not None
     (inputs, outputs, height, width), (stride_y, stride_x) = op.weight.shape, op.window.strides
     kernel = ceil_div(height, stride_y), ceil_div(width, stride_x)

@@ -12,8 +12,8 @@ from im2cube.common.arrays import BFLOAT16, FLOAT32, Array, DType
 from im2cube.common.integers import ceil_div
 from im2cube.cpu import abi
 from im2cube.cpu.ops import arguments
-from im2cube.cpu.plan.builder import Builder
-from im2cube.cpu.plan.program import NO_IMAGE, Access, Buffer, Image, Piece, Range, Rowwise
+from im2cube.cpu.plan.builder import CpuBuilder
+from im2cube.cpu.plan.program import NO_IMAGE, CpuBuffer, Image, Piece, Range, RowAccess, Rowwise
 from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Step
 from im2cube.graph.ops.conv import Conv
@@ -45,8 +45,10 @@ def pack(matrices: Array, lanes: int, dtype: DType = FLOAT32, in_pairs: bool = F
 
 
 @dataclass(frozen=True)
-class ConvProblem:
-    builder: Builder
+class CpuConv:
+    """A conv at one input size, with the builder that its layers are added to."""
+
+    builder: CpuBuilder
     op: Conv
     slide: SimpleNamespace
     batch: int
@@ -83,7 +85,10 @@ class ConvProblem:
         return int(self.op.weight[0].size)
 
     def upright(self) -> Self:
-        """For a window one row high: each image row as an image one pixel wide, for `rowwise`."""
+        """This conv with each image row as an image one pixel wide, for `rowwise`.
+
+        The window must be one row high.
+        """
         old = self.slide
         slide = SimpleNamespace(width=1, out_width=1, height=old.width, out_height=old.out_width)
         slide.kernel_height, slide.top = old.kernel_width, old.left
@@ -93,15 +98,18 @@ class ConvProblem:
     def rowwise(
         self,
         pieces: Callable[[Range, bool], Iterable[Piece]],
-        reads: Iterable[Access],
+        reads: Iterable[RowAccess],
         target: Image,
         least: int = 1,
         tile: int = 1,
     ) -> Rowwise:
-        """Each of the kernel's rows is `tile` output rows. It needs `least` pixels at a time."""
+        """Describes the conv's stage by rows, so that it can run in bands.
+
+        Each of the kernel's rows is `tile` output rows. It needs `least` pixels at a time.
+        """
         height, width = self.slide.out_height, self.slide.out_width
         write, *residual = (
-            replace(Access.pixels(image, width), lines=height, rows=height).in_tiles(tile)
+            replace(RowAccess.pixels(image, width), lines=height, rows=height).in_tiles(tile)
             for image in (target, self.residual)
             if image is not NO_IMAGE
         )
@@ -119,6 +127,6 @@ class ConvProblem:
         }
         return {"source": source, "target": target, "slide": self.slide, "epilogue": epilogue}
 
-    def weights(self, matrices: Array, dtype: DType = FLOAT32, in_pairs: bool = False) -> Buffer:
+    def weights(self, matrices: Array, dtype: DType = FLOAT32, in_pairs: bool = False) -> CpuBuffer:
         packed = pack(matrices, self.builder.lanes, dtype, in_pairs)
         return self.builder.weights(self.step.nodes, packed)

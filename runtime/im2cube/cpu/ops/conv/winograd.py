@@ -7,9 +7,9 @@ import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Array
 from im2cube.common.integers import ceil_div, round_up
-from im2cube.cpu.ops.conv.problem import TILE_ROWS, TILE_VECTORS, ConvProblem
+from im2cube.cpu.ops.conv.problem import TILE_ROWS, TILE_VECTORS, CpuConv
 from im2cube.cpu.plan.builder import cut
-from im2cube.cpu.plan.program import Access, Buffer, Image, Piece, Range
+from im2cube.cpu.plan.program import CpuBuffer, Image, Piece, Range, RowAccess
 from im2cube.cpu.target import CACHE_LINE, L2_BYTES
 from im2cube.graph.winograd import Transforms
 
@@ -17,11 +17,11 @@ MIN_SIZE = 6  # on smaller planes, the time goes on reading the larger weights
 # For each height and width of tile. With fewer, the transforms cost more than they save.
 MIN_CHANNELS = {(4, 4): 12, (2, 2): 32, (1, 4): 32}
 MIN_LARGE_TILES = 25  # in an image; fewer do not repay the reading of four times the weights
-MIN_BLOCK = {4: 4 * TILE_ROWS, 2: 7 * TILE_ROWS}  # tiles that share one reading of the weights
+MIN_STRIP = {4: 4 * TILE_ROWS, 2: 7 * TILE_ROWS}  # tiles that share one reading of the weights
 TRANSFORMED_BYTES = 128 * 1024  # of inputs, which stay in L2 while the weights are read
 
 
-def choose_tile(conv: ConvProblem) -> int:
+def choose_tile(conv: CpuConv) -> int:
     """The width of a tile of outputs, or 0 if Winograd does not suit the conv."""
     op, slide, window = conv.op, conv.slide, conv.op.window
     if conv.step.types.weight != FLOAT32 or op.groups > 1 or window.strides != (1, 1):
@@ -42,29 +42,29 @@ def choose_tile(conv: ConvProblem) -> int:
     )
 
 
-def _height(conv: ConvProblem, tile: int) -> int:
+def _height(conv: CpuConv, tile: int) -> int:
     return 1 if conv.slide.kernel_height == 1 else tile
 
 
-def _across(conv: ConvProblem, tile: int) -> int:
+def _across(conv: CpuConv, tile: int) -> int:
     groups, rest = divmod(conv.slide.out_width, tile * conv.slide.dilation_x)
     return int(groups * conv.slide.dilation_x + min(rest, conv.slide.dilation_x))
 
 
-def _tiles(conv: ConvProblem, tile: int) -> int:
-    """In one image."""
+def _tiles(conv: CpuConv, tile: int) -> int:
+    """The number of tiles in one image."""
     return int(ceil_div(conv.slide.out_height, _height(conv, tile)) * _across(conv, tile))
 
 
 @functools.cache
 def _taps_to_points(height: int, width: int) -> Array:
-    """The kernel numbers its points column by column."""
+    """The matrix from a window's taps to its points, which are numbered column by column."""
     points = np.einsum("yi,xj->xyij", Transforms.of(height).taps, Transforms.of(width).taps)
     return np.asarray(points.reshape(-1, points[0, 0].size), FLOAT32)
 
 
 def _transform(weight: Array, to_points: Array, chunk: int, lanes: int) -> Array:
-    """[output, input, tap...] to [chunk, point, vector × input × lane]."""
+    """Transforms weights from [output, input, tap...] to [chunk, point, vector × input × lane]."""
     (outputs, inputs), taps = weight.shape[:2], to_points.shape[1]
     if outputs % chunk:
         weight = np.pad(weight.reshape(outputs, -1), [(0, -outputs % chunk), (0, 0)])
@@ -73,21 +73,24 @@ def _transform(weight: Array, to_points: Array, chunk: int, lanes: int) -> Array
 
 
 def _scratch(points: int, tiles: int, channels: int) -> dict[str, Any]:
-    """Tiles lie an odd number of cache lines apart, so that they fall in different sets."""
+    """The fields of a Points scratch.
+
+    Tiles lie an odd number of cache lines apart, so that they fall in different sets.
+    """
     line = CACHE_LINE // FLOAT32.itemsize
     pitch = round_up(points * channels, 2 * line) + line
-    buffer = Buffer(tiles * pitch * FLOAT32.itemsize, per_thread=True)
+    buffer = CpuBuffer(tiles * pitch * FLOAT32.itemsize, per_thread=True)
     return {"buffer": buffer, "point_pitch": channels, "tile_pitch": pitch}
 
 
-def add_stage(conv: ConvProblem, tile: int, source: Image, target: Image) -> str:
+def add_stage(conv: CpuConv, tile: int, source: Image, target: Image) -> str:
     builder, inputs, height = conv.builder, conv.op.weight.shape[1], _height(conv, tile)
     points = len(to_points := _taps_to_points(height, tile))
     tiles, vectors = conv.batch * _tiles(conv, tile), conv.outputs // builder.lanes
     panel = 2 if vectors % TILE_VECTORS and vectors % 2 == 0 else TILE_VECTORS
     chunk = builder.lanes * min(vectors, panel)
     fitting = TRANSFORMED_BYTES // (points * inputs * FLOAT32.itemsize)
-    room = min(max(fitting // TILE_ROWS * TILE_ROWS, MIN_BLOCK[tile]), tiles)
+    room = min(max(fitting // TILE_ROWS * TILE_ROWS, MIN_STRIP[tile]), tiles)
     weights = _transform(conv.op.weight, to_points, chunk, builder.lanes)
     layer = builder.layer(
         "Winograd",
@@ -99,13 +102,13 @@ def add_stage(conv: ConvProblem, tile: int, source: Image, target: Image) -> str
         prefetches=conv.pixels * (inputs + conv.outputs) * FLOAT32.itemsize > L2_BYTES,
         transformed=_scratch(points, room, builder.padded(inputs)),
         products=_scratch(points, room, chunk),
-        left_out=Buffer(room * 8, per_thread=True),
+        left_out=CpuBuffer(room * 8, per_thread=True),
     )
-    # Threads divide the tiles if each still gets a full block, and otherwise the output channels.
+    # Threads divide the tiles if each still gets a full strip, and otherwise the output channels.
     by_tile = tiles >= builder.threads * min(room, conv.outputs // 2) and tiles > room
     tile_parts, channel_parts = (builder.threads, 1) if by_tile else (1, builder.threads)
 
-    def blocks(first: int, last: int, channels: Range) -> list[Piece]:
+    def strips(first: int, last: int, channels: Range) -> list[Piece]:
         parts = cut(last - first, ceil_div(last - first, room), TILE_ROWS)
         return [(layer, (first + begin, first + end), channels) for begin, end in parts]
 
@@ -113,7 +116,7 @@ def add_stage(conv: ConvProblem, tile: int, source: Image, target: Image) -> str
         [piece]
         for channels in cut(conv.outputs, channel_parts, chunk)
         for part in cut(tiles, tile_parts, TILE_ROWS)
-        for piece in blocks(*part, channels)
+        for piece in strips(*part, channels)
     )
     # A row of the stage is a row of tiles; or along one axis, as many tiles as interleave.
     upright, lines, step = conv, tile, _across(conv, tile)
@@ -125,11 +128,11 @@ def add_stage(conv: ConvProblem, tile: int, source: Image, target: Image) -> str
         return int(image * (tiles // conv.batch) + row * step)
 
     rowwise = upright.rowwise(
-        lambda rows, _: blocks(first_tile(rows[0]), first_tile(rows[1]), (0, conv.outputs)),
-        [Access.windows(source, upright.slide)],
+        lambda rows, _: strips(first_tile(rows[0]), first_tile(rows[1]), (0, conv.outputs)),
+        [RowAccess.windows(source, upright.slide)],
         target,
-        least=MIN_BLOCK[tile] * height * tile * 2 // 3,
+        least=MIN_STRIP[tile] * height * tile * 2 // 3,
         tile=lines,
     )
     builder.add_stage(pieces, rowwise)
-    return f"Winograd F({height}×{tile}, {conv.slide.kernel_height}×3), {room}-tile blocks"
+    return f"Winograd F({height}×{tile}, {conv.slide.kernel_height}×3), {room}-tile strips"

@@ -7,9 +7,9 @@ import numpy as np
 from im2cube.common.arrays import FLOAT32, PRECISION_NAMES, Array, Shape, dense_strides, is_float
 from im2cube.cpu import abi
 from im2cube.cpu.ops.accepts import has_kernel
-from im2cube.cpu.ops.formula.launcher import TILE_AXES, Launcher
-from im2cube.cpu.plan.builder import Builder
-from im2cube.cpu.plan.program import Buffer, Image
+from im2cube.cpu.ops.formula.launcher import TILE_AXES, CpuLauncher
+from im2cube.cpu.plan.builder import CpuBuilder
+from im2cube.cpu.plan.program import CpuBuffer, Image
 from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Graph, Operator, Step, terms
 from im2cube.graph.ops.activation import Activation
@@ -31,8 +31,10 @@ from im2cube.lowering.formulas import (
 from im2cube.model.indexing import with_rank
 
 
-def add_images(builder: Builder, sums: Image, addend: Image, activation: Activation | None) -> None:
-    """Adds to `sums` in place, and applies the activation."""
+def add_images(
+    builder: CpuBuilder, sums: Image, addend: Image, activation: Activation | None
+) -> None:
+    """Adds an image to `sums` in place, and applies the activation."""
     shape = sums.pixels, sums.channels
     left, right, target = (
         View(x.buffer, FLOAT32, shape, (x.pitch, 1)) for x in (sums, addend, sums)
@@ -64,8 +66,8 @@ def _lower(_: Operator, step: Step, tensors: Tensors) -> Lowered:
     return Lowered(formula.name, describe(tiles), exact=not is_float(work.target.dtype))
 
 
-def launch(builder: Builder, work: Pass) -> list[Shape]:
-    return launch_passes(Launcher(builder), merge_axes(work, TILE_AXES)[0])
+def launch(builder: CpuBuilder, work: Pass) -> list[Shape]:
+    return launch_passes(CpuLauncher(builder), merge_axes(work, TILE_AXES)[0])
 
 
 class _ImageViews(FormulaViews):
@@ -118,8 +120,11 @@ class _ImageViews(FormulaViews):
         pixels = np.pad(value.transpose(self._order), widths, "edge")
         return self._pixels(Image(builder.constant(pixels), self._channels), shape)
 
-    def _plain(self, buffer: Buffer, shape: Shape) -> View:
-        """On images, it has one channel, so moving that axis moves no element."""
+    def _plain(self, buffer: CpuBuffer, shape: Shape) -> View:
+        """A view of a tensor in ONNX's layout.
+
+        Among images it has one channel, so moving that axis moves no element.
+        """
         return View.dense(buffer, FLOAT32, tuple(shape[axis] for axis in self._order))
 
     def _pixels(self, image: Image, shape: Shape) -> View:

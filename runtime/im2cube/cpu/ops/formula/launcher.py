@@ -11,8 +11,8 @@ from im2cube.common.arrays import FLOAT32, Shape
 from im2cube.common.integers import round_up
 from im2cube.cpu import abi
 from im2cube.cpu.ops import arguments
-from im2cube.cpu.plan.builder import Builder
-from im2cube.cpu.plan.program import Access, Buffer
+from im2cube.cpu.plan.builder import CpuBuilder
+from im2cube.cpu.plan.program import CpuBuffer, RowAccess
 from im2cube.cpu.target import L2_BYTES
 from im2cube.graph import terms
 from im2cube.graph.ops.activation import Activation
@@ -26,14 +26,14 @@ _LARGEST_TILE = 32_768  # to keep a reduction in one pass, tiles may grow to fit
 _REGISTERS, _NUMBERS = 0, 1  # the first two arrays of a layer
 
 
-class Launcher:
-    """A `Backend`."""
+class CpuLauncher:
+    """Chooses the tiles of a formula's passes, and adds each pass to a program as a stage."""
 
-    def __init__(self, builder: Builder) -> None:
+    def __init__(self, builder: CpuBuilder) -> None:
         self._builder = builder
 
-    def scratch(self, shape: Shape) -> Buffer:
-        return Buffer(math.prod(shape) * FLOAT32.itemsize)
+    def scratch(self, shape: Shape) -> CpuBuffer:
+        return CpuBuffer(math.prod(shape) * FLOAT32.itemsize)
 
     def rereads(self, partials: View) -> bool:
         return False
@@ -48,8 +48,8 @@ class Launcher:
 
     def launch(self, work: Pass, tile: Shape) -> None:
         builder, row_axis, counts = self._builder, _row_axis(work), work.counts(tile)
-        program = _Program(work, row_axis, tile)
-        registers = Buffer(max(program.floats, 1) * FLOAT32.itemsize, per_thread=True)
+        program = _TileProgram(work, row_axis, tile)
+        registers = CpuBuffer(max(program.floats, 1) * FLOAT32.itemsize, per_thread=True)
         numbers = builder.constant(np.array([*program.numbers, 0], FLOAT32))
         arrays = [{"buffer": buffer, "step": 0, "strides": ()} for buffer in (registers, numbers)]
         for view in program.views:
@@ -86,8 +86,8 @@ def _row_axis(work: Pass) -> int:
     return min(work.reduced - {-1}, default=-2)
 
 
-def _access(work: Pass, view: View, tile: Shape) -> Access | None:
-    """If the view's tiles lie one after another, how far apart."""
+def _access(work: Pass, view: View, tile: Shape) -> RowAccess | None:
+    """How a pass goes through a view, or None unless the view's tiles lie one after another."""
     moving = [axis for axis, count in zip(work.axes, work.counts(tile), strict=True) if count > 1]
     if len(moving) != 1:
         return None
@@ -96,10 +96,10 @@ def _access(work: Pass, view: View, tile: Shape) -> Access | None:
     if view.place.offset + (reach + 1) * size > step * size:
         return None
     width = view.shape[-1] * size if view.place.parent and view.spans(-1) else math.inf
-    return Access(view.place, step * size, width=width)
+    return RowAccess(view.place, step * size, width=width)
 
 
-def _prefetched(access: Access | None) -> int:
+def _prefetched(access: RowAccess | None) -> int:
     return access.line if access and access.buffer.size > L2_BYTES // 2 else 0
 
 
@@ -118,8 +118,11 @@ class _Value:
     has_columns: bool
 
 
-class _Program:
-    """Sources are read where they lie, and the last instruction writes straight to the target."""
+class _TileProgram:
+    """The instructions that compute one tile.
+
+    Sources are read where they lie, and the last instruction writes straight to the target.
+    """
 
     def __init__(self, work: Pass, row_axis: int, tile: Shape) -> None:
         self.views = [*work.sources, work.target]
@@ -197,7 +200,10 @@ class _Program:
     def _emit(
         self, operation: str, over: _Value, *values: _Value, activation: Activation | None = None
     ) -> None:
-        """`over` gives the extents. The target comes first, and then one or two operands."""
+        """Appends an instruction with the extents of `over`.
+
+        Of the `values`, the target comes first, and then one or two operands.
+        """
         rows, columns = "rows" if over.has_rows else "one", "columns" if over.has_columns else "one"
         is_map = not operation.endswith(("along", "down", "int64"))
         if is_map and not over.has_columns and all(value.pitch <= 1 for value in values):
