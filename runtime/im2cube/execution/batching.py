@@ -1,7 +1,8 @@
 """Changing the shapes that a model takes, and its batch size only where that is provably right.
 
 The model is built at two batch sizes side by side. Each tensor must either stay the same or grow
-along one axis, and no node may work along that axis.
+along one axis, and no node may work along that axis. Each operator's `OnnxOp` says which axes it
+works along, and one that has none is not trusted.
 """
 
 from collections.abc import Iterable, Mapping
@@ -11,21 +12,26 @@ import numpy as np
 
 from im2cube.common.arrays import Array, Shape
 from im2cube.errors import ModelError
+from im2cube.graph import OnnxOp
+from im2cube.graph.axes import BatchPlace, reshaped_place
 from im2cube.graph.build import Builder, unused_outputs
-from im2cube.graph.items import BatchPlace, Mixes, check_node, reshaped_place
 from im2cube.graph.registry import onnx_op
-from im2cube.model import Emitter, Model, Node, NodeContext, Unhandled, blame
+from im2cube.model import Model, Names, Node, NodeContext, Unhandled, blame
+from im2cube.model.emitter import Replacement
 from im2cube.model.feeds import declare_shapes
-from im2cube.model.indexing import RESHAPES
 from im2cube.model.inference import UNKNOWN
 from im2cube.model.order import Ancestry
 from im2cube.reference import evaluate_node
 
 
+class _BatchError(Exception):
+    """Says why the items of a batch may not stay apart. The text follows the node's name."""
+
+
 def with_input_shapes(model: Model, shapes: Mapping[str, Shape]) -> Model:
     """The model made to take these shapes, even where its file fixes others.
 
-    A fixed batch size is also replaced where the exporter wrote it into a Reshape or a Resize.
+    A fixed batch size is also replaced where the exporter wrote it into a node's output shape.
     A graph that cannot take other sizes is refused when it is built.
     """
     resized = declare_shapes(model, shapes)
@@ -40,12 +46,12 @@ def with_input_shapes(model: Model, shapes: Mapping[str, Shape]) -> Model:
     old, new = next(iter(changes.values()))
     try:
         if len({*changes.values()}) > 1 or not old or not new:
-            raise Mixes("its inputs do not share one batch size")
+            raise _BatchError("its inputs do not share one batch size")
         every = {
             v.name: tuple(n if isinstance(n, int) else 1 for n in v.shape) for v in model.inputs
         }
-        return _Comparison(resized, {**every, **shapes}, changes, old, new).rebatched()
-    except Mixes as reason:
+        return _BatchProof(resized, {**every, **shapes}, changes, old, new).rebatched()
+    except _BatchError as reason:
         raise ModelError(
             f"the model's batch size is fixed at {old}, and cannot become {new}: {reason}. "
             "Export it with a dynamic batch axis."
@@ -62,20 +68,22 @@ def mixes_items(model: Model, shapes: Mapping[str, Shape]) -> str | None:
         return "the inputs do not share a first axis"
     try:
         single = with_input_shapes(model, {name: (1, *s[1:]) for name, s in shapes.items()})
-        comparison = _Comparison(single, shapes, shapes, 1, max(*batches.pop(), 2))
-        rebatched = comparison.rebatched()
-    except (Mixes, ModelError) as reason:
+        proof = _BatchProof(single, shapes, shapes, 1, max(*batches.pop(), 2))
+        rebatched = proof.rebatched()
+    except (_BatchError, ModelError) as reason:
         return str(reason)
     # A model with an open batch runs as it is written, so a proof of a changed one says nothing.
     if not all(value.shape and isinstance(value.shape[0], int) for value in model.inputs):
         for node, changed in zip(single.nodes, rebatched.nodes, strict=True):
             if changed is not node:
                 return f"{node} has a batch size of 1 written into it"
-    lacking = (value.name for value in model.outputs if not comparison.leads(value.name))
+    lacking = (value.name for value in model.outputs if not proof.leads(value.name))
     return next((f"the first axis of output {name!r} is not the batch" for name in lacking), None)
 
 
-class _Comparison:
+class _BatchProof:
+    """Builds a model at the old and the new batch size, and follows the batch through both."""
+
     def __init__(
         self, model: Model, shapes: Mapping[str, Shape], batched: Iterable[str], old: int, new: int
     ) -> None:
@@ -87,7 +95,7 @@ class _Comparison:
         self._before, self._after = (self._builder(shapes, batch) for batch in (old, new))
 
     def rebatched(self) -> Model:
-        """The model for the new size. Raises `Mixes` unless each item gives what it did before."""
+        """The model for the new size, or `_BatchError` if an item's result could change."""
         changed = {}
         for node in self._nodes:
             plain = self._as_reshape(node)
@@ -113,20 +121,16 @@ class _Comparison:
         return Builder(self._model, feeds, unused_outputs(self._nodes, outputs), evaluate_node)
 
     def _as_reshape(self, node: Node) -> Node:
-        """PyTorch exports some views as a Gather of every element, in order."""
-        context = self._before.context(node)
-        if node.op_type != "Gather" or len(node.reads) != 2 or node.inputs[0] not in self._places:
+        """The Reshape that the node amounts to, if its operator finds one, or else the node."""
+        if not (op := onnx_op(node)) or not op.as_reshape or node.inputs[0] not in self._places:
             return node
-        if not context.is_constant(1) or node.inputs[1] in self._varying:
+        if not self._varying.isdisjoint(node.reads[1:]):
             return node
-        indices = context.value(1)
-        if not indices.ndim or context.shape() != (indices.size,):
-            return node
-        if (indices.ravel() != np.arange(indices.size)).any():
-            return node
-        target = self._add_target(f"{node.name}:shape", np.array(indices.shape, np.int64))
-        emitter = Emitter(node.registry, opset=node.opset)
-        return emitter.add("Reshape", [node.inputs[0], target], node.outputs[0], node.name)
+        replacement = Replacement(node, Names(self._before.tensors), node.opset)
+        op.as_reshape(self._before.context(node), replacement.emit)
+        for name, target in replacement.constants.items():
+            self._add_target(name, target)
+        return replacement.finish()[0] if replacement.nodes else node
 
     def _add_target(self, name: str, target: Array) -> str:
         self._targets[name] = target
@@ -136,42 +140,29 @@ class _Comparison:
 
     def _with_target(self, node: Node) -> Node:
         """The node with the new size in its output's shape, if the file has that as a constant."""
-        op, before = onnx_op(node), self._before
-        index = op.shape_input if op else None
-        context = before.context(node)
-        if index is None or not context.has(index) or node.inputs[index] in self._varying:
+        if not (op := onnx_op(node)) or not op.shape_input:
+            return node
+        index, context = op.shape_input.index, self._before.context(node)
+        if not context.has(index) or node.inputs[index] in self._varying:
             return node
         if not (place := self._places.get(node.inputs[0])) or not context.is_constant(index):
             return node
         target = context.value(index).copy()
-        if node.op_type == "Reshape":
-            at = self._reshaped_axis(context, place)
-        elif node.op_type == "Expand":
-            at = place.axis + len(target) - len(context.shape())
-        else:
-            axes = [context.axis(axis) for axis in context.attribute("axes", range(len(target)))]
-            at = axes.index(place.axis) if place.axis in axes else -1
-        # 0 and -1 follow the input by themselves, and so does a 1 that is broadcast.
-        if at < 0 or target[at] < (2 if node.op_type == "Expand" else 1):
+        with blame(node):
+            at = op.shape_input.batch_entry(context, place, self._old)
+        if at is None or target[at] < 1:  # 0 and -1 follow the input by themselves
             return node
         target[at] = target[at] // self._old * self._new
         # The constant may have other readers, or be the one that an earlier change added.
         name = self._add_target(f"{node.name}:shape for batch {self._new}", target)
         return replace(node, inputs=(*node.inputs[:index], name, *node.inputs[index + 1 :]))
 
-    def _reshaped_axis(self, context: NodeContext, place: BatchPlace) -> int:
-        """A batch of 1 fits in many places. It goes first on an axis, where it can."""
-        with blame(context.node):
-            shape, before = RESHAPES["Reshape"](context), place.before(context.shape())
-        options = (reshaped_place(shape, axis, before, self._old) for axis in range(len(shape)))
-        return min(filter(None, options), key=lambda each: each.outer, default=BatchPlace(-1)).axis
-
     def _follow(self, node: Node, original: Node) -> Node:
         """Adds the node to both graphs, and finds the batch in its outputs."""
         if branch := self._before.take_branch(original):
             taken = self._after.take_branch(node)
             if [(each.name, each.inputs) for each in taken] != [(n.name, n.inputs) for n in branch]:
-                raise Mixes(f"{node} takes another branch")
+                raise _BatchError(f"{node} takes another branch")
             for each in branch:
                 self._follow(each, each)
             return node
@@ -179,30 +170,32 @@ class _Comparison:
         try:
             self._after.add(node)
         except ModelError as error:
-            raise Mixes(str(error)) from None
+            raise _BatchError(str(error)) from None
         if not self._varying.isdisjoint(node.reads):
             self._varying.update(node.writes)
         if not all(name in self._after.constants for name in node.writes):
             try:
                 self._place_outputs(self._before.context(original), self._after.context(node))
-            except (Mixes, Unhandled) as reason:
-                known = isinstance(reason, Mixes)
-                raise Mixes(
+            except (_BatchError, Unhandled) as reason:
+                known = isinstance(reason, _BatchError)
+                raise _BatchError(
                     f"{node} {reason if known else 'takes its settings from data'}"
                 ) from None
         return node
 
     def _place_outputs(self, before: NodeContext, after: NodeContext) -> None:
         node, op = before.node, onnx_op(before.node)
-        shape_input = op.shape_input if op else None
+        shape_input = op.shape_input.index if op and op.shape_input else None
         found = {at: self._place(name) for at, name in enumerate(node.inputs) if at != shape_input}
         places = {at: place for at, place in found.items() if place}
         grows = any(before.tensors[name] != after.tensors[name] for name in node.writes)
         if not places and not grows and not any(map(self._place, node.captures)):
             return
         if any(after.tensors[name] is UNKNOWN for name in node.writes):
-            raise Mixes("has a shape that depends on data")
-        check_node(after, places)
+            raise _BatchError("has a shape that depends on data")
+        if op is None:
+            raise _BatchError("is not known to keep the items of a batch apart")
+        _check_node(op, after, places)
         for name in node.writes:
             if name in before.unused:
                 continue
@@ -211,14 +204,14 @@ class _Comparison:
             place = None
             if axis is not None and places:
                 place = BatchPlace(axis, next(iter(places.values())).outer)
-                if node.op_type in RESHAPES:
+                if op.reshapes:
                     place = reshaped_place(shape, axis, places[0].before(before.shape()), self._old)
             if place is None:
-                raise Mixes("does not keep the items of a batch on one axis")
+                raise _BatchError("does not keep the items of a batch on one axis")
             self._places[name] = place
 
     def _place(self, name: str) -> BatchPlace | None:
-        """A constant counts as a batch if it has a copy for each item."""
+        """Where the tensor has the batch. A constant has one if it has a copy for each item."""
         if name in self._places or name not in self._varying or name not in self._after.constants:
             return self._places.get(name)
         before, after = self._before.constants[name], self._after.constants[name]
@@ -229,7 +222,7 @@ class _Comparison:
             first = before.take([0], axis)
             if (before == first).all() and (after == first).all():
                 return BatchPlace(axis)
-        raise Mixes("reads values that depend on the batch size")
+        raise _BatchError("reads values that depend on the batch size")
 
     def _grown_axis(self, before: Shape, after: Shape) -> int | None:
         if len(before) != len(after):
@@ -237,3 +230,13 @@ class _Comparison:
         axes = [axis for axis, size in enumerate(before) if size != after[axis]]
         scales = len(axes) == 1 and before[axes[0]] * self._new == after[axes[0]] * self._old
         return axes[0] if scales else None
+
+
+def _check_node(op: OnnxOp, context: NodeContext, places: Mapping[int, BatchPlace]) -> None:
+    """Refuses a node that mixes items. `places` has its inputs that hold a batch, by position."""
+    if any(place.axis in op.axes(context, index) for index, place in places.items()):
+        raise _BatchError("works across the items of a batch")
+    if op.pairs_by_position and len(places) < len(context.node.inputs):
+        raise _BatchError("indexes a constant by an item's place in the batch")
+    if len({place.outer for place in places.values()}) > 1:
+        raise _BatchError("pairs one item of a batch with another")

@@ -1,6 +1,6 @@
 """ONNX in, checked and fused steps out. Knows no device."""
 
-from im2cube.graph.onnx_op import Imported, OnnxOp, Role
+from im2cube.graph.onnx_op import Imported, OnnxOp, Role, host_only
 from im2cube.graph.steps import AFTER_UNKNOWN, Graph, Operator, Other, Step
 
 __all__ = [
@@ -12,4 +12,5 @@ __all__ = [
     "Other",
     "Role",
     "Step",
+    "host_only",
 ]

@@ -8,7 +8,6 @@ import onnx
 
 from im2cube.common.arrays import Array
 from im2cube.errors import InputError, ModelError
-from im2cube.graph.ops.quantize import check_width
 from im2cube.graph.registry import import_node, onnx_op, onnx_ops
 from im2cube.model import (
     DOMAIN,
@@ -84,7 +83,7 @@ def _to_model(proto: onnx.ModelProto, registry: Registry) -> Model:
     nodes, initializers = NodeReader(graph, opsets, registry).read(graph, given)
     outputs = tuple(to_value_info(value) for value in graph.output)
     _check_outputs(outputs, given.union(initializers, *(node.writes for node in nodes)))
-    _check_widths(nodes, {**initializers, **{value.name: value for value in inputs}})
+    _check_types(nodes, {**initializers, **{value.name: value for value in inputs}})
     metadata = {entry.key: entry.value for entry in proto.metadata_props}
     static = static_inputs({value.name: len(value.shape) for value in inputs}, nodes)
     return Model(tuple(inputs), outputs, nodes, initializers, metadata, static, registry)
@@ -94,6 +93,10 @@ def _check_operators(
     nodes: Iterable[onnx.NodeProto], opsets: Mapping[str, int], registry: Registry
 ) -> None:
     """Refuses a model with an unsupported opset or operators, and names all of those at once."""
+    for op in onnx_ops(registry).values():
+        # The reference and the passes tell operators apart by their types alone.
+        if op.domain not in ("", DOMAIN) and onnx.defs.has(op.op_type):
+            raise InputError(f"there is already a standard operator named {op.op_type}")
     counts = Counter((domain_of(node), node.op_type) for node in nested_nodes(nodes))
     if any(domain == "" for domain, _ in counts):
         _check_opset(opsets.get(""))
@@ -144,14 +147,13 @@ def _check_outputs(outputs: Sequence[ValueInfo], defined: set[str]) -> None:
             raise ModelError(f"no node writes the model's output {output.name!r}")
 
 
-def _check_widths(nodes: Sequence[Node], typed: Mapping[str, Array | ValueInfo]) -> None:
-    """Refuses on opening what a quantizer's importer would refuse only once shapes are known."""
+def _check_types(nodes: Sequence[Node], typed: Mapping[str, Array | ValueInfo]) -> None:
+    """Lets each operator refuse the types that are known before any shape is."""
+    types = {name: each.dtype for name, each in typed.items()}
     for node in nodes:
-        if node.op_type in ("QuantizeLinear", "DequantizeLinear"):
-            integers = node.inputs[2:] if node.op_type == "QuantizeLinear" else node.inputs[::2]
+        if (op := onnx_op(node)) and op.check_types:
             with blame(node):
-                for name in typed.keys() & integers:
-                    check_width(typed[name].dtype)
+                op.check_types(node, types)
 
 
 def _check_fixed_shapes(model: Model) -> None:

@@ -1,17 +1,20 @@
 """What a file in `graph/ops` declares for each ONNX operator, in its tuple `ONNX_OPS`."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 
 from im2cube.common.arrays import DType, Shape
-from im2cube.graph.rounding import ErrorBound
+from im2cube.graph.axes import ShapeInput, WorkedAxes
+from im2cube.graph.rounding import MEASURED, ErrorBound
 from im2cube.graph.steps import Operator, Step
 from im2cube.model import Emit, Node, NodeContext, Tensor
 
 
 @dataclass(frozen=True)
 class Imported:
+    """What an importer makes of a node: its step's operator, and its outputs' shapes."""
+
     op: Operator | None  # None where no operator expresses this form of the node
     shapes: Sequence[Shape]  # of the leading outputs
     operands: Sequence[int] = (0,)  # the node's inputs that the operator reads
@@ -53,10 +56,14 @@ class Role(Enum):
 
 @dataclass(frozen=True)
 class OnnxOp:
-    """With neither an importer nor a decomposition, the operator runs on the host."""
+    """All that the graph knows of one ONNX operator.
+
+    With neither an importer nor a decomposition, the operator runs on the host.
+    """
 
     op_type: str
-    error_bound: ErrorBound
+    axes: WorkedAxes
+    error_bound: ErrorBound = MEASURED
     # Checks a node, and gives its shapes and its step's operator. It may raise `Unhandled`.
     importer: Callable[[NodeContext], Imported] | None = None
     # For forms that the importer leaves: emits simpler nodes, the last of which gives the result.
@@ -68,9 +75,23 @@ class OnnxOp:
     weight_rank: int | None = None
     # The importer heeds `NodeContext.channels_last`.
     takes_either_layout: bool = False
-    # The input that holds the output's whole shape, into which exporters write the batch size.
-    shape_input: int | None = None
     role: Role = Role.OTHER
     # Whether a node's constants show that it subtracts values far larger than its result.
     # They are then statistics, which need not fit the working type themselves.
     cancels: Callable[[NodeContext], bool] | None = None
+    # Refuses a node as its model is opened, from the types of the initializers and model inputs.
+    check_types: Callable[[Node, Mapping[str, DType]], None] | None = None
+
+    # The rest is for the proof that a batch size may change.
+    shape_input: ShapeInput | None = None
+    # It keeps the elements in their order, and changes only the shape.
+    reshapes: bool = False
+    # It pairs its inputs' elements by position without broadcasting, so each must hold the batch.
+    pairs_by_position: bool = False
+    # Emits a Reshape if the node's constants make it one, and otherwise nothing.
+    as_reshape: Callable[[NodeContext, Emit], object] | None = None
+
+
+def host_only(op_types: str, axes: WorkedAxes) -> tuple[OnnxOp, ...]:
+    """Declares operators that no device runs. Their types are separated by spaces."""
+    return tuple(OnnxOp(op_type, axes) for op_type in op_types.split())

@@ -12,7 +12,7 @@ from typing import TypeAlias
 import ml_dtypes
 import numpy as np
 
-from im2cube.common.arrays import FLOAT16, FLOAT32, Array, DType, is_float
+from im2cube.common.arrays import FLOAT16, FLOAT32, Array, DType, is_float, is_numeric
 from im2cube.model import Node
 
 Bound: TypeAlias = Array | float
@@ -80,6 +80,7 @@ class Evaluation:
     result: Array
     working: Format
     evaluate: Callable[[Node, Sequence[Array]], list[Array]]  # the reference, for other operands
+    output: int = 0  # which of the node's outputs `result` is
 
     @property
     def data(self) -> Bounded:
@@ -123,3 +124,24 @@ def product_error(run: Evaluation) -> Bound:
     """A constant factor or its reciprocal is rounded, and may be subnormal."""
     sizes = sum(np.abs(operand.value) for operand in run.operands)
     return 2 * run.working.unit * np.abs(run.result) + run.working.tiny * sizes
+
+
+def _measured_error(run: Evaluation) -> Bound:
+    """The error of an operator that only the host runs, found by running it in the working type.
+
+    No formula suits them all: a normalisation can lose any number of digits. But the host runs the
+    reference's own code in the working type, so doing the same here shows what that type costs.
+    """
+    result, dtype = run.result, run.working.dtype
+    usual = 16 * run.working.unit * (np.abs(result) + peak(result))
+    if dtype is None:
+        return usual
+    values = (operand.value for operand in run.operands)
+    rounded = [v.astype(dtype) if is_numeric(v) and is_float(v.dtype) else v for v in values]
+    narrow = run.evaluate(run.node, rounded)[run.output]
+    if narrow.shape != result.shape:  # its shape depends on the data
+        return usual
+    return np.asarray(usual + np.nan_to_num(np.abs(narrow - result), posinf=0))
+
+
+MEASURED = ErrorBound(_measured_error)

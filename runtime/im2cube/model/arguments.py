@@ -1,13 +1,14 @@
-"""Checks on arguments, which are the same for nodes of our own domain and for `im2cube.ops`."""
+"""Checks on operators' arguments and types, shared by importers, the reference and `ops`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
 
-from im2cube.common.arrays import DType, Shape
+from im2cube.common.arrays import INT32, QUANTIZED_TYPES, UINT8, DType, Shape
 from im2cube.errors import InputError, ModelError
 from im2cube.model import NodeContext
+from im2cube.model.protos import to_dtype
 from im2cube.model.windows import Pair, Window, same_pads
 
 Integers: TypeAlias = int | Sequence[int]
@@ -23,7 +24,7 @@ def check_type(op_type: str, dtype: DType, types: Sequence[str]) -> None:
 
 
 def integers(name: str, value: Any) -> tuple[int, ...]:
-    """One whole number or several."""
+    """An argument that is one whole number or several, as a tuple."""
     values = tuple(value) if np.iterable(value) else (value,)
     if not all(isinstance(each, int | np.integer) for each in values):
         raise InputError(f"{name} must be whole numbers; got {value!r}")
@@ -91,7 +92,7 @@ def im2col_window(shape: Shape, arguments: Mapping[str, Any]) -> tuple[Window, S
 
 
 def check_own_node(context: NodeContext, types: Sequence[str], *attributes: str) -> None:
-    """ONNX has no schema to catch a misspelt attribute here."""
+    """Checks a node of the domain im2cube, for which ONNX has no schema to catch a mistake."""
     node = context.node
     if (len(node.reads), len(node.writes)) != (1, 1):
         raise ModelError(f"expected 1 input and 1 output; got {node.inputs} and {node.outputs}")
@@ -99,3 +100,21 @@ def check_own_node(context: NodeContext, types: Sequence[str], *attributes: str)
         known = ", ".join(attributes) or "none"
         raise ModelError(f"the attributes are {known}; got {', '.join(sorted(unknown))}")
     check_type(node.op_type, context.dtype, types)
+
+
+def check_width(dtype: DType) -> None:
+    """Refuses quantized integers other than 8-bit ones, and the int32 of a bias."""
+    if dtype not in (*QUANTIZED_TYPES, INT32):
+        raise ModelError(
+            f"it is quantized to {dtype.name}, but only 8-bit integers are supported: quantize the"
+            " float model to int8 or uint8, as `im2cube quantize` does"
+        )
+
+
+def result_type(context: NodeContext) -> DType:
+    """The type that a QuantizeLinear or a DequantizeLinear writes."""
+    if declared := context.attribute("output_dtype", 0):
+        return to_dtype(declared)
+    if context.node.op_type == "DequantizeLinear":
+        return context.tensors[context.node.inputs[1]].dtype
+    return context.tensors[context.node.inputs[2]].dtype if context.has(2) else UINT8

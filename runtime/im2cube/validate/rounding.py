@@ -7,7 +7,7 @@ import numpy as np
 
 from im2cube.common.arrays import Array, is_float, is_numeric
 from im2cube.graph.registry import onnx_op
-from im2cube.graph.rounding import Bound, Bounded, ErrorBound, Evaluation, Format, peak
+from im2cube.graph.rounding import MEASURED, Bound, Bounded, Evaluation, Format, peak
 from im2cube.model import Node
 from im2cube.reference import evaluate_node
 
@@ -30,9 +30,9 @@ def propagate(node: Node, operands: Sequence[Bounded], working: Format) -> list[
     results = evaluate(node, [operand.value for operand in operands])
     if not operands or not is_float(results[0].dtype):
         return [Bounded(result) for result in results]
-    runs = [Evaluation(node, operands, result, working, evaluate) for result in results]
+    runs = [Evaluation(node, operands, y, working, evaluate, at) for at, y in enumerate(results)]
     op = onnx_op(node)
-    bound = op.error_bound if op else ErrorBound(lambda run: _measured(run, runs.index(run)))
+    bound = op.error_bound if op else MEASURED
     terms = max(operand.terms for operand in operands)
     underflow = max(operand.underflow for operand in operands)
     if bound.terms:
@@ -62,21 +62,3 @@ def _inherited(node: Node, operands: Sequence[Bounded], results: Sequence[Array]
                 change = np.fmax(np.abs(low[at] - result), np.abs(high[at] - result))
                 errors[at] = errors[at] + change
     return errors
-
-
-def _measured(run: Evaluation, output: int) -> Bound:
-    """For an operator that `graph/ops` does not declare, and so only the host runs.
-
-    No formula suits them all: a normalisation can lose any number of digits. But the host runs the
-    reference's own code in the working type, so doing the same here shows what that type costs.
-    """
-    result, dtype = run.result, run.working.dtype
-    usual = 16 * run.working.unit * (np.abs(result) + peak(result))
-    if dtype is None:
-        return usual
-    values = (operand.value for operand in run.operands)
-    rounded = [v.astype(dtype) if is_numeric(v) and is_float(v.dtype) else v for v in values]
-    narrow = evaluate(run.node, rounded)[output]
-    if narrow.shape != result.shape:  # its shape depends on the data
-        return usual
-    return np.asarray(usual + np.nan_to_num(np.abs(narrow - result), posinf=0))

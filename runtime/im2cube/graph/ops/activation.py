@@ -7,7 +7,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from typing_extensions import Self
 
-from im2cube.graph import Imported, OnnxOp, Operator, Role
+from im2cube.graph import Imported, OnnxOp, Operator, Role, host_only
+from im2cube.graph.axes import (
+    no_axes,
+)
 from im2cube.graph.rounding import EXACT, SUMS, ErrorBound, product_error
 from im2cube.model import NodeContext
 
@@ -98,16 +101,22 @@ _ELU = ErrorBound(lambda run: 4 * SUMS.unit * abs(run.node.attributes.get("alpha
 _RELATIVE = ErrorBound(lambda run: 16 * SUMS.unit * np.abs(run.result) + 128 * SUMS.tiny)
 
 ONNX_OPS = (
-    OnnxOp("Clip", EXACT, _importer(_clip), is_parametric=True, role=Role.LIMITS),
-    OnnxOp("Elu", _ELU, _importer(_elu)),
-    OnnxOp("Erf", CURVE, _importer(lambda _: Activation("erf")), role=Role.BOUNDS),
-    OnnxOp("Gelu", _TIMES_CURVE, _importer(_gelu)),
-    OnnxOp("HardSigmoid", CURVE, _importer(_hard_sigmoid), role=Role.BOUNDS),
-    OnnxOp("HardSwish", _TIMES_CURVE, _importer(lambda _: Activation("hard_swish", 1 / 6, 0.5))),
-    OnnxOp("LeakyRelu", ErrorBound(product_error), _importer(_leaky_relu)),
-    OnnxOp("Mish", _RELATIVE, _importer(lambda _: Activation("mish"))),
-    OnnxOp("Relu", EXACT, _importer(lambda _: Activation("relu"))),
-    OnnxOp("Sigmoid", CURVE, _importer(lambda _: Activation("sigmoid")), role=Role.BOUNDS),
-    OnnxOp("Softplus", _RELATIVE, _importer(lambda _: Activation("softplus"))),
-    OnnxOp("Swish", _TIMES_CURVE, _importer(_swish)),
+    OnnxOp("Clip", no_axes, EXACT, _importer(_clip), is_parametric=True, role=Role.LIMITS),
+    OnnxOp("Elu", no_axes, _ELU, _importer(_elu)),
+    OnnxOp("Erf", no_axes, CURVE, _importer(lambda _: Activation("erf")), role=Role.BOUNDS),
+    OnnxOp("Gelu", no_axes, _TIMES_CURVE, _importer(_gelu)),
+    OnnxOp("HardSigmoid", no_axes, CURVE, _importer(_hard_sigmoid), role=Role.BOUNDS),
+    OnnxOp(
+        "HardSwish",
+        no_axes,
+        _TIMES_CURVE,
+        _importer(lambda _: Activation("hard_swish", 1 / 6, 0.5)),
+    ),
+    OnnxOp("LeakyRelu", no_axes, ErrorBound(product_error), _importer(_leaky_relu)),
+    OnnxOp("Mish", no_axes, _RELATIVE, _importer(lambda _: Activation("mish"))),
+    OnnxOp("Relu", no_axes, EXACT, _importer(lambda _: Activation("relu"))),
+    OnnxOp("Sigmoid", no_axes, CURVE, _importer(lambda _: Activation("sigmoid")), role=Role.BOUNDS),
+    OnnxOp("Softplus", no_axes, _RELATIVE, _importer(lambda _: Activation("softplus"))),
+    OnnxOp("Swish", no_axes, _TIMES_CURVE, _importer(_swish)),
+    *host_only("Celu Selu Shrink Softsign ThresholdedRelu", no_axes),
 )

@@ -10,6 +10,9 @@ from typing_extensions import Self
 from im2cube.common.arrays import Array, DType, as_float32
 from im2cube.errors import ModelError
 from im2cube.graph import Graph, Imported, OnnxOp, Step
+from im2cube.graph.axes import (
+    image_axes,
+)
 from im2cube.graph.ops.activation import Activation, WithEpilogue
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation, Format
 from im2cube.model import NodeContext, Unhandled
@@ -91,6 +94,7 @@ def _error(run: Evaluation) -> Bound:
 ONNX_OPS = (
     OnnxOp(
         "BatchNormalization",
+        image_axes,
         ErrorBound(_error, scales_weights=True),
         _batch_normalization,
         is_parametric=True,

@@ -7,7 +7,10 @@ from typing import Literal
 import numpy as np
 from typing_extensions import Self
 
-from im2cube.graph import Graph, Imported, OnnxOp, Role, Step
+from im2cube.graph import Graph, Imported, OnnxOp, Role, Step, host_only
+from im2cube.graph.axes import (
+    no_axes,
+)
 from im2cube.graph.ops.activation import Activation, WithEpilogue
 from im2cube.graph.ops.functions import fold_inputs
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation, product_error
@@ -57,9 +60,10 @@ def _sum_error(run: Evaluation) -> Bound:
 _SUM, _SCALING = ErrorBound(_sum_error), ErrorBound(product_error, scales_weights=True)
 
 ONNX_OPS = (
-    OnnxOp("Add", _SUM, _importer("add"), role=Role.ADDS),
-    OnnxOp("Div", _SCALING, _importer("div"), role=Role.DIVIDES),
-    OnnxOp("Mul", _SCALING, _importer("mul"), role=Role.MULTIPLIES),
-    OnnxOp("Sub", _SUM, _importer("sub"), role=Role.ADDS),
-    OnnxOp("Sum", _SUM, _importer("add"), role=Role.ADDS),
+    OnnxOp("Add", no_axes, _SUM, _importer("add"), role=Role.ADDS),
+    OnnxOp("Div", no_axes, _SCALING, _importer("div"), role=Role.DIVIDES),
+    OnnxOp("Mul", no_axes, _SCALING, _importer("mul"), role=Role.MULTIPLIES),
+    OnnxOp("Sub", no_axes, _SUM, _importer("sub"), role=Role.ADDS),
+    OnnxOp("Sum", no_axes, _SUM, _importer("add"), role=Role.ADDS),
+    *host_only("And Equal Greater GreaterOrEqual Less LessOrEqual Mean Mod Or Xor", no_axes),
 )

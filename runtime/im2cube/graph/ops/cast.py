@@ -3,7 +3,10 @@
 import numpy as np
 
 from im2cube.common.arrays import PRECISIONS
-from im2cube.graph import Imported, OnnxOp
+from im2cube.graph import Imported, OnnxOp, host_only
+from im2cube.graph.axes import (
+    no_axes,
+)
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.read_image import CastBytes
 from im2cube.graph.ops.reshape import identity
@@ -29,4 +32,7 @@ def _error(run: Evaluation) -> Bound:
     return Format.of(to_dtype(run.node.attributes["to"])).rounding(run.result)
 
 
-ONNX_OPS = (OnnxOp("Cast", ErrorBound(_error), _cast, takes_either_layout=True),)
+ONNX_OPS = (
+    OnnxOp("Cast", no_axes, ErrorBound(_error), _cast, takes_either_layout=True),
+    *host_only("CastLike", no_axes),
+)

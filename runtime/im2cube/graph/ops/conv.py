@@ -8,6 +8,9 @@ from typing_extensions import Self
 
 from im2cube.common.arrays import Array, as_float32
 from im2cube.graph import Graph, Imported, OnnxOp, Step
+from im2cube.graph.axes import (
+    image_axes,
+)
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.weighted import SUM_OF_PRODUCTS, Weighted
@@ -90,7 +93,7 @@ def _conv(context: NodeContext) -> Imported:
 
 
 ONNX_OPS = (
-    OnnxOp("Conv", SUM_OF_PRODUCTS, _conv, is_parametric=True),
-    OnnxOp("ConvTranspose", SUM_OF_PRODUCTS, _conv, is_parametric=True),
-    OnnxOp("DepthwiseConv", SUM_OF_PRODUCTS, _conv, domain=DOMAIN, is_parametric=True),
+    OnnxOp("Conv", image_axes, SUM_OF_PRODUCTS, _conv, is_parametric=True),
+    OnnxOp("ConvTranspose", image_axes, SUM_OF_PRODUCTS, _conv, is_parametric=True),
+    OnnxOp("DepthwiseConv", image_axes, SUM_OF_PRODUCTS, _conv, domain=DOMAIN, is_parametric=True),
 )

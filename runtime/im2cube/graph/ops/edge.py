@@ -7,6 +7,9 @@ import numpy as np
 from im2cube.common.arrays import DType, Shape
 from im2cube.errors import InputError
 from im2cube.graph import Imported, OnnxOp, Operator
+from im2cube.graph.axes import (
+    axes_from,
+)
 from im2cube.graph.rounding import Bound, ErrorBound, Evaluation, peak
 from im2cube.model import DOMAIN, NodeContext, Tensor
 from im2cube.model.arguments import check_own_node
@@ -39,4 +42,6 @@ def _error(run: Evaluation) -> Bound:
     return 2 * (float(np.max(data.error)) + 4 * run.working.unit * peak(data.value))
 
 
-ONNX_OPS = (OnnxOp("Edge", ErrorBound(_error, covers_inputs=True), _edge, domain=DOMAIN),)
+ONNX_OPS = (
+    OnnxOp("Edge", axes_from(-2), ErrorBound(_error, covers_inputs=True), _edge, domain=DOMAIN),
+)

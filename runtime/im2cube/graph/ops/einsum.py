@@ -2,11 +2,14 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
 from im2cube.graph import OnnxOp
+from im2cube.graph.axes import (
+    all_axes,
+)
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation
 from im2cube.model import Emit, NodeContext, Unhandled
 
@@ -52,4 +55,16 @@ def _error(run: Evaluation) -> Bound:
     return np.asarray(most - exact + (terms + 2) * SUMS.unit * most)
 
 
-ONNX_OPS = (OnnxOp("Einsum", ErrorBound(_error, covers_inputs=True), decomposition=_einsum),)
+def _einsum_axes(context: NodeContext, index: int) -> Iterable[int]:
+    """The axes of an operand that are summed over, or that form a diagonal."""
+    equation = context.attribute("equation").replace(" ", "")
+    if "->" not in equation or "..." in equation:
+        return all_axes(context, index)
+    operands, result = equation.split("->")
+    labels = operands.split(",")[index]
+    return [at for at, each in enumerate(labels) if each not in result or labels.count(each) > 1]
+
+
+ONNX_OPS = (
+    OnnxOp("Einsum", _einsum_axes, ErrorBound(_error, covers_inputs=True), decomposition=_einsum),
+)

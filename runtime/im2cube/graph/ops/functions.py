@@ -7,7 +7,10 @@ from functools import partial, reduce
 import numpy as np
 
 from im2cube.errors import ModelError
-from im2cube.graph import Imported, OnnxOp, Role
+from im2cube.graph import Imported, OnnxOp, Role, host_only
+from im2cube.graph.axes import (
+    no_axes,
+)
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.formula import import_formula
 from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, Evaluation, product_error
@@ -96,13 +99,15 @@ def _pow_error(run: Evaluation) -> Bound:
 _STEEP = ErrorBound(_steep_error)
 
 ONNX_OPS = (
-    OnnxOp("Abs", EXACT, _importer(partial(apply, "abs"))),
-    OnnxOp("Exp", ErrorBound(_error), _importer(partial(apply, "exp")), role=Role.GROWS),
-    OnnxOp("Log", _STEEP, _importer(partial(apply, "log")), role=Role.DIVIDES),
-    OnnxOp("Max", EXACT, _limit, role=Role.LIMITS),
-    OnnxOp("Min", EXACT, _limit, role=Role.LIMITS),
-    OnnxOp("Neg", EXACT, _importer(lambda x: -x)),
-    OnnxOp("Pow", ErrorBound(_pow_error), _pow, role=Role.RAISES),
-    OnnxOp("Reciprocal", _STEEP, _importer(lambda x: 1 / x), role=Role.DIVIDES),
-    OnnxOp("Sqrt", _STEEP, _importer(partial(apply, "sqrt"))),
+    OnnxOp("Abs", no_axes, EXACT, _importer(partial(apply, "abs"))),
+    OnnxOp("Exp", no_axes, ErrorBound(_error), _importer(partial(apply, "exp")), role=Role.GROWS),
+    OnnxOp("Log", no_axes, _STEEP, _importer(partial(apply, "log")), role=Role.DIVIDES),
+    OnnxOp("Max", no_axes, EXACT, _limit, role=Role.LIMITS),
+    OnnxOp("Min", no_axes, EXACT, _limit, role=Role.LIMITS),
+    OnnxOp("Neg", no_axes, EXACT, _importer(lambda x: -x)),
+    OnnxOp("Pow", no_axes, ErrorBound(_pow_error), _pow, role=Role.RAISES),
+    OnnxOp("Reciprocal", no_axes, _STEEP, _importer(lambda x: 1 / x), role=Role.DIVIDES),
+    OnnxOp("Sqrt", no_axes, _STEEP, _importer(partial(apply, "sqrt"))),
+    *host_only("Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan", no_axes),
+    *host_only("Ceil Floor IsInf IsNaN Not Round Sign", no_axes),
 )

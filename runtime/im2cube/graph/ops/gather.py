@@ -10,6 +10,9 @@ from typing_extensions import Self
 from im2cube.common.arrays import Array, Shape
 from im2cube.errors import ModelError
 from im2cube.graph import Graph, Imported, OnnxOp, Operator, Step
+from im2cube.graph.axes import (
+    attribute_axis,
+)
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.rounding import EXACT
 from im2cube.model import NodeContext, indexing
@@ -123,6 +126,6 @@ def _split(context: NodeContext) -> Imported:
 
 
 ONNX_OPS = (
-    OnnxOp("Concat", EXACT, _concat, takes_either_layout=True),
-    OnnxOp("Split", EXACT, _split, is_parametric=True, takes_either_layout=True),
+    OnnxOp("Concat", attribute_axis(0), EXACT, _concat, takes_either_layout=True),
+    OnnxOp("Split", attribute_axis(0), EXACT, _split, is_parametric=True, takes_either_layout=True),
 )

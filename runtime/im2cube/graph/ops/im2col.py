@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 
 from im2cube.graph import Imported, OnnxOp, Operator
+from im2cube.graph.axes import (
+    image_axes,
+)
 from im2cube.graph.rounding import EXACT
 from im2cube.model import DOMAIN, NodeContext
 from im2cube.model.arguments import check_own_node, im2col_window
@@ -30,4 +33,4 @@ def _im2col(context: NodeContext) -> Imported:
     return Imported(Im2col(window), [shape])
 
 
-ONNX_OPS = (OnnxOp("Im2col", EXACT, _im2col, domain=DOMAIN),)
+ONNX_OPS = (OnnxOp("Im2col", image_axes, EXACT, _im2col, domain=DOMAIN),)

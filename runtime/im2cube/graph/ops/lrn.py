@@ -6,6 +6,9 @@ import numpy as np
 
 from im2cube.errors import ModelError
 from im2cube.graph import OnnxOp
+from im2cube.graph.axes import (
+    image_axes,
+)
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation
 from im2cube.model import Emit, Node, NodeContext, Unhandled
 
@@ -49,4 +52,4 @@ def _error(run: Evaluation) -> Bound:
     return np.asarray(inherited + share * np.abs(run.result))
 
 
-ONNX_OPS = (OnnxOp("LRN", ErrorBound(_error, covers_inputs=True), decomposition=_lrn),)
+ONNX_OPS = (OnnxOp("LRN", image_axes, ErrorBound(_error, covers_inputs=True), decomposition=_lrn),)

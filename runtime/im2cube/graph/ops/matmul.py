@@ -10,6 +10,9 @@ from typing_extensions import Self
 from im2cube.common.arrays import Array, Shape, as_float32
 from im2cube.errors import ModelError
 from im2cube.graph import Graph, Imported, OnnxOp, Operator, Step
+from im2cube.graph.axes import (
+    all_axes,
+)
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.weighted import SUM_OF_PRODUCTS, Weighted
@@ -131,7 +134,17 @@ def _matmul(context: NodeContext) -> Imported:
     return Imported(BatchedMatMul(), [shape], (0, 1))
 
 
+def _gemm_axes(context: NodeContext, index: int) -> range:
+    axes = all_axes(context, index)
+    return axes[-1:] if index == 0 and not context.attribute("transA", 0) else axes
+
+
+def _matmul_axes(context: NodeContext, index: int) -> range:
+    axes = all_axes(context, index)
+    return axes[-1:] if index == 0 else axes[-2:]
+
+
 ONNX_OPS = (
-    OnnxOp("Gemm", SUM_OF_PRODUCTS, _gemm, is_parametric=True),
-    OnnxOp("MatMul", SUM_OF_PRODUCTS, _matmul, is_parametric=True, weight_rank=2),
+    OnnxOp("Gemm", _gemm_axes, SUM_OF_PRODUCTS, _gemm, is_parametric=True),
+    OnnxOp("MatMul", _matmul_axes, SUM_OF_PRODUCTS, _matmul, is_parametric=True, weight_rank=2),
 )

@@ -7,7 +7,13 @@ import numpy as np
 
 from im2cube.common.arrays import Array
 from im2cube.errors import ModelError
-from im2cube.graph import Imported, OnnxOp, Role
+from im2cube.graph import Imported, OnnxOp, Role, host_only
+from im2cube.graph.axes import (
+    all_axes,
+    attribute_axis,
+    data_axes,
+    image_axes,
+)
 from im2cube.graph.ops.formula import import_formula
 from im2cube.graph.rounding import SUMS, Bound, Bounded, ErrorBound, Evaluation, peak, sum_depth
 from im2cube.graph.terms import Axes, Term, apply, constant
@@ -139,13 +145,33 @@ def _lp_error(run: Evaluation) -> Bound:
     return np.asarray(np.minimum(errors, 2))
 
 
+_LAYER_AXES = data_axes(lambda context: all_axes(context, 0)[context.attribute("axis", -1) :])
 _STANDARD = ErrorBound(_error, covers_inputs=True)
 
 ONNX_OPS = (
     OnnxOp(
-        "GroupNormalization", _STANDARD, decomposition=_group, is_parametric=True, role=Role.BOUNDS
+        "GroupNormalization",
+        image_axes,
+        _STANDARD,
+        decomposition=_group,
+        is_parametric=True,
+        role=Role.BOUNDS,
     ),
-    OnnxOp("InstanceNormalization", _STANDARD, _instance, is_parametric=True, role=Role.BOUNDS),
-    OnnxOp("LayerNormalization", _STANDARD, _layer, role=Role.BOUNDS),
-    OnnxOp("LpNormalization", ErrorBound(_lp_error, covers_inputs=True), _lp, role=Role.BOUNDS),
+    OnnxOp(
+        "InstanceNormalization",
+        image_axes,
+        _STANDARD,
+        _instance,
+        is_parametric=True,
+        role=Role.BOUNDS,
+    ),
+    OnnxOp("LayerNormalization", _LAYER_AXES, _STANDARD, _layer, role=Role.BOUNDS),
+    OnnxOp(
+        "LpNormalization",
+        attribute_axis(-1),
+        ErrorBound(_lp_error, covers_inputs=True),
+        _lp,
+        role=Role.BOUNDS,
+    ),
+    *host_only("RMSNormalization", _LAYER_AXES),
 )

@@ -5,6 +5,9 @@ import numpy as np
 from im2cube.common.arrays import Array
 from im2cube.errors import ModelError
 from im2cube.graph import Imported, OnnxOp
+from im2cube.graph.axes import (
+    changed_axes,
+)
 from im2cube.graph.ops.gather import gathered
 from im2cube.graph.rounding import EXACT
 from im2cube.model import NodeContext, indexing
@@ -28,4 +31,6 @@ def _pad(context: NodeContext) -> Imported:
     return gathered(context, shape, [any(width) for width in widths], positions, value)
 
 
-ONNX_OPS = (OnnxOp("Pad", EXACT, _pad, is_parametric=True, takes_either_layout=True),)
+_PADDED_AXES = changed_axes(lambda context: map(any, indexing.pad_widths(context)))
+
+ONNX_OPS = (OnnxOp("Pad", _PADDED_AXES, EXACT, _pad, is_parametric=True, takes_either_layout=True),)

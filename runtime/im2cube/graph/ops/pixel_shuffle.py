@@ -2,6 +2,7 @@
 
 from im2cube.errors import ModelError
 from im2cube.graph import OnnxOp
+from im2cube.graph.axes import image_axes
 from im2cube.graph.rounding import EXACT
 from im2cube.model import Emit, NodeContext
 
@@ -35,6 +36,6 @@ def _space_to_depth(context: NodeContext, emit: Emit) -> None:
 
 
 ONNX_OPS = (
-    OnnxOp("DepthToSpace", EXACT, decomposition=_depth_to_space),
-    OnnxOp("SpaceToDepth", EXACT, decomposition=_space_to_depth),
+    OnnxOp("DepthToSpace", image_axes, EXACT, decomposition=_depth_to_space),
+    OnnxOp("SpaceToDepth", image_axes, EXACT, decomposition=_space_to_depth),
 )

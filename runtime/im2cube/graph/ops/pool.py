@@ -1,13 +1,18 @@
 """Pools."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from im2cube.errors import ModelError
-from im2cube.graph import Imported, OnnxOp, Operator, Role
+from im2cube.graph import Imported, OnnxOp, Operator, Role, host_only
+from im2cube.graph.axes import (
+    all_axes,
+    image_axes,
+)
 from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, Evaluation
 from im2cube.model import Emit, NodeContext, Unhandled
 from im2cube.model.windows import Pair, Slide, Window, pool_slides, to_window
@@ -89,11 +94,17 @@ def _mean_error(run: Evaluation) -> Bound:
     return share * run.evaluate(run.node, [np.abs(data), *axes])[0]
 
 
+def _max_pool_axes(context: NodeContext, index: int) -> Iterable[int]:
+    """The axes of a MaxPool. Its second output, the indices, counts through the batch too."""
+    return all_axes(context, index) if context.has_extra_outputs else image_axes(context, index)
+
+
 MEAN = ErrorBound(_mean_error)
 
 ONNX_OPS = (
-    OnnxOp("AveragePool", MEAN, _pool, _pool_of_depth, role=Role.SUMS),
-    OnnxOp("GlobalAveragePool", MEAN, _pool, role=Role.SUMS),
-    OnnxOp("GlobalMaxPool", EXACT, _pool),
-    OnnxOp("MaxPool", EXACT, _pool),
+    OnnxOp("AveragePool", image_axes, MEAN, _pool, _pool_of_depth, role=Role.SUMS),
+    OnnxOp("GlobalAveragePool", image_axes, MEAN, _pool, role=Role.SUMS),
+    OnnxOp("GlobalMaxPool", image_axes, EXACT, _pool),
+    OnnxOp("MaxPool", _max_pool_axes, EXACT, _pool),
+    *host_only("GlobalLpPool LpPool", image_axes),
 )

@@ -2,6 +2,7 @@
 
 from im2cube.errors import ModelError
 from im2cube.graph import Imported, OnnxOp
+from im2cube.graph.axes import no_axes
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.formula import import_formula
 from im2cube.graph.rounding import ErrorBound, product_error
@@ -21,4 +22,4 @@ def _prelu(context: NodeContext) -> Imported:
     )
 
 
-ONNX_OPS = (OnnxOp("PRelu", ErrorBound(product_error), _prelu, is_parametric=True),)
+ONNX_OPS = (OnnxOp("PRelu", no_axes, ErrorBound(product_error), _prelu, is_parametric=True),)

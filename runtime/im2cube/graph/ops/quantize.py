@@ -1,16 +1,21 @@
 """QuantizeLinear and DequantizeLinear."""
 
 import math
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 import numpy as np
 
-from im2cube.common.arrays import INT32, QUANTIZED_TYPES, UINT8, DType
-from im2cube.errors import ModelError
+from im2cube.common.arrays import INT32, DType
 from im2cube.graph import Imported, OnnxOp, Operator
+from im2cube.graph.axes import (
+    all_axes,
+    attribute_axis,
+    data_axes,
+)
 from im2cube.graph.rounding import EXACT, SUMS, ErrorBound
-from im2cube.model import Model, NodeContext, Quantization
-from im2cube.model.protos import to_dtype
+from im2cube.model import Model, Node, NodeContext, Quantization
+from im2cube.model.arguments import check_width, result_type
 
 
 @dataclass(frozen=True)
@@ -64,24 +69,6 @@ def output_quantization(model: Model, name: str) -> Quantization | None:
     return None
 
 
-def check_width(dtype: DType) -> None:
-    """int32 is how biases are stored."""
-    if dtype not in (*QUANTIZED_TYPES, INT32):
-        raise ModelError(
-            f"it is quantized to {dtype.name}, but only 8-bit integers are supported: quantize the"
-            " float model to int8 or uint8, as `im2cube quantize` does"
-        )
-
-
-def result_type(context: NodeContext) -> DType:
-    """Of a QuantizeLinear or a DequantizeLinear."""
-    if declared := context.attribute("output_dtype", 0):
-        return to_dtype(declared)
-    if context.node.op_type == "DequantizeLinear":
-        return context.tensors[context.node.inputs[1]].dtype
-    return context.tensors[context.node.inputs[2]].dtype if context.has(2) else UINT8
-
-
 def _import(context: NodeContext) -> Imported:
     quantizes, shapes = context.node.op_type == "QuantizeLinear", [context.shape()]
     counts = [math.prod(context.shape(index)) for index in (1, 2) if index == 1 or context.has(2)]
@@ -102,9 +89,31 @@ def _import(context: NodeContext) -> Imported:
     return Imported(None, shapes, dtype=dtype, reason=reason)
 
 
+def _check_types(node: Node, types: Mapping[str, DType]) -> None:
+    """Refuses on opening what the importer would refuse only once shapes are known."""
+    integers = node.inputs[2:] if node.op_type == "QuantizeLinear" else node.inputs[::2]
+    for name in types.keys() & integers:
+        check_width(types[name])
+
+
+def _scaled_axes(context: NodeContext) -> Iterable[int]:
+    """The axes along which the scale varies. In ONNX's blocked quantization, that is all."""
+    if math.prod(context.shape(1)) == 1:
+        return ()
+    return attribute_axis(1)(context, 0) if len(context.shape(1)) == 1 else all_axes(context, 0)
+
+
 _PRODUCT = ErrorBound(lambda run: 2 * SUMS.unit * np.abs(run.result))
 
-ONNX_OPS = (
-    OnnxOp("DequantizeLinear", _PRODUCT, _import, is_parametric=True, takes_either_layout=True),
-    OnnxOp("QuantizeLinear", EXACT, _import, is_parametric=True, takes_either_layout=True),
+ONNX_OPS = tuple(
+    OnnxOp(
+        op_type,
+        data_axes(_scaled_axes),
+        bound,
+        _import,
+        is_parametric=True,
+        takes_either_layout=True,
+        check_types=_check_types,
+    )
+    for op_type, bound in (("DequantizeLinear", _PRODUCT), ("QuantizeLinear", EXACT))
 )

@@ -6,7 +6,11 @@ from functools import partial
 import numpy as np
 
 from im2cube.common.arrays import Shape
-from im2cube.graph import Imported, OnnxOp, Role
+from im2cube.graph import Imported, OnnxOp, Role, host_only
+from im2cube.graph.axes import (
+    attribute_axis,
+    data_axes,
+)
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.pool import MEAN, GlobalAverage
 from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, Evaluation, sum_depth
@@ -15,6 +19,7 @@ from im2cube.model import NodeContext
 from im2cube.model.indexing import reduced_axes
 
 _MAX_INDEX = 2**24  # indices are counted in fp32
+_REDUCED_AXES = data_axes(reduced_axes)
 
 
 def _reduced(context: NodeContext, axes: Sequence[int]) -> tuple[Shape, Axes | None]:
@@ -74,15 +79,23 @@ def _op(
     op_type: str, bound: ErrorBound, build: Callable[[Axes, Term], Term], role: Role = Role.SUMS
 ) -> OnnxOp:
     importer = partial(_reduction, build)
-    return OnnxOp(op_type, bound, importer, is_parametric=True, takes_either_layout=True, role=role)
+    return OnnxOp(
+        op_type,
+        _REDUCED_AXES,
+        bound,
+        importer,
+        is_parametric=True,
+        takes_either_layout=True,
+        role=role,
+    )
 
 
 _SUM = ErrorBound(_sum_error, covers_inputs=True)
 _SQUARES = ErrorBound(_squares_error, covers_inputs=True)
 
 ONNX_OPS = (
-    OnnxOp("ArgMax", EXACT, _arg_max, takes_either_layout=True),
-    OnnxOp("ArgMin", EXACT, _arg_max, takes_either_layout=True),
+    OnnxOp("ArgMax", attribute_axis(0), EXACT, _arg_max, takes_either_layout=True),
+    OnnxOp("ArgMin", attribute_axis(0), EXACT, _arg_max, takes_either_layout=True),
     _op("ReduceL1", _SUM, lambda over, x: over.sum(apply("abs", x))),
     _op("ReduceL2", _SUM, lambda over, x: apply("sqrt", over.sum(x * x))),
     _op("ReduceMax", EXACT, Axes.max, Role.OTHER),
@@ -90,4 +103,5 @@ ONNX_OPS = (
     _op("ReduceMin", EXACT, lambda over, x: -over.max(-x), Role.OTHER),
     _op("ReduceSum", _SUM, Axes.sum),
     _op("ReduceSumSquare", _SQUARES, lambda over, x: over.sum(x * x)),
+    *host_only("ReduceLogSum ReduceLogSumExp ReduceProd", _REDUCED_AXES),
 )

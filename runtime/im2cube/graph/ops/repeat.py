@@ -5,6 +5,12 @@ import numpy as np
 from im2cube.common.arrays import Shape
 from im2cube.errors import ModelError
 from im2cube.graph import Imported, OnnxOp
+from im2cube.graph.axes import (
+    BatchPlace,
+    ShapeInput,
+    changed_axes,
+    no_axes,
+)
 from im2cube.graph.ops.gather import gathered
 from im2cube.graph.rounding import EXACT
 from im2cube.model import Emit, NodeContext
@@ -40,7 +46,24 @@ def _expand_to_higher_rank(context: NodeContext, emit: Emit) -> None:
     emit("Expand", emit("Reshape", context.node.inputs[0], sizes), wanted)
 
 
+def _expanded_batch(context: NodeContext, place: BatchPlace, batch: int) -> int | None:
+    """The entry of an Expand's shape that holds the batch. A 1 is broadcast, and so holds none."""
+    wanted = context.value(1)
+    at = place.axis + len(wanted) - len(context.shape())
+    return at if at >= 0 and wanted[at] > 1 else None
+
+
+_TILED_AXES = changed_axes(lambda context: context.value(1) != 1)
+
 ONNX_OPS = (
-    OnnxOp("Expand", EXACT, _expand, _expand_to_higher_rank, is_parametric=True, shape_input=1),
-    OnnxOp("Tile", EXACT, _tile, is_parametric=True, takes_either_layout=True),
+    OnnxOp(
+        "Expand",
+        no_axes,
+        EXACT,
+        _expand,
+        _expand_to_higher_rank,
+        is_parametric=True,
+        shape_input=ShapeInput(1, _expanded_batch),
+    ),
+    OnnxOp("Tile", _TILED_AXES, EXACT, _tile, is_parametric=True, takes_either_layout=True),
 )

@@ -6,6 +6,11 @@ import numpy as np
 
 from im2cube.common.arrays import Array
 from im2cube.graph import Imported, OnnxOp, Operator
+from im2cube.graph.axes import (
+    BatchPlace,
+    ShapeInput,
+    changed_axes,
+)
 from im2cube.graph.ops.gather import gathered
 from im2cube.graph.rounding import Bound, ErrorBound, Evaluation, peak
 from im2cube.model import NodeContext, Unhandled, sampling
@@ -69,7 +74,25 @@ def _error(run: Evaluation) -> Bound:
     return 0.0 if is_nearest else 8 * run.working.unit * peak(run.data.value)
 
 
-_UPSAMPLE = OnnxOp(
-    "Upsample", ErrorBound(_error), _resize, is_parametric=True, takes_either_layout=True
+def _resized_batch(context: NodeContext, place: BatchPlace, batch: int) -> int | None:
+    """The entry of a Resize's sizes that holds the batch. They may be for only some axes."""
+    given = context.attribute("axes", range(len(context.value(3))))
+    axes = [context.axis(axis) for axis in given]
+    return axes.index(place.axis) if place.axis in axes else None
+
+
+_STRETCHED_AXES = changed_axes(
+    lambda context: [not stretch.is_identity for stretch in sampling.stretches(context)]
 )
-ONNX_OPS = (_UPSAMPLE, replace(_UPSAMPLE, op_type="Resize", shape_input=3))
+_UPSAMPLE = OnnxOp(
+    "Upsample",
+    _STRETCHED_AXES,
+    ErrorBound(_error),
+    _resize,
+    is_parametric=True,
+    takes_either_layout=True,
+)
+ONNX_OPS = (
+    _UPSAMPLE,
+    replace(_UPSAMPLE, op_type="Resize", shape_input=ShapeInput(3, _resized_batch)),
+)

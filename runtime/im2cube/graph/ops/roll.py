@@ -1,6 +1,6 @@
 """Roll, of the domain im2cube: a cyclic shift along any axes."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,6 +9,10 @@ import numpy as np
 from im2cube.common.arrays import Shape
 from im2cube.errors import InputError
 from im2cube.graph import Imported, OnnxOp, Operator
+from im2cube.graph.axes import (
+    all_axes,
+    data_axes,
+)
 from im2cube.graph.rounding import EXACT
 from im2cube.model import DOMAIN, NodeContext
 from im2cube.model.arguments import check_own_node, integers
@@ -54,4 +58,9 @@ def _roll(context: NodeContext) -> Imported:
     return Imported(normal_roll(context.shape(), context.node.attributes), [context.shape()])
 
 
-ONNX_OPS = (OnnxOp("Roll", EXACT, _roll, domain=DOMAIN),)
+def _rolled_axes(context: NodeContext) -> Iterable[int]:
+    """The axes in `dims`. With none given, the tensor is rolled as if it were flat."""
+    return [*map(context.axis, context.setting("dims", 1))] or all_axes(context, 0)
+
+
+ONNX_OPS = (OnnxOp("Roll", data_axes(_rolled_axes), EXACT, _roll, domain=DOMAIN),)

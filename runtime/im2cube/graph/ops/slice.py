@@ -1,17 +1,29 @@
 """Slice, and Gather with constant indices."""
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from im2cube.errors import ModelError
 from im2cube.graph import Imported, OnnxOp
+from im2cube.graph.axes import (
+    attribute_axis,
+    changed_axes,
+)
 from im2cube.graph.ops.gather import gathered
 from im2cube.graph.rounding import EXACT
 from im2cube.model import Emit, NodeContext, indexing
 
 
+def _is_sliced(context: NodeContext) -> list[bool]:
+    """For each axis, whether a Slice takes anything but all of it in order."""
+    pairs = zip(indexing.slice_ranges(context), context.shape(), strict=True)
+    return [taken != range(size) for taken, size in pairs]
+
+
 def _slice(context: NodeContext) -> Imported:
     ranges = indexing.slice_ranges(context)
-    changed = [taken != range(size) for taken, size in zip(ranges, context.shape(), strict=True)]
+    changed = _is_sliced(context)
     return gathered(
         context, tuple(map(len, ranges)), changed, lambda axis: indexing.to_indices(ranges[axis])
     )
@@ -38,7 +50,37 @@ def _gather_by_list(context: NodeContext, emit: Emit) -> None:
     emit("Reshape", taken, np.array(context.tensors[context.node.outputs[0]].shape, np.int64))
 
 
+def _gather_axes(context: NodeContext, index: int) -> Iterable[int]:
+    """The data's axis that is indexed. Each of the indices is used alone."""
+    return () if index else attribute_axis(0)(context, 0)
+
+
+def _gather_as_reshape(context: NodeContext, emit: Emit) -> None:
+    """Emits a Reshape for a Gather of every element in order, as PyTorch exports some views."""
+    if len(context.node.reads) != 2 or not context.is_constant(1):
+        return
+    indices = context.value(1)
+    takes_all = indices.ndim and context.shape() == (indices.size,)
+    if takes_all and (indices.ravel() == np.arange(indices.size)).all():
+        emit("Reshape", context.node.inputs[0], np.array(indices.shape, np.int64))
+
+
 ONNX_OPS = (
-    OnnxOp("Gather", EXACT, _gather, _gather_by_list, takes_either_layout=True),
-    OnnxOp("Slice", EXACT, _slice, is_parametric=True, takes_either_layout=True),
+    OnnxOp(
+        "Gather",
+        _gather_axes,
+        EXACT,
+        _gather,
+        _gather_by_list,
+        takes_either_layout=True,
+        as_reshape=_gather_as_reshape,
+    ),
+    OnnxOp(
+        "Slice",
+        changed_axes(_is_sliced),
+        EXACT,
+        _slice,
+        is_parametric=True,
+        takes_either_layout=True,
+    ),
 )

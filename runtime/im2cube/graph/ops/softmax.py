@@ -5,7 +5,10 @@ import math
 import numpy as np
 
 from im2cube.common.arrays import Array
-from im2cube.graph import Imported, OnnxOp, Role
+from im2cube.graph import Imported, OnnxOp, Role, host_only
+from im2cube.graph.axes import (
+    data_axes,
+)
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation, peak, sum_depth
 from im2cube.graph.terms import Axes, Input, apply, magnified
@@ -52,7 +55,10 @@ def _longest_row(node: Node, result: Array) -> int:
     return int(result.shape[axis] if node.opset >= 13 else math.prod(result.shape[axis:]))
 
 
+_AXES = data_axes(softmax_axes)
+
 ONNX_OPS = (
-    OnnxOp("LogSoftmax", ErrorBound(_log_error, covers_inputs=True), _log_softmax),
-    OnnxOp("Softmax", ErrorBound(_error, covers_inputs=True), _softmax, role=Role.BOUNDS),
+    OnnxOp("LogSoftmax", _AXES, ErrorBound(_log_error, covers_inputs=True), _log_softmax),
+    OnnxOp("Softmax", _AXES, ErrorBound(_error, covers_inputs=True), _softmax, role=Role.BOUNDS),
+    *host_only("Hardmax", _AXES),
 )

@@ -5,6 +5,9 @@ from dataclasses import dataclass
 from typing_extensions import Self
 
 from im2cube.graph import Graph, Imported, OnnxOp, Operator, Step
+from im2cube.graph.axes import (
+    no_axes,
+)
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.rounding import EXACT
 from im2cube.model import NodeContext, indexing
@@ -27,4 +30,4 @@ def _transpose(context: NodeContext) -> Imported:
     return Imported(op, [tuple(context.shape()[axis] for axis in perm)])
 
 
-ONNX_OPS = (OnnxOp("Transpose", EXACT, _transpose),)
+ONNX_OPS = (OnnxOp("Transpose", no_axes, EXACT, _transpose),)

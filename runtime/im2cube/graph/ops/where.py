@@ -4,6 +4,9 @@ import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Array, as_float32
 from im2cube.graph import Imported, OnnxOp
+from im2cube.graph.axes import (
+    no_axes,
+)
 from im2cube.graph.ops.formula import import_formula
 from im2cube.graph.rounding import EXACT
 from im2cube.graph.terms import Constant, Term, apply
@@ -30,4 +33,4 @@ def _where(context: NodeContext) -> Imported:
     return Imported(imported.op, [shape], imported.operands, dtype)
 
 
-ONNX_OPS = (OnnxOp("Where", EXACT, _where),)
+ONNX_OPS = (OnnxOp("Where", no_axes, EXACT, _where),)

@@ -10,8 +10,8 @@ import numpy as np
 
 from im2cube.common.arrays import FLOAT32, INT32, UINT8, Array, DType
 from im2cube.errors import ModelError
-from im2cube.graph.ops.quantize import check_width, result_type
 from im2cube.model import NodeContext
+from im2cube.model.arguments import check_width, result_type
 from im2cube.reference.ops import Function, exact
 from im2cube.reference.ops.sliding import conv
 
