@@ -11,7 +11,7 @@ from im2cube.cpu.plan.program import CpuBuffer
 from im2cube.cpu.plan.tensors import MAX_PLANES
 from im2cube.cpu.run.executable import CpuExecutable
 from im2cube.cpu.run.native import ThreadPool, features, has_dot
-from im2cube.cpu.run.runner import ProgramRunner
+from im2cube.cpu.run.runner import CpuRunner
 from im2cube.cpu.target import INSTRUCTION_SETS, Target
 from im2cube.errors import DeviceError
 from im2cube.execution.device import Peaks
@@ -77,7 +77,7 @@ class CpuDevice:
     def compile(self, graph: Graph) -> CpuExecutable:
         compiled = compiler.compile_graph(graph, self._target, fuse=self._options.fuse)
         external = (*compiled.inputs.values(), *compiled.outputs.values())
-        runner = ProgramRunner(
+        runner = CpuRunner(
             compiled.program, external, self._target.instruction_set.name, self._pool
         )
         in_integers = any(step.is_quantized and graph.macs(step) for step in graph.steps)
@@ -109,7 +109,7 @@ def measure_peaks(target: Target, in_integers: bool = False) -> Peaks:
 
 
 def _best_us(builder: CpuBuilder) -> float:
-    runner = ProgramRunner(builder.program, (), builder.target.instruction_set.name, ThreadPool(1))
+    runner = CpuRunner(builder.program, (), builder.target.instruction_set.name, ThreadPool(1))
     runs = [runner.new_times() for _ in range(REPEATS)]
     with runner.workspace(()) as workspace:
         workspace.arena.fill(1)  # untouched pages would all be one page of zeros

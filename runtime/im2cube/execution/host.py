@@ -52,7 +52,7 @@ class HostSteps:
         return Profile("measured", (0.0,), steps, None, host_samples_us=tuple(map(sum, runs)))
 
     def close(self) -> None:
-        """Nothing is held."""
+        """Does nothing, since host steps hold no resources."""
 
     def _compute(self, inputs: Values, outputs: tuple[str, ...]) -> dict[str, Array]:
         tensors = self._graph.tensors
@@ -88,5 +88,8 @@ class HostSteps:
 
 
 def _fresh(value: Array) -> Array:
-    """The reference may return a view of a feed or a weight, a NumPy scalar, or a sequence."""
+    """A result as an array of its own.
+
+    The reference may return a view of a feed or a weight, a NumPy scalar, or a sequence.
+    """
     return np.array(value, order="C") if isinstance(value, np.ndarray | np.generic) else value

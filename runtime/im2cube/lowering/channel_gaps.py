@@ -1,4 +1,6 @@
-"""Leaves gaps in the channels, so that Concat and Split move only whole blocks of them.
+"""Leaves gaps in the channels, so that Concat and Split move only whole vectors of them.
+
+A vector is `lanes` channels: a register on the CPU, and a plane's C0 on the A2.
 
 Two tensors of 12 channels join as 16 + 16. A gap repeats the channel before it, so it is finite
 whenever that is. Operators that treat each channel alone pass gaps on, and a dense conv takes any
@@ -20,19 +22,20 @@ from im2cube.common.integers import round_up
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.gather import Gather, find_runs
-from im2cube.model import Tensor
+from im2cube.model import Names, Tensor
 from im2cube.model.indexing import with_rank, with_size
 
 _MOST_GROWTH = 2  # past this, readers would spend more on gaps than a copy costs
 
 
-def align_channels(graph: Graph, block: int) -> Graph:
+def align_channels(graph: Graph, lanes: int) -> Graph:
+    """The graph with gaps wherever they make a run of channels begin on a multiple of `lanes`."""
     gathers = list(filter(_copies_channels, graph.steps))
     requests = [_runs(step, graph) for step in gathers]
-    is_aligned = [all(r.start % block == r.to % block == 0 for r in runs) for runs in requests]
+    is_aligned = [all(r.start % lanes == r.to % lanes == 0 for r in runs) for runs in requests]
     if all(is_aligned):
         return graph
-    cuts = _Cuts(graph, block)
+    cuts = _Cuts(graph, lanes)
     for wanted in (True, False):  # what needs no gap goes first, so that no gap spoils it
         for runs, aligned in zip(requests, is_aligned, strict=True):
             if aligned == wanted:
@@ -51,7 +54,7 @@ class _Run(NamedTuple):
 
 
 def _runs(step: Step, graph: Graph) -> list[_Run]:
-    """A run of the fill value is its own source."""
+    """The runs of channels that a Gather copies. A run of the fill value is its own source."""
     assert isinstance(step.op, Gather)
     sizes = [graph.tensors[name].shape[1] for name in step.inputs]
     return [
@@ -66,7 +69,10 @@ def _takes_any_gaps(step: Step) -> bool:
 
 
 def _copies_channels(step: Step) -> bool:
-    """A quantized one rescales them, which a device may do only for the runs that it accepted."""
+    """Whether a step is a Gather that only copies channels.
+
+    A quantized one rescales them, which a device may do only for the runs that it accepted.
+    """
     return isinstance(step.op, Gather) and step.op.is_on_channels and not step.is_quantized
 
 
@@ -92,10 +98,10 @@ def _with_parts(graph: Graph) -> Iterator[Step]:
 
 
 class _Cuts:
-    """The channels that must begin a block. Tensors with the same gaps are known by one name."""
+    """The channels that must begin a vector. Tensors with the same gaps are known by one name."""
 
-    def __init__(self, graph: Graph, block: int) -> None:
-        self._graph, self._block = graph, block
+    def __init__(self, graph: Graph, lanes: int) -> None:
+        self._graph, self._lanes = graph, lanes
         self._leaders: dict[str, str] = {}
         pinned = {*graph.inputs, *graph.outputs}
         for step in _with_parts(graph):
@@ -121,8 +127,8 @@ class _Cuts:
         pending += [
             each for name in names for cut in self._cuts[name] for each in self._led_to(name, cut)
         ]
-        # A result with gaps ends on a whole block too, which leaves its readers no unused lanes.
-        pending += [(r.target, self._count(r.target)) for r in runs if r.to % self._block]
+        # A result with gaps ends on a whole vector too, which leaves its readers no unused lanes.
+        pending += [(r.target, self._count(r.target)) for r in runs if r.to % self._lanes]
         added = []
         while pending:
             name, cut = pending.pop()
@@ -140,7 +146,7 @@ class _Cuts:
             del self._runs[name][-sum(name in (run.source, run.target) for run in runs) :]
 
     def gaps(self) -> dict[str, Array]:
-        """For each tensor that has any, the channel that each of its places holds."""
+        """The channel that each place holds, for each tensor that has gaps."""
         names = {name for step in _with_parts(self._graph) for name in step.outputs}
         taken = {
             name: self._taken(self._leader(name))
@@ -159,7 +165,10 @@ class _Cuts:
         return name
 
     def _led_to(self, name: str, cut: int) -> Iterator[tuple[str, int]]:
-        """A run needs the same gaps at both ends, and its source must fill the gap after it."""
+        """The cuts in other tensors that a cut in this one requires.
+
+        A run needs the same gaps at both ends, and its source must fill the gap after it.
+        """
         for run in self._runs[name]:
             if name == run.source and 0 < cut - run.start < run.length:
                 yield run.target, cut - run.start + run.to
@@ -168,13 +177,13 @@ class _Cuts:
 
     def _fits(self, name: str) -> bool:
         channels = self._count(name)
-        most = channels if name in self._pinned else _MOST_GROWTH * round_up(channels, self._block)
+        most = channels if name in self._pinned else _MOST_GROWTH * round_up(channels, self._lanes)
         return len(self._taken(name)) <= most
 
     def _taken(self, name: str) -> Array:
         cuts = np.array(sorted(self._cuts[name]), np.int64)
         repeats = np.ones(self._count(name), np.int64)
-        repeats[cuts - 1] += -np.diff(cuts, prepend=0) % self._block
+        repeats[cuts - 1] += -np.diff(cuts, prepend=0) % self._lanes
         return np.repeat(np.arange(len(repeats)), repeats)
 
 
@@ -221,7 +230,10 @@ class _Widener:
         return replace(op.taking(taken), weight=weight)
 
     def _gather(self, op: Gather, step: Step) -> Gather:
-        """A gap is read from the source's gap, if that is as long, so that blocks stay whole."""
+        """The Gather between tensors with gaps.
+
+        A gap is read from the source's gap, if that is as long, so that vectors stay whole.
+        """
         sizes = [len(self._taken(name)) for name in step.inputs]
         starts = np.cumsum([0, *sizes])
         places = [self._places(n) + start for n, start in zip(step.inputs, starts, strict=False)]
@@ -235,10 +247,9 @@ class _Widener:
         return replace(op, indices=tuple(indices))
 
     def _constant(self, name: str, like: str) -> str:
-        """An operand with the gaps of a step's output."""
+        """Adds a copy of a constant with the gaps of the tensor `like`, and returns its name."""
         value, rank = self._old.constants[name], len(self._old.tensors[like].shape)
         wide = value.reshape(with_rank(value.shape, rank))[:, self._taken(like)]
-        while name in self._tensors:
-            name += ":gaps"
+        name = Names(self._tensors).new(name + ":gaps")
         self._constants[name], self._tensors[name] = wide, Tensor(wide.shape, wide.dtype)
         return name

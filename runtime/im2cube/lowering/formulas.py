@@ -44,7 +44,10 @@ class View(Term):
 
 @dataclass(frozen=True)
 class Pass:
-    """Terms whose leaves are numbers, and views of one rank. Axes count from the end."""
+    """One pass over memory, which computes a term and stores it, tile by tile.
+
+    The leaves of the term are numbers, and views of one rank. Axes count from the end.
+    """
 
     result: Term
     target: View
@@ -72,7 +75,7 @@ class Pass:
         return {a for term in _pending(self.result) for a in term.axes} - {self.target.partial_axis}
 
     def tile(self, axes: Sequence[int], elements: int, unit: int) -> Shape:
-        """About so many elements, filled along `axes` in turn. Rows are padded to `unit`."""
+        """A tile of about so many elements, filled along `axes` in turn. Rows pad to `unit`."""
         tile = [
             size if a in self.whole else 1 for a, size in zip(self.axes, self.shape, strict=True)
         ]
@@ -147,20 +150,22 @@ def accepts_formula(
 
 
 class Backend(Protocol):
+    """What a back end offers `launch_passes`."""
+
     def scratch(self, shape: Shape) -> Any:
         """The place of a new array of float32."""
 
     def tile(self, work: Pass) -> Shape | None:
-        """None if no tile can cover the axes in `work.whole`."""
+        """The tile for a pass, or None if no tile can cover the axes in `work.whole`."""
 
     def rereads(self, partials: View) -> bool:
-        """Whether every tile should reduce these itself, which spares a pass."""
+        """Whether every tile should reduce the partial results itself, which spares a pass."""
 
     def launch(self, work: Pass, tile: Shape) -> None: ...
 
 
 def merge_axes(work: Pass, least: int, apart: Collection[int] = ()) -> tuple[Pass, dict[int, int]]:
-    """The same work on as few axes as can be, but at least `least`; and where each axis went.
+    """A pass on as few axes as can be, but at least `least`, and where each axis went.
 
     The axes in `apart` stay as they are.
     """
@@ -206,7 +211,7 @@ def launch_passes(backend: Backend, work: Pass) -> list[Shape]:
 
 
 def describe(tiles: Sequence[Shape]) -> str:
-    """For a step's report."""
+    """The tiling of a formula, in words for its step's report."""
     largest = "×".join(str(size) for size in max(tiles, key=math.prod) if size > 1) or "1"
     return f"{largest} a tile" + (f", {len(tiles)} passes" if len(tiles) > 1 else "")
 

@@ -13,7 +13,9 @@ _SHORT_BITS = 11  # the leading 1, and Fixpipe's 10
 
 @dataclass(frozen=True, eq=False)
 class Requantization:
-    """clip(round(float32(Σ (x − input_zero_point)·weight + bias)·multiplier) + zero_point).
+    """The numbers that turn a quantized conv's or matrix product's sums into 8 bits.
+
+    y = clip(round(float32(Σ (x − input_zero_point)·weight + bias)·multiplier) + zero_point)
 
     Ties go to even, and padding stands for the input's zero point. Numbers are in the types of the
     file's tensors.
@@ -27,7 +29,7 @@ class Requantization:
 
     @classmethod
     def of(cls, step: Step, graph: Graph) -> "Requantization":
-        """For a step with a residual, pass its first part."""
+        """The requantization of a step. For a step with a residual, pass its first part."""
         op, result = step.op, graph.tensors[step.outputs[0]]
         before, after = graph.tensors[step.inputs[0]].quantization, result.quantization
         assert isinstance(op, Weighted) and op.weight_scale is not None and before and after
@@ -37,7 +39,7 @@ class Requantization:
 
 
 def multiplier_of(input_scale: float, weight_scale: Array, output_scale: float) -> Array:
-    """Computed in fp32 and in this order, as other runtimes do."""
+    """The factor from sums to output steps, computed in fp32 in the order that runtimes use."""
     unit = np.float32(input_scale) * weight_scale.astype(FLOAT32)
     return np.asarray(unit / np.float32(output_scale))
 

@@ -17,10 +17,11 @@ class Place(NamedTuple):
     first: int = 0
 
 
-def place_slices(graph: Graph, block: int) -> dict[str, Place]:
-    """Each such tensor's place in the outermost result. Places begin on multiples of `block`.
+def place_slices(graph: Graph, lanes: int) -> dict[str, Place]:
+    """The place of each tensor that can be written straight into a Concat's outermost result.
 
-    A tensor that is split and then joined again, in order, is placed as a whole.
+    Places begin on multiples of `lanes`. A tensor that is split and then joined again, in order, is
+    placed as a whole.
     """
     inside: dict[str, Place] = {}
     views = set()  # what a Split or Slice gives is inside another tensor, but is never written
@@ -32,7 +33,7 @@ def place_slices(graph: Graph, block: int) -> dict[str, Place]:
 
     def is_whole(place: Place, count: int) -> bool:
         channels = graph.tensors[place.tensor].shape[1]
-        return place.first == 0 and ceil_div(count, block) == ceil_div(channels, block)
+        return place.first == 0 and ceil_div(count, lanes) == ceil_div(channels, lanes)
 
     written = {name for step in graph.steps for name in step.outputs}
     for step in graph.steps:
@@ -41,7 +42,7 @@ def place_slices(graph: Graph, block: int) -> dict[str, Place]:
         sizes = [graph.tensors[name].shape[1] for name in step.inputs]
         for name, indices in zip(step.outputs, step.op.indices, strict=True):
             runs = find_runs(indices, sizes)
-            if any(run.start % block or run.to % block for run in runs):
+            if any(run.start % lanes or run.to % lanes for run in runs):
                 continue
             pieces: list[tuple[Place, int, int]] = []  # from where, to which channel, how many
             for source, start, to, length in runs:

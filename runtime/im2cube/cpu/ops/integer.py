@@ -12,7 +12,7 @@ from im2cube.cpu.plan.builder import CpuBuilder
 from im2cube.cpu.plan.program import CpuBuffer, RowAccess
 from im2cube.cpu.plan.tensors import MAX_PLANES, Tensors, flip
 from im2cube.cpu.run.native import ThreadPool
-from im2cube.cpu.run.runner import ProgramRunner
+from im2cube.cpu.run.runner import CpuRunner
 from im2cube.cpu.target import INSTRUCTION_SETS, Target
 from im2cube.graph import Graph, Operator, Step, terms
 from im2cube.graph.ops.activation import Activation
@@ -72,7 +72,7 @@ def _table(function: Term, source: Tensor, target: Tensor, *, on_images: bool) -
         x, y = (View.dense(each, FLOAT32, (256,)) for each in (builder.constant(values), buffer))
         bound = terms.rewrite(function, lambda term: x if isinstance(term, Input) else term)
         formula.launch(builder, Pass(bound, y))
-        runner = ProgramRunner(builder.program, (buffer,), "portable", ThreadPool(1))
+        runner = CpuRunner(builder.program, (buffer,), "portable", ThreadPool(1))
         runner.run_all([values := np.empty_like(values)])
     results = target.quantization.quantize(np.nan_to_num(values, nan=-math.inf), target.dtype)
     return np.asarray(results.view(UINT8) ^ (flip(target.dtype) * on_images))

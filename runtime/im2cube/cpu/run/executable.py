@@ -11,7 +11,7 @@ from im2cube.common.arrays import Array, Values
 from im2cube.cpu.plan.compiler import Compiled
 from im2cube.cpu.plan.program import CpuBuffer
 from im2cube.cpu.plan.tensors import decode
-from im2cube.cpu.run.runner import ProgramRunner, RunTimes
+from im2cube.cpu.run.runner import CpuRunner, RunTimes
 from im2cube.cpu.target import new_array
 from im2cube.execution.device import Peaks, PlanStep, Profile, StepTime, StepValues
 from im2cube.graph import Graph
@@ -21,7 +21,7 @@ class CpuExecutable:
     """The `Executable` of the `cpu` device."""
 
     def __init__(
-        self, graph: Graph, compiled: Compiled, runner: ProgramRunner, peaks: Callable[[], Peaks]
+        self, graph: Graph, compiled: Compiled, runner: CpuRunner, peaks: Callable[[], Peaks]
     ) -> None:
         # The graph itself is not kept, so that its unpacked weights can be freed.
         self._tensors, self._constants = compiled.tensors, graph.constants

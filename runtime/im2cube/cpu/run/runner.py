@@ -30,7 +30,7 @@ class RunTimes(NamedTuple):
 class Workspace:
     """The arena and the table of buffers. Only one run uses them at a time."""
 
-    def __init__(self, runner: "ProgramRunner") -> None:
+    def __init__(self, runner: "CpuRunner") -> None:
         self.arena = allocate(runner.workspace_size)
         program, base = runner.program, self.arena.ctypes.data
         addresses, strides = np.zeros((2, len(program.buffers)), np.int64)
@@ -45,7 +45,7 @@ class Workspace:
         self.addresses, self.table_address = self.table["address"], self.table.ctypes.data
 
 
-class ProgramRunner:
+class CpuRunner:
     """Runs a program for any number of callers at once. Each brings the `external` buffers."""
 
     def __init__(
