@@ -26,8 +26,8 @@ PRECISION_NAMES: Mapping[DType, str] = {dtype: name for name, dtype in PRECISION
 
 
 def precision_name(dtype: DType) -> str:
-    """As reports show it. Both signs of 8-bit integers are "int8"."""
-    return "int8" if dtype in QUANTIZED_TYPES else PRECISION_NAMES[dtype]
+    """The name of a type as reports show it. Both signs of 8-bit integers are "int8"."""
+    return "int8" if dtype in QUANTIZED_TYPES else PRECISION_NAMES.get(dtype, dtype.name)
 
 
 def is_float(dtype: DType) -> bool:
