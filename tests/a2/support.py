@@ -45,7 +45,7 @@ def any_conv_tiles(seed):
     def any_tiles(problem, chip, buffers, epilogue, split, wait):
         if split:
             return None
-        tiles = search._candidates(problem, buffers, None)
+        tiles = search._sizes(problem, buffers, None)
         tiles = ConvTiles(*map(int, astuple(tiles.select(rng.integers(tiles.m.size)))))
         changes = {"panels_outer": int(rng.integers(2)), "m_unfold": 16 * int(rng.integers(1, 4))}
         if rng.integers(2):

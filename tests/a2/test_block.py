@@ -6,7 +6,6 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from im2cube.a2.ops import block
-from im2cube.a2.passes import schedule
 from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES
 from im2cube.doctor.trial import try_case
@@ -60,7 +59,6 @@ def test_any_valid_tiling_gives_the_same_block(case, buffers, seed):
     any_tiles = any_block_tiles(seed)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(block, "best_block_tiles", any_tiles)
-        patch.setattr(schedule, "best_block_tiles", any_tiles)
         plan = assert_matches(net, precision=precision, buffers=buffers)
     assume(any(", " in step.operator for step in plan.steps))
 

@@ -6,7 +6,6 @@ from hypothesis import strategies as st
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.ops.conv import cube
-from im2cube.a2.passes import schedule
 from im2cube.a2.stages import Stored
 from im2cube.a2.target.abi import headers, kernels
 from im2cube.a2.target.chips import CHIPS
@@ -64,7 +63,6 @@ def test_any_valid_tiling_gives_the_same_conv(net, precision, buffers, seed):
     any_tiles = any_conv_tiles(seed)
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(cube, "best_tiles", any_tiles)
-        patch.setattr(schedule, "best_tiles", any_tiles)
         assert_matches(net, precision=precision, buffers=buffers)
 
 

@@ -1,7 +1,7 @@
 """The Cube tilers' estimates, and the scalar unit's work, against the kernels' own instructions."""
 
 import warnings
-from dataclasses import replace
+from dataclasses import astuple, replace
 from itertools import groupby
 
 import numpy as np
@@ -65,9 +65,18 @@ def record_stage(stage):
     return recorder.record_counted(recorder.library(), *launch, np.zeros(1, np.uint8), CHIP)
 
 
-def distinct(ranked, count=TOP):
+def ranked(sets):
+    """The best of all (fields, cycles), each as its whole cycles and then its fields."""
+    rows = []
+    for fields, cycles in sets:
+        table = np.stack(np.broadcast_arrays(cycles, *fields), axis=1)
+        rows += table[np.argsort(cycles, kind="stable")[: 10 * TOP]].astype(int).tolist()
+    return sorted(rows, key=lambda row: row[0])[: 10 * TOP]
+
+
+def distinct(rows, count=TOP):
     """Candidates with the same estimate mostly differ in a choice that changes nothing."""
-    return [fields for _, ((_, *fields), *_) in groupby(ranked, lambda each: each[0])][:count]
+    return [fields for _, ((_, *fields), *_) in groupby(rows, lambda each: each[0])][:count]
 
 
 def conv_launches(batch, channels, outputs, size, kernel, stride, clips):
@@ -81,7 +90,14 @@ def conv_launches(batch, channels, outputs, size, kernel, stride, clips):
     result = tensor(stages, batch, outputs, size // stride, size // stride)
     problem = conv_problem(conv, source.desc, result.desc)
     epilogue = cube.epilogue_cost(conv, False, FLOAT16)
-    for fields in distinct(search.ranked(problem, CHIP, 2, epilogue, None, 0, 10 * TOP)):
+    top = distinct(
+        ranked(
+            (astuple(tiles), search.estimate_cycles(problem, tiles, CHIP, epilogue, 0))
+            for tiles in search.candidates(problem, CHIP, 2, None)
+        )
+    )
+    assert ConvTiles(*top[0]) == search.best_tiles(problem, CHIP, 2, epilogue, None, 0)[0]
+    for fields in top:
         cube.launch_conv(stages, conv, HALVES, source, result, tiles=ConvTiles(*fields))
         yield record_stage(stages.stages[-1])
 
@@ -97,8 +113,11 @@ def block_launches(batch, channels, inner, outputs, size, stride):
     convs = block_of(graph.steps[0], graph)
     source = tensor(stages, batch, channels, size, size)
     result = tensor(stages, batch, outputs, size // stride, size // stride)
-    ranked = distinct(block_search.ranked(convs.problem, CHIP, 2, None, 0, 10 * TOP), 4 * TOP)
-    every = [BlockTiles(convs.problem, 2, *fields) for fields in ranked]
+    fields = block_search.candidates(convs.problem, CHIP, 2, None)
+    cycles = block_search.estimate_cycles(BlockTiles(convs.problem, 2, *fields), CHIP, 0)
+    top = distinct(ranked([(fields, cycles)]), 4 * TOP)
+    every = [BlockTiles(convs.problem, 2, *fields) for fields in top]
+    assert every[0] == block_search.best_block_tiles(convs.problem, CHIP, 2, None, 0)[0]
     # Most come twice, with their last weights early and late.
     for tiles in [each for each in every if each.is_late == every[0].is_late][:TOP]:
         block.launch_block(stages, convs, tiles, HALVES, source, result, None)

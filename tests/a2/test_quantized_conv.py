@@ -8,7 +8,6 @@ from hypothesis import strategies as st
 from im2cube import Session
 from im2cube.a2.ops import block
 from im2cube.a2.ops.conv import cube
-from im2cube.a2.passes import schedule
 from im2cube.a2.target.chips import CHIPS
 from im2cube.bench import bench
 from im2cube.lowering.requantization import short_multiplier
@@ -85,7 +84,6 @@ def test_any_valid_tiling_gives_the_same_conv(case, buffers, seed):
     with pytest.MonkeyPatch.context() as patch:
         any_tiles = any_conv_tiles(seed)
         patch.setattr(cube, "best_tiles", any_tiles)
-        patch.setattr(schedule, "best_tiles", any_tiles)
         (step,) = assert_matches(*case, buffers=buffers)
     assert step.precision == "int8" and step.outputs == (case[0].integers[case[1]],)
 
@@ -147,7 +145,6 @@ def blocks(draw):
 def test_any_valid_tiling_gives_the_same_block(case, buffers, seed):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(block, "best_block_tiles", any_block_tiles(seed))
-        patch.setattr(schedule, "best_block_tiles", any_block_tiles(seed))
         steps = assert_matches(*case, buffers=buffers)
     assert {step.precision for step in steps} == {"int8"}
     assume(any(", " in step.operator for step in steps))

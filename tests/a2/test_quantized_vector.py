@@ -6,8 +6,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from im2cube import Session
+from im2cube.a2.offers import OfferContext
 from im2cube.a2.ops import quantize
-from im2cube.a2.passes import barriers, schedule
+from im2cube.a2.passes import barriers
 from im2cube.a2.target.layouts import Layout
 from tests.a2.support import sim_session
 from tests.quantized import QdqNet
@@ -115,9 +116,9 @@ def test_under_a_split_only_a_group_of_cores_waits(by, shape, monkeypatch):
     y = net.pair(net.Add(net.pair(net.HardSwish(x)), x))
     if by != "pixels":
         y = net.pair(net.Mul(y, net.pair(net.GlobalAveragePool(y))))
-    offered, scopes, seen = schedule._splits, barriers.scopes, []
+    offered, scopes, seen = OfferContext.splits, barriers.scopes, []
     monkeypatch.setattr(
-        schedule, "_splits", lambda *a: [s for s in offered(*a) if s and s.by == by]
+        OfferContext, "splits", lambda *a: [s for s in offered(*a) if s and s.by == by]
     )
     monkeypatch.setattr(barriers, "scopes", lambda stages: seen.append(scopes(stages)) or seen[-1])
     plan = compare(net, net.integers[y], off_by_one=0.002)

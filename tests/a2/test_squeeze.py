@@ -2,7 +2,7 @@
 
 import pytest
 
-from im2cube.a2.passes import schedule
+from im2cube.a2 import offers
 from im2cube.a2.tiling.splits import output_splits
 from im2cube.validate import validate
 from tests.a2.support import assert_matches, plan_of
@@ -40,7 +40,7 @@ def operators(plan):
     ],
 )
 def test_either_split_gives_the_same_result(net, name, split, monkeypatch):
-    monkeypatch.setattr(schedule, "output_splits", lambda *args: [output_splits(*args)[split]])
+    monkeypatch.setattr(offers, "output_splits", lambda *args: [output_splits(*args)[split]])
     assert operators(assert_matches(net, barrier_us=20)) == [name]
 
 

@@ -11,8 +11,6 @@ from im2cube.doctor.trial import try_case
 from im2cube.doctor.worker import Worker
 from im2cube.graph.build import build_graph
 from im2cube.graph.load import load_model
-from im2cube.graph.ops.block import Block
-from im2cube.graph.ops.squeeze import Squeeze
 from im2cube.reference import evaluate_node
 from tests.cli.support import cli
 from tests.npu.strict_acl import LAUNCH_MS
@@ -27,7 +25,6 @@ def test_every_operator_has_a_case():
         for fuse in {False, c.options.get("fuse", True)}
     )
     operators = {type(step.op) for graph in graphs for step in graph.steps}
-    operators |= {Block, Squeeze}  # which the schedule makes; their kernels are checked below
     assert operators == {each.operator for each in collect("im2cube.a2.ops", "LOWERINGS")}
 
 

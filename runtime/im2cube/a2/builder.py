@@ -8,13 +8,9 @@ from im2cube.a2.moves.relayout import convert
 from im2cube.a2.stages import Stage, StageList, Stored
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
-from im2cube.a2.tiling.splits import Assignment
 from im2cube.common.arrays import DType
 from im2cube.common.options import Options
 from im2cube.graph import Graph, Step
-from im2cube.graph.ops.block import Block
-from im2cube.graph.ops.conv import Conv
-from im2cube.graph.ops.gather import Gather
 from im2cube.lowering import Lowered
 from im2cube.lowering.slices import Place, place_slices
 
@@ -24,20 +20,12 @@ class PendingStep:
     """A step of the plan, before memory is planned. A change of layout or type has no `step`."""
 
     step: Step | None
-    assignment: Assignment | None = None
+    takes_image_pitch: bool = False  # as in `Assignment`
     lowered: Lowered = field(default_factory=lambda: Lowered("Layout"))
     stages: list[Stage] = field(default_factory=list)
     inputs: dict[str, Stored] = field(default_factory=dict)
     outputs: dict[str, Stored] = field(default_factory=dict)
     extras: dict[str, Stored] = field(default_factory=dict)
-
-    @property
-    def takes_image_pitch(self) -> bool:
-        """Whether its kernels heed `Stored.image_planes`. Any other gets contiguous tensors."""
-        op = self.step and self.step.op
-        if isinstance(op, Gather):
-            return op.is_on_channels
-        return self.assignment is not None and isinstance(op, Conv | Block)
 
 
 def plane_channels(graph: Graph) -> int:
@@ -52,7 +40,7 @@ class Builder(StageList):
         self.pending_steps: list[PendingStep] = []
         self.inputs = {name: self.scratch(self.model_desc(name)) for name in graph.inputs}
         self._copies = {name: [stored] for name, stored in self.inputs.items()}
-        self.current = PendingStep(None)
+        self._pending = PendingStep(None)
         self._places = place_slices(graph, plane_channels(graph)) if options.fuse else {}
         self._joined: dict[tuple[str, DType], Stored] = {}  # results that hold slices
 
@@ -85,8 +73,8 @@ class Builder(StageList):
         desc = TensorDesc(layout, dtype, self.graph.tensors[name].nchw)
         if name in self.graph.constants:
             return self.pack(self.graph.constants[name], desc)
-        self.current.inputs[name] = self.copy_as(name, desc, self.current.takes_image_pitch)
-        return self.current.inputs[name]
+        self._pending.inputs[name] = self.copy_as(name, desc, self._pending.takes_image_pitch)
+        return self._pending.inputs[name]
 
     def write(self, name: str, layout: Layout, dtype: DType) -> Stored:
         """Room for an output of the current step: its slice of a later Concat's, or a buffer."""
@@ -100,18 +88,18 @@ class Builder(StageList):
         joined, plane = self._joined[whole, dtype], first // desc.c0
         stored = joined.planes(plane, desc)
         fits = plane + desc.c1 <= joined.desc.c1
-        fits &= self.current.takes_image_pitch or not stored.whole_planes
+        fits &= self._pending.takes_image_pitch or not stored.whole_planes
         return self.bind(name, stored if fits else self.scratch(desc))
 
     def bind(self, name: str, stored: Stored) -> Stored:
         """Makes an existing buffer an output of the current step."""
         self._copies[name] = [stored]
-        self.current.outputs[name] = stored
+        self._pending.outputs[name] = stored
         return stored
 
     def show(self, name: str, stored: Stored) -> None:
         """Lets a trace read a buffer that lies between the current step's stages."""
-        self.current.extras[name] = stored
+        self._pending.extras[name] = stored
 
     def copy_as(self, name: str, desc: TensorDesc, any_pitch: bool = False) -> Stored:
         copies = self._copies[name]
@@ -128,8 +116,8 @@ class Builder(StageList):
     @contextmanager
     def adding(self, pending: PendingStep) -> Iterator[PendingStep]:
         """Launches, reads and writes inside this belong to one step of the plan."""
-        outer = self.current, self.stages
-        self.current, self.stages = pending, pending.stages
+        outer = self._pending, self.stages
+        self._pending, self.stages = pending, pending.stages
         yield pending
         self.pending_steps.append(pending)
-        self.current, self.stages = outer
+        self._pending, self.stages = outer

@@ -3,31 +3,32 @@
 import threading
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
-from im2cube.a2.builder import Builder, plane_channels
+from im2cube.a2.builder import Builder, PendingStep, plane_channels
 from im2cube.a2.driver import Driver
+from im2cube.a2.offers import A2Lowering, OfferContext
 from im2cube.a2.passes.batches import SlicedBatch, best_slice
 from im2cube.a2.passes.link import link
 from im2cube.a2.passes.schedule import schedule
 from im2cube.a2.program import Placed, Program
 from im2cube.a2.target.layouts import shifted
-from im2cube.a2.tiling.epilogue import has_kernel
 from im2cube.common.arena import last_uses
 from im2cube.common.arrays import Array, DType, Values
+from im2cube.common.discovery import collect
 from im2cube.common.locks import locked_stream
 from im2cube.common.options import Options
 from im2cube.errors import InputError
 from im2cube.execution.device import Executable, Profile, StepValues
 from im2cube.graph import Graph, Operator, Step
-from im2cube.graph.ops.activation import Activation, WithEpilogue
-from im2cube.graph.ops.conv import Conv
 from im2cube.lowering import Lowerings, Refusal, Verdict
 from im2cube.lowering.channel_gaps import align_channels
 from im2cube.model import Types
 
-_LOWERINGS = Lowerings[Builder]("im2cube.a2.ops")
+_OPS = "im2cube.a2.ops"
+_LOWERINGS = Lowerings[Builder](_OPS)
 _MAX_ELEMENTS = 2**31  # kernels count a tensor's elements in 32 bits
 
 
@@ -44,16 +45,15 @@ class A2Device:
         return Types.of(working)
 
     def supports(self, step: Step, graph: Graph) -> Verdict:
-        activation = step.op.activation if isinstance(step.op, WithEpilogue) else step.op
-        if isinstance(activation, Activation) and not has_kernel(activation):
-            return Refusal(f"no kernel for {activation.kind}")
-        if step.is_quantized and isinstance(step.op, Conv) and self.options.im2col == "explicit":
-            return Refusal("an explicit im2col has no int8 kernel")
+        lowering = _LOWERINGS.find(step, graph)
+        if lowering is None:
+            return _LOWERINGS.supports(step, graph)
+        if isinstance(lowering, A2Lowering) and not (verdict := lowering.allows(self.options)):
+            return verdict
         tensors = [graph.tensors[name] for name in (*step.inputs, *step.outputs)]
         # At worst a planar layout pads the channels by 31.
         padded = [t.size // max(t.nchw[1], 1) * (t.nchw[1] + 31) for t in tensors]
-        fits = max(padded) < _MAX_ELEMENTS or Refusal("too many elements")
-        return _LOWERINGS.supports(step, graph) and fits
+        return max(padded) < _MAX_ELEMENTS or Refusal("too many elements")
 
     def compile(self, graph: Graph) -> Executable:
         part = best_slice(graph, self.chip, self.options) or graph
@@ -71,10 +71,11 @@ class A2Device:
         if self.options.fuse:
             graph = align_channels(graph, plane_channels(graph))
         builder = Builder(graph, self.chip, self.options)
-        for pending in schedule(builder):
-            assert pending.step
-            with builder.adding(pending):
-                pending.lowered = _LOWERINGS.lower(pending.step, graph, builder)
+        offers = collect(_OPS, "OFFERS")
+        for chosen in schedule(OfferContext(graph, self.chip, self.options), offers):
+            lower = chosen.lower or partial(_LOWERINGS.lower, chosen.step, graph)
+            with builder.adding(PendingStep(chosen.step, chosen.takes_image_pitch)) as pending:
+                pending.lowered = lower(builder)
         return link(builder, {n: builder.copy_as(n, builder.model_desc(n)) for n in graph.outputs})
 
 

@@ -10,6 +10,7 @@ from im2cube.a2.ops.conv.cube import launch_conv
 from im2cube.a2.ops.conv.integers import cube_types, on_cube, pad_value
 from im2cube.a2.ops.conv.problem import fits_load3d
 from im2cube.a2.target.layouts import Layout
+from im2cube.a2.tiling.epilogue import accepts_activation
 from im2cube.a2.tiling.windows import describe_window
 from im2cube.common.arrays import Array
 from im2cube.graph import Graph, Step
@@ -20,7 +21,8 @@ from im2cube.model.windows import Window
 
 def accepts(op: ConvTranspose, step: Step, graph: Graph) -> Verdict:
     window = Window(op.window.kernel, dilations=op.window.dilations)
-    return fits_load3d(window) or Refusal("a kernel or dilation past Load3D's limits")
+    fits = fits_load3d(window) or Refusal("a kernel or dilation past Load3D's limits")
+    return accepts_activation(op, step, graph) and fits
 
 
 def lower(op: ConvTranspose, step: Step, builder: Builder) -> Lowered:

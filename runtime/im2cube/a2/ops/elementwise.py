@@ -2,7 +2,7 @@
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.stages import StageList, Stored, element_type
-from im2cube.a2.tiling.epilogue import GRAIN, epilogue_fields
+from im2cube.a2.tiling.epilogue import GRAIN, accepts_activation, epilogue_fields
 from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
 from im2cube.graph import Step
@@ -43,4 +43,4 @@ def lower(op: Activation | Binary, step: Step, builder: Builder) -> Lowered:
     return Lowered("Add", launch_elementwise(builder, source, addends[0], op.activation, result))
 
 
-LOWERINGS = (Lowering(Activation, lower),)
+LOWERINGS = (Lowering(Activation, lower, accepts_activation),)

@@ -1,12 +1,14 @@
 """Concat, Split, Slice, Pad and their kin: an axis at a time, in the layout of the inputs."""
 
 import math
+from collections.abc import Iterator
 
 import numpy as np
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.moves.pieces import contiguous, gather, gather_rectangles, has_few_rectangles
 from im2cube.a2.moves.shuffle import can_shuffle, shuffle
+from im2cube.a2.offers import Assignment, Offer, OfferContext
 from im2cube.a2.ops.formula.integers import requantize
 from im2cube.a2.stages import Lanes, Stored
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of, shift
@@ -35,6 +37,12 @@ def accepts(op: Gather, step: Step, graph: Graph) -> Verdict:
 
 def _count_runs(indices: Array) -> int:
     return 1 + int(np.count_nonzero((np.diff(indices) != 1) & (indices[1:] >= 0)))
+
+
+def offer_gathers(context: OfferContext) -> Iterator[Offer]:
+    """A gather of channels alone can read and write some planes of a wider tensor."""
+    for index, step, op in context.steps_of(Gather):
+        yield Offer(index, (Assignment(step, takes_image_pitch=op.is_on_channels),))
 
 
 def lower(op: Gather, step: Step, builder: Builder) -> Lowered:
@@ -186,4 +194,5 @@ def _planes(indices: Array, channels: list[int], c0: int) -> Array:
     return planes if np.array_equal(gathered, whole) else planes[:0]
 
 
+OFFERS = (offer_gathers,)
 LOWERINGS = (Lowering(Gather, lower, accepts), Lowering(Gather, lower, accepts, quantized=True))

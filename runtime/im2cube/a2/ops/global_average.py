@@ -1,6 +1,9 @@
 """Global average pooling."""
 
+from collections.abc import Iterator
+
 from im2cube.a2.builder import Builder
+from im2cube.a2.offers import Assignment, Offer, OfferContext, planar_descs
 from im2cube.a2.stages import element_type
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
@@ -17,8 +20,16 @@ _MAX_REPEATS = constant("MAX_REPEATS")
 _REPEAT_FLOATS = constant("REPEAT_FLOATS")
 
 
-def average_split(source: TensorDesc, chip: Chip) -> Split | None:
+def _split(source: TensorDesc, chip: Chip) -> Split | None:
     return by_planes(source, chip) if source.nchw[0] == 1 else None
+
+
+def offer_averages(context: OfferContext) -> Iterator[Offer]:
+    for index, step, _ in context.steps_of(GlobalAverage):
+        if not step.is_quantized:  # a quantized one is a formula
+            source, _result = planar_descs(step, context.graph)
+            reads = {step.inputs[0]: _split(source, context.chip)}
+            yield Offer(index, (Assignment(step),), context.small_step_cycles, reads)
 
 
 def lower(_: GlobalAverage, step: Step, builder: Builder) -> Lowered:
@@ -29,7 +40,7 @@ def lower(_: GlobalAverage, step: Step, builder: Builder) -> Lowered:
     planes = desc.nchw[0] * desc.c1
     group_planes = ceil_div(planes, builder.chip.cube_cores)
     cores = 2 * ceil_div(planes, group_planes)
-    split = average_split(desc, builder.chip)
+    split = _split(desc, builder.chip)
     # A plane's partial sums and its result take less room than one more repeat of input would.
     room = largest_tile(builder, dtype.itemsize, 4)
     most = min(room - _REPEAT_FLOATS, _MAX_REPEATS * _REPEAT_FLOATS)
@@ -58,4 +69,5 @@ def lower(_: GlobalAverage, step: Step, builder: Builder) -> Lowered:
     )
 
 
+OFFERS = (offer_averages,)
 LOWERINGS = (Lowering(GlobalAverage, lower),)

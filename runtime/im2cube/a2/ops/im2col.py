@@ -12,7 +12,7 @@ from im2cube.a2.target.cycles import Numbers
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES
 from im2cube.a2.tiling.block_transpose import row_pitch
-from im2cube.a2.tiling.search import cross, cuts
+from im2cube.a2.tiling.search import best, cross, cuts
 from im2cube.a2.tiling.traffic import Bursts, stream_cycles
 from im2cube.a2.tiling.windows import WindowTile, describe_window, window_axes
 from im2cube.common.arrays import UINT8
@@ -152,10 +152,9 @@ def _best_tiles(stages: StageList, window: Window, image: Pair, source: Stored) 
     ways = _Tiles(
         *common, WindowTile(y, rows, row_taps), WindowTile(x, columns, column_taps), in_lanes
     )
-    best = int(
-        np.argmin(np.where(ways.is_allowed(stages), ways.cycles(stages, desc.nbytes), np.inf))
-    )
-    return _Tiles(*common, ways.y.select(best), ways.x.select(best), int(in_lanes[best]))
+    fields = rows, row_taps, columns, column_taps, in_lanes
+    _, *found = best(fields, ways.is_allowed(stages), ways.cycles(stages, desc.nbytes))
+    return _Tiles(*common, WindowTile(y, *found[:2]), WindowTile(x, *found[2:4]), found[4])
 
 
 def lower(im2col: Im2col, step: Step, builder: Builder) -> Lowered:

@@ -1,8 +1,10 @@
 """A Reshape launches nothing: its output is another view of its input's buffer."""
 
+from collections.abc import Iterator
 from dataclasses import replace
 
 from im2cube.a2.builder import Builder
+from im2cube.a2.offers import Assignment, Offer, OfferContext
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.graph import Step
 from im2cube.graph.ops.reshape import Reshape
@@ -18,4 +20,10 @@ def lower(_: Reshape, step: Step, builder: Builder) -> Lowered:
     return Lowered("Reshape", "a view", exact=True)
 
 
+def offer_views(context: OfferContext) -> Iterator[Offer]:
+    for index, step, _ in context.steps_of(Reshape):
+        yield Offer(index, (Assignment(step),), launches=False)
+
+
+OFFERS = (offer_views,)
 LOWERINGS = (Lowering(Reshape, lower),)

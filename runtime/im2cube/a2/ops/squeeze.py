@@ -1,9 +1,13 @@
 """Squeeze-and-excite, or a pool and the classifier, as the two stages `squeeze` and `excite`."""
 
+import itertools
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from im2cube.a2.builder import Builder
+from im2cube.a2.offers import Assignment, Offer, OfferContext
 from im2cube.a2.ops.conv.packing import extended
 from im2cube.a2.stages import Buffer
 from im2cube.a2.target.abi import constant
@@ -16,16 +20,28 @@ from im2cube.common.arrays import FLOAT16, FLOAT32
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.wording import counted
 from im2cube.graph import Graph, Step
+from im2cube.graph.ops.binary import Binary
+from im2cube.graph.ops.block import Block
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.matmul import MatMul
-from im2cube.graph.ops.squeeze import Squeeze
-from im2cube.lowering import Lowered, Lowering
+from im2cube.graph.ops.pool import GlobalAverage
+from im2cube.graph.ops.reshape import Reshape
+from im2cube.lowering import Lowered
 from im2cube.model import Types
 
 _LANES = constant("PLANE_LANES")
 _REPEAT = constant("REPEAT_FLOATS")
 _MOST_ROWS = constant("MAX_REPEATS") * _REPEAT // _LANES  # that one instruction sums
 _ROOM = UB_BYTES - 2 * KIB  # the rest is for the means, the gates and rounding
+
+
+@dataclass(frozen=True)
+class Squeeze(Block):
+    """A global average and the small products after it, which are the step's `parts`.
+
+    After the average comes a classifier, or the rest of a squeeze-and-excite: two products, and a
+    Mul of the average's input. Reshapes may lie between.
+    """
 
 
 @dataclass(frozen=True)
@@ -68,13 +84,15 @@ class Share:
 
 
 @dataclass(frozen=True)
-class Problem:
+class SqueezeProblem:
+    """A `Squeeze` as its kernels see it: the image, and the one or two products."""
+
     desc: TensorDesc
     first: Conv | MatMul
     second: Conv | MatMul | None  # none after a classifier
 
     @classmethod
-    def of(cls, step: Step, graph: Graph) -> "Problem | None":
+    def of(cls, step: Step, graph: Graph) -> "SqueezeProblem | None":
         """None if the kernels do not take its types."""
         first, *rest = (part.op for part in step.parts if isinstance(part.op, Conv | MatMul))
         if any(part.types != Types.of(FLOAT16) for part in step.parts):
@@ -148,17 +166,80 @@ def _chunk(planes: int, rows: int, other_bytes: int) -> int:
     return max(min((_ROOM - other_bytes - held) // (4 * rows * _LANES), planes), 0)
 
 
-def lower(_: Squeeze, step: Step, builder: Builder) -> Lowered:
-    problem, choice = Problem.of(step, builder.graph), builder.current.assignment
-    assert problem and choice and choice.reads, "only the schedule makes these steps"
+def _possible_squeezes(graph: Graph) -> Iterator[tuple[int, Step]]:
+    """Every `Squeeze` that could be made of one image's steps, with the index of its first."""
+    readers = graph.reader_counts()
+    for index, pool in enumerate(graph.steps):
+        if not isinstance(pool.op, GlobalAverage) or graph.tensors[pool.inputs[0]].nchw[0] != 1:
+            continue
+        parts, products = [pool], 0
+        for step in graph.steps[index + 1 :]:
+            (name,) = parts[-1].outputs
+            if readers[name] != 1 or name not in step.inputs:
+                break
+            if products == 2 and _gates(step, pool.inputs[0], name, graph):
+                yield index, _joined([*parts, step])
+            if _is_product(step, graph):
+                products += 1
+            elif not isinstance(step.op, Reshape):
+                break
+            parts.append(step)
+            if products == 1 and step.outputs[0] in graph.outputs:
+                yield index, _joined(parts)
+
+
+def _is_product(step: Step, graph: Graph) -> bool:
+    """Whether it multiplies its whole input, as one vector, by a matrix."""
+    op = step.op
+    if not (isinstance(op, MatMul) or (isinstance(op, Conv) and op.is_pointwise)):
+        return False
+    return len(step.inputs) == 1 and op.weight.shape[1] == graph.tensors[step.inputs[0]].size
+
+
+def _gates(step: Step, image: str, gate: str, graph: Graph) -> bool:
+    shape = graph.tensors[image].shape
+    return (
+        step.op == Binary("mul")
+        and {*step.inputs} == {image, gate}
+        and graph.tensors[gate].shape == (*shape[:2], *[1] * (len(shape) - 2))
+    )
+
+
+def _joined(parts: Sequence[Step]) -> Step:
+    nodes = tuple(dict.fromkeys(node for part in parts for node in part.nodes))
+    return Step(Squeeze(), parts[0].inputs, parts[-1].outputs, nodes, tuple(parts), parts[0].types)
+
+
+def offer_squeezes(context: OfferContext) -> Iterator[Offer]:
+    """Every `Squeeze`, under each pair of a split for summing the image and one for gating it."""
+    if not context.options.fuse:
+        return
+    for index, step in _possible_squeezes(context.graph):
+        if not (problem := SqueezeProblem.of(step, context.graph)):
+            continue
+        shares = [Share(problem.desc, split) for split in context.splits(problem.desc) if split]
+        for reads, writes in itertools.product(shares, shares if problem.second else [None]):
+            if (cycles := problem.cycles(context.chip, reads, writes)) is not None:
+                yield Offer(
+                    index,
+                    (Assignment(step, partial(lower, problem, step, reads, writes)),),
+                    cycles + context.barrier_cycles,  # between its two stages
+                    reads={step.inputs[0]: reads.split},
+                    writes=writes.split if writes else None,
+                    span=len(step.parts),
+                )
+
+
+def lower(
+    problem: SqueezeProblem, step: Step, reads: Share, writes: Share | None, builder: Builder
+) -> Lowered:
     source = builder.read(step.inputs[0], Layout.PLANAR, FLOAT16)
-    reads = Share(problem.desc, choice.reads)
     partials = Buffer(reads.cores * problem.width * FLOAT32.itemsize)
     weights, bias = _packed(builder, problem.first)
     builder.launch(
         "squeeze",
         reads.cores,
-        buffer_splits((source, choice.reads)),
+        buffer_splits((source, reads.split)),
         input=source,
         weights=weights,
         partials=partials,
@@ -179,7 +260,7 @@ def lower(_: Squeeze, step: Step, builder: Builder) -> Lowered:
         "isClassifier": problem.second is None,
     }
     tiling = f"summed by {reads.split.by} on {counted(reads.cores, 'core')}"
-    if problem.second is None:
+    if writes is None or problem.second is None:
         scores = builder.write(step.outputs[0], Layout.PLAIN, FLOAT32)
         cores = ceil_div(problem.hidden, _REPEAT)
         shares = reads.fields() | {"cores": cores}
@@ -187,8 +268,6 @@ def lower(_: Squeeze, step: Step, builder: Builder) -> Lowered:
         builder.launch("excite", cores, output=scores, shares=shares, **unused, **fields)
         return Lowered("GlobalAverage, MatMul", tiling)
 
-    assert choice.split
-    writes = Share(problem.desc, choice.split)
     result = builder.write(step.outputs[0], Layout.PLANAR, FLOAT16)
     if builder.lanes.get(source) == "last channel":
         builder.lanes[result] = "last channel"
@@ -196,7 +275,7 @@ def lower(_: Squeeze, step: Step, builder: Builder) -> Lowered:
     builder.launch(
         "excite",
         writes.cores,
-        buffer_splits((source, choice.split), (result, choice.split)),
+        buffer_splits((source, writes.split), (result, writes.split)),
         input=source,
         output=result,
         weights=weights,
@@ -217,4 +296,4 @@ def _packed(builder: Builder, op: Conv | MatMul) -> tuple[Buffer, Buffer]:
     return builder.constant(weights.astype(FLOAT16)), builder.constant(bias.astype(FLOAT32))
 
 
-LOWERINGS = (Lowering(Squeeze, lower),)
+OFFERS = (offer_squeezes,)

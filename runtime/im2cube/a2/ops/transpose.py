@@ -13,7 +13,7 @@ from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.target.sizes import DATABLOCK, KIB
 from im2cube.a2.tiling.block_transpose import grain, row_pitch
-from im2cube.a2.tiling.search import cross, cuts
+from im2cube.a2.tiling.search import best, cross, cuts
 from im2cube.a2.tiling.streaming import even_tile, fits_bytes, largest_tile, stream_tile
 from im2cube.a2.tiling.traffic import Bursts, stream_cycles
 from im2cube.common.arrays import Shape, coalesce, dense_strides
@@ -78,9 +78,8 @@ def _squares(stages: StageList, source: Stored, rows: _Axis, columns: _Axis, uni
     load = Bursts.of_rows(height, width * unit, rows.in_stride)
     store = Bursts.of_rows(width, height * unit, columns.out_stride)
     cycles = stream_cycles(stages, tiles, load, nbytes / 256, store, source.desc.nbytes)
-    best = np.argmin(np.where(nbytes <= largest_tile(stages, 2), cycles, np.inf))
     fields = heights, widths, in_pitch, out_pitch, nbytes
-    return _Tile("squares", *(int(field[best]) for field in fields))
+    return _Tile("squares", *best(fields, nbytes <= largest_tile(stages, 2), cycles)[1:])
 
 
 def _narrow(stages: StageList, source: Stored, few: int, many: int, unit: int) -> tuple[int, int]:

@@ -7,7 +7,6 @@ from im2cube.a2.stages import type_code
 from im2cube.a2.target.abi import kernels
 from im2cube.common.arrays import precision_name
 from im2cube.execution.device import PlanStep, Unit
-from im2cube.graph.ops.block import Block
 
 
 def summarise(pending: PendingStep, builder: Builder) -> PlanStep:
@@ -20,7 +19,7 @@ def summarise(pending: PendingStep, builder: Builder) -> PlanStep:
     result = tensors[-1][1].desc
     lowered = pending.lowered
     # A fused classifier stores fp32, but its weights are no wider for that.
-    working = step.types.output if step and isinstance(step.op, Block) else result.dtype
+    working = step.types.output if step and step.parts else result.dtype
     if step:
         moved += step.op.weight_bytes(step)
     else:

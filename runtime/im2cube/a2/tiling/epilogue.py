@@ -8,7 +8,9 @@ from im2cube.a2.target.abi import headers
 from im2cube.a2.tiling.streaming import largest_tile, stream_tile
 from im2cube.common.arrays import BFLOAT16, DType
 from im2cube.common.integers import round_up
-from im2cube.graph.ops.activation import Activation
+from im2cube.graph import Graph, Step
+from im2cube.graph.ops.activation import Activation, WithEpilogue
+from im2cube.lowering import Refusal, Verdict
 from im2cube.model import Quantization
 
 _NONE = Activation("none")
@@ -47,6 +49,14 @@ class QuantizedSum:
 
 def has_kernel(activation: Activation) -> bool:
     return activation.kind in headers().enum("ActivationKind")
+
+
+def accepts_activation(op: Activation | WithEpilogue, step: Step, graph: Graph) -> Verdict:
+    """Refuses a step whose activation, alone or in its epilogue, has no kernel."""
+    activation = op.activation if isinstance(op, WithEpilogue) else op
+    if activation is None or has_kernel(activation):
+        return True
+    return Refusal(f"no kernel for {activation.kind}")
 
 
 def activation_fields(activation: Activation | None) -> dict[str, Any]:

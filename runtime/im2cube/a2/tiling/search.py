@@ -1,10 +1,11 @@
-"""What tilers share: sizes worth trying, and a cache of results."""
+"""What tilers share: sizes worth trying, the choice among them, and a cache of results."""
 
 import hashlib
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from functools import lru_cache, reduce
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from im2cube.common.cache import read_cached, write_cached
 from im2cube.common.files import cache_folder, source_digest
 from im2cube.common.integers import ceil_div, round_up
 
+_Tiles = TypeVar("_Tiles")
 _FORMAT_VERSION = 2
 _KNOWN: ContextVar[dict[str, list[int]] | None] = ContextVar("known tilings", default=None)
 # Counts that divide 20 or 24 cores well, alone or with a batch.
@@ -37,6 +39,29 @@ def cross(*choices: Iterable[tuple[int, ...]]) -> list[Array]:
 def longest(*cycles: Numbers) -> Numbers:
     """For each candidate, the time of work that runs side by side."""
     return reduce(np.maximum, cycles)
+
+
+def best(candidates: Iterable[Numbers], is_valid: Numbers, cycles: Numbers) -> list[int]:
+    """The fastest valid candidate, as its cycles and then its fields. Empty if none is valid.
+
+    `candidates` has an array for each field of a tiling, or a number if all share the field.
+    """
+    is_valid, *fields = np.broadcast_arrays(is_valid, cycles, *candidates)
+    if not is_valid.any():
+        return []
+    index = np.argmin(np.where(is_valid, cycles, np.inf))
+    return [int(field[index]) for field in fields]
+
+
+def searched(
+    make: Callable[..., _Tiles], search: Callable[..., list[int]], *question: Hashable
+) -> tuple[_Tiles, int] | None:
+    """The tiles that a search finds and their cycles, or None. Each question is searched once.
+
+    `search(*question)` answers as `best` does, and `make` builds the tiles from their fields.
+    """
+    found = remembered(search, *question)
+    return (make(*found[1:]), found[0]) if found else None
 
 
 @contextmanager

@@ -16,9 +16,6 @@ from im2cube.a2.target.cycles import Numbers
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.common.integers import ceil_div
 from im2cube.common.options import Options
-from im2cube.graph.ops.activation import Activation
-from im2cube.graph.ops.conv import Conv
-from im2cube.model.windows import Window
 
 
 @dataclass(frozen=True)
@@ -27,21 +24,6 @@ class Split:
 
     by: Literal["images", "planes", "pixels"]
     size: int
-
-
-@dataclass(frozen=True)
-class Assignment:
-    """The unit and split that the schedule gives a step. A conv with none uses explicit im2col."""
-
-    unit: Literal["cube", "vector"]
-    split: Split | None = None
-    before: Activation | None = None  # taken over from the step before, by the Vector kernel
-    reads: Split | None = None  # for a step whose input is not split as its output is
-
-
-def is_channelwise(conv: Conv) -> bool:
-    """Like `Conv.is_depthwise`, but also true of a conv from one channel to one."""
-    return conv.weight.shape[:2] == (conv.groups, 1)
 
 
 def by_planes(desc: TensorDesc, chip: Chip) -> Split:
@@ -67,16 +49,6 @@ def prefetch_cycles(split: Split | None, chip: Chip, options: Options) -> float:
     A stage that reads its input under a `split` may have none before it.
     """
     return options.barrier_us * chip.mhz if options.fuse and split is None else 0.0
-
-
-def input_split(conv: Conv, split: Split | None) -> Split | None:
-    """How a conv's input is split when its output has `split`. None if groups share input."""
-    is_local = {
-        "images": True,
-        "planes": is_channelwise(conv),
-        "pixels": conv.window == Window(),
-    }
-    return split if split and is_local[split.by] else None
 
 
 def buffer_splits(*uses: tuple[Stored | None, Split | None]) -> dict[Stored, Hashable]:

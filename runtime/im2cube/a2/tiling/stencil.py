@@ -11,7 +11,7 @@ from im2cube.a2.stages import StageList, Stored, element_type
 from im2cube.a2.target.cycles import CycleModel, Numbers
 from im2cube.a2.target.layouts import c0_of
 from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES
-from im2cube.a2.tiling.search import cross, cuts
+from im2cube.a2.tiling.search import best, cross, cuts
 from im2cube.a2.tiling.traffic import Bursts, stream_cycles
 from im2cube.a2.tiling.windows import Axis, WindowTile
 from im2cube.common.integers import round_up
@@ -111,7 +111,7 @@ class Stencil(ABC):
         tiles, parts = self._planes * y.bands * x.bands, y.tap_groups * x.tap_groups
         cycles = parts * stream_cycles(stages, tiles, load, needs.cycles, store, desc.nbytes)
         fits = self._memory(stages, y, needs) <= UB_BYTES
-        if not fits.any():
+        found = best((rows, row_taps, columns, column_taps), fits, cycles)
+        if not found:
             raise ValueError(f"a tile of {tile} does not fit UB")
-        best = int(np.argmin(np.where(fits, cycles, np.inf)))
-        return y.select(best), x.select(best)
+        return WindowTile(self.y, *found[1:3]), WindowTile(self.x, *found[3:])

@@ -64,9 +64,6 @@ class WindowTile:
         """The most positions under a tile that are not padding."""
         return np.minimum(self.extent, self.axis.size)
 
-    def select(self, index: int) -> "WindowTile":
-        return WindowTile(self.axis, int(self.band[index]), int(self.taps[index]))
-
     def fields(self) -> dict[str, Any]:
         """A `WindowTiling`."""
         return {"axis": self.axis.fields(self.band), "taps": self.taps}

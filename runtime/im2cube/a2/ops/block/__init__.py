@@ -1,10 +1,13 @@
 """An inverted residual block as one stage, with its wide tensors in L1: `fused_block.asc`."""
 
+from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.moves.lanes import zeroed
+from im2cube.a2.offers import Assignment, Offer, OfferContext, planar_descs
 from im2cube.a2.ops.block.packing import pack_bias, pack_weights
 from im2cube.a2.ops.block.problem import FusedConvs, block_of
 from im2cube.a2.ops.block.search import best_block_tiles
@@ -19,25 +22,37 @@ from im2cube.a2.tiling.windows import describe_window
 from im2cube.common.arrays import is_float
 from im2cube.common.wording import counted
 from im2cube.graph import Step
-from im2cube.graph.ops.block import Block
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.rounding import Rounding
-from im2cube.lowering import Lowered, Lowering
+from im2cube.lowering import Lowered
+from im2cube.lowering.blocks import possible_blocks
 from im2cube.model import Types
 
 
-def lower(op: Block, step: Step, builder: Builder) -> Lowered:
-    block, choice, options = (
-        block_of(step, builder.graph),
-        builder.current.assignment,
-        builder.options,
-    )
-    assert block and choice, "only the schedule makes blocks, of what the kernel can run"
-    problem, types, split = block.problem, cube_types(step), choice.split
-    wait = prefetch_cycles(split, builder.chip, options)
-    found = best_block_tiles(problem, builder.chip, options.buffers, split, wait)
-    assert found
-    tiles = found[0]
+def offer_blocks(context: OfferContext) -> Iterator[Offer]:
+    """Every run of convs that the kernel can take as one, unsplit or split by images."""
+    chip, options = context.chip, context.options
+    if not options.fuse or options.depthwise == "vector" or options.im2col == "explicit":
+        return
+    for index, step in possible_blocks(context.graph):
+        if not (block := block_of(step, context.graph)):
+            continue
+        _, result = planar_descs(step, context.graph)
+        for split in context.splits(result):
+            if split and split.by != "images":
+                continue
+            wait = prefetch_cycles(split, chip, options)
+            if found := best_block_tiles(block.problem, chip, options.buffers, split, wait):
+                tiles, cycles = found
+                lowering = partial(lower, block, step, tiles, split)
+                own = Assignment(step, lowering, takes_image_pitch=True)
+                yield Offer(index, (own,), cycles, {step.inputs[0]: split}, split, len(step.parts))
+
+
+def lower(
+    block: FusedConvs, step: Step, tiles: BlockTiles, split: Split | None, builder: Builder
+) -> Lowered:
+    problem, types = block.problem, cube_types(step)
     source = builder.read(step.inputs[0], block.layout, types.input)
     if not block.expand:
         source = _with_finite_lanes(builder, source)
@@ -169,4 +184,4 @@ def _fields(block: FusedConvs, tiles: BlockTiles) -> dict[str, Any]:
     }
 
 
-LOWERINGS = (Lowering(Block, lower), Lowering(Block, lower, quantized=True))
+OFFERS = (offer_blocks,)

@@ -1,5 +1,6 @@
 """The block's tiler, and the closed form of its cycles that it ranks candidates by."""
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ from im2cube.a2.ops.block.tiles import BlockTiles
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.cycles import CycleModel, Numbers, requests
 from im2cube.a2.target.sizes import DATABLOCK, FRACTAL, FRACTAL_ROWS
-from im2cube.a2.tiling.search import cross, cuts, longest, remembered
+from im2cube.a2.tiling.search import best, cross, cuts, longest, searched
 from im2cube.a2.tiling.splits import Split
 from im2cube.common.integers import ceil_div
 
@@ -32,8 +33,8 @@ def best_block_tiles(
     problem: BlockProblem, chip: Chip, buffers: int, split: Split | None, wait: float
 ) -> tuple[BlockTiles, int] | None:
     """The fastest tiling and its cycles. The weights start to load `wait` cycles early."""
-    found = remembered(_search, problem, chip, buffers, split, wait)
-    return (BlockTiles(problem, buffers, *found[1:]), found[0]) if found else None
+    make = partial(BlockTiles, problem, buffers)
+    return searched(make, _search, problem, chip, buffers, split, wait)
 
 
 def candidates(
@@ -60,17 +61,8 @@ def candidates(
 def _search(
     problem: BlockProblem, chip: Chip, buffers: int, split: Split | None, wait: float
 ) -> list[int]:
-    return next(iter(ranked(problem, chip, buffers, split, wait, 1)), [])
-
-
-def ranked(
-    problem: BlockProblem, chip: Chip, buffers: int, split: Split | None, wait: float, count: int
-) -> list[list[int]]:
-    """The best few candidates, each as its estimated cycles and then its fields."""
     fields = candidates(problem, chip, buffers, split)
-    cycles = estimate_cycles(BlockTiles(problem, buffers, *fields), chip, wait)
-    best = np.argsort(cycles, kind="stable")[:count]
-    return [[int(field[index]) for field in (cycles, *fields)] for index in best]
+    return best(fields, True, estimate_cycles(BlockTiles(problem, buffers, *fields), chip, wait))
 
 
 def estimate_cycles(tiles: BlockTiles, chip: Chip, wait: float) -> Numbers:

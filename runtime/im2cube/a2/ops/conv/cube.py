@@ -1,35 +1,95 @@
 """Conv on the Cube, through Load3D."""
 
-from dataclasses import astuple
+from collections.abc import Iterator
+from dataclasses import astuple, dataclass, replace
+from functools import partial
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.moves.lanes import zeroed
+from im2cube.a2.offers import Assignment, Offer, OfferContext, planar_descs
 from im2cube.a2.ops.conv.estimate import EpilogueCost
-from im2cube.a2.ops.conv.integers import IntegerConv, cube_types, pad_value
+from im2cube.a2.ops.conv.integers import IntegerConv, cube_types, on_cube, pad_value
 from im2cube.a2.ops.conv.packing import pack_bias, pack_weights
-from im2cube.a2.ops.conv.problem import conv_problem, input_layout
+from im2cube.a2.ops.conv.problem import conv_problem, fits_load3d, input_layout, input_split
 from im2cube.a2.ops.conv.search import best_tiles
 from im2cube.a2.ops.conv.tiles import ConvTiles
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.tiling.epilogue import epilogue_fields, float_passes, stays_narrow
-from im2cube.a2.tiling.splits import Split, buffer_splits, input_split, prefetch_cycles
+from im2cube.a2.tiling.splits import Split, buffer_splits, is_vector, prefetch_cycles
 from im2cube.a2.tiling.windows import describe_window
 from im2cube.common.arrays import PRECISION_NAMES, DType
 from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
-from im2cube.graph import Step
+from im2cube.graph import Graph, Step
 from im2cube.graph.ops.conv import Conv
+from im2cube.graph.ops.quantize import Dequantize
+from im2cube.graph.ops.reshape import Reshape
 from im2cube.lowering import Lowered
 from im2cube.model import Types
 
 
-def lower(conv: Conv, step: Step, builder: Builder, split: Split | None) -> Lowered:
+@dataclass(frozen=True)
+class CubeChoice:
+    """A conv's best tiles under one split, and what the schedule weighs them by."""
+
+    tiles: ConvTiles
+    split: Split | None
+    input_split: Split | None
+    cycles: float
+    prefetch: float
+
+    def offer(self, index: int, assignment: Assignment) -> Offer:
+        reads = {assignment.step.inputs[0]: self.input_split}
+        return Offer(index, (assignment,), self.cycles, reads, self.split, prefetch=self.prefetch)
+
+
+def offer_cube(context: OfferContext, index: int, step: Step) -> Iterator[Offer]:
+    """A conv's offers on the Cube, one for each split that some tiling matches."""
+    assert isinstance(step.op, Conv)
+    conv = on_cube(step.op, step, context.graph)
+    for choice in cube_choices(context, conv, step):
+        lowering = partial(lower, conv, step, choice.tiles, choice.split)
+        yield choice.offer(index, Assignment(step, lowering, takes_image_pitch=True))
+
+
+def cube_choices(context: OfferContext, conv: Conv, step: Step) -> Iterator[CubeChoice]:
+    """The tiles under each split, for a `conv` that `on_cube` made of the step."""
+    chip, options = context.chip, context.options
+    if options.im2col == "explicit" or not fits_load3d(conv.window):
+        return
+    source, result = planar_descs(step, context.graph)
+    source = replace(source, layout=input_layout(conv, source.nchw, source.dtype))
+    problem = conv_problem(conv, source, result)
+    epilogue = epilogue_cost(conv, len(step.inputs) > 1, result.dtype)
+    for split in context.splits(result):
+        reads = input_split(conv, split)
+        wait = prefetch_cycles(reads, chip, options)
+        if not (found := best_tiles(problem, chip, options.buffers, epilogue, split, wait)):
+            continue
+        tiles, cycles = found
+        if is_vector(result) and _ends_model(step, context.graph):
+            # A last stage converts the scores, by planes.
+            is_local = split is not None and split.by == "planes"
+            cycles += round(context.small_step_cycles + (0 if is_local else context.barrier_cycles))
+        first_panel = tiles.panel_bytes(problem) / chip.model.cube_read_rate
+        yield CubeChoice(tiles, split, reads, cycles, 0 if wait else first_panel)
+
+
+def _ends_model(step: Step, graph: Graph) -> bool:
+    """Whether nothing but Reshapes and Dequantizes comes after a step."""
+    readers = [each for each in graph.steps if step.outputs[0] in each.inputs]
+    return all(isinstance(r.op, Reshape | Dequantize) and _ends_model(r, graph) for r in readers)
+
+
+def lower(
+    conv: Conv, step: Step, tiles: ConvTiles, split: Split | None, builder: Builder
+) -> Lowered:
     name, types = step.inputs[0], cube_types(step)
     layout = input_layout(conv, builder.graph.tensors[name].nchw, types.input)
     source, residual = builder.read(name, layout, types.input), read_residual(step, builder)
     result = builder.write(step.outputs[0], Layout.PLANAR, types.output)
-    return launch_conv(builder, conv, types, source, result, residual, split=split)
+    return launch_conv(builder, conv, types, source, result, residual, tiles, split)
 
 
 def read_residual(step: Step, builder: Builder) -> Stored | None:
@@ -74,7 +134,9 @@ def launch_conv(
         stages.lanes[result] = "last channel"
     # A matrix's rows share one pitch in the epilogue, and its load has a short field for it.
     is_sliced = any(tensor and tensor.whole_planes for tensor in (source, result, residual))
-    problem = conv_problem(conv, source.desc, result.desc, as_matrix=not is_sliced)
+    problem = conv_problem(conv, source.desc, result.desc)
+    if is_sliced and problem.source == "matrix":  # which an offer cannot foresee
+        problem, tiles = conv_problem(conv, source.desc, result.desc, as_matrix=False), None
     epilogue = epilogue_cost(conv, residual is not None, types.output)
     if tiles is None:
         wait = prefetch_cycles(input_split(conv, split), stages.chip, stages.options)

@@ -1,11 +1,14 @@
 """Depthwise conv on the Vector cores."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import astuple, dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from im2cube.a2.builder import Builder
+from im2cube.a2.offers import Assignment, Offer, OfferContext, planar_descs
+from im2cube.a2.ops.conv.problem import input_split, is_channelwise
 from im2cube.a2.stages import element_type
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
@@ -13,8 +16,8 @@ from im2cube.a2.target.cycles import CycleModel, Numbers, requests
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES
 from im2cube.a2.tiling.epilogue import activation_fields, float_passes, scratch_tiles, stays_narrow
-from im2cube.a2.tiling.search import cross, cuts, remembered
-from im2cube.a2.tiling.splits import Assignment, Items, Split, buffer_splits, input_split
+from im2cube.a2.tiling.search import best, cross, cuts, searched
+from im2cube.a2.tiling.splits import Items, Split, buffer_splits
 from im2cube.a2.tiling.windows import Axis, describe_window, window_axes
 from im2cube.common.arrays import FLOAT16, FLOAT32, Array, DType
 from im2cube.common.integers import ceil_div, round_up
@@ -108,8 +111,7 @@ def best_depthwise_tiles(
     """The fastest tiling and its estimated cycles. None if not even one window fits UB."""
     if max(problem.y.stride, problem.x.stride) > _MAX_STRIDE:
         return None
-    found = remembered(_search, problem, chip, buffers, split)
-    return (DepthwiseTiles(*found[1:]), found[0]) if found else None
+    return searched(DepthwiseTiles, _search, problem, chip, buffers, split)
 
 
 def pack_depthwise(conv: Conv, problem: DepthwiseProblem) -> Array:
@@ -139,11 +141,8 @@ def _search(problem: DepthwiseProblem, chip: Chip, buffers: int, split: Split | 
         & (each_pair > 0)
         & ((tiles.columns == width) | (split is None or split.by != "pixels"))
     )
-    if not is_valid.any():
-        return []
     cycles = _estimate(chip.model, problem, tiles, ceil_div(each_pair, 2), buffers)
-    best = np.argmin(np.where(is_valid, cycles, np.inf))
-    return [int(field[best]) for field in (cycles, *astuple(tiles))]
+    return best(astuple(tiles), is_valid, cycles)
 
 
 def _estimate(
@@ -183,14 +182,59 @@ def _estimate(
     return whole + (count - 1) * np.maximum(np.maximum(load, compute), whole / buffers**2)
 
 
-def lower(conv: Conv, step: Step, builder: Builder, choice: Assignment) -> Lowered:
-    split, buffers = choice.split, builder.options.buffers
+def offer_depthwise(
+    context: OfferContext, index: int, step: Step, handed_over: Step | None = None
+) -> list[Offer]:
+    """A step's offers on the Vector cores, if any.
+
+    `handed_over` is the activation of the step before, which the kernel then applies as it reads.
+    """
+    conv, options = step.op, context.options
+    if not isinstance(conv, Conv) or not is_channelwise(conv) or options.depthwise == "cube":
+        return []
+    if step.is_quantized:  # the Vector cores have no 8-bit arithmetic
+        return []
+    rest: list[Step] = []
+    if len(step.inputs) > 1:  # the kernel adds no residual
+        step, *rest = step.parts
+        conv = replace(conv, activation=None)
+    before = None
+    if handed_over and isinstance(handed_over.op, Activation):
+        before = handed_over.op
+        step = replace(step, inputs=handed_over.inputs, nodes=handed_over.nodes + step.nodes)
+    step = replace(step, op=conv)
+    source, result = planar_descs(step, context.graph)
+    problem = depthwise_problem(conv, before, source, result)
+    offers = []
+    for split in context.splits(result):
+        if found := best_depthwise_tiles(problem, context.chip, options.buffers, split):
+            tiles, cycles = found
+            own = Assignment(
+                step, partial(lower, conv, step, problem, tiles, split), takes_image_pitch=True
+            )
+            offer = Offer(
+                index,
+                (own, *map(Assignment, rest)),
+                cycles + len(rest) * context.barrier_cycles,
+                reads={step.inputs[0]: input_split(conv, split)},
+                writes=None if rest else split,
+                takes_activation=before is not None,
+            )
+            offers.append(offer)
+    return offers
+
+
+def lower(
+    conv: Conv,
+    step: Step,
+    problem: DepthwiseProblem,
+    tiles: DepthwiseTiles,
+    split: Split | None,
+    builder: Builder,
+) -> Lowered:
+    buffers = builder.options.buffers
     source = builder.read(step.inputs[0], Layout.PLANAR, step.types.input)
     result = builder.write(step.outputs[0], Layout.PLANAR, step.types.output)
-    problem = depthwise_problem(conv, choice.before, source.desc, result.desc)
-    found = best_depthwise_tiles(problem, builder.chip, buffers, split)
-    assert found, "the schedule offers only what fits"
-    tiles = found[0]
     items = tiles.items(problem)
     each_pair = int(items.for_each_group(split, problem.batch, builder.chip))
     cores = 2 * ceil_div(problem.batch * items.bands * items.panels, each_pair)
@@ -208,7 +252,7 @@ def lower(conv: Conv, step: Step, builder: Builder, choice: Assignment) -> Lower
         outputPitch=result.image_planes,
         y=problem.y.fields(tiles.rows),
         x=problem.x.fields(tiles.columns),
-        before=activation_fields(choice.before),
+        before=activation_fields(problem.before),
         after=activation_fields(conv.activation),
         tilePlanes=tiles.planes,
         planesOuter=split is None or split.by == "planes",

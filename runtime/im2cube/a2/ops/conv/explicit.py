@@ -17,7 +17,7 @@ from im2cube.model.limits import MAX_ELEMENTS
 from im2cube.model.windows import Window
 
 
-def lower(conv: Conv, step: Step, builder: Builder) -> Lowered:
+def lower_explicit(conv: Conv, step: Step, builder: Builder) -> Lowered:
     """The columns are the input of a pointwise conv, which is the Cube's matrix product."""
     types = step.types
     is_pointwise = conv.window == Window()  # then the input is its own column matrix

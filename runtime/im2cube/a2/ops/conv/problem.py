@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from im2cube.a2.ops.conv.integers import weight_parts
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
 from im2cube.a2.target.sizes import DATABLOCK, FRACTAL_ROWS, L1_BYTES
+from im2cube.a2.tiling.splits import Split
 from im2cube.a2.tiling.windows import Axis, window_axes
 from im2cube.common.arrays import DType, Shape
 from im2cube.common.integers import ceil_div, round_up
@@ -144,3 +145,18 @@ def input_layout(conv: Conv, nchw: Shape, dtype: DType) -> Layout:
         and (width + sum(conv.window.pads[2:])) * conv.window.span[0] <= MAX_BAND_PIXELS
     )
     return Layout.C04 if is_stem else Layout.PLANAR
+
+
+def is_channelwise(conv: Conv) -> bool:
+    """Like `Conv.is_depthwise`, but also true of a conv from one channel to one."""
+    return conv.weight.shape[:2] == (conv.groups, 1)
+
+
+def input_split(conv: Conv, split: Split | None) -> Split | None:
+    """How a conv's input is split when its output has `split`. None if groups share input."""
+    is_local = {
+        "images": True,
+        "planes": is_channelwise(conv),
+        "pixels": conv.window == Window(),
+    }
+    return split if split and is_local[split.by] else None

@@ -1,7 +1,7 @@
 """The tiler: tries sizes, core splits, loop orders and what stays in L1, by the cycle model."""
 
 from collections.abc import Iterator
-from dataclasses import astuple, replace
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
@@ -11,7 +11,7 @@ from im2cube.a2.ops.conv.problem import ConvProblem
 from im2cube.a2.ops.conv.tiles import ConvTiles
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.sizes import FRACTAL_ROWS, L0A_BYTES
-from im2cube.a2.tiling.search import cross, cuts, remembered
+from im2cube.a2.tiling.search import best, cross, cuts, searched
 from im2cube.a2.tiling.splits import Split
 from im2cube.common.integers import ceil_div, round_up
 
@@ -30,8 +30,7 @@ def best_tiles(
     wait: float,
 ) -> tuple[ConvTiles, int] | None:
     """The fastest tiling found, and its estimated cycles. None if none matches the split."""
-    found = remembered(_search, problem, chip, buffers, epilogue, split, wait)
-    return (ConvTiles(*found[1:]), found[0]) if found else None
+    return searched(ConvTiles, _search, problem, chip, buffers, epilogue, split, wait)
 
 
 def _search(
@@ -42,34 +41,27 @@ def _search(
     split: Split | None,
     wait: float,
 ) -> list[int]:
-    return next(iter(ranked(problem, chip, buffers, epilogue, split, wait, 1)), [])
+    winners = [
+        best(vars(tiles).values(), True, estimate_cycles(problem, tiles, chip, epilogue, wait))
+        for tiles in candidates(problem, chip, buffers, split)
+    ]
+    return min(winners, key=lambda winner: winner[0], default=[])
 
 
-def ranked(
-    problem: ConvProblem,
-    chip: Chip,
-    buffers: int,
-    epilogue: EpilogueCost | None,
-    split: Split | None,
-    wait: float,
-    count: int,
-) -> list[list[int]]:
-    """The best few candidates, each as its estimated cycles and then its fields."""
+def candidates(
+    problem: ConvProblem, chip: Chip, buffers: int, split: Split | None
+) -> list[ConvTiles]:
+    """Every valid tiling, in sets that are estimated one at a time. No set is empty."""
     if split and problem.source == "matrix":
         return []
-    tiles = _candidates(problem, buffers, split)
+    tiles = _sizes(problem, buffers, split)
     shares = tiles.items(problem).for_each_group(split, problem.batch, chip)
     tiles = replace(tiles, core_items=shares).select(shares > 0)
-    winners = []
-    for variant in _variants(problem, tiles, split):
-        if variant.m.size:
-            cycles = estimate_cycles(problem, variant, chip, epilogue, wait)
-            for best in np.argsort(cycles, kind="stable")[:count]:
-                winners.append([int(n) for n in (cycles[best], *astuple(variant.select(best)))])
-    return sorted(winners, key=lambda winner: winner[0])[:count]
+    return [variant for variant in _variants(problem, tiles, split) if variant.m.size]
 
 
-def _candidates(problem: ConvProblem, buffers: int, split: Split | None) -> ConvTiles:
+def _sizes(problem: ConvProblem, buffers: int, split: Split | None) -> ConvTiles:
+    """The combinations of band, panel and tile that fit the chip."""
     height, width, groups, columns, n, planes, depth, most_m, l0c_buffers = cross(
         _bands(problem, split),
         _panels(problem, split),

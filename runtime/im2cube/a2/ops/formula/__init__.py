@@ -1,13 +1,18 @@
 """Formulas and broadcasting arithmetic, in whichever layout the inputs have."""
 
+from collections.abc import Iterator
+from functools import partial
+
 import numpy as np
 
 from im2cube.a2.builder import Builder
+from im2cube.a2.offers import Assignment, Offer, OfferContext
 from im2cube.a2.ops import elementwise
 from im2cube.a2.ops.formula.integers import dequantized, quantized
 from im2cube.a2.ops.formula.launcher import TILE_AXES, Launcher, Owners
 from im2cube.a2.stages import Stored
 from im2cube.a2.target.abi import constant
+from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
 from im2cube.a2.tiling.epilogue import has_kernel
 from im2cube.a2.tiling.quantizers import as_int8
@@ -37,6 +42,7 @@ from im2cube.model.indexing import with_rank
 _MAX_AXES = constant("FORMULA_AXES")
 # A reduction over planar channels cannot be cut, and this many fit UB in any formula.
 _MOST_REDUCED_CHANNELS = 1536
+_ELEMENT_CYCLES = 0.25  # of a quantized step: about sixteen passes of 64 floats
 
 
 def accepts(_: Operator, step: Step, graph: Graph) -> Verdict:
@@ -45,7 +51,31 @@ def accepts(_: Operator, step: Step, graph: Graph) -> Verdict:
     return accepts_formula(op, domain, lambda kind: has_kernel(Activation(kind)), _MAX_AXES)
 
 
-def lower(op: Operator, step: Step, builder: Builder) -> Lowered:
+def offer_quantized(context: OfferContext) -> Iterator[Offer]:
+    """Each quantized step that treats each channel alone, under each split that suits it."""
+    for index, step, op in context.steps_of(Activation, Binary, GlobalAverage):
+        if not step.is_quantized:
+            continue
+        tensors = [context.graph.tensors[name] for name in (*step.inputs, *step.outputs)]
+        domain = TensorDesc(Layout.PLANAR, INT8, max(tensors, key=lambda t: t.size).nchw)
+        has_same_pixels = len({tensor.shape for tensor in tensors}) == 1
+        for split in context.splits(domain):
+            if has_same_pixels or not split or split.by != "pixels":
+                own = Assignment(step, partial(lower, op, step, split=split))
+                cycles = _estimate(domain, split, context.chip)
+                yield Offer(index, (own,), cycles, dict.fromkeys(step.inputs, split), split)
+
+
+def _estimate(domain: TensorDesc, split: Split | None, chip: Chip) -> float:
+    """The cycles of the busiest core, without those that every split has."""
+    share = 1 / chip.cube_cores
+    if split:
+        whole = {"images": domain.nchw[0], "planes": domain.c1, "pixels": domain.pixels}
+        share = split.size / whole[split.by]
+    return _ELEMENT_CYCLES * domain.size * share / 2
+
+
+def lower(op: Operator, step: Step, builder: Builder, split: Split | None = None) -> Lowered:
     tensors = builder.graph.tensors
     if (
         isinstance(op, Binary)
@@ -61,7 +91,7 @@ def lower(op: Operator, step: Step, builder: Builder) -> Lowered:
         result = quantized(result, as_int8(tensors[step.outputs[0]]))
     work = Pass(result, views.target())
     planes = -len(work.shape) + 1
-    split = builder.current.assignment.split if builder.current.assignment and views.c0 else None
+    split = split if views.c0 else None
     images = (planes - 1,) if split and split.by == "images" else ()
     work, moved = merge_axes(work, TILE_AXES, (*images, planes, -1) if views.c0 else ())
     owners = _owners(split, moved[images[0] if images else planes]) if split else None
@@ -155,6 +185,7 @@ class _Views(FormulaViews):
         return self._view(self._builder.pack(value, desc), shape)
 
 
+OFFERS = (offer_quantized,)
 LOWERINGS = (
     *(Lowering(op, lower, accepts) for op in (Formula, Binary)),
     *(

@@ -2,25 +2,11 @@
 
 from im2cube.a2.ops.formula.launcher import Launcher
 from im2cube.a2.stages import StageList, Stored
-from im2cube.a2.target.chips import Chip
-from im2cube.a2.target.layouts import TensorDesc
-from im2cube.a2.tiling.splits import Split
 from im2cube.common.arrays import INT8
 from im2cube.graph import terms
 from im2cube.graph.terms import Term
 from im2cube.lowering.formulas import Pass, View, launch_passes
 from im2cube.model import Quantization
-
-_ELEMENT_CYCLES = 0.25  # about sixteen passes of 64 floats
-
-
-def estimate(domain: TensorDesc, split: Split | None, chip: Chip) -> float:
-    """The cycles of the busiest core, without those that every split has."""
-    share = 1 / chip.cube_cores
-    if split:
-        whole = {"images": domain.nchw[0], "planes": domain.c1, "pixels": domain.pixels}
-        share = split.size / whole[split.by]
-    return _ELEMENT_CYCLES * domain.size * share / 2
 
 
 def dequantized(integers: Term, quantization: Quantization) -> Term:

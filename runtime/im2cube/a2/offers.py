@@ -1,0 +1,96 @@
+"""How a lowering tells the schedule its ways to run a step, or several steps as one.
+
+A module of `a2/ops` lists functions in `OFFERS`. Each looks over the whole graph, and yields an
+`Offer` for every way that its kernels can run some of it. A fusion is an offer that spans several
+steps. A step with no offer of its own goes to its `Lowering`, and counts as taking no time.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from typing import TypeAlias, TypeVar
+
+from im2cube.a2.builder import Builder
+from im2cube.a2.target.chips import Chip
+from im2cube.a2.target.layouts import Layout, TensorDesc
+from im2cube.a2.tiling.splits import Split, output_splits
+from im2cube.common.options import Options
+from im2cube.graph import Graph, Operator, Step
+from im2cube.lowering import Lowered, Lowering, Verdict
+
+_Op = TypeVar("_Op", bound=Operator)
+_SMALL_STEP_US = 1.0
+
+
+@dataclass(frozen=True)
+class A2Lowering(Lowering[Builder]):
+    """A lowering that some of the session's options rule out."""
+
+    allows: Callable[[Options], Verdict] = lambda options: True
+
+
+@dataclass(frozen=True)
+class Assignment:
+    """A step, and how to lower it. `lower` holds the split and the tiles that were offered."""
+
+    step: Step
+    lower: Callable[[Builder], Lowered] | None = None  # None for the step's own `Lowering`
+    # Whether its kernels heed `Stored.image_planes`. Any other step gets contiguous tensors.
+    takes_image_pitch: bool = False
+
+
+@dataclass(frozen=True)
+class Offer:
+    """One way to run the graph's steps from `first` on, `span` of them."""
+
+    first: int
+    assignments: tuple[Assignment, ...]  # what is lowered in their place, in order
+    cycles: float = 0  # an estimate, without the barrier before it
+    # If it reads the last result under the split that wrote it, no barrier among all cores is due.
+    reads: Mapping[str, Split | None] = field(default_factory=dict)
+    writes: Split | None = None
+    span: int = 1
+    prefetch: float = 0  # the cycles of its own that a barrier among all cores would hide
+    launches: bool = True  # a view launches nothing, and so waits at no barrier
+    # An offer that leaves its activation to the next step is followed by one that takes it.
+    leaves_activation: bool = False
+    takes_activation: bool = False
+
+
+@dataclass(frozen=True)
+class OfferContext:
+    """What offers are made for: a graph, on one chip, with the session's options."""
+
+    graph: Graph
+    chip: Chip
+    options: Options
+
+    @property
+    def barrier_cycles(self) -> float:
+        """The time of a barrier among all cores."""
+        return self.options.barrier_us * self.chip.mhz
+
+    @property
+    def small_step_cycles(self) -> float:
+        """The time of a stage that has next to no work."""
+        return _SMALL_STEP_US * self.chip.mhz
+
+    def steps_of(self, *kinds: type[_Op]) -> Iterator[tuple[int, Step, _Op]]:
+        """The steps of these operators, each with its index in the graph and its operator."""
+        for index, step in enumerate(self.graph.steps):
+            if isinstance(step.op, kinds):
+                yield index, step, step.op
+
+    def splits(self, result: TensorDesc) -> list[Split | None]:
+        """The splits worth offering for a result. None lets the kernel share the work freely."""
+        return [None, *(output_splits(result, self.chip) if self.options.fuse else ())]
+
+
+def planar_descs(step: Step, graph: Graph) -> tuple[TensorDesc, TensorDesc]:
+    """The descriptors of a step's first input and first output, in the planar layout."""
+    return (
+        TensorDesc(Layout.PLANAR, step.types.input, graph.tensors[step.inputs[0]].nchw),
+        TensorDesc(Layout.PLANAR, step.types.output, graph.tensors[step.outputs[0]].nchw),
+    )
+
+
+Offers: TypeAlias = Callable[[OfferContext], Iterable[Offer]]
