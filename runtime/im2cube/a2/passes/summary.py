@@ -31,7 +31,7 @@ def summarise(pending: PendingStep, builder: Builder) -> PlanStep:
         _unit(pending),
         inputs=pending.inputs,
         outputs=pending.outputs,
-        precision=precision_name(working),
+        precision="exact" if lowered.exact else precision_name(working),
         moved_bytes=moved if pending.stages else 0,
     )
 
