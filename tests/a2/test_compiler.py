@@ -1,3 +1,4 @@
+import ctypes
 from dataclasses import replace
 from itertools import combinations
 
@@ -9,11 +10,12 @@ from hypothesis import strategies as st
 from im2cube import Error
 from im2cube.a2.passes import barriers
 from im2cube.a2.passes.memory import place_by_life
-from im2cube.a2.stages import Buffer
-from im2cube.a2.target.abi import kernels
+from im2cube.a2.stages import Buffer, StageList
+from im2cube.a2.target.abi import headers, kernels
 from im2cube.a2.target.chips import CHIPS
 from im2cube.a2.tiling import search as tuning
 from im2cube.bench import bench
+from im2cube.common.options import Options
 from im2cube.sim import KernelFault
 from tests.a2.support import assert_matches, plan_of, program_of, sim_session
 from tests.models import Net
@@ -167,3 +169,11 @@ def test_a_tiling_is_searched_once_and_a_damaged_cache_is_ignored(tmp_path, monk
     assert (ask(search, 4), ask(search, 4), calls) == ([5], [5], [4])
     next(tmp_path.iterdir()).write_text("{cut sho")
     assert (ask(search, 4), calls) == ([5], [4, 4])
+
+
+def test_a_table_has_zeros_in_its_structs_padding():
+    """Stale memory there would make a Program differ from run to run."""
+    stages = StageList(CHIPS["Ascend910B2"], Options())
+    size = 8 * ctypes.sizeof(headers().struct("PieceTiling"))
+    np.full(size, 255, np.uint8)  # freed at once, for the table to reuse
+    assert stages.table("PieceTiling", [(0,) * 6] * 8).constant == bytes(size)

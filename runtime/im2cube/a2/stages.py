@@ -100,7 +100,12 @@ class StageList:
 
     def table(self, struct: str, rows: Iterable[Any]) -> Buffer:
         """A constant array of a kernel's struct, from a tuple of its fields for each element."""
-        return self.constant(np.array(list(rows), np.dtype(headers().struct(struct))))
+        elements = list(rows)
+        # `np.array(elements)` would leave whatever memory held before in the struct's padding.
+        table = np.zeros(len(elements), np.dtype(headers().struct(struct)))
+        for index, element in enumerate(elements):
+            table[index] = element
+        return self.constant(table)
 
     def pack(self, array: Array, desc: TensorDesc) -> Stored:
         """A constant tensor."""
