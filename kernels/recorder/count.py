@@ -65,7 +65,7 @@ def clang(*arguments: str | Path, source: str) -> str:
 
 
 def with_entries(path: Path) -> str:
-    """The file, and for each kernel a `counted_NAME` that takes its tiling by address.
+    """The file's text, plus a `counted_NAME` for each kernel that takes its tiling by address.
 
     Processors differ in how they pass a struct by value.
     """
@@ -94,7 +94,10 @@ def operations_of(opcode: str, operands: str) -> int:
 
 
 def divides(opcode: str, operands: str) -> bool:
-    """By a variable. A compiler turns a constant divisor into a shift or a multiplication."""
+    """Whether an instruction divides by a variable.
+
+    A constant divisor costs only a multiplication.
+    """
     return opcode in DIVISIONS and operands.split(", ")[1].startswith("%")
 
 
@@ -118,7 +121,7 @@ class Module:
         self._place = cache(self._find_place)
 
     def with_stages_apart(self, own_file: str) -> str:
-        """Each stage's `Run` is optimised once, in its own file, and `chain` only calls it.
+        """The IR with each stage's `Run` optimised in its own file, and only called by `chain`.
 
         Inlining them all into `chain` would take minutes after every edit. A stage starts with a
         free copy of its tiling, so that the fields may stay in registers as they would if inlined.
@@ -240,7 +243,7 @@ def _declare(text: str, function: str, parameters: str) -> str:
 
 
 def _check_portable(declaration: str) -> None:
-    """A call that leaves the counted code must pass its arguments alike on every processor."""
+    """Refuses a call out of the counted code whose arguments some processor passes otherwise."""
     parameters = re.sub(r"\w+\([^()]*\)", "", declaration[declaration.index("(") + 1 :])
     types = re.findall(r"(?:^|, )(\[[^]]*\]|[\w.]+)", parameters.partition(")")[0])
     in_registers = len(types) + types.count("[2 x i64]") <= 6
@@ -250,7 +253,10 @@ def _check_portable(declaration: str) -> None:
 
 
 def _make_absolute(dependencies: Path) -> None:
-    """The kernels' paths are relative, as messages show them. The build runs in another folder."""
+    """Makes the paths of a dependency file absolute, since the build runs in another folder.
+
+    The compiler is given relative ones, as messages show them.
+    """
     root = str(ROOT).replace(" ", "\\ ")
     text = dependencies.read_text(encoding="utf-8")
     text = re.sub(r"(?<!\\) +(?=[\w.])", lambda _: f" {root}/", text)

@@ -36,8 +36,8 @@ struct Recording {
     std::vector<int64_t> gm;
     std::vector<ScalarWork> scalar;
     ScalarWork pending = {};
-    int64_t last_line = -1;          // that the scalar unit read
-    std::vector<Segment*> segments;  // that the launch has run
+    int64_t last_line = -1;          // the line of GM that the scalar unit read last
+    std::vector<Segment*> segments;  // the segments that the launch has run
     std::string places;
 } recording;
 

@@ -29,7 +29,7 @@ struct ClipActivation : ActivationBase {
     __aicore__ inline void Apply() const { ClampTo(x, x, alpha, beta, count); }
 };
 
-// Relu or Clip, in the tensor's own type.
+// Applies a Relu or a Clip in the tensor's own type.
 template <typename T>
 __aicore__ inline void Clamp(const LocalTensor<T>& dst, const LocalTensor<T>& src,
                              const ActivationTiling& activation, uint32_t count) {

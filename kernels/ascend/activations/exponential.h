@@ -5,7 +5,7 @@
 
 namespace im2cube {
 
-// relu(x) + alpha (exp(min(x, 0)) - 1)
+// ELU is relu(x) + alpha (exp(min(x, 0)) - 1).
 struct EluActivation : ActivationBase {
     static constexpr uint32_t SCRATCH_TILES = 1;
     static constexpr uint32_t PASSES = 7;
@@ -17,8 +17,8 @@ struct EluActivation : ActivationBase {
     }
 };
 
-// relu(x) + log(1 + u), with u = exp(-|x|). Ln would lose the digits of a small u, so this takes
-// the series of 2 atanh(u / (2 + u)).
+// Softplus is relu(x) + log(1 + u), with u = exp(-|x|). Ln would lose the digits of a small u, so
+// this takes the series of 2 atanh(u / (2 + u)).
 struct SoftplusActivation : ActivationBase {
     static constexpr uint32_t SCRATCH_TILES = 3;
     static constexpr uint32_t PASSES = 24;
@@ -41,7 +41,7 @@ struct SoftplusActivation : ActivationBase {
     }
 };
 
-// x tanh(softplus(x)) = x n / (n + 2), where n = exp(x) (exp(x) + 2). From 20 on, it is x.
+// Mish is x tanh(softplus(x)) = x n / (n + 2), where n = exp(x) (exp(x) + 2). From 20 on, it is x.
 struct MishActivation : ActivationBase {
     static constexpr uint32_t SCRATCH_TILES = 2;
     static constexpr uint32_t PASSES = 9;

@@ -34,7 +34,7 @@ struct GeluActivation : ActivationBase {
     }
 };
 
-// (1 + tanh(u)) / 2 is the logistic function of 2u.
+// GELU's approximation is x (1 + tanh(u)) / 2, which is x times the logistic function of 2u.
 struct GeluTanhActivation : ActivationBase {
     static constexpr uint32_t SCRATCH_TILES = 1;
     static constexpr uint32_t PASSES = 9;

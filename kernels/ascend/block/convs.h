@@ -24,7 +24,7 @@ public:
           constants_(constants),
           output_(output) {}
 
-    // The planes of `dst` are packed, as Load3D needs them.
+    // The expanding conv. The planes of `dst` are packed, as Load3D needs them.
     __aicore__ inline void Expand(const LocalTensor<T>& dst, const LocalTensor<T>& input,
                                   const BlockBand& band, const Interval& planes) {
         const uint32_t pixels = band.inner.inside.count * filter_.x.size;
@@ -106,7 +106,8 @@ public:
         }
     }
 
-    // Adds the chunk's share to `sum`, which stays in L0C for the whole item.
+    // The projecting conv. It adds the chunk's share to `sum`, which stays in L0C for the whole
+    // item.
     __aicore__ inline void Project(const LocalTensor<Sum>& sum, const LocalTensor<T>& src,
                                    const BlockBand& band, const Interval& planes) {
         const uint32_t pixels = band.output.count * filter_.pitch;
@@ -143,12 +144,13 @@ private:
         return filter_.loadTaps * filter_.x.kernel * C0;
     }
 
-    // The rows that L0A holds for a tile, of those that `passes` Mmads read.
+    // The input rows that L0A must hold for `passes` Mmads over `rows` output rows.
     __aicore__ static inline uint32_t HeldRows(uint32_t rows, uint32_t passes) {
         return passes > 0 ? rows + passes - 1 : 0;
     }
 
-    // A Load3D for each row, since one that crosses rows is several times slower.
+    // Unfolds rows into L0A with a Load3D for each, since one that crosses rows is several times
+    // slower.
     __aicore__ inline void UnfoldRows(LocalTensor<T> image, uint32_t srcPitch, uint32_t planes,
                                       const Interval& rows, uint32_t k) {
         LoadData3DParamsV2<T> window = WindowOf<T>(filter_.y, filter_.x);
@@ -177,7 +179,8 @@ private:
         }
     }
 
-    // The planes take turns within each pass, so that they share its wait for the pass before.
+    // Multiplies the unfolded rows by their taps. The planes take turns within each pass, so that
+    // they share its wait for the pass before.
     __aicore__ inline void SumTaps(const LocalTensor<Sum>& sums, uint32_t planes, uint32_t rows,
                                    uint32_t k) {
         const uint32_t m = rows * filter_.pitch;

@@ -22,7 +22,7 @@ public:
                                   uint32_t firstPlane)
         : tiling_(tiling), output_(InArena<T>(arena, tiling.output)), firstPlane_(firstPlane) {}
 
-    // `planes` count from the first of the core's slice.
+    // Stores some rows of sums. `planes` count from the first of the core's slice.
     __aicore__ inline void Store(const LocalTensor<typename Types::Accumulator>& sums,
                                  uint32_t image, const Interval& planes, const Interval& rows,
                                  bool relu) const {

@@ -7,7 +7,7 @@
 
 namespace im2cube {
 
-// A pointwise conv, or one of any window over four channels.
+// The expanding conv: a pointwise one, or one of any window over four channels.
 struct ExpandTiling {
     AxisTiling y;
     AxisTiling x;
@@ -20,6 +20,8 @@ struct ExpandTiling {
     int8_t zeroPoint;  // of its input
 };
 
+// The depthwise conv.
+//
 // Each output row is padded to `pitch` pixels, a whole number of fractals, so that rows can be
 // addressed in L0A. Load3D unfolds `loadTaps` rows of the window. If that is all of them, a tile is
 // one Mmad a plane. If it is one, each input row is unfolded once and serves every window that
@@ -69,7 +71,7 @@ struct BlockEpilogueTiling {
 struct FusedBlockTiling {
     uint64_t input;
     uint64_t weights;  // for each slice: the weights of each conv in turn, and the epilogue's
-    uint64_t bias;     // likewise; then Fixpipe's scales in the same order, if quantized
+    uint64_t bias;     // in that order too; then Fixpipe's scales likewise, if quantized
     uint64_t addend;
     uint64_t output;
     ConvVariant variant;
@@ -85,7 +87,7 @@ struct FusedBlockTiling {
     uint16_t planes;      // between the convs
     uint16_t slicePlanes;
     uint16_t sliceCores;
-    uint16_t chunkPlanes;  // that go through the convs together
+    uint16_t chunkPlanes;  // planes that go through the convs together
     uint16_t sumSize;      // of a tile in L0C
     uint16_t saturates;
     uint16_t buffers;
@@ -113,7 +115,7 @@ struct BlockConstants {
     Sums bias;
     Sums scales;
 
-    // Those of the columns whose bias starts at `first`.
+    // The scales of the columns whose bias starts at `first`.
     __aicore__ inline Sums Scales(uint32_t first) const {
         return scales[first * Types::SCALE_SIZE];
     }

@@ -2,7 +2,7 @@
 // activations/, where the build finds it. It defines these, and the tilers read the constants:
 //
 //   Apply()        computes it on `x`, in place, and leaves the Vector pipe drained
-//   SCRATCH_TILES  how many tiles of `scratch` it uses, each rounded up to whole blocks
+//   SCRATCH_TILES  how many tiles of `scratch` it uses, each rounded up to whole datablocks
 //   PASSES         about how many cycles it takes for a repeat of floats
 #pragma once
 
@@ -80,7 +80,7 @@ struct ActivationBase {
         PipeBarrier<PIPE_V>();
     }
 
-    // By Horner's rule, from the highest coefficient down.
+    // dst = a polynomial of v, by Horner's rule. The highest coefficient comes first.
     template <uint32_t N>
     __aicore__ inline void Polynomial(const Tile& dst, const Tile& v,
                                       const float (&terms)[N]) const {

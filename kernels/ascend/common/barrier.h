@@ -40,8 +40,9 @@ __aicore__ inline BarrierScope Arrive(BarrierScope scope) {
     return BarrierScope::SIGNALLED;
 }
 
-// Every core calls this once a stage, before it touches a tensor. Unlike SyncAll it drains
-// no pipe, so a load of weights that was issued just before overlaps the wait.
+// Waits for the earlier stages. Every core calls this once a stage, before it touches a tensor.
+// Unlike SyncAll it drains no pipe, so a load of weights that was issued just before overlaps the
+// wait.
 __aicore__ inline void Barrier(BarrierScope scope) {
     if (scope != BarrierScope::NONE && scope != BarrierScope::SIGNALLED) {
         scope = Arrive(scope);

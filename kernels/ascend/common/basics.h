@@ -10,12 +10,12 @@ using namespace AscendC;
 
 constexpr uint32_t DATABLOCK_BYTES = 32;
 constexpr uint32_t REPEAT_BYTES = 256;
-constexpr uint32_t REPEAT_BLOCKS = REPEAT_BYTES / DATABLOCK_BYTES;
+constexpr uint32_t REPEAT_DATABLOCKS = REPEAT_BYTES / DATABLOCK_BYTES;
 constexpr uint32_t REPEAT_FLOATS = 64;
 constexpr uint32_t MAX_REPEATS = 255;
 constexpr uint32_t FRACTAL_ROWS = 16;
 
-// C0: the number of elements in one block.
+// C0: the number of elements in one datablock.
 template <typename T>
 constexpr uint32_t C0_OF = DATABLOCK_BYTES / sizeof(T);
 

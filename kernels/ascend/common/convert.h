@@ -5,7 +5,7 @@
 
 namespace im2cube {
 
-// One of the types is float, or they are fp16 and an 8-bit integer. Narrowing rounds to nearest
+// Converts to or from float, or between fp16 and an 8-bit integer. Narrowing rounds to nearest
 // even, and integers saturate.
 template <typename To, typename From>
 __aicore__ inline void Convert(const LocalTensor<To>& dst, const LocalTensor<From>& src,

@@ -48,7 +48,8 @@ public:
         pipe.InitBuffer(floats_, MaxOf(tiling.floatTiles * tiling.tile * sizeof(float), 1));
     }
 
-    // The runs start at element `offset` of source and output. Several runs must be whole blocks.
+    // Applies the epilogue to runs that start at element `offset` of the source and the output. If
+    // there are several, they must be whole datablocks.
     __aicore__ inline void Apply(uint64_t offset, uint64_t addendOffset, const Runs& runs) {
         const uint32_t length = MinOf(runs.length, tiling_.tile);
         const uint32_t atOnce =
@@ -107,7 +108,7 @@ private:
         PipeBarrier<PIPE_V>();  // the next tile writes `sum` again
     }
 
-    // Of its three float tiles, the last holds both inputs as fp16.
+    // The epilogue in int8. It uses three float tiles, of which the last holds both inputs as fp16.
     __aicore__ inline void ComputeQuantized(const LocalTensor<T>& result,
                                             const LocalTensor<T>& input, uint32_t count) {
         const QuantizedSumTiling& terms = tiling_.quantized;

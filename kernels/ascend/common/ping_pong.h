@@ -18,15 +18,15 @@ public:
         }
     }
 
-    // A flag left raised would upset the next kernel.
+    // Lowers the last flag, which would otherwise upset the next kernel.
     __aicore__ inline void Close() {
         if (toggle_) {
             WaitFlag<FREED>(static_cast<event_t>(id_ ^ 1));
         }
     }
 
-    // Every read of this buffer has been issued. The filling pipe waits for those of the next,
-    // whose index this returns.
+    // Moves on to the next buffer, once every read of this one has been issued, and returns its
+    // index. The filling pipe waits for that buffer's reads.
     __aicore__ inline uint32_t Next() {
         SetFlag<FREED>(static_cast<event_t>(id_));
         id_ ^= toggle_;
@@ -34,7 +34,7 @@ public:
         return id_ - FIRST_ID;
     }
 
-    // The reading pipe waits for everything that was issued to fill the buffer.
+    // Makes the reading pipe wait for everything that was issued to fill the buffer.
     __aicore__ inline void Publish() {
         SetFlag<FILLED>(static_cast<event_t>(id_));
         WaitFlag<FILLED>(static_cast<event_t>(id_));

@@ -19,14 +19,14 @@ public:
         Duplicate(sums_, 0.0f, planes * REPEAT_FLOATS);
     }
 
-    // `terms` holds `length` floats, at most 255 repeats, for each plane.
+    // Adds `terms` to the sums. It holds `length` floats, at most 255 repeats, for each plane.
     __aicore__ inline void Accumulate(const LocalTensor<float>& terms, const Interval& planes,
                                       uint32_t length) const {
         const uint32_t rest = length % REPEAT_FLOATS;
         const LocalTensor<float> sums = sums_[planes.first * REPEAT_FLOATS];
         if (length > rest) {
             // A repeat may read the one before it only in this way: dst is src1, with stride 0.
-            const BinaryRepeatParams strides(1, 1, 1, 0, REPEAT_BLOCKS, 0);
+            const BinaryRepeatParams strides(1, 1, 1, 0, REPEAT_DATABLOCKS, 0);
             SetVectorMask<float>(REPEAT_FLOATS);
             for (uint32_t plane = 0; plane < planes.count; ++plane) {
                 const LocalTensor<float> sum = sums[plane * REPEAT_FLOATS];
@@ -46,7 +46,7 @@ public:
         }
     }
 
-    // One row for each plane, side by side.
+    // Writes the totals: one row for each plane, side by side.
     __aicore__ inline void Finish(const LocalTensor<float>& rows, uint32_t planes) const {
         for (uint64_t width = REPEAT_FLOATS / 2; width > LANES; width /= 2) {
             Add(sums_, sums_, sums_[width], width, planes, BinaryRepeatParams());
@@ -54,7 +54,8 @@ public:
         }
         const uint64_t mask = LANES;
         Add(rows, sums_, sums_[LANES], mask, planes,
-            BinaryRepeatParams(1, 1, 1, LANES / C0_OF<float>, REPEAT_BLOCKS, REPEAT_BLOCKS));
+            BinaryRepeatParams(1, 1, 1, LANES / C0_OF<float>, REPEAT_DATABLOCKS,
+                               REPEAT_DATABLOCKS));
         PipeBarrier<PIPE_V>();
     }
 

@@ -1,5 +1,5 @@
-// To and from 8-bit integers in UB. The Vector unit has no arithmetic on them, and casts them only
-// to and from fp16, which holds them exactly.
+// Conversions to and from 8-bit integers in UB. The Vector unit has no arithmetic on them, and
+// casts them only to and from fp16, which holds them exactly.
 #pragma once
 
 #include "convert.h"
@@ -71,7 +71,7 @@ public:
         }
     }
 
-    // It may overwrite `src`.
+    // Casts, quantizes or dequantizes widened values. It may overwrite `src`.
     __aicore__ inline void Change(const LocalTensor<Wide<To>>& dst,
                                   const LocalTensor<Wide<From>>& src, uint32_t count) const {
         if constexpr (FROM_BYTES && TO_BYTES) {
@@ -85,7 +85,7 @@ public:
         }
     }
 
-    // Where to put what `Narrow` will take.
+    // The tensor that `Change` must write, for `Narrow` to make `result` from.
     __aicore__ inline LocalTensor<Wide<To>> Staged(const LocalTensor<To>& result) const {
         if constexpr (TO_BYTES) {
             return halves_;
@@ -119,7 +119,8 @@ private:
         }
     }
 
-    // It divides, as ONNX does: a reciprocal would move the ties, and pixels often lie on them.
+    // Quantizes by dividing, as ONNX does: a reciprocal would move the ties, and pixels often lie
+    // on them.
     __aicore__ inline void Quantize(const LocalTensor<half>& dst, const LocalTensor<From>& src,
                                     uint32_t count) const {
         const LocalTensor<float> floats = FloatsFor(src);
@@ -130,7 +131,7 @@ private:
         SetMaskCount();
         SetVectorMask<float, MaskMode::COUNTER>(0, count);
         Div<float, false>(floats, floats, divisor_, MASK_PLACEHOLDER, 1,
-                          BinaryRepeatParams(1, 1, 0, REPEAT_BLOCKS, REPEAT_BLOCKS, 0));
+                          BinaryRepeatParams(1, 1, 0, REPEAT_DATABLOCKS, REPEAT_DATABLOCKS, 0));
         SetMaskNorm();
         ResetMask();
         PipeBarrier<PIPE_V>();
@@ -163,7 +164,8 @@ __aicore__ inline bool IsByte(ElementType type) {
     return type == ElementType::INT8 || type == ElementType::UINT8;
 }
 
-// As `ForTypePair`, and for 8-bit integers beside each other, fp16 or fp32.
+// Builds Kernel<From, To> and runs it, for the pairs of `ForTypePair` and for an 8-bit integer with
+// another, fp16 or fp32.
 template <template <typename, typename> class Kernel, typename Tiling>
 __aicore__ inline void ForConversion(TPipe& pipe, GM_ADDR arena, const Tiling& tiling) {
     const ElementType from = tiling.inType, to = tiling.outType;

@@ -6,7 +6,7 @@
 namespace im2cube {
 
 constexpr uint32_t MAX_BURSTS = 4095;
-constexpr uint32_t MAX_GAP_BLOCKS = 65535;
+constexpr uint32_t MAX_GAP_DATABLOCKS = 65535;
 
 // `count` runs of `length` elements, which start `pitch` elements apart in global memory.
 struct Runs {
@@ -19,8 +19,8 @@ __aicore__ inline bool IsOneBurst(const Runs& runs, uint32_t localPitch) {
     return runs.count == 1 || (runs.pitch == runs.length && localPitch == runs.length);
 }
 
-// GM to UB, where the runs start `localPitch` elements apart: whole blocks.
-// What lies between the runs in UB is undefined.
+// Copies runs from GM to UB, where they start `localPitch` elements apart: whole datablocks. What
+// lies between the runs in UB is undefined.
 template <typename T>
 __aicore__ inline void LoadRuns(const LocalTensor<T>& dst, const GlobalTensor<T>& src,
                                 const Runs& runs, uint32_t localPitch) {
@@ -39,7 +39,7 @@ __aicore__ inline void LoadRuns(const LocalTensor<T>& dst, const GlobalTensor<T>
     }
 }
 
-// UB to GM. Exactly the runs' bytes are written.
+// Copies runs from UB to GM. Exactly the runs' bytes are written.
 template <typename T>
 __aicore__ inline void StoreRuns(const GlobalTensor<T>& dst, const LocalTensor<T>& src,
                                  const Runs& runs, uint32_t localPitch) {
@@ -57,7 +57,8 @@ __aicore__ inline void StoreRuns(const GlobalTensor<T>& dst, const LocalTensor<T
     }
 }
 
-// GM to L1, packed. Length and pitch are whole blocks, except that a single run is rounded up.
+// Copies runs from GM to L1, packed. Length and pitch are whole datablocks, except that a single
+// run is rounded up.
 template <typename T>
 __aicore__ inline void LoadRunsToL1(const LocalTensor<T>& dst, const GlobalTensor<T>& src,
                                     const Runs& runs) {
@@ -66,7 +67,7 @@ __aicore__ inline void LoadRunsToL1(const LocalTensor<T>& dst, const GlobalTenso
         return;
     }
     const uint64_t gap = (runs.pitch - runs.length) / C0_OF<T>;
-    const uint32_t atOnce = gap > MAX_GAP_BLOCKS ? 1 : MAX_BURSTS;
+    const uint32_t atOnce = gap > MAX_GAP_DATABLOCKS ? 1 : MAX_BURSTS;
     for (uint32_t run = 0; run < runs.count; run += atOnce) {
         const DataCopyParams params(MinOf(atOnce, runs.count - run), runs.length / C0_OF<T>,
                                     atOnce == 1 ? 0 : gap, 0);

@@ -1,4 +1,4 @@
-// The stencil template: a function on one block of a plane, which sees a halo around that block.
+// The stencil template: a function on one tile of a plane, which sees a halo around that tile.
 // The template owns the split over cores, the halo loads, clipped tail tiles and the queues.
 #pragma once
 
@@ -6,17 +6,17 @@
 #include "runs.h"
 #include "stream.h"
 #include "unravel.h"
-#include "window_tile.h"
+#include "window.h"
 
 namespace im2cube {
 
-// An axis's pads are its halo, and its band is the tile's size. Along x, both are whole blocks.
+// An axis's pads are its halo, and its band is the tile's size. Along x, both are whole datablocks.
 struct StencilTiling {
     uint64_t input;
     uint64_t output;
     ElementType type;
     uint32_t planes;
-    uint32_t cell;  // elements at each position: 1 in a plain tensor, C0 in a blocked one
+    uint32_t cell;  // elements at each position: 1 in a plain tensor, C0 in a planar one
     WindowTiling y;
     WindowTiling x;
     uint32_t inPitch;  // of rows in UB, in elements
@@ -29,21 +29,22 @@ struct StencilTiling {
     uint32_t buffers;
 };
 
-// Row 0 and column 0 of `input` are the corner of the halo. A window too large for UB comes as
-// several blocks with some taps each; only the last one's result is stored.
+// One tile, as the function sees it. Row 0 and column 0 of `input` are the corner of the halo. A
+// window too large for UB comes as several tiles with some taps each; only the last one's result is
+// stored.
 template <typename T>
 struct StencilBlock {
     LocalTensor<T> result;
     LocalTensor<T> input;
-    Bytes work[2];  // scratch, which keeps its contents from one block to the next
+    Bytes work[2];  // scratch, which keeps its contents from one tile to the next
     WindowTile y;
     WindowTile x;
     bool isFirst;
     bool isLast;
 };
 
-// `Function` is built from the kernel's tiling, whose field `stencil` is a StencilTiling, and has
-// `Apply(const StencilBlock<T>&)`.
+// Applies a `Function` to every tile. The function is built from the kernel's tiling, whose field
+// `stencil` is a StencilTiling, and has `Apply(const StencilBlock<T>&)`.
 template <typename T, typename Function>
 class Stencil {
 public:
@@ -134,28 +135,29 @@ private:
                tile.x.taps.End() == tiling_.x.axis.kernel;
     }
 
-    __aicore__ inline uint32_t Blocks(uint32_t positions) const {
+    __aicore__ inline uint32_t Datablocks(uint32_t positions) const {
         return DivUp(positions * tiling_.cell, C0_OF<T>);
     }
 
     __aicore__ inline void FillOutside(const LocalTensor<Bits>& input, const Reach& y,
                                        const Reach& x) const {
-        const uint32_t right = Blocks(x.padBefore + x.inside.count);
-        const uint32_t width = Blocks(x.padBefore + x.inside.count + x.padAfter);
+        const uint32_t right = Datablocks(x.padBefore + x.inside.count);
+        const uint32_t width = Datablocks(x.padBefore + x.inside.count + x.padAfter);
         const Interval middle{y.padBefore, y.inside.count};
         Fill(input, {0, y.padBefore}, {0, width});
-        Fill(input, middle, {0, Blocks(x.padBefore)});
+        Fill(input, middle, {0, Datablocks(x.padBefore)});
         Fill(input, middle, {right, width - right});
         Fill(input, {middle.End(), y.padAfter}, {0, width});
         PipeBarrier<PIPE_V>();
     }
 
     __aicore__ inline void Fill(const LocalTensor<Bits>& input, const Interval& rows,
-                                const Interval& blocks) const {
-        if (rows.count > 0 && blocks.count > 0) {
+                                const Interval& datablocks) const {
+        if (rows.count > 0 && datablocks.count > 0) {
             const uint32_t pitch = tiling_.inPitch / C0_OF<T>;
-            ForGrid(FillBlocks{WordsAt(input, rows.first * pitch + blocks.first), tiling_.outside},
-                    {rows.count, pitch, 0}, {blocks.count, 1, 0});
+            ForGrid(FillDatablocks{WordsAt(input, rows.first * pitch + datablocks.first),
+                                   tiling_.outside},
+                    {rows.count, pitch, 0}, {datablocks.count, 1, 0});
         }
     }
 

@@ -1,11 +1,12 @@
-// The two queues of a Vector kernel. With two buffers each, one tile loads and another is stored
-// while a third is computed.
+// The queues that a Vector kernel's tiles pass through.
 #pragma once
 
 #include "basics.h"
 
 namespace im2cube {
 
+// The two queues of a kernel that computes. With two buffers each, one tile loads and another is
+// stored while a third is computed.
 template <typename In, typename Out>
 class TileStream {
 public:
@@ -15,7 +16,7 @@ public:
         pipe.InitBuffer(results_, buffers, outSize * sizeof(Out));
     }
 
-    // The kernel supplies CopyIn, Compute and CopyOut. `tile` tells them where they are.
+    // Takes one tile through the kernel's CopyIn, Compute and CopyOut. `tile` says where it lies.
     template <typename Kernel, typename Tile>
     __aicore__ inline void Push(Kernel& kernel, const Tile& tile) {
         LocalTensor<In> input = inputs_.template AllocTensor<In>();
@@ -36,6 +37,29 @@ public:
 private:
     TQue<TPosition::VECIN, 1> inputs_;
     TQue<TPosition::VECOUT, 1> results_;
+};
+
+// The queue of a kernel that only copies: each tile is stored from the buffer it was loaded into.
+class CopyThroughQueue {
+public:
+    __aicore__ inline CopyThroughQueue(TPipe& pipe, uint32_t buffers, uint32_t bytes) {
+        pipe.InitBuffer(tiles_, buffers, bytes);
+    }
+
+    // Takes one tile through the kernel's CopyIn and CopyOut.
+    template <typename Kernel, typename Tile>
+    __aicore__ inline void Push(Kernel& kernel, const Tile& tile) {
+        LocalTensor<uint8_t> bytes = tiles_.AllocTensor<uint8_t>();
+        kernel.CopyIn(bytes, tile);
+        tiles_.EnQue(bytes);
+
+        bytes = tiles_.DeQue<uint8_t>();
+        kernel.CopyOut(bytes, tile);
+        tiles_.FreeTensor(bytes);
+    }
+
+private:
+    TQueBind<TPosition::VECIN, TPosition::VECOUT, 1> tiles_;
 };
 
 }  // namespace im2cube

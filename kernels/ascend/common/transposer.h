@@ -1,4 +1,4 @@
-// TransDataTo5HD: sixteen blocks in and sixteen out, each at an address of its own.
+// TransDataTo5HD: sixteen datablocks in and sixteen out, each at an address of its own.
 #pragma once
 
 #include "basics.h"
@@ -7,21 +7,21 @@ namespace im2cube {
 
 // With 16-bit data, target j gets lane j of every source. With 32-bit data, target 2j gets lane j
 // of sources 0 to 7, and target 2j + 1 that of sources 8 to 15. With bytes, only one half of
-// each block takes part.
+// each datablock takes part.
 template <typename T>
 class Transposer {
 public:
-    static constexpr uint32_t BLOCKS = 16;
+    static constexpr uint32_t DATABLOCKS = 16;
 
-    __aicore__ inline void Source(uint32_t index, const LocalTensor<T>& block) {
-        sources_[index] = (uint64_t)block.GetPhyAddr();
+    __aicore__ inline void Source(uint32_t index, const LocalTensor<T>& datablock) {
+        sources_[index] = (uint64_t)datablock.GetPhyAddr();
     }
 
-    __aicore__ inline void Target(uint32_t index, const LocalTensor<T>& block) {
-        targets_[index] = (uint64_t)block.GetPhyAddr();
+    __aicore__ inline void Target(uint32_t index, const LocalTensor<T>& datablock) {
+        targets_[index] = (uint64_t)datablock.GetPhyAddr();
     }
 
-    // All sixteen, `pitch` elements apart.
+    // Sets all sixteen addresses of a list, `pitch` elements apart.
     __aicore__ inline void Sources(const LocalTensor<T>& first, uint32_t pitch) {
         List(sources_, first, pitch);
     }
@@ -30,7 +30,7 @@ public:
         List(targets_, first, pitch);
     }
 
-    // After each repeat every address moves on by its stride, in blocks.
+    // Transposes. After each repeat every address moves on by its stride, in datablocks.
     __aicore__ inline void Run(uint32_t repeats, uint32_t targetStride, uint32_t sourceStride,
                                bool targetHigh = false, bool sourceHigh = false) {
         TransDataTo5HDParams params;
@@ -53,13 +53,13 @@ private:
     __aicore__ static inline void List(uint64_t* list, const LocalTensor<T>& first,
                                        uint32_t pitch) {
         uint64_t address = (uint64_t)first.GetPhyAddr();
-        for (uint32_t i = 0; i < BLOCKS; ++i, address += pitch * sizeof(T)) {
+        for (uint32_t i = 0; i < DATABLOCKS; ++i, address += pitch * sizeof(T)) {
             list[i] = address;
         }
     }
 
-    uint64_t sources_[BLOCKS];
-    uint64_t targets_[BLOCKS];
+    uint64_t sources_[DATABLOCKS];
+    uint64_t targets_[DATABLOCKS];
 };
 
 }  // namespace im2cube

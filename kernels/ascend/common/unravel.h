@@ -1,4 +1,4 @@
-// One flat index into the indices of several nested loops.
+// Turns one flat index into the indices of several nested loops.
 #pragma once
 
 #include "basics.h"

@@ -11,7 +11,7 @@ struct Variants {
     static constexpr uint64_t BITS = ~0ULL;
 };
 
-// For a VALUE of one of the tiling's own fields, or of a struct inside it.
+// Whether the build has code for a VALUE of one of the tiling's fields, or of a struct inside it.
 template <typename Tiling, auto VALUE>
 constexpr bool BUILT =
     (Variants<Tiling, decltype(VALUE)>::BITS >> static_cast<uint32_t>(VALUE)) & 1;

@@ -27,7 +27,8 @@ public:
         }
     }
 
-    // im2col of the band's pixels `rows`. `depth` counts from the first of `planes`.
+    // Unfolds the band's pixels `rows` into L0A (im2col). `depth` counts from the first of
+    // `planes`.
     __aicore__ inline void Unfold(LocalTensor<T> l0a, const Interval& planes, const Interval& rows,
                                   const Interval& depth) const {
         LoadData3DParamsV2<T> window = WindowOf<T>(tiling_.y, tiling_.x);
@@ -92,7 +93,8 @@ private:
         }
     }
 
-    // ND to NZ gives [planes][rows][C0], which is an image of height 1.
+    // Copies rows of a matrix to L1. ND to NZ gives [planes][rows][C0], which is an image of height
+    // 1.
     __aicore__ inline void CopyMatrix(const Interval& planes, const Interval& rows) {
         Nd2NzParams params;
         params.ndNum = 1;

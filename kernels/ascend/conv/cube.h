@@ -96,7 +96,7 @@ private:
         } while (n < stop);
     }
 
-    // An operand that the tile before also used is still in L0.
+    // Sums a tile with one Mmad. An operand that the tile before also used is still in L0.
     __aicore__ inline void SumAtOnce(const LocalTensor<Sum>& sum, const Interval& planes,
                                      const Interval& rows, const Interval& columns) {
         const uint32_t depth = planes.count * tiling_.planeDepth;

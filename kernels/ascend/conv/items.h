@@ -6,7 +6,8 @@
 
 namespace im2cube {
 
-// It divides only to find the first item, which is before the barrier, and then counts.
+// The item that a core is working on. It divides only to find the first, which is before the
+// barrier, and then counts.
 class ConvItem {
 public:
     __aicore__ inline ConvItem(const ConvTiling& tiling, uint32_t index) : tiling_(tiling) {
@@ -48,18 +49,18 @@ public:
         return From(group_, tiling_.panelGroups, tiling_.groups);
     }
 
-    // Those of its first group, counted over all groups.
+    // The columns of the item's first group, counted over all groups.
     __aicore__ inline Interval Columns() const {
         return {group_ * tiling_.groupColumns + column_,
                 MinOf(tiling_.panelColumns, tiling_.groupColumns - column_)};
     }
 
-    // Its output pixels, which are contiguous.
+    // The item's output pixels, which are contiguous.
     __aicore__ inline Interval Pixels() const {
         return {y_ * tiling_.x.outSize + x_, Y().count * X().count};
     }
 
-    // Its output channels, which are contiguous.
+    // The item's output channels, which are contiguous.
     __aicore__ inline Interval Channels() const {
         return From(Columns().first, Groups().count * Columns().count, tiling_.columns);
     }
@@ -69,14 +70,14 @@ private:
         return {first, MinOf(size, total - first)};
     }
 
-    // Like `Step`, these return false if they have wrapped round.
+    // Moves to the next band. Returns false if that has wrapped round to the first.
     __aicore__ inline bool NextBand() {
         Step(band_, 1, tiling_.bands);
         return Step(x_, tiling_.x.band, tiling_.x.outSize) ||
                Step(y_, tiling_.y.band, tiling_.y.outSize) || Step(image_, 1, tiling_.batch);
     }
 
-    // The last group may lack some of its panels.
+    // Moves to the next panel, or returns false on wrapping round. The last group may lack some.
     __aicore__ inline bool NextPanel() {
         const uint32_t left = tiling_.columns - group_ * tiling_.groupColumns;
         return Step(column_, tiling_.panelColumns, MinOf(tiling_.groupColumns, left)) ||

@@ -46,8 +46,9 @@ struct SumShape {
     uint32_t pitch;
 };
 
-// An operand's buffers swap only when its contents change, and need no flags of their own: with
-// two, a step waits for the Mmad before last, and the last one did not use what it overwrites.
+// L0A, L0B, L0C and the bias table. An operand's buffers swap only when its contents change, and
+// need no flags of their own: with two, a step waits for the Mmad before last, and the last one did
+// not use what it overwrites.
 template <typename Types>
 class CubeTiles {
     using Input = typename Types::Input;
@@ -72,7 +73,7 @@ public:
         }
     }
 
-    // Padding stands for 0, which in a quantized tensor is its zero point.
+    // Sets Load3D's padding, which stands for 0: in a quantized tensor, that is the zero point.
     __aicore__ static inline void SetZeroPoint(int8_t zeroPoint) {
         if constexpr (Types::IS_QUANTIZED) {
             SetLoadDataPaddingValue(zeroPoint);
@@ -98,7 +99,7 @@ public:
         return left_.At();
     }
 
-    // Packed weights are already in L0B's order, so this is a plain copy.
+    // Loads weights into L0B. They are packed in its order, so this is a plain copy.
     __aicore__ inline void LoadRight(const LocalTensor<Weight>& weights, uint32_t fractals) {
         LoadData2DParams params;
         params.repeatTimes = fractals;
@@ -113,7 +114,7 @@ public:
         DataCopy(bias_.At(), bias, DataCopyParams(1, count / UNIT, 0, 0));
     }
 
-    // For the stores that follow. Issued ahead of their Mmad, this runs beside it.
+    // Loads the scales for the stores that follow. Issued ahead of their Mmad, this runs beside it.
     __aicore__ inline void LoadScales(const LocalTensor<Sum>& scales, uint32_t count) const {
         if constexpr (Types::IS_QUANTIZED) {
             constexpr uint32_t UNIT = 128 / sizeof(uint64_t);
@@ -125,7 +126,8 @@ public:
 
     __aicore__ inline void Loaded() { stepFlags_.Publish(); }
 
-    // Callers pass two rows or more: one would switch to GEMV, which reads another layout.
+    // The parameters of an Mmad. Callers pass two rows or more: one would switch to GEMV, which
+    // reads another layout.
     __aicore__ static inline MmadParams Product(uint32_t m, uint32_t n, uint32_t k) {
         MmadParams params;
         params.m = m;
@@ -158,8 +160,8 @@ public:
 
     __aicore__ inline void Summed() { sumFlags_.Publish(); }
 
-    // Sums to planes that lie `planePitch` pixels apart, in GM or L1. This is the same instruction
-    // as Fixpipe, whose call would first wait for the store before it.
+    // Stores sums to planes that lie `planePitch` pixels apart, in GM or L1. This is the same
+    // instruction as Fixpipe, whose call would first wait for the store before it.
     template <typename Tensor>
     __aicore__ static inline void Store(const Tensor& dst, uint32_t planePitch,
                                         const LocalTensor<Sum>& sum, const SumShape& shape,
@@ -169,7 +171,7 @@ public:
         DataCopy(dst, sum, params);
     }
 
-    // Sums to the rows of a matrix, which lie `rowPitch` elements apart.
+    // Stores sums to the rows of a matrix, which lie `rowPitch` elements apart.
     __aicore__ static inline void StoreMatrix(const GlobalTensor<typename Types::Output>& dst,
                                               uint32_t rowPitch, const LocalTensor<Sum>& sum,
                                               const SumShape& shape, bool relu) {

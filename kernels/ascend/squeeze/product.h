@@ -19,7 +19,7 @@ struct ImageShares {
     uint16_t cores;
 };
 
-// A Vector core has half of its group's planes.
+// A Vector core's part of the image: half of its group's planes.
 struct ImagePart {
     __aicore__ inline explicit ImagePart(const ImageShares& shares)
         : pitch(shares.pixels * PLANE_LANES) {
@@ -39,15 +39,16 @@ struct ImagePart {
     uint32_t length;  // in each plane
 };
 
-// The second pipe waits for all that the first has been given.
+// Makes the event's second pipe wait for all that the first has been given.
 template <HardEvent EVENT>
 __aicore__ inline void Await() {
     SetFlag<EVENT>(EVENT_ID0);
     WaitFlag<EVENT>(EVENT_ID0);
 }
 
-// The weights lie as [planes of the result][rows][PLANE_LANES], so each plane of the result is a
-// sum down its rows, once every row is multiplied by its element of the vector.
+// A vector times a matrix. The weights lie as [planes of the result][rows][PLANE_LANES], so each
+// plane of the result is a sum down its rows, once every row is multiplied by its element of the
+// vector.
 class Product {
 public:
     // `chunk` planes are in fp32 at a time.
@@ -57,11 +58,11 @@ public:
           chunk_(chunk),
           weights_(NewTile<half>(pipe, planes * Length())),
           terms_(NewTile<float>(pipe, chunk * Length())),
-          factors_(NewTile<float>(pipe, RoundUp(rows, REPEAT_BLOCKS) * PLANE_LANES)),
+          factors_(NewTile<float>(pipe, RoundUp(rows, REPEAT_DATABLOCKS) * PLANE_LANES)),
           sums_(pipe, planes) {}
 
-    // In `weights`, the planes start `pitch` elements apart. It takes no tensor, so it may come
-    // before the barrier.
+    // Loads the weights, whose planes start `pitch` elements apart. It reads no activations, so it
+    // may come before the barrier.
     __aicore__ inline void Prepare(const GlobalTensor<half>& weights, uint32_t pitch) const {
         LoadRuns(weights_, weights, {planes_, Length(), pitch}, Length());
         sums_.Clear(planes_);
@@ -71,9 +72,9 @@ public:
 
     __aicore__ inline void Apply(const LocalTensor<float>& result,
                                  const LocalTensor<float>& vector) const {
-        const BrcbRepeatParams everyOther(2, 2 * REPEAT_BLOCKS);
-        Brcb(factors_, vector, DivUp(rows_, REPEAT_BLOCKS), everyOther);
-        Brcb(factors_[C0_OF<float>], vector, DivUp(rows_, REPEAT_BLOCKS), everyOther);
+        const BrcbRepeatParams everyOther(2, 2 * REPEAT_DATABLOCKS);
+        Brcb(factors_, vector, DivUp(rows_, REPEAT_DATABLOCKS), everyOther);
+        Brcb(factors_[C0_OF<float>], vector, DivUp(rows_, REPEAT_DATABLOCKS), everyOther);
         for (uint32_t first = 0; first < planes_; first += chunk_) {
             if (first > 0) {
                 Widen(first);

@@ -3,16 +3,18 @@
 
 #include "shuffle.h"
 
-// The block's number. Unlike GetBlockIdx(), it is the same on both Vector cores of a mixed block.
+// The launch's index of this core. Unlike GetBlockIdx(), it is the same on both Vector cores of a
+// group.
 inline const int64_t& block_idx = ::recorder::core.block;
 
-// As with Trap, the recording goes on, and the simulator refuses it.
+// A failed assertion is recorded. As after a Trap, the recording goes on, and the simulator refuses
+// it.
 #define ascendc_assert(condition, ...) \
     ((condition)                       \
          ? void()                      \
          : ::recorder::Emit("ascendc_assert(" #condition ") fails", ::recorder::Site::Here()))
 
-// Unlike printf, it has no buffer, so a line is out before any fault that follows it.
+// dprintf has no buffer, unlike printf, so a line is out before any fault that follows it.
 extern "C" int dprintf(int file, const char* format, ...);
 
 namespace recorder {

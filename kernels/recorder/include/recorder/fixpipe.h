@@ -93,8 +93,8 @@ void Fixpipe(const Target<T>& dst, const LocalTensor<U>& src, const FixpipeParam
     recorder::Store(dst, src, p, config.format == CO2Layout::ROW_MAJOR, true, site);
 }
 
-// For the modes with a parameter for each column. As CANN does, every call copies the parameters
-// from L1 to the start of the Fixpipe buffer, and drains the pipe.
+// Fixpipe in the modes with a parameter for each column. As CANN does, every call copies the
+// parameters from L1 to the start of the Fixpipe buffer, and drains the pipe.
 template <typename T, typename U, const FixpipeConfig& config = CFG_ROW_MAJOR,
           template <typename> class Target>
 void Fixpipe(const Target<T>& dst, const LocalTensor<U>& src,
@@ -135,7 +135,7 @@ struct DataCopyCO12DstParams {
     bool nz2ndEn = false;
 };
 
-// The same instruction, without the PIPE_FIX barrier that CANN's Fixpipe puts before it. The caller
+// The store from L0C without the PIPE_FIX barrier that CANN's Fixpipe puts before it. The caller
 // sets the registers.
 template <typename T, typename U, template <typename> class Target>
 void DataCopy(const Target<T>& dst, const LocalTensor<U>& src, const DataCopyCO12DstParams& p,

@@ -50,7 +50,8 @@ inline int64_t WidestBytes(const Operand* operands, size_t count) {
 // option, and in the repeat form two strides for each operand.
 extern "C" void recorder_vector(const char* name, Site site, int64_t operands, int64_t counts, ...);
 
-// One Vector call. Strides are in blocks: within a repeat and between repeats, for each operand.
+// One Vector call. Strides are in datablocks: within a repeat and between repeats, for each
+// operand.
 template <size_t N>
 class VectorCall {
 public:

@@ -45,7 +45,7 @@ private:
     int queued_;
 };
 
-// They stand in before InitBuffer, and after a call that failed.
+// Stand-ins for a buffer and a queue before InitBuffer, and after a call that failed.
 RECORDER_STATE Buffer no_buffer;
 RECORDER_STATE Queue no_queue;
 

@@ -27,7 +27,7 @@ RECORDER_COST(TPipe, 100)
 RECORDER_COST(Destroy, 10)
 RECORDER_COST(Reset, 20)
 RECORDER_COST(ResetBuffer, 5)  // each buffer that Reset or Destroy looks at
-RECORDER_COST(FreedBuffer, 8)  // and each of them that it waits for
+RECORDER_COST(FreedBuffer, 8)  // each buffer that they wait for
 RECORDER_COST(InitBuffer, 18)  // each buffer
 RECORDER_COST(InitQueue, 4)
 RECORDER_COST(EventID, 4)
@@ -41,7 +41,7 @@ RECORDER_COST(Mask, 12)  // from a number of lanes that is not a constant
 RECORDER_COST(Fill, 3)
 RECORDER_COST(SetFmatrix, 5)
 RECORDER_COST(AddressLists, 36)  // TransDataTo5HD: four calls, and a load of each address
-RECORDER_COST(TensorLists, 64)   // and before that, their copy out of 32 tensors
+RECORDER_COST(TensorLists, 64)   // copying those addresses out of 32 tensors
 #undef RECORDER_COST
 
 }  // namespace recorder

@@ -69,7 +69,7 @@ void CrossCoreWaitFlag(uint16_t flagId, RECORDER_SITE) {
     recorder::Emit("CrossCoreWaitFlag", site, {}, {flagId});
 }
 
-// The flags and ids that CANN builds it from.
+// SyncAll, as the flags and ids that CANN builds it from.
 template <bool isAIVOnly = true>
 void SyncAll(RECORDER_SITE) {
     enum { kAllCubes = 11, kVectorsArrived, kVectorsReleased, kAllVectors };

@@ -1,6 +1,6 @@
-// Vector instructions and stores start only on a block, so they cannot shift or select elements.
-// This transpose gives each row one lane of every block. A position along the rows is then a whole
-// block, which they can move freely.
+// Vector instructions and stores start only on a datablock, so they cannot shift or select
+// elements. This transpose gives each row one lane of every datablock. A position along the rows is
+// then a whole datablock, which they can move freely.
 #pragma once
 
 #include "grid.h"
@@ -8,39 +8,42 @@
 
 namespace im2cube {
 
-// For elements of 1, 2 or 4 bytes, whose bits it only moves. Pitches are in blocks, and odd ones
-// avoid bank conflicts. Lengths are rounded up to 16 elements, or to 32 single bytes.
-class BlockTranspose {
+// Transposes elements of 1, 2 or 4 bytes, whose bits it only moves. Pitches are in datablocks, and
+// odd ones avoid bank conflicts. Lengths are rounded up to 16 elements, or to 32 single bytes.
+class DatablockTranspose {
 public:
-    __aicore__ inline explicit BlockTranspose(uint32_t size) : size_(size) {}
+    __aicore__ inline explicit DatablockTranspose(uint32_t size) : size_(size) {}
 
     __aicore__ inline uint32_t Lanes() const { return DATABLOCK_BYTES / size_; }
 
-    // Element i of row r goes to lane r of block i * stride, for the first `used` rows.
-    __aicore__ inline void Spread(const Bytes& blocks, uint32_t stride, const Bytes& rows,
+    // Moves element i of row r to lane r of datablock i * stride, for the first `used` rows.
+    __aicore__ inline void Spread(const Bytes& datablocks, uint32_t stride, const Bytes& rows,
                                   uint32_t pitch, uint32_t length, uint32_t used) const {
-        TransposeAll({blocks, stride, Lanes() * stride, length}, {rows, pitch, 1, used}, length);
+        TransposeAll({datablocks, stride, Lanes() * stride, length}, {rows, pitch, 1, used},
+                     length);
     }
 
     // The inverse of Spread.
-    __aicore__ inline void Collect(const Bytes& rows, uint32_t pitch, const Bytes& blocks,
+    __aicore__ inline void Collect(const Bytes& rows, uint32_t pitch, const Bytes& datablocks,
                                    uint32_t stride, uint32_t length, uint32_t used) const {
-        TransposeAll({rows, pitch, 1, used}, {blocks, stride, Lanes() * stride, length}, length);
+        TransposeAll({rows, pitch, 1, used}, {datablocks, stride, Lanes() * stride, length},
+                     length);
     }
 
 private:
-    static constexpr uint32_t LIST = Transposer<half>::BLOCKS;
+    static constexpr uint32_t LIST = Transposer<half>::DATABLOCKS;
 
-    // One side of a transpose: a row of square matrices, each of `Lanes()` blocks.
+    // One side of a transpose: a row of square matrices, each of `Lanes()` datablocks.
     struct Squares {
         const Bytes& first;
-        uint32_t pitch;  // from block to block
+        uint32_t pitch;  // from datablock to datablock
         uint32_t step;   // from square to square
-        uint32_t used;   // blocks that matter
+        uint32_t used;   // datablocks that matter
 
         template <typename T>
-        __aicore__ inline LocalTensor<T> At(uint32_t block, uint32_t square = 0) const {
-            return first[(block * pitch + square * step) * DATABLOCK_BYTES].ReinterpretCast<T>();
+        __aicore__ inline LocalTensor<T> At(uint32_t datablock, uint32_t square = 0) const {
+            return first[(datablock * pitch + square * step) * DATABLOCK_BYTES]
+                .ReinterpretCast<T>();
         }
     };
 
@@ -59,8 +62,9 @@ private:
         }
     }
 
-    // Sixteen blocks on each side are a quarter of a square of bytes. Going round the square
-    // changes one list at a time, and a list costs the scalar unit more than a short transpose.
+    // Transposes squares of bytes in quarters, each of sixteen datablocks a side. Going round the
+    // square changes one list at a time, and a list costs the scalar unit more than a short
+    // transpose.
     __aicore__ static inline void TransposeQuarters(const Squares& to, const Squares& from,
                                                     uint32_t squares) {
         Transposer<uint8_t> transposer;
@@ -82,7 +86,7 @@ private:
         }
     }
 
-    // A repeat transposes two squares of 32-bit data.
+    // Transposes squares of 32-bit data, two in each repeat.
     __aicore__ static inline void TransposePairs(const Squares& to, const Squares& from,
                                                  uint32_t pairs) {
         Transposer<float> transposer;
