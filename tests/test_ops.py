@@ -177,3 +177,16 @@ def test_sessions_are_reused_and_few_are_kept(monkeypatch):
 def test_a_bad_argument_is_refused_with_its_name_value_and_limit(call, message):
     with pytest.raises(InputError, match=message):
         call()
+
+
+@pytest.mark.parametrize("kept", [["conv"], {"Conv"}, iter(["conv"]), "conv"])
+def test_options_may_be_given_as_a_session_takes_them(kept):
+    x, w = np.full((1, 1, 1, 1), 1e5, np.float32), np.ones((1, 1, 1, 1), np.float32)
+    assert ops.conv2d(x, w, device="sim", keep_fp32=kept).item() == 1e5  # beyond fp16
+
+
+def test_a_wrong_option_is_not_taken_for_a_cached_right_one():
+    x = np.arange(4, dtype=np.float32)
+    ops.roll(x, 1, device="cpu", buffers=2)
+    with pytest.raises(InputError, match="buffers must be"):
+        ops.roll(x, 1, device="cpu", buffers=2.0)

@@ -8,7 +8,8 @@ import pytest
 
 import im2cube
 from im2cube import Session, session
-from im2cube.errors import HostFallbackWarning
+from im2cube.common.options import Options
+from im2cube.errors import HostFallbackWarning, InputError
 from tests.models import Net
 
 DEVICES = ["numpy", "cpu", "sim"]
@@ -188,3 +189,23 @@ def test_the_warning_gives_a_reason_for_each_kind_of_host_step(device):
     reasons = r"Conv: 3-D \(conv1\); NonZero, Sin: no kernel .*; Relu: after .* depends on data"
     with pytest.raises(im2cube.Error, match=reasons):
         Session(net.model(), device, strict=True).run(None, net.feeds)
+
+
+@pytest.mark.parametrize(
+    "given",
+    [
+        *({"fuse": "false"}, {"strict": "no"}, {"fuse": None}, {"fuse": 2}, {"soc": ["a"]}),
+        *({"buffers": 2.0}, {"buffers": True}, {"threads": 2.0}, {"threads": np.array([1, 2])}),
+        *({"device_id": True}, {"launch_us": "5"}, {"barrier_us": True}, {"launch_us": 10**400}),
+        *({"keep_fp32": None}, {"keep_fp32": [1]}, {"keep_fp32": b"a"}, {"calibration": 3}),
+    ],
+    ids=lambda given: str(given)[:30],
+)
+def test_an_option_of_the_wrong_type_is_refused_by_name(given):
+    with pytest.raises(InputError, match=f"{next(iter(given))} must be"):
+        Session("never read.onnx", **given)
+
+
+def test_options_are_held_in_plain_types():
+    given = Options(buffers=np.int64(1), fuse=np.False_, launch_us=3, keep_fp32=iter(["a"]))
+    assert repr(given) == repr(Options(buffers=1, fuse=False, launch_us=3.0, keep_fp32=("a",)))

@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from dataclasses import asdict
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import onnx
 from numpy.typing import ArrayLike
 
 from im2cube.common.arrays import FLOAT32, Array
+from im2cube.common.options import Options
 from im2cube.errors import InputError
 from im2cube.graph import one_node
 from im2cube.model.arguments import Integers, integers
@@ -84,6 +86,8 @@ def _arrays(**values: ArrayLike) -> dict[str, Array]:
 
 
 def _hashable(**arguments: Any) -> tuple[object, ...]:
+    """An operator's arguments as a key of the cache of sessions, with lists made tuples."""
+
     def plain(name: str, value: Any) -> object:
         if isinstance(value, int | str):
             return value
@@ -101,12 +105,13 @@ def _run(
     options: dict[str, Any],
 ) -> Array:
     x = feeds["x"]
-    session = _session(make_model, x.shape, x.dtype, *arguments, device=device, **options)
+    checked = Options(device=device, **options)  # hashable, though the caller's values may not be
+    session = _session(make_model, (x.shape, x.dtype, *arguments), checked)
     return session.run(None, feeds)[0]
 
 
 @functools.lru_cache(_CACHED_SESSIONS)
 def _session(
-    make_model: Callable[..., onnx.ModelProto], *arguments: Any, **options: Any
+    make_model: Callable[..., onnx.ModelProto], arguments: tuple[object, ...], options: Options
 ) -> Session:
-    return Session(make_model(*arguments), **options)
+    return Session(make_model(*arguments), **asdict(options))

@@ -1,25 +1,21 @@
 """A model on a device."""
 
 import hashlib
-import os
+import inspect
 import threading
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import replace
 from functools import partial
 from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
-from onnx import ModelProto
 from typing_extensions import Self
 
 from im2cube.common.arrays import PRECISIONS, Array, Values
 from im2cube.common.locks import NO_FORK
-from im2cube.common.options import Options, calibration_path
-from im2cube.deploy.model import CompiledModel, model_to_plan, open_model, with_compiled_precision
-from im2cube.deploy.planner import Planner, kernel_library, with_folder_defaults
-from im2cube.devices import open_device, resolve_auto
+from im2cube.common.options import Options
+from im2cube.devices import open_device
 from im2cube.errors import HostFallbackWarning, InputError, ModelError
 from im2cube.execution.fallback import describe_host_steps, host_steps, typed_for
 from im2cube.execution.plan import Plan
@@ -28,58 +24,28 @@ from im2cube.graph.build import build_graph
 from im2cube.graph.passes.assign_types import check_patterns
 from im2cube.model import Model, ValueInfo
 from im2cube.model.feeds import check_feeds
+from im2cube.opening import FolderPlanner, ModelSource, model_to_plan, resolve
 from im2cube.reference import evaluate_node
 
 # A session keeps its last plans: always the fewer, and up to the more while they are small.
 MIN_PLANS, MAX_PLANS = 8, 32
 MAX_PLAN_BYTES = 2 << 30
+_OPTIONS = inspect.signature(Options)
 
 
 class Session:
-    """Runs one model, at any input shape, from any thread."""
+    """Runs one model, at any input shape, from any thread.
 
-    @with_folder_defaults
-    def __init__(
-        self,
-        model: str | os.PathLike[str] | bytes | ModelProto | Model,
-        device: str = "auto",
-        precision: str | None = None,
-        threads: int | None = None,
-        soc: str = "Ascend910B2",
-        buffers: int = 2,
-        depthwise: str = "cube",
-        fuse: bool = True,
-        *,
-        im2col: str = "load3d",
-        keep_fp32: Iterable[str] = (),
-        strict: bool = False,
-        device_id: int = 0,
-        launch_us: float = 5.0,
-        barrier_us: float = 2.0,
-        calibration: str | os.PathLike[str] | None = None,
-    ) -> None:
-        options = Options(
-            device=device,
-            precision=precision,
-            threads=threads,
-            soc=soc,
-            buffers=buffers,
-            depthwise=depthwise,
-            fuse=fuse,
-            im2col=im2col,
-            keep_fp32=(keep_fp32,) if isinstance(keep_fp32, str) else tuple(keep_fp32),
-            strict=strict,
-            device_id=device_id,
-            launch_us=launch_us,
-            barrier_us=barrier_us,
-            calibration=calibration_path(calibration),
-        )
-        options = replace(options, device=resolve_auto(device, without_card="cpu"))
-        self.model = open_model(model)
-        self.options = with_compiled_precision(self.model, options)
-        check_patterns("keep_fp32", options.keep_fp32, self.model.op_types)
-        self._device = open_device(self.options, kernel_library(self.model, options))
-        self._planner = Planner(self.model, self._device)
+    The arguments after `model` are the fields of `Options`. Those that are left out take the values
+    that a compiled folder has, or else their defaults.
+    """
+
+    def __init__(self, model: ModelSource, *ordered: Any, **named: Any) -> None:
+        self.model, self.options = resolve(model, _OPTIONS.bind(*ordered, **named).arguments)
+        check_patterns("keep_fp32", self.options.keep_fp32, self.model.op_types)
+        self._planner = FolderPlanner(self.model, self.options)
+        self._device = open_device(self.options, self._planner.kernel_library())
+        self._planner.prepare(self._device)
         self._plans: dict[Hashable, Plan] = {}
         self._lock = threading.Lock()
         self._named_in_warning: set[str] = set()
@@ -115,7 +81,7 @@ class Session:
     def run_many(
         self, feeds: Iterable[Mapping[str, Any]], output_names: Sequence[str] | None = None
     ) -> Iterator[list[Array]]:
-        """`run` for each feed, lazily and in order. On a card, copies overlap compute."""
+        """The results of `run` for each feed, lazily. On a card, copies overlap compute."""
         names = self._output_names(output_names)
         checked = (check_feeds(self.model, feed) for feed in feeds)
         yield from self._run_many(checked, names)
@@ -133,7 +99,7 @@ class Session:
         return whole
 
     def first_plan(self, feeds: Values) -> Plan:
-        """As `plan`, but without any part that waits for results. Not a public interface."""
+        """The plan without any part that waits for results. Not a public interface."""
         return self._plan(self.model, feeds, self._output_names(None))
 
     def padded(self, feeds: dict[str, Array]) -> dict[str, Array]:
@@ -165,7 +131,7 @@ class Session:
                 yield [results[name] for name in names]
 
     def _finish(self, plan: Plan, results: dict[str, Array]) -> dict[str, Array]:
-        """Adds the results of what waited for the plan's own."""
+        """A plan's results, with those of the parts that could be planned only from them."""
         while rest := plan.graph.rest:
             plan, feeds = self._plan_rest(rest, results)
             results |= plan.run(feeds)
@@ -180,9 +146,12 @@ class Session:
         key = (model, _plan_key(model, feeds), names)
         with NO_FORK, self._lock:
             self._check_open()
-            is_new = key not in self._plans
             # Reinsert it at the end, so that the first plan is the least recently used.
-            plan = self._plans.pop(key, None) or self._make_plan(model, feeds, names)
+            plan = self._plans.pop(key, None)
+            is_new = plan is None
+            if plan is None:
+                with self._planner.planning(model, feeds, names):
+                    plan = self._make_plan(model, feeds, names)
             self._plans[key] = plan
             while is_new and self._keeps_too_much():
                 # Not closed, since another thread may be running it: it is garbage-collected.
@@ -220,9 +189,6 @@ class Session:
             raise InputError("this session is closed")
 
     def _make_plan(self, model: Model, feeds: Values, outputs: tuple[str, ...]) -> Plan:
-        if isinstance(model, CompiledModel) and (stored := self._planner.find(feeds, outputs)):
-            self._announce_host_steps(stored[1])
-            return Plan(*stored)
         device = self._device
         model = model_to_plan(model, feeds)
         graph = build_graph(
@@ -252,7 +218,22 @@ class Session:
         warnings.warn(f"{lack}: running on the host, in NumPy", HostFallbackWarning, stacklevel=6)
 
 
+def _spelled_out(signature: inspect.Signature) -> inspect.Signature:
+    """A signature with the options in place of its `*` and `**` parameters."""
+    own = signature.parameters.values()
+    named = [each for each in own if each.kind not in (each.VAR_POSITIONAL, each.VAR_KEYWORD)]
+    listed = sorted([*named, *_OPTIONS.parameters.values()], key=lambda each: each.kind)
+    return signature.replace(parameters=listed)
+
+
+# `help(Session)` and `inspect.signature` show each option with its default.
+Session.__init__.__signature__ = _spelled_out(  # type: ignore[attr-defined]
+    inspect.signature(Session.__init__)
+)
+
+
 def _plan_key(model: Model, feeds: Values) -> Hashable:
+    """What sets a plan apart: the feeds' shapes and types, and the values of the static ones."""
     static = model.static_inputs
     return frozenset(
         (

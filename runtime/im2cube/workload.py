@@ -1,17 +1,12 @@
 """What `validate`, `bench` and `inspect` look at: a session, with the feeds that fix its plan."""
 
-import os
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
-from typing import Any, TypeAlias
-
-from onnx import ModelProto
+from typing import Any
 
 from im2cube.common.arrays import Array, Shape, Values
 from im2cube.common.options import Options
-from im2cube.deploy.model import with_compiled_sizes
-from im2cube.devices import resolve_auto
 from im2cube.errors import InputError
 from im2cube.execution.batching import mixes_items
 from im2cube.execution.device import PlanStep
@@ -19,9 +14,9 @@ from im2cube.execution.plan import Plan
 from im2cube.inputs import seeded_feeds
 from im2cube.model import Model
 from im2cube.model.feeds import check_feeds
+from im2cube.opening import ModelSource as ModelSource
+from im2cube.opening import resolve, with_compiled_sizes
 from im2cube.session import Session
-
-ModelSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto | Model
 
 
 @dataclass(frozen=True)
@@ -73,8 +68,8 @@ def open_workload(
 ) -> Iterator[tuple[Session, dict[str, Array]]]:
     """The caller's session, or a new one for which `auto` without a card means `sim`."""
     if not isinstance(model, Session):
-        device = resolve_auto(options.get("device", "auto"), without_card="sim")
-        with Session(model, **{**options, "device": device}) as session:
+        loaded, resolved = resolve(model, options, without_card="sim")
+        with Session(loaded, **asdict(resolved)) as session:
             yield session, _checked(session, feeds)
     elif options:
         raise InputError(f"a Session has its own options; got {', '.join(options)} as well")

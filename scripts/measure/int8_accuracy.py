@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 
 from im2cube import Session
-from im2cube.deploy.model import open_model
 from im2cube.inputs import Preprocessing, read_feeds
 from im2cube.inputs.folders import files_under
+from im2cube.opening import open_model
 from im2cube.quantize import quantize
 
 CLASSES = 1000

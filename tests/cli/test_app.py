@@ -29,7 +29,7 @@ def test_every_command_has_help(name):
 
 
 def test_every_option_of_a_session_is_a_flag_with_the_same_default():
-    assert SharedFlags(device="cpu").options() == Options(device="cpu")
+    assert SharedFlags(device="cpu").options(None) == Options(device="cpu")
     text = cli("run", "--help").out
     assert all(f"--{field.name.replace('_', '-')}" in text for field in fields(Options))
 

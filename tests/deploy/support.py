@@ -5,7 +5,7 @@ from unittest import mock
 
 import numpy as np
 
-from im2cube.a2.device import A2Device
+from im2cube.a2.tiling import search
 from tests.cli.support import cli
 from tests.models import Net
 
@@ -41,10 +41,7 @@ def contents(folder):
 
 
 @contextmanager
-def no_planning():
-    planned = AssertionError("it planned")
-    with (
-        mock.patch("im2cube.session.build_graph", side_effect=planned),
-        mock.patch.object(A2Device, "compile", side_effect=planned),
-    ):
+def no_search():
+    """Fail if a tiling is searched for, or taken from any cache but a folder's."""
+    with mock.patch.object(search, "_cached", side_effect=AssertionError("it searched")):
         yield

@@ -12,7 +12,7 @@ from im2cube import Session, zoo
 from im2cube.deploy import compile as compiling
 from im2cube.errors import HostFallbackWarning
 from tests.cli.support import cli
-from tests.deploy.support import classifier, compiled, contents, images, no_planning
+from tests.deploy.support import classifier, compiled, contents, images, no_search
 from tests.evaluate.support import save_data_set
 from tests.inputs.support import save_colour_model
 from tests.models import Net
@@ -25,12 +25,12 @@ def test_it_says_what_it_wrote():
     result = cli("compile", "m.onnx", "-o", "f", "--batches", "8,1,8", "--json", "-").json
     assert (result["batches"], result["any_batch"], result["library"]) == ([1, 8], True, None)
     assert result["inputs"] == [{"name": "x", "type": "float32", "shape": [1, 3, 4, 4]}]
-    assert sorted(contents("f")) == ["manifest.json", "model.onnx", "plans.bin", "plans.jsonl"]
+    assert sorted(contents("f")) == ["manifest.json", "model.onnx", "tilings.json"]
     assert not any(os.fsencode(Path.cwd()) in data for data in contents("f").values())
     assert "no bisheng here" in cli("compile", "m.onnx", "-o", "f").out
 
 
-def test_every_command_runs_the_stored_plans():
+def test_every_command_uses_the_stored_tilings():
     save_colour_model("m.onnx", batch=1)
     save_data_set(Path("data"))
     cli("compile", "m.onnx", "-o", "f", "--batches", "2,4", "--precision", "bf16", "--buffers", 1)
@@ -42,7 +42,7 @@ def test_every_command_runs_the_stored_plans():
         assert (done.status, "planning" in done.err) == (0, False), done.err
         return done.json
 
-    with no_planning():
+    with no_search():
         assert len(result("run", "f", PHOTO, "five.npy")["results"]) == 6
         assert result("validate", "f", PHOTO)["precision"] == "bf16"
         assert result("inspect", "f")["batch"] == 2

@@ -16,8 +16,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from im2cube import Error, Session
 from im2cube.errors import HostFallbackWarning, ReplanWarning
 from im2cube.lowering.batch_pieces import Pieces
+from im2cube.validate import validate
 from tests.cli.support import cli
-from tests.deploy.support import classifier, compiled, edit_manifest, images, no_planning
+from tests.deploy.support import classifier, compiled, edit_manifest, images, no_search
 from tests.models import Net
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -48,10 +49,10 @@ def test_a_batch_is_split_over_the_largest_size_and_padded_to_the_next(batch, si
 
 
 @pytest.mark.parametrize("declared", [1, 4, "N"])
-def test_any_batch_runs_with_no_planning(declared):
+def test_any_batch_runs_with_no_search(declared):
     net = classifier()
     folder = compiled(classifier(declared), "--batches", "4,2")
-    with no_planning(), Session(folder, "sim") as session:
+    with no_search(), Session(folder, "sim") as session:
         assert not isinstance(session.get_inputs()[0].shape[0], int)
         batches = (1, 2, 3, 5, 5, 8)
         results = [assert_right(session, net, batch) for batch in batches]
@@ -59,19 +60,19 @@ def test_any_batch_runs_with_no_planning(declared):
             assert_array_equal(one, many)
 
 
-def test_a_stored_plan_gives_the_bits_of_a_new_one():
+def test_a_folders_plan_gives_the_bits_of_a_new_one():
     net = classifier("N")
     (stored,) = Session(compiled(net, "--batch", 3), "sim").run(None, images(3))
     assert stored.tobytes() == Session(net.model(), "sim").run(None, images(3))[0].tobytes()
 
 
-def test_a_batch_that_is_sliced_to_fit_in_l2_is_stored_so():
+def test_a_batch_that_is_sliced_to_fit_in_l2_is_planned_so():
     net = Net()
     net.Relu(net.input((1, 16, 4, 4), declared=["N", 16, 512, 512]))
     feeds = {"x": np.zeros((64, 16, 512, 512), np.float32)}
     expected = Session(net.model(), "sim").plan(feeds).steps
     folder = compiled(net, "--batch", 64)
-    with no_planning():
+    with no_search():
         assert Session(folder, "sim").plan(feeds).steps == expected
     assert "slices" in expected[0].tiling
 
@@ -96,7 +97,7 @@ def test_host_steps_are_named_and_run():
     with warnings.catch_warnings():
         warnings.simplefilter("always")
         folder = compiled(net, "--batches", 2)
-    with no_planning(), pytest.warns(HostFallbackWarning, match="Asinh"):
+    with no_search(), pytest.warns(HostFallbackWarning, match="Asinh"):
         assert_right(Session(folder, "sim"), net, 3)
     with pytest.raises(Error, match="strict"):
         Session(folder, "sim", strict=True).run(None, images(2))
@@ -107,7 +108,7 @@ def test_some_of_the_outputs_need_no_plan_but_another_tensor_does():
     net.save("m.onnx", "relu2_out", "gemm5_out")
     cli("compile", "m.onnx", "-o", "f", "--batch", 2)
     session = Session("f", "sim")
-    with no_planning():
+    with no_search():
         assert session.run(["gemm5_out"], images(3))[0].shape == (3, 10)
     with pytest.warns(ReplanWarning, match="only the model's outputs"):
         assert session.run(["reshape4_out"], images(3))[0].shape == (3, 16)
@@ -123,7 +124,7 @@ def test_other_sides_are_planned_if_the_model_allows_them():
 
 def test_a_shape_that_overrode_the_file_is_the_folders():
     folder = compiled(classifier(), "--shape", "x:2,3,6,6")
-    with no_planning(), Session(folder, "sim") as session:
+    with no_search(), Session(folder, "sim") as session:
         assert session.get_inputs()[0].shape == ["batch", 3, 6, 6]
         assert_right(session, classifier(side=6), 3, side=6)
 
@@ -132,7 +133,7 @@ def test_options_that_are_left_out_are_the_compiled_ones():
     net = classifier()
     flags = "--precision fp32 --soc Ascend910B4 --buffers 1 --no-fuse --keep-fp32 conv1"
     folder = compiled(net, *flags.split())
-    with no_planning(), Session(folder, "sim", buffers=1, threads=3) as session:
+    with no_search(), Session(folder, "sim", buffers=1, threads=3) as session:
         assert (session.precision, session.hardware) == ("fp32", "Ascend910B4")
         assert_right(session, net)
 
@@ -172,7 +173,7 @@ def test_another_release_plans_again(change, reason):
     edit_manifest(folder := compiled(net, "--batch", 2), **change, new_key=1)
     with pytest.warns(ReplanWarning, match=reason):
         session = Session(folder, "sim")
-    with no_planning(), pytest.raises(AssertionError, match="it planned"):
+    with no_search(), pytest.raises(AssertionError, match="it searched"):
         session.run(None, images(3))
     assert_right(session, net, 3)
 
@@ -208,15 +209,15 @@ def test_a_damaged_file_is_named():
 @pytest.mark.parametrize(
     ("change", "words"),
     [
-        ({"format_version": 2}, "format 2, not 1; upgrade"),
+        ({"format_version": 2}, "format version 2, and this im2cube reads up to 1; upgrade"),
         ({"format": "other"}, "not a manifest"),
-        ({"shapes": []}, "damaged"),
+        ({"shapes": []}, "not lists of sizes"),
         ({"shapes": [{"y": [1]}]}, "damaged"),
         ({"shapes": [{"x": [1, 3]}]}, "damaged"),
-        ({"options": {"buffers": 3}}, "damaged"),
-        ({"options": None}, "damaged"),
-        ({"files": {}}, "damaged"),
-        ({"files": {"model.onnx": "", "../m.onnx": ""}}, "damaged"),
+        ({"options": {"buffers": 3}}, "buffers must be"),
+        ({"options": None}, "not a manifest"),
+        ({"files": {}}, "its files must be"),
+        ({"files": {"model.onnx": "", "../m.onnx": ""}}, "its files must be"),
     ],
 )
 def test_a_manifest_that_makes_no_sense_is_refused(change, words):
@@ -225,7 +226,7 @@ def test_a_manifest_that_makes_no_sense_is_refused(change, words):
         Session(folder, "sim")
 
 
-def test_plans_never_run_for_another_model_than_theirs():
+def test_tilings_hold_no_weights_of_the_model_that_they_were_found_for():
     net, other = classifier(), classifier()
     weight = onnx.numpy_helper.from_array(other.random(16, 3, 3, 3), "c0")
     other.initializers[0] = weight
@@ -233,14 +234,31 @@ def test_plans_never_run_for_another_model_than_theirs():
     shutil.copy(second / "model.onnx", folder)
     files = [json.loads((each / "manifest.json").read_text())["files"] for each in (folder, second)]
     edit_manifest(folder, files=files[0] | {"model.onnx": files[1]["model.onnx"]})
-    with pytest.warns(ReplanWarning, match="another model"):
-        assert_right(Session(folder, "sim"), other)
+    assert_right(Session(folder, "sim"), other)
 
 
-def test_a_worker_is_sent_the_plans_and_needs_no_folder():
+def test_a_worker_is_sent_the_tilings_and_needs_no_folder():
     net = classifier()
     folder = compiled(net, "--batch", 2)
     sent = pickle.dumps(Session(folder, "sim").model)
     shutil.rmtree(folder)
-    with no_planning():
+    with no_search():
         assert_right(Session(pickle.loads(sent), "sim"), net, 3)
+
+
+def test_a_loaded_folder_keeps_its_options():
+    folder = compiled(classifier(), "--no-fuse", "--keep-fp32", "conv1", "--precision", "bf16")
+    np.savez("golden.npz", **images(1), gemm5_out=one_by_one(classifier(), images(1)))
+    plain, golden = validate(folder, images(1)), validate(folder, golden="golden.npz")
+    again = Session(Session(folder, "cpu").model, "sim").options
+    assert golden.workload.options == plain.workload.options == again
+    assert (again.fuse, again.keep_fp32, again.precision) == (False, ("conv1",), "bf16")
+    assert [check.step for check in golden.steps] == [check.step for check in plain.steps]
+
+
+def test_a_folder_is_planned_with_the_calibration_that_it_was_compiled_with():
+    Path("card.json").write_text('{"format_version": 1, "constants": {"hbm_bytes_per_us": 9e5}}')
+    folder = compiled(classifier(), "--calibration", "card.json")
+    Path("card.json").unlink()
+    with no_search():
+        assert_right(Session(folder, "sim"), classifier())

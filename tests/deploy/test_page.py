@@ -12,7 +12,7 @@ import pytest
 from im2cube import Error, Session
 from im2cube.errors import ReplanWarning
 from tests.cli.support import cli
-from tests.deploy.support import edit_manifest, no_planning
+from tests.deploy.support import edit_manifest, no_search
 from tests.test_docs import BLOCK, ROOT, fresh_clone, scratch_folder  # noqa: F401
 
 PAGE = (ROOT / "docs/deploy.md").read_text(encoding="utf-8")
@@ -44,7 +44,7 @@ def test_from_a_laptop_to_eight_cards(request, tmp_path, monkeypatch):
     acl = request.getfixturevalue("acl")
     acl.cards, acl.soc = 8, "Ascend910B2C"
     feeds = {"input": np.random.default_rng(0).integers(0, 256, (2, 32, 32, 3), np.uint8)}
-    with no_planning():
+    with no_search():
         with Session("classifier") as card, Session("classifier", "sim") as sim:
             assert card.device == "npu"
             assert card.run(None, feeds)[0].tobytes() == sim.run(None, feeds)[0].tobytes()

@@ -12,8 +12,9 @@ from im2cube.bench.result import Benchmark, Layer, Times
 from im2cube.errors import InputError
 from im2cube.execution.device import Profile
 from im2cube.execution.plan import Plan
+from im2cube.opening import ModelSource
 from im2cube.session import Session
-from im2cube.workload import ModelSource, Workload, open_workload, output_shape
+from im2cube.workload import Workload, open_workload, output_shape
 
 MAX_RUNS = 100_000
 

@@ -1,24 +1,20 @@
 """`im2cube compile`."""
 
 from contextlib import closing
-from dataclasses import asdict, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Context, Option
+from typer import Option
 
 from im2cube.cli.flags import ModelArgument, PhotoFlags, SharedFlags, batch_sizes
-from im2cube.cli.groups import given_flags
 from im2cube.cli.output import Output, progress
 from im2cube.common.options import Options
 from im2cube.common.wording import format_bytes
 from im2cube.errors import InputError
 
 if TYPE_CHECKING:
-    from im2cube.common.arrays import Values
-    from im2cube.deploy.compile import Summary
-    from im2cube.execution.plan import Plan
-    from im2cube.model import Model
+    from im2cube.deploy.compile import Compilation
 
 
 def compile_model(
@@ -37,44 +33,35 @@ def compile_model(
     photos: PhotoFlags,
     shared: SharedFlags,
     output: Output,
-    context: Context,
 ) -> None:
     """Plan a model once, into a folder to copy to servers."""
     from im2cube import zoo
     from im2cube.deploy.compile import Source, fill_folder
-    from im2cube.deploy.manifest import folder_of, read_manifest
     from im2cube.deploy.writing import write_folder
-    from im2cube.session import Session
-
-    def plan(shaped: "Model", feeds: "Values") -> "Plan":
-        with Session(shaped, **asdict(options)) as session:
-            return session.first_plan(feeds)
 
     sizes = batch_sizes(batches, shared.batch)
     if output.json and folder.resolve() in Path(output.json).resolve().joinpath("_").parents:
         raise InputError(f"cannot write {output.json}: {folder} holds only the compiled model")
-    options = _planning_options(shared, "soc" in given_flags(context))
-    if earlier := folder_of(model):
-        options = read_manifest(earlier).with_precision(options)
+    options = _planning_options(shared, model)
     with write_folder(folder) as partial, progress("Compiling"):
         resolved = zoo.resolve(model, weights=shared.weights, untrained=shared.untrained)
         source = Source.read(resolved, shared.shapes(), sizes)
         preprocessing = None if photos == PhotoFlags() else photos.preprocessing(source.model)
-        summary = fill_folder(partial, source.prepared(preprocessing, uint8), options, plan)
-    document = _document(folder, summary)
+        compiled = fill_folder(partial, source.prepared(preprocessing, uint8), options)
+    document = _document(folder, compiled)
     output.write_json(document)
-    _show(document, summary, output)
+    _show(document, compiled, output)
 
 
-def _planning_options(shared: SharedFlags, names_a_chip: bool) -> Options:
-    """A card only names its chip, and `sim` plans for that. `--soc` needs no card."""
+def _planning_options(shared: SharedFlags, model: str) -> Options:
+    """The options to compile with. A card only names its chip, and `sim` plans for that."""
     from im2cube.npu.card import Card
     from im2cube.npu.pyacl import start_acl
     from im2cube.npu.socs import chip_of, nearest_soc
 
-    if shared.device == "auto" and names_a_chip:
-        shared = replace(shared, device="sim")
-    options = shared.options(without_card="sim")
+    if shared.device == "auto" and "soc" in shared.named:
+        return shared.options(model, device="sim")
+    options = shared.options(model, without_card="sim")
     if options.device != "npu":
         return options
     with closing(Card(start_acl(), options.device_id, take_turns=False)) as card:
@@ -82,8 +69,9 @@ def _planning_options(shared: SharedFlags, names_a_chip: bool) -> Options:
     return replace(options, device="sim", soc=nearest_soc(chip.name))
 
 
-def _document(folder: Path, summary: "Summary") -> dict[str, Any]:
-    manifest = summary.manifest
+def _document(folder: Path, compiled: "Compilation") -> dict[str, Any]:
+    """What `--json` writes."""
+    manifest = compiled.manifest
     return {
         "folder": str(folder),
         "device": manifest.device,
@@ -92,14 +80,14 @@ def _document(folder: Path, summary: "Summary") -> dict[str, Any]:
         "any_batch": manifest.any_batch,
         "inputs": [
             {"name": each.name, "type": each.dtype.name, "shape": manifest.shapes[0][each.name]}
-            for each in summary.model.inputs
+            for each in compiled.model.inputs
         ],
-        "library": summary.library,
+        "library": compiled.library,
         "bytes": sum(path.stat().st_size for path in folder.iterdir()),
     }
 
 
-def _show(document: dict[str, Any], summary: "Summary", output: Output) -> None:
+def _show(document: dict[str, Any], compiled: "Compilation", output: Output) -> None:
     options, sizes = document["options"], ", ".join(map(str, document["batches"]))
     output.say(f"Wrote {document['folder']}, {format_bytes(document['bytes'])}.")
     for each in document["inputs"]:
@@ -109,8 +97,8 @@ def _show(document: dict[str, Any], summary: "Summary", output: Output) -> None:
         output.say(f"Plans:    none, since {document['device']} plans on the machine that it runs")
         return
     output.say(f"Plans:    {options['soc']}, {options['precision']}, for batches of {sizes}")
-    if summary.why_not_any_batch:
-        output.say(f"          Other batches are not padded or split: {summary.why_not_any_batch}")
-    if summary.planned_late:
+    if compiled.why_not_any_batch:
+        output.say(f"          Other batches are not padded or split: {compiled.why_not_any_batch}")
+    if compiled.planned_late:
         output.say("          Steps after a shape that the data decide are planned as they run")
-    output.say(f"Kernels:  {summary.library or f'none: {summary.why_no_library}'}")
+    output.say(f"Kernels:  {compiled.library or f'none: {compiled.why_no_library}'}")

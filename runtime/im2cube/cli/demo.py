@@ -78,7 +78,7 @@ def _open(shared: SharedFlags) -> "Session":
         return shared.open(MODEL)
     why = ""
     if not shared.untrained:
-        shared.options()  # a wrong flag is refused before any download
+        shared.options(MODEL)  # a wrong flag is refused before any download
         try:
             weights = download_weights(read_recipe(MODEL).hub, HUB_PATIENCE)
             SharedFlags(weights=weights).load(MODEL)

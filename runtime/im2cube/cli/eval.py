@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Annotated
 
@@ -50,9 +49,9 @@ def evaluate(
 
     if workers is not None and ray is None:
         raise InputError("--workers needs --ray")
-    devices = [shared.options()]
+    devices = [shared.options(model)]
     if against is not None:
-        devices.append(replace(shared, device=against, precision=None, keep_fp32=None).options())
+        devices.append(shared.options(model, device=against, precision=None, keep_fp32=()))
     loaded = shared.load(model)
     evaluation = Evaluation(loaded, source, tuple(devices), photos.preprocessing(loaded), labels)
     with progress("Evaluating", evaluation.total) as advance:

@@ -6,17 +6,18 @@ import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass, fields, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from im2cube.common.options import CHOICES, Options, calibration_path
+from im2cube.common.options import CHOICES, Options
 from im2cube.errors import InputError
 
 if TYPE_CHECKING:
     from im2cube.common.arrays import Shape
     from im2cube.inputs import Batch, Preprocessing
     from im2cube.model import Model
+    from im2cube.opening import ModelSource
     from im2cube.session import Session
 
 MAX_BATCHES = 32
@@ -96,27 +97,34 @@ class SharedFlags:
     ] = None
     weights: WeightsOption = None
     untrained: UntrainedOption = False
+    # No flag, but those that the command line names: they win over a compiled folder's values.
+    named: frozenset[str] = frozenset()
 
     def __post_init__(self) -> None:
         if self.batch is not None and self.batch < 1:
             raise InputError(f"--batch must be at least 1; got {self.batch}")
 
-    def options(self, without_card: str = "cpu") -> Options:
-        from im2cube.devices import resolve_auto
+    def options(
+        self, model: ModelSource | None, without_card: str = "cpu", **changes: Any
+    ) -> Options:
+        """The options for a model, from the flags that were given and from `changes`."""
+        from im2cube.opening import options_for
 
-        given = {field.name: getattr(self, field.name) for field in fields(Options)}
-        given["keep_fp32"] = tuple(self.keep_fp32 or ())
-        given["calibration"] = calibration_path(self.calibration)
-        options = Options(**given)
-        return replace(options, device=resolve_auto(options.device, without_card))
+        values = {field.name: getattr(self, field.name) for field in fields(Options)}
+        given = {
+            name: value
+            for name, value in values.items()
+            if name in self.named or value != getattr(SharedFlags, name)
+        }
+        return options_for(model, given | changes, without_card)
 
     def shapes(self) -> dict[str, Shape]:
         return dict(map(_parse_shape, self.shape or ()))
 
     def load(self, model: str | bytes) -> Model:
         """The model, with `--batch` and `--shape` written into the shapes of its inputs."""
-        from im2cube.deploy.model import open_model, with_compiled_sizes
         from im2cube.inputs import with_shapes
+        from im2cube.opening import open_model, with_compiled_sizes
         from im2cube.zoo.recipes import UNTRAINED_KEY
 
         shapes = self.shapes()
@@ -129,7 +137,7 @@ class SharedFlags:
         """A session. If the device is `auto` and there is no card, it runs on `without_card`."""
         from im2cube.session import Session
 
-        options = self.options(without_card)
+        options = self.options(model, without_card)
         return Session(self.load(model), **asdict(options))
 
 
@@ -141,7 +149,9 @@ class PhotoFlags:
         str | None,
         Option(metavar="R,G,B", help="One or three values, of pixels in 0-1. Default: ImageNet's."),
     ] = None
-    std: Annotated[str | None, Option(metavar="R,G,B", help="As --mean.")] = None
+    std: Annotated[
+        str | None, Option(metavar="R,G,B", help="The standard deviation, given as --mean is.")
+    ] = None
     crop: Annotated[
         float | None,
         Option(metavar="SHARE", help="The share of a photo's shorter side to keep, such as 0.875."),
@@ -185,7 +195,7 @@ class PhotoFlags:
 
 
 def batch_sizes(batches: str | None, batch: int | None) -> list[int]:
-    """What `--batches` or `--batch` gives, each size once. Empty with neither."""
+    """The batch sizes that `--batches` or `--batch` gives, each once. Empty with neither."""
     if batches is None:
         return [] if batch is None else [batch]
     if batch is not None:

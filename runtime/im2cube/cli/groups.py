@@ -9,30 +9,30 @@ from typing import Any
 from typer import Context
 
 from im2cube.cli.paths import check_paths
-from im2cube.deploy.manifest import default_options
+
+_NAMED = "named"  # a group's field for the flags that the command line names, even at a default
 
 
 def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
     """Show Typer the fields of each dataclass parameter, and hand the command the dataclass."""
     groups: dict[str, Any] = {}
-    parameters: list[inspect.Parameter] = []
-    own = inspect.signature(command).parameters
-    context = inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=Context)
-    for name, parameter in {**own, "context": context}.items():
+    parameters = [inspect.Parameter("context", inspect.Parameter.KEYWORD_ONLY, annotation=Context)]
+    for name, parameter in inspect.signature(command).parameters.items():
         if isinstance(group := parameter.annotation, type) and is_dataclass(group):
             groups[name] = group
-            parameters += inspect.signature(group, eval_str=True).parameters.values()
+            flags = inspect.signature(group, eval_str=True).parameters.values()
+            parameters += [flag for flag in flags if flag.name != _NAMED]
         else:
             parameters.append(parameter)
 
     @functools.wraps(command)
-    def grouped(**values: Any) -> None:
-        given = given_flags(values["context"] if "context" in own else values.pop("context"))
-        compiled = default_options(values.get("model"))
-        values |= {name: value for name, value in compiled.items() if name not in given}
+    def grouped(context: Context, **values: Any) -> None:
         check_paths(values)
+        flags = {**values, _NAMED: _named_flags(context)}
         for name, group in groups.items():
-            values[name] = group(**{field.name: values.pop(field.name) for field in fields(group)})
+            members = {field.name: flags[field.name] for field in fields(group)}
+            values = {key: value for key, value in values.items() if key not in members}
+            values[name] = group(**members)
         command(**values)
 
     flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
@@ -41,7 +41,6 @@ def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
     return grouped
 
 
-def given_flags(context: Context) -> set[str]:
-    """The parameters that the command line names, even at their default values."""
+def _named_flags(context: Context) -> frozenset[str]:
     sources = {name: context.get_parameter_source(name) for name in context.params}
-    return {name for name, source in sources.items() if source and source.name != "DEFAULT"}
+    return frozenset(name for name, each in sources.items() if each and each.name != "DEFAULT")

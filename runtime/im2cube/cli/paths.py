@@ -5,7 +5,6 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from im2cube.deploy.manifest import MANIFEST, folder_of, read_manifest
 from im2cube.errors import InputError
 
 # By the names of the commands' parameters. `--compare` is left out: a new result may replace it.
@@ -50,10 +49,12 @@ def check_writable(path: Path) -> None:
 
 
 def _files(values: Mapping[str, Any], name: str) -> list[str]:
+    """The existing files that one parameter of a command names."""
     given = values.get(name) or []
     words = list(map(str, given if isinstance(given, list | tuple) else [given]))
     words += [word.partition("=")[2] for word in words]  # NAME=FILE
-    folder = folder_of(given) if name in ("model", "golden") else None
-    if folder and (folder / MANIFEST).exists():
-        words += [str(folder / file) for file in (MANIFEST, *read_manifest(folder).files)]
+    if given and name in ("model", "golden"):
+        from im2cube.opening import model_files
+
+        words += map(str, model_files(str(given)))
     return list(filter(os.path.isfile, words))

@@ -49,7 +49,7 @@ def quantize(
 ) -> None:
     """Quantize a float model to int8, and show what that costs."""
     from im2cube import zoo
-    from im2cube.deploy.model import open_model
+    from im2cube.opening import open_model
     from im2cube.quantize import run
 
     check_writable(save)

@@ -83,7 +83,7 @@ def validate(
     if reports.csv:
         sheets.write_validation(reports.csv, result)
     output.write_json({**result.as_dict(), "runs": runs})
-    fold = shared.fuse and not every_step
+    fold = session.options.fuse and not every_step
     show(output, terminal.validation_screen(name, result, terminal_width(), fold))
     if not result.passed:
         raise Exit(CHECK_FAILED)

@@ -27,6 +27,14 @@ def bundled(name: str) -> Path:
 
 
 @cache
+def release() -> str:
+    """The installed version of im2cube."""
+    from importlib.metadata import version
+
+    return version("im2cube")
+
+
+@cache
 def source_digest() -> str:
     """A SHA-256 of the package's sources and its Ascend C, the same on every machine and Python.
 

@@ -2,8 +2,12 @@
 
 import math
 import os
-from dataclasses import dataclass
+import sys
+from collections.abc import Callable, Iterable
+from dataclasses import KW_ONLY, Field, dataclass, fields
+from functools import partial
 from pathlib import Path
+from typing import Any
 
 from im2cube.errors import InputError
 
@@ -20,6 +24,12 @@ MAX_THREADS = 1024
 
 @dataclass(frozen=True)
 class Options:
+    """A session's options, in the order of `Session`'s arguments.
+
+    A new option needs a field here and a flag in `cli/flags.py`. Values are checked and then held
+    in plain, hashable types, whatever the caller gave.
+    """
+
     device: str = "auto"
     precision: str | None = None
     threads: int | None = None
@@ -27,6 +37,7 @@ class Options:
     buffers: int = 2
     depthwise: str = "cube"
     fuse: bool = True
+    _: KW_ONLY
     im2col: str = "load3d"
     keep_fp32: tuple[str, ...] = ()
     strict: bool = False
@@ -37,21 +48,72 @@ class Options:
     calibration: str | None = None  # the absolute path of a calibration profile
 
     def __post_init__(self) -> None:
-        for name, choices in CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                listed = ", ".join(str(choice) for choice in choices if choice is not None)
-                raise InputError(f"{name} must be one of {listed}; got {value!r}")
-        if self.threads is not None and self.threads not in range(1, MAX_THREADS + 1):
-            raise InputError(f"threads must be from 1 to {MAX_THREADS}; got {self.threads!r}")
-        if not isinstance(self.device_id, int) or self.device_id < 0:
-            raise InputError(f"device_id must be a whole number from 0; got {self.device_id!r}")
-        for name in ("launch_us", "barrier_us"):
-            if not isinstance(us := getattr(self, name), int | float) or not 0 <= us < math.inf:
-                raise InputError(f"{name} must be a number from 0; got {us!r}")
+        for field in fields(self):
+            object.__setattr__(self, field.name, _checked(field, getattr(self, field.name)))
 
 
-def calibration_path(given: str | os.PathLike[str] | None) -> str | None:
-    """The path as `Options` holds it: absolute, since later sessions and workers read it too."""
-    if given is not None and not isinstance(given, str | os.PathLike):
-        raise InputError(f"calibration must be the path of a profile; got {given!r}")
-    return None if given is None else str(Path(given).absolute())
+def switch(name: str, value: object) -> bool:
+    """A setting that is on or off. Text is refused, since "false" would count as on."""
+    if not isinstance(plain := _plain(value), int) or plain not in (0, 1):
+        raise InputError(f"{name} must be True or False; got {value!r}")
+    return bool(plain)
+
+
+def whole_number(name: str, value: object, least: int, most: float = math.inf) -> int:
+    """A setting that is a whole number within limits."""
+    if type(plain := _plain(value)) is not int or not least <= plain <= most:
+        limits = f"from {least}" if math.isinf(most) else f"from {least} to {most}"
+        raise InputError(f"{name} must be a whole number {limits}; got {value!r}")
+    return plain
+
+
+def _checked(field: Field[Any], value: object) -> object:
+    """An option's value as `Options` holds it. Most are checked by their type alone."""
+    name = field.name
+    if name in CHOICES:
+        return _choice(name, value)
+    if value is None and field.default is None:
+        return None
+    if name == "threads":
+        return whole_number(name, value, 1, MAX_THREADS)
+    if name == "calibration":
+        if not isinstance(value, str | os.PathLike):
+            raise InputError(f"calibration must be the path of a profile; got {value!r}")
+        return str(Path(value).absolute())  # later sessions and workers read it too
+    return _CHECKS[field.type](name, value)
+
+
+def _plain(value: Any) -> Any:
+    """A NumPy scalar as Python's own, and anything else unchanged."""
+    return value.item() if getattr(value, "ndim", None) == 0 else value
+
+
+def _choice(name: str, value: object) -> object:
+    plain = _plain(value)
+    for choice in CHOICES[name]:
+        # 2.0 and True equal whole numbers, but are none.
+        if isinstance(plain, type(choice)) and not isinstance(plain, bool) and plain == choice:
+            return choice
+    listed = ", ".join(str(choice) for choice in CHOICES[name] if choice is not None)
+    raise InputError(f"{name} must be one of {listed}; got {value!r}")
+
+
+def _amount(name: str, value: object) -> float:
+    if type(plain := _plain(value)) not in (int, float) or not 0 <= plain <= sys.float_info.max:
+        raise InputError(f"{name} must be a number from 0; got {value!r}")
+    return float(plain)
+
+
+def _names(name: str, value: object) -> tuple[str, ...]:
+    items = tuple(value) if isinstance(value, Iterable) and not isinstance(value, str) else (value,)
+    if not all(isinstance(item, str) for item in items):
+        raise InputError(f"{name} must be a name or a list of names; got {value!r}")
+    return tuple(map(str, items))
+
+
+_CHECKS: dict[object, Callable[[str, object], object]] = {
+    bool: switch,
+    int: partial(whole_number, least=0),
+    float: _amount,
+    tuple[str, ...]: _names,
+}

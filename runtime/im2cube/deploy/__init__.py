@@ -1,1 +1,1 @@
-"""Compiled folders: a model with its plans and kernels, made once and copied to servers."""
+"""Writing compiled folders: a model with its tilings and kernels, to copy to servers."""

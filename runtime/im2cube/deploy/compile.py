@@ -2,21 +2,21 @@
 
 import hashlib
 import os
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
 import numpy as np
 import onnx
 
+from im2cube.a2.device import A2Executable
+from im2cube.a2.passes.batches import SlicedBatch
 from im2cube.a2.program import Program
 from im2cube.a2.target.chips import calibrated_chip
-from im2cube.common.arrays import Shape, Values
+from im2cube.a2.tiling.search import known_tilings
+from im2cube.common.arrays import Shape
+from im2cube.common.files import release, source_digest
 from im2cube.common.options import Options
-from im2cube.deploy.manifest import MANIFEST, MODEL, Manifest, compiled_options, read_manifest
-from im2cube.deploy.model import MODEL_DATA, code_digest, release, why_not_any_batch
-from im2cube.deploy.planner import library_prefix
-from im2cube.deploy.plans import StoredPlan, encode_plans
 from im2cube.deploy.uint8 import take_bytes
 from im2cube.errors import DeviceError, InputError
 from im2cube.execution.batching import with_input_shapes
@@ -29,6 +29,19 @@ from im2cube.model.limits import check_size
 from im2cube.model.read import read_proto
 from im2cube.npu.build import build_library
 from im2cube.npu.toolkit import find_toolkit
+from im2cube.opening.folder import why_not_any_batch
+from im2cube.opening.manifest import (
+    MANIFEST,
+    MODEL,
+    MODEL_DATA,
+    TILINGS,
+    Manifest,
+    compiled_options,
+    library_prefix,
+)
+from im2cube.opening.planner import encode_tilings
+from im2cube.opening.sources import manifest_of, onnx_source
+from im2cube.session import Session
 
 MAX_INLINE_BYTES = 1 << 30  # of weights; protobuf stops at twice this
 
@@ -49,14 +62,11 @@ class Source:
         shapes: Mapping[str, Shape],
         batches: Sequence[int],
     ) -> "Source":
-        """If the source is a compiled folder, its shapes and batch sizes are the defaults."""
-        if not isinstance(source, onnx.ModelProto) and (folder := Path(source)).is_dir():
-            manifest = read_manifest(folder)
-            for name in {MODEL, MODEL_DATA}.intersection(manifest.files):
-                manifest.read_file(folder, name)
-            source, shapes = folder / MODEL, {**manifest.shapes[0], **shapes}
+        """The model that `source` names. A compiled folder's shapes and batches are defaults."""
+        if manifest := manifest_of(source):
+            shapes = {**manifest.shapes[0], **shapes}
             batches = batches or (manifest.batches if len(manifest.batches) > 1 else ())
-        proto = read_proto(source)
+        proto = read_proto(onnx_source(source))
         model = load_model(proto)
         if model.static_inputs:
             raise InputError(
@@ -67,7 +77,7 @@ class Source:
         return cls(proto, model, {each.name: default_shape(each) for each in inputs}, batches)
 
     def prepared(self, preprocessing: Preprocessing | None, uint8: bool) -> "Source":
-        """With the preprocessing in its metadata, if one is given, and bytes as its input."""
+        """The source with any preprocessing in its metadata, and if `uint8`, taking bytes."""
         if preprocessing:
             metadata = {**self.model.metadata, **preprocessing.as_metadata()}
             onnx.helper.set_model_props(self.proto, metadata)
@@ -85,7 +95,9 @@ class Source:
 
 
 @dataclass(frozen=True)
-class Summary:
+class Compilation:
+    """What `fill_folder` wrote, and why it left out what it did."""
+
     manifest: Manifest
     model: Model
     why_not_any_batch: str | None
@@ -94,33 +106,26 @@ class Summary:
     planned_late: bool  # some steps follow a shape that only the data decide
 
 
-def fill_folder(
-    folder: Path, source: Source, options: Options, plan: Callable[[Model, Values], Plan]
-) -> Summary:
-    """`plan` plans with `options`. Only plans for `sim` are kept, which a card runs too."""
-    # Plans refer to the model's weights and nodes, so they start from the file as it will be read.
+def fill_folder(folder: Path, source: Source, options: Options) -> Compilation:
+    """Write a compiled folder's files. Planning for `sim` gives the tilings for a card too."""
     _save_model(source.proto, folder)
-    model, sizes, plans = load_model(folder / MODEL), source.sizes(), []
-    for shapes in sizes:
-        feeds = {}
-        for each in model.inputs:
-            check_size(f"input {each.name!r}", shapes[each.name], each.dtype)
-            feeds[each.name] = np.zeros(shapes[each.name], each.dtype)
-        plans.append(StoredPlan.of(plan(with_input_shapes(model, shapes), feeds)))
-    late = any(each.graph.rest for each in plans)
+    model, sizes = load_model(folder / MODEL), source.sizes()  # as it will be read
+    tilings: dict[str, list[int]] = {}
+    programs, late = [], False
+    with known_tilings(tilings):
+        for shapes in sizes:
+            plan = _plan(model, shapes, options)
+            programs += _programs(plan)
+            late |= plan.graph.rest is not None
     device, library, why_no_library = options.device, None, None
     if device == "sim":
         device, options = "npu", replace(options, precision=options.precision or "fp16")
-        entries, chip = list(zip(sizes, plans, strict=True)), calibrated_chip(options)
-        files = encode_plans(model, _sha256(folder / MODEL), entries, chip, options)
-        for name, data in files.items():
-            (folder / name).write_bytes(data)
-        programs = [part.program for each in plans for part in each.parts.values()]
+        (folder / TILINGS).write_bytes(encode_tilings(calibrated_chip(options), tilings))
         library, why_no_library = _add_library(folder, programs, late)
     why_not = why_not_any_batch(model, sizes)
     manifest = Manifest(
         release=release(),
-        code=code_digest(),
+        code=source_digest(),
         device=device,
         options=compiled_options(options),
         shapes=sizes,
@@ -128,7 +133,21 @@ def fill_folder(
         files={path.name: _sha256(path) for path in sorted(folder.iterdir())},
     )
     (folder / MANIFEST).write_bytes(manifest.as_bytes())
-    return Summary(manifest, model, why_not, library, why_no_library, late)
+    return Compilation(manifest, model, why_not, library, why_no_library, late)
+
+
+def _plan(model: Model, shapes: Mapping[str, Shape], options: Options) -> Plan:
+    feeds = {}
+    for each in model.inputs:
+        check_size(f"input {each.name!r}", shapes[each.name], each.dtype)
+        feeds[each.name] = np.zeros(shapes[each.name], each.dtype)
+    with Session(with_input_shapes(model, shapes), **asdict(options)) as session:
+        return session.first_plan(feeds)
+
+
+def _programs(plan: Plan) -> list[Program]:
+    parts = (e.executable if isinstance(e, SlicedBatch) else e for e in plan.executables)
+    return [part.program for part in parts if isinstance(part, A2Executable)]
 
 
 def _save_model(proto: onnx.ModelProto, folder: Path) -> None:

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from im2cube.deploy.manifest import MANIFEST, read_manifest
 from im2cube.errors import InputError, ModelError
+from im2cube.opening.manifest import MANIFEST, read_manifest
 
 _LITTER = (".DS_Store", "Thumbs.db")  # which file managers leave in any folder that they show
 

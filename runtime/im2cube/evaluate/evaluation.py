@@ -12,7 +12,6 @@ import numpy as np
 from im2cube import cpu
 from im2cube.common.files import cache_folder
 from im2cube.common.options import Options
-from im2cube.deploy.model import CompiledModel, model_to_plan, with_compiled_precision
 from im2cube.errors import InputError
 from im2cube.evaluate.classes import Classes
 from im2cube.evaluate.cluster import score_on_ray
@@ -29,8 +28,8 @@ from im2cube.inputs.labels import labels_for
 from im2cube.inputs.photos import check_takes_photos
 from im2cube.inputs.preprocessing import Preprocessing
 from im2cube.inputs.shapes import default_shape, with_shapes
-from im2cube.lowering.batch_pieces import Pieces
 from im2cube.model import Model
+from im2cube.opening import model_to_plan, preferred_batch
 from im2cube.reference import evaluate_node
 
 DEFAULT_BATCHES = {"npu": 32, "cpu": 4}  # for a model that leaves it open; elsewhere 1
@@ -50,8 +49,9 @@ class Evaluation:
         preprocessing: Preprocessing,
         labels_file: Path | None,
     ) -> None:
-        model = _with_fixed_shape(model, _default_batch(model, devices[0].device))
-        devices = tuple(with_compiled_precision(model, options) for options in devices)
+        device = devices[0].device
+        batch = preferred_batch(model, device, DEFAULT_BATCHES.get(device, 1))
+        model = _with_fixed_shape(model, batch)
         count = _count_classes(model)
         self.classes = Classes(count, labels_for(count, labels_file))
         self.dataset = Dataset(source, self.classes)
@@ -102,7 +102,7 @@ class Evaluation:
 
 @contextmanager
 def _cache_file(name: str) -> Iterator[Path]:
-    """In a temporary folder, if the cache cannot be written."""
+    """A file for results in the cache, or in a temporary folder if that cannot be written."""
     path = cache_folder("eval") / name
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
@@ -119,14 +119,6 @@ def _cache_file(name: str) -> Iterator[Path]:
         return
     with TemporaryDirectory() as folder:
         yield Path(folder, name)
-
-
-def _default_batch(model: Model, device: str) -> int:
-    """On the A2, a folder's nearest compiled size, so that no batch is padded or planned."""
-    batch = DEFAULT_BATCHES.get(device, 1)
-    if isinstance(model, CompiledModel) and device in ("npu", "sim"):
-        return Pieces.of(batch, model.folder.manifest.batches).sizes[0]
-    return batch
 
 
 def _with_fixed_shape(model: Model, batch: int) -> Model:

@@ -10,10 +10,8 @@ from typing import Any, TypeAlias
 import onnx
 from numpy.typing import NDArray
 
-from im2cube import zoo
 from im2cube.common.arrays import Shape, Values
 from im2cube.common.files import write_whole
-from im2cube.deploy.manifest import MODEL, folder_of
 from im2cube.errors import HostFallbackWarning, InputError, ModelError
 from im2cube.graph.load import load_model
 from im2cube.graph.node_flow import has_weights
@@ -24,6 +22,7 @@ from im2cube.model import Model
 from im2cube.model.feeds import check_feeds
 from im2cube.model.protos import domain_of
 from im2cube.model.read import read_proto
+from im2cube.opening import onnx_source
 from im2cube.quantize.calibration import Calibration
 from im2cube.quantize.errors import layer_errors, output_errors
 from im2cube.quantize.layers import Choice, choose
@@ -117,8 +116,7 @@ def _read(
     source: str | os.PathLike[str] | bytes | onnx.ModelProto,
 ) -> tuple[onnx.ModelProto, Model]:
     """In an opset that has all that will be written."""
-    resolved, folder = zoo.resolve(source), folder_of(source)
-    proto = read_proto(folder / MODEL if folder else resolved)
+    proto = read_proto(onnx_source(source))
     model = load_model(proto)
     if not _QUANTIZERS.isdisjoint(model.op_types.values()):
         raise ModelError("the model is quantized already; give the float model that it came from")

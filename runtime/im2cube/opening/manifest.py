@@ -7,28 +7,34 @@ Keys may be added to version 1, since a reader passes over those that it does no
 import hashlib
 import json
 import os
+import platform
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from im2cube.common.documents import DocumentFormat
+from im2cube.common.files import release, source_digest
 from im2cube.common.options import Options
-from im2cube.errors import InputError, ModelError
+from im2cube.errors import ModelError
 
 MANIFEST = "manifest.json"
 MODEL = "model.onnx"
-FORMAT = "im2cube compiled model"
-FORMAT_VERSION = 1
+MODEL_DATA = "model.onnx.data"  # only where the weights are too large for one ONNX file
+TILINGS = "tilings.json"
+_TITLE = "im2cube compiled model"
+_FORMAT = DocumentFormat("a manifest that `im2cube compile` wrote", 1, ModelError)
 # These belong to the machine that opens a folder. Every other option is compiled in.
 _LOCAL_OPTIONS = ("device", "threads", "strict", "device_id", "calibration")
-_MAX_BYTES = 1 << 20
 
 
 @dataclass(frozen=True)
 class Manifest:
+    """What a folder was compiled by, for and with, and which files it has."""
+
     release: str  # of the im2cube that wrote it
     code: str  # a digest of that im2cube's code and kernels
-    device: str  # "npu" if it holds plans, which `sim` runs too
+    device: str  # "npu" if it holds tilings, which `sim` uses too
     options: Mapping[str, Any]
     shapes: tuple[Mapping[str, tuple[int, ...]], ...]  # of the inputs, for each batch size
     any_batch: bool  # as that code found; another release works it out again
@@ -38,19 +44,21 @@ class Manifest:
     def batches(self) -> tuple[int, ...]:
         return tuple(next((s[0] for s in shapes.values() if s), 1) for shapes in self.shapes)
 
-    def with_precision(self, options: Options) -> Options:
-        """The compiled precision is the default on the kind of device that it was compiled for."""
-        if options.precision or self.device != (
-            "npu" if options.device == "sim" else options.device
-        ):
-            return options
-        return replace(options, precision=self.options.get("precision"))
+    @property
+    def is_current(self) -> bool:
+        """Whether this very code wrote the folder, so that its tilings and kernels are of use."""
+        return (self.release, self.code) == (release(), source_digest())
+
+    def is_for(self, device: str) -> bool:
+        """Whether the folder was compiled for this kind of device."""
+        return self.device == ("npu" if device == "sim" else device)
 
     def as_bytes(self) -> bytes:
-        document = {"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(self)}
+        document = {"format": _TITLE, "format_version": _FORMAT.version, **asdict(self)}
         return f"{json.dumps(document, indent=2)}\n".encode()
 
     def read_file(self, folder: Path, name: str) -> bytes:
+        """The content of one of the folder's files, which must match its checksum."""
         try:
             data = (folder / name).read_bytes()
         except OSError as error:
@@ -61,54 +69,23 @@ class Manifest:
 
 
 def compiled_options(options: Options) -> dict[str, Any]:
+    """The options that a folder stores."""
     return {name: value for name, value in asdict(options).items() if name not in _LOCAL_OPTIONS}
 
 
-def folder_of(model: object) -> Path | None:
-    """The folder that a model argument means. A zoo name never means one."""
-    from im2cube import zoo
-
-    # Unlike Path's, this test is false for an empty name, and raises nothing for a long one.
-    if not isinstance(model, str | os.PathLike) or not os.path.isdir(model):  # noqa: PTH112
-        return None
-    is_name = isinstance(model, str) and (model in zoo.names() or model.startswith(zoo.HUB_PREFIX))
-    return None if is_name else Path(model)
-
-
-def default_options(model: object) -> dict[str, Any]:
-    """What a folder sets in place of the usual defaults.
-
-    `precision` is left for later, since whether it applies depends on the device.
-    """
-    if (folder := folder_of(model)) is None:
-        return {}
-    return {k: v for k, v in read_manifest(folder).options.items() if k != "precision"}
+def library_prefix() -> str:
+    """How the name of a kernel library begins. Its launch stubs are host code."""
+    return f"kernels-{platform.machine()}-"
 
 
 def read_manifest(folder: Path) -> Manifest:
-    path = folder / MANIFEST
-    try:
-        with path.open("rb") as file:
-            document = json.loads(file.read(_MAX_BYTES))
-    except FileNotFoundError:
+    if not os.path.lexists(folder / MANIFEST):
         raise ModelError(
             f"{folder} is a folder with no {MANIFEST}; a model is an ONNX file, or a folder that"
             " `im2cube compile` wrote"
-        ) from None
-    except OSError as error:
-        raise ModelError(f"cannot read {path}: {error.strerror}") from error
-    except (ValueError, RecursionError) as error:
-        raise damaged(path, "it is not JSON") from error
-    if not isinstance(document, dict) or document.get("format") != FORMAT:
-        raise ModelError(f"{path} is not a manifest that `im2cube compile` wrote")
-    try:
-        if (version := document["format_version"]) > FORMAT_VERSION:
-            raise ModelError(f"{path} has format {version}, not {FORMAT_VERSION}; upgrade im2cube")
+        )
+    with _FORMAT.read(folder / MANIFEST) as document:
         return _parse(document)
-    except KeyError as error:
-        raise damaged(path, f"it lacks {error}") from error
-    except (TypeError, ValueError, AttributeError, InputError) as error:
-        raise damaged(path, str(error)) from error
 
 
 def damaged(path: Path, cause: str) -> ModelError:
@@ -116,6 +93,8 @@ def damaged(path: Path, cause: str) -> ModelError:
 
 
 def _parse(document: Mapping[str, Any]) -> Manifest:
+    if document["format"] != _TITLE:
+        raise ValueError(f"its format must be {_TITLE!r}")
     known = {field.name for field in fields(Options)}.difference(_LOCAL_OPTIONS)
     options: dict[str, Any] = {
         name: tuple(value) if isinstance(value, list) else value
@@ -130,5 +109,5 @@ def _parse(document: Mapping[str, Any]) -> Manifest:
     files = dict(document["files"])
     if MODEL not in files or any(Path(name).name != name for name in files):
         raise ValueError(f"its files must be {MODEL} and others in the same folder")
-    release, code, device = (str(document[key]) for key in ("release", "code", "device"))
-    return Manifest(release, code, device, options, shapes, document["any_batch"] is True, files)
+    writer, code, device = (str(document[key]) for key in ("release", "code", "device"))
+    return Manifest(writer, code, device, options, shapes, document["any_batch"] is True, files)

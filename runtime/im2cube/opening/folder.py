@@ -1,0 +1,123 @@
+"""A compiled folder, opened as a model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from pathlib import Path
+
+from im2cube.common.arrays import Shape, Values
+from im2cube.execution.batching import mixes_items, with_input_shapes
+from im2cube.graph.load import load_model
+from im2cube.inputs.shapes import with_shapes
+from im2cube.lowering.batch_pieces import Pieces
+from im2cube.model import Model, ValueInfo
+from im2cube.opening.manifest import (
+    MANIFEST,
+    MODEL,
+    MODEL_DATA,
+    TILINGS,
+    Manifest,
+    damaged,
+    read_manifest,
+)
+
+_BATCH = "batch"
+
+
+@dataclass(frozen=True, eq=False)
+class Folder:
+    """What was read from a folder. It travels to worker processes, which need not read it again."""
+
+    path: Path
+    manifest: Manifest
+    model: Model  # as its file has it
+    tilings: bytes | None  # the content of their file, if they are of use to this code
+    any_batch: bool  # items stay apart, so a batch may be padded and split
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CompiledModel(Model):
+    """A folder's model as callers see it, with an open batch. Plan only `model_to_plan` of it."""
+
+    folder: Folder
+
+
+def open_folder(path: Path) -> CompiledModel:
+    """The model in a compiled folder. Every file is checked against the manifest."""
+    manifest = read_manifest(path)
+    files = {name: manifest.read_file(path, name) for name in manifest.files}
+    # Its shapes were checked when it was compiled.
+    model = load_model(path / MODEL if MODEL_DATA in files else files[MODEL], check_shapes=False)
+    if not all(_describes(shapes, model.inputs) for shapes in manifest.shapes):
+        raise damaged(path / MANIFEST, "its shapes are not those of the model's inputs")
+    if manifest.is_current:
+        tilings, any_batch = files.get(TILINGS), manifest.any_batch
+    else:
+        tilings, any_batch = None, not why_not_any_batch(model, manifest.shapes)
+    return _as_model(Folder(path.absolute(), manifest, model, tilings, any_batch))
+
+
+def why_not_any_batch(model: Model, sizes: tuple[Mapping[str, Shape], ...]) -> str | None:
+    """Why a batch may not be padded and split, with the results joined again; None if it may."""
+    return next(filter(None, (mixes_items(model, shapes) for shapes in sizes)), None)
+
+
+def model_to_plan(model: Model, feeds: Values) -> Model:
+    """The model to plan for these feeds. A folder's own file may fix another batch size."""
+    if isinstance(model, CompiledModel):
+        return with_input_shapes(model.folder.model, {k: v.shape for k, v in feeds.items()})
+    return model
+
+
+def with_compiled_sizes(model: Model) -> Model:
+    """A folder's model with the sizes that its file leaves open, the batch aside, as compiled."""
+    if not isinstance(model, CompiledModel):
+        return model
+    shapes = model.folder.manifest.shapes[0]
+    inputs = tuple(
+        replace(each, shape=[*(each.shape[:1] or shape[:1]), *shape[1:]], ranked=True)
+        for each in model.inputs
+        for shape in [shapes[each.name]]
+    )
+    return replace(model, inputs=inputs)
+
+
+def preferred_batch(model: Model, device: str, batch: int) -> int:
+    """`batch`, or for a folder on the A2 the nearest compiled size, which needs no padding."""
+    if isinstance(model, CompiledModel) and device in ("npu", "sim"):
+        return Pieces.of(batch, model.folder.manifest.batches).sizes[0]
+    return batch
+
+
+def _describes(shapes: Mapping[str, Shape], inputs: Sequence[ValueInfo]) -> bool:
+    """Whether the shapes have the names and the ranks of the inputs."""
+    return shapes.keys() == {each.name for each in inputs} and all(
+        len(shapes[each.name]) == len(each.shape) for each in inputs if each.ranked
+    )
+
+
+def _as_model(folder: Folder) -> CompiledModel:
+    model, manifest = folder.model, folder.manifest
+    # `--shape` may have overridden sizes that the file fixes.
+    resized = {
+        each.name: (*(size if isinstance(size, int) else 1 for size in each.shape[:1]), *sides)
+        for each in model.inputs
+        for sides in [manifest.shapes[0][each.name][1:]]
+        if any(isinstance(a, int) and a != b for a, b in zip(each.shape[1:], sides, strict=False))
+    }
+    shaped = with_shapes(model, resized, None) if resized else model
+    inputs, outputs = [], shaped.outputs
+    for own, each in zip(model.inputs, shaped.inputs, strict=True):
+        compiled = [list(shapes[own.name][:1]) for shapes in manifest.shapes]
+        varies = folder.any_batch or any(first != own.shape[:1] for first in compiled)
+        first = (_open_batch(own) if varies else own).shape[:1]
+        inputs.append(replace(each, shape=[*first, *each.shape[1:]]))
+    if folder.any_batch:
+        outputs = tuple(map(_open_batch, outputs))
+    content = {field.name: getattr(model, field.name) for field in fields(Model)}
+    content |= {"inputs": tuple(inputs), "outputs": outputs}
+    return CompiledModel(**content, folder=folder)
+
+
+def _open_batch(value: ValueInfo) -> ValueInfo:
+    is_fixed = value.shape and isinstance(value.shape[0], int)
+    return replace(value, shape=[_BATCH, *value.shape[1:]]) if is_fixed else value
