@@ -43,7 +43,7 @@ class View(Term):
 
 
 @dataclass(frozen=True)
-class Pass:
+class MemoryPass:
     """One pass over memory, which computes a term and stores it, tile by tile.
 
     The leaves of the term are numbers, and views of one rank. Axes count from the end.
@@ -149,22 +149,24 @@ def accepts_formula(
     return sum(size > 1 for size in domain) <= most_axes or Refusal(f"more than {most_axes} axes")
 
 
-class Backend(Protocol):
+class PassLauncher(Protocol):
     """What a back end offers `launch_passes`."""
 
     def scratch(self, shape: Shape) -> Any:
         """The place of a new array of float32."""
 
-    def tile(self, work: Pass) -> Shape | None:
+    def tile(self, work: MemoryPass) -> Shape | None:
         """The tile for a pass, or None if no tile can cover the axes in `work.whole`."""
 
     def rereads(self, partials: View) -> bool:
         """Whether every tile should reduce the partial results itself, which spares a pass."""
 
-    def launch(self, work: Pass, tile: Shape) -> None: ...
+    def launch(self, work: MemoryPass, tile: Shape) -> None: ...
 
 
-def merge_axes(work: Pass, least: int, apart: Collection[int] = ()) -> tuple[Pass, dict[int, int]]:
+def merge_axes(
+    work: MemoryPass, least: int, apart: Collection[int] = ()
+) -> tuple[MemoryPass, dict[int, int]]:
     """A pass on as few axes as can be, but at least `least`, and where each axis went.
 
     The axes in `apart` stay as they are.
@@ -192,10 +194,10 @@ def merge_axes(work: Pass, least: int, apart: Collection[int] = ()) -> tuple[Pas
             return replace(term, axes=tuple(sorted({moved[axis] for axis in term.axes})))
         return term
 
-    return Pass(terms.rewrite(work.result, change), change(work.target)), moved
+    return MemoryPass(terms.rewrite(work.result, change), change(work.target)), moved
 
 
-def launch_passes(backend: Backend, work: Pass) -> list[Shape]:
+def launch_passes(backend: PassLauncher, work: MemoryPass) -> list[Shape]:
     """Launches the work, after the passes that its long reductions need. Returns their tiles."""
     tiles: list[Shape] = []
     while (tile := backend.tile(work)) is None:
@@ -205,7 +207,7 @@ def launch_passes(backend: Backend, work: Pass) -> list[Shape]:
             simpler: Term = replace(first, axes=first.axes[:-1], operands=(inner,))
         else:
             simpler = _reduce_in_memory(backend, first, tiles)
-        work = Pass(_replaced(work.result, first, simpler), work.target)
+        work = MemoryPass(_replaced(work.result, first, simpler), work.target)
     backend.launch(work, tile)
     return [*tiles, tile]
 
@@ -229,7 +231,7 @@ def _replaced(result: Term, old: Term, new: Term) -> Term:
     return terms.rewrite(result, lambda term: new if term is old else term)
 
 
-def _reduce_in_memory(backend: Backend, term: Reduce, tiles: list[Shape]) -> Term:
+def _reduce_in_memory(backend: PassLauncher, term: Reduce, tiles: list[Shape]) -> Term:
     """Launches a reduction over one axis, and returns the term that reads it back."""
     (axis,) = term.axes
     shape = list(terms.shape_of(term, lambda leaf: leaf.shape if isinstance(leaf, View) else ()))
@@ -240,16 +242,16 @@ def _reduce_in_memory(backend: Backend, term: Reduce, tiles: list[Shape]) -> Ter
         return replace(view, partial_axis=partial_axis)
 
     # The number of partial results follows from the tile, which does not depend on it.
-    trial = Pass(term, replace(View.dense(None, FLOAT32, tuple(shape)), partial_axis=axis))
+    trial = MemoryPass(term, replace(View.dense(None, FLOAT32, tuple(shape)), partial_axis=axis))
     tile = backend.tile(trial)
     assert tile, "a tile need not cover any axis"
     partials = scratch(trial.counts(tile)[axis], axis)
-    backend.launch(Pass(term, partials), tile)
+    backend.launch(MemoryPass(term, partials), tile)
     tiles.append(tile)
     if partials.shape[axis] == 1:
         return replace(partials, partial_axis=None)
     if backend.rereads(partials):
         return replace(term, operands=(partials,))
     total, rest = scratch(1), replace(term, operands=(replace(partials, partial_axis=None),))
-    tiles += launch_passes(backend, Pass(rest, total))
+    tiles += launch_passes(backend, MemoryPass(rest, total))
     return total

@@ -24,7 +24,7 @@ from im2cube.graph.ops.quantize import Dequantize, Quantize
 from im2cube.graph.passes.fuse_formulas import as_formula
 from im2cube.graph.terms import Constant, Input, Reduce, Term
 from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
-from im2cube.lowering.formulas import Pass, View
+from im2cube.lowering.formulas import MemoryPass, View
 from im2cube.model import Tensor
 from im2cube.model.windows import Window
 
@@ -71,7 +71,7 @@ def _table(function: Term, source: Tensor, target: Tensor, *, on_images: bool) -
         )
         x, y = (View.dense(each, FLOAT32, (256,)) for each in (builder.constant(values), buffer))
         bound = terms.rewrite(function, lambda term: x if isinstance(term, Input) else term)
-        formula.launch(builder, Pass(bound, y))
+        formula.launch(builder, MemoryPass(bound, y))
         runner = CpuRunner(builder.program, (buffer,), "portable", ThreadPool(1))
         runner.run_all([values := np.empty_like(values)])
     results = target.quantization.quantize(np.nan_to_num(values, nan=-math.inf), target.dtype)

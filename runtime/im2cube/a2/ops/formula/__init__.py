@@ -30,7 +30,7 @@ from im2cube.graph.terms import Term
 from im2cube.lowering import Lowered, Lowering, Verdict
 from im2cube.lowering.formulas import (
     FormulaViews,
-    Pass,
+    MemoryPass,
     View,
     accepts_formula,
     describe,
@@ -89,7 +89,7 @@ def lower(op: Operator, step: Step, builder: Builder, split: Split | None = None
     result = views.result()
     if step.is_quantized:
         result = quantized(result, as_int8(tensors[step.outputs[0]]))
-    work = Pass(result, views.target())
+    work = MemoryPass(result, views.target())
     planes = -len(work.shape) + 1
     split = split if views.c0 else None
     images = (planes - 1,) if split and split.by == "images" else ()

@@ -5,7 +5,7 @@ from im2cube.a2.stages import StageList, Stored
 from im2cube.common.arrays import INT8
 from im2cube.graph import terms
 from im2cube.graph.terms import Term
-from im2cube.lowering.formulas import Pass, View, launch_passes
+from im2cube.lowering.formulas import MemoryPass, View, launch_passes
 from im2cube.model import Quantization
 
 
@@ -25,5 +25,7 @@ def requantize(
 ) -> Stored:
     """Between contiguous int8 tensors with one descriptor."""
     before, after = (View.dense(t, INT8, (1, 1, source.desc.size)) for t in (source, result))
-    launch_passes(Launcher(stages, None), Pass(quantized(dequantized(before, old), new), after))
+    launch_passes(
+        Launcher(stages, None), MemoryPass(quantized(dequantized(before, old), new), after)
+    )
     return result

@@ -18,7 +18,7 @@ from im2cube.common.arrays import FLOAT32, Shape
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.graph import terms
 from im2cube.graph.terms import Term
-from im2cube.lowering.formulas import Pass, View
+from im2cube.lowering.formulas import MemoryPass, View
 from im2cube.model.indexing import with_size
 
 TILE_AXES = 3
@@ -34,10 +34,10 @@ class Owners(NamedTuple):
     split: Split
     axis: int
 
-    def size(self, work: Pass) -> int:
+    def size(self, work: MemoryPass) -> int:
         return min(self.split.size, work.shape[self.axis])
 
-    def part(self, work: Pass) -> Pass:
+    def part(self, work: MemoryPass) -> MemoryPass:
         """The work of the first group of cores."""
 
         def cut(term: Term) -> Any:
@@ -47,14 +47,14 @@ class Owners(NamedTuple):
                 term, shape=with_size(term.shape, len(term.shape) + self.axis, self.size(work))
             )
 
-        return Pass(terms.rewrite(work.result, cut), cut(work.target))
+        return MemoryPass(terms.rewrite(work.result, cut), cut(work.target))
 
-    def fitted(self, tile: Shape, work: Pass) -> Shape:
+    def fitted(self, tile: Shape, work: MemoryPass) -> Shape:
         """No larger a tile, which no two groups share."""
         size = max(n for n in range(1, tile[self.axis] + 1) if self.size(work) % n == 0)
         return with_size(tile, len(tile) + self.axis, size)
 
-    def splits(self, work: Pass) -> dict[Stored, Hashable]:
+    def splits(self, work: MemoryPass) -> dict[Stored, Hashable]:
         views = (*work.sources, work.target)
         whole = work.shape[self.axis]
         return buffer_splits(
@@ -63,7 +63,7 @@ class Owners(NamedTuple):
 
 
 class Launcher:
-    """A `Backend`. `channels` is as in `TileProgram`."""
+    """A `PassLauncher`. `channels` is as in `TileProgram`."""
 
     def __init__(
         self, stages: StageList, channels: tuple[int, int] | None, owners: Owners | None = None
@@ -78,7 +78,7 @@ class Launcher:
         width = 1 if partials.partial_axis == -1 else round_up(partials.shape[-1], 16)
         return partials.shape[partials.partial_axis] * width <= _MOST_PARTIALS
 
-    def tile(self, work: Pass) -> Shape | None:
+    def tile(self, work: MemoryPass) -> Shape | None:
         if len(axes := _tile_axes(work)) > TILE_AXES:
             return None
         # Partial results along the last axis are not side by side from row to row.
@@ -107,7 +107,7 @@ class Launcher:
             most = min(int(elements(tile) / load), most * 7 // 8)
         return None
 
-    def launch(self, work: Pass, tile: Shape) -> None:
+    def launch(self, work: MemoryPass, tile: Shape) -> None:
         programs, counts = self._programs(work, tile), work.counts(tile)
         encoded = [program.encode() for program in programs]
         pitch = round_up(max(map(len, encoded)), 4)
@@ -132,12 +132,12 @@ class Launcher:
             arrays=[view.place for view in (*work.sources, work.target)],
         )
 
-    def _walk(self, work: Pass) -> list[int]:
+    def _walk(self, work: MemoryPass) -> list[int]:
         """The order of tiles, innermost axis first. A group's must be consecutive."""
         outermost = self._owners and self._owners.axis
         return sorted(work.axes, key=lambda axis: (axis == outermost, -axis))
 
-    def _programs(self, work: Pass, tile: Shape) -> list[TileProgram]:
+    def _programs(self, work: MemoryPass, tile: Shape) -> list[TileProgram]:
         """One for each size of tile: whole or short along each axis, the last varying fastest."""
         sizes = (
             [n, total % n] if total % n else [n] for n, total in zip(tile, work.shape, strict=True)
@@ -155,7 +155,7 @@ class Launcher:
         return max(needed / UB_BYTES, *(program.longest / MAX_VALUE_BLOCKS for program in programs))
 
 
-def _tile_axes(work: Pass) -> list[int]:
+def _tile_axes(work: MemoryPass) -> list[int]:
     axes = work.reduced | {-2, -1}
     return sorted(axes if len(axes) >= TILE_AXES else axes | {-3})
 

@@ -22,7 +22,7 @@ from im2cube.common.integers import ceil_div, round_up
 from im2cube.graph import terms
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.terms import Activate, Apply, Number, Reduce, Term
-from im2cube.lowering.formulas import Pass, View
+from im2cube.lowering.formulas import MemoryPass, View
 
 _LANES = 8  # floats in a block
 _REPEAT = 8  # blocks
@@ -49,7 +49,7 @@ class Value:
         return len(self.region) // _REPEAT
 
 
-def row_unit(work: Pass) -> int:
+def row_unit(work: MemoryPass) -> int:
     """The elements that rows are padded to, so that each starts on a block in every type."""
     return max(_LANES, *(DATABLOCK // view.dtype.itemsize for view in (*work.sources, work.target)))
 
@@ -63,7 +63,7 @@ class TileProgram:
 
     def __init__(
         self,
-        work: Pass,
+        work: MemoryPass,
         axes: Sequence[int],
         tile: Shape,
         size: Shape,

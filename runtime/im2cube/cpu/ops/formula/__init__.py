@@ -21,7 +21,7 @@ from im2cube.graph.passes.fuse_formulas import activated, as_formula
 from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
 from im2cube.lowering.formulas import (
     FormulaViews,
-    Pass,
+    MemoryPass,
     View,
     accepts_formula,
     describe,
@@ -39,7 +39,7 @@ def add_images(
     left, right, target = (
         View(x.buffer, FLOAT32, shape, (x.pitch, 1)) for x in (sums, addend, sums)
     )
-    launch(builder, Pass(activated(left + right, activation), target))
+    launch(builder, MemoryPass(activated(left + right, activation), target))
 
 
 def has_kernels(op: Formula, domain: Shape = ()) -> Verdict:
@@ -61,12 +61,12 @@ def _accepts(own: Operator, step: Step, graph: Graph) -> Verdict:
 def _lower(_: Operator, step: Step, tensors: Tensors) -> Lowered:
     formula, inputs = as_formula(step, tensors.graph.tensors, tensors.graph.constants)
     views = _ImageViews(tensors, formula, inputs, step)
-    work = Pass(views.result(), views.target())
+    work = MemoryPass(views.result(), views.target())
     tiles = launch(tensors.builder, work)
     return Lowered(formula.name, describe(tiles), exact=not is_float(work.target.dtype))
 
 
-def launch(builder: CpuBuilder, work: Pass) -> list[Shape]:
+def launch(builder: CpuBuilder, work: MemoryPass) -> list[Shape]:
     return launch_passes(CpuLauncher(builder), merge_axes(work, TILE_AXES)[0])
 
 

@@ -17,7 +17,7 @@ from im2cube.cpu.target import L2_BYTES
 from im2cube.graph import terms
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.terms import Activate, Apply, Number, Reduce, Term
-from im2cube.lowering.formulas import Pass, View
+from im2cube.lowering.formulas import MemoryPass, View
 
 TILE_AXES = 2
 _LINE = 16  # floats in a cache line
@@ -38,7 +38,7 @@ class CpuLauncher:
     def rereads(self, partials: View) -> bool:
         return False
 
-    def tile(self, work: Pass) -> Shape | None:
+    def tile(self, work: MemoryPass) -> Shape | None:
         if len(work.reduced - {-1}) > 1:
             return None
         # Partial sums are worth storing only for many rows.
@@ -46,7 +46,7 @@ class CpuLauncher:
         tile = work.tile((-1, _row_axis(work)), elements, _LINE)
         return tile if math.prod(tile[:-1]) * round_up(tile[-1], _LINE) <= _LARGEST_TILE else None
 
-    def launch(self, work: Pass, tile: Shape) -> None:
+    def launch(self, work: MemoryPass, tile: Shape) -> None:
         builder, row_axis, counts = self._builder, _row_axis(work), work.counts(tile)
         program = _TileProgram(work, row_axis, tile)
         registers = CpuBuffer(max(program.floats, 1) * FLOAT32.itemsize, per_thread=True)
@@ -82,11 +82,11 @@ class CpuLauncher:
             builder.spread(layer, tiles, cost=cost)
 
 
-def _row_axis(work: Pass) -> int:
+def _row_axis(work: MemoryPass) -> int:
     return min(work.reduced - {-1}, default=-2)
 
 
-def _access(work: Pass, view: View, tile: Shape) -> RowAccess | None:
+def _access(work: MemoryPass, view: View, tile: Shape) -> RowAccess | None:
     """How a pass goes through a view, or None unless the view's tiles lie one after another."""
     moving = [axis for axis, count in zip(work.axes, work.counts(tile), strict=True) if count > 1]
     if len(moving) != 1:
@@ -124,7 +124,7 @@ class _TileProgram:
     Sources are read where they lie, and the last instruction writes straight to the target.
     """
 
-    def __init__(self, work: Pass, row_axis: int, tile: Shape) -> None:
+    def __init__(self, work: MemoryPass, row_axis: int, tile: Shape) -> None:
         self.views = [*work.sources, work.target]
         self.instructions: list[dict[str, Any]] = []
         self.numbers: list[float] = []
