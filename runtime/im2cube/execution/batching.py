@@ -59,7 +59,7 @@ def with_input_shapes(model: Model, shapes: Mapping[str, Shape]) -> Model:
 
 
 def mixes_items(model: Model, shapes: Mapping[str, Shape]) -> str | None:
-    """Why item i of an output may depend on more than item i of the inputs, or None if it cannot.
+    """The reason why an output's item i may depend on more than the inputs' item i, or None.
 
     The shapes are for all its inputs. A fixed batch size is changed as `with_input_shapes` does.
     """

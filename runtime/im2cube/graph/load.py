@@ -52,7 +52,7 @@ def load_model(
 
 
 def static_inputs(ranks: Mapping[str, int], nodes: Iterable[Node]) -> tuple[str, ...]:
-    """Inputs that are only ever read as weights or settings, by nodes that work on other data.
+    """The inputs that are only read as weights or settings, by nodes that work on other data.
 
     `ranks` has each of the model's inputs.
     """

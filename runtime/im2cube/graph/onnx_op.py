@@ -23,7 +23,7 @@ class Imported:
 
     @classmethod
     def on_host(cls, reason: str, shapes: Sequence[Shape]) -> "Imported":
-        """A form that no operator expresses, with a reason as `Unhandled` has."""
+        """The result for a form that no operator expresses, with a reason like `Unhandled`'s."""
         return cls(None, shapes, reason=reason)
 
     def tensors(self, context: NodeContext) -> dict[str, Tensor]:

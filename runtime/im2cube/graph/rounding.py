@@ -72,7 +72,7 @@ class Bounded:
 
 
 @dataclass(frozen=True, eq=False)
-class Evaluation:
+class NodeRun:
     """A node as the float64 reference computed it, and the type that the device worked in."""
 
     node: Node
@@ -95,10 +95,10 @@ class ErrorBound:
     sound only for element-wise and monotone nodes, so any other must set `covers_inputs`.
     """
 
-    own: Callable[[Evaluation], Bound]
+    own: Callable[[NodeRun], Bound]
     covers_inputs: bool = False
     # For a node with weights: how many products each output sums.
-    terms: Callable[[Evaluation], int] | None = None
+    terms: Callable[[NodeRun], int] | None = None
     # A device may fold it into earlier weights, and so make them subnormal.
     scales_weights: bool = False
 
@@ -120,13 +120,16 @@ def sum_depth(count: int) -> float:
     return min(count, 6 * math.log2(max(count, 1)) + 8)
 
 
-def product_error(run: Evaluation) -> Bound:
-    """A constant factor or its reciprocal is rounded, and may be subnormal."""
+def product_error(run: NodeRun) -> Bound:
+    """The error of a product, whose constant factor is rounded and may be subnormal.
+
+    For a division, that factor is the reciprocal.
+    """
     sizes = sum(np.abs(operand.value) for operand in run.operands)
     return 2 * run.working.unit * np.abs(run.result) + run.working.tiny * sizes
 
 
-def _measured_error(run: Evaluation) -> Bound:
+def _measured_error(run: NodeRun) -> Bound:
     """The error of an operator that only the host runs, found by running it in the working type.
 
     No formula suits them all: a normalisation can lose any number of digits. But the host runs the

@@ -18,6 +18,8 @@ Operand: TypeAlias = "Term | float"
 
 @dataclass(frozen=True, eq=False)
 class Term:
+    """A node of an expression. Python's arithmetic operators build further ones."""
+
     operands: tuple["Term", ...] = field(default=(), kw_only=True)
 
     def __add__(self, other: Operand) -> "Term":
@@ -41,21 +43,29 @@ class Term:
 
 @dataclass(frozen=True, eq=False)
 class Input(Term):
+    """One of the step's inputs."""
+
     index: int  # among the step's inputs
 
 
 @dataclass(frozen=True, eq=False)
 class Number(Term):
+    """A constant that is the same for every element."""
+
     value: float
 
 
 @dataclass(frozen=True, eq=False)
 class Constant(Term):
+    """A constant array, which is broadcast."""
+
     value: Array  # float32
 
 
 @dataclass(frozen=True, eq=False)
 class Apply(Term):
+    """An element-wise function of its operands."""
+
     kind: str  # add, sub, mul, div, max, min, or bitwise and, or; or exp, log, sqrt, abs, rint
 
 
@@ -70,7 +80,7 @@ class Activate(Term):
 
 @dataclass(frozen=True, eq=False)
 class Reduce(Term):
-    """Its axes are kept, with a size of 1. None of them had that size before."""
+    """A sum or a maximum. Its axes are kept with a size of 1, which none of them had before."""
 
     kind: Literal["add", "max"]
     axes: tuple[int, ...]
@@ -81,7 +91,10 @@ def apply(kind: str, *operands: Operand) -> Term:
 
 
 def magnified(term: Term) -> Term:
-    """0 stays 0, and any other float passes ±2^100. It stands in for a comparison with 0."""
+    """The term scaled so that 0 stays 0 and any other float passes ±2^100.
+
+    It stands in for a comparison with 0.
+    """
     return term * 2.0**127 * 2.0**127
 
 

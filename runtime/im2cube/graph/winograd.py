@@ -13,7 +13,10 @@ _TRANSFORM_ROUNDINGS = 32  # that one term can meet in all three transforms
 
 
 class Transforms(NamedTuple):
-    """Along one axis, a tile is outputs @ ((taps @ kernel) * (inputs @ pixels))."""
+    """Winograd's three matrices for one axis.
+
+    Along that axis, a tile is outputs @ ((taps @ kernel) * (inputs @ pixels)).
+    """
 
     inputs: Array
     taps: Array
@@ -21,7 +24,7 @@ class Transforms(NamedTuple):
 
     @classmethod
     def of(cls, tile: int) -> "Transforms":
-        """A tile of one output is for an axis on which the kernel has one tap."""
+        """The transforms for tiles of so many outputs. 1 is for an axis with only one tap."""
         if tile == 1:
             return cls(*[np.ones((1, 1))] * 3)
         points = np.array(_POINTS[tile], np.float64)

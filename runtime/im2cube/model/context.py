@@ -14,7 +14,7 @@ T = TypeVar("T")
 
 
 class Unhandled(Exception):
-    """This form of the operator is left to ONNX's own shape inference or implementation.
+    """Says that this form of an operator is left to ONNX's own shape inference or code.
 
     The reason follows the operator's name in the warning about host steps, as in "Conv: 3-D".
     """
@@ -26,7 +26,10 @@ class Unhandled(Exception):
 
 @dataclass(frozen=True)
 class NodeContext:
-    """Shapes and axes are always ONNX's; `stored` gives the order that a device sees."""
+    """A node, with the shapes and types of its inputs and the values of those that are constant.
+
+    Shapes and axes are always ONNX's; `stored` gives the order that a device sees.
+    """
 
     node: Node
     tensors: Mapping[str, Tensor]
@@ -61,7 +64,7 @@ class NodeContext:
         return value
 
     def attribute(self, name: str, default: Any = None) -> Any:
-        """Without a default, the attribute is required."""
+        """An attribute's value. Without a default, the attribute is required."""
         if (value := self.node.attributes.get(name, default)) is None:
             raise ModelError(f"the attribute {name} is missing")
         return value

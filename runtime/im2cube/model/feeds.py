@@ -48,7 +48,10 @@ def check_feed(value: ValueInfo, feed: ArrayLike) -> Array:
 
 
 def _converts(array: Array, dtype: DType) -> bool:
-    """Floats may be rounded. Integers fed as floats are refused: they are usually raw pixels."""
+    """Whether a feed may be converted to the model's type.
+
+    Floats may be rounded. Integers fed as floats are refused: they are usually raw pixels.
+    """
     if all(each.kind == "f" or each == BFLOAT16 for each in (array.dtype, dtype)):
         return True
     if array.dtype.kind in "iu" and dtype.kind in "iu":

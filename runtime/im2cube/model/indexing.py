@@ -79,7 +79,7 @@ def split_ranges(context: NodeContext) -> tuple[int, list[range]]:
 
 
 def pad_widths(context: NodeContext) -> list[tuple[int, int]]:
-    """What a Pad adds before and after each axis. A negative width crops."""
+    """The widths that a Pad adds before and after each axis. A negative width crops."""
     shape, pads = context.shape(), context.setting("pads", 1)
     axes = context.setting("axes", 3) or range(len(shape))
     if len(pads) != 2 * len(axes):
@@ -100,7 +100,7 @@ def reduced_axes(context: NodeContext) -> tuple[int, ...]:
 
 
 def softmax_axes(context: NodeContext) -> range:
-    """Before opset 13, Softmax and its kin work on all axes from `axis` on."""
+    """The axes of a Softmax or its kin. Before opset 13, they are all from `axis` on."""
     if context.node.opset < 13:
         return range(context.axis(context.attribute("axis", 1)), len(context.shape()))
     axis = context.axis(context.attribute("axis", -1))
@@ -108,7 +108,10 @@ def softmax_axes(context: NodeContext) -> range:
 
 
 def along_axis(constant: Array, shape: Shape, axis: int) -> Array | None:
-    """One value for each index of `axis`, if broadcast to `shape` it varies along no other."""
+    """A constant's value at each index of `axis`, or None if it varies along another axis.
+
+    The constant is first broadcast to `shape`.
+    """
     sizes = (1,) * (len(shape) - constant.ndim) + constant.shape
     if len(sizes) != len(shape) or len(shape) < 2 or sizes[axis] not in (1, shape[axis]):
         return None
@@ -137,7 +140,7 @@ def with_size(shape: Shape, axis: int, size: int) -> Shape:
 
 
 def with_rank(shape: Sequence[int], rank: int) -> Shape:
-    """With leading axes of size 1, as broadcasting adds them."""
+    """The shape with leading axes of size 1, as broadcasting adds them."""
     return *[1] * (rank - len(shape)), *shape
 
 

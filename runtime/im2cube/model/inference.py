@@ -16,6 +16,8 @@ _CONTROL_FLOW = ("If", "Loop", "Scan", "SequenceMap")
 
 
 class Inference:
+    """Infers the outputs of one graph's nodes, which it is given in running order."""
+
     def __init__(self) -> None:
         self._partial: dict[str, onnx.TypeProto] = {}  # what is known of UNKNOWN tensors
 

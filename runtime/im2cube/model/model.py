@@ -25,7 +25,7 @@ class ValueInfo:
 
 @dataclass(frozen=True, eq=False)
 class Node:
-    """An omitted input or output is the empty string. The standard domain is too."""
+    """An ONNX node. An omitted input or output is the empty string, as is the standard domain."""
 
     name: str
     op_type: str
@@ -86,6 +86,8 @@ Evaluate: TypeAlias = Callable[[Node, Sequence[Array | None]], list[Array]]
 
 @dataclass(frozen=True, eq=False)
 class Model:
+    """A loaded model: its inputs and outputs, its nodes in running order, and its weights."""
+
     inputs: tuple[ValueInfo, ...]
     outputs: tuple[ValueInfo, ...]
     nodes: tuple[Node, ...]  # in running order, with unique names
@@ -97,7 +99,7 @@ class Model:
 
     @cached_property
     def op_types(self) -> Mapping[str, str]:
-        """By node name, for the nodes in bodies too."""
+        """Each node's operator type by the node's name, for the nodes in bodies too."""
         return {node.name: node.op_type for node in with_nested(self.nodes)}
 
     def with_branches(self, branches: Mapping[str, Sequence[Node]]) -> "Model":

@@ -24,8 +24,11 @@ _CONSTANT_TYPES = {
 
 
 class NodeReader:
-    """Two bodies may use one name in the file. Here each gets its own, so that either can be
-    moved into the main graph, whose names never change."""
+    """Reads the nodes of a model's main graph, and of the bodies within it.
+
+    Two bodies may use one name in the file. Here each gets its own, so that either can be moved
+    into the main graph, whose names never change.
+    """
 
     def __init__(
         self, main: onnx.GraphProto, opsets: Mapping[str, int], registry: Registry
@@ -64,7 +67,7 @@ class NodeReader:
         return tuple(kept), constants
 
     def _node(self, proto: onnx.NodeProto, index: int, scope: Mapping[str, str]) -> Node:
-        """A node with no name is like Conv_3, by its place."""
+        """One node under a unique name. A node with none is named by its place, like Conv_3."""
         names = self._node_names
         name = names.claim(proto.name) if proto.name else names.new(f"{proto.op_type}_{index}")
         node = to_node(

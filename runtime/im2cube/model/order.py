@@ -9,7 +9,10 @@ from im2cube.model import Node
 
 
 def sort_nodes(nodes: Sequence[Node], given: Collection[str]) -> tuple[Node, ...]:
-    """Keeps the file's order where that is valid. `given` names inputs and initializers."""
+    """The nodes in running order, which is the file's where that is valid.
+
+    `given` names the inputs and the initializers.
+    """
     writers = _writers(nodes, given)
     waits_for = [{writers[name] for name in node.reads if name in writers} for node in nodes]
     followers: list[list[int]] = [[] for _ in nodes]
@@ -64,7 +67,7 @@ class Ancestry:
         return name in self._writers
 
     def nodes_for(self, outputs: Iterable[str], known: Container[str] = ()) -> list[Node]:
-        """In running order. The search stops at `known` tensors."""
+        """The nodes that these outputs need, in running order, as far back as `known` tensors."""
         needed: set[int] = set()
         pending = list(outputs)
         while pending:

@@ -22,7 +22,10 @@ _IMPOSTORS = {
 
 
 def read_proto(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> onnx.ModelProto:
-    """The caller's own ModelProto is never changed."""
+    """Reads a model, with its external data and its functions inlined.
+
+    A caller's own ModelProto is never changed.
+    """
     path = None
     if isinstance(source, onnx.ModelProto):
         label, proto = "the model", source

@@ -13,7 +13,7 @@ from im2cube.model import NodeContext, Unhandled
 
 @dataclass(frozen=True)
 class Stretch:
-    """One axis. The scale is a fraction, so that a position on a pixel is exactly on it."""
+    """One axis of a Resize. The scale is a fraction, so that a position on a pixel is exact."""
 
     size: int
     count: int  # the output's size
@@ -55,7 +55,7 @@ def _as_fraction(scale: float) -> Fraction:
 
 
 def interpolation(context: NodeContext) -> str:
-    """Either "nearest" or "linear"."""
+    """The mode of a Resize that devices can run: "nearest" or "linear"."""
     mode: str = context.attribute("mode", "nearest").removeprefix("bi")
     if mode not in ("nearest", "linear") or context.attribute("antialias", 0):
         raise Unhandled("cubic" if mode == "cubic" else "antialias")

@@ -11,7 +11,10 @@ from im2cube.common.arrays import FLOAT32, Array, DType, Shape, precision_name
 
 @dataclass(frozen=True)
 class Quantization:
-    """An integer q stands for (q − zero_point)·scale. The scale is a positive float32."""
+    """A scale, which is a positive float32, and a zero point.
+
+    An integer q stands for (q − zero_point)·scale.
+    """
 
     scale: float
     zero_point: int
@@ -27,12 +30,12 @@ class Quantization:
         return np.asarray(steps * np.float32(self.scale))
 
     def saturates_at(self, limits: tuple[float, float], dtype: DType) -> bool:
-        """Whether its range lies within these, so that clipping to them first changes nothing."""
+        """Whether its range lies within the limits, so that clipping to them changes nothing."""
         ends = np.iinfo(dtype)
         return bool(self.quantize(limits, dtype).tolist() == [ends.min, ends.max])
 
     def share_outside(self, values: Array, dtype: DType) -> float:
-        """Of real values: those that saturate, and so are off by more than half a step."""
+        """The share of real values that saturate, and so are off by more than half a step."""
         ends = np.iinfo(dtype)
         low, high = self.dequantize([ends.min - 0.5, ends.max + 0.5])
         return np.count_nonzero((values < low) | (values > high)) / max(values.size, 1)
@@ -40,6 +43,8 @@ class Quantization:
 
 @dataclass(frozen=True)
 class Tensor:
+    """A tensor's shape and type, and how a device's copy differs from ONNX's."""
+
     shape: Shape
     dtype: DType
     # Set where a Transpose was absorbed: ONNX's value is this tensor transposed by `axes`.
@@ -79,7 +84,7 @@ class Tensor:
 
 @dataclass(frozen=True)
 class Types:
-    """What a step converts its inputs and weights to, sums in, and stores."""
+    """The types that a step converts its inputs and weights to, sums in, and stores."""
 
     input: DType
     weight: DType

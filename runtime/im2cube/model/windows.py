@@ -112,7 +112,10 @@ def pool_slides(context: NodeContext) -> list[Slide]:
 
 
 def transposed_slides(context: NodeContext) -> list[Slide]:
-    """The pads are what is cropped from the full result, which zeros extend up to `count`."""
+    """A ConvTranspose's window along each axis.
+
+    The pads are what is cropped from the full result, which zeros extend up to `count`.
+    """
     sizes, auto_pad = context.shape()[2:], _auto_pad(context)
     extras = _per_axis(context, "output_padding", len(sizes), 0)
     targets = context.attribute("output_shape", [])[-len(sizes) :]

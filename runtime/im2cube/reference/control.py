@@ -24,7 +24,10 @@ def _call(body: Body, arguments: Sequence[Any], outer: Values, evaluate: Evaluat
 
 
 def _stack(turns: Sequence[Array], declared: onnx.ValueInfoProto, axis: int = 0) -> Array:
-    """With no turns, only the file says what type and shape each would have had."""
+    """A scan output, stacked from each turn's.
+
+    With no turns, only the file says what type and shape each would have had.
+    """
     if turns:
         return np.stack(turns, axis)
     info = to_value_info(declared)

@@ -19,19 +19,21 @@ _PRODUCTS = ("Conv", "ConvTranspose", "Gemm", "MatMul")
 
 @dataclass(frozen=True)
 class IntegerLayer:
+    """A conv or a matrix product, with the dequantizers before it and the quantizer after it."""
+
     dequantizers: Sequence[Node]  # of the input, the weights and any bias
     product: Node
     quantizer: Node
 
     @property
     def node(self) -> Node:
-        """One that reads and writes what all of them do together."""
+        """A single node that reads and writes what the layer's nodes do together."""
         reads = (name for node in self.dequantizers for name in node.reads)
         return replace(self.quantizer, inputs=(*reads, *self.quantizer.reads[1:]))
 
     @property
     def floats(self) -> tuple[str, ...]:
-        """The activations that it skips."""
+        """The float tensors before and after the product, which the layer never computes."""
         return self.product.inputs[0], self.product.outputs[0]
 
     def evaluate(self, fetch: Callable[[str], Array]) -> Array:

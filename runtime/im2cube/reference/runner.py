@@ -15,6 +15,8 @@ from im2cube.reference.nodes import evaluate_node
 
 
 class Reference:
+    """Computes a model's tensors in NumPy, from its inputs or from any tensors in between."""
+
     def __init__(self, model: Model) -> None:
         self._initializers = model.initializers
         self._ancestry = Ancestry(model.nodes)

@@ -51,6 +51,6 @@ def _evaluator(node: Node, values: Values) -> ReferenceEvaluator:
 
 
 class Scatter(op_scatter_elements.ScatterElements):
-    """Its name before opset 11, which onnx.reference lacks."""
+    """ScatterElements under its name before opset 11, which onnx.reference lacks."""
 
     op_domain = ""

@@ -7,7 +7,7 @@ import numpy as np
 
 from im2cube.common.arrays import Array, is_float, is_numeric
 from im2cube.graph.registry import onnx_op
-from im2cube.graph.rounding import MEASURED, Bound, Bounded, Evaluation, Format, peak
+from im2cube.graph.rounding import MEASURED, Bound, Bounded, Format, NodeRun, peak
 from im2cube.model import Node
 from im2cube.reference import evaluate_node
 
@@ -30,7 +30,7 @@ def propagate(node: Node, operands: Sequence[Bounded], working: Format) -> list[
     results = evaluate(node, [operand.value for operand in operands])
     if not operands or not is_float(results[0].dtype):
         return [Bounded(result) for result in results]
-    runs = [Evaluation(node, operands, y, working, evaluate, at) for at, y in enumerate(results)]
+    runs = [NodeRun(node, operands, y, working, evaluate, at) for at, y in enumerate(results)]
     op = onnx_op(node)
     bound = op.error_bound if op else MEASURED
     terms = max(operand.terms for operand in operands)

@@ -8,9 +8,7 @@ import numpy as np
 from typing_extensions import Self
 
 from im2cube.graph import Imported, OnnxOp, Operator, Role, host_only
-from im2cube.graph.axes import (
-    no_axes,
-)
+from im2cube.graph.axes import no_axes
 from im2cube.graph.rounding import EXACT, SUMS, ErrorBound, product_error
 from im2cube.model import NodeContext
 
@@ -33,12 +31,12 @@ class Activation(Operator):
 
     @property
     def title(self) -> str:
-        """Such as "HardSwish"."""
+        """The kind as reports show it, such as "HardSwish"."""
         return self.kind.title().replace("_", "")
 
 
 def limits_of(activation: Activation | None) -> tuple[float, float] | None:
-    """What it clips to, or None if it does more than clip."""
+    """The bounds that an activation clips to, or None if it does more than clip."""
     match activation:
         case None:
             return -math.inf, math.inf
@@ -94,18 +92,19 @@ def _elu(context: NodeContext) -> Activation:
 
 
 # A curve between −1 and 1 is good to a few roundings of 1, rather than of its own value.
-CURVE = ErrorBound(lambda run: 4 * run.working.unit)
+_CURVE = ErrorBound(lambda run: 4 * run.working.unit)
 _TIMES_CURVE = ErrorBound(lambda run: 4 * run.working.unit * np.abs(run.data.value))
 _ELU = ErrorBound(lambda run: 4 * SUMS.unit * abs(run.node.attributes.get("alpha", 1.0)))
 # Where exp(x) is too small for fp32, |x| is still below 128.
 _RELATIVE = ErrorBound(lambda run: 16 * SUMS.unit * np.abs(run.result) + 128 * SUMS.tiny)
 
+
 ONNX_OPS = (
     OnnxOp("Clip", no_axes, EXACT, _importer(_clip), is_parametric=True, role=Role.LIMITS),
     OnnxOp("Elu", no_axes, _ELU, _importer(_elu)),
-    OnnxOp("Erf", no_axes, CURVE, _importer(lambda _: Activation("erf")), role=Role.BOUNDS),
+    OnnxOp("Erf", no_axes, _CURVE, _importer(lambda _: Activation("erf")), role=Role.BOUNDS),
     OnnxOp("Gelu", no_axes, _TIMES_CURVE, _importer(_gelu)),
-    OnnxOp("HardSigmoid", no_axes, CURVE, _importer(_hard_sigmoid), role=Role.BOUNDS),
+    OnnxOp("HardSigmoid", no_axes, _CURVE, _importer(_hard_sigmoid), role=Role.BOUNDS),
     OnnxOp(
         "HardSwish",
         no_axes,
@@ -115,8 +114,11 @@ ONNX_OPS = (
     OnnxOp("LeakyRelu", no_axes, ErrorBound(product_error), _importer(_leaky_relu)),
     OnnxOp("Mish", no_axes, _RELATIVE, _importer(lambda _: Activation("mish"))),
     OnnxOp("Relu", no_axes, EXACT, _importer(lambda _: Activation("relu"))),
-    OnnxOp("Sigmoid", no_axes, CURVE, _importer(lambda _: Activation("sigmoid")), role=Role.BOUNDS),
+    OnnxOp(
+        "Sigmoid", no_axes, _CURVE, _importer(lambda _: Activation("sigmoid")), role=Role.BOUNDS
+    ),
     OnnxOp("Softplus", no_axes, _RELATIVE, _importer(lambda _: Activation("softplus"))),
     OnnxOp("Swish", no_axes, _TIMES_CURVE, _importer(_swish)),
+    OnnxOp("Tanh", no_axes, _CURVE, _importer(lambda _: Activation("tanh")), role=Role.BOUNDS),
     *host_only("Celu Selu Shrink Softsign ThresholdedRelu", no_axes),
 )

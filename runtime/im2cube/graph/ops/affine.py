@@ -10,11 +10,9 @@ from typing_extensions import Self
 from im2cube.common.arrays import Array, DType, as_float32
 from im2cube.errors import ModelError
 from im2cube.graph import Graph, Imported, OnnxOp, Step
-from im2cube.graph.axes import (
-    image_axes,
-)
+from im2cube.graph.axes import image_axes
 from im2cube.graph.ops.activation import Activation, WithEpilogue
-from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation, Format
+from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Format, NodeRun
 from im2cube.model import NodeContext, Unhandled
 
 # An input this many deviations from 0 keeps 6 bits of its spread in fp16.
@@ -49,7 +47,7 @@ class Affine(Linear):
         return replace(self, scale=self.scale[taken], shift=self.shift[taken])
 
     def rounded(self, dtype: DType) -> Self:
-        """With the scale rounded, and a shift that still cancels it at the same input."""
+        """The operator with its scale rounded, and a shift that still cancels at the same input."""
         with np.errstate(all="ignore"):
             scale = as_float32(self.scale.astype(dtype))
             ratio = scale.astype(np.float64) / self.scale
@@ -77,14 +75,17 @@ def _batch_normalization(context: NodeContext) -> Imported:
 
 
 def _cancels(context: NodeContext) -> bool:
-    """A channel that its gain has switched off does not count."""
+    """Whether a BatchNormalization subtracts a mean that is far larger than the deviation.
+
+    A channel that its gain has switched off does not count.
+    """
     gain, _, mean, variance = (context.value(index).astype(np.float64) for index in range(1, 5))
     deviation = np.sqrt(np.abs(variance) + context.attribute("epsilon", 1e-5))
     return bool((np.abs(mean) * np.minimum(np.abs(gain), 1) > _LARGE_MEAN * deviation).any())
 
 
-def _error(run: Evaluation) -> Bound:
-    """x·scale + shift, whose terms may be far larger than their sum."""
+def _error(run: NodeRun) -> Bound:
+    """The error of x·scale + shift, whose terms may be far larger than their sum."""
     data, scale, bias, mean, variance = (operand.value for operand in run.operands)
     sizes = [2 * np.abs(data), np.abs(scale), np.abs(bias), -np.abs(mean), variance]
     share = run.working.unit + (run.data.terms + 4) * SUMS.unit

@@ -8,12 +8,10 @@ import numpy as np
 from typing_extensions import Self
 
 from im2cube.graph import Graph, Imported, OnnxOp, Role, Step, host_only
-from im2cube.graph.axes import (
-    no_axes,
-)
+from im2cube.graph.axes import no_axes
 from im2cube.graph.ops.activation import Activation, WithEpilogue
 from im2cube.graph.ops.functions import fold_inputs
-from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation, product_error
+from im2cube.graph.rounding import SUMS, Bound, ErrorBound, NodeRun, product_error
 from im2cube.model import NodeContext
 from im2cube.model.indexing import broadcast_shape
 
@@ -22,7 +20,7 @@ Kind = Literal["add", "sub", "mul", "div"]
 
 @dataclass(frozen=True)
 class Binary(WithEpilogue):
-    """Two inputs, broadcast as NumPy does. One of them may be in `Graph.constants`."""
+    """Arithmetic on two inputs, broadcast as NumPy does. One may be in `Graph.constants`."""
 
     kind: Kind
     activation: Activation | None = None
@@ -50,8 +48,11 @@ def _importer(kind: Kind) -> Callable[[NodeContext], Imported]:
     return read
 
 
-def _sum_error(run: Evaluation) -> Bound:
-    """Each operand may be rounded first. One folded into a bias is rounded with every product."""
+def _sum_error(run: NodeRun) -> Bound:
+    """The error of a sum, each of whose operands may be rounded first.
+
+    An operand that is folded into a bias is rounded with every product.
+    """
     roundings = max(operand.terms for operand in run.operands) + len(run.operands[2:])
     share = run.working.unit + roundings * SUMS.unit
     return sum(share * np.abs(operand.value) + run.working.tiny for operand in run.operands)

@@ -4,19 +4,17 @@ import numpy as np
 
 from im2cube.common.arrays import PRECISIONS
 from im2cube.graph import Imported, OnnxOp, host_only
-from im2cube.graph.axes import (
-    no_axes,
-)
+from im2cube.graph.axes import no_axes
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.read_image import CastBytes
 from im2cube.graph.ops.reshape import identity
-from im2cube.graph.rounding import Bound, ErrorBound, Evaluation, Format
+from im2cube.graph.rounding import Bound, ErrorBound, Format, NodeRun
 from im2cube.model import NodeContext, Unhandled
 from im2cube.model.protos import to_dtype
 
 
 def _cast(context: NodeContext) -> Imported:
-    """A device keeps its own precision, so the step is a clip that changes nothing."""
+    """Imports a Cast. A device keeps its own precision, so between floats it is a no-op clip."""
     dtype = to_dtype(context.attribute("to"))
     if dtype == context.dtype:
         return identity(context)
@@ -27,8 +25,8 @@ def _cast(context: NodeContext) -> Imported:
     return Imported(Activation("clip", -np.inf, np.inf), [context.shape()], dtype=dtype)
 
 
-def _error(run: Evaluation) -> Bound:
-    """A device may skip a cast to a type narrower than its own."""
+def _error(run: NodeRun) -> Bound:
+    """The error of a Cast, which a device may skip if the type is narrower than its own."""
     return Format.of(to_dtype(run.node.attributes["to"])).rounding(run.result)
 
 

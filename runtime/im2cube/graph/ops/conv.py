@@ -8,9 +8,7 @@ from typing_extensions import Self
 
 from im2cube.common.arrays import Array, as_float32
 from im2cube.graph import Graph, Imported, OnnxOp, Step
-from im2cube.graph.axes import (
-    image_axes,
-)
+from im2cube.graph.axes import image_axes
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.weighted import SUM_OF_PRODUCTS, Weighted
@@ -20,7 +18,7 @@ from im2cube.model.windows import Window
 
 @dataclass(frozen=True, eq=False)
 class Conv(Weighted):
-    """activation(conv(inputs[0]) + bias + inputs[1]); the second input is an optional residual."""
+    """A conv: activation(conv(inputs[0]) + bias + inputs[1]). That last residual is optional."""
 
     weight: Array  # [O, C / groups, kH, kW]
     bias: Array  # [O]
@@ -30,7 +28,7 @@ class Conv(Weighted):
 
     @classmethod
     def of_affine(cls, op: Affine) -> Self:
-        """A depthwise conv of one tap."""
+        """The depthwise conv of one tap that does what an `Affine` does."""
         return cls(op.scale.reshape(-1, 1, 1, 1), op.shift, Window(), len(op.scale), op.activation)
 
     @property
@@ -55,7 +53,7 @@ class Conv(Weighted):
 
 @dataclass(frozen=True, eq=False)
 class ConvTranspose(Weighted):
-    """Window pads crop the full result; the output's shape says where it ends."""
+    """A transposed conv. The window's pads crop the full result, up to the output's shape."""
 
     weight: Array  # [C, O / groups, kH, kW]
     bias: Array  # [O]

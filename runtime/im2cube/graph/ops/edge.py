@@ -7,10 +7,8 @@ import numpy as np
 from im2cube.common.arrays import DType, Shape
 from im2cube.errors import InputError
 from im2cube.graph import Imported, OnnxOp, Operator
-from im2cube.graph.axes import (
-    axes_from,
-)
-from im2cube.graph.rounding import Bound, ErrorBound, Evaluation, peak
+from im2cube.graph.axes import axes_from
+from im2cube.graph.rounding import Bound, ErrorBound, NodeRun, peak
 from im2cube.model import DOMAIN, NodeContext, Tensor
 from im2cube.model.arguments import check_own_node
 
@@ -36,8 +34,8 @@ def _edge(context: NodeContext) -> Imported:
     return Imported(Edge(), [context.shape()])
 
 
-def _error(run: Evaluation) -> Bound:
-    """The result sums six pixels, each divided by 3."""
+def _error(run: NodeRun) -> Bound:
+    """The error of a result that sums six pixels, each divided by 3."""
     data = run.data
     return 2 * (float(np.max(data.error)) + 4 * run.working.unit * peak(data.value))
 

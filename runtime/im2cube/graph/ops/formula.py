@@ -65,7 +65,7 @@ class Formula(Operator):
         return np.broadcast_shapes(*shapes)
 
     def shape(self, inputs: Sequence[str], tensors: Mapping[str, Tensor]) -> Shape:
-        """That of the result, with its reduced axes kept."""
+        """The result's shape, with its reduced axes kept."""
 
         def leaf_shape(term: Term) -> Shape:
             if isinstance(term, Constant):
@@ -94,7 +94,10 @@ class Formula(Operator):
 def import_formula(
     context: NodeContext, build: Callable[..., Term], shape: Shape, count: int | None = None
 ) -> Imported:
-    """`build` gets a term for each of the node's first `count` inputs, or None if it is omitted."""
+    """Imports a node as the formula that `build` makes.
+
+    `build` gets a term for each of the node's first `count` inputs, or None if it is omitted.
+    """
     indices = range(len(context.node.inputs) if count is None else count)
     if len(indices) > MAX_ARRAYS:
         raise Unhandled(f"more than {MAX_ARRAYS} inputs")

@@ -1,4 +1,4 @@
-"""Element-wise functions that are not activations, and Max, Min and Sum of any number of inputs."""
+"""Element-wise operators that become formulas: functions, Max, Min, Pow, PRelu and Where."""
 
 import math
 from collections.abc import Callable
@@ -6,16 +6,15 @@ from functools import partial, reduce
 
 import numpy as np
 
+from im2cube.common.arrays import FLOAT32, Array, as_float32
 from im2cube.errors import ModelError
 from im2cube.graph import Imported, OnnxOp, Role, host_only
-from im2cube.graph.axes import (
-    no_axes,
-)
+from im2cube.graph.axes import no_axes
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.formula import import_formula
-from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, Evaluation, product_error
-from im2cube.graph.terms import Term, apply, constant
-from im2cube.model import NodeContext
+from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, NodeRun, product_error
+from im2cube.graph.terms import Constant, Term, apply, constant
+from im2cube.model import NodeContext, Unhandled
 from im2cube.model.indexing import broadcast_shape
 
 _MAX_POWER = 64  # a whole exponent becomes multiplications, which keep the sign of the base
@@ -32,7 +31,7 @@ def fold_inputs(context: NodeContext, kind: str) -> Imported:
 
 
 def _limit(context: NodeContext) -> Imported:
-    """With a number it is a clip, which is how some exporters spell ReLU6."""
+    """Imports a Max or a Min. With a number it is a clip, as some exporters spell ReLU6."""
     shape, kind = broadcast_shape(context), context.node.op_type.lower()
     for data, other in ((0, 1), (1, 0)) if len(context.node.inputs) == 2 else ():
         is_number = context.is_constant(other) and context.value(other).size == 1
@@ -53,7 +52,10 @@ def _whole_power(x: Term, power: int) -> Term:
 
 
 def _pow(context: NodeContext) -> Imported:
-    """exp(y·log x) serves where x is positive, or y is a fraction and so a negative x gives NaN."""
+    """Imports a Pow, as a root, as multiplications, or as exp(y·log x).
+
+    The last serves where x is positive, or y is a fraction and so a negative x gives NaN.
+    """
     try:
         shape = np.broadcast_shapes(context.shape(0), context.shape(1))
     except ValueError:
@@ -76,20 +78,23 @@ def _pow(context: NodeContext) -> Imported:
     return Imported.on_host("an exponent that is computed, or may be a whole number", [shape])
 
 
-def _error(run: Evaluation) -> Bound:
+def _error(run: NodeRun) -> Bound:
     return 8 * SUMS.unit * np.abs(run.result)
 
 
-def _steep_error(run: Evaluation) -> Bound:
-    """For a function that is undefined at or below 0, where an inexact input may be 0."""
+def _steep_error(run: NodeRun) -> Bound:
+    """The error of a function that is undefined at or below 0, where an inexact input may be 0."""
     value, error = run.data.value, run.data.error
     at_zero = run.evaluate(run.node, [np.zeros_like(value), *(x.value for x in run.operands[1:])])
     jump = np.nan_to_num(np.abs(at_zero[0] - run.result), posinf=np.inf)
     return np.asarray(_error(run) + np.where(np.abs(value) <= error, jump, 0))
 
 
-def _pow_error(run: Evaluation) -> Bound:
-    """Each factor of a whole power is rounded. So is y·log x, whose error exp makes relative."""
+def _pow_error(run: NodeRun) -> Bound:
+    """The error of a Pow, in which each factor of a whole power is rounded.
+
+    So is y·log x, whose error exp makes relative.
+    """
     size = np.abs(run.result)
     logs = np.nan_to_num(np.abs(np.log(np.maximum(size, SUMS.tiny))), posinf=0)
     steps = 2 * np.abs(run.operands[1].value) + 6 * logs
@@ -97,6 +102,42 @@ def _pow_error(run: Evaluation) -> Bound:
 
 
 _STEEP = ErrorBound(_steep_error)
+
+
+def _prelu(context: NodeContext) -> Imported:
+    """Imports a PRelu, with slopes of any shape. With one slope, it is a leaky ReLU."""
+    shape = context.shape()
+    if broadcast_shape(context) != shape:
+        raise ModelError(f"the slope {list(context.shape(1))} does not broadcast to {list(shape)}")
+    if context.is_constant(1) and context.value(1).size == 1:
+        return Imported(Activation("leaky_relu", float(context.value(1).item())), [shape])
+    return import_formula(
+        context, lambda x, slope: apply("min", x, 0) * slope + apply("max", x, 0), shape, 2
+    )
+
+
+def _where(context: NodeContext) -> Imported:
+    """Imports a Where with a constant condition, as in a masked attention.
+
+    It selects bits, so that not even a NaN comes through from the other side.
+    """
+    dtype = context.tensors[context.node.inputs[1]].dtype
+    if not context.is_constant(0) or dtype.hasobject:
+        raise Unhandled("a condition that is computed from data")
+    shape = np.broadcast_shapes(*map(context.shape, range(3)))
+
+    def masked(index: int, term: Term, taken: Array) -> Term:
+        if context.is_constant(index):
+            return Constant(as_float32(np.where(taken, context.value(index), 0)))
+        return apply("and", term, Constant(np.asarray(-taken.astype(np.int32)).view(FLOAT32)))
+
+    def build(_: Term, first: Term, second: Term) -> Term:
+        condition = context.value(0)
+        return apply("or", masked(1, first, condition), masked(2, second, ~condition))
+
+    imported = import_formula(context, build, shape)
+    return Imported(imported.op, [shape], imported.operands, dtype)
+
 
 ONNX_OPS = (
     OnnxOp("Abs", no_axes, EXACT, _importer(partial(apply, "abs"))),
@@ -106,8 +147,10 @@ ONNX_OPS = (
     OnnxOp("Min", no_axes, EXACT, _limit, role=Role.LIMITS),
     OnnxOp("Neg", no_axes, EXACT, _importer(lambda x: -x)),
     OnnxOp("Pow", no_axes, ErrorBound(_pow_error), _pow, role=Role.RAISES),
+    OnnxOp("PRelu", no_axes, ErrorBound(product_error), _prelu, is_parametric=True),
     OnnxOp("Reciprocal", no_axes, _STEEP, _importer(lambda x: 1 / x), role=Role.DIVIDES),
     OnnxOp("Sqrt", no_axes, _STEEP, _importer(partial(apply, "sqrt"))),
+    OnnxOp("Where", no_axes, EXACT, _where),
     *host_only("Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan", no_axes),
     *host_only("Ceil Floor IsInf IsNaN Not Round Sign", no_axes),
 )

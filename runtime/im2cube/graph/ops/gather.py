@@ -10,9 +10,7 @@ from typing_extensions import Self
 from im2cube.common.arrays import Array, Shape
 from im2cube.errors import ModelError
 from im2cube.graph import Graph, Imported, OnnxOp, Operator, Step
-from im2cube.graph.axes import (
-    attribute_axis,
-)
+from im2cube.graph.axes import attribute_axis
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.rounding import EXACT
 from im2cube.model import NodeContext, indexing
@@ -21,7 +19,7 @@ from im2cube.model.limits import check_size
 
 
 class Run(NamedTuple):
-    """`length` positions from `start` of one source, which go to those from `to` of the result."""
+    """A stretch of `length` positions, from `start` in one source to `to` in the result."""
 
     source: int  # -1 for the fill value
     start: int
@@ -42,8 +40,9 @@ def find_runs(indices: Array, sizes: Sequence[int]) -> list[Run]:
 
 @dataclass(frozen=True, eq=False)
 class Gather(Operator):
-    """Along `axis`, element j of output i is element `indices[i][j]` of the inputs laid end to end.
+    """A copy of elements at fixed indices, which joins, cuts, pads or repeats tensors.
 
+    Along `axis`, element j of output i is element `indices[i][j]` of the inputs laid end to end.
     Each output is then indexed on the axes of `others`, in their order. An index of -1 gives
     `fill`. All tensors have the same rank.
     """
@@ -93,7 +92,7 @@ def gathered(
     indices: Callable[[int], Array],
     fill: float = 0,
 ) -> Imported:
-    """An output that is the first input read at `indices(axis)` along each changed axis."""
+    """Imports a node that reads its first input at `indices(axis)` along each changed axis."""
     check_size("the output", shape, context.dtype)
     axes = [axis for axis in range(len(shape)) if changed[axis]]
     if not axes:

@@ -3,9 +3,7 @@
 from dataclasses import dataclass
 
 from im2cube.graph import Imported, OnnxOp, Operator
-from im2cube.graph.axes import (
-    image_axes,
-)
+from im2cube.graph.axes import image_axes
 from im2cube.graph.rounding import EXACT
 from im2cube.model import DOMAIN, NodeContext
 from im2cube.model.arguments import check_own_node, im2col_window
@@ -16,7 +14,7 @@ TYPES = ("float16", "float32", "bfloat16", "bool", "int8", "uint8")
 
 @dataclass(frozen=True)
 class Im2col(Operator):
-    """A 3-D input is [N, C, H] with a width of 1, unlike `Tensor.nchw`."""
+    """The column matrix of a window. A 3-D input is [N, C, H], unlike in `Tensor.nchw`."""
 
     window: Window
 

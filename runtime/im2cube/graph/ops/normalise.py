@@ -1,4 +1,7 @@
-"""Layer, instance, group and Lp normalisation. Variances are sums of squared deviations."""
+"""Layer, instance, group, Lp and local response normalisation.
+
+Variances are sums of squared deviations.
+"""
 
 import math
 from dataclasses import replace
@@ -8,16 +11,11 @@ import numpy as np
 from im2cube.common.arrays import Array
 from im2cube.errors import ModelError
 from im2cube.graph import Imported, OnnxOp, Role, host_only
-from im2cube.graph.axes import (
-    all_axes,
-    attribute_axis,
-    data_axes,
-    image_axes,
-)
+from im2cube.graph.axes import all_axes, attribute_axis, data_axes, image_axes
 from im2cube.graph.ops.formula import import_formula
-from im2cube.graph.rounding import SUMS, Bound, Bounded, ErrorBound, Evaluation, peak, sum_depth
+from im2cube.graph.rounding import SUMS, Bound, Bounded, ErrorBound, NodeRun, peak, sum_depth
 from im2cube.graph.terms import Axes, Term, apply, constant
-from im2cube.model import Emit, NodeContext, Unhandled
+from im2cube.model import Emit, Node, NodeContext, Unhandled
 
 _EPSILON = 1e-5
 
@@ -79,7 +77,7 @@ def _group(context: NodeContext, emit: Emit) -> None:
 
 
 def _lp(context: NodeContext) -> Imported:
-    """A vector of zeros stays zeros."""
+    """Imports an LpNormalization. A vector of zeros stays zeros."""
     over = Axes(context.shape(), [context.axis(context.attribute("axis", -1))])
     if (p := context.attribute("p", 2)) not in (1, 2):
         raise ModelError(f"p must be 1 or 2; got {p}")
@@ -91,7 +89,7 @@ def _lp(context: NodeContext) -> Imported:
     return import_formula(context, build, context.shape(), 1)
 
 
-def _standard_error(run: Evaluation, groups: int) -> tuple[Array, Array]:
+def _standard_error(run: NodeRun, groups: int) -> tuple[Array, Array]:
     """The data's standard scores, and their bounds, when it is normalised in equal runs.
 
     A standard deviation is a norm, so it is off by no more than that norm of the errors.
@@ -116,7 +114,7 @@ def _parts(operand: Bounded) -> tuple[Array, Array]:
     return operand.value, np.asarray(operand.error)
 
 
-def _error(run: Evaluation) -> Bound:
+def _error(run: NodeRun) -> Bound:
     shape, node = run.data.value.shape, run.node
     if run.result.shape != shape:  # the mean or the inverse deviation, which the host computes
         return 16 * run.working.unit * (np.abs(run.result) + peak(run.data.value))
@@ -135,7 +133,7 @@ def _error(run: Evaluation) -> Bound:
     return np.asarray(scaled + bias.error + SUMS.unit * np.abs(bias.value))
 
 
-def _lp_error(run: Evaluation) -> Bound:
+def _lp_error(run: NodeRun) -> Bound:
     x, given = np.broadcast_arrays(*_parts(run.data))
     p, axis = run.node.attributes.get("p", 2), run.node.attributes.get("axis", -1)
     norm, slack = (np.linalg.norm(each, p, axis, keepdims=True) for each in (x, given))
@@ -147,6 +145,52 @@ def _lp_error(run: Evaluation) -> Bound:
 
 _LAYER_AXES = data_axes(lambda context: all_axes(context, 0)[context.attribute("axis", -1) :])
 _STANDARD = ErrorBound(_error, covers_inputs=True)
+
+
+def _lrn_settings(node: Node) -> tuple[float, float, float]:
+    given = {"alpha": 1e-4, "beta": 0.75, "bias": 1.0} | dict(node.attributes)
+    return given["alpha"], given["beta"], given["bias"]
+
+
+def _lrn(context: NodeContext, emit: Emit) -> None:
+    """Emits an LRN, x / (bias + alpha · mean(x²))^beta, with the mean over nearby channels.
+
+    Each window becomes an axis. Its norm is scaled before it is squared, to stay within fp16.
+    """
+    x, shape, size = context.node.inputs[0], context.shape(), context.attribute("size")
+    if size < 1 or len(shape) < 2:
+        raise ModelError(f"size must be positive, and the rank 2 or more; got {size}, {len(shape)}")
+    (batch, channels), (alpha, beta, bias) = shape[:2], _lrn_settings(context.node)
+    if alpha < 0:
+        raise Unhandled("a negative alpha")
+    padded = emit("Pad", x, ((size - 1) // 2, size // 2), np.zeros((), context.dtype), (1,))
+    taps = emit("Gather", padded, np.add.outer(range(size), range(channels)).ravel(), axis=1)
+    norm = emit("ReduceL2", emit("Reshape", taps, (batch, size, -1)), (1,))
+    scaled = emit("Mul", norm, np.array(math.sqrt(alpha / size), context.dtype))
+    base = emit("Add", emit("Mul", scaled, scaled), np.array(bias, context.dtype))
+    factor = emit("Pow", base, np.float32(-beta))
+    emit("Reshape", emit("Mul", emit("Reshape", x, (batch, 1, -1)), factor), shape)
+
+
+def _lrn_error(run: NodeRun) -> Bound:
+    """The error of an LRN.
+
+    The base's root is a norm, so the inputs' errors move it by no more than their own norm.
+    """
+    x, given = np.broadcast_arrays(run.data.value, run.data.error)
+    size, (alpha, beta, bias) = run.node.attributes["size"], _lrn_settings(run.node)
+    widths = [(0, 0), ((size - 1) // 2, size // 2), *[(0, 0)] * (x.ndim - 2)]
+    squares, errors = (
+        np.lib.stride_tricks.sliding_window_view(np.pad(each**2, widths), size, 1).mean(-1)
+        for each in (x, given + run.working.tiny)
+    )
+    base = np.abs(bias + alpha * squares)
+    moved = 2 * np.sqrt(abs(alpha) * errors / base) + 4 * run.working.tiny / base
+    rounded = 8 * run.working.unit + (size + 8 + 6 * np.abs(np.log(base))) * SUMS.unit
+    share = np.maximum(1 - moved - rounded, SUMS.unit) ** -abs(beta) - 1 + 2 * run.working.unit
+    inherited = given * base**-beta * (1 + share) + run.working.tiny * np.abs(x)
+    return np.asarray(inherited + share * np.abs(run.result))
+
 
 ONNX_OPS = (
     OnnxOp(
@@ -173,5 +217,6 @@ ONNX_OPS = (
         _lp,
         role=Role.BOUNDS,
     ),
+    OnnxOp("LRN", image_axes, ErrorBound(_lrn_error, covers_inputs=True), decomposition=_lrn),
     *host_only("RMSNormalization", _LAYER_AXES),
 )

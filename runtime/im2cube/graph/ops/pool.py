@@ -9,18 +9,15 @@ import numpy as np
 
 from im2cube.errors import ModelError
 from im2cube.graph import Imported, OnnxOp, Operator, Role, host_only
-from im2cube.graph.axes import (
-    all_axes,
-    image_axes,
-)
-from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, Evaluation
+from im2cube.graph.axes import all_axes, image_axes
+from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, NodeRun
 from im2cube.model import Emit, NodeContext, Unhandled
 from im2cube.model.windows import Pair, Slide, Window, pool_slides, to_window
 
 
 @dataclass(frozen=True)
 class Pool(Operator):
-    """Windows may hang over the padded image (ceil_mode); that part never counts."""
+    """A max or average pool. The part of a window past the pads (ceil_mode) never counts."""
 
     kind: Literal["max", "average"]
     window: Window
@@ -67,7 +64,10 @@ def _pool(context: NodeContext) -> Imported:
 
 
 def _pool_of_depth(context: NodeContext, emit: Emit) -> None:
-    """A 3-D window of one pixel is a 2-D window of one column. PyTorch spells LRN with one."""
+    """Emits a 3-D pool whose window is one pixel wide and high as a 2-D pool of one column.
+
+    PyTorch spells LRN with such a pool.
+    """
     shape, slides = context.shape(), pool_slides(context)
     if len(slides) != 3 or slides[1:] != [Slide(count=size) for size in shape[3:]]:
         raise Unhandled("3-D" if len(slides) > 2 else "a window that holds only padding")
@@ -85,7 +85,7 @@ def _pool_of_depth(context: NodeContext, emit: Emit) -> None:
     emit("Reshape", pooled, (*shape[:2], depth.count, *shape[3:]))
 
 
-def _mean_error(run: Evaluation) -> Bound:
+def _mean_error(run: NodeRun) -> Bound:
     data, *axes = (operand.value for operand in run.operands)
     count = math.prod(
         run.node.attributes.get("kernel_shape", [data.size // max(run.result.size, 1)])

@@ -8,11 +8,7 @@ import numpy as np
 
 from im2cube.common.arrays import INT32, DType
 from im2cube.graph import Imported, OnnxOp, Operator
-from im2cube.graph.axes import (
-    all_axes,
-    attribute_axis,
-    data_axes,
-)
+from im2cube.graph.axes import all_axes, attribute_axis, data_axes
 from im2cube.graph.rounding import EXACT, SUMS, ErrorBound
 from im2cube.model import Model, Node, NodeContext, Quantization
 from im2cube.model.arguments import check_width, result_type
@@ -20,7 +16,7 @@ from im2cube.model.arguments import check_width, result_type
 
 @dataclass(frozen=True)
 class Quantize(Operator):
-    """From floats to 8 bits: saturate(round(x / scale) + zero_point), with ties to even."""
+    """A quantizer to 8 bits: saturate(round(x / scale) + zero_point), with ties to even."""
 
     quantization: Quantization
 
@@ -31,7 +27,7 @@ class Quantize(Operator):
 
 @dataclass(frozen=True)
 class Dequantize(Operator):
-    """From 8 bits to floats: (x − zero_point)·scale."""
+    """A dequantizer from 8 bits to floats: (x − zero_point)·scale."""
 
     quantization: Quantization
 
@@ -42,7 +38,7 @@ class Dequantize(Operator):
 
 
 def has_quantizers(model: Model) -> bool:
-    """Of activations. A model may store its weights in 8 bits and still compute in float."""
+    """Whether the model quantizes activations. With 8-bit weights alone, it computes in float."""
     varying = {value.name for value in model.inputs}
     for node in model.nodes:
         if not varying.isdisjoint(node.reads):
@@ -53,7 +49,7 @@ def has_quantizers(model: Model) -> bool:
 
 
 def output_quantization(model: Model, name: str) -> Quantization | None:
-    """What an output stands for, if a QuantizeLinear wrote it and it was only reshaped since."""
+    """An output's quantization, if a QuantizeLinear wrote it and it was only reshaped since."""
     for node in reversed(model.nodes):
         if name not in node.writes:
             continue

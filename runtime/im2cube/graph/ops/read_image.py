@@ -11,7 +11,7 @@ MAX_CHANNELS = 4
 
 @dataclass(frozen=True)
 class CastBytes(Operator):
-    """From uint8 to floats, in any shape."""
+    """A cast from uint8 to floats, in any shape."""
 
     reads_integers = True
     is_batchwise = True
@@ -37,6 +37,6 @@ class ReadImage(Operator):
         return (shape[3], *shape[1:3]) if self.channels_last else shape[1:]
 
     def input_strides(self, shape: Shape) -> tuple[int, int, int]:
-        """From one channel, row and column to the next."""
+        """The input's strides from one channel, row and column to the next."""
         channels, height, width = self.input_sizes(shape)
         return (1, width * channels, channels) if self.channels_last else (height * width, width, 1)

@@ -7,13 +7,10 @@ import numpy as np
 
 from im2cube.common.arrays import Shape
 from im2cube.graph import Imported, OnnxOp, Role, host_only
-from im2cube.graph.axes import (
-    attribute_axis,
-    data_axes,
-)
+from im2cube.graph.axes import attribute_axis, data_axes
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.pool import MEAN, GlobalAverage
-from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, Evaluation, sum_depth
+from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, NodeRun, sum_depth
 from im2cube.graph.terms import Axes, Input, Term, apply, constant, magnified
 from im2cube.model import NodeContext
 from im2cube.model.indexing import reduced_axes
@@ -41,7 +38,10 @@ def _reduction(build: Callable[[Axes, Term], Term], context: NodeContext) -> Imp
 
 
 def _arg_max(context: NodeContext) -> Imported:
-    """Each position scores its preference among ties, less a vast amount if it is no maximum."""
+    """Imports an ArgMax or an ArgMin as a formula that takes the best of some scores.
+
+    Each position scores its preference among ties, less a vast amount if it is no maximum.
+    """
     shape, over = _reduced(context, [context.axis(context.attribute("axis", 0))])
     if over is None or not 0 < over.count <= _MAX_INDEX:
         return Imported(None, [shape], dtype=np.dtype(np.int64), reason="too long an axis")
@@ -57,8 +57,8 @@ def _arg_max(context: NodeContext) -> Imported:
     return Imported(Formula(context.node.op_type, result), [shape], dtype=np.dtype(np.int64))
 
 
-def _sum_error(run: Evaluation) -> Bound:
-    """A sum or a norm is off by no more than the same sum or norm of its operand's errors."""
+def _sum_error(run: NodeRun) -> Bound:
+    """The error of a sum or a norm: no more than the same sum or norm of its operand's errors."""
     data, *axes = (operand.value for operand in run.operands)
     count = data.size // max(run.result.size, 1)
     errors = run.data.error + (sum_depth(count) + 4) * SUMS.unit * np.abs(data)
@@ -67,7 +67,7 @@ def _sum_error(run: Evaluation) -> Bound:
     return run.evaluate(run.node, [errors, *axes])[0] + floor
 
 
-def _squares_error(run: Evaluation) -> Bound:
+def _squares_error(run: NodeRun) -> Bound:
     data, *axes = (operand.value for operand in run.operands)
     count = data.size // max(run.result.size, 1)
     most = run.evaluate(run.node, [np.abs(data) + run.data.error, *axes])[0]

@@ -3,19 +3,14 @@
 from dataclasses import dataclass
 
 from im2cube.graph import Imported, OnnxOp, Operator
-from im2cube.graph.axes import (
-    BatchPlace,
-    ShapeInput,
-    no_axes,
-    reshaped_place,
-)
+from im2cube.graph.axes import BatchPlace, ShapeInput, no_axes, reshaped_place
 from im2cube.graph.rounding import EXACT
 from im2cube.model import NodeContext, Unhandled, indexing
 
 
 @dataclass(frozen=True)
 class Reshape(Operator):
-    """Keeps the elements, their order and their type."""
+    """A change of shape, which keeps the elements, their order and their type."""
 
     moves_data = True
     is_batchwise = True

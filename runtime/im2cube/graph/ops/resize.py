@@ -6,13 +6,9 @@ import numpy as np
 
 from im2cube.common.arrays import Array
 from im2cube.graph import Imported, OnnxOp, Operator
-from im2cube.graph.axes import (
-    BatchPlace,
-    ShapeInput,
-    changed_axes,
-)
+from im2cube.graph.axes import BatchPlace, ShapeInput, changed_axes
 from im2cube.graph.ops.gather import gathered
-from im2cube.graph.rounding import Bound, ErrorBound, Evaluation, peak
+from im2cube.graph.rounding import Bound, ErrorBound, NodeRun, peak
 from im2cube.model import NodeContext, Unhandled, sampling
 from im2cube.model.limits import check_size
 
@@ -37,7 +33,7 @@ class Taps:
 
 @dataclass(frozen=True, eq=False)
 class Resize(Operator):
-    """Linear, on rows and columns. A nearest Resize is a `Gather`."""
+    """A linear Resize of rows and columns. A nearest Resize is a `Gather`."""
 
     rows: Taps
     columns: Taps
@@ -68,8 +64,11 @@ def _resize(context: NodeContext) -> Imported:
     return Imported(Resize(Taps.at(rows), Taps.at(columns)), [shape])
 
 
-def _error(run: Evaluation) -> Bound:
-    """Two passes of low + (high − low)·weight, whose terms may be far larger than the result."""
+def _error(run: NodeRun) -> Bound:
+    """The error of a Resize's two passes of low + (high − low)·weight.
+
+    Their terms may be far larger than the result.
+    """
     is_nearest = run.node.attributes.get("mode", "nearest") == "nearest"
     return 0.0 if is_nearest else 8 * run.working.unit * peak(run.data.value)
 

@@ -9,10 +9,7 @@ import numpy as np
 from im2cube.common.arrays import Shape
 from im2cube.errors import InputError
 from im2cube.graph import Imported, OnnxOp, Operator
-from im2cube.graph.axes import (
-    all_axes,
-    data_axes,
-)
+from im2cube.graph.axes import all_axes, data_axes
 from im2cube.graph.rounding import EXACT
 from im2cube.model import DOMAIN, NodeContext
 from im2cube.model.arguments import check_own_node, integers
@@ -23,7 +20,7 @@ MAX_ROLL_RANK = 8
 
 @dataclass(frozen=True)
 class Roll(Operator):
-    """One shift in [0, size) for each axis of `shape`, which is the input's or a flat view."""
+    """A cyclic shift by [0, size) on each axis of `shape`, which is the input's or a flat view."""
 
     shape: tuple[int, ...]
     shifts: tuple[int, ...]

@@ -9,7 +9,7 @@ from typing_extensions import Self
 from im2cube.common.arrays import Array
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.affine import Linear
-from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Evaluation
+from im2cube.graph.rounding import SUMS, Bound, ErrorBound, NodeRun
 from im2cube.graph.winograd import rounded_magnitudes
 
 
@@ -43,13 +43,13 @@ class Weighted(Linear):
         return replace(self, weight=weight, bias=self.bias * scale + shift, weight_scale=steps)
 
     def taking(self, channels: Array) -> Self:
-        """With these of its output channels. They must be the weights' first axis."""
+        """The operator with only these output channels, which must be its weights' first axis."""
         steps = None if self.weight_scale is None else self.weight_scale[channels]
         weight, bias = self.weight[channels], self.bias[channels]
         return replace(self, weight=weight, bias=bias, weight_scale=steps)
 
     def weight_parts(self) -> list[Array]:
-        """int8 arrays that sum to a quantized step's weights: one, if those fit."""
+        """The int8 arrays that sum to a quantized step's weights: one, if those fit."""
         parts: list[Array] = []
         rest = self.weight
         while not parts or rest.any():
@@ -66,14 +66,14 @@ class Weighted(Linear):
         return weight.reshape(len(weight), -1)
 
 
-def _terms(run: Evaluation) -> int:
+def _terms(run: NodeRun) -> int:
     if run.node.op_type == "MatMul":  # it alone has its outputs on the last axis
         return int(run.data.value.shape[-1])
     return run.operands[1].value.size // max(run.result.shape[1], 1)
 
 
-def _error(run: Evaluation) -> Bound:
-    """Weights and bias are rounded, and products are summed in fp32."""
+def _error(run: NodeRun) -> Bound:
+    """The error of sums of products: weights and bias are rounded, and the sums are in fp32."""
     data, *weights = run.operands
     # No partial sum is larger than all terms of one sign: half of |result| + Σ|terms|.
     summing = (_terms(run) + 2) * SUMS.unit / 2
@@ -92,7 +92,7 @@ def _error(run: Evaluation) -> Bound:
     return spread + summing * np.abs(run.result) + _winograd_error(run)
 
 
-def _winograd_error(run: Evaluation) -> Bound:
+def _winograd_error(run: NodeRun) -> Bound:
     data, weight, attributes = run.data, run.operands[1].value, run.node.attributes
     if not run.working.method.winograd or weight.shape[2:] not in ((3,), (1, 3), (3, 3)):
         return 0.0

@@ -54,7 +54,7 @@ def _fused_gemm(node: Node, emit: Emit) -> None:
 
 
 def _quick_gelu(node: Node, emit: Emit) -> None:
-    """With an alpha of 1, it is how SiLU is saved."""
+    """Emits x·sigmoid(alpha·x). With an alpha of 1, it is how SiLU is saved."""
     (x,), alpha = node.inputs, node.attributes.get("alpha", 1.702)
     emit("Mul", x, emit("Sigmoid", x if alpha == 1 else emit("Mul", x, alpha), name=node.name))
 

@@ -11,17 +11,17 @@ _DOMAIN = "com.microsoft"
 
 
 def _inputs(node: Node, count: int) -> list[str]:
-    """With "" for those that are left off the end."""
+    """The node's first `count` inputs, with "" for those that are left off the end."""
     return [*node.inputs, *[""] * count][:count]
 
 
 def _dequantized(emit: Emit, operand: Sequence[str], axis: int = 1) -> str:
-    """`operand` is the integers, their scale and their zero point."""
+    """Emits the dequantizer of an operand: its integers, their scale and their zero point."""
     return emit("DequantizeLinear", *operand, axis=axis)
 
 
 def _quantize(emit: Emit, y: str, scale: str, zero_point: str, like: str) -> None:
-    """With no zero point, the result still has the type of the input `like`."""
+    """Emits the result's quantizer. With no zero point, it writes the type of the input `like`."""
     emit("QuantizeLinear", y, scale, zero_point or emit("CastLike", 0, like))
 
 
@@ -44,7 +44,7 @@ def _matmul(node: Node, emit: Emit) -> None:
 
 
 def _gemm(node: Node, emit: Emit) -> None:
-    """The bias is scaled by alpha too. With no scale for the result, that is float."""
+    """Emits a QGemm, whose alpha scales the bias too. With no scale, its result is float."""
     *names, bias, scale, zero_point = _inputs(node, 9)
     a, b, axis = names[:3], names[3:], 0 if node.attributes.get("transB") else 1
     operands = _dequantized(emit, a), _dequantized(emit, b, axis), *_bias(emit, bias, a[1], b[1])

@@ -21,7 +21,7 @@ def _image_scaler(node: Node, emit: Emit) -> None:
 
 
 def _crop(node: Node, emit: Emit) -> None:
-    """`scale`, if given, is the height and width that are kept."""
+    """Emits a Crop as a Slice. `scale`, if given, is the height and width that are kept."""
     border, size = node.attributes.get("border", []), node.attributes.get("scale", [])
     if len(border) != 4 or len(size) not in (0, 2) or min(border + size) < 0:
         raise ModelError(
@@ -33,7 +33,10 @@ def _crop(node: Node, emit: Emit) -> None:
 
 
 def _group_normalization(node: Node, emit: Emit) -> None:
-    """Until opset 21, the channels of a group shared one scale and one bias."""
+    """Emits today's GroupNormalization, with a scale and a bias for each channel.
+
+    Until opset 21, the channels of a group shared one scale and one bias.
+    """
     (x, *weights), groups = node.inputs, node.attributes["num_groups"]
     group_size = emit("Div", emit("Shape", x, start=1, end=2), [groups])
     weights = [

@@ -14,7 +14,7 @@ from im2cube.reference.ops import Function, arithmetic, exact
 
 
 def _map(function: Callable[..., Any], **defaults: float) -> Function:
-    """The function takes the first input, then the attributes that are named here."""
+    """An operator that calls `function` with its first input, then the attributes named here."""
     return lambda context: function(
         context.value(0), *(context.attribute(*each) for each in defaults.items())
     )

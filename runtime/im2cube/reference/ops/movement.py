@@ -56,7 +56,7 @@ def pad(context: NodeContext) -> Any:
 
 
 def center_crop_pad(context: NodeContext) -> Any:
-    """Of an odd difference, the larger half is cropped or padded at the end."""
+    """CenterCropPad. Of an odd difference, the larger half is cropped or padded at the end."""
     x = context.value(0)
     axes, sizes = context.attribute("axes", range(x.ndim)), list(x.shape)
     for axis, size in zip(axes, context.value(1).tolist(), strict=True):

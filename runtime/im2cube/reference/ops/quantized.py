@@ -40,7 +40,7 @@ def _parameter(context: NodeContext, index: int) -> Array:
 
 
 def saturate(values: Array, dtype: DType) -> Array:
-    """Whole numbers in an integer type. NaN becomes its lowest."""
+    """Whole numbers clipped to an integer type. NaN becomes the type's lowest value."""
     limits = np.iinfo(dtype)
     return np.asarray(np.fmin(np.fmax(values, limits.min), limits.max), dtype)
 

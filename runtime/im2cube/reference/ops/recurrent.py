@@ -24,7 +24,7 @@ _REVERSED = {"forward": [False], "reverse": [True], "bidirectional": [False, Tru
 
 @dataclass(frozen=True)
 class _Cell:
-    """One direction. Each method takes the input's share of the gates, and the states."""
+    """The cell of one direction. Each method takes the input's share of the gates, and states."""
 
     context: NodeContext
     weight: Array  # of the hidden state
@@ -107,7 +107,7 @@ def _recurrent(context: NodeContext) -> list[Array]:
 
 
 def _spelled(given: bytes) -> str:
-    """Some converters write "tanh" for "Tanh"."""
+    """An activation's name in ONNX's spelling. Some converters write "tanh" for "Tanh"."""
     name = given.decode()
     return next((each for each in _PARAMETERS if each.lower() == name.lower()), name)
 

@@ -100,7 +100,7 @@ def _batch_normalization(context: NodeContext) -> Any:
 
 
 def _standardise(context: NodeContext, x: Array, axes: Axes) -> tuple[Array, Array, Array]:
-    """The result, the mean, and the reciprocal of the deviation."""
+    """The standard scores of x along the axes, its mean, and the reciprocal of its deviation."""
     mean = _mean(x, axes)
     centred = x - mean
     factor = 1 / np.sqrt(_mean(centred * centred, axes) + context.attribute("epsilon", 1e-5))

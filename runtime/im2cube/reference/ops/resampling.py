@@ -117,7 +117,7 @@ def _roi_align(context: NodeContext) -> Array:
 def _roi_taps(
     starts: Array, pitches: Array, bins: int, grid: int, size: int
 ) -> list[tuple[Array, Array]]:
-    """On one axis, the indices and weights of the two pixels around each sample of each region."""
+    """The indices and weights of the two pixels around each sample of each region, on one axis."""
     offsets = ((np.arange(bins * grid) + 0.5) / grid).astype(starts.dtype)
     positions = starts[:, np.newaxis] + offsets * pitches[:, np.newaxis]
     inside = (positions >= -1) & (positions <= size)
@@ -173,7 +173,7 @@ def _grid_taps(context: NodeContext, grid: Array, size: int) -> list[tuple[Array
 
 
 def _deform_conv(context: NodeContext) -> Any:
-    """Each tap reads the image at its own offset from where a Conv's would."""
+    """DeformConv, in which each tap reads the image at its own offset from a Conv's."""
     x, weight, slides = context.value(0), context.value(1), windows.conv_slides(context)
     groups, offset_groups = context.attribute("group", 1), context.attribute("offset_group", 1)
     batch, plane = len(x), [slide.count for slide in slides]

@@ -12,7 +12,7 @@ from im2cube.model.limits import check_size
 from im2cube.reference.ops import Function, exact
 
 _COMBINE = {"add": np.add, "mul": np.multiply, "max": np.maximum, "min": np.minimum}
-_BLOCK = 128  # boxes that are compared with one another at once
+_CHUNK = 128  # boxes that are compared with one another at once
 
 
 def _non_zero(context: NodeContext) -> Array:
@@ -51,7 +51,7 @@ def _scatter(context: NodeContext, places: tuple[Array, ...]) -> Array:
 
 
 def _max_unpool(context: NodeContext) -> Array:
-    """The indices count through the whole output, batch and channels included."""
+    """MaxUnpool, whose indices count through the whole output, batch and channels included."""
     x, kernel = context.value(0), context.attribute("kernel_shape")
     strides = np.array(context.attribute("strides", [1] * len(kernel)))
     pads = np.reshape(context.attribute("pads", [0] * 2 * len(kernel)), (2, -1)).sum(0)
@@ -62,7 +62,7 @@ def _max_unpool(context: NodeContext) -> Array:
 
 
 def _one_hot(context: NodeContext) -> Array:
-    """An index out of range switches nothing on."""
+    """OneHot. An index out of range switches nothing on."""
     indices, depth = context.value(0).astype(np.int64), int(context.value(1).item())
     check_size("the output", (*indices.shape, depth), context.value(2).dtype)
     hot = np.where(indices < 0, indices + depth, indices)[..., np.newaxis] == np.arange(depth)
@@ -78,7 +78,7 @@ def _unique(context: NodeContext) -> list[Array]:
 
 
 def _top_k(context: NodeContext) -> list[Array]:
-    """Of equal elements the first wins. NaN counts as the largest, so that it is not hidden."""
+    """TopK. Of equal elements the first wins. NaN counts as the largest, so it is not hidden."""
     (k,), axis = context.setting("k", 1), context.axis(context.attribute("axis", -1))
     x = context.value(0).swapaxes(axis, -1)
     if not 0 <= k <= x.shape[-1]:
@@ -123,7 +123,7 @@ def _non_max_suppression(context: NodeContext) -> Array:
 
 
 def _box_table(boxes: Array, centred: bool) -> Array:
-    """A column for each box: its two lower coordinates, its two upper ones, and its area."""
+    """A table with a column for each box: its lower and upper coordinates, and its area."""
     first, second = boxes.T[:2], boxes.T[2:]
     if centred:
         first, second = first - second / 2, first + second / 2
@@ -132,11 +132,11 @@ def _box_table(boxes: Array, centred: bool) -> Array:
 
 
 def _survivors(table: Array, overlap: float, most: int) -> Array:
-    """The first columns that no earlier survivor overlaps by more than this."""
+    """The first `most` boxes that no earlier survivor overlaps by more than `overlap`."""
     # Exporters shift each class's boxes apart, and boxes that cannot touch need no comparing.
     by_start = np.argsort(table[0])
     gaps = np.flatnonzero(np.maximum.accumulate(table[2, by_start])[:-1] < table[0, by_start[1:]])
-    cuts = gaps[np.unique(gaps // _BLOCK, return_index=True)[1]] + 1
+    cuts = gaps[np.unique(gaps // _CHUNK, return_index=True)[1]] + 1
     groups = map(np.sort, np.split(by_start, cuts))
     kept = [group[_greedy(table.take(group, 1), overlap, most)] for group in groups]
     return np.sort(np.concatenate(kept))[:most]
@@ -144,17 +144,17 @@ def _survivors(table: Array, overlap: float, most: int) -> Array:
 
 def _greedy(table: Array, overlap: float, most: int) -> list[int]:
     kept: list[int] = []
-    for start in range(0, table.shape[1], _BLOCK):
+    for start in range(0, table.shape[1], _CHUNK):
         if len(kept) >= most:
             break
-        block = np.arange(start, min(start + _BLOCK, table.shape[1]))
+        chunk = np.arange(start, min(start + _CHUNK, table.shape[1]))
         if kept:
-            block = block[~_overlaps(table.take(kept, 1), table.take(block, 1), overlap).any(0)]
-        columns = table.take(block, 1)
+            chunk = chunk[~_overlaps(table.take(kept, 1), table.take(chunk, 1), overlap).any(0)]
+        columns = table.take(chunk, 1)
         # Each box's row, as the bits of an integer, has the boxes that it suppresses.
         rows = np.packbits(_overlaps(columns, columns, overlap), axis=1, bitorder="little")
         data, width, suppressed = rows.tobytes(), rows.shape[1], 0
-        for at, box in enumerate(block.tolist()):
+        for at, box in enumerate(chunk.tolist()):
             if not suppressed >> at & 1:
                 kept.append(box)
                 suppressed |= int.from_bytes(data[at * width : (at + 1) * width], "little")

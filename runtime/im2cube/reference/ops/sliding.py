@@ -18,7 +18,7 @@ def _in_space(slices: Sequence[slice]) -> tuple[slice, ...]:
 
 
 def _taps(slides: Sequence[Slide], counts: Sequence[int]) -> Iterator[tuple[slice, ...]]:
-    """For each tap, in row-major order: the slices of the padded image that it multiplies."""
+    """The slices of the padded image that each tap multiplies, with taps in row-major order."""
     per_axis = [
         [
             slice(start, start + (count - 1) * slide.stride + 1, slide.stride)
@@ -30,7 +30,10 @@ def _taps(slides: Sequence[Slide], counts: Sequence[int]) -> Iterator[tuple[slic
 
 
 def _views(x: Array, slides: Sequence[Slide], fill: float, overhang: float) -> Iterator[Array]:
-    """What each tap sees. Past the pads, where only ceil_mode reaches, it sees `overhang`."""
+    """The view of the image that each tap sees.
+
+    In the pads it sees `fill`. Past them, where only ceil_mode reaches, it sees `overhang`.
+    """
     x = _extend(x, [(slide.before, slide.after) for slide in slides], fill)
     reaches = [(slide.count - 1) * slide.stride + slide.span for slide in slides]
     beyond = [(0, max(reach - size, 0)) for reach, size in zip(reaches, x.shape[2:], strict=True)]
@@ -45,14 +48,14 @@ def _extend(x: Array, widths: Sequence[tuple[int, int]], fill: float) -> Array:
 
 
 def _tap_weights(weight: Array, groups: int) -> Array:
-    """[taps, groups, the first axis in a group, the second axis]."""
+    """The weights as [taps, groups, their first axis within a group, their second axis]."""
     rows, columns, *kernel = weight.shape
     grouped = weight.reshape(groups, rows // groups, columns, math.prod(kernel))
     return np.ascontiguousarray(np.moveaxis(grouped, -1, 0))
 
 
 def _mix(weights: Array, pixels: Array) -> Array:
-    """[groups, O, C] applied to each pixel of [N, groups·C, ...]."""
+    """The product of weights [groups, O, C] with each pixel of [N, groups·C, ...]."""
     (groups, outputs, channels), (batch, _, *plane) = weights.shape, pixels.shape
     if channels == 1:
         mixed = weights.reshape(groups, outputs, *[1] * len(plane)) * pixels[:, :, np.newaxis]
