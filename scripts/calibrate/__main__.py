@@ -1,6 +1,7 @@
 """Compare the cycle model with measurements, and fit it to them. Run from the repository's root."""
 
 import argparse
+import json
 import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -10,15 +11,16 @@ import numpy as np
 
 from im2cube.a2.target.calibration import (
     DEFAULT_PROFILE,
-    Calibration,
+    PROFILE_FORMAT,
     read_calibration,
-    write_calibration,
+    why_invalid,
 )
 from im2cube.a2.target.cycles import MODEL, RANGES, CycleModel
 from im2cube.cli.paths import check_paths, check_writable
 from im2cube.common.arrays import Array
+from im2cube.common.files import write_whole
 from im2cube.common.options import Options
-from im2cube.errors import Error
+from im2cube.errors import Error, InputError
 from scripts.calibrate.card import Measurement, read_selftest
 from scripts.calibrate.fitting import FITTED_CONSTANTS, fit
 from scripts.calibrate.published import FITTED, HELD_OUT, SCALAR, SHORT, Row
@@ -72,7 +74,11 @@ def save(path: Path, soc: str | None, found: Mapping[str, float]) -> None:
     constants = {name: value for name, value in found.items() if name not in ASSUMPTIONS}
     if path.resolve() == DEFAULT_PROFILE.resolve():
         soc, constants = None, {**read_calibration(path, RANGES).constants, **constants}
-    write_calibration(path, Calibration(soc, constants), RANGES)
+    document = {"format_version": PROFILE_FORMAT.version, "soc": soc, "constants": constants}
+    if problem := why_invalid(document, RANGES):
+        raise InputError(f"cannot write {path}: {problem}")
+    with write_whole(path) as file:
+        file.write(f"{json.dumps(document, indent=2)}\n".encode())
     print(f"Wrote {path}")
     if flags := [f"--{n.replace('_', '-')} {found[n]:g}" for n in ASSUMPTIONS if n in found]:
         print(f"A profile holds no options, so also pass {' '.join(flags)}")

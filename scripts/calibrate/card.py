@@ -1,16 +1,16 @@
 """The times that `im2cube doctor --selftest` measured on a card."""
 
-import json
 import math
 from pathlib import Path
 from typing import NamedTuple
 
+from im2cube.common.documents import DocumentFormat
 from im2cube.doctor.cases import CASES, Case
 from im2cube.errors import InputError
 from im2cube.session import Session
 from scripts.calibrate.inferences import Inference
 
-FORMAT_VERSION = 1
+_FORMAT = DocumentFormat("a report of `im2cube doctor --selftest`", 1)
 
 
 class Measurement(NamedTuple):
@@ -20,22 +20,13 @@ class Measurement(NamedTuple):
 
 
 def read_selftest(path: Path) -> list[Measurement]:
-    try:
-        report = json.loads(path.read_bytes())
-        if report["format_version"] > FORMAT_VERSION:
-            raise InputError(
-                f"{path} has format version {report['format_version']}; expected {FORMAT_VERSION}"
-            )
+    with _FORMAT.read(path) as report:
         soc = report["soc"]
         times = {
             case["name"]: float(case["measured_us"])
             for case in report["cases"]
             if case["status"] == "pass" and case["measured_us"]
         }
-    except (OSError, ValueError, KeyError, TypeError) as error:
-        raise InputError(
-            f"{path} is not a report of `im2cube doctor --selftest`: {error!r}"
-        ) from error
     if not times:
         raise InputError(f"{path} has no measured times; expected a self-test that ran on a card")
     if odd := [us for us in times.values() if not 0 < us < math.inf]:

@@ -141,7 +141,7 @@ def test_a_bad_profile_is_refused(profile, contents, message):
 @pytest.mark.parametrize("device", ["sim", "cpu", "numpy"])
 def test_a_missing_profile_is_refused_on_any_device(tmp_path, device):
     refusal = cli(*CONV, "--device", device, "--calibration", tmp_path / "absent.json").refusal
-    assert "cannot read the calibration profile" in refusal
+    assert "cannot read" in refusal and "absent.json" in refusal
 
 
 def test_a_session_takes_only_a_path(model):

@@ -80,5 +80,5 @@ def test_measured_times(device):
     "counts", [{"repeats": 0}, {"warmup": -1}, {"repeats": 10**9}, {"repeats": 1e2}]
 )
 def test_bad_counts_are_refused(counts):
-    with pytest.raises(im2cube.Error, match=f"{next(iter(counts))} must be from"):
+    with pytest.raises(im2cube.Error, match=f"{next(iter(counts))} must be a whole number from"):
         bench(block().model(), **counts)

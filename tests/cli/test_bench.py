@@ -43,22 +43,23 @@ def test_the_screen_ends_with_the_slowest_steps_and_what_was_fused(model):
     assert {"own", "wait", "share", "bound"} <= {x.split(":")[0] for x in legend.splitlines()}
 
 
-def test_a_modelled_latency_leaves_host_time_out(tmp_path):
+def test_a_latency_with_measured_host_steps_says_that_it_is_mixed(tmp_path):
     model, old = tmp_path / "host.onnx", tmp_path / "old.json"
     model.write_bytes(around_a_host_step(8).SerializeToString())
     cli("bench", model, "--json", old, "--csv", tmp_path / "t.csv", "--repeats", 3)
     stored = json.loads(old.read_text())
-    modelled, measured = cli("bench", model, "--compare", old).out.splitlines()[-2:]
-    us = f"{stored['device_us']:.1f} µs"
-    assert modelled == f"Latency, modelled: {us} on the device at batch 1; it was {us} (+0.0%)."
-    assert measured.startswith("Host steps, measured")
+    assert stored["timing"] == "mixed"
+    whole, parts = cli("bench", model, "--compare", old).out.splitlines()[-2:]
+    assert whole.startswith("Latency, mixed:") and "a second" not in whole and "it was" in whole
+    assert parts.startswith(f"The device, modelled: {stored['device_us']:.1f} µs. Host steps, meas")
     with (tmp_path / "t.csv").open(encoding="utf-8-sig") as file:
         assert all(
             (x["unit"] == "host") == (x["timing"] == "measured") for x in csv.DictReader(file)
         )
     del stored["device_us"], stored["host_us"]  # as the first release wrote it
-    old.write_text(json.dumps(stored))
-    assert "with host steps it was" in cli("bench", model, "--compare", old).out
+    old.write_text(json.dumps(stored | {"timing": "modelled"}))
+    again = cli("bench", model, "--compare", old)
+    assert "it was" in again.out and "this is" not in again.err
 
 
 def test_a_sweep_gives_what_each_batch_gives_alone():

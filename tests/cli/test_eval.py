@@ -94,7 +94,7 @@ def test_results_are_not_taken_up_by_another_run(change):
 
 
 @pytest.mark.parametrize(
-    ("text", "words"), [("my notes", "not a results file"), ('{"format_version": 2}\n', "newer")]
+    ("text", "words"), [("my notes", "not a results file"), ('{"format_version": 3}\n', "upgrade")]
 )
 def test_another_file_is_not_overwritten(text, words):
     Path("results.jsonl").write_text(text)

@@ -8,8 +8,9 @@ from pathlib import Path
 import pytest
 
 from im2cube import Session
+from im2cube.common.options import Options
 from im2cube.evaluate.dataset import Example
-from im2cube.evaluate.identity import identify
+from im2cube.evaluate.identity import RunIdentity
 from im2cube.evaluate.scoring import Job
 from im2cube.inputs import Preprocessing
 from tests.cli.support import cli
@@ -24,10 +25,6 @@ def scratch(tmp_path, monkeypatch):
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path / "cache"))
 
 
-def old_digest(run):
-    return json.loads((OLD / f"{run}.jsonl").read_text().splitlines()[0])["run"]
-
-
 @pytest.mark.parametrize("run", FLAGS)
 def test_an_old_results_file_resumes(run):
     results = Path(shutil.copy(OLD / f"{run}.jsonl", "results.jsonl"))
@@ -40,57 +37,59 @@ def test_an_old_results_file_resumes(run):
     assert document["top1"] == {"defaults": 4 / 5, "every-option": 2 / 5}[run]
 
 
-def test_an_old_run_resumes_from_the_cache():
-    folder = Path("cache/im2cube/eval")
-    folder.mkdir(parents=True)
-    shutil.copy(OLD / "defaults.jsonl", folder / f"{old_digest('defaults')}.jsonl")
-    assert cli(*prepare("defaults")).out.startswith(f"Resumed after {KEPT} ")
-    assert not list(folder.iterdir())
+def test_an_old_results_file_is_not_taken_for_that_of_other_settings():
+    shutil.copy(OLD / "defaults.jsonl", "results.jsonl")
+    for flag in ("--no-fuse", "--letterbox"):
+        done = cli(*prepare("defaults"), flag, "--results", "results.jsonl")
+        assert "other options" in done.refusal
 
 
 @pytest.fixture
 def job():
-    """The job of the run "defaults"."""
     prepare("defaults")
     with Session("model.onnx", "cpu") as session:
         return Job(session.model, Preprocessing(), (session.options,), Path.cwd())
 
 
-def digest(job):
-    labels = {name: label for name, (_, label) in PHOTOS.items()} | {"absent.ppm": 0}
-    return identify(job, [Example(at, *entry) for at, entry in enumerate(labels.items())])[0]
+def identity(job):
+    return RunIdentity(job, [Example(0, "red.ppm", 0)])
 
 
-def later(settings, **changes):
-    """The settings in another class, with their fields in another order and three more."""
-    defaults = asdict(settings) | {"calibration": None, "rounding": "nearest"}
-    members = [(name, object, field(default=value)) for name, value in reversed(defaults.items())]
-    members.append(("exempt", list, field(default_factory=list)))
-    return make_dataclass("Renamed", members)(**changes)
+def resumes(written, job):
+    return identity(job).matches({"format_version": 2, **identity(written).header})
 
 
-def with_options(job, **changes):
-    return replace(job, devices=(later(job.devices[0], **changes),))
+def later(job, default="nearest", **changes):
+    """The job in a release that has one more option."""
+    added = make_dataclass(
+        "Later", [("rounding", str, field(default=default))], bases=(Options,), frozen=True
+    )
+    added.__post_init__ = lambda self: None
+    return replace(job, devices=(added(**asdict(job.devices[0]) | changes),))
 
 
-def test_later_settings_at_their_defaults_leave_the_digest(job):
-    assert digest(job) == old_digest("defaults")
-    job = replace(with_options(job), preprocessing=later(job.preprocessing))
-    assert digest(job) == old_digest("defaults")
+def test_a_file_that_lacks_an_option_resumes_unless_it_is_set(job):
+    assert resumes(job, later(job))
+    assert not resumes(job, later(job, rounding="up"))
 
 
-@pytest.mark.parametrize("change", [{"calibration": "card.json"}, {"threads": 3}, {"device_id": 1}])
-def test_options_that_affect_only_time_leave_the_digest(job, change):
-    assert digest(with_options(job, **change)) == old_digest("defaults")
+def test_a_changed_default_is_not_taken_for_the_earlier_one(job):
+    assert not resumes(later(job), later(job, default="up"))
+    assert resumes(later(job), later(job, default="up", rounding="nearest"))
 
 
-def test_each_value_of_a_later_setting_has_its_own_digest(job):
-    changes = [{}, {"rounding": "up"}, {"rounding": Path("down")}, {"exempt": ["up"]}]
-    jobs = [with_options(job, **change) for change in changes]
-    jobs.append(replace(job, preprocessing=later(job.preprocessing, rounding="up")))
-    assert len(set(map(digest, jobs))) == len(jobs)
+@pytest.mark.parametrize(
+    ("change", "is_same"),
+    [
+        *[({"calibration": "card.json"}, True), ({"threads": 3}, True), ({"device_id": 1}, True)],
+        *[({"fuse": False}, False), ({"keep_fp32": ("match",)}, False)],
+    ],
+)
+def test_only_options_that_affect_time_may_change(job, change, is_same):
+    changed = replace(job, devices=(replace(job.devices[0], **change),))
+    assert resumes(job, changed) == is_same == (identity(job).name == identity(changed).name)
 
 
-def test_a_value_whose_text_could_change_is_refused(job):
-    with pytest.raises(TypeError, match="no stable text for a Preprocessing"):
-        digest(with_options(job, rounding=Preprocessing()))
+def test_preprocessing_and_a_second_device_count(job):
+    assert not resumes(job, replace(job, preprocessing=Preprocessing(bgr=True)))
+    assert not resumes(job, replace(job, devices=job.devices * 2))

@@ -1,6 +1,5 @@
 """An earlier `bench --json` file, to compare with."""
 
-import json
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -8,47 +7,36 @@ from pathlib import Path
 from typing import Any
 
 from im2cube.bench.result import Benchmark
-from im2cube.errors import InputError
+from im2cube.common.documents import DocumentFormat
 
-FORMAT_VERSION = 1
+_FORMAT = DocumentFormat("a file from `bench --json`", 1, needs_version=False)
 
 
 @dataclass(frozen=True)
 class Baseline:
+    """What a comparison needs of an earlier result."""
+
     device: str
     timing: str
     batch: int
     calibration: str | None
     latency_us: float
-    device_us: float | None  # unknown in an old file whose latency includes host steps
     layers: Sequence[tuple[frozenset[str], float]]  # each step's key and time
 
     @classmethod
     def read(cls, path: Path) -> "Baseline":
-        try:
-            document = json.loads(path.read_bytes())
-            if (version := document.get("format_version", 1)) > FORMAT_VERSION:
-                raise InputError(
-                    f"{path} has format version {version}, and this im2cube reads up to"
-                    f" {FORMAT_VERSION}"
-                )
+        with _FORMAT.read(path) as document:
             return cls(
                 str(document["device"]),
-                str(document["timing"]),
+                _timing(document),
                 int(document["batch"]),
                 document.get("options", {}).get("calibration"),
                 float(document["latency_us"]),
-                _device_us(document),
                 [(_key(layer), float(layer["us"])) for layer in document["layers"]],
             )
-        except OSError as error:
-            raise InputError(f"cannot read {path}: {error.strerror}") from error
-        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
-            cause = f"it lacks {error}" if isinstance(error, KeyError) else error
-            raise InputError(f"{path} is not a file from `bench --json`: {cause}") from error
 
     def difference(self, result: Benchmark) -> str | None:
-        """Why the two may not be comparable."""
+        """How this baseline's conditions differ from the result's; None if they are the same."""
         now = result.workload
         old = _conditions(self.timing, self.device, self.batch, self.calibration)
         new = _conditions(result.timing, now.device, now.batch, result.calibration)
@@ -71,26 +59,24 @@ class Baseline:
             replace(layer, old_us=old_us(key))
             for layer, key in zip(result.layers, keys, strict=True)
         )
-        return replace(
-            result,
-            layers=tuple(layers),
-            old_latency_us=self.latency_us,
-            old_device_us=self.device_us,
-        )
+        return replace(result, layers=tuple(layers), old_latency_us=self.latency_us)
 
 
-def _device_us(document: Mapping[str, Any]) -> float | None:
-    if "device_us" in document:
-        return float(document["device_us"])
-    has_host_steps = any(layer.get("unit") == "host" for layer in document["layers"])
-    return None if has_host_steps else float(document["latency_us"])
+def _timing(document: Mapping[str, Any]) -> str:
+    """How a file's latency was found. Release 0.1.0 wrote "modelled" for a mixed one too."""
+    timing = str(document["timing"])
+    on_host = document.get("host_us") or any(x.get("unit") == "host" for x in document["layers"])
+    return "mixed" if timing == "modelled" and on_host else timing
 
 
 def _conditions(timing: str, device: str, batch: int, calibration: str | None) -> str:
-    profile = f" with the profile {calibration}" if calibration and timing == "modelled" else ""
+    profile = f" with the profile {calibration}" if calibration and timing != "measured" else ""
     return f"{timing} on {device} at batch {batch}{profile}"
 
 
 def _key(layer: Mapping[str, Any]) -> frozenset[str]:
     """What matches a step across runs: its nodes, or with none, its operator and output."""
-    return frozenset(layer["nodes"] or [f"{layer['operator']} of {layer['outputs'][0]}"])
+    if layer["nodes"]:
+        return frozenset(layer["nodes"])
+    # Release 0.1.0 spelled "quantize" with an s, in steps' titles and in the tensors that it named.
+    return frozenset([f"{layer['operator']} of {layer['outputs'][0]}".replace("uantis", "uantiz")])

@@ -22,6 +22,8 @@ Timing: TypeAlias = Literal["modelled", "measured"]
 
 @dataclass(frozen=True)
 class Times:
+    """The samples of one time, summed up."""
+
     us: float  # the median
     p90_us: float
     spread: float  # from the 10th percentile to the 90th, over the median
@@ -74,7 +76,7 @@ class Layer:
 
     @property
     def bound(self) -> str | None:
-        """What limits it: the busiest pipe where pipes are known, else its side of the roofline."""
+        """What limits the step: its busiest pipe, or without pipes its side of the roofline."""
         if self.us == 0:
             return None
         if max(self.launch_us, self.wait_us) > self.own_us:
@@ -111,6 +113,7 @@ class Layer:
         }
 
     def _limits(self) -> dict[str, float]:
+        """The least µs that the step's bytes allow, and that its MACs allow."""
         if self.peaks is None:
             return {}
         return {
@@ -148,10 +151,10 @@ class OperatorTotal:
 
 @dataclass(frozen=True)
 class Benchmark:
-    """Totals are those of a whole inference, even after `select`."""
+    """The times of a plan and its steps. Totals are of a whole inference, even after `select`."""
 
     workload: Workload
-    timing: Timing  # of the device; host steps are always measured
+    device_timing: Timing  # host steps are always measured
     times: Times
     device_us: float  # kernels, launches, and copies around host steps
     host_us: float
@@ -166,42 +169,36 @@ class Benchmark:
     repeats: int
     layers: tuple[Layer, ...]
     old_latency_us: float | None = None
-    old_device_us: float | None = None
     patterns: tuple[str, ...] = ()  # that the layers were selected by
     sweep: tuple["Benchmark", ...] = ()  # the same model at several batch sizes
 
     @property
     def latency_us(self) -> float:
-        """`device_us` and `host_us` together, without copies of the model's inputs and outputs."""
+        """The device's and the host's time, without copies of the model's inputs and outputs."""
         return self.times.us
 
     @property
-    def is_mixed(self) -> bool:
-        """Whether the latency is part modelled and part measured."""
-        return self.timing == "modelled" and self.host_us > 0
-
-    @property
-    def whole_us(self) -> float:
-        """The time that reports give: the latency, or only its modelled part if it is mixed."""
-        return self.device_us if self.is_mixed else self.latency_us
+    def timing(self) -> Timing | Literal["mixed"]:
+        """How the latency was found. It is mixed if it adds measured times to modelled ones."""
+        return "mixed" if self.device_timing == "modelled" and self.host_us else self.device_timing
 
     def slowest(self, count: int) -> list[Layer]:
-        """By own time. Measured steps are not ranked among modelled ones."""
-        ranked = (layer for layer in self.layers if layer.timing == self.timing)
+        """The steps with the most own time. Measured ones are not ranked among modelled ones."""
+        ranked = (layer for layer in self.layers if layer.timing == self.device_timing)
         return sorted(ranked, key=lambda layer: -layer.own_us)[:count]
 
     def by_operator(self) -> list[OperatorTotal]:
-        """The slowest first, and measured ones after modelled ones."""
+        """The totals of each operator: the slowest first, and measured ones after modelled ones."""
         groups = defaultdict(list)
         for layer in self.layers:
             groups[layer.step.operator, layer.step.precision == "int8", layer.timing].append(layer)
         totals = map(OperatorTotal.of, groups.values())
-        return sorted(totals, key=lambda total: (total.timing != self.timing, -total.own_us))
+        return sorted(totals, key=lambda total: (total.timing != self.device_timing, -total.own_us))
 
     @property
     def calibration(self) -> str | None:
         """The calibration profile that its modelled times come from, if one was given."""
-        return self.workload.options.calibration if self.timing == "modelled" else None
+        return self.workload.options.calibration if self.device_timing == "modelled" else None
 
     def select(self, patterns: Sequence[str]) -> "Benchmark":
         """Keep the layers with a node whose name is one of these, or matches it as a glob."""

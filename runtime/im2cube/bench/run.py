@@ -2,14 +2,13 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from numbers import Integral
 from statistics import median
 from typing import Any
 
 import numpy as np
 
 from im2cube.bench.result import Benchmark, Layer, Times
-from im2cube.errors import InputError
+from im2cube.common.options import switch, whole_number
 from im2cube.execution.device import Profile
 from im2cube.execution.plan import Plan
 from im2cube.opening import ModelSource
@@ -35,9 +34,9 @@ def bench(
     warmup, repeats: untimed and timed runs. Modelled times need neither.
     timeline: on `sim`, also keep the start and length of each instruction.
     """
-    for name, count, least in (("warmup", warmup, 0), ("repeats", repeats, 1)):
-        if not isinstance(count, Integral) or count not in range(least, MAX_RUNS + 1):
-            raise InputError(f"{name} must be from {least} to {MAX_RUNS}; got {count!r}")
+    warmup = whole_number("warmup", warmup, 0, MAX_RUNS)
+    repeats = whole_number("repeats", repeats, 1, MAX_RUNS)
+    timeline = switch("timeline", timeline)
     with open_workload(model, feeds, options) as (session, checked):
         plan = session.plan(checked)
         profile = plan.profile(checked, warmup=warmup, repeats=repeats, timeline=timeline)
@@ -46,7 +45,7 @@ def bench(
     layers = tuple(_layers(plan, profile))
     result = Benchmark(
         workload=workload,
-        timing=profile.timing,
+        device_timing=profile.timing,
         times=Times.of(samples),
         device_us=median(profile.samples_us),
         host_us=median(profile.host_samples_us),
@@ -91,8 +90,11 @@ def _layers(plan: Plan, profile: Profile) -> Iterator[Layer]:
 
 
 def _with_shares(result: Benchmark) -> Benchmark:
-    """The whole is the sum of the parts: measured medians need not add up to the latency."""
-    alike = [layer for layer in result.layers if layer.timing == result.timing]
+    """The result with each step's share of the sum of all times.
+
+    That sum is not the latency, since measured medians need not add up to it.
+    """
+    alike = [layer for layer in result.layers if layer.timing == result.device_timing]
     whole = sum(layer.us for layer in alike) + result.launch_us + result.copy_us
     shares = {layer.index: layer.own_us / whole for layer in alike if whole}
     layers = (replace(layer, share=shares.get(layer.index)) for layer in result.layers)

@@ -16,7 +16,7 @@ from im2cube.errors import InputError
 from im2cube.evaluate.classes import Classes
 from im2cube.evaluate.cluster import score_on_ray
 from im2cube.evaluate.dataset import Dataset
-from im2cube.evaluate.identity import identify
+from im2cube.evaluate.identity import RunIdentity
 from im2cube.evaluate.journal import open_journal
 from im2cube.evaluate.ranking import class_scores
 from im2cube.evaluate.scoring import Job, Record, Scorer
@@ -56,7 +56,8 @@ class Evaluation:
         self.classes = Classes(count, labels_for(count, labels_file))
         self.dataset = Dataset(source, self.classes)
         self.job = Job(model, preprocessing, devices, self.dataset.root.absolute())
-        self._run, self.total = identify(self.job, self.dataset)
+        self._run = RunIdentity(self.job, self.dataset)
+        self.total = self._run.count
         self.resumed = 0
 
     def run(
@@ -68,7 +69,7 @@ class Evaluation:
     ) -> Tally:
         """Score all images. Without `results`, a cache file holds them until the run ends."""
         tally = Tally([Accuracy() for _ in self.job.devices])
-        place = nullcontext(results) if results else _cache_file(f"{self._run}.jsonl")
+        place = nullcontext(results) if results else _cache_file(f"{self._run.name}.jsonl")
         with place as path, open_journal(path, self._run) as journal:
             for record in journal.resume(self.dataset, len(self.job.devices), self.classes.count):
                 tally.add(record)

@@ -8,33 +8,34 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, BinaryIO
 
+from im2cube.common.documents import MAX_BYTES, DocumentFormat
 from im2cube.errors import InputError
 from im2cube.evaluate.dataset import Example
+from im2cube.evaluate.identity import RunIdentity
 from im2cube.evaluate.scoring import TOP, Record
 
-FORMAT_VERSION = 1
-LONGEST_HEADER = 4096
+_FORMAT = DocumentFormat("a results file of im2cube eval", 2)
 
 
 class Journal:
     """JSON Lines: a header that identifies the run, then a record for each image, in order."""
 
-    def __init__(self, path: Path, file: BinaryIO, run: str) -> None:
+    def __init__(self, path: Path, file: BinaryIO, run: RunIdentity) -> None:
         self._path = path
         self._file = file
-        self._header = _line({"format_version": FORMAT_VERSION, "run": run})
+        self._run = run
 
     def resume(self, examples: Iterable[Example], devices: int, classes: int) -> Iterator[Record]:
         """Yield the records so far, and truncate the file at the first that is cut off or wrong."""
         file = self._file
         file.seek(0)
-        header = file.readline(LONGEST_HEADER)
-        if not self._header.startswith(header):
-            raise InputError(f"{self._path} {_foreign(header)}; remove it or name another file")
-        if header != self._header:
+        header = file.readline(MAX_BYTES)
+        own = _line({"format_version": _FORMAT.version, **self._run.header})
+        if header != own and own.startswith(header):  # it is empty, or was cut off
             file.truncate(0)
-            self._write(self._header)
+            self._write(own)
             return
+        self._check_header(header)
         end = file.tell()
         for line, example in zip(file, examples, strict=False):
             if (record := _record(line, example)) is None or not _is_whole(
@@ -44,6 +45,20 @@ class Journal:
             end += len(line)
             yield record
         file.truncate(end)
+
+    def _check_header(self, line: bytes) -> None:
+        """Refuse a file that is not of this run."""
+        advice = "remove it or name another file"
+        try:
+            with _FORMAT.parse(line, str(self._path)) as header:
+                is_own = self._run.matches(header) and line.endswith(b"\n")
+        except InputError as error:
+            raise InputError(f"{error}; {advice}") from error
+        if not is_own:
+            raise InputError(
+                f"{self._path} holds the results of another model, other options or other images;"
+                f" {advice}"
+            )
 
     def append(self, record: Record) -> None:
         self._write(_line(asdict(record)))
@@ -55,7 +70,7 @@ class Journal:
 
 
 @contextmanager
-def open_journal(path: Path, run: str) -> Iterator[Journal]:
+def open_journal(path: Path, run: RunIdentity) -> Iterator[Journal]:
     with _writing(path):
         if path.exists() and not path.is_file():
             raise InputError(f"cannot write results to {path}: it is not a regular file")
@@ -85,7 +100,7 @@ def _line(fields: dict[str, Any]) -> bytes:
 
 
 def _record(line: bytes, example: Example) -> Record | None:
-    """None unless the line is a whole record of this example."""
+    """The record on a line, or None unless it is a whole record of this example."""
     try:
         record = Record(**json.loads(line))
     except (ValueError, TypeError, RecursionError):
@@ -95,6 +110,8 @@ def _record(line: bytes, example: Example) -> Record | None:
 
 
 def _is_whole(record: Record, devices: int, classes: int) -> bool:
+    """Whether a record holds an error, or else a ranking for each device."""
+
     def is_ranking(top: object) -> bool:
         return (
             isinstance(top, list)
@@ -106,16 +123,3 @@ def _is_whole(record: Record, devices: int, classes: int) -> bool:
         return isinstance(record.error, str) and record.error != "" and record.top == []
     is_list = isinstance(record.top, list)
     return is_list and len(record.top) == devices and all(map(is_ranking, record.top))
-
-
-def _foreign(header: bytes) -> str:
-    """Why a file with this header cannot be resumed."""
-    try:
-        fields = json.loads(header)
-        if (version := fields["format_version"]) > FORMAT_VERSION:
-            return f"is from a newer im2cube (format {version}, not {FORMAT_VERSION})"
-        if "run" in fields:
-            return "holds the results of another model, other options or other images"
-    except (ValueError, TypeError, KeyError, RecursionError):
-        pass
-    return "is not a results file of im2cube eval"

@@ -1,6 +1,5 @@
 """Tensors that some runtime has saved by name: a `.npz` file, or a folder of `.npy` files."""
 
-import json
 import os
 import re
 from collections import Counter
@@ -11,11 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from im2cube.common.arrays import Array
+from im2cube.common.documents import DocumentFormat
 from im2cube.errors import InputError
 from im2cube.inputs.reading import reading
 from im2cube.inputs.tensors import open_npz
 
 INDEX_FILE = "index.json"  # of `validate --dump`
+INDEX_FORMAT = DocumentFormat("the index of a dump", 1)
 
 
 def is_dump(source: str | os.PathLike[str]) -> bool:
@@ -70,10 +71,11 @@ def _in_folder(folder: Path) -> dict[str, Callable[[], Array]]:
             return np.array(np.lib.format.open_memmap(path, "r"))
 
     if any(folder.glob("*.device.npy")):
-        with reading(folder / INDEX_FILE, "the index of a dump"):
-            entries = json.loads((folder / INDEX_FILE).read_bytes())["tensors"]
+        with INDEX_FORMAT.read(folder / INDEX_FILE) as index:
             # A later entry is the same tensor in another layout or type.
-            files = {entry["tensor"]: folder / entry["device"] for entry in reversed(entries)}
+            files = {
+                entry["tensor"]: folder / entry["device"] for entry in reversed(index["tensors"])
+            }
     else:
         paths = folder.rglob("*.npy")
         files = {path.relative_to(folder).as_posix().removesuffix(".npy"): path for path in paths}

@@ -8,12 +8,15 @@ import numpy as np
 from typing_extensions import Self
 
 from im2cube.common.arrays import Array
+from im2cube.common.documents import DocumentFormat
+from im2cube.common.options import switch
 from im2cube.errors import InputError, ModelError
 from im2cube.inputs.shapes import class_count
 from im2cube.model import Model
 
 METADATA_KEY = "im2cube.preprocessing"
-FORMAT_VERSION = 2  # it added `letterbox`
+# Version 1 has no `letterbox`.
+_FORMAT = DocumentFormat("usable", 2, ModelError, needs_version=False)
 INTERPOLATIONS = ("bilinear", "bicubic")
 SMALLEST_CROP = 0.01
 LARGEST_VALUE = 10  # a mean or std beyond this was meant for pixels in 0–255
@@ -43,6 +46,8 @@ class Preprocessing:
                     f"{name} applies to pixels in 0-1, so divide it by 255; got {list(values)}"
                 )
             object.__setattr__(self, name, values)
+        for name in ("bgr", "letterbox"):
+            object.__setattr__(self, name, switch(name, getattr(self, name)))
         if min(self.std) <= 0:
             raise InputError(f"std must be above 0; got {list(self.std)}")
         if self.crop is not None and not SMALLEST_CROP <= self.crop <= 1:
@@ -58,13 +63,10 @@ class Preprocessing:
         """The settings in the model's metadata, or else ImageNet's, cropping only classifiers."""
         if METADATA_KEY not in model.metadata:
             return cls() if class_count(model) else cls(crop=None)
-        try:
-            settings = dict(json.loads(model.metadata[METADATA_KEY]))
-            if (version := settings.pop("format_version", FORMAT_VERSION)) > FORMAT_VERSION:
-                raise ValueError(f"its format is {version}, not {FORMAT_VERSION}; upgrade im2cube")
+        name = f"the model's {METADATA_KEY} metadata"
+        with _FORMAT.parse(model.metadata[METADATA_KEY], name) as settings:
+            del settings["format_version"]
             return cls(**settings)
-        except (ValueError, TypeError, InputError) as error:
-            raise ModelError(f"cannot use the model's {METADATA_KEY} metadata: {error}") from error
 
     def scale_and_shift(self, channels: int) -> tuple[Array, Array]:
         """What to multiply pixels in 0–255 by, and then to add: one value, or R, G and B."""
@@ -74,8 +76,5 @@ class Preprocessing:
         return (1 / (255 * std)).astype(np.float32), (-mean / std).astype(np.float32)
 
     def as_metadata(self) -> dict[str, str]:
-        settings = {"format_version": FORMAT_VERSION, **asdict(self)}
-        if not self.letterbox:  # so that earlier releases read it too
-            settings["format_version"] = 1
-            del settings["letterbox"]
+        settings = {"format_version": _FORMAT.version, **asdict(self)}
         return {METADATA_KEY: json.dumps(settings)}

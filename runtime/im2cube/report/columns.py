@@ -27,6 +27,8 @@ class Row:
 
 @dataclass(frozen=True, eq=False)
 class ColumnOf(Generic[T]):
+    """A column of a table whose rows are of the type T."""
+
     header: str
     about: str  # for the legend, and the page's tooltips
     value: Callable[[T], Any]  # None leaves the cell empty
@@ -49,6 +51,7 @@ def rows_of(validation: Validation | None, benchmark: Benchmark | None) -> list[
 
 
 def filled(columns: Sequence[ColumnOf[T]], rows: Sequence[T]) -> list[ColumnOf[T]]:
+    """The columns that have a value in some row."""
     return [column for column in columns if any(column.value(row) is not None for row in rows)]
 
 
@@ -58,9 +61,9 @@ def types_of(rows: list[Row]) -> list[Column]:
 
 
 def time_columns(result: Benchmark) -> list[Column]:
-    """Where the device's times are modelled, those measured on the host have their own column."""
+    """The columns of times. Beside modelled ones, those measured on the host have their own."""
     times = [TIME, *([OWN, WAIT] if result.wait_us else [])]
-    if result.is_mixed:
+    if result.timing == "mixed":
         times = [MODELLED, *times[1:], HOST]
     costs = [P90, SPREAD, OLD, CHANGE, LAUNCH, COPY, SHARE]
     return [*times, *costs, MACS, BYTES, FLOOR, OF_PEAK, BOUND]

@@ -20,7 +20,7 @@ from im2cube.validate.result import Validation
 def write_page(
     path: Path, name: str, checked: Validation | None, timed: Benchmark, **flags: object
 ) -> None:
-    """`flags` are the command's own that shaped the result, beside the session's options."""
+    """Write the page. `flags` are those of the command that shaped the result, options aside."""
     rows = c.rows_of(checked, timed)
     times = c.time_columns(timed)
     # On a phone, only the first few columns are in view beside the names.
@@ -36,8 +36,8 @@ def write_page(
             findings[:0] = summary.advice(checked.advice, checked.workload.precision)
         notes.insert(1, summary.accounts([check.step for check in checked.steps], checked.idle))
     tables = {
-        "Totals by operator": timing.by_operator(timed),
-        "By batch size": timing.by_batch(timed),
+        f"Totals by operator, {timed.device_timing}": timing.by_operator(timed),
+        f"By batch size, {timed.timing}": timing.by_batch(timed),
     }
     steps = [_step(row, columns, timed) for row in rows]
 
@@ -55,14 +55,14 @@ def write_page(
         findings=findings,
         notes=notes,
         checked=checked is not None,
-        timing=timed.timing,
+        timing=timed.device_timing,
         has_roofline=timed.peaks is not None and timed.macs > 0,
         has_timeline=any(layer.timeline for layer in timed.layers),
         columns=columns,
         rows=rows,
         tables=tables,
         limits=c.LIMITS,
-        is_mixed=timed.is_mixed,
+        is_mixed=timed.timing == "mixed",
         data={"peaks": timed.peaks and asdict(timed.peaks), "steps": steps},
         sort_key=_sort_key,
     )
@@ -86,7 +86,7 @@ def _step(row: Row, columns: list[Column], timed: Benchmark) -> dict[str, Any]:
         return ", ".join(f"{header} {cell}" for header, cell in cells if cell)
 
     drawn = {"error": c.ERROR.value(row), "drift": c.DRIFT.value(row)}
-    if layer.timing == timed.timing:
+    if layer.timing == timed.device_timing:
         drawn |= {"own": layer.own_us, "wait": layer.wait_us, "floor": layer.floor_us}
     drawn |= {"launch": layer.launch_us, "copy": layer.copy_us}
     keys = ("error", "drift", "own", "wait", "launch", "copy", "floor")

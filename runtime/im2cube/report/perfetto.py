@@ -27,7 +27,7 @@ def write_trace(path: Path, result: Benchmark) -> None:
 
 
 def _steps(result: Benchmark) -> Iterator[dict[str, Any]]:
-    yield _name("process", 0, 0, f"Steps on {result.workload.device} ({result.timing})")
+    yield _name("process", 0, 0, f"Steps on {result.workload.device} ({result.device_timing})")
     for layer, row in zip(result.layers, rows_of(None, result), strict=True):
         launched = layer.start_us - layer.launch_us
         if layer.copy_us:
@@ -35,7 +35,7 @@ def _steps(result: Benchmark) -> Iterator[dict[str, Any]]:
         if layer.launch_us:
             yield _slice("launch", 0, 0, launched, layer.launch_us)
         details = {"step": layer.index, "operator": layer.step.operator, "unit": layer.step.unit}
-        name = NODES.text(row) + ("" if layer.timing == result.timing else " (measured)")
+        name = NODES.text(row) + ("" if layer.timing == result.device_timing else " (measured)")
         yield _slice(name, 0, 0, layer.start_us, layer.us) | {"args": details}
         for start_us, us in layer.waits:
             yield _slice("barrier", 0, 1, layer.start_us + start_us, us)
@@ -51,7 +51,7 @@ def _instructions(result: Benchmark) -> Iterator[dict[str, Any]]:
     pids = {core: pid for pid, core in enumerate(ordered, 1)}
     tids = {track: 100 * pids[track[0]] + PIPES.index(track[1]) for track in sorted(tracks)}
     for core, pid in pids.items():
-        yield _name("process", pid, 0, f"{core} ({result.timing})")
+        yield _name("process", pid, 0, f"{core} ({result.device_timing})")
     for (core, pipe), tid in tids.items():
         yield _name("thread", pids[core], tid, pipe)
     for layer in result.layers:

@@ -36,10 +36,10 @@ _CHECK_KEYS = {
 }
 _QUANTIZED_KEYS = {"OffByOne": "off_by_one", "SnrDb": "snr_db", "Saturated": "saturated"}
 _LAYER_KEYS = (
-    *("step", "nodes", "operator", "shape", "unit", "tiling", "device", "timing", "us", "p90_us"),
-    *("spread", "old_us", "launch_us", "macs", "bytes", "floor_us", "floor_share", "bound"),
+    *("step", "nodes", "op_types", "operator", "shape", "unit", "precision", "tiling", "device"),
+    *("timing", "us", "own_us", "wait_us", "p90_us", "spread", "old_us", "launch_us", "copy_us"),
+    *("share", "macs", "bytes", "floor_us", "floor_share", "bound"),
     *(f"{pipe}_ratio" for pipe in PIPES),
-    *("own_us", "wait_us", "copy_us", "share", "precision", "op_types"),
 )
 
 

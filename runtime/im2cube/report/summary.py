@@ -9,7 +9,7 @@ from itertools import groupby
 
 from im2cube.common.arrays import PRECISIONS
 from im2cube.common.options import Options
-from im2cube.common.wording import counted
+from im2cube.common.wording import abridge, counted
 from im2cube.execution.device import PlanStep
 from im2cube.report import text
 from im2cube.report.text import Line
@@ -31,7 +31,7 @@ _UNCHECKED = {
 
 
 def title(name: str, workload: Workload) -> str:
-    inputs = text.listed([text.shape(shape) for shape in workload.inputs.values()], 3) or "none"
+    inputs = abridge([text.shape(shape) for shape in workload.inputs.values()], 3) or "none"
     return (
         f"{name} on {workload.device} ({workload.hardware}), {workload.precision}, input {inputs}"
     )
@@ -104,7 +104,7 @@ def findings(result: Validation, most: int | None = _EXPLAINED) -> list[Line]:
     if golden := result.golden:
         lines.append(Line(f"Compared with {counted(golden.compared, 'golden tensor')}."))
         if golden.unmatched:
-            names = text.listed(golden.unmatched, 3)
+            names = abridge(golden.unmatched, 3)
             lines.append(Line(f"No tensor of the model is named {names}.", "yellow"))
     if result.costs:
         lines += _costs(result.costs)
@@ -178,11 +178,12 @@ def _peak(result: Validation) -> str:
 
 
 def _share(agreement: float) -> str:
-    """Rounded down, so that 100% means all."""
+    """A share as a percentage, rounded down so that 100% means all."""
     return f"{math.floor(agreement * 1e4) / 100:g}%"
 
 
 def _explained(index: int, check: StepCheck) -> list[Line]:
+    """What is wrong with one failing step, and where."""
     where = f"Step {index}, node {check.bad_node}"
     if not check.step.nodes:
         where = f"Step {index}, {check.step.operator} beside node {check.bad_node}"

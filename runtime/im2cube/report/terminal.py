@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from im2cube.bench.result import Benchmark
-from im2cube.common.wording import printable
+from im2cube.common.wording import format_bytes, printable
 from im2cube.report import columns as c
 from im2cube.report import summary, text, timing
 from im2cube.report.columns import Column, Row
@@ -49,7 +49,7 @@ def benchmark_screen(name: str, result: Benchmark, width: int | None) -> list[Li
     spare = [[c.TILING], c.BUSY, [c.SPREAD], [c.BYTES], [c.FLOOR], [c.P90], [c.SHAPE], [c.MACS]]
     spare += [[c.UNIT], [c.OF_PEAK], [c.OPERATOR], [c.PRECISION], [c.OLD], [c.BOUND]]
     spare += [[c.LAUNCH, c.COPY], [c.OWN], [c.SHARE], [c.WAIT]]
-    head = Line(f"{summary.title(name, result.workload)}; times are {result.timing}")
+    head = Line(f"{summary.title(name, result.workload)}; times are {result.device_timing}")
     lines = _screen([head], columns, spare, rows, [Line(), *timing.notes(result)], width)
     room = width or _UNLIMITED
     if len(rows) > 1:
@@ -75,7 +75,7 @@ def slowest_steps(result: Benchmark, width: int | None, count: int = 5) -> list[
     columns = [c.INDEX, c.NODES, c.OPERATOR, *c.types_of(rows), *times, c.SHARE, c.BOUND]
     spare = [[c.BOUND], [c.PRECISION], [c.OPERATOR], [c.WAIT]]
     columns = fitting(c.filled(columns, rows), rows, width, spare)
-    heading = wrapped([Line(f"Slowest steps, in {result.timing} µs:")], width)
+    heading = wrapped([Line(f"Slowest steps, in {result.device_timing} µs:")], width)
     return heading + table(columns, rows, width) if rows else []
 
 
@@ -103,7 +103,7 @@ def plan_screen(
     columns = [c.INDEX, c.NODES, c.OPERATOR, c.SHAPE, c.UNIT, c.PRECISION, c.MACS, c.BYTES]
     spare = [[c.BUFFERS], [c.MACS, c.BYTES], [c.PRECISION], [c.SHAPE], [c.TILING], [c.OPERATOR]]
     spare = [group for group in spare if group != c.types_of(rows)]
-    sizes = " and ".join(f"{text.memory(size)} of {kind}" for kind, size in memory.items())
+    sizes = " and ".join(f"{format_bytes(size)} of {kind}" for kind, size in memory.items())
     foot = [
         *summary.widenings(widened, [row.step.precision for row in rows]),
         summary.accounts([row.step for row in rows], idle),
@@ -154,7 +154,7 @@ def _screen(
 
 
 def _conclusion(result: Validation, width: int) -> list[Line]:
-    """The flags and the verdict are not wrapped, so that they can be copied."""
+    """The findings, advice and verdict. Flags and verdict are not wrapped, for copying."""
     lines = wrapped(summary.findings(result), width)
     if result.advice:
         sentence, flags = summary.advice(result.advice, result.workload.precision)

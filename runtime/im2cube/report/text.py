@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 
 class Line(NamedTuple):
+    """A line of a report, with the colour that a terminal gives it."""
+
     text: str = ""
     colour: str | None = None
 
@@ -15,7 +17,7 @@ def shape(sizes: Sequence[int]) -> str:
 
 
 def small(value: float) -> str:
-    """An error, such as 4.2e-4."""
+    """A small number in two digits, such as 4.2e-4."""
     if value == 0 or not math.isfinite(value):
         return f"{value:g}"
     if 1 <= value < 1000:
@@ -25,16 +27,12 @@ def small(value: float) -> str:
 
 
 def large(value: float) -> str:
-    """Three digits and an SI prefix, such as 10.8M."""
+    """A large number in three digits and an SI prefix, such as 10.8M."""
     for prefix in ("", "k", "M", "G"):
         if value < 999.5:
             return f"{value:.3g}{prefix}"
         value /= 1000
     return f"{value:,.1f}T"
-
-
-def memory(size: int) -> str:
-    return f"{size / 2**20:,.1f} MiB" if size >= 2**20 else f"{size / 2**10:.1f} KiB"
 
 
 def micros(us: float) -> str:
@@ -47,8 +45,3 @@ def rate(each_second: float) -> str:
 
 def percent(share: float) -> str:
     return f"{share:.1%}" if 0 < share < 0.0095 else f"{share:.0%}"
-
-
-def listed(names: Sequence[str], most: int = 4) -> str:
-    more = f" and {len(names) - most} more" if len(names) > most else ""
-    return ", ".join(names[:most]) + more

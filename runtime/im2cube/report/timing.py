@@ -38,44 +38,43 @@ _TOTAL_COLUMNS: list[ColumnOf[Total]] = [
 ]
 _SWEEP_COLUMNS: list[ColumnOf[Benchmark]] = [
     ColumnOf("batch", "inputs in one inference", lambda each: each.workload.batch),
-    ColumnOf("µs", "the latency", lambda each: each.whole_us, text.micros),
+    ColumnOf("µs", "the latency", lambda each: each.latency_us, text.micros),
     ColumnOf(
         "inputs a second",
         "the batch over the latency",
-        lambda each: None if each.is_mixed else _rate(each),
+        lambda each: _rate(each),
         text.rate,
     ),
     ColumnOf(
         "host µs",
         "measured, in NumPy",
-        lambda each: each.host_us if each.is_mixed else None,
+        lambda each: each.host_us if each.timing == "mixed" else None,
         text.micros,
     ),
     ColumnOf(
         "µs an input",
         "the latency over the batch",
-        lambda each: each.whole_us / max(each.workload.batch, 1),
+        lambda each: each.latency_us / max(each.workload.batch, 1),
         text.micros,
     ),
-    ColumnOf("of peak", "the floor over the latency", lambda each: _of_peak(each), text.percent),
+    ColumnOf(
+        "of peak", "the floor over the device's time", lambda each: _of_peak(each), text.percent
+    ),
 ]
 
 
 def latency(result: Benchmark) -> list[Line]:
-    """The latency. Time measured on the host is never added to a modelled one."""
-    us, batch = result.whole_us, result.workload.batch
-    total = f"Latency, {result.timing}: {text.micros(us)} µs"
-    if result.is_mixed:
-        total += f" on the device at batch {batch}"
-    elif rate := _rate(result):
-        total += f" at batch {batch}, or {text.rate(rate)} inputs a second"
-    if old := result.old_device_us if result.timing == "modelled" else result.old_latency_us:
+    """The latency, and if it is mixed, its modelled part and its measured part."""
+    us = result.latency_us
+    total = f"Latency, {result.timing}: {text.micros(us)} µs at batch {result.workload.batch}"
+    if rate := _rate(result):
+        total += f", or {text.rate(rate)} inputs a second"
+    if old := result.old_latency_us:
         total += f"; it was {text.micros(old)} µs ({us / old - 1:+.1%})"
-    elif old := result.old_latency_us:
-        total += f"; with host steps it was {text.micros(old)} µs"
     lines = [Line(f"{total}.", "cyan")]
-    if result.is_mixed:
-        lines.append(Line(f"Host steps, measured: {text.micros(result.host_us)} µs more.", "cyan"))
+    if result.timing == "mixed":
+        device, host = text.micros(result.device_us), text.micros(result.host_us)
+        lines.append(Line(f"The device, modelled: {device} µs. Host steps, measured: {host} µs."))
     return lines
 
 
@@ -96,7 +95,7 @@ def notes(result: Benchmark) -> list[Line]:
     if result.repeats > 1:
         runs = f"{counted(result.repeats, 'run')} after {result.warmup} to warm up"
         spread = f"p90 {text.micros(result.times.p90_us)} µs, spread {result.times.spread:.1%}"
-        said = f"Host times are medians of {runs}." if result.is_mixed else None
+        said = f"Host times are medians of {runs}." if result.timing == "mixed" else None
         lines.append(Line(said or f"Medians of {runs}: {spread}."))
     if result.times.spread > _NOISY:
         lines.append(Line("The measured times are noisy: is something else running?", "yellow"))
@@ -109,7 +108,7 @@ def by_operator(result: Benchmark) -> tuple[list[ColumnOf[Total]], list[Total]]:
     for total in result.by_operator():
         name = f"{total.operator}, int8" if total.precision == "int8" else total.operator
         us, host_us = (
-            (total.own_us, None) if total.timing == result.timing else (None, total.own_us)
+            (total.own_us, None) if total.timing == result.device_timing else (None, total.own_us)
         )
         rows.append(Total(name, total.steps, us, total.share, host_us, total.fused))
     if not result.patterns:
@@ -124,20 +123,25 @@ def by_batch(result: Benchmark) -> tuple[list[ColumnOf[Benchmark]], Sequence[Ben
 
 
 def _kinds(op_types: Sequence[str]) -> str:
-    """Nearly every int8 step has both quantizers, so they share a short name at the end."""
+    """Operator types as one list. Nearly every int8 step has both quantizers, so they are "QDQ"."""
     kinds = [kind for kind in op_types if kind not in ("QuantizeLinear", "DequantizeLinear")]
     return ", ".join(kinds + ["QDQ"] * (len(kinds) < len(op_types)))
 
 
 def _rate(result: Benchmark) -> float | None:
-    return result.workload.batch / result.whole_us * 1e6 if result.whole_us else None
+    """Inputs a second. A mixed latency gives none, since no one machine would reach it."""
+    if result.timing == "mixed" or not result.latency_us:
+        return None
+    return result.workload.batch / result.latency_us * 1e6
 
 
 def _of_peak(result: Benchmark) -> float | None:
-    return result.floor_us / result.whole_us if result.floor_us and result.whole_us else None
+    """The floor's share of the device's time. Host steps have no floor."""
+    return result.floor_us / result.device_us if result.floor_us and result.device_us else None
 
 
 def _costs(result: Benchmark) -> dict[str, float]:
+    """The device's time between steps, by its cause."""
     costs = {"barriers": result.wait_us, "launches": result.launch_us, "copies": result.copy_us}
     return {name: us for name, us in costs.items() if us}
 
@@ -149,16 +153,17 @@ def _fusion(result: Benchmark) -> list[Line]:
 
 
 def _parts(result: Benchmark) -> list[Line]:
+    """A sentence on how the device's time divides, with what the cycle model assumes."""
     costs = _costs(result)
     own = {"steps": result.device_us - sum(costs.values())}
-    if result.host_us and not result.is_mixed:
+    if result.host_us and result.timing == "measured":
         costs["host steps"] = result.host_us
     if not costs or not result.device_us:
         return []
     parts = ", ".join(f"{name} {text.micros(us)} µs" for name, us in (own | costs).items())
-    if result.timing == "modelled":
+    if result.device_timing == "modelled":
         options = result.workload.options
         link = "a PCIe 4.0 link, " if result.copy_us else ""
         parts += f", assuming {link}{options.launch_us:g} µs a launch"
         parts += f" and {options.barrier_us:g} µs a barrier"
-    return [Line(f"Of the {result.timing} time: {parts}.")]
+    return [Line(f"Of the {result.device_timing} time: {parts}.")]
