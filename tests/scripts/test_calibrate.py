@@ -5,7 +5,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from im2cube.a2.target.calibration import DEFAULT_PROFILE, Calibration, read_calibration
+from im2cube.a2.target.calibration import DEFAULT_PROFILE, CalibrationProfile, read_calibration
 from im2cube.a2.target.cycles import MODEL, RANGES
 from im2cube.doctor.cases import CASES
 from im2cube.sim import KernelFile
@@ -112,7 +112,7 @@ def test_a_bare_write_updates_the_default_profile_for_every_chip(
     report = selftest(tmp_path / "card.json", {CASES[0].name: 9})
     assert main(["--selftest", str(report), "--write"]) == 0
     after = {**before, "hbm_latency": 500, "l2_latency": 123}
-    assert read_calibration(default_profile, RANGES) == Calibration(None, after)
+    assert read_calibration(default_profile, RANGES) == CalibrationProfile(None, after)
 
 
 def test_a_fit_out_of_range_is_not_written(monkeypatch, capsys, default_profile):
