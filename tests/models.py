@@ -13,10 +13,10 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from im2cube.execution.fallback import typed_for
-from im2cube.graph.build import build_graph
+from im2cube.execution.pipeline import TYPE, build_graph, run_passes, type_graph
 from im2cube.graph.load import load_model
-from im2cube.reference import Reference, evaluate_node
+from im2cube.graph.passes.assign_types import TypeRules, assign_types
+from im2cube.reference import Reference
 
 CUSTOM = ("DepthwiseConv", "Edge", "Im2col", "Roll")
 
@@ -25,6 +25,17 @@ def subgraph(nodes, inputs, outputs):
     """The body of an If or a Loop, from NodeProtos and names."""
     inputs, outputs = (map(helper.make_empty_tensor_value_info, n) for n in (inputs, outputs))
     return helper.make_graph(nodes, "body", list(inputs), list(outputs))
+
+
+def with_types(graph, precision, **rules):
+    """The graph with types, and its quantizers still steps of their own."""
+    return assign_types(graph, TypeRules(graph, precision, **rules))
+
+
+def with_int8(graph, fuse=True, **rules):
+    """The graph typed for an fp16 device, which by default has every 8-bit kernel."""
+    passes = [each for each in TYPE if fuse or not each.fuses]
+    return run_passes(passes, graph, TypeRules(graph, "fp16", **rules))
 
 
 class Net:
@@ -107,11 +118,11 @@ class Net:
         """The steps that a device is given."""
         model = load_model(self.model(*outputs))
         names = [value.name for value in model.outputs]
-        return build_graph(model, self.feeds, names, fuse=fuse, evaluate=evaluate_node)
+        return build_graph(model, self.feeds, names, fuse=fuse)
 
     def typed_graph(self, device, *outputs, keep_fp32=()):
         """The same with the types of a device."""
-        return typed_for(device, self.graph(*outputs), keep_fp32)
+        return type_graph(self.graph(*outputs), device, keep_fp32)
 
     def expected(self, *outputs, float_type=np.float64):
         """The reference's outputs for `feeds`, as a list. `float_type=None` keeps their types."""

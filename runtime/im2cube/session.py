@@ -16,16 +16,16 @@ from im2cube.common.arrays import PRECISIONS, Array, Values
 from im2cube.common.locks import NO_FORK
 from im2cube.common.options import Options
 from im2cube.devices import open_device
-from im2cube.errors import HostFallbackWarning, InputError, ModelError
-from im2cube.execution.fallback import describe_host_steps, host_steps, typed_for
+from im2cube.errors import HostFallbackWarning, InputError
+from im2cube.execution.device import Observer, unobserved
+from im2cube.execution.fallback import describe_host_steps, host_steps
+from im2cube.execution.pipeline import plan_model
 from im2cube.execution.plan import Plan
 from im2cube.graph import Graph
-from im2cube.graph.build import build_graph
 from im2cube.graph.passes.assign_types import check_patterns
 from im2cube.model import Model, ValueInfo
 from im2cube.model.feeds import check_feeds
 from im2cube.opening import FolderPlanner, ModelSource, model_to_plan, resolve
-from im2cube.reference import evaluate_node
 
 # A session keeps its last plans: always the fewer, and up to the more while they are small.
 MIN_PLANS, MAX_PLANS = 8, 32
@@ -101,6 +101,12 @@ class Session:
     def first_plan(self, feeds: Values) -> Plan:
         """The plan without any part that waits for results. Not a public interface."""
         return self._plan(self.model, feeds, self._output_names(None))
+
+    def observe_planning(self, feeds: Values, observer: Observer) -> None:
+        """Makes `first_plan` afresh, for an observer of its passes. Not a public interface."""
+        with NO_FORK, self._lock:
+            self._check_open()
+            self._make_plan(self.model, feeds, self._output_names(None), observer).close()
 
     def padded(self, feeds: dict[str, Array]) -> dict[str, Array]:
         """Checked feeds as a compiled folder's plan takes them. Not a public interface."""
@@ -188,21 +194,13 @@ class Session:
         if self._closed:
             raise InputError("this session is closed")
 
-    def _make_plan(self, model: Model, feeds: Values, outputs: tuple[str, ...]) -> Plan:
-        device = self._device
+    def _make_plan(
+        self, model: Model, feeds: Values, outputs: Sequence[str], observer: Observer = unobserved
+    ) -> Plan:
         model = model_to_plan(model, feeds)
-        graph = build_graph(
-            model,
-            feeds,
-            outputs,
-            fuse=self.options.fuse,
-            evaluate=evaluate_node,
-            for_device=device is not None,
-        )
-        if device:
-            graph = typed_for(device, graph, self.options.keep_fp32, fuse=self.options.fuse)
-        self._announce_host_steps(graph)
-        return Plan(model, graph, self._device)
+        plan = plan_model(model, feeds, outputs, self._device, self.options, observer)
+        self._announce_host_steps(plan.graph)
+        return plan
 
     def _announce_host_steps(self, graph: Graph) -> None:
         if self._device is None:
@@ -212,8 +210,6 @@ class Session:
         if self._named_in_warning.issuperset(nodes):
             return
         lack = f"{self.device} cannot run {describe_host_steps(kinds)}"
-        if self.options.strict:
-            raise ModelError(f"{lack}, and strict mode allows no host step")
         self._named_in_warning.update(nodes)
         warnings.warn(f"{lack}: running on the host, in NumPy", HostFallbackWarning, stacklevel=6)
 

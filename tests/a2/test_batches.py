@@ -6,10 +6,9 @@ import pytest
 from im2cube.a2.passes.batches import best_slice
 from im2cube.a2.target.chips import CHIPS
 from im2cube.common.options import Options
-from im2cube.graph.passes.assign_types import assign_types
 from im2cube.validate import validate
 from tests.a2.support import assert_matches, sim_session
-from tests.models import Net
+from tests.models import Net, with_types
 
 FREE_STEPS = {"launch_us": 0.0, "barrier_us": 0.0}
 
@@ -30,7 +29,7 @@ def wide_net(batch):
 
 def test_a_batch_that_fits_l2_is_not_cut():
     assert (
-        best_slice(assign_types(wide_net(32).graph(), "fp16"), CHIPS["Ascend910B2"], Options())
+        best_slice(with_types(wide_net(32).graph(), "fp16"), CHIPS["Ascend910B2"], Options())
         is None
     )
 
@@ -56,7 +55,7 @@ def test_a_cut_batch_validates_and_streams(small_l2):
 @pytest.mark.parametrize("mix", ["softmax", "constant"])
 def test_steps_that_tell_images_apart_are_never_cut(small_l2, mix):
     net = wide_net(7)
-    assert best_slice(assign_types(net.graph(), "fp16"), small_l2, Options(**FREE_STEPS))
+    assert best_slice(with_types(net.graph(), "fp16"), small_l2, Options(**FREE_STEPS))
     y = net.nodes[-1].output[0]
     net.Softmax(y, axis=0) if mix == "softmax" else net.Mul(y, net.random(7, 1, 1, 1))
-    assert best_slice(assign_types(net.graph(), "fp16"), small_l2, Options(**FREE_STEPS)) is None
+    assert best_slice(with_types(net.graph(), "fp16"), small_l2, Options(**FREE_STEPS)) is None

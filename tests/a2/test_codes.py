@@ -11,9 +11,8 @@ from im2cube.a2.target.abi import headers, kernels
 from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES
 from im2cube.graph.ops.activation import Activation
-from im2cube.graph.passes.assign_types import assign_types
 from im2cube.sim import KernelFault, SimDriver
-from tests.models import Net
+from tests.models import Net, with_types
 
 UNKNOWN = 99
 
@@ -70,7 +69,7 @@ def test_every_kernel_but_the_chain_can_be_a_stage():
 def test_a_step_is_supported_only_if_the_kernels_define_its_activation(kind, is_supported):
     net = Net()
     net.conv(net.input((1, 4, 5, 5)), 4, 4)
-    graph = assign_types(net.graph(), "fp16")
+    graph = with_types(net.graph(), "fp16")
     (conv,), device = graph.steps, A2Device(SimDriver(Options()), Options())
     for op in (Activation(kind), conv.op.with_activation(Activation(kind))):
         assert bool(device.supports(replace(conv, op=op), graph)) == is_supported

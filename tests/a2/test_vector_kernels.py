@@ -11,10 +11,9 @@ from im2cube.a2.target.chips import CHIPS
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32
 from im2cube.common.options import Options
-from im2cube.graph.passes.assign_types import assign_types
 from im2cube.sim import SimDriver
 from tests.a2.support import assert_matches, sim_session
-from tests.models import Net
+from tests.models import Net, with_types
 
 TYPES = st.sampled_from([FLOAT16, BFLOAT16, FLOAT32])
 SHAPES = st.tuples(st.integers(1, 3), st.integers(1, 50), st.integers(1, 9), st.integers(1, 70))
@@ -43,7 +42,7 @@ def test_a_conversion_and_back_only_rounds(shape, own_type, other_type, layout, 
     net = Net(dtype=own_type)
     net.Identity(net.input(shape))
     options = Options(buffers=buffers)
-    builder = Builder(assign_types(net.graph(), "fp16"), CHIPS[options.soc], options)
+    builder = Builder(with_types(net.graph(), "fp16"), CHIPS[options.soc], options)
     there = builder.copy_as("x", TensorDesc(layout, other_type, shape))
     builder.bind("x", there)
     outputs = {"there": there}

@@ -6,11 +6,10 @@ import pytest
 
 from im2cube import zoo
 from im2cube.bench.specs import conv_model
-from im2cube.graph.build import build_graph
+from im2cube.execution.pipeline import build_graph
 from im2cube.graph.load import load_model
 from im2cube.graph.ops.conv import Conv
 from im2cube.inputs import seeded_feeds
-from im2cube.reference import evaluate_node
 
 MOBILENETS = [name for name in zoo.names() if name.startswith("mobilenet")]
 
@@ -25,7 +24,7 @@ def conv_specs(name):
     """Each conv of a model, as `bench --conv` takes it."""
     model = untrained(name)
     outputs = [output.name for output in model.outputs]
-    graph = build_graph(model, seeded_feeds(model), outputs, fuse=True, evaluate=evaluate_node)
+    graph = build_graph(model, seeded_feeds(model), outputs, fuse=True)
     for step in graph.steps:
         if isinstance(conv := step.op, Conv):
             _, channels, height, _ = graph.tensors[step.inputs[0]].nchw

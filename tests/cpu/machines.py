@@ -14,7 +14,7 @@ from im2cube.cpu.plan import bands, builder
 from im2cube.cpu.plan.compiler import compile_graph
 from im2cube.cpu.run.native import has_dot
 from im2cube.cpu.target import INSTRUCTION_SETS, Target
-from im2cube.execution.fallback import typed_for
+from im2cube.execution.pipeline import type_graph
 
 # With these budgets, a test's small tensors are divided into many tasks, as large ones are.
 SMALL_BUDGETS = (
@@ -46,7 +46,7 @@ class Machine:
         options = Options(threads=threads, fuse=fuse, precision=precision)
         with mock.patch("im2cube.cpu.device.has_dot", return_value=self.has_dot):
             device = CpuDevice(options, None if self.replay else self.instruction_set)
-        graph = typed_for(device, net.graph(*outputs, fuse=fuse), fuse=fuse)
+        graph = type_graph(net.graph(*outputs, fuse=fuse), device, fuse=fuse)
         if self.replay:
             instruction_set = INSTRUCTION_SETS[self.instruction_set]
             target = Target(instruction_set, threads, precision, has_dot=self.has_dot)

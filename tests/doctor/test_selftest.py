@@ -9,9 +9,8 @@ from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES, Case
 from im2cube.doctor.trial import try_case
 from im2cube.doctor.worker import Worker
-from im2cube.graph.build import build_graph
+from im2cube.execution.pipeline import build_graph
 from im2cube.graph.load import load_model
-from im2cube.reference import evaluate_node
 from tests.cli.support import cli
 from tests.npu.strict_acl import LAUNCH_MS
 
@@ -20,7 +19,7 @@ SIM = Options(device="sim")
 
 def test_every_operator_has_a_case():
     graphs = (
-        build_graph(load_model(c.model()), c.feeds(), ["y"], fuse=fuse, evaluate=evaluate_node)
+        build_graph(load_model(c.model()), c.feeds(), ["y"], fuse=fuse)
         for c in CASES
         for fuse in {False, c.options.get("fuse", True)}
     )

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 
 from im2cube.errors import InputError, ModelError
+from im2cube.execution.pipeline import build_graph
 from im2cube.graph import Other
-from im2cube.graph.build import build_graph
 from im2cube.graph.load import load_model
 from im2cube.model.inference import UNKNOWN
-from im2cube.reference import Reference, evaluate_node
+from im2cube.reference import Reference
 from tests.conformance.random_graphs import random_graph
 from tests.conformance.variants import VARIANTS
 from tests.graph.support import kinds
@@ -100,7 +100,7 @@ def test_an_unknown_output_gets_a_suggestion():
     net = Net()
     net.Relu(net.input((2,)))
     with pytest.raises(InputError, match="no tensor 'relu_out'; did you mean 'relu1_out'"):
-        build_graph(load_model(net.model()), net.feeds, ["relu_out"], fuse=True, evaluate=None)
+        build_graph(load_model(net.model()), net.feeds, ["relu_out"], fuse=True)
 
 
 @pytest.mark.parametrize(
@@ -131,6 +131,6 @@ def test_a_chain_of_5000_nodes_builds_and_runs():
     for _ in range(1250):
         y = net.Relu(net.Add(net.Identity(net.Sigmoid(y)), 1.0))
     model = load_model(net.model())
-    graph = build_graph(model, net.feeds, [y], fuse=True, evaluate=evaluate_node)
+    graph = build_graph(model, net.feeds, [y], fuse=True)
     assert len(graph.steps) == 105  # formulas of 24 steps
     np.testing.assert_allclose(Reference(model).run(net.feeds, [y])[y], 1.8660, atol=1e-4)

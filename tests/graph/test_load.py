@@ -6,10 +6,9 @@ import pytest
 from onnx import helper
 
 from im2cube.errors import Error, ModelError
-from im2cube.graph.build import build_graph
+from im2cube.execution.pipeline import build_graph
 from im2cube.graph.load import load_model
 from im2cube.model.feeds import check_feeds
-from im2cube.reference import evaluate_node
 from tests.conformance.random_graphs import random_graph
 from tests.models import Net
 
@@ -105,5 +104,5 @@ def test_a_damaged_file_never_raises_anything_but_an_error(seed):
         with contextlib.suppress(Error):
             model = load_model(bytes(damaged))
             feeds = check_feeds(model, net.feeds)
-            build_graph(model, feeds, outputs, fuse=True, evaluate=evaluate_node)
+            build_graph(model, feeds, outputs, fuse=True)
     assert load_model(data).nodes

@@ -9,16 +9,14 @@ from PIL import Image
 
 from im2cube import Session
 from im2cube.errors import InputError, ModelError
-from im2cube.graph.build import build_graph
+from im2cube.execution.pipeline import build_graph
 from im2cube.graph.load import load_model
-from im2cube.graph.passes.assign_types import assign_types
 from im2cube.lowering.requantization import Requantization, short_multiplier
 from im2cube.quantize import quantize
 from im2cube.quantize.ranges import Histogram
-from im2cube.reference import evaluate_node
 from im2cube.validate.metrics import relative_l2
 from tests.cli.support import cli
-from tests.models import Net
+from tests.models import Net, with_int8
 
 SHAPE = (1, 3, 12, 12)
 
@@ -52,8 +50,8 @@ def in_8_bits(proto, feeds):
     """The steps on a device that has every kernel."""
     model = load_model(proto)
     names = [output.name for output in model.outputs]
-    graph = build_graph(model, feeds, names, fuse=True, evaluate=evaluate_node)
-    return assign_types(graph, "fp16", why_not=lambda *_: "")
+    graph = build_graph(model, feeds, names, fuse=True)
+    return with_int8(graph)
 
 
 def error_on_new_input(net, proto):

@@ -2,13 +2,28 @@
 
 from dataclasses import asdict
 from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+from typer import Option
 
 from im2cube.cli.flags import ModelArgument, SharedFlags
 from im2cube.cli.output import Output
 from im2cube.cli.reports import plan_for, show, terminal_width
+from im2cube.common.wording import printable
+from im2cube.errors import InputError
+
+if TYPE_CHECKING:
+    from im2cube.graph import Graph
+    from im2cube.session import Session
+
+AfterOption = Annotated[
+    str | None, Option(metavar="PASS", help="Print the graph after this pass, such as decompose.")
+]
 
 
-def inspect(model: ModelArgument, *, shared: SharedFlags, output: Output) -> None:
+def inspect(
+    model: ModelArgument, *, after: AfterOption = None, shared: SharedFlags, output: Output
+) -> None:
     """Show the plan: fusion, placement, tiling and buffers."""
     from im2cube.inputs import seeded_feeds
     from im2cube.report.columns import Row
@@ -16,6 +31,9 @@ def inspect(model: ModelArgument, *, shared: SharedFlags, output: Output) -> Non
     from im2cube.workload import Idle, Workload, output_shape
 
     with shared.open(model, without_card="sim") as session:
+        if after is not None:
+            _show_graphs(session, after, output)
+            return
         feeds = session.padded(seeded_feeds(session.model))
         plan = plan_for(session, feeds)
         workload = Workload.of(session, feeds)
@@ -30,3 +48,28 @@ def inspect(model: ModelArgument, *, shared: SharedFlags, output: Output) -> Non
     ]
     output.write_json({**asdict(workload), "memory": memory, **asdict(idle), "steps": steps})
     show(output, plan_screen(Path(model).name, workload, rows, why, idle, memory, terminal_width()))
+
+
+def _show_graphs(session: "Session", after: str, output: Output) -> None:
+    """Prints the graph after a pass: from `cut` on, one for each run of the device's steps."""
+    from im2cube.execution.pipeline import passes_for
+    from im2cube.inputs import seeded_feeds
+    from im2cube.report.graph_listing import graph_document, graph_lines
+
+    names = [each.name for each in passes_for(session.device, fuse=session.options.fuse)]
+    if after not in names:
+        where = f"on {session.device}" + ("" if session.options.fuse else " with --no-fuse")
+        raise InputError(f"--after needs a pass; got {after!r}. Those {where}: {', '.join(names)}")
+    graphs = []
+
+    def observer(name: str, graph: "Graph") -> None:
+        if name == after:
+            graphs.append(graph_document(graph))
+
+    session.observe_planning(session.padded(seeded_feeds(session.model)), observer)
+    output.write_json({"after": after, "graphs": graphs})
+    for graph in graphs:
+        for line in graph_lines(graph):
+            output.say(printable(line))
+    if not graphs:
+        output.say(f"{after} did not run: {session.device} has none of this model's steps")

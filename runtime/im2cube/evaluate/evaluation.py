@@ -22,7 +22,7 @@ from im2cube.evaluate.ranking import class_scores
 from im2cube.evaluate.scoring import Job, Record, Scorer
 from im2cube.evaluate.tally import Accuracy, Tally
 from im2cube.evaluate.workers import IMAGES_A_PROCESS, score_in_processes
-from im2cube.graph.build import build_graph
+from im2cube.execution.pipeline import build_graph
 from im2cube.graph.ops.quantize import output_quantization
 from im2cube.inputs.labels import labels_for
 from im2cube.inputs.photos import check_takes_photos
@@ -30,7 +30,6 @@ from im2cube.inputs.preprocessing import Preprocessing
 from im2cube.inputs.shapes import default_shape, with_shapes
 from im2cube.model import Model
 from im2cube.opening import model_to_plan, preferred_batch
-from im2cube.reference import evaluate_node
 
 DEFAULT_BATCHES = {"npu": 32, "cpu": 4}  # for a model that leaves it open; elsewhere 1
 
@@ -138,7 +137,7 @@ def _count_classes(model: Model) -> int:
     (info,), name = model.inputs, model.outputs[0].name
     feeds = {info.name: np.zeros(default_shape(info), info.dtype)}
     model = model_to_plan(model, feeds)
-    output = build_graph(model, feeds, [name], fuse=False, evaluate=evaluate_node).tensors[name]
+    output = build_graph(model, feeds, [name], fuse=False).tensors[name]
     scores = class_scores(np.zeros(output.shape, output.dtype), output_quantization(model, name))
     if scores is None or len(scores) != info.shape[0]:
         raise InputError(

@@ -1,6 +1,6 @@
 """The interface that every device stands behind."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal, Protocol, TypeAlias
 
@@ -11,6 +11,12 @@ from im2cube.lowering import Lowered, Verdict
 from im2cube.model import Types
 
 Unit: TypeAlias = Literal["cube", "vector", "mixed", "cpu", "host"]
+# Is told the name of each pass that has run, and the graph that it left.
+Observer: TypeAlias = Callable[[str, Graph], None]
+
+
+def unobserved(name: str, graph: Graph) -> None:
+    """The `Observer` of ordinary planning, which does nothing."""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ import numpy as np
 from im2cube.common.arena import last_uses
 from im2cube.common.arrays import Array, Values
 from im2cube.common.locks import NO_FORK, locked_stream
-from im2cube.execution.device import Device, Executable, Profile, StepValues
+from im2cube.execution.device import Device, Executable, Observer, Profile, StepValues, unobserved
 from im2cube.execution.host import HostSteps
 from im2cube.graph import Graph, Step
 from im2cube.model import Model
@@ -32,14 +32,18 @@ class Plan:
     It leaves out `Graph.rest`, which the session plans once this has run.
     """
 
-    def __init__(self, model: Model, graph: Graph, device: Device | None) -> None:
+    def __init__(
+        self, model: Model, graph: Graph, device: Device | None, observer: Observer = unobserved
+    ) -> None:
         model = model.with_branches(graph.branches)
         self._parts: list[_Part] = []
         try:
             for on_device, part in _cut(graph, device):
-                executable = (
-                    device.compile(part) if device and on_device else HostSteps(part, model)
-                )
+                if device and on_device:
+                    observer("cut", part)
+                    executable = device.compile(part)
+                else:
+                    executable = HostSteps(part, model)
                 self._parts.append(_Part(part, executable))
         except BaseException:
             self.close()

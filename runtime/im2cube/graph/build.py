@@ -1,4 +1,4 @@
-"""From a model and its feeds to steps: shapes found, constants folded, dead nodes dropped."""
+"""The first pass, from nodes to steps: it finds shapes, folds constants and drops dead nodes."""
 
 import difflib
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -11,10 +11,6 @@ from im2cube.common.arrays import Array, Values
 from im2cube.common.wording import format_bytes
 from im2cube.errors import InputError, ModelError
 from im2cube.graph import AFTER_UNKNOWN, Graph, Other, Step
-from im2cube.graph.passes.decompose import decompose
-from im2cube.graph.passes.defer_rest import defer_rest
-from im2cube.graph.passes.find_quantization import find_quantization
-from im2cube.graph.pipeline import fuse_graph
 from im2cube.graph.registry import import_or_raise
 from im2cube.model import (
     Emitter,
@@ -32,18 +28,10 @@ from im2cube.model.limits import MAX_FOLDED_BYTES
 from im2cube.model.order import Ancestry
 
 
-def build_graph(
-    model: Model,
-    feeds: Values,
-    outputs: Sequence[str],
-    *,
-    fuse: bool,
-    evaluate: Evaluate,
-    for_device: bool = True,
-) -> Graph:
-    """`evaluate` computes a node from its `inputs` and then its `captures`.
+def import_nodes(model: Model, feeds: Values, outputs: Sequence[str], evaluate: Evaluate) -> Graph:
+    """The graph in which each step is one of the nodes that these outputs need.
 
-    Unless the graph is `for_device`, each step is one of the model's nodes, whole.
+    `evaluate` computes a node from its `inputs` and then its `captures`.
     """
     _check_names(model, outputs)
     nodes = Ancestry(model.nodes).nodes_for(outputs)
@@ -51,7 +39,7 @@ def build_graph(
     steps, live = _prune(list(builder.steps(nodes)), outputs)
     model = model.with_branches(builder.branches)
     inputs = tuple(name for name in feeds if name in live and name not in builder.constants)
-    graph = Graph(
+    return Graph(
         tuple(steps),
         inputs,
         tuple(dict.fromkeys(outputs)),
@@ -61,12 +49,8 @@ def build_graph(
         branches=builder.branches,
         nodes=model.nodes,
         registry=model.registry,
+        sizes=frozenset(builder.sizes),
     )
-    if not for_device:
-        return graph
-    graph = decompose(model, defer_rest(model, graph, builder.sizes))
-    graph = find_quantization(graph, evaluate)
-    return fuse_graph(model, graph) if fuse else graph
 
 
 def _check_names(model: Model, outputs: Sequence[str]) -> None:
@@ -81,6 +65,7 @@ def _check_names(model: Model, outputs: Sequence[str]) -> None:
 
 
 def unused_outputs(nodes: Iterable[Node], outputs: Iterable[str]) -> set[str]:
+    """The tensors that these nodes write, and that neither they nor the caller read."""
     nested = list(with_nested(nodes))
     read = set(outputs).union(
         *(node.reads for node in nested),
@@ -192,12 +177,12 @@ class Builder:
 
 
 def _tensor_of(value: object) -> Tensor:
-    """The host also passes sequences."""
+    """The shape and type of a value, which are unknown if it is a sequence."""
     return Tensor(value.shape, value.dtype) if isinstance(value, np.ndarray) else UNKNOWN
 
 
 def _prune(steps: Sequence[Step], outputs: Sequence[str]) -> tuple[list[Step], set[str]]:
-    """Drop what was needed only for its shape, and outputs that nothing reads."""
+    """The steps that the outputs need for more than a shape, and the tensors that are read."""
     live, kept = set(outputs), []
     for step in reversed(steps):
         wanted = [index for index, name in enumerate(step.outputs) if name in live]

@@ -9,7 +9,10 @@ from im2cube.model import Node
 
 
 class NodeFlow:
-    """Nodes are the same however steps were fused. Each sweep visits every node once."""
+    """A graph's nodes in running order, which are the same however its steps were fused.
+
+    Each sweep visits every node once.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
@@ -21,11 +24,11 @@ class NodeFlow:
         return name in self.graph.tensors and is_float(self.graph.tensors[name].dtype)
 
     def activations(self, node: Node) -> list[str]:
-        """The float tensors that it reads, other than constants."""
+        """The float tensors that a node reads, other than constants."""
         return [n for n in node.reads if n not in self.graph.constants and self.is_float(n)]
 
     def constants(self, node: Node) -> list[Array]:
-        """The float constants that it reads."""
+        """The float constants that a node reads."""
         known = self.graph.constants
         return [known[name] for name in node.reads if name in known and self.is_float(name)]
 
@@ -46,7 +49,7 @@ class NodeFlow:
                     carried.update(filter(self.is_float, node.writes))
 
     def sources(self, names: Iterable[str], through: Callable[[Node], bool]) -> set[str]:
-        """These tensors, and those that they are computed from by way of such nodes."""
+        """The named tensors, and those that they are computed from by nodes that pass `through`."""
         found = set(names)
         for node in reversed(self.nodes):
             if not found.isdisjoint(node.writes) and through(node):
@@ -62,7 +65,7 @@ def role(node: Node) -> Role:
 
 
 def has_weights(node: Node) -> bool:
-    """Whether it sums products, as a conv does."""
+    """Whether a node sums products, as a conv does."""
     return (op := onnx_op(node)) is not None and op.error_bound.terms is not None
 
 

@@ -121,6 +121,8 @@ class Graph:
     rest: Model | None = None
     nodes: Sequence[Node] = ()  # the model's, in running order
     registry: Registry = field(default_factory=Registry)  # the model's
+    # The tensors that are computed from shapes alone, but from ones that are not known yet.
+    sizes: frozenset[str] = frozenset()
 
     def reader_counts(self) -> Counter[str]:
         """How often each tensor is read. An output counts as read once more."""

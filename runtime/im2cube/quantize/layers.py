@@ -11,19 +11,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Values
+from im2cube.execution.pipeline import build_graph, import_graph
 from im2cube.graph import Graph, Other, Step
-from im2cube.graph.build import build_graph
-from im2cube.graph.editor import Rewriter
+from im2cube.graph.editor import Editor
 from im2cube.graph.ops.activation import Activation, limits_of
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.gather import Gather
 from im2cube.graph.ops.matmul import BatchedMatMul
 from im2cube.graph.ops.weighted import Weighted
-from im2cube.graph.passes.fold_affines import fold_affines
 from im2cube.graph.passes.fold_quantizers import keeps_values
+from im2cube.graph.passes.fuse_layers import fold_affines
 from im2cube.graph.terms import reductions
 from im2cube.model import Model, Node
-from im2cube.reference import evaluate_node
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,11 +54,11 @@ class Choice:
 def choose(model: Model, feeds: Values, kept: Collection[str]) -> Choice:
     """`kept` are the nodes to leave in float."""
     outputs = [output.name for output in model.outputs]
-    plain = build_graph(model, feeds, outputs, fuse=False, evaluate=evaluate_node, for_device=False)
-    fused = build_graph(model, feeds, outputs, fuse=True, evaluate=evaluate_node)
+    plain = import_graph(model, feeds, outputs)
+    fused = build_graph(model, feeds, outputs, fuse=True)
     # Without the nodes of an If's branches, which the writer leaves as they are.
     nodes = {node.name: node for node in model.nodes if node.name not in kept}
-    layers = list(_layers(model, plain, nodes))
+    layers = list(_layers(plain, nodes))
     named_by = {layer.result: layer.node for layer in layers}
     chosen = {*named_by, *(layer.source for layer in layers)}
     feeding = _feeding(plain.steps, {layer.source for layer in layers})
@@ -87,16 +86,16 @@ def choose(model: Model, feeds: Values, kept: Collection[str]) -> Choice:
     return Choice(layers, ranges, named_by, limits, last, last if jumps else outputs)
 
 
-def _layers(model: Model, graph: Graph, nodes: Mapping[str, Node]) -> Iterator[Layer]:
+def _layers(graph: Graph, nodes: Mapping[str, Node]) -> Iterator[Layer]:
     """Those that are made only of these nodes."""
-    rewriter = Rewriter(model, graph)
+    editor = Editor(graph)
     with np.errstate(all="ignore"):
-        for step in rewriter:
-            fold_affines(rewriter, step)
-    for step in rewriter:
+        for step in editor:
+            fold_affines(editor, step)
+    for step in editor:
         if isinstance(step.op, Weighted) and nodes.keys() >= {*step.nodes}:
             (source,), (sums,) = step.inputs, step.outputs
-            reader, tensor = rewriter.sole_reader(sums), graph.tensors[source]
+            reader, tensor = editor.sole_reader(sums), graph.tensors[source]
             result = reader.outputs[0] if reader and _is_clip(reader, graph) else sums
             if tensor.dtype == FLOAT32:
                 yield Layer(nodes[step.nodes[0]], step.op, source, len(tensor.shape), sums, result)

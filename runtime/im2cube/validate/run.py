@@ -21,14 +21,13 @@ from im2cube.errors import (
     ReplanWarning,
 )
 from im2cube.execution.batching import with_input_shapes
+from im2cube.execution.pipeline import build_graph
 from im2cube.execution.plan import Plan
-from im2cube.graph.build import build_graph
 from im2cube.graph.ops.quantize import has_quantizers
 from im2cube.graph.passes.assign_types import all_kept_nodes
 from im2cube.inputs.dumps import is_dump
 from im2cube.model import Model, with_nested
 from im2cube.model.feeds import check_feeds
-from im2cube.reference import evaluate_node
 from im2cube.session import Session
 from im2cube.validate.advice import nodes_to_keep
 from im2cube.validate.costs import costs_of, with_costs
@@ -131,7 +130,7 @@ def _golden_model(source: ModelSource, feeds: Values) -> Model:
 
 def _golden_oracle(model: Model, plan: Plan, feeds: Values) -> Oracle:
     outputs, checked = [output.name for output in model.outputs], check_feeds(model, feeds)
-    graph = build_graph(model, checked, outputs, fuse=False, evaluate=evaluate_node)
+    graph = build_graph(model, checked, outputs, fuse=False)
     return _oracle(model.with_branches(graph.branches), graph.constants, plan)
 
 

@@ -5,11 +5,10 @@ import pytest
 from onnx import TensorProto
 
 from im2cube.graph.passes import assign_types as typing_pass
-from im2cube.graph.passes.assign_types import assign_types
 from tests.conformance.random_graphs import error
 from tests.conformance.support import run_allowing_host
 from tests.conformance.variants import SPELLINGS
-from tests.models import Net
+from tests.models import Net, with_types
 from tests.validate.support import block
 
 UNSAFE = {}
@@ -108,7 +107,7 @@ def sim_error(net, **options):
 
 
 def reasons(net, precision="fp16", fuse=True, **options):
-    steps = assign_types(net.graph(fuse=fuse), precision, **options).steps
+    steps = with_types(net.graph(fuse=fuse), precision, **options).steps
     return {node: step.widened for step in steps for node in step.nodes if step.widened}
 
 

@@ -2,15 +2,15 @@ import numpy as np
 import pytest
 
 from im2cube.graph.ops.quantize import Dequantize, Quantize
-from im2cube.graph.passes.assign_types import assign_types
 from im2cube.lowering.blocks import find_blocks
 from im2cube.lowering.requantization import Requantization, short_multiplier
+from tests.models import with_int8
 from tests.quantized import QdqNet
 
 
 def folded(net, *outputs, refuses=lambda step: "", fuse=True, **options):
     graph = net.graph(*outputs, fuse=fuse)
-    return assign_types(graph, "fp16", why_not=lambda s, _: refuses(s), fuse=fuse, **options)
+    return with_int8(graph, why_not=lambda s, _: refuses(s), fuse=fuse, **options)
 
 
 def kinds(graph):

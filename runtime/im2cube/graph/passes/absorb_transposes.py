@@ -1,17 +1,15 @@
-"""NHWC exports wrap each conv in Transposes. What lies between two convs is kept in NCHW instead.
+"""A pass that keeps in NCHW what lies between two convs, which NHWC exports wrap in Transposes.
 
 A region is a set of NHWC tensors joined by steps that work in either layout. It changes layout
-as a whole, and only if Transposes (or reshapes that move nothing) close it on every side.
-
-Before: every tensor is in ONNX's layout. After: the tensors of such a region have `axes`, and the
-Transposes around it are Reshapes that change nothing.
+as a whole, and only if Transposes (or reshapes that move nothing) close it on every side. Its
+tensors then have `axes`, and the Transposes around it become Reshapes that change nothing.
 """
 
 from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from im2cube.graph import Operator, Step
-from im2cube.graph.editor import Rewriter
+from im2cube.graph.editor import Editor
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.formula import Formula
@@ -19,8 +17,8 @@ from im2cube.graph.ops.gather import Gather
 from im2cube.graph.ops.matmul import MatMul
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.ops.transpose import Transpose
-from im2cube.graph.passes.fold_affines import as_affine
 from im2cube.graph.passes.fuse_formulas import as_formula
+from im2cube.graph.passes.fuse_layers import as_affine
 from im2cube.graph.registry import import_node, onnx_op
 from im2cube.model import Tensor
 
@@ -37,20 +35,20 @@ class _Rewrite:
     joins: tuple[str, ...]
 
 
-def absorb_transposes(rewriter: Rewriter) -> None:
+def absorb_transposes(editor: Editor) -> None:
     seeds = [
         name
-        for step in rewriter
+        for step in editor
         if step.op in (Transpose(_TO_NHWC), Transpose(_TO_NCHW))
         for name in (step.outputs if step.op == Transpose(_TO_NHWC) else step.inputs)
     ]
     if not seeds:
         return
     rewrites: defaultdict[str, list[_Rewrite]] = defaultdict(list)
-    written = {name for step in rewriter for name in step.outputs}
-    pinned = rewriter.requested | (rewriter.tensors.keys() - written)
-    for step in rewriter:
-        options = _rewrites(rewriter, step)
+    written = {name for step in editor for name in step.outputs}
+    pinned = editor.requested | (editor.tensors.keys() - written)
+    for step in editor:
+        options = _rewrites(editor, step)
         for rewrite in options:
             for name in rewrite.joins:
                 rewrites[name].append(rewrite)
@@ -60,7 +58,7 @@ def absorb_transposes(rewriter: Rewriter) -> None:
         if seed not in seen:
             seen |= (region := _region(seed, rewrites))
             if pinned.isdisjoint(region):
-                _absorb(rewriter, region, rewrites)
+                _absorb(editor, region, rewrites)
 
 
 def _region(seed: str, rewrites: defaultdict[str, list[_Rewrite]]) -> set[str]:
@@ -72,28 +70,26 @@ def _region(seed: str, rewrites: defaultdict[str, list[_Rewrite]]) -> set[str]:
     return region
 
 
-def _absorb(
-    rewriter: Rewriter, region: set[str], rewrites: defaultdict[str, list[_Rewrite]]
-) -> None:
+def _absorb(editor: Editor, region: set[str], rewrites: defaultdict[str, list[_Rewrite]]) -> None:
     for name in region:
-        tensor = rewriter.tensors[name]
+        tensor = editor.tensors[name]
         shape = tuple(tensor.shape[axis] for axis in _TO_NCHW)
-        rewriter.tensors[name] = replace(tensor, shape=shape, axes=_TO_NHWC)
+        editor.tensors[name] = replace(tensor, shape=shape, axes=_TO_NHWC)
         for rewrite in rewrites[name]:
-            rewriter.merge([rewrite.step], rewrite.op, rewrite.inputs)
+            editor.merge([rewrite.step], rewrite.op, rewrite.inputs)
 
 
-def _rewrites(rewriter: Rewriter, step: Step) -> list[_Rewrite]:
-    data = tuple(name for name in step.inputs if name not in rewriter.constants)
-    images = tuple(name for name in data + step.outputs if len(rewriter.tensors[name].shape) == 4)
+def _rewrites(editor: Editor, step: Step) -> list[_Rewrite]:
+    data = tuple(name for name in step.inputs if name not in editor.constants)
+    images = tuple(name for name in data + step.outputs if len(editor.tensors[name].shape) == 4)
     if step.op == Transpose(_TO_NHWC):
         return [_Rewrite(step, Reshape(), data, step.outputs)]
     if step.op == Transpose(_TO_NCHW):
         return [_Rewrite(step, Reshape(), data, data)]
-    if data and set(data) <= set(images) and (op := _channels_last(rewriter, step)):
+    if data and set(data) <= set(images) and (op := _channels_last(editor, step)):
         return [_Rewrite(step, op, data, images)]
     if isinstance(step.op, Reshape):
-        same_order = [name for name in images if _has_same_order(rewriter.tensors[name])]
+        same_order = [name for name in images if _has_same_order(editor.tensors[name])]
         return [_Rewrite(step, step.op, data, (name,)) for name in same_order]
     return []
 
@@ -104,31 +100,29 @@ def _has_same_order(tensor: Tensor) -> bool:
     return channels == 1 or height * width == 1
 
 
-def _channels_last(rewriter: Rewriter, step: Step) -> Operator | None:
+def _channels_last(editor: Editor, step: Step) -> Operator | None:
     if isinstance(step.op, Activation):
         return step.op
     if isinstance(step.op, Binary):
-        has_constant = any(name in rewriter.constants for name in step.inputs)
-        return (
-            (as_affine(rewriter, step, 3) or _formula(rewriter, step)) if has_constant else step.op
-        )
+        has_constant = any(name in editor.constants for name in step.inputs)
+        return (as_affine(editor, step, 3) or _formula(editor, step)) if has_constant else step.op
     if isinstance(step.op, MatMul):
         return step.op.as_conv()
     if isinstance(step.op, Gather):  # a constant would stay in ONNX's layout
-        has_constant = any(name in rewriter.constants for name in step.inputs)
+        has_constant = any(name in editor.constants for name in step.inputs)
         return None if has_constant else step.op.transposed(_TO_NCHW)
-    node = rewriter.node(step)
+    node = editor.node(step)
     if not node or not (op := onnx_op(node)) or not op.takes_either_layout:
-        return _formula(rewriter, step)
-    context = rewriter.context(step, node.op_type)
+        return _formula(editor, step)
+    context = editor.context(step, node.op_type)
     imported = context and import_node(replace(context, channels_last=True))
     if not imported or not (changed := imported.step(node, step.outputs)):
         return None
     return changed.op
 
 
-def _formula(rewriter: Rewriter, step: Step) -> Formula | None:
-    is_image = len(rewriter.tensors[step.outputs[0]].shape) == 4
+def _formula(editor: Editor, step: Step) -> Formula | None:
+    is_image = len(editor.tensors[step.outputs[0]].shape) == 4
     if is_image and isinstance(step.op, Binary | Formula):
-        return as_formula(step, rewriter.tensors, rewriter.constants)[0].transposed(_TO_NCHW)
+        return as_formula(step, editor.tensors, editor.constants)[0].transposed(_TO_NCHW)
     return None

@@ -1,8 +1,6 @@
-"""Gives each step its types. Nothing else turns `precision` and `keep_fp32` into types.
+"""The pass that gives steps their types. Nothing else reads `precision` and `keep_fp32`.
 
-Before: any steps. After: every step, and every part of one, has `types`. A step with a node that
-the user keeps, or that `find_unsafe` names, works in fp32. Given a device to ask, a step
-between quantizers works in 8 bits wherever that device can.
+A step with a node that the user keeps, or that `find_unsafe` names, works in fp32.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -15,12 +13,13 @@ from im2cube.errors import InputError
 from im2cube.graph import Graph, Operator, Other, Step
 from im2cube.graph.ops.quantize import Dequantize, Quantize
 from im2cube.graph.ops.weighted import Weighted
-from im2cube.graph.passes.find_unsafe import find_unsafe
-from im2cube.graph.passes.fold_quantizers import WhyNot, fold_quantizers
-from im2cube.model import Types
+from im2cube.graph.unsafe import find_unsafe
+from im2cube.model import Tensor, Types, Unhandled
 
 # How a device computes an operator in a working type.
 TypePolicy: TypeAlias = Callable[[Operator, DType], Types]
+# Why the device cannot run a step, or "" if it can.
+WhyNot: TypeAlias = Callable[[Step, Graph], str]
 _ASKED_FOR = "asked for"
 
 
@@ -50,53 +49,62 @@ def check_patterns(option: str, patterns: Iterable[str], op_types: Mapping[str, 
         )
 
 
-def assign_types(
-    graph: Graph,
-    precision: str,
-    keep_fp32: Collection[str] = (),
-    policy: TypePolicy = uniform,
-    why_not: WhyNot | None = None,
-    *,
-    fuse: bool = True,
-) -> Graph:
-    narrow = PRECISIONS[precision]
-    kept = all_kept_nodes(keep_fp32, graph.op_types)
-    unsafe = {} if narrow == FLOAT32 else find_unsafe(graph, narrow)
-    wide = kept | unsafe.keys()
-    wanted_wide = set(graph.outputs).union(
-        *(s.inputs for s in graph.steps if isinstance(s.op, Other) or not wide.isdisjoint(s.nodes))
-    )
+class TypeRules:
+    """The types that each step of one graph gets, and the steps that later passes make of it."""
 
-    def types(step: Step, graph: Graph, requested: DType) -> Types:
-        source, result = graph.tensors[step.inputs[0]], graph.tensors[step.outputs[0]]
+    def __init__(
+        self,
+        graph: Graph,
+        precision: str,
+        keep_fp32: Collection[str] = (),
+        policy: TypePolicy = uniform,
+        why_not: WhyNot = lambda step, graph: "",
+    ) -> None:
+        self._narrow = PRECISIONS[precision]
+        self._policy, self._why_not = policy, why_not
+        self._kept = all_kept_nodes(keep_fp32, graph.op_types)
+        self._unsafe = {} if self._narrow == FLOAT32 else find_unsafe(graph, self._narrow)
+        wide = self._kept | self._unsafe.keys()
+        self._wanted_wide = set(graph.outputs)  # the tensors whose reader takes them in fp32
+        for step in graph.steps:
+            if isinstance(step.op, Other) or not wide.isdisjoint(step.nodes):
+                self._wanted_wide.update(step.inputs)
+
+    def typed(self, step: Step, tensors: Mapping[str, Tensor]) -> Step:
+        """The step, and each of its parts, with types."""
+        if isinstance(step.op, Other):  # the host keeps the model's own types
+            return step
+        reason = next((self._unsafe[node] for node in step.nodes if node in self._unsafe), "")
+        if step.op.is_fp32_inside and self._wanted_wide.isdisjoint(step.outputs):
+            reason = ""
+        if not self._kept.isdisjoint(step.nodes):
+            reason = _ASKED_FOR
+        given = self._types(step, tensors, FLOAT32 if reason else self._narrow)
+        widened = reason if given != self._types(step, tensors, self._narrow) else ""
+        parts = tuple(self.typed(part, tensors) for part in step.parts)
+        return replace(step, parts=parts, assigned_types=given, widened=widened)
+
+    def accept(self, step: Step, graph: Graph) -> Step:
+        """A new step on 8-bit tensors, with types. Raises `Unhandled` if it must stay in float."""
+        if not self._kept.isdisjoint(step.nodes):
+            raise Unhandled(_ASKED_FOR)
+        step = self.typed(step, graph.tensors)
+        if reason := self._why_not(step, graph):
+            raise Unhandled(reason)
+        return step
+
+    def _types(self, step: Step, tensors: Mapping[str, Tensor], requested: DType) -> Types:
+        source, result = tensors[step.inputs[0]], tensors[step.outputs[0]]
         if step.is_quantized:
             sums = INT32 if isinstance(step.op, Weighted) else FLOAT32
             return Types(source.dtype, INT8, sums, result.dtype)
-        if isinstance(step.op, Dequantize) and step.outputs[0] in wanted_wide:
+        if isinstance(step.op, Dequantize) and step.outputs[0] in self._wanted_wide:
             requested = FLOAT32
-        given = policy(step.op, step.op.working_type(requested, source))
+        given = self._policy(step.op, step.op.working_type(requested, source))
         if isinstance(step.op, Quantize):
             return replace(given, output=result.dtype)
         return replace(given, input=source.dtype) if isinstance(step.op, Dequantize) else given
 
-    def typed(step: Step, graph: Graph) -> Step:
-        if isinstance(step.op, Other):  # the host keeps the model's own types
-            return step
-        reason = next((unsafe[node] for node in step.nodes if node in unsafe), "")
-        if step.op.is_fp32_inside and wanted_wide.isdisjoint(step.outputs):
-            reason = ""
-        if not kept.isdisjoint(step.nodes):
-            reason = _ASKED_FOR
-        given = types(step, graph, FLOAT32 if reason else narrow)
-        widened = reason if given != types(step, graph, narrow) else ""
-        parts = tuple(typed(part, graph) for part in step.parts)
-        return replace(step, parts=parts, assigned_types=given, widened=widened)
 
-    graph = replace(graph, steps=tuple(typed(step, graph) for step in graph.steps))
-    if why_not is None:
-        return graph
-
-    def why_not_quantized(step: Step, graph: Graph) -> str:
-        return why_not(step, graph) if kept.isdisjoint(step.nodes) else _ASKED_FOR
-
-    return fold_quantizers(graph, typed, why_not_quantized, fuse=fuse)
+def assign_types(graph: Graph, rules: TypeRules) -> Graph:
+    return replace(graph, steps=tuple(rules.typed(step, graph.tensors) for step in graph.steps))

@@ -1,8 +1,8 @@
-"""Replaces each node that has a decomposition with the steps of the simpler nodes that it emits.
+"""A pass that replaces each node that has a decomposition with the steps of simpler nodes.
 
-Before: such a node is an `Other` step, whose shapes ONNX has checked.
-After: its steps all carry its name, and `Graph.decomposed` has their nodes. It stays as it was if
-one of those has a form that no device could run.
+Until then such a node is a step for the host, whose shapes ONNX has checked. The new steps all
+carry its name, and `Graph.decomposed` has their nodes. It stays as it was if one of those has a
+form that no device could run.
 """
 
 from collections import ChainMap
@@ -12,12 +12,12 @@ from typing import Any
 from im2cube.common.arrays import Array
 from im2cube.graph import AFTER_UNKNOWN, Graph, Other, Step
 from im2cube.graph.registry import import_or_raise, onnx_op
-from im2cube.model import Model, Names, Node, NodeContext, Tensor, Unhandled, blame
+from im2cube.model import Names, Node, NodeContext, Tensor, Unhandled, blame
 from im2cube.model.emitter import Replacement
 
 
-def decompose(model: Model, graph: Graph) -> Graph:
-    nodes = {node.name: node for node in model.nodes}
+def decompose(graph: Graph) -> Graph:
+    nodes = {node.name: node for node in graph.nodes}
     tensors, constants = dict(graph.tensors), dict(graph.constants)
     steps: list[Step] = []
     decomposed = {}
@@ -45,7 +45,7 @@ def decompose(model: Model, graph: Graph) -> Graph:
 
 
 def _is_plain(node: Node, tensors: dict[str, Tensor]) -> bool:
-    """Whether it has one output, and all its tensors are numbers of known shapes."""
+    """Whether a node has one output, and all its tensors are numbers of known shapes."""
     used = (tensors[name] for name in node.reads + node.writes)
     return len(node.writes) == 1 and not any(tensor.dtype.hasobject for tensor in used)
 

@@ -1,10 +1,8 @@
-"""Sets aside what can be planned only once some shapes or conditions are known.
+"""A pass that sets aside what can be planned only once some shapes or conditions are known.
 
-A plan for each shape takes time to make, so this is done only for the sake of nodes with weights.
-A tail of mere indexing, such as a detector's, stays on the host.
-
-Before: each step is one node. After: no step with weights reads a tensor of unknown shape. Those
-steps and all that follow them are `Graph.rest`, a model whose inputs are outputs of this graph.
+Those steps and all that follow them become `Graph.rest`, a model whose inputs are outputs of this
+graph. A plan for each shape takes time to make, so this is done only for the sake of nodes with
+weights. A tail of mere indexing, such as a detector's, stays on the host.
 """
 
 from collections.abc import Iterable, Sequence
@@ -19,9 +17,8 @@ from im2cube.model import Model, Node, ValueInfo, with_nested
 from im2cube.model.inference import UNKNOWN
 
 
-def defer_rest(model: Model, graph: Graph, sizes: set[str]) -> Graph:
-    """`sizes` are the tensors that are computed from shapes alone."""
-    nodes = {node.name: node for node in model.nodes}
+def defer_rest(graph: Graph) -> Graph:
+    nodes = {node.name: node for node in graph.nodes}
     pairs = [(step, nodes[step.nodes[0]]) for step in graph.steps]
     deferred = _deferred(pairs, graph)
     first = tuple(step for step, node in pairs if node not in deferred)
@@ -34,7 +31,7 @@ def defer_rest(model: Model, graph: Graph, sizes: set[str]) -> Graph:
     if not first and any(graph.tensors[name] is UNKNOWN for name in given):
         return graph  # it waits for an input that is no tensor, which the host will refuse
     static = {*static_inputs({name: len(graph.tensors[name].shape) for name in given}, later)}
-    static |= sizes
+    static |= graph.sizes
     static.update(node.inputs[0] for node in later if node.op_type == "If")
     later = _weight_nodes(later, graph) + later
     computed = {name for node in later for name in node.writes}
@@ -45,14 +42,14 @@ def defer_rest(model: Model, graph: Graph, sizes: set[str]) -> Graph:
         tuple(later),
         {name: graph.constants[name] for name in known if name not in computed},
         static_inputs=tuple(name for name in given if name in static),
-        registry=model.registry,
+        registry=graph.registry,
     )
     outputs = dict.fromkeys((*(name for name in graph.outputs if name not in written), *given))
     return replace(graph, steps=first, outputs=tuple(outputs), rest=rest)
 
 
 def _weight_nodes(later: Sequence[Node], graph: Graph) -> list[Node]:
-    """The rest folds quantized weights again, since it finds their scales from these nodes."""
+    """The nodes that dequantize these nodes' weights, from which the rest finds their scales."""
     writers = {name: node for node in graph.nodes for name in node.writes}
     weights = (name for node in filter(has_weights, later) for name in node.reads)
     found = (dequantizing_nodes(name, writers, graph.constants) for name in weights)
@@ -88,7 +85,7 @@ def _has_unknown_input(node: Node, graph: Graph) -> bool:
 
 
 def _follows_shapes(node: Node, graph: Graph) -> bool:
-    """Whether it is on the host only because the shape of an input is unknown."""
+    """Whether a node is on the host only because the shape of an input is unknown."""
     if not _has_unknown_input(node, graph):
         return False
     if not (op := onnx_op(node)) or not (op.importer or op.decomposition):

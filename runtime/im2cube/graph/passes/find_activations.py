@@ -1,9 +1,8 @@
-"""Activations that an exporter spelled out: SiLU, HardSigmoid, HardSwish, GELU, Softplus and Mish.
+"""Passes that find the activations which an exporter spelled out in simpler nodes.
 
-The first four are x^k · (scale · curve(polynomial(x)) + shift), with k of 0 or 1. Reading the
-nodes around a curve as that formula finds them however their factors are ordered and grouped.
-
-Before: those nodes are still steps of their own. After: each formula is one `Activation`.
+SiLU, HardSigmoid, HardSwish and GELU are x^k · (scale · curve(polynomial(x)) + shift), with k of 0
+or 1. Reading the nodes around a curve as that formula finds them however their factors are ordered
+and grouped. Softplus and Mish each have one spelling.
 """
 
 import math
@@ -14,7 +13,7 @@ import numpy as np
 
 from im2cube.common.arrays import PRECISIONS, Array
 from im2cube.graph import Step
-from im2cube.graph.editor import Rewriter
+from im2cube.graph.editor import Editor
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.binary import Binary
 from im2cube.model import NodeContext
@@ -32,13 +31,17 @@ _SMOOTH = {
 
 @dataclass(frozen=True)
 class _Polynomial:
+    """A polynomial in one tensor, from the constant term up, and the steps that compute it."""
+
     variable: str | None  # None for a constant
     terms: Array
     steps: tuple[Step, ...] = ()
 
 
 @dataclass(frozen=True)
-class _Formula:
+class _Curve:
+    """The formula around a curve, as far as it has been read, and the steps that spell it."""
+
     inner: _Polynomial
     steps: tuple[Step, ...]
     scale: float = 1.0
@@ -46,70 +49,75 @@ class _Formula:
     times_x: bool = False
 
 
-def find_activations(rewriter: Rewriter, step: Step) -> None:
-    curve = rewriter.context(step, "Clip", "HardSigmoid", *_SMOOTH)
+def find_activations(editor: Editor, step: Step) -> None:
+    """Makes one `Activation` of the nodes around a curve, such as x · Sigmoid(x)."""
+    curve = editor.context(step, "Clip", "HardSigmoid", *_SMOOTH)
     if not curve or curve.dtype not in PRECISIONS.values() or step.inputs != curve.node.inputs[:1]:
         return
-    inner = _polynomial(rewriter, step.inputs[0], _DEPTH)
-    formulas = list(_extensions(rewriter, _Formula(inner, (*inner.steps, step))))
+    inner = _polynomial(editor, step.inputs[0], _DEPTH)
+    formulas = list(_extensions(editor, _Curve(inner, (*inner.steps, step))))
     for formula in reversed(formulas):
         if len(formula.steps) > 1 and inner.variable and (op := _recognise(curve, step, formula)):
-            rewriter.merge(formula.steps, op, [inner.variable])
+            editor.merge(formula.steps, op, [inner.variable])
             return
 
 
-def find_softplus(rewriter: Rewriter, step: Step) -> None:
-    """PyTorch exports Where(x > 20, x, Softplus(x)). So far out, the two agree in fp32."""
-    if not (where := rewriter.context(step, "Where")):
+def find_softplus(editor: Editor, step: Step) -> None:
+    """Makes one `Activation` of Where(x > 20, x, Softplus(x)), as PyTorch exports it.
+
+    So far out, the two branches agree in fp32.
+    """
+    if not (where := editor.context(step, "Where")):
         return
     condition, x, curved = where.node.inputs
-    test, softplus = rewriter.source(condition), rewriter.source(curved)
-    if not test or not softplus or not (greater := rewriter.context(test, "Greater")):
+    test, softplus = editor.source(condition), editor.source(curved)
+    if not test or not softplus or not (greater := editor.context(test, "Greater")):
         return
     is_far = greater.is_constant(1) and greater.shape(1) == () and greater.value(1) >= 17
     if is_far and test.inputs == softplus.inputs == (x,) and softplus.op == Activation("softplus"):
-        rewriter.merge([test, softplus, step], softplus.op, [x])
+        editor.merge([test, softplus, step], softplus.op, [x])
 
 
-def find_mish(rewriter: Rewriter, step: Step) -> None:
-    if step.op != Activation("softplus") or not (tanh := rewriter.sole_reader(step.outputs[0])):
+def find_mish(editor: Editor, step: Step) -> None:
+    """Makes one `Activation` of x · Tanh(Softplus(x))."""
+    if step.op != Activation("softplus") or not (tanh := editor.sole_reader(step.outputs[0])):
         return
-    product = rewriter.sole_reader(tanh.outputs[0]) if tanh.op == Activation("tanh") else None
+    product = editor.sole_reader(tanh.outputs[0]) if tanh.op == Activation("tanh") else None
     if (
         product
         and product.op == Binary("mul")
         and {*product.inputs} == {*step.inputs, *tanh.outputs}
     ):
-        rewriter.merge([step, tanh, product], Activation("mish"), step.inputs)
+        editor.merge([step, tanh, product], Activation("mish"), step.inputs)
 
 
-def _arithmetic(rewriter: Rewriter, step: Step | None) -> NodeContext | None:
+def _arithmetic(editor: Editor, step: Step | None) -> NodeContext | None:
     """The step's node, if it is arithmetic that broadcasts nothing but single numbers."""
     if (
         not step
-        or not (context := rewriter.context(step, *_ARITHMETIC))
+        or not (context := editor.context(step, *_ARITHMETIC))
         or len(context.node.inputs) != 2
     ):
         return None
-    result = rewriter.tensors[step.outputs[0]]
+    result = editor.tensors[step.outputs[0]]
     plain = all(
-        rewriter.tensors[name].size == 1
-        if name in rewriter.constants
-        else rewriter.tensors[name] == result
+        editor.tensors[name].size == 1
+        if name in editor.constants
+        else editor.tensors[name] == result
         for name in context.node.inputs
     )
     return context if plain else None
 
 
-def _polynomial(rewriter: Rewriter, name: str, depth: int) -> _Polynomial:
+def _polynomial(editor: Editor, name: str, depth: int) -> _Polynomial:
     """The tensor as a polynomial in one other, through steps that nothing else needs."""
-    if name in rewriter.constants:
-        return _Polynomial(None, np.array([float(rewriter.constants[name].item())]))
+    if name in editor.constants:
+        return _Polynomial(None, np.array([float(editor.constants[name].item())]))
     itself = _Polynomial(name, np.array([0.0, 1.0]))
-    step = rewriter.source(name) if depth else None
-    if not step or not (context := _arithmetic(rewriter, step)):
+    step = editor.source(name) if depth else None
+    if not step or not (context := _arithmetic(editor, step)):
         return itself
-    left, right = (_polynomial(rewriter, operand, depth - 1) for operand in context.node.inputs)
+    left, right = (_polynomial(editor, operand, depth - 1) for operand in context.node.inputs)
     variables = {left.variable, right.variable} - {None}
     terms = _combine(context.node.op_type, left.terms, right.terms)
     if terms is None or len(variables) != 1:
@@ -134,22 +142,22 @@ def _combine(op_type: str, left: Array, right: Array) -> Array | None:
     return None
 
 
-def _extensions(rewriter: Rewriter, formula: _Formula | None) -> Iterator[_Formula]:
+def _extensions(editor: Editor, formula: _Curve | None) -> Iterator[_Curve]:
     """The formula at the curve, and after each further step that keeps it one."""
     for _ in range(_DEPTH):
         if formula is None:
             return
         yield formula
-        formula = _extend(rewriter, formula)
+        formula = _extend(editor, formula)
 
 
-def _extend(rewriter: Rewriter, formula: _Formula) -> _Formula | None:
+def _extend(editor: Editor, formula: _Curve) -> _Curve | None:
     name = formula.steps[-1].outputs[0]
-    step = rewriter.sole_reader(name)
-    if not step or not (context := _arithmetic(rewriter, step)) or step.inputs.count(name) > 1:
+    step = editor.sole_reader(name)
+    if not step or not (context := _arithmetic(editor, step)) or step.inputs.count(name) > 1:
         return None
     leads = context.node.inputs[0] == name
-    other = _polynomial(rewriter, context.node.inputs[leads], _DEPTH)
+    other = _polynomial(editor, context.node.inputs[leads], _DEPTH)
     formula = replace(formula, steps=(*formula.steps, *other.steps, step))
     match context.node.op_type, other.terms.tolist():
         case "Add", [addend] if not formula.times_x:
@@ -165,7 +173,7 @@ def _extend(rewriter: Rewriter, formula: _Formula) -> _Formula | None:
     return replace(formula, scale=formula.scale * factor, shift=formula.shift * factor)
 
 
-def _recognise(curve: NodeContext, step: Step, formula: _Formula) -> Activation | None:
+def _recognise(curve: NodeContext, step: Step, formula: _Curve) -> Activation | None:
     # Exporters round constants such as 1/6 to the model's type.
     tolerance = 1e-6 + float(np.spacing(curve.dtype.type(1)))
 

@@ -1,7 +1,7 @@
-"""Finds what each 8-bit tensor stands for, and the scales of weights that the file quantizes.
+"""A pass that finds what each 8-bit tensor stands for, and the scales of quantized weights.
 
-Before: each step is one node, and weights are folded to floats. After: 8-bit tensors have their
-`quantization`, and convs and matrix products their `weight_scale`.
+The weights are already folded to floats. It gives 8-bit tensors their `quantization`, and convs and
+matrix products their `weight_scale`.
 """
 
 from collections import ChainMap, defaultdict
@@ -41,7 +41,7 @@ def find_quantization(graph: Graph, evaluate: Evaluate) -> Graph:
 
 
 def dequantizing_nodes(name: str, writers: Mapping[str, Node], constants: Values) -> list[Node]:
-    """From a weight's DequantizeLinear to the constant `name`. Empty if it comes from none."""
+    """The nodes from a weight's DequantizeLinear to the constant `name`, if it comes from one."""
     nodes: list[Node] = []
     while name in constants and (node := writers.get(name)):
         nodes.insert(0, node)
@@ -54,7 +54,10 @@ def dequantizing_nodes(name: str, writers: Mapping[str, Node], constants: Values
 
 
 class _WeightScales:
-    """Each weight is replaced by its scale, and then goes through the same nodes to the step."""
+    """Finds the scale of each output channel of a step's weights.
+
+    Each weight is replaced by its scale, and then goes through the same nodes to the step.
+    """
 
     def __init__(self, graph: Graph, evaluate: Evaluate) -> None:
         self._graph, self._evaluate = graph, evaluate

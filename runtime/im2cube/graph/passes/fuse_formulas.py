@@ -1,10 +1,7 @@
-"""Fuses a run of element-wise steps and reductions into one `Formula`.
+"""Passes that fuse element-wise steps and reductions.
 
-A step joins the run if nothing else reads its result. So a normalisation that an exporter spelled
-out becomes one step however it was spelled, and its squares never leave fp32.
-
-Before: convs have taken the scales, residuals and activations that they can.
-After: such steps lie side by side only where a result is shared, or a formula would grow too large.
+A step joins a `Formula` if nothing else reads its result. So a normalisation that an exporter
+spelled out becomes one step however it was spelled, and its squares never leave fp32.
 """
 
 import math
@@ -13,9 +10,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from im2cube.common.arrays import Shape, Values, is_float
+from im2cube.common.arrays import PRECISIONS, Shape, Values, is_float
 from im2cube.graph import Step, terms
-from im2cube.graph.editor import Rewriter
+from im2cube.graph.editor import Editor
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.binary import Binary
@@ -24,6 +21,7 @@ from im2cube.graph.ops.matmul import BatchedMatMul
 from im2cube.graph.ops.pool import GlobalAverage
 from im2cube.graph.terms import Activate, Axes, Constant, Input, Term
 from im2cube.model import Tensor
+from im2cube.model.indexing import reduced_axes
 
 _MAX_STEPS = 24
 
@@ -54,6 +52,7 @@ def as_formula(
 
 
 def activated(term: Term, op: Activation | None) -> Term:
+    """The term with an activation applied, if there is one that changes anything."""
     if op is None or op == Activation("clip", -math.inf, math.inf):
         return term
     return Activate(op.kind, op.alpha, op.beta, operands=(term,))
@@ -61,6 +60,8 @@ def activated(term: Term, op: Activation | None) -> Term:
 
 @dataclass(frozen=True)
 class _Member:
+    """A step of a run, as a formula."""
+
     step: Step
     formula: Formula
     inputs: tuple[str, ...]
@@ -69,47 +70,51 @@ class _Member:
     reduced: tuple[tuple[int, ...], ...]  # the axes of each reduction
 
 
-def fuse_formulas(rewriter: Rewriter) -> None:
+def fuse_formulas(editor: Editor) -> None:
+    """Makes one `Formula` of each run of such steps that no conv has taken as its epilogue."""
     taken: set[str] = set()
-    for step in reversed(list(rewriter)):
-        if step.outputs[0] in taken or not (last := _member(rewriter, step)):
+    for step in reversed(list(editor)):
+        if step.outputs[0] in taken or not (last := _member(editor, step)):
             continue
-        run = _grow(rewriter, last)
+        run = _grow(editor, last)
         taken.update(member.step.outputs[0] for member in run)
         formula, inputs = _joined(run) if len(run) > 1 else (last.formula, last.inputs)
-        reader = rewriter.sole_reader(step.outputs[0])
+        reader = editor.sole_reader(step.outputs[0])
         if formula.writes_fp32 and reader and isinstance(reader.op, BatchedMatMul):
             formula = replace(formula, writes_fp32=False)  # the product would round it anyway
         if formula is not last.formula:
-            rewriter.merge([member.step for member in run], formula, inputs)
+            editor.merge([member.step for member in run], formula, inputs)
 
 
-def _member(rewriter: Rewriter, step: Step | None) -> _Member | None:
-    """None also for an ArgMax, where rounding an input less could change the winner."""
+def _member(editor: Editor, step: Step | None) -> _Member | None:
+    """The step as a member of a run, or None if it can be in none.
+
+    An ArgMax cannot, since rounding its input less could change the winner.
+    """
     if not step or not isinstance(step.op, Activation | Affine | Binary | Formula | GlobalAverage):
         return None
-    if not is_float(rewriter.tensors[step.outputs[0]].dtype):
+    if not is_float(editor.tensors[step.outputs[0]].dtype):
         return None
-    formula, inputs = as_formula(step, rewriter.tensors, rewriter.constants)
+    formula, inputs = as_formula(step, editor.tensors, editor.constants)
     constants = sum(isinstance(term, Constant) for term in terms.in_order(formula.result))
     reduced = tuple(term.axes for term in terms.reductions(formula.result))
-    domain = formula.domain(inputs, rewriter.tensors)
+    domain = formula.domain(inputs, editor.tensors)
     return _Member(step, formula, inputs, domain, constants, reduced)
 
 
-def _grow(rewriter: Rewriter, last: _Member) -> list[_Member]:
+def _grow(editor: Editor, last: _Member) -> list[_Member]:
     """The run that ends in this step, last step first."""
     run, inside, pending = [last], {last.step.outputs[0]}, list(last.inputs)
     while pending and len(run) < _MAX_STEPS:
         name = pending.pop(0)
-        if name in inside or name in rewriter.requested:
+        if name in inside or name in editor.requested:
             continue
-        if any(reader.outputs[0] not in inside for reader in rewriter.readers(name)):
+        if any(reader.outputs[0] not in inside for reader in editor.readers(name)):
             continue
-        if not (member := _member(rewriter, rewriter.writer(name))):
+        if not (member := _member(editor, editor.writer(name))):
             continue
-        keeps_axes = member.formula.shape(member.inputs, rewriter.tensors)
-        if keeps_axes == rewriter.tensors[name].shape and _fits([*run, member]):
+        keeps_axes = member.formula.shape(member.inputs, editor.tensors)
+        if keeps_axes == editor.tensors[name].shape and _fits([*run, member]):
             run.append(member)
             inside.add(name)
             pending += member.inputs
@@ -145,3 +150,21 @@ def _joined(run: Sequence[_Member]) -> tuple[Formula, tuple[str, ...]]:
     reducing = [member.formula.name for member in run if member.reduced]
     name = "Elementwise" if not reducing else reducing[0] if len(reducing) == 1 else "Reductions"
     return replace(run[0].formula, name=name, result=known[run[0].step.outputs[0]]), inputs
+
+
+def join_means(editor: Editor, step: Step) -> None:
+    """Makes one `GlobalAverage` of a mean over the columns and a mean over the rows."""
+    second = editor.context(step, "ReduceMean")
+    if not second or len(step.inputs) != 1 or not (source := editor.source(step.inputs[0])):
+        return
+    first = editor.context(source, "ReduceMean")
+    if not first or source.inputs != first.node.inputs[:1]:
+        return
+    shape, result = first.shape(), editor.tensors[step.outputs[0]]
+    if (
+        len(shape) > 2
+        and result.dtype in PRECISIONS.values()
+        and result.nchw == (*shape[:2], 1, 1)
+        and all(axis >= 2 for axis in reduced_axes(first) + reduced_axes(second))
+    ):
+        editor.merge([source, step], GlobalAverage(), source.inputs)

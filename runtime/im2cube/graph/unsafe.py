@@ -22,7 +22,7 @@ _ARITHMETIC = (Role.ADDS, Role.MULTIPLIES, Role.DIVIDES)
 
 
 def find_unsafe(graph: Graph, dtype: DType) -> dict[str, str]:
-    """The reason for each such node, by name. The first rule that takes a node gives it."""
+    """The reason why each unsafe node needs fp32, by name. The first rule to take it gives it."""
     flow, narrow, name = NodeFlow(graph), Format.of(dtype), PRECISION_NAMES[dtype]
 
     def too_large(node: Node) -> bool:
@@ -77,7 +77,7 @@ def _factors(flow: NodeFlow, node: Node) -> Iterator[Array]:
 
 
 def _numbers(flow: NodeFlow, node: Node) -> list[float]:
-    """Its constants of one element, which older opsets give as attributes."""
+    """A node's constants of one element, which older opsets give as attributes."""
     inputs = [float(value.item()) for value in flow.constants(node) if value.size == 1]
     return inputs + [value for value in node.attributes.values() if isinstance(value, float)]
 
@@ -88,7 +88,7 @@ def _cancels(flow: NodeFlow, node: Node) -> bool:
 
 
 def _around(flow: NodeFlow, is_seed: Callable[[Node], bool]) -> Iterable[Node]:
-    """A constant of an odd size meets values of an odd size, or makes them."""
+    """The nodes with a constant of an odd size, and those that its odd values pass through."""
     seeds = list(filter(is_seed, flow.nodes))
     read = [name for node in seeds if not has_weights(node) for name in flow.activations(node)]
     before = flow.sources(read, lambda n: keeps_scale(n) and len({*flow.activations(n)}) == 1)
@@ -96,7 +96,10 @@ def _around(flow: NodeFlow, is_seed: Callable[[Node], bool]) -> Iterable[Node]:
 
 
 def _squares(flow: NodeFlow) -> Iterable[Node]:
-    """x² passes 65504 from x = 256, and is subnormal below x = 0.008."""
+    """The nodes that carry squares to a sum, and on to the division by it.
+
+    x² passes 65504 from x = 256, and is subnormal below x = 0.008.
+    """
     squared: set[str] = set()
     sums = []
     for node in flow.nodes:
@@ -127,7 +130,10 @@ def _is_sum(flow: NodeFlow, node: Node, squared: set[str]) -> bool:
 
 
 def _epsilons(flow: NodeFlow, narrow: Format) -> Iterable[Node]:
-    """A small number keeps a divisor from 0. One that would vanish counts whatever it guards."""
+    """The nodes from a small number that keeps a divisor from 0 to that division.
+
+    A number that would vanish in the narrow type counts whatever it guards.
+    """
 
     def divides(node: Node) -> bool:
         is_inverse = role(node) is Role.RAISES and min(_numbers(flow, node), default=0) < 0
@@ -147,7 +153,7 @@ def _epsilons(flow: NodeFlow, narrow: Format) -> Iterable[Node]:
 
 
 def _until_normalised(flow: NodeFlow, seeds: Iterable[Node]) -> Iterable[Node]:
-    """A norm is followed to where another tensor is divided by it, or scaled by its inverse."""
+    """The nodes from a norm to where another tensor is divided by it, or scaled by its inverse."""
 
     def ends(node: Node, carried: Collection[str]) -> bool:
         read = flow.activations(node)
@@ -159,7 +165,7 @@ def _until_normalised(flow: NodeFlow, seeds: Iterable[Node]) -> Iterable[Node]:
 
 
 def _from_integers(flow: NodeFlow) -> Iterable[Node]:
-    """fp16 cannot count past 2048, nor bf16 past 256."""
+    """The nodes that compute with integers as floats. fp16 counts to 2048, and bf16 to 256."""
 
     def is_cast(node: Node) -> bool:
         first = node.reads[0] if node.reads else ""
@@ -171,7 +177,7 @@ def _from_integers(flow: NodeFlow) -> Iterable[Node]:
 
 
 def _input_scaling(flow: NodeFlow) -> Iterable[Node]:
-    """An input may have any size until the graph's own arithmetic has brought it into range."""
+    """The nodes that bring an input into range. Until then, it may have any size."""
     raw = set(flow.graph.inputs)
     scaled: list[str] = []
     for node in flow.nodes:
@@ -184,7 +190,10 @@ def _input_scaling(flow: NodeFlow) -> Iterable[Node]:
 
 
 def _decoding(flow: NodeFlow) -> Iterable[Node]:
-    """Anchors and strides make coordinates, which fp16 holds only to half a pixel from 512 on."""
+    """The nodes after the last conv that turn its results into coordinates.
+
+    From 512 on, fp16 holds a coordinate only to half a pixel.
+    """
     feeding: set[str] = set()  # the tensors that a node with weights still depends on
     for node in reversed(flow.nodes):
         if has_weights(node) or any(n in feeding and flow.is_float(n) for n in node.writes):
@@ -204,7 +213,7 @@ def _decoding(flow: NodeFlow) -> Iterable[Node]:
 
 
 def _data_inputs(flow: NodeFlow, node: Node) -> Iterable[str]:
-    """Its inputs, but for a list of boxes that tells a host step where to read an image."""
+    """A node's inputs, but for a list of boxes that tells a host step where to read an image."""
     ranks = [len(flow.graph.tensors[name].shape) for name in node.reads[:2]]
     crops = isinstance(flow.step_of[node.name].op, Other) and ranks == [4, 2]
     return node.reads[:1] if crops else node.reads
