@@ -6,7 +6,7 @@ import pytest
 
 from im2cube.errors import InputError, ModelError
 from im2cube.execution.pipeline import build_graph
-from im2cube.graph import Other
+from im2cube.graph import HostOperator
 from im2cube.graph.load import load_model
 from im2cube.model.inference import UNKNOWN
 from im2cube.reference import Reference
@@ -93,7 +93,7 @@ def test_what_follows_a_shape_that_depends_on_data_is_left_to_the_host():
     net.Relu(net.ReduceSum(found, [1]))
     graph = net.graph()
     assert graph.tensors[found] is UNKNOWN
-    assert [isinstance(step.op, Other) for step in graph.steps] == [True] * 4 + [False]
+    assert [isinstance(step.op, HostOperator) for step in graph.steps] == [True] * 4 + [False]
 
 
 def test_an_unknown_output_gets_a_suggestion():

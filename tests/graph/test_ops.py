@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from im2cube.errors import ModelError
-from im2cube.graph import Other
+from im2cube.graph import HostOperator
 from im2cube.graph.ops.roll import Roll
 from im2cube.model.windows import Window
 from tests.conformance.variants import VARIANTS
@@ -22,7 +22,7 @@ def only_step(build, shape=SHAPE, dtype=np.float32, opset=19):
 @pytest.mark.parametrize("name", VARIANTS)
 def test_every_variant_has_device_operators(name):
     net, outputs = VARIANTS[name]()
-    assert not [step.op for step in net.graph(*outputs).steps if isinstance(step.op, Other)]
+    assert not [step.op for step in net.graph(*outputs).steps if isinstance(step.op, HostOperator)]
 
 
 @pytest.mark.parametrize(
@@ -84,7 +84,7 @@ def test_custom_nodes_have_shapes():
     ],
 )
 def test_forms_that_no_operator_expresses_are_other(build, shape, dtype):
-    assert isinstance(only_step(build, shape, dtype)[0], Other)
+    assert isinstance(only_step(build, shape, dtype)[0], HostOperator)
 
 
 @pytest.mark.parametrize(

@@ -16,11 +16,10 @@ from im2cube.graph import OnnxOp
 from im2cube.graph.axes import BatchPlace, reshaped_place
 from im2cube.graph.build import Builder, unused_outputs
 from im2cube.graph.registry import onnx_op
-from im2cube.model import Model, Names, Node, NodeContext, Unhandled, blame
+from im2cube.model import Ancestry, Model, Names, Node, NodeContext, Unhandled, blame
 from im2cube.model.emitter import Replacement
 from im2cube.model.feeds import declare_shapes
 from im2cube.model.inference import UNKNOWN
-from im2cube.model.order import Ancestry
 from im2cube.reference import evaluate_node
 
 

@@ -10,9 +10,10 @@ import onnx
 from im2cube.common.arrays import Array, Values
 from im2cube.common.wording import format_bytes
 from im2cube.errors import InputError, ModelError
-from im2cube.graph import AFTER_UNKNOWN, Graph, Other, Step
+from im2cube.graph import AFTER_UNKNOWN, Graph, HostOperator, Step
 from im2cube.graph.registry import import_or_raise
 from im2cube.model import (
+    Ancestry,
     Emitter,
     Evaluate,
     Model,
@@ -25,7 +26,6 @@ from im2cube.model import (
 )
 from im2cube.model.inference import UNKNOWN, Inference
 from im2cube.model.limits import MAX_FOLDED_BYTES
-from im2cube.model.order import Ancestry
 
 
 def import_nodes(model: Model, feeds: Values, outputs: Sequence[str], evaluate: Evaluate) -> Graph:
@@ -161,7 +161,7 @@ class Builder:
             reason = AFTER_UNKNOWN
         elif imported and (step := imported.step(node, outputs)):
             return step
-        return Step(Other(node.op_type, reason), tuple(inputs), outputs, (node.name,))
+        return Step(HostOperator(node.op_type, reason), tuple(inputs), outputs, (node.name,))
 
     def _fold(self, node: Node, inputs: Sequence[Array | None]) -> None:
         tensors = [self.tensors[name] for name in node.writes if name in self.tensors]

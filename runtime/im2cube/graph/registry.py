@@ -1,15 +1,104 @@
-"""The ONNX operators that the files in `graph/ops` declare, and the import of a node."""
+"""What the files in `graph/ops` declare in `ONNX_OPS`, and how a node is imported with that."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from enum import Enum, auto
 
 import numpy as np
 
-from im2cube.common.arrays import PRECISIONS
+from im2cube.common.arrays import PRECISIONS, DType, Shape
 from im2cube.errors import ModelError
-from im2cube.graph import Imported, OnnxOp
-from im2cube.model import Node, NodeContext, Registry, Unhandled, blame
+from im2cube.graph.axes import ShapeInput, WorkedAxes
+from im2cube.graph.rounding import MEASURED, ErrorBound
+from im2cube.graph.steps import Operator, Step
+from im2cube.model import Emit, Node, NodeContext, Registry, Tensor, Unhandled, blame
 from im2cube.model.limits import check_size
+
+
+@dataclass(frozen=True)
+class Imported:
+    """What an importer makes of a node: its step's operator, and its outputs' shapes."""
+
+    op: Operator | None  # None where no operator expresses this form of the node
+    shapes: Sequence[Shape]  # of the leading outputs
+    operands: Sequence[int] = (0,)  # the node's inputs that the operator reads
+    dtype: DType | None = None  # of the outputs, if not the first input's
+    reason: str = "this form of it"  # why there is no operator
+
+    @classmethod
+    def on_host(cls, reason: str, shapes: Sequence[Shape]) -> "Imported":
+        """The result for a form that no operator expresses, with a reason like `Unhandled`'s."""
+        return cls(None, shapes, reason=reason)
+
+    def tensors(self, context: NodeContext) -> dict[str, Tensor]:
+        pairs = zip(context.node.outputs, self.shapes, strict=False)
+        dtype = context.dtype if self.dtype is None else self.dtype
+        return {name: Tensor(shape, dtype) for name, shape in pairs if name}
+
+    def step(self, node: Node, outputs: Sequence[str]) -> Step | None:
+        """The step that writes these of the node's outputs."""
+        if self.op is None:
+            return None
+        op = self.op.with_outputs([node.outputs.index(name) for name in outputs])
+        inputs = tuple(node.inputs[index] for index in self.operands)
+        return Step(op, inputs, tuple(outputs), (node.name,))
+
+
+class Role(Enum):
+    """What an operator does to the size of values, which tells `find_unsafe` where fp16 fails."""
+
+    OTHER = auto()
+    ADDS = auto()
+    MULTIPLIES = auto()
+    DIVIDES = auto()  # its last input must stay away from 0: Div, Reciprocal and Log
+    RAISES = auto()  # to the power of its second input
+    GROWS = auto()  # exponentially
+    LIMITS = auto()  # to bounds that may be constants
+    SUMS = auto()  # over axes or a window
+    BOUNDS = auto()  # its result is of order 1 whatever its input: a sigmoid, a normalisation
+
+
+@dataclass(frozen=True)
+class OnnxOp:
+    """All that the graph knows of one ONNX operator.
+
+    With neither an importer nor a decomposition, the operator runs on the host.
+    """
+
+    op_type: str
+    axes: WorkedAxes
+    error_bound: ErrorBound = MEASURED
+    # Checks a node, and gives its shapes and its step's operator. It may raise `Unhandled`.
+    importer: Callable[[NodeContext], Imported] | None = None
+    # For forms that the importer leaves: emits simpler nodes, the last of which gives the result.
+    decomposition: Callable[[NodeContext, Emit], object] | None = None
+    domain: str = ""
+    # Inputs after the first are weights or settings: if they are fed, each value gets a plan.
+    is_parametric: bool = False
+    # If set, a fed input counts as weights only when it has this rank, and otherwise as data.
+    weight_rank: int | None = None
+    # The importer heeds `NodeContext.channels_last`.
+    takes_either_layout: bool = False
+    role: Role = Role.OTHER
+    # Whether a node's constants show that it subtracts values far larger than its result.
+    # They are then statistics, which need not fit the working type themselves.
+    cancels: Callable[[NodeContext], bool] | None = None
+    # Refuses a node as its model is opened, from the types of the initializers and model inputs.
+    check_types: Callable[[Node, Mapping[str, DType]], None] | None = None
+
+    # The rest is for the proof that a batch size may change.
+    shape_input: ShapeInput | None = None
+    # It keeps the elements in their order, and changes only the shape.
+    reshapes: bool = False
+    # It pairs its inputs' elements by position without broadcasting, so each must hold the batch.
+    pairs_by_position: bool = False
+    # Emits a Reshape if the node's constants make it one, and otherwise nothing.
+    as_reshape: Callable[[NodeContext, Emit], object] | None = None
+
+
+def host_only(op_types: str, axes: WorkedAxes) -> tuple[OnnxOp, ...]:
+    """Declares operators that no device runs. Their types are separated by spaces."""
+    return tuple(OnnxOp(op_type, axes) for op_type in op_types.split())
 
 
 def onnx_ops(registry: Registry) -> Mapping[str, OnnxOp]:

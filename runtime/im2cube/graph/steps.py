@@ -39,11 +39,11 @@ class Operator:
 
     @property
     def weight_count(self) -> int:
-        """Elements of the matrix that it multiplies by."""
+        """The number of elements in the matrix that it multiplies by."""
         return 0
 
     def macs(self, step: "Step", graph: "Graph") -> int:
-        """Useful multiply-adds: padding to a device's tiles is not counted."""
+        """The number of useful multiply-adds. Padding to a device's tiles is not counted."""
         return 0
 
     def weight_bytes(self, step: "Step") -> int:
@@ -70,11 +70,12 @@ class Operator:
         return self if self.is_channelwise else None
 
 
-AFTER_UNKNOWN = "after control flow or a shape that depends on data"  # a reason, as below
+# The reason of a `HostOperator` whose inputs' shapes are known only at run time.
+AFTER_UNKNOWN = "after control flow or a shape that depends on data"
 
 
 @dataclass(frozen=True)
-class Other(Operator):
+class HostOperator(Operator):
     """A standard operator, or a form of one, that only the reference computes."""
 
     op_type: str
@@ -132,7 +133,7 @@ class Graph:
         return step.op.macs(step, self)
 
     def onnx_name(self, step: Step) -> str:
-        """Its ONNX operators, such as "Concat" or "Reshape+Transpose", without quantizers."""
+        """A step's ONNX operators, such as "Reshape+Transpose", without its quantizers."""
         kinds = dict.fromkeys(self.op_types[node] for node in step.nodes)
         own = [kind for kind in kinds if kind not in ("QuantizeLinear", "DequantizeLinear")]
         return "+".join(own or kinds)

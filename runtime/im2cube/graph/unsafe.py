@@ -10,7 +10,7 @@ from itertools import chain
 import numpy as np
 
 from im2cube.common.arrays import PRECISION_NAMES, Array, DType
-from im2cube.graph import Graph, Other, Role
+from im2cube.graph import Graph, HostOperator, Role
 from im2cube.graph.node_flow import NodeFlow, has_weights, keeps_scale, role
 from im2cube.graph.registry import onnx_op
 from im2cube.graph.rounding import Format, peak
@@ -215,7 +215,7 @@ def _decoding(flow: NodeFlow) -> Iterable[Node]:
 def _data_inputs(flow: NodeFlow, node: Node) -> Iterable[str]:
     """A node's inputs, but for a list of boxes that tells a host step where to read an image."""
     ranks = [len(flow.graph.tensors[name].shape) for name in node.reads[:2]]
-    crops = isinstance(flow.step_of[node.name].op, Other) and ranks == [4, 2]
+    crops = isinstance(flow.step_of[node.name].op, HostOperator) and ranks == [4, 2]
     return node.reads[:1] if crops else node.reads
 
 

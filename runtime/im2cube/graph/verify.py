@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator
 from typing import TypeAlias
 
 from im2cube.common.arrays import QUANTIZED_TYPES
-from im2cube.graph import Graph, Other, Step
+from im2cube.graph import Graph, HostOperator, Step
 from im2cube.graph.editor import Editor
 from im2cube.graph.node_flow import has_weights
 from im2cube.graph.ops.quantize import Dequantize, Quantize
@@ -91,7 +91,7 @@ def weights_meet_shapes(graph: Graph) -> Iterator[str]:
 def decomposed_for_devices(graph: Graph) -> Iterator[str]:
     """No part of a decomposed node is an operator that only the host has."""
     for step in graph.steps:
-        if isinstance(step.op, Other) and step.nodes[0] in graph.decomposed:
+        if isinstance(step.op, HostOperator) and step.nodes[0] in graph.decomposed:
             yield f"{_name(step)} is part of a decomposed node"
 
 
@@ -131,13 +131,17 @@ def no_quantized_steps(graph: Graph) -> Iterator[str]:
 def typed(graph: Graph) -> Iterator[str]:
     """Every step and part has types, but for those that only the host has."""
     for step in _with_parts(graph):
-        if not step.assigned_types and not isinstance(step.op, Other):
+        if not step.assigned_types and not isinstance(step.op, HostOperator):
             yield f"{_name(step)} has no types"
 
 
 def no_host_steps(graph: Graph) -> Iterator[str]:
     """No step is an operator that only the host has."""
-    return (f"{_name(step)} is for the host" for step in graph.steps if isinstance(step.op, Other))
+    return (
+        f"{_name(step)} is for the host"
+        for step in graph.steps
+        if isinstance(step.op, HostOperator)
+    )
 
 
 def no_gaps(graph: Graph) -> Iterator[str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, field
 from typing import Any, Generic, Literal, TypeAlias, TypeVar
 
-from im2cube.graph import Graph, Operator, Other, Step
+from im2cube.graph import Graph, HostOperator, Operator, Step
 from im2cube.graph.rounding import Rounding
 
 Builder = TypeVar("Builder")
@@ -59,7 +59,7 @@ class Lowerings(Generic[Builder]):
 
     def supports(self, step: Step, graph: Graph) -> Verdict:
         lack = "no int8 kernel" if step.is_quantized else "no kernel"
-        verdict: Verdict = Refusal(step.op.reason if isinstance(step.op, Other) else lack)
+        verdict: Verdict = Refusal(step.op.reason if isinstance(step.op, HostOperator) else lack)
         for each in self._offered(step, graph):
             if verdict := each.accepts(step.op, step, graph):
                 break

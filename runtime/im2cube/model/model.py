@@ -1,6 +1,6 @@
 """An ONNX model once it is loaded and checked: plain data, with no protobuf behind it."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -78,6 +78,29 @@ def with_nested(nodes: Iterable[Node]) -> Iterator[Node]:
         yield node
         for body in node.bodies.values():
             yield from with_nested(body.nodes)
+
+
+class Ancestry:
+    """Finds the nodes that some tensors depend on, in time proportional to the answer."""
+
+    def __init__(self, nodes: Sequence[Node]) -> None:
+        self._nodes = nodes
+        self._writers = {name: index for index, node in enumerate(nodes) for name in node.writes}
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._writers
+
+    def nodes_for(self, outputs: Iterable[str], known: Container[str] = ()) -> list[Node]:
+        """The nodes that these outputs need, in running order, as far back as `known` tensors."""
+        needed: set[int] = set()
+        pending = list(outputs)
+        while pending:
+            name = pending.pop()
+            index = self._writers.get(name)
+            if index is not None and index not in needed and name not in known:
+                needed.add(index)
+                pending += self._nodes[index].reads
+        return [self._nodes[index] for index in sorted(needed)]
 
 
 # Computes a node from the values of its inputs.

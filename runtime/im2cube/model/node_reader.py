@@ -1,16 +1,17 @@
 """From a GraphProto to nodes: named, rewritten, in running order, and with their bodies."""
 
+import heapq
 from collections import ChainMap
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 import onnx
 
 from im2cube.common.arrays import Array
+from im2cube.common.wording import abridge
 from im2cube.errors import ModelError
 from im2cube.model import DOMAIN_VERSION, Body, Names, Node, Registry
-from im2cube.model.order import sort_nodes
 from im2cube.model.protos import domain_of, to_array, to_node
 from im2cube.model.rewrites import rewrite
 
@@ -59,7 +60,7 @@ class NodeReader:
         visible = {*given, *constants}
         everything = visible.union(*(node.writes for node in nodes))
         kept = []
-        for node in sort_nodes([self._with_bodies(n, everything, scope) for n in nodes], visible):
+        for node in _sort_nodes([self._with_bodies(n, everything, scope) for n in nodes], visible):
             if (value := _constant_value(node)) is None:
                 kept.append(node)
             else:
@@ -114,3 +115,51 @@ def _constant_value(node: Node) -> Array | None:
                 value.flags.writeable = False
                 return value
     return None
+
+
+def _sort_nodes(nodes: Sequence[Node], given: Collection[str]) -> tuple[Node, ...]:
+    """The nodes in running order, which is the file's where that is valid.
+
+    `given` names the inputs and the initializers.
+    """
+    writers = _writers(nodes, given)
+    waits_for = [{writers[name] for name in node.reads if name in writers} for node in nodes]
+    followers: list[list[int]] = [[] for _ in nodes]
+    for index, sources in enumerate(waits_for):
+        for source in sources:
+            followers[source].append(index)
+    ready = [index for index, sources in enumerate(waits_for) if not sources]
+    order = []
+    while ready:
+        order.append(index := heapq.heappop(ready))
+        for follower in followers[index]:
+            waits_for[follower].remove(index)
+            if not waits_for[follower]:
+                heapq.heappush(ready, follower)
+    if len(order) < len(nodes):
+        names = [repr(nodes[index].name) for index in _find_cycle(waits_for)]
+        raise ModelError(f"the graph has a cycle through the nodes {abridge(names)}")
+    return tuple(nodes[index] for index in order)
+
+
+def _writers(nodes: Sequence[Node], given: Collection[str]) -> dict[str, int]:
+    writers: dict[str, int] = {}
+    for index, node in enumerate(nodes):
+        for name in node.writes:
+            if name in writers or name in given:
+                raise ModelError(f"{node} writes tensor {name!r}, which already has a value")
+            writers[name] = index
+    for node in nodes:
+        for name in node.reads:
+            if name not in writers and name not in given:
+                raise ModelError(f"{node} reads tensor {name!r}, which nothing defines")
+    return writers
+
+
+def _find_cycle(waits_for: Sequence[set[int]]) -> list[int]:
+    index = next(index for index, sources in enumerate(waits_for) if sources)
+    visited: dict[int, int] = {}
+    while index not in visited:
+        visited[index] = len(visited)
+        index = min(waits_for[index])
+    return list(visited)[visited[index] :]

@@ -12,7 +12,7 @@ import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Values
 from im2cube.execution.pipeline import build_graph, import_graph
-from im2cube.graph import Graph, Other, Step
+from im2cube.graph import Graph, HostOperator, Step
 from im2cube.graph.editor import Editor
 from im2cube.graph.ops.activation import Activation, limits_of
 from im2cube.graph.ops.formula import Formula
@@ -82,7 +82,9 @@ def choose(model: Model, feeds: Values, kept: Collection[str]) -> Choice:
     moved = {step.outputs[0] for step in plain.steps if keeps_values(step)}
     named_by = {name: node for name, node in named_by.items() if name not in moved}
     last = [name for name in ranges if name not in feeding or name in outputs]
-    jumps = any(isinstance(s.op, Other) and feeding.isdisjoint(s.outputs) for s in fused.steps)
+    jumps = any(
+        isinstance(s.op, HostOperator) and feeding.isdisjoint(s.outputs) for s in fused.steps
+    )
     return Choice(layers, ranges, named_by, limits, last, last if jumps else outputs)
 
 
@@ -110,7 +112,7 @@ def _suits_8_bits(step: Step, graph: Graph) -> bool:
     if isinstance(step.op, Formula) and reductions(step.op.result):
         return False
     is_float32 = all(graph.tensors[name].dtype == FLOAT32 for name in step.outputs)
-    return is_float32 and not isinstance(step.op, Other | BatchedMatMul)
+    return is_float32 and not isinstance(step.op, HostOperator | BatchedMatMul)
 
 
 def _feeding(steps: Sequence[Step], names: Iterable[str]) -> set[str]:

@@ -14,8 +14,7 @@ from onnx import helper, numpy_helper
 
 from im2cube.common.arrays import INT8, Array
 from im2cube.graph.ops.conv import Conv, ConvTranspose
-from im2cube.model import Emitter, Model, Names, Node, Quantization, with_nested
-from im2cube.model.order import Ancestry
+from im2cube.model import Ancestry, Emitter, Model, Names, Node, Quantization, with_nested
 from im2cube.model.protos import from_node
 from im2cube.quantize.layers import Choice, Layer
 from im2cube.quantize.weights import IntegerWeights

@@ -7,8 +7,7 @@ import numpy as np
 from im2cube.common.arena import last_uses
 from im2cube.common.arrays import BFLOAT16, PRECISIONS, Array, DType, Values
 from im2cube.errors import InputError
-from im2cube.model import Model, Node, blame
-from im2cube.model.order import Ancestry
+from im2cube.model import Ancestry, Model, Node, blame
 from im2cube.model.protos import to_dtype
 from im2cube.reference.integer_layers import integer_layers
 from im2cube.reference.nodes import evaluate_node

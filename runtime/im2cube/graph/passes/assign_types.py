@@ -10,7 +10,7 @@ from typing import TypeAlias
 
 from im2cube.common.arrays import FLOAT32, INT8, INT32, PRECISIONS, DType
 from im2cube.errors import InputError
-from im2cube.graph import Graph, Operator, Other, Step
+from im2cube.graph import Graph, HostOperator, Operator, Step
 from im2cube.graph.ops.quantize import Dequantize, Quantize
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.unsafe import find_unsafe
@@ -67,12 +67,12 @@ class TypeRules:
         wide = self._kept | self._unsafe.keys()
         self._wanted_wide = set(graph.outputs)  # the tensors whose reader takes them in fp32
         for step in graph.steps:
-            if isinstance(step.op, Other) or not wide.isdisjoint(step.nodes):
+            if isinstance(step.op, HostOperator) or not wide.isdisjoint(step.nodes):
                 self._wanted_wide.update(step.inputs)
 
     def typed(self, step: Step, tensors: Mapping[str, Tensor]) -> Step:
         """The step, and each of its parts, with types."""
-        if isinstance(step.op, Other):  # the host keeps the model's own types
+        if isinstance(step.op, HostOperator):  # the host keeps the model's own types
             return step
         reason = next((self._unsafe[node] for node in step.nodes if node in self._unsafe), "")
         if step.op.is_fp32_inside and self._wanted_wide.isdisjoint(step.outputs):

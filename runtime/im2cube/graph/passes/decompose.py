@@ -10,7 +10,7 @@ from dataclasses import replace
 from typing import Any
 
 from im2cube.common.arrays import Array
-from im2cube.graph import AFTER_UNKNOWN, Graph, Other, Step
+from im2cube.graph import AFTER_UNKNOWN, Graph, HostOperator, Step
 from im2cube.graph.registry import import_or_raise, onnx_op
 from im2cube.model import Names, Node, NodeContext, Tensor, Unhandled, blame
 from im2cube.model.emitter import Replacement
@@ -25,7 +25,7 @@ def decompose(graph: Graph) -> Graph:
         node, replacement = nodes[step.nodes[0]], [step]
         op = onnx_op(node)
         if (
-            isinstance(step.op, Other)
+            isinstance(step.op, HostOperator)
             and step.op.reason != AFTER_UNKNOWN
             and op
             and op.decomposition

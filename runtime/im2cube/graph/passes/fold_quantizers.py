@@ -8,7 +8,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from im2cube.common.arrays import FLOAT32, QUANTIZED_TYPES
-from im2cube.graph import Graph, Other, Step
+from im2cube.graph import Graph, HostOperator, Step
 from im2cube.graph.editor import Editor, nodes_of
 from im2cube.graph.integer_weights import with_integers
 from im2cube.graph.ops.activation import Activation, WithEpilogue, limits_of
@@ -39,7 +39,7 @@ def fold_quantizers(graph: Graph, rules: TypeRules) -> Graph:
 
 def _on_integers(editor: Editor, step: Step) -> Step | None:
     """A quantized step for a MaxPool or a Clip that the file applies to the integers themselves."""
-    if not isinstance(step.op, Other) or step.op.op_type not in ("Clip", "MaxPool"):
+    if not isinstance(step.op, HostOperator) or step.op.op_type not in ("Clip", "MaxPool"):
         return None
     node, names = editor.node(step), step.inputs + step.outputs
     tensors = [editor.tensors[name] for name in names]
@@ -73,7 +73,7 @@ def _quantize_earlier(editor: Editor, step: Step) -> None:
 
 
 def _fold(editor: Editor, step: Step) -> None:
-    if isinstance(step.op, Other | Quantize | Dequantize):
+    if isinstance(step.op, HostOperator | Quantize | Dequantize):
         return
     inputs = tuple(_integers(editor, name) for name in step.inputs)
     whole, clips = _with_clip(editor, step)
@@ -179,7 +179,7 @@ def _moves_a_result(editor: Editor, step: Step | None) -> bool:
     while step and keeps_values(step):
         is_private = editor.sole_reader(step.inputs[0]) is not None
         step = editor.writer(step.inputs[0]) if is_private else None
-    return step is not None and not isinstance(step.op, Other | Dequantize)
+    return step is not None and not isinstance(step.op, HostOperator | Dequantize)
 
 
 def _integer_twin(editor: Editor, name: str, like: str) -> str:

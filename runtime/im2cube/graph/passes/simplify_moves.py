@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from im2cube.common.arrays import Array, Shape
-from im2cube.graph import Other, Step
+from im2cube.graph import HostOperator, Step
 from im2cube.graph.editor import Editor
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.gather import Gather
@@ -161,8 +161,8 @@ def drop_copies(editor: Editor, step: Step) -> None:
         editor.merge([source, step], step.op, source.inputs)
     elif editor.tensors[before].shape != editor.tensors[after].shape:
         return
-    elif source and not isinstance(source.op, Other):
+    elif source and not isinstance(source.op, HostOperator):
         editor.merge([source, step], source.op, source.inputs)
-    elif reader and not isinstance(reader.op, Other):
+    elif reader and not isinstance(reader.op, HostOperator):
         inputs = [before if name == after else name for name in reader.inputs]
         editor.merge([step, reader], reader.op, inputs)
