@@ -8,7 +8,7 @@ from im2cube import Session
 from im2cube.a2.ops.block import search as block_search
 from im2cube.a2.ops.block.tiles import BlockTiles
 from im2cube.a2.ops.conv import search
-from im2cube.a2.ops.conv.tiles import ConvTiles
+from im2cube.a2.ops.conv.problem import ConvTiles
 
 # The largest error over the largest expected magnitude.
 TOLERANCES = {"fp16": 3e-3, "bf16": 2.5e-2, "fp32": 1e-5}

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from im2cube import Error
 from im2cube.a2.passes import barriers
-from im2cube.a2.passes.memory import place_by_life
+from im2cube.a2.passes.link import place_by_life
 from im2cube.a2.stages import Buffer, StageList
 from im2cube.a2.target.abi import headers, kernels
 from im2cube.a2.target.chips import CHIPS

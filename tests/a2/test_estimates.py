@@ -13,9 +13,8 @@ from im2cube.a2.ops.block import search as block_search
 from im2cube.a2.ops.block.problem import block_of
 from im2cube.a2.ops.block.tiles import BlockTiles
 from im2cube.a2.ops.conv import cube, search
-from im2cube.a2.ops.conv.problem import conv_problem
-from im2cube.a2.ops.conv.tiles import ConvTiles
-from im2cube.a2.passes.memory import place_in_a_row
+from im2cube.a2.ops.conv.problem import ConvTiles, conv_problem
+from im2cube.a2.passes.link import place_in_a_row
 from im2cube.a2.stages import StageList
 from im2cube.a2.target.abi import kernels
 from im2cube.a2.target.chips import CHIPS

@@ -4,8 +4,7 @@ import shutil
 from dataclasses import fields
 
 from im2cube import Session
-from im2cube.a2.target.abi import headers, kernels
-from im2cube.a2.target.variants import STAGES
+from im2cube.a2.target.abi import STAGES, headers, kernels
 from im2cube.common.files import bundled
 from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES

@@ -34,6 +34,8 @@ def plane_channels(graph: Graph) -> int:
 
 
 class Builder(StageList):
+    """The stages of a whole graph, and every stored copy of its tensors, as lowerings add them."""
+
     def __init__(self, graph: Graph, chip: Chip, options: Options) -> None:
         super().__init__(chip, options)
         self.graph = graph
@@ -50,7 +52,10 @@ class Builder(StageList):
         return TensorDesc(Layout.PLAIN, tensor.dtype, tensor.nchw)
 
     def channels(self, name: str) -> tuple[int, ...] | None:
-        """As in `Tensor`. What a step only shows has no gaps."""
+        """Where a tensor's real channels lie if it has gaps, as in `Tensor.channels`.
+
+        A buffer that a step only `show`s is not in the graph, and has no gaps.
+        """
         return self.graph.tensors[name].channels if name in self.graph.tensors else None
 
     def desc_of(self, name: str) -> TensorDesc:
@@ -58,9 +63,9 @@ class Builder(StageList):
         return self._copies[name][0].desc if name in self._copies else self.model_desc(name)
 
     def cheapest_layout(self, *names: str) -> Layout:
-        """For a kernel that works in either: planar if any of the tensors already is.
+        """The layout for a kernel that works in either: planar if any tensor already is.
 
-        Where one must be converted anyway, blocks that are mostly unused lanes give way.
+        Where one must be converted anyway, planar tensors that are mostly unused lanes give way.
         """
         descs = [self.desc_of(name) for name in names if name not in self.graph.constants]
         planar = [desc for desc in descs if desc.layout is Layout.PLANAR]
@@ -102,6 +107,7 @@ class Builder(StageList):
         self._pending.extras[name] = stored
 
     def copy_as(self, name: str, desc: TensorDesc, any_pitch: bool = False) -> Stored:
+        """A tensor with this descriptor: a copy that exists, or a new step that converts it."""
         copies = self._copies[name]
         usable = (copy for copy in copies if any_pitch or not copy.whole_planes)
         if found := next((copy for copy in usable if copy.desc == desc), None):
@@ -115,7 +121,7 @@ class Builder(StageList):
 
     @contextmanager
     def adding(self, pending: PendingStep) -> Iterator[PendingStep]:
-        """Launches, reads and writes inside this belong to one step of the plan."""
+        """Gives the launches, reads and writes inside the `with` to one step of the plan."""
         outer = self._pending, self.stages
         self._pending, self.stages = pending, pending.stages
         yield pending

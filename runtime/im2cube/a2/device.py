@@ -8,12 +8,11 @@ from functools import partial
 import numpy as np
 
 from im2cube.a2.builder import Builder, PendingStep, plane_channels
-from im2cube.a2.driver import Driver
 from im2cube.a2.offers import A2Lowering, OfferContext
 from im2cube.a2.passes.batches import SlicedBatch, best_slice
 from im2cube.a2.passes.link import link
 from im2cube.a2.passes.schedule import schedule
-from im2cube.a2.program import Placed, Program
+from im2cube.a2.program import Driver, Placed, Program
 from im2cube.a2.target.layouts import shifted
 from im2cube.common.arena import last_uses
 from im2cube.common.arrays import Array, DType, Values
@@ -33,6 +32,8 @@ _MAX_ELEMENTS = 2**31  # kernels count a tensor's elements in 32 bits
 
 
 class A2Device:
+    """The device that lowers graphs to Programs, for the chip of its driver."""
+
     def __init__(self, driver: Driver, options: Options) -> None:
         self.name = driver.name
         self.precision = options.precision or "fp16"
@@ -80,6 +81,8 @@ class A2Device:
 
 
 class A2Executable:
+    """A Program that a driver has loaded. Threads take turns with its one arena."""
+
     def __init__(self, program: Program, graph: Graph, driver: Driver) -> None:
         self.program, self.graph = program, graph
         self.steps = [step.summary for step in program.steps]

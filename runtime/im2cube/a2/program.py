@@ -1,12 +1,18 @@
-"""A Program: everything that an A2 needs to run a graph, as plain data."""
+"""A Program, and the protocol of the drivers that run it: the card and the simulator.
 
-from collections.abc import Mapping
+A Program is everything that an A2 needs to run a graph, as plain data. A driver takes and returns
+tensors as flat arrays of bytes.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Protocol
 
+from im2cube.a2.target.abi import Variants
+from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import TensorDesc
-from im2cube.a2.target.variants import Variants
 from im2cube.common.arrays import Array
-from im2cube.execution.device import PlanStep
+from im2cube.execution.device import PlanStep, Profile
 
 
 @dataclass(frozen=True)
@@ -43,6 +49,8 @@ class Placed:
 
 @dataclass(frozen=True)
 class Launch:
+    """One call of a kernel by the host."""
+
     kernel: str  # a key of `kernels()`
     cores: int  # Cube cores, Vector cores, or groups of one and two for a mixed kernel
     tiling: bytes
@@ -52,6 +60,8 @@ class Launch:
 
 @dataclass(frozen=True)
 class ProgramStep:
+    """One step of a Program, with where its tensors lie."""
+
     summary: PlanStep
     launches: tuple[Launch, ...]  # this step's share of `Program.launches`, to run on its own
     inputs: Mapping[str, Placed]
@@ -61,6 +71,8 @@ class ProgramStep:
 
 @dataclass(frozen=True)
 class Program:
+    """A graph's launches, constants and memory plan, which either driver can run."""
+
     arena_bytes: int
     constants: bytes  # at the start of the arena; kernels never write them
     launches: tuple[Launch, ...]  # one inference
@@ -73,3 +85,39 @@ class Program:
         """The ONNX nodes that a launch works on, for messages."""
         steps = dict.fromkeys(launch.steps)
         return [node for step in steps for node in self.steps[step].summary.nodes]
+
+
+class Arena(Protocol):
+    """A loaded Program: its memory, with the constants in place. One thread calls at a time."""
+
+    def write(self, region: Region, data: Array) -> None: ...
+
+    def read(self, region: Region) -> Array: ...
+
+    def launch(self, launches: Sequence[Launch]) -> None:
+        """Run the launches in order, and wait for them."""
+
+    def run_many(self, inputs: Iterable[Sequence[Array]]) -> Iterator[list[Array]]:
+        """Runs whole inferences, with data in the order of `Program.inputs` and `outputs`.
+
+        Other calls may come between two results without harming either side.
+        """
+
+    def profile(self, *, warmup: int, repeats: int, timeline: bool) -> Profile:
+        """Device time of the Program and of each step, on the inputs last written."""
+
+    def close(self) -> None: ...
+
+
+class Driver(Protocol):
+    """A card or the simulator: it has one chip, and loads Programs for it."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def chip(self) -> Chip: ...
+
+    def load(self, program: Program) -> Arena: ...
+
+    def close(self) -> None: ...

@@ -19,6 +19,8 @@ Lanes: TypeAlias = Literal["zeros", "last channel"]
 
 @dataclass(frozen=True, eq=False)
 class Buffer:
+    """Bytes of global memory that have no address yet. A constant's contents are known."""
+
     size: int
     constant: bytes | None = None
 
@@ -39,7 +41,7 @@ class Stored:
 
     @property
     def image_pitch(self) -> int:
-        """The same in bytes."""
+        """The bytes from the start of one image to that of the next."""
         return self.image_planes * self.desc.plane_bytes
 
     @property
@@ -53,7 +55,10 @@ class Stored:
         return Stored(self.buffer, desc, offset, None if is_contiguous else self.image_planes)
 
     def overlaps(self, other: "Stored") -> bool:
-        """Batches in planes of one tensor are apart if their first images are."""
+        """Whether two tensors may share bytes.
+
+        Two batches in planes of one wider tensor are apart if their first images are.
+        """
         if self.buffer is not other.buffer or self.whole_planes != other.whole_planes:
             return self.buffer is other.buffer
         first, second = sorted((self, other), key=lambda each: each.offset)
@@ -67,6 +72,8 @@ class Stored:
 
 @dataclass(frozen=True, eq=False)
 class Stage:
+    """One kernel's work on one tiling, whose fields may name buffers."""
+
     kernel: str
     cores: int
     fields: Mapping[str, Any]
@@ -108,7 +115,7 @@ class StageList:
         return self.constant(table)
 
     def pack(self, array: Array, desc: TensorDesc) -> Stored:
-        """A constant tensor."""
+        """Stores an array as a constant tensor with this descriptor."""
         return Stored(self.constant(desc.pack(array)), desc)
 
     def scratch(self, desc: TensorDesc) -> Stored:
@@ -122,7 +129,7 @@ class StageList:
         /,
         **fields: Any,
     ) -> None:
-        """`fields` fill the kernel's tiling struct, by their C++ names."""
+        """Adds a stage. `fields` fill the kernel's tiling struct, by their C++ names."""
         self.stages.append(Stage(kernel, cores, fields, splits or {}))
 
     def launch_tiles(

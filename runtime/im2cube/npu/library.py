@@ -13,8 +13,7 @@ import jinja2
 from typing_extensions import Self
 
 from im2cube.a2.program import Launch, Program
-from im2cube.a2.target.abi import headers, kernels
-from im2cube.a2.target.variants import STAGES, Variants
+from im2cube.a2.target.abi import STAGES, Variants, headers, kernels
 from im2cube.common.files import bundled, source_digest
 from im2cube.errors import DeviceError
 

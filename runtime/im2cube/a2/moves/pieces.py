@@ -20,8 +20,8 @@ _SMALLEST_TILE = 2048
 _PIECES_A_BARRIER, _BYTES_A_PIECE = 8, 8192
 
 
-class _Piece(NamedTuple):
-    """A `PieceTiling`."""
+class _GatherPiece(NamedTuple):
+    """Rows of bytes to copy from one source: a `PieceTiling` of `gather.asc`."""
 
     start: int
     pitch: int
@@ -30,12 +30,12 @@ class _Piece(NamedTuple):
     rows: int
     length: int
 
-    def cut(self, tile: int, result_pitch: int) -> Iterator["_Piece"]:
-        """Into pieces that each fit a tile."""
+    def cut(self, tile: int, result_pitch: int) -> Iterator["_GatherPiece"]:
+        """Cuts this piece into smaller ones that each fit a tile."""
         length = even_tile(self.length, tile, DATABLOCK)
         rows = even_tile(self.rows, tile // length)
         for row, at in product(range(0, self.rows, rows), range(0, self.length, length)):
-            yield _Piece(
+            yield _GatherPiece(
                 self.start + row * self.pitch + at,
                 self.pitch,
                 self.to + row * result_pitch + at,
@@ -53,10 +53,11 @@ def gather(
     result: Stored,
     fill: float = 0,
 ) -> Stored:
-    """result[:, j] is [:, indices[j]] of the sources laid end to end, or `fill` where that is -1.
+    """Copies positions of the sources, laid end to end, into `result`.
 
-    Every tensor's bytes are seen as [outer][positions][inner], and `result` sets the inner size.
-    What already lies in its place is not copied.
+    result[:, j] is [:, indices[j]] of the sources, or `fill` where that index is -1. Every tensor's
+    bytes are seen as [outer][positions][inner], and `result` sets the inner size. What already lies
+    in its place is not copied.
     """
     inner = result.desc.nbytes // outer // len(indices)
     tile = _tile(stages, result)
@@ -69,12 +70,12 @@ def gather(
             return False
         return source.offset + run.start * inner == result.offset + run.to * inner
 
-    tables: dict[int, list[_Piece]] = {}
+    tables: dict[int, list[_GatherPiece]] = {}
     for run in find_runs(indices, [each.desc.nbytes // outer // inner for each in sources]):
         if not is_in_place(run):
             step = 0 if run.source < 0 else pitch(sources[run.source])
             source = _SOURCES if run.source < 0 else run.source % _SOURCES
-            whole = _Piece(
+            whole = _GatherPiece(
                 run.start * inner, step, run.to * inner, source, outer, run.length * inner
             )
             table = tables.setdefault(max(run.source, 0) // _SOURCES, [])
@@ -100,10 +101,10 @@ def gather_rectangles(
     batch, _, height, width = source.desc.nchw
     planes, tile = batch * source.desc.c1, _tile(stages, result)
     pixel = source.desc.nbytes // (planes * height * width)
-    table: list[_Piece] = []
+    table: list[_GatherPiece] = []
     for down, across in product(find_runs(rows, [height]), find_runs(columns, [width])):
         for plane in range(planes):
-            whole = _Piece(
+            whole = _GatherPiece(
                 ((plane * height + down.start) * width + across.start) * pixel,
                 width * pixel,
                 ((plane * len(rows) + down.to) * len(columns) + across.to) * pixel,
@@ -124,7 +125,7 @@ def _tile(stages: StageList, result: Stored) -> int:
 def _launch(
     stages: StageList,
     sources: Sequence[Stored],
-    table: Sequence[_Piece],
+    table: Sequence[_GatherPiece],
     result: Stored,
     pitch: int,
     fill: float,
@@ -143,7 +144,7 @@ def _launch(
 
 
 def contiguous(stages: StageList, source: Stored) -> Stored:
-    """A copy of a batch that lies in some planes of a wider tensor."""
+    """A contiguous copy of a batch that lies in some planes of a wider tensor."""
     desc = source.desc
     result = gather(stages, [source], np.arange(desc.c1), desc.nchw[0], stages.scratch(desc))
     if source in stages.lanes:

@@ -1,12 +1,11 @@
-"""Changes of layout and type, by the kernels `relayout` and `cast`."""
+"""Changes of layout and type, by the kernels `relayout` and `cast`, and zeroing of unused lanes."""
 
 from dataclasses import dataclass, replace
 
 from im2cube.a2.moves.pieces import contiguous
 from im2cube.a2.stages import StageList, Stored, element_type
 from im2cube.a2.target.abi import constant
-from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of, shift
-from im2cube.a2.tiling.quantizers import quantizer_fields
+from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of, quantizer_fields, shift
 from im2cube.a2.tiling.splits import Split, buffer_splits, by_planes, is_vector
 from im2cube.a2.tiling.streaming import even_tile, largest_tile, stream_tile
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, INT8, DType, Shape, is_float
@@ -20,7 +19,7 @@ _MOST_OWN = 4096  # elements of a vector that one core converts
 def convert(
     stages: StageList, source: Stored, desc: TensorDesc, quantization: Quantization | None = None
 ) -> Stored:
-    """The same elements with another descriptor. If the shape changes, row-major order is kept.
+    """Converts a tensor to another descriptor. If the shape changes, row-major order is kept.
 
     Between floats and integers it needs the `quantization` of the integers as they are held.
     """
@@ -28,7 +27,7 @@ def convert(
     if source.whole_planes:
         source = contiguous(stages, source)
     if old.layout is Layout.C04 and (desc.layout, desc.dtype) != (Layout.C04, INT8):
-        # A pixel's four lanes are the first of a block.
+        # A pixel's four lanes are the first of a datablock.
         planar = replace(old, layout=Layout.PLANAR)
         rows = old.size // old.c0
         source, old = _Change(stages, source, planar).cast(rows, old.c0, planar.c0), planar
@@ -68,7 +67,7 @@ def _same_order(one: TensorDesc, other: TensorDesc) -> bool:
 
 @dataclass(frozen=True)
 class _Change:
-    """One launch, from a tensor to a new one."""
+    """One launch that converts `source` to a new tensor with the descriptor `desc`."""
 
     stages: StageList
     source: Stored
@@ -76,7 +75,7 @@ class _Change:
     quantization: Quantization | None = None
 
     def across(self, planar: TensorDesc) -> Stored:
-        """Between the plain layout and `planar`, which is the source's or the result's."""
+        """Converts between the plain layout and `planar`, the source's or the result's."""
         batch, channels, _, _ = planar.nchw
         to_planar = planar is self.desc
         if planar.pixels == 1:
@@ -101,7 +100,7 @@ class _Change:
             wanted // least_channels, room // least_channels - least_pixels, _MAX_TILE_PIXELS
         )
         pixels = even_tile(height * width, limit + least_pixels - 1, least_pixels)
-        # Sixteen rows that lie an odd number of blocks apart fall in sixteen groups of UB banks.
+        # Sixteen rows an odd number of datablocks apart fall in sixteen groups of UB banks.
         if pixels // least_pixels % 2 == 0 and (pixels + least_pixels) * least_channels <= room:
             pixels += least_pixels
         tile_channels = even_tile(channels, wanted // pixels, least_channels)
@@ -177,5 +176,18 @@ class _Change:
 
 
 def _unit(desc: TensorDesc) -> int:
-    """The elements that tiles are a multiple of: a transpose's 16, or a block."""
+    """The elements that tiles are a multiple of: a transpose's 16, or a datablock."""
     return max(16, c0_of(desc.dtype))
+
+
+def zeroed(stages: StageList, source: Stored) -> Stored:
+    """The tensor with zeros in its unused lanes. A copy, since they may belong to a wider one.
+
+    The last plane's lanes past the last channel may hold anything, NaN included, and a kernel that
+    treats each lane alone need not care. One that mixes lanes must leave them out or read zeros
+    there: a weight of 0 is not enough, since 0 × Inf is NaN.
+    """
+    if not source.desc.unused_lanes or stages.lanes.get(source) == "zeros":
+        return source
+    plain = convert(stages, source, replace(source.desc, layout=Layout.PLAIN))
+    return convert(stages, plain, source.desc)

@@ -24,7 +24,7 @@ def can_shuffle(op: Gather, step: Step, dtype: DType) -> bool:
 def shuffle(
     stages: StageList, sources: Sequence[Stored], results: Sequence[Stored], wanted: Sequence[Array]
 ) -> None:
-    """Channel j of result i is channel wanted[i][j] of the sources laid end to end."""
+    """Makes channel j of result i from channel wanted[i][j] of the sources, laid end to end."""
     places = [
         ((tensor, channel // _LANES), channel % _LANES)
         for tensor, source in enumerate(sources)

@@ -43,7 +43,7 @@ def lower(op: ConvTranspose, step: Step, builder: Builder) -> Lowered:
 
 
 def _spread(window: Window, axis: int, size: int, out_size: int) -> Array:
-    """For each position under the conv's windows, the input's position there, or -1."""
+    """The input's position at each position under the conv's windows, or -1 for a zero."""
     reach = window.span[axis] - 1
     places = np.arange(out_size + reach) - reach + window.pads[2 * axis]
     index, between = np.divmod(places, window.strides[axis])

@@ -18,7 +18,10 @@ def launch_elementwise(
     activation: Activation | None,
     output: Stored,
 ) -> str:
-    """output = activation(source + addend), all with one descriptor. Describes the tiling."""
+    """Adds the stage output = activation(source + addend), and returns its tiling in words.
+
+    All three tensors have one descriptor.
+    """
     size = output.desc.size
     epilogue = epilogue_fields(stages, source, addend, activation, output, size)
     cores = min(ceil_div(size, GRAIN), stages.chip.vector_cores)

@@ -9,11 +9,10 @@ from im2cube.a2.builder import Builder
 from im2cube.a2.moves.pieces import contiguous, gather, gather_rectangles, has_few_rectangles
 from im2cube.a2.moves.shuffle import can_shuffle, shuffle
 from im2cube.a2.offers import Assignment, Offer, OfferContext
-from im2cube.a2.ops.formula.integers import requantize
+from im2cube.a2.ops.formula.launcher import requantize
 from im2cube.a2.stages import Lanes, Stored
-from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of, shift
+from im2cube.a2.target.layouts import Layout, TensorDesc, as_int8, c0_of, shift
 from im2cube.a2.target.sizes import DATABLOCK
-from im2cube.a2.tiling.quantizers import as_int8
 from im2cube.common.arrays import INT8, PRECISION_NAMES, Array, DType
 from im2cube.common.integers import round_up
 from im2cube.graph import Graph, Step
@@ -97,7 +96,7 @@ def _output(
 
 
 def _read(name: str, layout: Layout, dtype: DType, step: Step, builder: Builder) -> Stored:
-    """For a quantized step, with the scale and the zero point of the result."""
+    """Reads an input. A quantized one is given the scale and the zero point of the result."""
     if not step.is_quantized:
         return builder.read(name, layout, dtype)
     tensor, new = builder.graph.tensors[name], as_int8(builder.graph.tensors[step.outputs[0]])
@@ -112,7 +111,7 @@ def _read(name: str, layout: Layout, dtype: DType, step: Step, builder: Builder)
 
 
 def _fill(op: Gather, step: Step, builder: Builder, dtype: DType) -> float:
-    """As the result holds it."""
+    """The value that a gather pads with, as the stored result holds it."""
     tensor = builder.graph.tensors[step.outputs[0]]
     if step.is_quantized:
         return int(as_int8(tensor).quantize(op.fill, INT8))
@@ -122,7 +121,7 @@ def _fill(op: Gather, step: Step, builder: Builder, dtype: DType) -> float:
 def _view(
     sources: list[Stored], axis: int, indices: Array, outer: int, desc: TensorDesc
 ) -> Stored | None:
-    """The result, if it already lies somewhere: as planes in a row, or as one run of blocks."""
+    """The result, if it already lies somewhere: as planes in a row, or as one aligned run."""
     inner = desc.nbytes // outer // len(indices)
     runs = find_runs(indices, [each.desc.nbytes // outer // inner for each in sources])
     places = {
@@ -143,11 +142,14 @@ def _view(
 def _layout(
     op: Gather, step: Step, builder: Builder, dtype: DType
 ) -> tuple[Layout, list[dict[int, Array]]]:
-    """With each output's indices by axis. In the planar layout, those of axis 1 are planes."""
+    """The layout to gather in, and each output's indices by axis.
+
+    In the planar layout, the indices of axis 1 count planes.
+    """
     shapes = [builder.graph.tensors[name].shape for name in step.inputs]
     wanted = [op.by_axis(output) for output in range(len(step.outputs))]
     layout = builder.cheapest_layout(*step.inputs) if len(shapes[0]) > 1 else Layout.PLAIN
-    # Columns picked one by one are worth a change of layout, after which a block moves at a time.
+    # Columns picked one by one are worth a change of layout: then whole datablocks move.
     is_image = len(shapes[0]) == 4 and shapes[0][1] > 1 and dtype in PRECISION_NAMES
     if is_image and _count_runs(wanted[0].get(3, np.arange(1))) * 2 >= max(shapes[0][3], DATABLOCK):
         layout = Layout.PLANAR
@@ -159,7 +161,7 @@ def _layout(
 
 
 def _unused_lanes(op: Gather, output: int, inputs: list[Stored], builder: Builder) -> Lanes | None:
-    """What those of an output hold, if that follows from the inputs'."""
+    """What an output's unused lanes hold, if that follows from what the inputs' hold."""
     if (channels := op.by_axis(output).get(1)) is not None:
         ends = np.cumsum([each.desc.nchw[1] for each in inputs])
         inputs = [each for each, end in zip(inputs, ends, strict=True) if end == channels[-1] + 1]
@@ -168,7 +170,10 @@ def _unused_lanes(op: Gather, output: int, inputs: list[Stored], builder: Builde
 
 
 def _common_type(op: Gather, step: Step, builder: Builder) -> tuple[DType, bool]:
-    """The type that the inputs are stored in, if they agree and it holds all that is added."""
+    """The type to gather in, and whether the copy is then exact.
+
+    It is the type that the inputs are stored in, if they agree and it holds all that is added.
+    """
     constants = builder.graph.constants
     dtypes = {builder.desc_of(name).dtype for name in step.inputs if name not in constants}
     added = [constants[name] for name in step.inputs if name in constants]

@@ -11,9 +11,8 @@ from im2cube.a2.target.abi import constant
 from im2cube.a2.target.cycles import Numbers
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES
-from im2cube.a2.tiling.block_transpose import row_pitch
 from im2cube.a2.tiling.search import best, cross, cuts
-from im2cube.a2.tiling.traffic import Bursts, stream_cycles
+from im2cube.a2.tiling.streaming import Bursts, row_pitch, stream_cycles
 from im2cube.a2.tiling.windows import WindowTile, describe_window, window_axes
 from im2cube.common.arrays import UINT8
 from im2cube.common.integers import ceil_div, round_up
@@ -29,7 +28,7 @@ _TILE_OPERATIONS, _TAP_OPERATIONS, _COPY_OPERATIONS = 1200, 140, 35
 
 @dataclass(frozen=True)
 class _Tiles:
-    """One way to cut the work, or an array of ways. Names are as in `im2col.asc`."""
+    """An Im2col's tiling, or with arrays for fields, many. Names are as in `im2col.asc`."""
 
     size: int
     planes: int
@@ -77,7 +76,7 @@ class _Tiles:
         return row_pitch(self.in_length, self.size), row_pitch(out_length, self.size)
 
     def memory(self, stages: StageList) -> Numbers:
-        """Bytes of UB. A core with only one tile needs no second buffers."""
+        """The bytes of UB that a tiling uses. A core with one tile needs no second buffers."""
         into, out = self.pitches
         buffers = np.where(self.count > stages.chip.vector_cores, stages.options.buffers, 1)
         return (buffers * (into + np.maximum(into, out)) + out) * self.lanes * DATABLOCK
@@ -95,15 +94,15 @@ class _Tiles:
         y, x, used = self.y, self.x, self.band_lanes * self.plane_lanes
         model = stages.chip.model
         stores = np.where(self.is_whole_plane, 1, self.taps)
-        blocks = self.taps * y.band * x.band
+        datablocks = self.taps * y.band * x.band
         copies = self.taps * (np.minimum(y.band, x.band // 8) + (x.band % 8 > 0))
-        copying = blocks * min(x.axis.stride, 8) / 8
-        transposing = (self.in_length + blocks) / 8 * np.where(used > 16, 2, 1)
-        vector = transposing + copying + blocks / 8 + 4 * model.vector_latency
+        copying = datablocks * min(x.axis.stride, 8) / 8
+        transposing = (self.in_length + datablocks) / 8 * np.where(used > 16, 2, 1)
+        vector = transposing + copying + datablocks / 8 + 4 * model.vector_latency
         operations = _TILE_OPERATIONS + _TAP_OPERATIONS * self.taps + _COPY_OPERATIONS * copies
         compute = np.maximum(vector, model.counted(operations))
         load = Bursts(used, self.in_length * self.size)
-        store = Bursts(used * stores, blocks // stores * self.size, stores)
+        store = Bursts(used * stores, datablocks // stores * self.size, stores)
         # Bands at the top and the bottom get tiles of their own, which delays their cores.
         alone = self.bands_in_lanes * 2 * (compute + model.latency())
         return stream_cycles(stages, self.count, load, compute, store, source_bytes) + alone
@@ -112,7 +111,10 @@ class _Tiles:
 def launch_im2col(
     stages: StageList, window: Window, image: Pair, source: Stored, result: Stored
 ) -> tuple[str, int]:
-    """`source` is planes of the size `image`. Returns the tiling in words, and its bytes of UB."""
+    """Adds an Im2col's stage, and returns its tiling in words and its bytes of UB.
+
+    `source` is seen as planes of the size `image`.
+    """
     tiles = _best_tiles(stages, window, image, source)
     padded, many = any(window.pads), int(tiles.count) > stages.chip.vector_cores
     in_pitch, out_pitch = tiles.pitches

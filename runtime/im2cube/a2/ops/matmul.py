@@ -9,7 +9,7 @@ from im2cube.a2.moves.relayout import convert
 from im2cube.a2.offers import Assignment, Offer, OfferContext
 from im2cube.a2.ops.conv import integers
 from im2cube.a2.ops.conv.cube import cube_choices, launch_conv
-from im2cube.a2.ops.conv.tiles import ConvTiles
+from im2cube.a2.ops.conv.problem import ConvTiles
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.tiling.epilogue import accepts_activation
 from im2cube.a2.tiling.splits import Split

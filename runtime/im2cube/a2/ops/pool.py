@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.ops.formula.integers import requantize
+from im2cube.a2.ops.formula.launcher import requantize
 from im2cube.a2.target.cycles import CycleModel
-from im2cube.a2.target.layouts import Layout
-from im2cube.a2.tiling.quantizers import as_int8, quantizer_fields
+from im2cube.a2.target.layouts import Layout, as_int8, quantizer_fields
 from im2cube.a2.tiling.search import cuts
 from im2cube.a2.tiling.stencil import Needs, Stencil
 from im2cube.a2.tiling.windows import Axis, WindowTile, describe_window, window_axes
@@ -47,7 +46,7 @@ def _axes(pool: Pool, step: Step, graph: Graph) -> tuple[Axis, Axis]:
 
 
 def windows_touch_image(pool: Pool, step: Step, graph: Graph) -> Verdict:
-    """A dilated window can step over a small image, and then has no finite value."""
+    """Refuses a dilated window that steps over a small image, and so has no finite value."""
     for axis in _axes(pool, step, graph):
         starts = np.arange(axis.out_size) * axis.stride - axis.pad_before
         if np.where(starts < 0, starts % axis.dilation, starts).max() >= axis.size:

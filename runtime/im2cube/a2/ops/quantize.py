@@ -3,8 +3,7 @@
 from im2cube.a2.builder import Builder
 from im2cube.a2.moves.relayout import convert
 from im2cube.a2.ops.conv.problem import input_layout
-from im2cube.a2.target.layouts import Layout, TensorDesc
-from im2cube.a2.tiling.quantizers import as_stored
+from im2cube.a2.target.layouts import Layout, TensorDesc, as_stored
 from im2cube.common.arrays import INT8, DType
 from im2cube.graph import Step
 from im2cube.graph.ops.conv import Conv
@@ -29,7 +28,7 @@ def lower(op: Quantize | Dequantize, step: Step, builder: Builder) -> Lowered:
 
 
 def wanted_layout(name: str, dtype: DType, builder: Builder) -> Layout | None:
-    """The one that a tensor will be needed in, if that is plain to see."""
+    """The layout that a tensor will be needed in, if that is plain to see from its readers."""
     graph = builder.graph
     for reader in (step for step in graph.steps if name in step.inputs):
         if isinstance(reader.op, Conv) and reader.inputs[0] == name:

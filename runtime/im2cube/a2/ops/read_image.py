@@ -1,4 +1,4 @@
-"""uint8 to floats. An image is written in the layout that its first conv reads."""
+"""ReadImage and CastBytes: uint8 to floats. An image gets the layout that its first conv reads."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -22,7 +22,7 @@ from im2cube.lowering import Lowered, Lowering
 
 _REPEAT = constant("REPEAT_FLOATS")
 _LONGEST_TILE = constant("MAX_REPEATS") * _REPEAT
-_SPREAD_GRAIN = 16 * 16 * constant("IMAGE_LANES")  # a block of pixels for each of 16 segments
+_SPREAD_GRAIN = 16 * 16 * constant("IMAGE_LANES")  # a datablock of pixels for each of 16 segments
 _WORKING_BYTES = 11  # for an element of the result: a half, two floats, and the tables' share
 
 
@@ -60,7 +60,10 @@ def _layout(step: Step, builder: Builder) -> Layout:
 
 
 def _tile(builder: Builder, result: Stored, length: int, grain: int) -> int:
-    """Cuts runs of `length`. An odd number of grains keeps transposes free of bank conflicts."""
+    """The elements of a tile, when runs of `length` are cut.
+
+    An odd number of grains keeps transposes free of bank conflicts.
+    """
     queued = 1 + result.desc.dtype.itemsize
     most = min(largest_tile(builder, queued, _WORKING_BYTES), _LONGEST_TILE) // grain
     wanted = stream_tile(builder, result.desc.size, queued, _WORKING_BYTES)
@@ -68,11 +71,14 @@ def _tile(builder: Builder, result: Stored, length: int, grain: int) -> int:
 
 
 def _spread(op: ReadImage, builder: Builder, source: Stored, result: Stored, channels: int) -> str:
-    """An unused lane reads some channel too, and its scale of 0 clears it."""
+    """Launches the method that widens each pixel to four lanes, and describes its tiling.
+
+    An unused lane reads some channel too, and its scale of 0 clears it.
+    """
     desc = result.desc
     tile = _tile(builder, result, desc.pixels * desc.c0, _SPREAD_GRAIN)
     pixels, in_a_run = tile // desc.c0, channels if op.channels_last else 1
-    run_blocks = pixels * in_a_run // 16 + 4  # so that four pixels of each run use other banks
+    run_datablocks = pixels * in_a_run // 16 + 4  # so that four pixels of each run use other banks
     fields = {
         "runs": channels // in_a_run,
         "runPitch": desc.pixels,
@@ -80,10 +86,10 @@ def _spread(op: ReadImage, builder: Builder, source: Stored, result: Stored, cha
         "inTile": pixels * in_a_run,
         "outLength": desc.pixels * desc.c0,
         "outTile": tile,
-        "runBlocks": run_blocks,
+        "runBlocks": run_datablocks,
         "pixelBlocks": in_a_run,
         "laneBlocks": (
-            np.resize(op.channels, 4) * (1 if op.channels_last else run_blocks)
+            np.resize(op.channels, 4) * (1 if op.channels_last else run_datablocks)
         ).tolist(),
     }
     tables, tiles = _affine(op.scale, op.shift, desc.c0), ceil_div(desc.pixels, pixels)
@@ -149,7 +155,7 @@ def _sample(
 
 
 def _affine(scale: Array, shift: Array, lanes: int) -> Array:
-    """A repeat of each, with zeros for the unused lanes."""
+    """A repeat of scales and a repeat of shifts, with zeros for the unused lanes."""
     both = np.pad([scale, shift], ((0, 0), (0, lanes - len(scale))))
     return np.tile(both, _REPEAT // lanes).astype(np.float32).ravel()
 

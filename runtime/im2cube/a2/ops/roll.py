@@ -8,8 +8,7 @@ from im2cube.a2.builder import Builder
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.target.sizes import DATABLOCK, KIB
-from im2cube.a2.tiling.block_transpose import row_pitch
-from im2cube.a2.tiling.streaming import even_tile, fits_bytes, largest_tile, stream_tile
+from im2cube.a2.tiling.streaming import even_tile, fits_bytes, largest_tile, row_pitch, stream_tile
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.wording import counted
 from im2cube.graph import Step
@@ -20,17 +19,17 @@ _SMALLEST_TILE = 8 * KIB  # another core would cost more than it saves
 _GOOD_ROW = 2 * KIB  # beyond this, a lane gains nothing from a longer row
 
 
-class _Axis(NamedTuple):
+class _RolledAxis(NamedTuple):
     size: int
     shift: int
 
 
 @dataclass(frozen=True)
-class _Rows:
-    """The fields mean what they do in `roll.asc`."""
+class _RowTiles:
+    """A Roll cut into rows and tiles. The fields mean what they do in `roll.asc`."""
 
-    outer: list[_Axis]
-    inner: list[_Axis]
+    outer: list[_RolledAxis]
+    inner: list[_RolledAxis]
     length: int
     unit: int
     tile_rows: int
@@ -51,34 +50,36 @@ def case_of(roll: Roll) -> str:
     return "last dim by rows" if shifts[-1] else "inner dim by blocks"
 
 
-def _rolled_axes(roll: Roll, itemsize: int) -> list[_Axis]:
+def _rolled_axes(roll: Roll, itemsize: int) -> list[_RolledAxis]:
     """The shifted axes, from the innermost. Sizes and shifts are in bytes, inner axes included."""
     axes, inner = [], itemsize
     for size, shift in zip(roll.shape[::-1], roll.shifts[::-1], strict=True):
         if shift:
-            axes.append(_Axis(inner * size, inner * shift))
+            axes.append(_RolledAxis(inner * size, inner * shift))
         inner *= size
-    return axes or [_Axis(inner, 0)]
+    return axes or [_RolledAxis(inner, 0)]
 
 
-def _in_rows(axes: list[_Axis], length: int) -> list[_Axis]:
+def _in_rows(axes: list[_RolledAxis], length: int) -> list[_RolledAxis]:
     """Recounts each axis in units of the axis inside it, and the first in rows of `length`."""
     units = [length, *(axis.size for axis in axes)]
-    return [_Axis(t.size // unit, t.shift // unit) for t, unit in zip(axes, units, strict=False)]
+    return [
+        _RolledAxis(t.size // unit, t.shift // unit) for t, unit in zip(axes, units, strict=False)
+    ]
 
 
-def _long_rows(stages: StageList, axes: list[_Axis], total: int) -> _Rows:
+def _long_rows(stages: StageList, axes: list[_RolledAxis], total: int) -> _RowTiles:
     length = axes[0].size
     wanted = max(stream_tile(stages, total, 4), _SMALLEST_TILE)
     tile_length = min(even_tile(length, wanted, 512), length)
     tile_rows = even_tile(total // length, wanted // tile_length)
     pitch = 2 * round_up(tile_length, DATABLOCK)  # with room for the tail
     outer = _in_rows(axes[1:], length)
-    return _Rows(outer, axes[:1], length, 0, tile_rows, tile_length, pitch, tile_rows * pitch)
+    return _RowTiles(outer, axes[:1], length, 0, tile_rows, tile_length, pitch, tile_rows * pitch)
 
 
-def _short_rows(stages: StageList, axes: list[_Axis], total: int) -> _Rows | None:
-    """None if even one row is too long for a lane."""
+def _short_rows(stages: StageList, axes: list[_RolledAxis], total: int) -> _RowTiles | None:
+    """The tiling that puts a row in each lane, or None if even one row is too long for that."""
     unit = math.gcd(2, *axes[0])
     lanes = DATABLOCK // unit
     room = largest_tile(stages, 2) // lanes - 2 * DATABLOCK
@@ -90,15 +91,17 @@ def _short_rows(stages: StageList, axes: list[_Axis], total: int) -> _Rows | Non
     # A row may not straddle the place where an outer axis wraps.
     counts = range(1, max(min(wanted, total // lanes) // slab, 1) + 1)
     lengths = [n * slab for n in counts if not outer or math.gcd(*outer[0]) % (n * slab) == 0]
-    # Rows of whole blocks are one burst, and an odd number of blocks avoids bank conflicts.
+    # Rows of whole datablocks are one burst, and an odd number of them avoids bank conflicts.
     length = max(lengths, key=lambda n: n * (1 + (n % (2 * DATABLOCK) == DATABLOCK)))
     pitch = row_pitch(length // unit, unit) * DATABLOCK
     depth = max(min(wanted // length, room // pitch) - 1, 0) | 1
     rows = depth * lanes
-    return _Rows(_in_rows(outer, length), inner, length, unit, rows, length, pitch, rows * pitch)
+    return _RowTiles(
+        _in_rows(outer, length), inner, length, unit, rows, length, pitch, rows * pitch
+    )
 
 
-def _launch(stages: StageList, source: Stored, axes: list[_Axis]) -> tuple[Stored, str]:
+def _launch(stages: StageList, source: Stored, axes: list[_RolledAxis]) -> tuple[Stored, str]:
     total = source.desc.nbytes
     cut = _short_rows(stages, axes, total) or _long_rows(stages, axes, total)
     if cut.outer and cut.length < DATABLOCK and len(axes) > 1:
@@ -107,7 +110,7 @@ def _launch(stages: StageList, source: Stored, axes: list[_Axis]) -> tuple[Store
         return _launch(stages, source, axes[len(cut.inner) :])
     result = stages.scratch(source.desc)
     rows, rest = divmod(total, cut.length)
-    outer = cut.outer or [_Axis(rows + 1, 0)]
+    outer = cut.outer or [_RolledAxis(rows + 1, 0)]
     tiles = ceil_div(rows, cut.tile_rows) * ceil_div(cut.length, cut.tile_length) + (rest > 0)
     cores = stages.launch_tiles(
         "roll",

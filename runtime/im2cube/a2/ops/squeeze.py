@@ -1,4 +1,7 @@
-"""Squeeze-and-excite, or a pool and the classifier, as the two stages `squeeze` and `excite`."""
+"""Squeeze-and-excite, or a pool and the classifier: found in the graph, and run as two stages.
+
+The kernel `squeeze` sums the image and starts the first product, and `excite` does the rest.
+"""
 
 import itertools
 from collections.abc import Iterator, Sequence
@@ -8,7 +11,7 @@ from typing import Any
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.offers import Assignment, Offer, OfferContext
-from im2cube.a2.ops.conv.packing import extended
+from im2cube.a2.ops.conv.cube import extended
 from im2cube.a2.stages import Buffer
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
@@ -45,8 +48,8 @@ class Squeeze(Block):
 
 
 @dataclass(frozen=True)
-class Share:
-    """The most that a Vector core has of the image, under a split."""
+class CoreShare:
+    """The largest part of the image that a Vector core has under a split."""
 
     desc: TensorDesc
     split: Split
@@ -73,7 +76,7 @@ class Share:
         return 2 * groups
 
     def fields(self) -> dict[str, int]:
-        """An `ImageShares`."""
+        """The fields of the kernels' `ImageShares`."""
         return {
             "planes": self.desc.c1,
             "groupPlanes": self.group_planes,
@@ -93,7 +96,7 @@ class SqueezeProblem:
 
     @classmethod
     def of(cls, step: Step, graph: Graph) -> "SqueezeProblem | None":
-        """None if the kernels do not take its types."""
+        """The problem of a `Squeeze` step, or None if the kernels do not take its types."""
         first, *rest = (part.op for part in step.parts if isinstance(part.op, Conv | MatMul))
         if any(part.types != Types.of(FLOAT16) for part in step.parts):
             return None
@@ -114,20 +117,21 @@ class SqueezeProblem:
     def scratch_tiles(self) -> int:
         return max(1, *(scratch_tiles(op.activation) for op in (self.first, self.second) if op))
 
-    def squeeze_chunk(self, reads: Share) -> int:
-        """As `_chunk`."""
+    def squeeze_chunk(self, reads: CoreShare) -> int:
+        """The planes of the first product that fit UB at once, or 0 if none does."""
         others = 6 * reads.size + 4 * (self.width + reads.planes * (_REPEAT + _LANES))
         chunk = _chunk(self.width // _LANES, reads.planes * _LANES, others)
         return chunk if reads.pixels <= _MOST_ROWS else 0
 
-    def excite_chunk(self, reads: Share, writes: Share) -> int:
+    def excite_chunk(self, reads: CoreShare, writes: CoreShare) -> int:
+        """The planes of the second product that fit UB at once, or 0 if none does."""
         rows = 1 + max(reads.cores, self.scratch_tiles)
         gates = writes.planes * _LANES * (6 + 4 * self.scratch_tiles)
         chunk = _chunk(writes.planes, self.hidden, 2 * writes.size + 4 * rows * self.width + gates)
         return chunk if writes.pixels <= 2 * _MOST_ROWS else 0
 
-    def cycles(self, chip: Chip, reads: Share, writes: Share | None) -> float | None:
-        """An estimate without the barriers, or None if it does not fit."""
+    def cycles(self, chip: Chip, reads: CoreShare, writes: CoreShare | None) -> float | None:
+        """The estimated cycles of both stages without barriers, or None if they do not fit."""
         model = chip.model
 
         def load(size: float, cores: int, miss: float = 0) -> float:
@@ -189,7 +193,7 @@ def _possible_squeezes(graph: Graph) -> Iterator[tuple[int, Step]]:
 
 
 def _is_product(step: Step, graph: Graph) -> bool:
-    """Whether it multiplies its whole input, as one vector, by a matrix."""
+    """Whether a step multiplies its whole input, as one vector, by a matrix."""
     op = step.op
     if not (isinstance(op, MatMul) or (isinstance(op, Conv) and op.is_pointwise)):
         return False
@@ -217,7 +221,7 @@ def offer_squeezes(context: OfferContext) -> Iterator[Offer]:
     for index, step in _possible_squeezes(context.graph):
         if not (problem := SqueezeProblem.of(step, context.graph)):
             continue
-        shares = [Share(problem.desc, split) for split in context.splits(problem.desc) if split]
+        shares = [CoreShare(problem.desc, split) for split in context.splits(problem.desc) if split]
         for reads, writes in itertools.product(shares, shares if problem.second else [None]):
             if (cycles := problem.cycles(context.chip, reads, writes)) is not None:
                 yield Offer(
@@ -231,7 +235,11 @@ def offer_squeezes(context: OfferContext) -> Iterator[Offer]:
 
 
 def lower(
-    problem: SqueezeProblem, step: Step, reads: Share, writes: Share | None, builder: Builder
+    problem: SqueezeProblem,
+    step: Step,
+    reads: CoreShare,
+    writes: CoreShare | None,
+    builder: Builder,
 ) -> Lowered:
     source = builder.read(step.inputs[0], Layout.PLANAR, FLOAT16)
     partials = Buffer(reads.cores * problem.width * FLOAT32.itemsize)

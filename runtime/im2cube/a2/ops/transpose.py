@@ -12,10 +12,17 @@ from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.target.sizes import DATABLOCK, KIB
-from im2cube.a2.tiling.block_transpose import grain, row_pitch
 from im2cube.a2.tiling.search import best, cross, cuts
-from im2cube.a2.tiling.streaming import even_tile, fits_bytes, largest_tile, stream_tile
-from im2cube.a2.tiling.traffic import Bursts, stream_cycles
+from im2cube.a2.tiling.streaming import (
+    Bursts,
+    even_tile,
+    fits_bytes,
+    grain,
+    largest_tile,
+    row_pitch,
+    stream_cycles,
+    stream_tile,
+)
 from im2cube.common.arrays import Shape, coalesce, dense_strides
 from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
@@ -29,7 +36,7 @@ _TILE_CYCLES = 700  # about: what the scalar unit spends on a tile, however smal
 _STAGE_CYCLES = 4500  # about: a barrier, and a kernel's start
 
 
-class _Axis(NamedTuple):
+class _MovedAxis(NamedTuple):
     size: int
     in_stride: int  # bytes
     out_stride: int
@@ -43,18 +50,18 @@ class _Tile:
     method: str  # a `TransposeMethod`
     rows: int
     columns: int
-    in_pitch: int  # blocks
+    in_pitch: int  # datablocks
     out_pitch: int
     nbytes: int
 
 
-def _axes(shape: Shape, perm: Shape, itemsize: int) -> list[_Axis]:
+def _axes(shape: Shape, perm: Shape, itemsize: int) -> list[_MovedAxis]:
     """The axes in the output's order, neighbours merged. The last is bytes that stay together."""
     shape, perm = (*shape, itemsize), (*perm, len(perm))
     sizes, strides = [shape[axis] for axis in perm], dense_strides(shape)
     merged = coalesce(sizes, [strides[axis] for axis in perm], dense_strides(sizes))
-    axes = [_Axis(size, *each) for size, each in merged]
-    return axes if axes and axes[-1].in_stride == 1 else [*axes, _Axis(1, 1, 1)]
+    axes = [_MovedAxis(size, *each) for size, each in merged]
+    return axes if axes and axes[-1].in_stride == 1 else [*axes, _MovedAxis(1, 1, 1)]
 
 
 def _wanted(stages: StageList, source: Stored, queued: int, working: int = 0) -> int:
@@ -68,7 +75,9 @@ def _runs(stages: StageList, source: Stored, rows: int, length: int) -> _Tile:
     return _Tile("runs", tile_rows, columns, columns // DATABLOCK, 0, tile_rows * columns)
 
 
-def _squares(stages: StageList, source: Stored, rows: _Axis, columns: _Axis, unit: int) -> _Tile:
+def _squares(
+    stages: StageList, source: Stored, rows: _MovedAxis, columns: _MovedAxis, unit: int
+) -> _Tile:
     heights, widths = cross(*(zip(cuts(axis.size, grain(unit))) for axis in (rows, columns)))
     in_pitch, out_pitch = row_pitch(widths, unit), row_pitch(heights, unit)
     nbytes = np.maximum(heights * in_pitch, widths * out_pitch) * DATABLOCK
@@ -83,14 +92,16 @@ def _squares(stages: StageList, source: Stored, rows: _Axis, columns: _Axis, uni
 
 
 def _narrow(stages: StageList, source: Stored, few: int, many: int, unit: int) -> tuple[int, int]:
-    """A tile's length, which gives each lane an odd number of grains, and its pitch in blocks."""
+    """A tile's length, with an odd number of grains for each lane, and its pitch in datablocks."""
     step = DATABLOCK // unit * grain(unit)
     most = max(_wanted(stages, source, 2, 1) // (few * unit * step) - 1, 0) | 1
     length = min(even_tile(many, most * step, step) // step | 1, most) * step
     return length, length * unit // DATABLOCK
 
 
-def _matrices(stages: StageList, source: Stored, rows: _Axis, columns: _Axis, unit: int) -> _Tile:
+def _matrices(
+    stages: StageList, source: Stored, rows: _MovedAxis, columns: _MovedAxis, unit: int
+) -> _Tile:
     lanes = DATABLOCK // unit
     if columns.size < lanes < rows.size and rows.in_stride == columns.size * unit:
         length, pitch = _narrow(stages, source, columns.size, rows.size, unit)
@@ -103,12 +114,12 @@ def _matrices(stages: StageList, source: Stored, rows: _Axis, columns: _Axis, un
 
 
 @dataclass(frozen=True)
-class _Pass:
-    """One launch: a matrix for each index of the outer axes."""
+class _Transposition:
+    """One launch of `transpose`: a matrix for each index of the outer axes."""
 
-    outer: list[_Axis]
-    rows: _Axis
-    columns: _Axis
+    outer: list[_MovedAxis]
+    rows: _MovedAxis
+    columns: _MovedAxis
     unit: int
     tile: _Tile
 
@@ -131,21 +142,21 @@ class _Pass:
         return _STAGE_CYCLES + max(float(moving), issuing)
 
 
-def _plan(stages: StageList, source: Stored, axes: list[_Axis]) -> _Pass:
+def _plan(stages: StageList, source: Stored, axes: list[_MovedAxis]) -> _Transposition:
     *outer, run = axes
     if run.size in (1, 2, 4) and outer:
         rows = outer.pop()
         columns = min(outer, key=lambda axis: axis.in_stride)
         outer.remove(columns)
         tile = _matrices(stages, source, rows, columns, run.size)
-        return _Pass(outer, rows, columns, run.size, tile)
-    one_row = _Axis(1, run.size, run.size)
+        return _Transposition(outer, rows, columns, run.size, tile)
+    one_row = _MovedAxis(1, run.size, run.size)
     rows = max(reversed(outer), key=lambda axis: min(axis.size, 16), default=one_row)
     outer = [axis for axis in outer if axis != rows]
-    return _Pass(outer, rows, run, 1, _runs(stages, source, rows.size, run.size))
+    return _Transposition(outer, rows, run, 1, _runs(stages, source, rows.size, run.size))
 
 
-def _launch(stages: StageList, source: Stored, result: Stored, work: _Pass) -> str:
+def _launch(stages: StageList, source: Stored, result: Stored, work: _Transposition) -> str:
     tile = work.tile
     cores = stages.launch_tiles(
         "transpose",
@@ -169,7 +180,7 @@ def _launch(stages: StageList, source: Stored, result: Stored, work: _Pass) -> s
     return f"{method}, {tile.rows}×{tile.columns}, {counted(cores, 'core')}"
 
 
-def _detours(axes: list[_Axis]) -> Iterator[list[list[_Axis]]]:
+def _detours(axes: list[_MovedAxis]) -> Iterator[list[list[_MovedAxis]]]:
     """Ways in two passes, by an order that is the input's or the output's but for one axis.
 
     They make long rows of tiny matrices, as in DepthToSpace, and of short runs that no lane can
@@ -190,7 +201,7 @@ def _detours(axes: list[_Axis]) -> Iterator[list[list[_Axis]]]:
             ]
 
 
-def _passes(stages: StageList, source: Stored, axes: list[_Axis]) -> list[_Pass]:
+def _passes(stages: StageList, source: Stored, axes: list[_MovedAxis]) -> list[_Transposition]:
     direct = _plan(stages, source, axes)
     if direct.cycles(stages, source) < 2 * _STAGE_CYCLES:
         return [direct]
@@ -221,7 +232,7 @@ def lower(transpose: Transpose, step: Step, builder: Builder) -> Lowered:
 
 
 def transposed(stages: StageList, source: Stored, shape: Shape, perm: Shape) -> tuple[Stored, str]:
-    """The result, which still has the source's descriptor, and its tiling."""
+    """Transposes a tensor. Returns the result, with the source's descriptor, and its tiling."""
     tilings = []
     for each in _passes(stages, source, _axes(shape, perm, source.desc.dtype.itemsize)):
         result = stages.scratch(source.desc)

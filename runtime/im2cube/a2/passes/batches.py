@@ -69,7 +69,7 @@ class SlicedBatch:
             yield StepValues(self._join(inputs), self._join(outputs), extras)
 
     def profile(self, feeds: Values, *, warmup: int, repeats: int, timeline: bool) -> Profile:
-        """Every slice takes as long as the first, which is the one that a timeline shows."""
+        """The first slice's profile, scaled to all slices. A timeline shows only the first."""
         first, count = next(self._pieces.cut([feeds])), self._count
         one = self.executable.profile(first, warmup=warmup, repeats=repeats, timeline=timeline)
         steps = tuple(
@@ -108,7 +108,7 @@ def _activations(graph: Graph) -> set[str]:
 
 
 def _with_batch(graph: Graph, size: int) -> Graph | None:
-    """None if a step mixes the items of a batch."""
+    """The graph for a batch of another size, or None if a step mixes the items of a batch."""
     steps = []
     for step in graph.steps:
         if (op := step.op.with_batch(step, graph, size)) is None:

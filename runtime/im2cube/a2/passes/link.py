@@ -1,20 +1,25 @@
-"""From lowered steps to a Program: chain the stages, plan the arena, and pack the tilings."""
+"""From lowered steps to a Program: chain the stages, plan the arena, and pack the tilings.
+
+The arena holds the constants first, then the model's inputs and outputs, and then buffers that
+share memory when their lives do not overlap.
+"""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
 
 from im2cube.a2.builder import Builder, PendingStep
 from im2cube.a2.passes import barriers
-from im2cube.a2.passes.memory import place_by_life, place_in_a_row
-from im2cube.a2.passes.summary import summarise
 from im2cube.a2.program import Launch, Placed, Program, ProgramStep
-from im2cube.a2.stages import Buffer, Stage, Stored
-from im2cube.a2.target.abi import kernels
+from im2cube.a2.stages import Buffer, Stage, Stored, type_code
+from im2cube.a2.target.abi import kernels, variants_of
 from im2cube.a2.target.chips import Chip
-from im2cube.a2.target.sizes import GIB
-from im2cube.a2.target.variants import variants_of
+from im2cube.a2.target.sizes import DATABLOCK, GIB
+from im2cube.common.arena import plan_arena
+from im2cube.common.arrays import precision_name
+from im2cube.common.integers import round_up
 from im2cube.errors import ModelError
+from im2cube.execution.device import PlanStep, Unit
 
 
 @dataclass(frozen=True)
@@ -49,7 +54,9 @@ def link(builder: Builder, outputs: Mapping[str, Stored]) -> Program:
     by_step = {step: launches(own) for step, own in groupby(slots, lambda slot: slot.step)}
     steps = tuple(
         ProgramStep(
-            summarise(d, builder), by_step.get(i, ()), *map(placed, (d.inputs, d.outputs, d.extras))
+            _summarise(d, builder),
+            by_step.get(i, ()),
+            *map(placed, (d.inputs, d.outputs, d.extras)),
         )
         for i, d in enumerate(builder.pending_steps)
     )
@@ -139,3 +146,66 @@ def _launches(
             fields = first.stage.resolved(offsets)
         launches.append(Launch(name, cores, kernels()[name].pack(fields), steps))
     return tuple(launches)
+
+
+ALIGNMENT = 512  # transfers are fastest from such addresses
+
+
+def padded(size: int) -> int:
+    """The room for a buffer. As the runtime's allocator does, it leaves a datablock to overread."""
+    return round_up(round_up(size, DATABLOCK) + DATABLOCK, ALIGNMENT)
+
+
+def place_in_a_row(buffers: Iterable[Buffer], start: int) -> tuple[dict[Buffer, int], int]:
+    """Places buffers end to end. Returns each one's offset, and the end of the last."""
+    offsets = {}
+    for buffer in buffers:
+        offsets[buffer] = start
+        start += padded(buffer.size)
+    return offsets, start
+
+
+def place_by_life(
+    lives: Mapping[Buffer, tuple[int, int]], start: int
+) -> tuple[dict[Buffer, int], int]:
+    """Places buffers so that they share memory when their lives do not overlap.
+
+    Of buffers that begin together, the largest is placed first.
+    """
+    ordered = sorted(lives, key=lambda buffer: (lives[buffer][0], -buffer.size))
+    return plan_arena({b: lives[b] for b in ordered}, lambda buffer: padded(buffer.size), start)
+
+
+def _summarise(pending: PendingStep, builder: Builder) -> PlanStep:
+    """A step of an A2 plan as a row of a report."""
+    graph, step = builder.graph, pending.step
+    tensors = [*pending.inputs.items(), *pending.outputs.items()]
+    moved = sum(
+        graph.tensors[name].without_gaps.size * stored.desc.dtype.itemsize
+        for name, stored in tensors
+    )
+    result = tensors[-1][1].desc
+    lowered = pending.lowered
+    # A fused classifier stores fp32, but its weights are no wider for that.
+    working = step.types.output if step and step.parts else result.dtype
+    if step:
+        moved += step.op.weight_bytes(step)
+    else:
+        lowered = replace(lowered, operator=f"To {result.layout.value} {type_code(result.dtype)}")
+    return PlanStep.of(
+        step,
+        graph,
+        lowered,
+        _unit(pending),
+        inputs=pending.inputs,
+        outputs=pending.outputs,
+        precision=precision_name(working),
+        moved_bytes=moved if pending.stages else 0,
+    )
+
+
+def _unit(pending: PendingStep) -> Unit:
+    kinds = {kernels()[stage.kernel].kind for stage in pending.stages}
+    if kinds <= {"vector"}:
+        return "vector"
+    return "cube" if kinds == {"cube"} else "mixed"

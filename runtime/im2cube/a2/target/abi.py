@@ -6,11 +6,12 @@ Every kernel is declared as `void name(GM_ADDR arena, SomeTiling tiling)`.
 
 import ctypes
 import re
-from collections.abc import Mapping
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeAlias
 
 from im2cube.common.files import bundled
 from im2cube.common.headers import Headers, snake_case
@@ -23,6 +24,8 @@ _ENTRY = re.compile(
 
 @dataclass(frozen=True)
 class Kernel:
+    """An entry point in `kernels/ascend`, with the struct of its tiling."""
+
     name: str
     kind: Literal["cube", "vector", "mix"]
     source: Path
@@ -30,7 +33,7 @@ class Kernel:
 
     @property
     def stage_kind(self) -> str | None:
-        """Its `StageKind`, if it can run as a stage of `chain`."""
+        """The kernel's `StageKind`, if it can run as a stage of `chain`."""
         kind = snake_case(self.tiling.__name__.removesuffix("Tiling"))
         return kind if kind in headers().enum("StageKind") else None
 
@@ -59,3 +62,42 @@ def kernels() -> Mapping[str, Kernel]:
         for path, text in headers().texts.items()
         for kind, name, tiling in _ENTRY.findall(text)
     }
+
+
+# "ConvTiling.ConvVariant": a bit for each value, as in `Variants` of common/variants.h.
+Variants: TypeAlias = Mapping[str, int]
+STAGES = "StageTiling.StageKind"
+
+
+def variants_of(calls: Iterable[tuple[str, Mapping[str, Any]]]) -> Variants:
+    """The enum values that some calls use. A card's library has code for only these.
+
+    A call is a kernel's name and its tiling's fields.
+    """
+    found: dict[str, int] = defaultdict(int)
+    for name, fields in calls:
+        kernel = kernels()[name]
+        if kernel.stage_kind:
+            found[STAGES] |= 1 << headers().enum("StageKind")[kernel.stage_kind]
+        for key, code in _codes(kernel.tiling, fields, ()):
+            found[key] |= 1 << code
+    return dict(found)
+
+
+def _codes(c_type: Any, value: Any, owners: tuple[str, ...]) -> Iterator[tuple[str, int]]:
+    """Each enum value in a tiling, once for every struct around it. An omitted one counts as 0."""
+    if hasattr(c_type, "codes"):
+        code = 0 if value is None else c_type.codes[value]
+        yield from ((f"{owner}.{c_type.__name__}", code) for owner in owners)
+    elif issubclass(c_type, ctypes.Array):
+        for item in (*(value or ()), None)[: c_type._length_]:
+            yield from _codes(c_type._type_, item, owners)
+    else:
+        for name, kind in _fields_with_enums(c_type):
+            yield from _codes(kind, value and value[name], (*owners, c_type.__name__))
+
+
+@cache
+def _fields_with_enums(c_type: Any) -> list[tuple[str, Any]]:
+    fields = getattr(c_type, "_fields_", ())
+    return [(name, kind) for name, kind in fields if any(_codes(kind, None, ("",)))]

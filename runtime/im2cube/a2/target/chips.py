@@ -26,12 +26,12 @@ class Chip:
 
     @property
     def l2_rate(self) -> float:
-        """Bytes a cycle, which all reads and writes of all cores share."""
+        """L2's bandwidth in bytes a cycle, which all reads and writes of all cores share."""
         return self.model.l2_rate_each_core * self.cube_cores
 
     @property
     def hbm_rate(self) -> float:
-        """Bytes a cycle, which misses and write-backs share."""
+        """HBM's bandwidth in bytes a cycle, which misses and write-backs share."""
         return self.model.hbm_bytes_per_us / self.mhz
 
     def peaks(self, precision: str | None) -> Peaks:

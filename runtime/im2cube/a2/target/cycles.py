@@ -38,7 +38,7 @@ REPEAT_CYCLES: dict[str, tuple[float, float]] = {
     "BlockReduceMax": (7, 1),
     "WholeReduceSum": (7, 7),
     "WholeReduceMax": (7, 7),
-    "Transpose": (2, 2),  # a repeat is 16 blocks
+    "Transpose": (2, 2),  # a repeat is 16 datablocks
     "TransDataTo5HD": (2, 2),
 }
 
@@ -53,7 +53,7 @@ def _fitted(source: str) -> Any:
 
 @dataclass(frozen=True, kw_only=True)
 class CycleModel:
-    """Times are cycles, and rates are bytes a cycle unless the name says otherwise.
+    """The cycle model. Times are cycles, and rates are bytes a cycle unless a name says otherwise.
 
     "derived" is arithmetic on the vendor's measurements. The fitted values are in the default
     profile, `calibration.json`, which may also override any other constant.
@@ -100,7 +100,10 @@ class CycleModel:
     hbm_bytes_per_us: Rate = _fitted("of a documented 1.6 to 1.8 TB/s")
 
     def scalar(self, instructions: Numbers, flags: Numbers = 0) -> Numbers:
-        """Issue, during which the core can issue nothing else. A set and its wait are two flags."""
+        """The cycles to issue instructions and flags, during which nothing else is issued.
+
+        A set and its wait are two flags.
+        """
         return instructions * self.scalar_instruction + flags * self.scalar_flag
 
     def counted(self, operations: Numbers, divisions: Numbers = 0) -> Numbers:
@@ -128,9 +131,10 @@ class CycleModel:
         m_start: Numbers | None = None,
         to_l0b: Numbers = False,
     ) -> Numbers:
-        """`m` output pixels from pixel `m_start`, which by default is the worst place in a row.
+        """The cycles to unfold `m` output pixels, from pixel `m_start` on.
 
-        The more output rows the instruction touches, the more every fractal of it costs.
+        By default that is the worst place in a row. The more output rows the instruction touches,
+        the more every fractal of it costs.
         """
         first = np.where(m % out_width, out_width - 1, 0) if m_start is None else m_start
         fractals = ceil_div(m, FRACTAL_ROWS)
@@ -145,16 +149,17 @@ class CycleModel:
         return self.mte1_issue + fractals * k_fractals * each
 
     def load_table(self, size: Numbers) -> Numbers:
-        """From L1 to the bias table or the Fixpipe buffer."""
+        """The cycles of a copy from L1 to the bias table or the Fixpipe buffer."""
         return self.mte1_issue + size / self.table_rate
 
     def fill(self, size: Numbers) -> Numbers:
         return self.mte1_issue + size / self.fill_rate
 
     def vector(self, name: str, repeats: Numbers, itemsize: int, banks: Numbers = 1) -> Numbers:
-        """`itemsize` is the widest operand's, and `banks` the cycles a repeat waits for UB.
+        """The cycles of a Vector instruction. `itemsize` is that of its widest operand.
 
-        `banks` is 1 for two contiguous sources that lie an odd multiple of 256 B apart, else 2.
+        `banks` is the cycles that a repeat waits for UB: 1 for two contiguous sources that lie an
+        odd multiple of 256 B apart, else 2.
         """
         each = REPEAT_CYCLES.get(name, (1, 1))[itemsize > 2]
         if name == "MulAddDst":
@@ -162,11 +167,11 @@ class CycleModel:
         return repeats * np.maximum(each, banks)
 
     def latency(self, miss: Numbers = 0) -> Numbers:
-        """Of a transfer, of which the share `miss` comes from HBM. Stores end in L2."""
+        """The latency of a transfer whose share `miss` comes from HBM. Stores end in L2."""
         return self.l2_latency + miss * (self.hbm_latency - self.l2_latency)
 
     def transfer(self, size: Numbers, count: Numbers, rate: Numbers, miss: Numbers = 0) -> Numbers:
-        """`count` requests of `size` bytes in all (see `requests`), on an otherwise idle chip."""
+        """The cycles of `count` requests of `size` bytes in all, on an otherwise idle chip."""
         waiting = count * self.latency(miss) / self.requests_in_flight
         return self.transfer_issue + np.maximum(size / rate, waiting)
 
@@ -175,7 +180,7 @@ class CycleModel:
         return self.transfer_issue + elements / self.fixpipe_elements
 
     def fixpipe(self, elements: Numbers, size: Numbers, count: Numbers) -> Numbers:
-        """From L0C to GM, as `count` requests of `size` bytes in all."""
+        """The cycles of a store from L0C to GM, as `count` requests of `size` bytes in all."""
         return np.maximum(self.convert(elements), self.transfer(size, count, self.cube_write_rate))
 
 

@@ -1,10 +1,10 @@
-"""How a tensor lies in global memory.
+"""How a tensor lies in global memory: its layout, and the type that it is held in.
 
 The Cube has no uint8, so a quantized uint8 tensor is held as int8, 128 lower: its top bit flipped.
 """
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 
 import numpy as np
@@ -12,22 +12,23 @@ import numpy as np
 from im2cube.a2.target.sizes import DATABLOCK
 from im2cube.common.arrays import INT8, UINT8, Array, DType, Shape
 from im2cube.common.integers import ceil_div
+from im2cube.model import Quantization, Tensor
 
 
 class Layout(Enum):
     PLAIN = "ND"  # row-major, as ONNX has it
-    # [N][C1][H][W][C0]. Unused lanes may hold anything: see `a2/ops/lanes.py`.
+    # [N][C1][H][W][C0]. Unused lanes may hold anything: see `a2/moves/relayout.py`.
     PLANAR = "NC1HWC0"
     C04 = "NHWC4"  # at most four channels, zero-filled to four: an RGB stem's input
 
 
 def c0_of(dtype: DType) -> int:
-    """C0: the number of elements in one 32-byte block."""
+    """C0: the number of elements in one datablock of 32 bytes."""
     return DATABLOCK // dtype.itemsize
 
 
 def shift(old: DType, new: DType) -> int:
-    """What a value gains when its tensor goes from one type to another."""
+    """The number that is added to each value when its tensor goes from one type to another."""
     return {(UINT8, INT8): -128, (INT8, UINT8): 128}.get((old, new), 0)
 
 
@@ -57,7 +58,7 @@ class TensorDesc:
 
     @property
     def unused_lanes(self) -> int:
-        """Those of the last plane, past the last channel."""
+        """The number of lanes in the last plane that lie past the last channel."""
         return -self.nchw[1] % self.c0
 
     @property
@@ -66,7 +67,7 @@ class TensorDesc:
 
     @property
     def size(self) -> int:
-        """Elements, padding channels included."""
+        """The number of elements, padding channels included."""
         return math.prod((self.nchw[0], self.c1, self.pixels, self.c0))
 
     @property
@@ -96,3 +97,19 @@ class TensorDesc:
         planar = data.view(self.dtype).reshape(batch, self.c1, self.pixels, self.c0)
         padded = planar.swapaxes(2, 3).reshape(batch, self.c1 * self.c0, self.pixels)
         return padded[:, :channels].reshape(shape)
+
+
+def as_stored(quantization: Quantization, declared: DType, stored: DType) -> Quantization:
+    """The scale and zero point of a tensor that is held in another type than it was declared in."""
+    return replace(quantization, zero_point=quantization.zero_point + shift(declared, stored))
+
+
+def as_int8(tensor: Tensor) -> Quantization:
+    """The scale and zero point of a quantized step's input or output, as the chip holds it."""
+    assert tensor.quantization
+    return as_stored(tensor.quantization, tensor.dtype, INT8)
+
+
+def quantizer_fields(quantization: Quantization) -> dict[str, float]:
+    """The fields of a `QuantizerTiling`."""
+    return {"scale": quantization.scale, "zeroPoint": quantization.zero_point}

@@ -40,7 +40,7 @@ class QuantizedSum:
         return self.high == 127 and (self.low == -128 or self.has_relu)
 
     def fields(self) -> dict[str, Any]:
-        """A `QuantizedSumTiling`."""
+        """The fields of a `QuantizedSumTiling`."""
         offset = -sum(term.zero_point * term.scale for term in self.terms) / self.result.scale
         factors = dict(zip(("factor", "addendFactor"), self.ratios or (0, 0), strict=True))
         ends = {"zeroPoint": self.result.zero_point, "low": self.low, "high": self.high}
@@ -60,7 +60,7 @@ def accepts_activation(op: Activation | WithEpilogue, step: Step, graph: Graph) 
 
 
 def activation_fields(activation: Activation | None) -> dict[str, Any]:
-    """An `ActivationTiling`."""
+    """The fields of an `ActivationTiling`."""
     return asdict(activation or _NONE)
 
 
@@ -74,7 +74,7 @@ def float_passes(activation: Activation | None) -> int:
 
 
 def stays_narrow(activation: Activation | None, dtype: DType) -> bool:
-    """Whether it is applied in the tensor's own type, with no detour through fp32."""
+    """Whether an activation is applied in the tensor's own type, with no detour through fp32."""
     return dtype != BFLOAT16 and bool(_constants(activation).get("ONLY_CLAMPS"))
 
 
@@ -86,7 +86,10 @@ def epilogue_fields(
     output: Stored,
     size: int | None = None,
 ) -> dict[str, Any]:
-    """An `EpilogueTiling`. Tiles are as large as fit, or with `size`, suit that many elements."""
+    """The fields of an `EpilogueTiling`.
+
+    Tiles are as large as fit, or with `size`, suit that many elements.
+    """
     dtype = output.desc.dtype
     quantized, activation = (
         (function, None) if isinstance(function, QuantizedSum) else (None, function)
@@ -111,5 +114,5 @@ def epilogue_fields(
 
 
 def _constants(activation: Activation | None) -> dict[str, int]:
-    """Those of its struct in `kernels/ascend/activations`."""
+    """The constants of an activation's struct in `kernels/ascend/activations`."""
     return headers().constants(f"{(activation or _NONE).title}Activation")

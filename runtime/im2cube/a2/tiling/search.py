@@ -37,7 +37,7 @@ def cross(*choices: Iterable[tuple[int, ...]]) -> list[Array]:
 
 
 def longest(*cycles: Numbers) -> Numbers:
-    """For each candidate, the time of work that runs side by side."""
+    """The time of work that runs side by side, for each candidate."""
     return reduce(np.maximum, cycles)
 
 

@@ -20,7 +20,10 @@ from im2cube.common.options import Options
 
 @dataclass(frozen=True)
 class Split:
-    """Group g owns indices g·size up to (g + 1)·size. A batch is only ever split by images."""
+    """A division of a tensor: group g owns the indices from g·size up to (g + 1)·size.
+
+    A batch is only ever split by images.
+    """
 
     by: Literal["images", "planes", "pixels"]
     size: int
@@ -31,7 +34,7 @@ def by_planes(desc: TensorDesc, chip: Chip) -> Split:
 
 
 def is_vector(desc: TensorDesc) -> bool:
-    """One image of one pixel, such as a classifier's scores."""
+    """Whether a tensor is one planar image of one pixel, such as a classifier's scores."""
     return desc.layout is Layout.PLANAR and desc.nchw[0] == desc.pixels == 1
 
 

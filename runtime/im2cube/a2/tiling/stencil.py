@@ -12,7 +12,7 @@ from im2cube.a2.target.cycles import CycleModel, Numbers
 from im2cube.a2.target.layouts import c0_of
 from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES
 from im2cube.a2.tiling.search import best, cross, cuts
-from im2cube.a2.tiling.traffic import Bursts, stream_cycles
+from im2cube.a2.tiling.streaming import Bursts, stream_cycles
 from im2cube.a2.tiling.windows import Axis, WindowTile
 from im2cube.common.integers import round_up
 from im2cube.common.wording import counted
@@ -27,9 +27,9 @@ def _heights(size: int, multiple: int) -> list[int]:
 
 @dataclass(frozen=True)
 class Needs:
-    """What a function asks for to work on one tile, or on each of an array of tiles."""
+    """The room and the time that a stencil's function needs for a tile, or for each of many."""
 
-    in_pitch: Numbers  # of rows in UB, in elements: whole blocks
+    in_pitch: Numbers  # of rows in UB, in elements: whole datablocks
     out_pitch: Numbers
     out_rows: Numbers
     work_bytes: tuple[Numbers, Numbers]
@@ -61,7 +61,10 @@ class Stencil(ABC):
         tile: Pair | None = None,
         **fields: Any,
     ) -> Lowered:
-        """The halo holds `outside` beyond the plane. A tile is searched if none is given."""
+        """Adds the stencil's stage. A tile is searched if none is given.
+
+        The halo holds `outside` beyond the plane.
+        """
         y, x = self._best(stages, tile)
         needs, desc = self.needs(y, x, stages.chip.model), self.source.desc
         cores = min(self._planes * y.bands * x.bands, stages.chip.vector_cores)
@@ -98,9 +101,9 @@ class Stencil(ABC):
 
     def _best(self, stages: StageList, tile: Pair | None) -> tuple[WindowTile, WindowTile]:
         desc = self.source.desc
-        in_block = c0_of(desc.dtype) // desc.c0
-        heights = [tile[0]] if tile else _heights(self.y.out_size, in_block)
-        widths = [round_up(tile[1], in_block)] if tile else cuts(self.x.out_size, in_block)
+        in_datablock = c0_of(desc.dtype) // desc.c0
+        heights = [tile[0]] if tile else _heights(self.y.out_size, in_datablock)
+        widths = [round_up(tile[1], in_datablock)] if tile else cuts(self.x.out_size, in_datablock)
         rows, row_taps, columns, column_taps = cross(
             product(heights, self.tap_groups(self.y)), product(widths, self.tap_groups(self.x))
         )

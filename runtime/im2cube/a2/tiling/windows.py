@@ -12,6 +12,8 @@ from im2cube.model.windows import Pair, Window
 
 @dataclass(frozen=True)
 class Axis:
+    """The rows or the columns of a sliding window, with the sizes of its input and output."""
+
     size: int
     out_size: int
     kernel: int = 1
@@ -25,7 +27,7 @@ class Axis:
         return (outputs - 1) * self.stride + (self.kernel - 1) * self.dilation + 1
 
     def fields(self, band: int) -> dict[str, Any]:
-        """An `AxisTiling`."""
+        """The fields of an `AxisTiling`."""
         return {
             "size": self.size,
             "outSize": self.out_size,
@@ -65,12 +67,12 @@ class WindowTile:
         return np.minimum(self.extent, self.axis.size)
 
     def fields(self) -> dict[str, Any]:
-        """A `WindowTiling`."""
+        """The fields of a `WindowTiling`."""
         return {"axis": self.axis.fields(self.band), "taps": self.taps}
 
 
 def window_axes(window: Window, size: Pair, out_size: Pair) -> tuple[Axis, Axis]:
-    """Rows and columns. A dilation that has no effect becomes 1."""
+    """A window's rows and its columns. A dilation that has no effect becomes 1."""
     y, x = (
         Axis(
             size[i],
@@ -86,6 +88,6 @@ def window_axes(window: Window, size: Pair, out_size: Pair) -> tuple[Axis, Axis]
 
 
 def describe_window(window: Window) -> str:
-    """Such as "3×3/2"."""
+    """A window's kernel and strides in words, such as "3×3/2"."""
     strides = "×".join(str(stride) for stride in dict.fromkeys(window.strides))
     return f"{window.kernel[0]}×{window.kernel[1]}" + ("" if strides == "1" else f"/{strides}")

@@ -5,21 +5,22 @@ from dataclasses import replace
 from functools import partial
 from typing import Any
 
+import numpy as np
+
 from im2cube.a2.builder import Builder
-from im2cube.a2.moves.lanes import zeroed
+from im2cube.a2.moves.relayout import zeroed
 from im2cube.a2.offers import Assignment, Offer, OfferContext, planar_descs
-from im2cube.a2.ops.block.packing import pack_bias, pack_weights
 from im2cube.a2.ops.block.problem import FusedConvs, block_of
 from im2cube.a2.ops.block.search import best_block_tiles
 from im2cube.a2.ops.block.tiles import BIAS_PITCH, BlockTiles
-from im2cube.a2.ops.conv.cube import conv_name, variant_name
-from im2cube.a2.ops.conv.integers import cube_types, pad_value
+from im2cube.a2.ops.conv.cube import conv_name, extended, variant_name
+from im2cube.a2.ops.conv.integers import IntegerConv, cube_types, pad_value
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.target.sizes import FRACTAL, FRACTAL_ROWS
 from im2cube.a2.tiling.splits import Split, buffer_splits, prefetch_cycles
 from im2cube.a2.tiling.windows import describe_window
-from im2cube.common.arrays import is_float
+from im2cube.common.arrays import Array, DType, is_float
 from im2cube.common.wording import counted
 from im2cube.graph import Step
 from im2cube.graph.ops.conv import Conv
@@ -101,14 +102,17 @@ def launch_block(
 
 
 def _name(block: FusedConvs) -> str:
-    """Such as "Conv 1×1, dw 3×3/2, 1×1"."""
+    """A block's name in reports, such as "Conv 1×1, dw 3×3/2, 1×1"."""
     first, *rest = block.scaling.convs
     later = ("dw " * conv.is_depthwise + describe_window(conv.window) for conv in rest)
     return ", ".join((conv_name(first), *later))
 
 
 def _with_finite_lanes(builder: Builder, tensor: Stored) -> Stored:
-    """A diagonal matrix multiplies the unused lanes by 0 for every channel of their plane."""
+    """The tensor, with its unused lanes zeroed unless they are known to be finite.
+
+    A diagonal matrix multiplies those lanes by 0 for every channel of their plane.
+    """
     is_finite = builder.lanes.get(tensor) == "last channel" or not is_float(tensor.desc.dtype)
     return tensor if is_finite else zeroed(builder, tensor)
 
@@ -185,3 +189,84 @@ def _fields(block: FusedConvs, tiles: BlockTiles) -> dict[str, Any]:
 
 
 OFFERS = (offer_blocks,)
+
+
+_SCALE = np.dtype(np.uint64)
+
+
+def pack_weights(block: FusedConvs, tiles: BlockTiles, dtype: DType) -> Array:
+    """A block's weights, by slice: those of each conv in turn, and the epilogue's diagonals."""
+    problem = block.problem
+    c0, width = problem.c0, tiles.slice_planes * problem.c0
+    columns = len(range(0, problem.planes, tiles.slice_planes)) * width
+    parts = []
+    if block.expand:
+        lanes = min(problem.input_channels, c0)
+        matrix = _matrix(block.expand, columns, lanes, problem.expand_depth * c0)
+        step = tiles.chunk_planes * c0
+        slices = []
+        for start in range(0, columns, width):
+            used = min(width, problem.planes * c0 - start)
+            chunks = np.split(matrix[start : start + width], [*range(step, used, step), used])
+            slices.append(np.concatenate([_fractals(chunk, c0) for chunk in chunks]))
+        parts.append(np.stack(slices))
+    parts.append(_diagonals(block, tiles, columns).reshape(columns // width, -1))
+    if block.project:
+        parts.append(_fractals(_matrix(block.project, problem.columns, c0, width), c0)[None])
+    epilogue = np.multiply.outer(np.array(block.scaling.epilogue.parts), np.eye(c0))
+    parts.append(np.tile(epilogue.reshape(-1), (columns // width, 1)))
+    with np.errstate(over="ignore"):  # `validate` reports the infinities
+        return np.hstack([part.astype(dtype) for part in parts])
+
+
+def pack_bias(block: FusedConvs, tiles: BlockTiles, dtype: DType) -> Array:
+    """A block's biases, by slice: each conv's in turn and the epilogue's, and then any scales."""
+    convs, epilogue = (block.expand, block.depthwise, block.project), block.scaling.epilogue
+    biases = [conv.bias if conv else np.zeros(1) for conv in convs]
+    tables = [_table(block, tiles, [*biases, np.array([epilogue.bias])], dtype)]
+    if block.problem.is_quantized:
+        scales = [conv.scales if isinstance(conv, IntegerConv) else np.zeros(1) for conv in convs]
+        tables.append(_table(block, tiles, [*scales, np.array([epilogue.scale])], _SCALE))
+    return np.hstack([table.view(dtype) for table in tables])
+
+
+def _table(block: FusedConvs, tiles: BlockTiles, values: list[Array], dtype: DType) -> Array:
+    """Each channel's value in the three convs and the epilogue, laid out as [slice][column]."""
+    problem = block.problem
+    slices = len(range(0, problem.planes, tiles.slice_planes))
+    inner = slices * tiles.slice_planes * problem.c0
+    counts = inner, inner, problem.columns, slices * tiles.epilogue_columns
+    parts = [extended(each.astype(dtype), n) for each, n in zip(values, counts, strict=True)]
+    parts[1] = np.pad(parts[1].reshape(-1, problem.c0), ((0, 0), (0, BIAS_PITCH - problem.c0)))
+    return np.hstack([part.reshape(slices, -1) for part in parts])
+
+
+def _matrix(conv: Conv, columns: int, lanes: int, depth: int) -> Array:
+    """A conv's weights as [column][depth], in Load3D's order.
+
+    The conv has one tap, or else one plane of `lanes`.
+    """
+    outputs, inputs = conv.weight.shape[:2]
+    taps = conv.weight.reshape(outputs, inputs, -1).swapaxes(1, 2)
+    rows = np.pad(taps, ((0, 0), (0, 0), (0, -inputs % lanes))).reshape(outputs, -1)
+    return extended(np.pad(rows, ((0, 0), (0, depth - rows.shape[1]))), columns)
+
+
+def _fractals(matrix: Array, c0: int) -> Array:
+    """A matrix of [column][depth] in the flat order [depth / C0][column][C0]."""
+    return matrix.reshape(len(matrix), matrix.shape[1] // c0, c0).swapaxes(0, 1).reshape(-1)
+
+
+def _diagonals(block: FusedConvs, tiles: BlockTiles, columns: int) -> Array:
+    """The depthwise weights as diagonal matrices: [plane][tap][column][C0].
+
+    The window's rows are in the order of the kernel's passes.
+    """
+    conv, c0 = block.depthwise, block.problem.c0
+    weight = conv.weight[:, 0]
+    if tiles.passes[1]:
+        weight = np.concatenate([weight[:, 0::2], weight[:, 1::2]], axis=1)
+    channel = extended(np.arange(conv.groups), columns)
+    dense = np.zeros((columns, block.problem.taps, c0), weight.dtype)
+    dense[np.arange(columns), :, channel % c0] = weight.reshape(conv.groups, -1)[channel]
+    return dense.reshape(-1, c0, block.problem.taps, c0).swapaxes(1, 2)

@@ -1,17 +1,28 @@
 """A block as its kernel sees it, and whether the kernel can run it."""
 
 from dataclasses import dataclass
+from functools import lru_cache
 
-from im2cube.a2.ops.block.residual import as_product
-from im2cube.a2.ops.block.scaling import Epilogue, Scaled, scaled
-from im2cube.a2.ops.conv.integers import IntegerConv, cube_types, on_cube, weight_parts
+import numpy as np
+
+from im2cube.a2.ops.block.scaling import BlockEpilogue, ScaledConvs, scaled
+from im2cube.a2.ops.conv.integers import (
+    IntegerConv,
+    cube_types,
+    fixpipe_scales,
+    on_cube,
+    weight_parts,
+)
 from im2cube.a2.ops.conv.problem import fits_load3d, input_layout
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.target.sizes import DATABLOCK, FRACTAL_ROWS
+from im2cube.a2.tiling.epilogue import QuantizedSum
 from im2cube.a2.tiling.windows import Axis, window_axes
+from im2cube.common.arrays import FLOAT32, Array
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.conv import Conv
+from im2cube.lowering.requantization import short_multiplier
 
 _MAX_PAD = 255
 _MAX_PLANES = 65535
@@ -19,7 +30,7 @@ _MAX_PLANES = 65535
 
 @dataclass(frozen=True)
 class BlockProblem:
-    """The fields mean what they do in `block/tiling.h`."""
+    """The sizes of a block, which decide its tiles. They mean what they do in `block/tiling.h`."""
 
     itemsize: int
     batch: int
@@ -40,7 +51,7 @@ class BlockProblem:
 
     @property
     def plane_fractals(self) -> int:
-        """How many wide a plane is, as weights or as sums."""
+        """The width of a plane in fractals, as weights or as sums."""
         return self.c0 // FRACTAL_ROWS
 
     @property
@@ -53,7 +64,7 @@ class BlockProblem:
 
     @property
     def expand_depth(self) -> int:
-        """In fractals."""
+        """The depth of the expanding conv's matrix product, in fractals."""
         depth = self.input_channels * self.input_y.kernel * self.input_x.kernel
         return ceil_div(depth, self.c0) if self.input_planes else 0
 
@@ -73,16 +84,18 @@ class BlockProblem:
 
 @dataclass(frozen=True)
 class FusedConvs:
+    """A block's sizes, and its convs with the weights that the kernel multiplies by."""
+
     problem: BlockProblem
     layout: Layout  # of its input
-    scaling: Scaled
+    scaling: ScaledConvs
     expand: Conv | None
     depthwise: Conv
     project: Conv | None
 
 
 def block_of(step: Step, graph: Graph) -> FusedConvs | None:
-    """None if the kernel cannot run the step's parts."""
+    """A `Block` step in the kernel's terms, or None if the kernel cannot run it."""
     *earlier, last = parts = step.parts
     dtype, has_residual = step.types.input, len(last.inputs) > 1
     convs = [part.op for part in parts if isinstance(part.op, Conv)]
@@ -134,11 +147,66 @@ def block_of(step: Step, graph: Graph) -> FusedConvs | None:
     return FusedConvs(problem, layout, scaling, expand, depthwise, project)
 
 
-def _integers(step: Step, graph: Graph) -> Scaled | None:
-    """A quantized block needs no scaling, but its weights must be within int8."""
+def _integers(step: Step, graph: Graph) -> ScaledConvs | None:
+    """A quantized block's convs, which need no scaling. None unless their weights fit int8."""
     made = (on_cube(part.op, part, graph) for part in step.parts if isinstance(part.op, Conv))
     *earlier, last = convs = tuple(conv for conv in made if isinstance(conv, IntegerConv))
     if any(len(weight_parts(conv)) > 1 for conv in convs) or any(c.epilogue for c in earlier):
         return None
-    epilogue = as_product(last.epilogue) if last.epilogue else Epilogue()
-    return Scaled(convs, epilogue) if epilogue else None
+    epilogue = as_product(last.epilogue) if last.epilogue else BlockEpilogue()
+    return ScaledConvs(convs, epilogue) if epilogue else None
+
+
+_MOST_FACTOR = 127
+_MOST_PARTS = 4
+# The share of all pairs of inputs that may be off by one: what is sought, and what will do.
+_GOOD, _PASSABLE = 0.015, 0.03
+_TRIED = 4
+
+
+def as_product(add: QuantizedSum) -> BlockEpilogue | None:
+    """A quantized Add as an Mmad: whole factors for its two inputs, and one scale for their sum.
+
+    None if an Mmad and Fixpipe cannot compute it closely enough.
+    """
+    zeros = tuple(each.zero_point for each in (*add.terms, add.result))
+    if not (add.terms and add.is_free and (found := _whole_factors(add.ratios, zeros))):
+        return None
+    *factors, multiplier = found
+    parts = [
+        tuple(np.clip(np.array(factors) - first, 0, _MOST_FACTOR).tolist())
+        for first in range(0, int(max(factors)), _MOST_FACTOR)
+    ]
+    bias = -int(np.dot(factors, zeros[:2]))
+    scale = fixpipe_scales(np.array([multiplier], FLOAT32), zeros[2])
+    return BlockEpilogue(tuple(parts), add.has_relu, bias, int(scale[0]))
+
+
+@lru_cache(maxsize=1024)
+def _whole_factors(
+    ratios: tuple[float, ...], zeros: tuple[int, ...]
+) -> tuple[float, float, float] | None:
+    """Two factors in as few parts as will do, and the multiplier that makes them the ratios."""
+    wanted, values = np.array(ratios), np.arange(-128, 128)
+    a, b = values[:, None] - zeros[0], values - zeros[1]
+
+    def results(of_a: float, of_b: float) -> Array:
+        return np.asarray(np.clip(np.rint(of_a * a + of_b * b) + zeros[2], -128, 127))
+
+    exact = results(*ratios)
+    is_inside = abs(exact + 0.5) < 127
+    if not is_inside.any():
+        return None
+    for parts in range(1, _MOST_PARTS + 1):
+        factors = np.rint(np.arange(1, parts * _MOST_FACTOR + 1)[:, None] * wanted / wanted.max())
+        multipliers = short_multiplier(
+            (factors @ wanted / (factors**2).sum(axis=1)).astype(FLOAT32)
+        )
+        reached = factors * multipliers[:, None]
+        nearest = np.argsort(np.linalg.norm(reached - wanted, axis=1), kind="stable")[:_TRIED]
+        errors = [abs(results(*reached[index]) - exact) for index in nearest]
+        shares = [error[is_inside].mean() if error.max() <= 1 else 1 for error in errors]
+        if min(shares) <= (_GOOD if parts < _MOST_PARTS else _PASSABLE):
+            best = nearest[np.argmin(shares)]
+            return float(factors[best, 0]), float(factors[best, 1]), float(multipliers[best])
+    return None

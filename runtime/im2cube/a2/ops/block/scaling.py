@@ -26,7 +26,7 @@ _RELU = Activation("relu")
 
 
 @dataclass(frozen=True)
-class Epilogue:
+class BlockEpilogue:
     """The Mmad after a block's last conv, as in `BlockEpilogueTiling`."""
 
     parts: tuple[tuple[float, ...], ...] = ()  # each a factor for the result, and for any residual
@@ -36,20 +36,23 @@ class Epilogue:
 
 
 @dataclass(frozen=True)
-class Scaled:
+class ScaledConvs:
     """A block's convs, with no activation but ReLU. The epilogue undoes any scale."""
 
     convs: tuple[Conv, ...]
-    epilogue: Epilogue
+    epilogue: BlockEpilogue
     saturates: bool = False
     shrink: float = 1.0  # the most that any weights were divided by
 
 
-def scaled(convs: Sequence[Conv], dtype: DType, has_residual: bool) -> Scaled | None:
-    """None if the block needs a Vector core: for another activation, or for lack of range."""
+def scaled(convs: Sequence[Conv], dtype: DType, has_residual: bool) -> ScaledConvs | None:
+    """A block's convs, scaled so that Fixpipe alone can apply their activations.
+
+    None if the block needs a Vector core: for another activation, or for lack of range.
+    """
     kinds = [conv.activation.kind if conv.activation else None for conv in convs]
     if set(kinds) <= {None, "relu"}:
-        return Scaled(*_with_epilogue(convs, 1.0, has_residual))
+        return ScaledConvs(*_with_epilogue(convs, 1.0, has_residual))
     # Saturation must not hide an overflow, so every result needs a bound: the first by its Clip.
     # The last Clip would come before the residual is added, instead of after.
     if dtype != FLOAT16 or kinds[0] != "clip" or (has_residual and kinds[-1] == "clip"):
@@ -78,17 +81,17 @@ def scaled(convs: Sequence[Conv], dtype: DType, has_residual: bool) -> Scaled | 
     unscale = float(np.float16(1 / scale))
     if abs(unscale * scale - 1) > _UNIT / 2:  # the last Clip's bound has no reciprocal in fp16
         return None
-    return Scaled(*_with_epilogue(result, unscale, has_residual), True, shrink)
+    return ScaledConvs(*_with_epilogue(result, unscale, has_residual), True, shrink)
 
 
 def _with_epilogue(
     convs: Sequence[Conv], unscale: float, has_residual: bool
-) -> tuple[tuple[Conv, ...], Epilogue]:
+) -> tuple[tuple[Conv, ...], BlockEpilogue]:
     *earlier, last = convs
     if has_residual:  # which comes before the activation
-        epilogue = Epilogue(((unscale, 1.0),), last.activation is not None)
+        epilogue = BlockEpilogue(((unscale, 1.0),), last.activation is not None)
         return (*earlier, replace(last, activation=None)), epilogue
-    return tuple(convs), Epilogue(() if unscale == 1 else ((unscale,),))
+    return tuple(convs), BlockEpilogue(() if unscale == 1 else ((unscale,),))
 
 
 def _peak(values: Array) -> float:
@@ -109,7 +112,7 @@ def _loses_precision(conv: Conv, factor: float, reads: float) -> bool:
 
 
 def _range(conv: Conv, low: float, high: float) -> tuple[float, float]:
-    """The least and the most of its result. The input's range includes 0, as padding does."""
+    """The bounds of a conv's result. The input's range includes 0, as padding does."""
     weight = conv.weight.reshape(len(conv.weight), -1).astype(np.float64)
     up, down = np.maximum(weight, 0).sum(axis=1), np.minimum(weight, 0).sum(axis=1)
     least, most = up * low + down * high + conv.bias, up * high + down * low + conv.bias

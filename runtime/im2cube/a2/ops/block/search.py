@@ -18,8 +18,8 @@ _MOST_CHUNK = 16
 _SUMS = FRACTAL_ROWS * FRACTAL_ROWS
 
 
-class _Work(NamedTuple):
-    """One conv's share of an item."""
+class _ConvCost(NamedTuple):
+    """One conv's share of an item: its tiles and steps, and its cycles on each pipe."""
 
     tiles: Numbers
     steps: Numbers
@@ -112,12 +112,12 @@ def estimate_cycles(tiles: BlockTiles, chip: Chip, wait: float) -> Numbers:
 
 
 def _count(tiles: BlockTiles, planes: Numbers) -> Numbers:
-    """The tiles of so many planes that a slice has. None reaches across two chunks."""
+    """The number of tiles of so many planes in a slice. None reaches across two chunks."""
     whole, rest = np.divmod(tiles.slice_planes, tiles.chunk_planes)
     return whole * ceil_div(tiles.chunk_planes, planes) + ceil_div(rest, planes)
 
 
-def _expand(model: CycleModel, tiles: BlockTiles, chunks: Numbers) -> _Work:
+def _expand(model: CycleModel, tiles: BlockTiles, chunks: Numbers) -> _ConvCost:
     problem, depth = tiles.problem, tiles.problem.expand_depth
     columns = tiles.slice_planes * problem.plane_fractals
     fractals = ceil_div(tiles.inner_pixels, FRACTAL_ROWS)
@@ -125,7 +125,7 @@ def _expand(model: CycleModel, tiles: BlockTiles, chunks: Numbers) -> _Work:
     m = tiles.expand_fractals * FRACTAL_ROWS
     width = problem.x.size if problem.is_stem else m
     unfolding = model.load3d(m, depth, width, problem.input_x.stride) / tiles.expand_fractals
-    return _Work(
+    return _ConvCost(
         count,
         count,
         chunks * (fractals * unfolding + model.load_table(0))
@@ -138,7 +138,7 @@ def _expand(model: CycleModel, tiles: BlockTiles, chunks: Numbers) -> _Work:
     )
 
 
-def _filter(model: CycleModel, tiles: BlockTiles) -> _Work:
+def _filter(model: CycleModel, tiles: BlockTiles) -> _ConvCost:
     problem, planes = tiles.problem, tiles.slice_planes
     columns = planes * problem.plane_fractals
     whole, rest = np.divmod(tiles.rows, tiles.filter_rows)
@@ -152,7 +152,7 @@ def _filter(model: CycleModel, tiles: BlockTiles) -> _Work:
         store = model.convert(columns * tiles.band_fractals * _SUMS / count)
     else:
         store = _output(model, problem, planes / across, tiles.filter_rows)
-    return _Work(
+    return _ConvCost(
         count,
         count * cuts,
         loads * model.load3d(problem.pitch, tiles.step_taps, problem.pitch, problem.x.stride)
@@ -166,11 +166,11 @@ def _filter(model: CycleModel, tiles: BlockTiles) -> _Work:
     )
 
 
-def _project(model: CycleModel, tiles: BlockTiles) -> _Work:
-    """Without its one store."""
+def _project(model: CycleModel, tiles: BlockTiles) -> _ConvCost:
+    """The cost of the projection, without the one store of its result."""
     planes, columns = tiles.slice_planes, tiles.problem.columns // FRACTAL_ROWS
     count = _count(tiles, tiles.project_planes)
-    return _Work(
+    return _ConvCost(
         0,
         count,
         count * model.load2d(planes * tiles.band_fractals / count)
@@ -181,7 +181,7 @@ def _project(model: CycleModel, tiles: BlockTiles) -> _Work:
     )
 
 
-def _epilogue(model: CycleModel, tiles: BlockTiles) -> _Work:
+def _epilogue(model: CycleModel, tiles: BlockTiles) -> _ConvCost:
     problem, terms = tiles.problem, 1 + tiles.problem.has_residual
     planes = problem.columns // problem.c0 or tiles.slice_planes
     sums = planes * tiles.band_fractals * problem.plane_fractals
@@ -189,7 +189,7 @@ def _epilogue(model: CycleModel, tiles: BlockTiles) -> _Work:
         count, to_l1 = ceil_div(planes, tiles.epilogue_planes), model.convert(sums * _SUMS)
     else:
         count, to_l1 = _count(tiles, tiles.epilogue_planes), 0
-    return _Work(
+    return _ConvCost(
         count,
         count,
         count * terms * model.load2d(planes / count * tiles.band_fractals),
@@ -200,7 +200,7 @@ def _epilogue(model: CycleModel, tiles: BlockTiles) -> _Work:
 
 
 def _output(model: CycleModel, problem: BlockProblem, planes: Numbers, rows: Numbers) -> Numbers:
-    """A tile's store to GM, with its latency."""
+    """The cycles of a tile's store to GM, with its latency."""
     is_dense = problem.pitch == problem.x.out_size
     runs = 1 if is_dense else rows
     pixels = rows * problem.x.out_size // runs
@@ -210,7 +210,7 @@ def _output(model: CycleModel, problem: BlockProblem, planes: Numbers, rows: Num
 
 
 def _scales(model: CycleModel, problem: BlockProblem, planes: Numbers) -> Numbers:
-    """A load of the Fixpipe buffer, with the pipe drained before and after."""
+    """The cycles of a load of the Fixpipe buffer, with the pipe drained before and after."""
     return problem.is_quantized * (
         model.load_table(8 * problem.c0 * planes) + 2 * model.mte1_latency
     )

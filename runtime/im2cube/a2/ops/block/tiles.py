@@ -20,7 +20,7 @@ _MAX_LOAD3D_PIXELS = 32767
 
 @dataclass(frozen=True)
 class BlockTiles:
-    """The first fields are chosen. Every tile is then as large as fits, and evenly cut."""
+    """A block's tiling. Its fields are chosen, and each tile is then as large as fits."""
 
     problem: BlockProblem
     buffers: int
@@ -34,7 +34,7 @@ class BlockTiles:
 
     @property
     def items(self) -> Numbers:
-        """Of each slice."""
+        """The number of bands in the batch, each of which every slice computes."""
         return self.problem.batch * ceil_div(self.problem.y.out_size, self.rows)
 
     @property
@@ -68,7 +68,7 @@ class BlockTiles:
 
     @property
     def band_fractals(self) -> Numbers:
-        """Of one plane of the depthwise conv's result."""
+        """The fractals in one plane of a band of the depthwise conv's result."""
         return self.rows * self.problem.pitch // FRACTAL_ROWS
 
     @property
@@ -98,18 +98,18 @@ class BlockTiles:
 
     @cached_property
     def sum_fractals(self) -> Numbers:
-        """What a buffer of L0C holds, beside the projection."""
+        """The fractals of sums that a buffer of L0C holds, beside the projection."""
         projection = np.maximum(self.band_fractals * self.problem.columns // FRACTAL_ROWS, 1)
         return (sizes.L0C_BYTES // _SUM_FRACTAL - projection) // self.buffers
 
     @property
     def sum_rows(self) -> Numbers:
-        """The same in fractals of rows, each a plane wide."""
+        """The fractals of rows that a buffer of L0C holds, if each is a plane wide."""
         return self.sum_fractals // self.problem.plane_fractals
 
     @property
     def operand_fractals(self) -> int:
-        """What a buffer of L0A or L0B holds."""
+        """The fractals that a buffer of L0A or L0B holds."""
         return sizes.L0A_BYTES // FRACTAL // self.buffers
 
     @property
@@ -118,7 +118,7 @@ class BlockTiles:
 
     @cached_property
     def expand_fractals(self) -> Numbers:
-        """Of pixels, in a tile."""
+        """The fractals of pixels in a tile of the expanding conv."""
         most = self.operand_fractals // max(self.problem.expand_depth, 1)
         if self.problem.is_stem and self.problem.x.size % FRACTAL_ROWS == 0:
             most = min(most, self.problem.x.size // FRACTAL_ROWS)  # Load3D is quickest in one row
@@ -138,16 +138,16 @@ class BlockTiles:
 
     @property
     def step_taps(self) -> Numbers:
-        """Those of one Load3D of the depthwise conv, and of one Mmad."""
+        """The taps of the depthwise conv that one Load3D unfolds, and one Mmad sums."""
         return np.where(self.splits_taps, 1, self.load_taps * self.problem.x.kernel)
 
     @property
     def row_fractals(self) -> Numbers:
-        """What one Load3D of the depthwise conv moves."""
+        """The fractals that one Load3D of the depthwise conv moves."""
         return self.problem.pitch // FRACTAL_ROWS * self.step_taps
 
     def held_rows(self, rows: Numbers) -> Numbers:
-        """The Load3Ds for so many output rows of a plane."""
+        """The number of Load3Ds for so many output rows of a plane."""
         return sum((passes > 0) * (rows + passes - 1) for passes in self.passes)
 
     @cached_property
@@ -186,7 +186,7 @@ class BlockTiles:
         result = plane * (problem.columns // problem.c0)
         expanded = self.chunk_planes * self.inner_pixels * DATABLOCK * (problem.input_planes > 0)
         filtered = self.chunk_planes * plane * (problem.columns > 0 or has_epilogue)
-        # A tensor that the block lacks still has one block of 32 bytes.
+        # A tensor that the block lacks still has one datablock.
         chunk = np.maximum(expanded, DATABLOCK) + np.maximum(filtered, DATABLOCK)
         ends = sum(
             np.maximum(result * has, DATABLOCK) for has in (has_epilogue, problem.has_residual)

@@ -1,24 +1,32 @@
-"""Conv on the Cube, through Load3D."""
+"""Conv on the Cube, through Load3D: its offers, its launch, and the packing of its weights."""
 
 from collections.abc import Iterator
-from dataclasses import astuple, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 
+import numpy as np
+
 from im2cube.a2.builder import Builder
-from im2cube.a2.moves.lanes import zeroed
+from im2cube.a2.moves.relayout import zeroed
 from im2cube.a2.offers import Assignment, Offer, OfferContext, planar_descs
 from im2cube.a2.ops.conv.estimate import EpilogueCost
-from im2cube.a2.ops.conv.integers import IntegerConv, cube_types, on_cube, pad_value
-from im2cube.a2.ops.conv.packing import pack_bias, pack_weights
-from im2cube.a2.ops.conv.problem import conv_problem, fits_load3d, input_layout, input_split
+from im2cube.a2.ops.conv.integers import IntegerConv, cube_types, on_cube, pad_value, weight_parts
+from im2cube.a2.ops.conv.problem import (
+    ConvProblem,
+    ConvTiles,
+    conv_problem,
+    fits_load3d,
+    input_layout,
+    input_split,
+    merged_groups,
+)
 from im2cube.a2.ops.conv.search import best_tiles
-from im2cube.a2.ops.conv.tiles import ConvTiles
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.tiling.epilogue import epilogue_fields, float_passes, stays_narrow
 from im2cube.a2.tiling.splits import Split, buffer_splits, is_vector, prefetch_cycles
 from im2cube.a2.tiling.windows import describe_window
-from im2cube.common.arrays import PRECISION_NAMES, DType
+from im2cube.common.arrays import PRECISION_NAMES, Array, DType
 from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
 from im2cube.graph import Graph, Step
@@ -93,14 +101,14 @@ def lower(
 
 
 def read_residual(step: Step, builder: Builder) -> Stored | None:
-    """The epilogue adds it to the stored result, so it has the output's type."""
+    """The tensor that a conv's epilogue adds, if any. It has the output's type."""
     if len(step.inputs) == 1:
         return None
     return builder.read(step.inputs[1], Layout.PLANAR, cube_types(step).output)
 
 
 def epilogue_cost(conv: Conv, residual: bool, dtype: DType) -> EpilogueCost | None:
-    """What the Vector cores must add to the Cube's work. Fixpipe itself can do a plain ReLU."""
+    """The work that a conv leaves to the Vector cores, if any. Fixpipe can do a plain ReLU."""
     if isinstance(conv, IntegerConv):
         passes = 12 if residual else 4
         return EpilogueCost(1 + residual, passes, passes / 80) if conv.epilogue else None
@@ -124,7 +132,10 @@ def launch_conv(
     tiles: ConvTiles | None = None,
     split: Split | None = None,
 ) -> Lowered:
-    """`source` is planar or four-channel, the rest planar. Tiles are searched if not given."""
+    """Adds a conv's stage on the Cube. Tiles are searched if none are given.
+
+    `source` is planar or four-channel, and the other tensors are planar.
+    """
     has_one_tap = conv.window.kernel == (1, 1)
     # A grouped conv spreads an Inf among neighbouring channels anyway, so a copy does no more harm.
     is_clean = has_one_tap if conv.groups == 1 else stages.lanes.get(source) == "last channel"
@@ -201,10 +212,59 @@ def launch_conv(
 
 
 def variant_name(types: Types) -> str:
-    """The `ConvVariant`."""
-    return "_".join(PRECISION_NAMES.get(each, each.name) for each in astuple(types))
+    """The enumerator of `ConvVariant` that has these types."""
+    return "_".join(PRECISION_NAMES.get(each, each.name) for each in vars(types).values())
 
 
 def conv_name(conv: Conv) -> str:
     grouped = "Depthwise" if conv.weight.shape[1] == 1 else "GroupConv"
     return f"{'Conv' if conv.groups == 1 else grouped} {describe_window(conv.window)}"
+
+
+def pack_weights(conv: Conv, problem: ConvProblem, tiles: ConvTiles, dtype: DType) -> Array:
+    """A conv's weights as FRACTAL_Z: [group][column tile][part][depth / C0][column][C0].
+
+    Unused columns repeat the last output channel, so they are finite wherever it is. With weights
+    of 0 they would be NaN after an infinite input, even where a Clip brings each channel back into
+    range.
+    """
+    matrices = np.dstack([_matrices(part, problem, dtype) for part in weight_parts(conv)])
+    fractals = matrices.reshape(problem.groups, problem.group_columns, -1, problem.c0)
+    starts = [
+        start
+        for panel in range(0, problem.group_columns, tiles.panel_columns)
+        for start in range(panel, min(panel + tiles.panel_columns, problem.group_columns), tiles.n)
+    ]
+    pieces = np.split(fractals, starts[1:], axis=1)
+    return np.hstack([piece.swapaxes(1, 2).reshape(problem.groups, -1) for piece in pieces])
+
+
+def pack_bias(conv: Conv, problem: ConvProblem, dtype: DType) -> Array:
+    """Each column's bias, and then any scales."""
+    columns = problem.groups * problem.group_columns
+    tables = [conv.bias.astype(dtype), *([conv.scales] if isinstance(conv, IntegerConv) else [])]
+    return np.concatenate([extended(table, columns).view(dtype) for table in tables])
+
+
+def extended(channels: Array, count: int) -> Array:
+    """An array with `count` channels: those given, and then copies of the last."""
+    return channels.take(np.arange(count), axis=0, mode="clip")
+
+
+def _matrices(conv: Conv, problem: ConvProblem, dtype: DType) -> Array:
+    """A conv's weights as [group][column][depth], with depth as plane, tap, channel for Load3D."""
+    outputs, inputs = conv.weight.shape[:2]
+    c0 = problem.pixel_bytes // problem.itemsize
+    taps = problem.plane_depth // c0
+    merged = merged_groups(conv, problem.c0)
+    # An output channel reads only the inputs of its own group: a rectangle on the diagonal.
+    column = np.arange(outputs)[:, None]
+    channel = column // (outputs // conv.groups) % merged * inputs + np.arange(inputs)
+    columns = problem.groups * problem.group_columns
+    dense = np.zeros((columns, problem.group_planes * c0, taps), dtype)
+    with np.errstate(over="ignore"):  # `validate` reports the infinities
+        dense[column, channel] = conv.weight.reshape(outputs, inputs, taps)
+    dense[outputs:] = dense[outputs - 1]
+    ordered = dense.reshape(columns, problem.group_planes, c0, taps).swapaxes(2, 3)
+    rows = ordered.reshape(problem.groups, problem.group_columns, -1)
+    return np.pad(rows, ((0, 0), (0, 0), (0, problem.part_depth - rows.shape[2])))

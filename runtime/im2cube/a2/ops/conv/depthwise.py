@@ -34,6 +34,8 @@ _MAX_STRIDE = 127
 
 @dataclass(frozen=True)
 class DepthwiseProblem:
+    """The sizes of a depthwise conv, and the activations before and after it."""
+
     dtype: DType
     batch: int
     planes: int
@@ -65,7 +67,7 @@ def depthwise_problem(
 
 @dataclass(frozen=True)
 class DepthwiseTiles:
-    """One tiling, or with arrays for fields, many candidates."""
+    """A depthwise conv's tiling, or with arrays for fields, many candidates."""
 
     rows: Numbers
     columns: Numbers
@@ -115,7 +117,7 @@ def best_depthwise_tiles(
 
 
 def pack_depthwise(conv: Conv, problem: DepthwiseProblem) -> Array:
-    """For each plane, a repeat of biases and then a block of weights for each tap."""
+    """The kernel's constants: by plane, a repeat of biases, then a datablock for each tap."""
     padding = problem.planes * problem.c0 - conv.groups
     bias = np.pad(conv.bias, (0, padding)).reshape(problem.planes, problem.c0)
     biases = np.tile(bias.astype(np.float32), _REPEAT_FLOATS // problem.c0)

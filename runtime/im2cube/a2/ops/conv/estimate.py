@@ -8,8 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from im2cube.a2.ops.conv.problem import ConvProblem
-from im2cube.a2.ops.conv.tiles import ConvTiles
+from im2cube.a2.ops.conv.problem import ConvProblem, ConvTiles
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.cycles import CycleModel, Numbers, requests
 from im2cube.a2.target.sizes import DATABLOCK, FRACTAL_ROWS
@@ -27,7 +26,7 @@ class EpilogueCost:
 
 
 @dataclass(frozen=True)
-class _Item:
+class _ItemCost:
     """One item's tiles and steps, and its cycles on each pipe."""
 
     tiles: Numbers
@@ -41,7 +40,7 @@ class _Item:
 
 
 @dataclass(frozen=True)
-class _Loads:
+class _LoadCost:
     """A core's copies into one pair of L1 buffers."""
 
     count: Numbers
@@ -52,7 +51,7 @@ class _Loads:
 def estimate_cycles(
     problem: ConvProblem, tiles: ConvTiles, chip: Chip, epilogue: EpilogueCost | None, wait: float
 ) -> Numbers:
-    """The first weights start to load `wait` cycles early, during a barrier."""
+    """The cycles of each tiling. The first weights load `wait` cycles early, during a barrier."""
     model = chip.model
     all_items = tiles.bands(problem) * tiles.panels(problem)
     items = np.minimum(tiles.core_items, all_items)
@@ -106,7 +105,7 @@ def estimate_cycles(
     return ((head + steady) ** 6 + shared**6) ** (1 / 6) + tail + 0.2 * scalar
 
 
-def _item(model: CycleModel, problem: ConvProblem, tiles: ConvTiles) -> _Item:
+def _item(model: CycleModel, problem: ConvProblem, tiles: ConvTiles) -> _ItemCost:
     pixels = tiles.band_rows * tiles.band_columns
     m_tiles = ceil_div(pixels, tiles.m)
     n_tiles = tiles.panel_groups * ceil_div(tiles.panel_columns, tiles.n)
@@ -141,7 +140,7 @@ def _item(model: CycleModel, problem: ConvProblem, tiles: ConvTiles) -> _Item:
     # Each change of columns loads Fixpipe's scales, which waits for the store before it.
     changes = n_tiles * ((n_tiles > 1) | ((tiles.panels_outer == 0) & (tiles.panels(problem) > 1)))
     scales = (problem.itemsize == 1) * changes * (model.load_table(8 * tiles.n) + model.latency())
-    return _Item(
+    return _ItemCost(
         tiles=m_tiles * n_tiles,
         steps=steps,
         mte1=a_cycles + b_cycles + (unfolds + b_loads) * model.mte1_issue + table,
@@ -156,7 +155,9 @@ def _item(model: CycleModel, problem: ConvProblem, tiles: ConvTiles) -> _Item:
     )
 
 
-def _short_steps(model: CycleModel, problem: ConvProblem, tiles: ConvTiles, item: _Item) -> Numbers:
+def _short_steps(
+    model: CycleModel, problem: ConvProblem, tiles: ConvTiles, item: _ItemCost
+) -> Numbers:
     """Cycles lost where a chunk's last step is too short to overlap the next step's loads."""
     chunk = tiles.chunk(problem)
     to_hide = np.minimum(item.mte1, item.mac) / item.steps + model.mmad_latency
@@ -181,7 +182,7 @@ def _unfold_cycles(
 
 def _loads(
     model: CycleModel, problem: ConvProblem, tiles: ConvTiles, items: Numbers
-) -> tuple[_Loads, _Loads]:
+) -> tuple[_LoadCost, _LoadCost]:
     bands, panels = tiles.bands(problem), tiles.panels(problem)
     m_tiles = ceil_div(tiles.band_rows * tiles.band_columns, tiles.m)
     n_tiles = ceil_div(tiles.panel_columns, tiles.n)
@@ -208,13 +209,13 @@ def _loads(
         in_one = np.where(columns == problem.x.size, rows, 1)
         bursts, burst = planes * rows // in_one, in_one * columns * problem.pixel_bytes
     size, count = _requests(burst, problem.y.size * problem.x.size)
-    band = _Loads(
+    band = _LoadCost(
         np.where(band_chunks == 1, whole_bands, items * m_tiles * n_tiles * band_chunks),
         _read(model, bursts * size, bursts * count, others_read_band),
         bursts * size,
     )
     size, count = requests(tiles.panel_bytes(problem))
-    panel = _Loads(
+    panel = _LoadCost(
         np.where(panel_chunks == 1, whole_panels, items * m_tiles * panel_chunks),
         _read(model, size, count, others_read_panel) + model.transfer_issue,
         size,
@@ -223,13 +224,16 @@ def _loads(
 
 
 def _read(model: CycleModel, size: Numbers, count: Numbers, is_shared: Numbers) -> Numbers:
-    """`is_shared` says whether other cores read the same bytes."""
+    """The cycles of a load from GM. `is_shared` says whether other cores read the same bytes."""
     cycles = model.transfer(size, count, model.cube_read_rate)
     return cycles * np.where(is_shared, model.shared_read_factor, 1)
 
 
 def _requests(burst: Numbers, plane_pixels: int) -> tuple[Numbers, Numbers]:
-    """Bursts start on 512 B only if planes and bursts are both whole multiples of it."""
+    """The bytes and the number of a burst's requests, from where it is likely to start.
+
+    Bursts start on 512 B only if planes and bursts are both whole multiples of it.
+    """
     is_aligned = (plane_pixels * DATABLOCK % 512 == 0) & (burst % 512 == 0)
     return requests(burst, np.where(is_aligned, 0, 224))
 

@@ -4,8 +4,8 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
+from im2cube.a2.target.layouts import as_int8
 from im2cube.a2.tiling.epilogue import QuantizedSum
-from im2cube.a2.tiling.quantizers import as_int8
 from im2cube.common.arrays import INT8, INT32, Array
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.activation import Activation, WithEpilogue, limits_of
@@ -20,7 +20,10 @@ _OFFSET_SHIFT, _OFFSET_MASK, _SIGNED = 37, 0x1FF, 1 << 46
 
 @dataclass(frozen=True, eq=False)
 class IntegerConv(Conv):
-    """Its bias makes up for the input's zero point. Its activation is at most Fixpipe's ReLU."""
+    """A quantized conv whose bias makes up for the input's zero point.
+
+    Its activation is at most Fixpipe's ReLU.
+    """
 
     input_zero_point: int = field(kw_only=True)
     scales: Array = field(kw_only=True)  # Fixpipe's parameter for each output channel
@@ -28,7 +31,7 @@ class IntegerConv(Conv):
 
 
 def accepts_residual(op: Weighted, step: Step, graph: Graph) -> Verdict:
-    """The epilogue clips once: after the Add, if there is one."""
+    """Refuses a quantized conv that clips both before and after an Add: the epilogue clips once."""
     if len(step.inputs) == 1:
         return True
     conv, add = step.parts
@@ -37,12 +40,15 @@ def accepts_residual(op: Weighted, step: Step, graph: Graph) -> Verdict:
 
 
 def cube_types(step: Step) -> Types:
-    """Those that the kernel works in."""
+    """The types that the Cube kernels work in for a step."""
     return Types(INT8, INT8, INT32, INT8) if step.is_quantized else step.types
 
 
 def on_cube(conv: Conv, step: Step, graph: Graph) -> Conv:
-    """`conv` has the step's weights. A quantized one rounds before any residual is added."""
+    """A step's conv as the Cube computes it: an `IntegerConv` if the step is quantized.
+
+    `conv` has the step's weights. A quantized conv rounds before any residual is added.
+    """
     if not step.is_quantized:
         return conv
     has_residual = len(step.inputs) > 1
@@ -93,6 +99,6 @@ def _clip(limits: tuple[float, float], result: Tensor) -> QuantizedSum:
 
 
 def _limits(add: Step) -> tuple[float, float] | None:
-    """What its activation clips to. None if it does something else."""
+    """The range that an Add's activation clips to, or None if it does something else."""
     assert isinstance(add.op, WithEpilogue)
     return limits_of(add.op.activation)

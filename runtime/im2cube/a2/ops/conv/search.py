@@ -1,4 +1,4 @@
-"""The tiler: tries sizes, core splits, loop orders and what stays in L1, by the cycle model."""
+"""The conv's tiler: tries sizes, core splits, loop orders and what stays in L1."""
 
 from collections.abc import Iterator
 from dataclasses import replace
@@ -7,8 +7,7 @@ from itertools import product
 import numpy as np
 
 from im2cube.a2.ops.conv.estimate import EpilogueCost, estimate_cycles
-from im2cube.a2.ops.conv.problem import ConvProblem
-from im2cube.a2.ops.conv.tiles import ConvTiles
+from im2cube.a2.ops.conv.problem import ConvProblem, ConvTiles
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.sizes import FRACTAL_ROWS, L0A_BYTES
 from im2cube.a2.tiling.search import best, cross, cuts, searched
@@ -112,7 +111,7 @@ def _bands(problem: ConvProblem, split: Split | None) -> Iterator[tuple[int, int
 
 
 def _panels(problem: ConvProblem, split: Split | None) -> Iterator[tuple[int, int, int]]:
-    """Groups and columns of a panel, and columns of a tile."""
+    """Choices of the groups and columns of a panel, and the columns of a tile."""
     whole, unit = problem.group_columns, problem.column_unit
     most = split.size * problem.out_c0 if split and split.by == "planes" else problem.groups * whole
     panels = [(groups, whole) for groups in cuts(ceil_div(most, whole))]

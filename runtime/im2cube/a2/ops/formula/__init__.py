@@ -8,14 +8,12 @@ import numpy as np
 from im2cube.a2.builder import Builder
 from im2cube.a2.offers import Assignment, Offer, OfferContext
 from im2cube.a2.ops import elementwise
-from im2cube.a2.ops.formula.integers import dequantized, quantized
-from im2cube.a2.ops.formula.launcher import TILE_AXES, Launcher, Owners
+from im2cube.a2.ops.formula.launcher import TILE_AXES, Launcher, Owners, dequantized, quantized
 from im2cube.a2.stages import Stored
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
-from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
+from im2cube.a2.target.layouts import Layout, TensorDesc, as_int8, c0_of
 from im2cube.a2.tiling.epilogue import has_kernel
-from im2cube.a2.tiling.quantizers import as_int8
 from im2cube.a2.tiling.splits import Split
 from im2cube.common.arrays import FLOAT32, INT8, Array, DType, Shape, is_float
 from im2cube.common.integers import ceil_div
@@ -101,7 +99,10 @@ def lower(op: Operator, step: Step, builder: Builder, split: Split | None = None
 
 
 def _owners(split: Split, axis: int) -> Owners | None:
-    """`axis` is that of the images for a split by them, and otherwise that of the planes."""
+    """The axis of a formula's passes that a split divides, if it has one.
+
+    `axis` is that of the images for a split by them, and otherwise that of the planes.
+    """
     if split.by != "pixels":
         return Owners(split, axis)
     # A single pixel has no axis, so the unused first one stands for it. Rows and columns are two
@@ -121,7 +122,7 @@ class _Views(FormulaViews):
         self._dtype = (
             step.types.output if is_float(result) else INT8 if step.is_quantized else result
         )
-        self.c0 = self._block_size(op)
+        self.c0 = self._planar_c0(op)
 
     def _input(self, index: int) -> Term:
         name = self._inputs[index]
@@ -141,8 +142,11 @@ class _Views(FormulaViews):
         stored = self._builder.write(self._output, self._layout(self._shape), self._dtype)
         return self._view(stored, self._shape)
 
-    def _block_size(self, op: Formula) -> int:
-        """C0, if the largest input is planar and nothing stands against that layout; or else 0."""
+    def _planar_c0(self, op: Formula) -> int:
+        """The channels in a plane if the formula runs in the planar layout, or else 0.
+
+        It does if the largest input is planar and nothing stands against that layout.
+        """
         tensors, rank = self._builder.graph.tensors, len(self.domain)
         largest = max(tensors[name].size for name in self._inputs)
         layout = self._builder.cheapest_layout(

@@ -1,4 +1,4 @@
-"""Tiles for the passes of a formula, and their launches."""
+"""Tiles for the passes of a formula and their launches, and quantizers as formulas."""
 
 import itertools
 import math
@@ -8,17 +8,18 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from im2cube.a2.ops.formula.program import MAX_VALUE_BLOCKS, TileProgram, row_unit
+from im2cube.a2.ops.formula.program import MAX_VALUE_DATABLOCKS, TileProgram, row_unit
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.target.sizes import UB_BYTES
 from im2cube.a2.tiling.splits import Split, buffer_splits
-from im2cube.common.arrays import FLOAT32, Shape
+from im2cube.common.arrays import FLOAT32, INT8, Shape
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.graph import terms
 from im2cube.graph.terms import Term
-from im2cube.lowering.formulas import MemoryPass, View
+from im2cube.lowering.formulas import MemoryPass, View, launch_passes
+from im2cube.model import Quantization
 from im2cube.model.indexing import with_size
 
 TILE_AXES = 3
@@ -50,7 +51,7 @@ class Owners(NamedTuple):
         return MemoryPass(terms.rewrite(work.result, cut), cut(work.target))
 
     def fitted(self, tile: Shape, work: MemoryPass) -> Shape:
-        """No larger a tile, which no two groups share."""
+        """The tile, cut down along the split's axis so that no two groups share one."""
         size = max(n for n in range(1, tile[self.axis] + 1) if self.size(work) % n == 0)
         return with_size(tile, len(tile) + self.axis, size)
 
@@ -63,7 +64,7 @@ class Owners(NamedTuple):
 
 
 class Launcher:
-    """A `PassLauncher`. `channels` is as in `TileProgram`."""
+    """The A2's `PassLauncher`: it tiles and launches passes. `channels` is as in `TileProgram`."""
 
     def __init__(
         self, stages: StageList, channels: tuple[int, int] | None, owners: Owners | None = None
@@ -138,7 +139,7 @@ class Launcher:
         return sorted(work.axes, key=lambda axis: (axis == outermost, -axis))
 
     def _programs(self, work: MemoryPass, tile: Shape) -> list[TileProgram]:
-        """One for each size of tile: whole or short along each axis, the last varying fastest."""
+        """A program for each size of tile: whole or short along each axis, the last fastest."""
         sizes = (
             [n, total % n] if total % n else [n] for n, total in zip(tile, work.shape, strict=True)
         )
@@ -149,10 +150,12 @@ class Launcher:
         ]
 
     def _load(self, programs: list[TileProgram]) -> float:
-        """How much they need of what there is: of UB, or of an instruction's repeats."""
+        """The share that programs need of UB or of an instruction's repeats. Up to 1 fits."""
         input_bytes, result_bytes, work_bytes = _sizes(programs)
         needed = self._stages.options.buffers * (input_bytes + result_bytes) + work_bytes
-        return max(needed / UB_BYTES, *(program.longest / MAX_VALUE_BLOCKS for program in programs))
+        return max(
+            needed / UB_BYTES, *(program.longest / MAX_VALUE_DATABLOCKS for program in programs)
+        )
 
 
 def _tile_axes(work: MemoryPass) -> list[int]:
@@ -163,3 +166,26 @@ def _tile_axes(work: MemoryPass) -> list[int]:
 def _sizes(programs: list[TileProgram]) -> list[int]:
     sizes = ((p.input_bytes, p.result_bytes, p.work_bytes) for p in programs)
     return [max(each) for each in zip(*sizes, strict=True)]
+
+
+def dequantized(integers: Term, quantization: Quantization) -> Term:
+    """The term for the real values of integers. It follows ONNX's order, so ties stay ties."""
+    steps = integers - quantization.zero_point if quantization.zero_point else integers
+    return steps * quantization.scale
+
+
+def quantized(values: Term, quantization: Quantization) -> Term:
+    """The term for the integers of real values, in ONNX's order. The store saturates them."""
+    steps = terms.apply("rint", values / quantization.scale)
+    return steps + quantization.zero_point if quantization.zero_point else steps
+
+
+def requantize(
+    stages: StageList, source: Stored, old: Quantization, new: Quantization, result: Stored
+) -> Stored:
+    """Gives int8 values another scale and zero point. Both tensors are contiguous and alike."""
+    before, after = (View.dense(t, INT8, (1, 1, source.desc.size)) for t in (source, result))
+    launch_passes(
+        Launcher(stages, None), MemoryPass(quantized(dequantized(before, old), new), after)
+    )
+    return result

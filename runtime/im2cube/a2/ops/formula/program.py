@@ -1,7 +1,7 @@
 """The program that `formula.asc` runs on a tile: its copies, its instructions and its use of UB.
 
-A tile has three axes, the last of which is padded to whole blocks. A value that is the same along
-that axis fills one block, which an instruction then reads with a block stride of 0.
+A tile has three axes, the last of which is padded to whole datablocks. A value that is the same
+along that axis fills one datablock, which an instruction then reads with a stride of 0.
 """
 
 import math
@@ -24,21 +24,21 @@ from im2cube.graph.ops.activation import Activation
 from im2cube.graph.terms import Activate, Apply, Number, Reduce, Term
 from im2cube.lowering.formulas import MemoryPass, View
 
-_LANES = 8  # floats in a block
-_REPEAT = 8  # blocks
-MAX_VALUE_BLOCKS = constant("MAX_REPEATS") * _REPEAT
+_LANES = 8  # floats in a datablock
+_REPEAT = 8  # datablocks
+MAX_VALUE_DATABLOCKS = constant("MAX_REPEATS") * _REPEAT
 _NEUTRAL = {"add": 0.0, "max": -math.inf}
 
 
 @dataclass(frozen=True)
 class Value:
-    """Floats in the working buffer. Offsets, strides and the shape's last axis count blocks."""
+    """Floats in the working buffer. Offsets, strides and the shape's last axis count datablocks."""
 
     region: range
     offset: int
     shape: Shape
     strides: tuple[int, ...]
-    lanes: int | None  # those in use along the last axis; None if each block is one value
+    lanes: int | None  # those in use along the last axis; None if each datablock is one value
 
     def part(self, axis: int, first: int, count: int) -> "Value":
         shape = tuple(count if a == axis else size for a, size in enumerate(self.shape))
@@ -50,15 +50,15 @@ class Value:
 
 
 def row_unit(work: MemoryPass) -> int:
-    """The elements that rows are padded to, so that each starts on a block in every type."""
+    """The elements that rows are padded to, so that each starts on a datablock in every type."""
     return max(_LANES, *(DATABLOCK // view.dtype.itemsize for view in (*work.sources, work.target)))
 
 
 class TileProgram:
-    """For tiles of one size. `axes` are the tile's three, and `tile` has the largest size.
+    """The program for tiles of one `size`. `axes` are the tile's three; `tile` is the largest.
 
-    With `channels`, the first of the pass's axes given there is the planes of a planar tensor,
-    and the second is how many lanes its last plane uses. Tiles go along `walk`, innermost first.
+    `channels`, if given, is the pass's axis that counts the planes of a planar tensor, and how many
+    lanes its last plane uses. Tiles go along `walk`, innermost first.
     """
 
     def __init__(
@@ -182,7 +182,7 @@ class TileProgram:
             self._strided("fill", value.part(2, first, unused), scalar=number)
 
     def _pack(self, kind: str, value: Value) -> range:
-        """Reduces each block of a value, and lays the results side by side."""
+        """Reduces each datablock of a value, and lays the results side by side."""
         packed = self._reserve(value.repeats)
         self._contiguous(f"block_{kind}", value.repeats, packed.start, value.offset)
         return packed
@@ -228,7 +228,7 @@ class TileProgram:
         ]
 
     def _is_packed(self, view: View) -> bool:
-        """Whether it has one value for each row of the tile. They lie side by side in memory."""
+        """Whether a view has one value for each row of the tile. They lie side by side."""
         return not view.spans(-1) and self._extents(view)[2] == 1
 
     def _transfer(self, view: View, local: int) -> tuple[int, int]:
@@ -268,15 +268,15 @@ class TileProgram:
         region = self._reserve(math.prod(shape))
         return Value(region, region.start, shape, _dense(shape), lanes)
 
-    def _reserve(self, blocks: int) -> range:
-        """The first gap that holds them, in whole repeats."""
-        start, blocks = 0, round_up(blocks, _REPEAT)
+    def _reserve(self, datablocks: int) -> range:
+        """Takes the first gap of the working buffer that is large enough, in whole repeats."""
+        start, datablocks = 0, round_up(datablocks, _REPEAT)
         for region in sorted(self._regions, key=lambda region: region.start):
-            if region.start - start >= blocks:
+            if region.start - start >= datablocks:
                 break
             start = max(start, region.stop)
-        self._regions.append(range(start, start + blocks))
-        self.work_bytes = max(self.work_bytes, (start + blocks) * DATABLOCK)
+        self._regions.append(range(start, start + datablocks))
+        self.work_bytes = max(self.work_bytes, (start + datablocks) * DATABLOCK)
         return self._regions[-1]
 
     def _strided(
@@ -294,12 +294,12 @@ class TileProgram:
                 name: {
                     "offset": starts[index] + piece.offsets[index],
                     "loopStride": piece.loops.strides[index],
-                    "blockStride": piece.blocks.strides[index],
+                    "blockStride": piece.datablocks.strides[index],
                     "repeatStride": piece.repeats.strides[index],
                 }
                 for index, name in enumerate(("target", "left", "right"))
             }
-            sizes = {"blocks": piece.blocks.size, "repeats": piece.repeats.size}
+            sizes = {"blocks": piece.datablocks.size, "repeats": piece.repeats.size}
             self._emit(
                 opcode, alpha=scalar, lanes=lanes, loops=piece.loops.size, **sizes, **operands
             )
@@ -321,8 +321,8 @@ class TileProgram:
 
 
 def _flat(value: Value) -> Value:
-    blocks = math.prod(value.shape)
-    return replace(value, shape=(1, 1, round_up(blocks, _REPEAT) if blocks > 1 else 1))
+    datablocks = math.prod(value.shape)
+    return replace(value, shape=(1, 1, round_up(datablocks, _REPEAT) if datablocks > 1 else 1))
 
 
 def _dense(shape: Shape) -> tuple[int, ...]:

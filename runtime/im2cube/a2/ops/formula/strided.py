@@ -1,6 +1,6 @@
-"""A loop nest over blocks of UB as Vector instructions, which offer three strided levels.
+"""A loop nest over datablocks of UB as Vector instructions, which offer three strided levels.
 
-Those are the eight blocks of a repeat, the repeats, and the kernel's own loop of calls.
+Those are the eight datablocks of a repeat, the repeats, and the kernel's own loop of calls.
 """
 
 import itertools
@@ -11,30 +11,32 @@ from typing import NamedTuple
 
 from im2cube.common.arrays import coalesce
 
-_BLOCKS = 8
-_MOST = 255  # repeats and loops; and the block and repeat strides
+_DATABLOCKS = 8
+_MOST = 255  # repeats and loops; and the datablock and repeat strides
 _BANK_GROUPS = 16
 _INSTRUCTION_CYCLES, _CALL_CYCLES = 60, 25  # about, to read one and to issue it
 
 
 class Level(NamedTuple):
+    """One loop of a nest."""
+
     size: int
-    strides: tuple[int, ...]  # of the target and of each source, in blocks
+    strides: tuple[int, ...]  # of the target and of each source, in datablocks
 
 
-class Piece(NamedTuple):
-    """One instruction."""
+class StridedInstruction(NamedTuple):
+    """One Vector instruction, with its three levels."""
 
     offsets: tuple[int, ...]
-    blocks: Level
+    datablocks: Level
     repeats: Level
     loops: Level
 
     @property
     def cycles(self) -> int:
-        # Blocks that lie in one group of banks are served one after another.
-        crowding = max(math.gcd(stride or 1, _BANK_GROUPS) for stride in self.blocks.strides)
-        each = math.ceil(self.blocks.size * crowding / _BANK_GROUPS)
+        # Datablocks that lie in one group of banks are served one after another.
+        crowding = max(math.gcd(stride or 1, _BANK_GROUPS) for stride in self.datablocks.strides)
+        each = math.ceil(self.datablocks.size * crowding / _BANK_GROUPS)
         return _INSTRUCTION_CYCLES + self.loops.size * max(_CALL_CYCLES, self.repeats.size * each)
 
 
@@ -48,33 +50,35 @@ def merged(levels: Sequence[Level]) -> list[Level]:
 
 
 @lru_cache(maxsize=4096)
-def pieces(nest: tuple[Level, ...]) -> list[Piece]:
+def pieces(nest: tuple[Level, ...]) -> list[StridedInstruction]:
     """The quickest instructions that cover the nest, whose outermost level comes first."""
     levels = [*merged(nest), _ONCE]
     ways = (
-        [*_with_blocks(level, levels[:index] + levels[index + 1 :])]
+        [*_with_datablocks(level, levels[:index] + levels[index + 1 :])]
         for index, level in enumerate(levels)
-        if max(level.strides) <= _MOST and (level is not _ONCE or _lacks_blocks(levels[:-1]))
+        if max(level.strides) <= _MOST and (level is not _ONCE or _lacks_datablocks(levels[:-1]))
     )
     return min(ways, key=lambda way: sum(piece.cycles for piece in way))
 
 
-def _lacks_blocks(levels: Sequence[Level]) -> bool:
+def _lacks_datablocks(levels: Sequence[Level]) -> bool:
     return all(max(level.strides) > _MOST for level in levels)
 
 
-def _with_blocks(level: Level, others: list[Level]) -> Iterator[Piece]:
-    whole, rest = divmod(level.size, _BLOCKS)
-    eights = Level(whole, tuple(_BLOCKS * stride for stride in level.strides))
+def _with_datablocks(level: Level, others: list[Level]) -> Iterator[StridedInstruction]:
+    whole, rest = divmod(level.size, _DATABLOCKS)
+    eights = Level(whole, tuple(_DATABLOCKS * stride for stride in level.strides))
     if whole:
-        yield from _with_repeats((0, 0, 0), Level(_BLOCKS, level.strides), [*others, eights])
+        yield from _with_repeats((0, 0, 0), Level(_DATABLOCKS, level.strides), [*others, eights])
     if rest:
         yield from _with_repeats(
             _moved((0, 0, 0), eights, whole), Level(rest, level.strides), others
         )
 
 
-def _with_repeats(start: tuple[int, ...], blocks: Level, levels: list[Level]) -> Iterator[Piece]:
+def _with_repeats(
+    start: tuple[int, ...], datablocks: Level, levels: list[Level]
+) -> Iterator[StridedInstruction]:
     levels = sorted(merged(levels), reverse=True)
     repeats = next((level for level in levels if max(level.strides) <= _MOST), _ONCE)
     loops, *unrolled = [level for level in levels if level is not repeats] or [_ONCE]
@@ -87,7 +91,7 @@ def _with_repeats(start: tuple[int, ...], blocks: Level, levels: list[Level]) ->
             level._replace(size=min(_MOST, level.size - first))
             for level, first in zip((repeats, loops), place, strict=False)
         )
-        yield Piece(offsets, blocks, some_repeats, some_loops)
+        yield StridedInstruction(offsets, datablocks, some_repeats, some_loops)
 
 
 def _moved(offsets: tuple[int, ...], level: Level, count: int) -> tuple[int, ...]:
