@@ -9,7 +9,7 @@ from onnx import ModelProto, numpy_helper
 
 from im2cube.common.arrays import FLOAT32, PRECISIONS, DType
 from im2cube.errors import InputError
-from im2cube.graph import one_node
+from im2cube.ops import models
 
 CONV_EXAMPLE = "n=1,c=32,h=112,w=112,o=64,k=3,stride=1,pad=1,dilation=1,groups=1"
 OP_EXAMPLES = {
@@ -84,7 +84,7 @@ def conv_model(text: str) -> ModelProto:
     shape = (spec.size("n", 1), channels, height, spec.size("w", height))
     kernel = spec.sizes("k", 2, 1)
     weight = (spec.size("o", channels), max(channels // groups, 1), kernel[0], kernel[-1])
-    model = one_node.conv_model(shape, FLOAT32, weight, weight[:1], groups=groups, **spec.window())
+    model = models.conv_model(shape, FLOAT32, weight, weight[:1], groups=groups, **spec.window())
     generator = np.random.default_rng(0)
     for name, sizes in (("w", weight), ("bias", weight[:1])):
         values = generator.standard_normal(sizes, np.float32) / math.sqrt(math.prod(weight[1:]))
@@ -103,10 +103,10 @@ def op_model(text: str) -> ModelProto:
     spec = _Spec(pairs, OP_EXAMPLES[name])
     shape, dtype = spec.sizes("shape", 8), spec.dtype()
     makers: Mapping[str, Callable[[], ModelProto]] = {
-        "im2col": lambda: one_node.im2col_model(shape, dtype, spec.numbers("k"), **spec.window()),
-        "roll": lambda: one_node.roll_model(
+        "im2col": lambda: models.im2col_model(shape, dtype, spec.numbers("k"), **spec.window()),
+        "roll": lambda: models.roll_model(
             shape, dtype, spec.numbers("shifts"), spec.numbers("dims", ())
         ),
-        "edge": lambda: one_node.edge_model(shape, dtype),
+        "edge": lambda: models.edge_model(shape, dtype),
     }
     return makers[name]()

@@ -1,4 +1,4 @@
-"""Models of a single operator, made from checked arguments. Each reads "x" and writes "y"."""
+"""Models of one node, for `im2cube.ops` and the specs of `bench`. Each reads "x" and writes "y"."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -28,7 +28,7 @@ def conv_model(
     dilation: Integers = 1,
     groups: int = 1,
 ) -> onnx.ModelProto:
-    """The weight and the bias are the inputs "w" and "bias"."""
+    """A model of one Conv, whose weight and bias are the inputs "w" and "bias"."""
     if dtype not in PRECISIONS.values():
         raise InputError(f"conv2d takes float16, float32 or bfloat16; got {dtype}")
     _check_conv_shapes(shape, weight_shape, bias_shape, groups)

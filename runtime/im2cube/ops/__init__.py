@@ -12,8 +12,8 @@ from numpy.typing import ArrayLike
 from im2cube.common.arrays import FLOAT32, Array
 from im2cube.common.options import Options
 from im2cube.errors import InputError
-from im2cube.graph import one_node
 from im2cube.model.arguments import Integers, integers
+from im2cube.ops import models
 from im2cube.session import Session
 
 __all__ = ["conv2d", "edge", "im2col", "roll"]
@@ -41,7 +41,7 @@ def conv2d(
         feeds["x"] = feeds["x"].astype(FLOAT32)
     arguments = _hashable(stride=stride, padding=padding, dilation=dilation, groups=groups)
     shapes = feeds["w"].shape, None if bias is None else feeds["bias"].shape
-    return _run(one_node.conv_model, feeds, shapes + arguments, device, options)
+    return _run(models.conv_model, feeds, shapes + arguments, device, options)
 
 
 def im2col(
@@ -58,7 +58,7 @@ def im2col(
     `padding` is a number, (height, width), (top, bottom, left, right), "same" or "valid".
     """
     given = _hashable(kernel_size=kernel_size, dilation=dilation, padding=padding, stride=stride)
-    return _run(one_node.im2col_model, _arrays(x=x), given, device, options)
+    return _run(models.im2col_model, _arrays(x=x), given, device, options)
 
 
 def roll(
@@ -70,12 +70,12 @@ def roll(
 ) -> Array:
     """Shift x around along each of `dims`, or as if flattened when there are none."""
     given = _hashable(shifts=shifts, dims=() if dims is None else dims)
-    return _run(one_node.roll_model, _arrays(x=x), given, device, options)
+    return _run(models.roll_model, _arrays(x=x), given, device, options)
 
 
 def edge(x: ArrayLike, device: str = "auto", **options: Any) -> Array:
     """The horizontal gradient of [..., H, W] over three rows, up to 255. The border is 0."""
-    return _run(one_node.edge_model, _arrays(x=x), (), device, options)
+    return _run(models.edge_model, _arrays(x=x), (), device, options)
 
 
 def _arrays(**values: ArrayLike) -> dict[str, Array]:
