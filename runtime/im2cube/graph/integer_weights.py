@@ -7,7 +7,6 @@ import numpy as np
 from im2cube.common.arrays import FLOAT32, Array
 from im2cube.graph.ops.activation import limits_of
 from im2cube.graph.ops.weighted import Weighted
-from im2cube.lowering.requantization import multiplier_of
 from im2cube.model import Unhandled
 
 _LARGEST = 255  # of an 8-bit value less its zero point
@@ -46,6 +45,12 @@ def with_integers(op: Weighted, input_scale: float, output_scale: float) -> Weig
         activation=None,
         limits=limits,
     )
+
+
+def multiplier_of(input_scale: float, weight_scale: Array, output_scale: float) -> Array:
+    """The factor from sums to output steps, computed in fp32 in the order that runtimes use."""
+    unit = np.float32(input_scale) * weight_scale.astype(FLOAT32)
+    return np.asarray(unit / np.float32(output_scale))
 
 
 def _within_int32(

@@ -6,6 +6,7 @@ import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Array
 from im2cube.graph import Graph, Step
+from im2cube.graph.integer_weights import multiplier_of
 from im2cube.graph.ops.weighted import Weighted
 
 _SHORT_BITS = 11  # the leading 1, and Fixpipe's 10
@@ -36,12 +37,6 @@ class Requantization:
         multiplier = multiplier_of(before.scale, op.weight_scale, after.scale)
         low, high = after.quantize(op.limits, result.dtype).tolist()
         return cls(before.zero_point, multiplier, after.zero_point, low, high)
-
-
-def multiplier_of(input_scale: float, weight_scale: Array, output_scale: float) -> Array:
-    """The factor from sums to output steps, computed in fp32 in the order that runtimes use."""
-    unit = np.float32(input_scale) * weight_scale.astype(FLOAT32)
-    return np.asarray(unit / np.float32(output_scale))
 
 
 def short_multiplier(multiplier: Array) -> Array:

@@ -6,8 +6,9 @@ import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Array, all_finite
 from im2cube.errors import ModelError
+from im2cube.graph.integer_weights import multiplier_of
 from im2cube.graph.ops.conv import ConvTranspose
-from im2cube.lowering.requantization import multiplier_of, short_multiplier
+from im2cube.lowering.requantization import short_multiplier
 from im2cube.quantize.layers import Layer
 
 _LARGEST_WEIGHT = 127
