@@ -33,6 +33,11 @@ class Operator:
     is_fp32_inside: ClassVar[bool] = False
 
     @property
+    def title(self) -> str:
+        """The name that reports give its steps, such as "MaxPool" or "Conv 3×3/2"."""
+        return type(self).__name__
+
+    @property
     def inserts_zeros(self) -> bool:
         """Whether it pads what it moves with the number 0, which is not 0 once quantized."""
         return False

@@ -25,6 +25,12 @@ class Window:
     pads: tuple[int, int, int, int] = (0, 0, 0, 0)
 
     @property
+    def title(self) -> str:
+        """The kernel and strides as reports show them, such as "3×3/2"."""
+        strides = "×".join(str(stride) for stride in dict.fromkeys(self.strides))
+        return f"{self.kernel[0]}×{self.kernel[1]}" + ("" if strides == "1" else f"/{strides}")
+
+    @property
     def span(self) -> Pair:
         """Rows and columns that one dilated window covers."""
         (kh, kw), (dh, dw) = self.kernel, self.dilations

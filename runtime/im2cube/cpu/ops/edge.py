@@ -13,7 +13,7 @@ def _lower(op: Edge, step: Step, tensors: Tensors) -> Lowered:
     *planes, height, width = tensors[step.inputs[0]].shape
     layer = tensors.builder.layer("Edge", **tensors.arrays(step), height=height, width=width)
     tensors.builder.spread(layer, math.prod(planes) * height, cost=width)
-    return Lowered("Edge")
+    return Lowered(op.title)
 
 
 LOWERINGS = (Lowering(Edge, _lower, floats),)

@@ -53,7 +53,7 @@ def _lower_conversion(op: Quantize | Dequantize, step: Step, tensors: Tensors) -
     tensors.builder.map(
         kernel, *ends, quantization=quantization, flip=0 if on_images else flip(dtype)
     )
-    return Lowered(kernel)
+    return Lowered(op.title)
 
 
 def _table(function: Term, source: Tensor, target: Tensor, *, on_images: bool) -> Array:
@@ -100,7 +100,7 @@ def _lower_table(_: Operator, step: Step, tensors: Tensors) -> Lowered:
         ends = plain[0].as_row(), plain[1].as_row()
     table = _table(function.result, tensors[source], tensors[target], on_images=on_images)
     tensors.builder.map("Lookup", *ends, table=tensors.builder.constant(table))
-    return Lowered(function.name, "table")
+    return Lowered(function.title, "table")
 
 
 def _accepts_binary(op: Binary, step: Step, graph: Graph) -> Verdict:
@@ -130,7 +130,7 @@ def _lower_binary(op: Binary, step: Step, tensors: Tensors) -> Lowered:
     )
     accesses = (RowAccess.pixels(x) for x in (target, left, right) if x.pixels == target.pixels)
     tensors.builder.spread_rows(layer, target.pixels, target.channels, *accesses)
-    return Lowered(op.kind.title())
+    return Lowered(op.title)
 
 
 def _as_pool(op: Pool | GlobalAverage, source: Tensor) -> Pool:
@@ -160,7 +160,7 @@ def _lower_pool(op: Pool | GlobalAverage, step: Step, tensors: Tensors) -> Lower
     rows = RowAccess.pixels(result, width), RowAccess.windows(image, slide)
     cost = width * math.prod(pool.window.kernel)
     builder.spread_rows(layer, batch * height, builder.padded(channels), *rows, cost=cost)
-    return Lowered(f"{pool.kind.title()}Pool" if pool is op else "GlobalAverage")
+    return Lowered(op.title)
 
 
 def _accepts_gather(op: Gather, step: Step, graph: Graph) -> Verdict:

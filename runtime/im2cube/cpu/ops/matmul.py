@@ -58,7 +58,7 @@ def _lower_batched(op: BatchedMatMul, step: Step, tensors: Tensors) -> Lowered:
         builder.copy(
             (rows, work.columns), (out.buffer, (out.pitch, 1)), (target, (work.columns, 1))
         )
-    return Lowered("BatchedMatMul")
+    return Lowered(op.title)
 
 
 def _lower(op: MatMul, step: Step, tensors: Tensors) -> Lowered:
@@ -78,14 +78,14 @@ def _lower(op: MatMul, step: Step, tensors: Tensors) -> Lowered:
     if step.is_quantized:
         conv = CpuIntegerConv(**vars(conv), graph=tensors.graph)
     if len(tensors[target].shape) == 2:
-        return Lowered("MatMul", dense.add_stage(conv, left, tensors.new_image(target)))
+        return Lowered(op.title, dense.add_stage(conv, left, tensors.new_image(target)))
     out = builder.image(rows, outputs, conv.dtype)
     if outputs == out.channels and not step.is_quantized:  # then it can write ONNX's layout
         out = Image(tensors.new_plain(target).buffer, outputs, rows, outputs)
-        return Lowered("MatMul", dense.add_stage(conv, left, out))
+        return Lowered(op.title, dense.add_stage(conv, left, out))
     tiling = dense.add_stage(conv, left, out)
     tensors.from_image(target, out, (rows, outputs, 1, 1))
-    return Lowered("MatMul", tiling)
+    return Lowered(op.title, tiling)
 
 
 LOWERINGS = (

@@ -21,13 +21,13 @@ def _reshape(op: Reshape, step: Step, tensors: Tensors) -> Lowered:
         tensors.add(target, tensors.written(source))
     else:
         tensors.add_view(target, tensors.strided(source))
-    return Lowered("Reshape", exact=True)
+    return Lowered(op.title, exact=True)
 
 
 def _transpose(op: Transpose, step: Step, tensors: Tensors) -> Lowered:
     (name,), (output,) = step.inputs, step.outputs
     tensors.add_view(output, tensors.transposed(name, tensors[name].shape, op.perm))
-    return Lowered("Transpose", exact=True)
+    return Lowered(op.title, exact=True)
 
 
 def _roll(op: Roll, step: Step, tensors: Tensors) -> Lowered:
@@ -50,7 +50,7 @@ def _roll(op: Roll, step: Step, tensors: Tensors) -> Lowered:
         shifts=shifts,
     )
     tensors.builder.spread(layer, math.prod(sizes), length)
-    return Lowered("Roll", exact=True)
+    return Lowered(op.title, exact=True)
 
 
 def _im2col(op: Im2col, step: Step, tensors: Tensors) -> Lowered:
@@ -65,7 +65,7 @@ def _im2col(op: Im2col, step: Step, tensors: Tensors) -> Lowered:
         "Im2col", source=source, target=target, slide=slide, element_size=element_size
     )
     tensors.builder.spread(layer, rows, slide.out_height * slide.out_width)
-    return Lowered("Im2col", exact=True)
+    return Lowered(op.title, exact=True)
 
 
 LOWERINGS = (

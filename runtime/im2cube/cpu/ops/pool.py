@@ -37,7 +37,7 @@ def _pool(op: Pool, step: Step, tensors: Tensors) -> Lowered:
         add_stage(SimpleNamespace(**vars(slide) | down), rows, target)
     else:
         add_stage(slide, source, target)
-    return Lowered(f"{op.kind.title()}Pool")
+    return Lowered(op.title)
 
 
 LOWERINGS = (Lowering(Pool, _pool, floats),)

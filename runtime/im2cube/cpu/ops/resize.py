@@ -24,22 +24,22 @@ def resample(op: Resize, step: Step, tensors: Tensors, fill: float = 0.0) -> Low
     layer = builder.layer("Resize", **images, slide=slide, rows=rows, columns=columns, fill=fill)
     write = RowAccess.pixels(images["target"], width)
     builder.spread_rows(layer, batch * height, builder.padded(channels), write, cost=width)
-    return Lowered("Resize")
+    return Lowered(op.title)
 
 
-def _lower_cast(_: CastBytes, step: Step, tensors: Tensors) -> Lowered:
+def _lower_cast(cast: CastBytes, step: Step, tensors: Tensors) -> Lowered:
     """Lowers a cast of bytes as reading an image of one row and one channel."""
     first, size = np.arange(1), tensors[step.inputs[0]].size
     op = ReadImage(False, first, Taps.at(first), Taps.at(first), np.ones(1), np.zeros(1))
     _read_pixels(op, step, tensors, (1, 1, 1, size), size, in_order=True)
-    return Lowered("Cast")
+    return Lowered(cast.title)
 
 
 def _lower_image(op: ReadImage, step: Step, tensors: Tensors) -> Lowered:
     shape = tensors[step.inputs[0]].shape
     in_order = op.columns.is_identity(op.input_sizes(shape)[2])
     _read_pixels(op, step, tensors, shape, len(op.columns.low), in_order)
-    return Lowered("ReadImage")
+    return Lowered(op.title)
 
 
 def _read_pixels(

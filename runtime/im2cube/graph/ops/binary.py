@@ -28,6 +28,10 @@ class Binary(WithEpilogue):
     reads_constants = True
     is_channelwise = True
 
+    @property
+    def title(self) -> str:
+        return self.kind.title()
+
     def with_batch(self, step: Step, graph: Graph, size: int) -> Self | None:
         """Each activation must have the batch as its first axis, and a constant must not."""
         result = graph.tensors[step.outputs[0]].shape

@@ -14,6 +14,12 @@ class Block(Operator):
 
     is_batchwise = True
 
+    @staticmethod
+    def join_titles(first: str, *later: str) -> str:
+        """A block's title from those of its convs, such as "Conv 1×1, dw 3×3/2, 1×1"."""
+        short = (each.removeprefix("Conv ").replace("Depthwise", "dw") for each in later)
+        return ", ".join((first, *short))
+
     def macs(self, step: Step, graph: Graph) -> int:
         return sum(map(graph.macs, step.parts))
 

@@ -26,6 +26,17 @@ class Conv(Weighted):
     groups: int = 1
     activation: Activation | None = None
 
+    @property
+    def title(self) -> str:
+        grouped = "Depthwise" if self.weight.shape[1] == 1 else "GroupConv"
+        return f"{'Conv' if self.groups == 1 else grouped} {self.window.title}"
+
+    @property
+    def brief_title(self) -> str:
+        """The title as the CPU shows it: with only the larger stride, and no "GroupConv"."""
+        window = Window(self.window.kernel, (max(self.window.strides),) * 2)
+        return f"{'Depthwise' if self.is_depthwise else 'Conv'} {window.title}"
+
     @classmethod
     def of_affine(cls, op: Affine) -> Self:
         """The depthwise conv of one tap that does what an `Affine` does."""

@@ -30,6 +30,10 @@ class Formula(Operator):
 
     is_fp32_inside = True
 
+    @property
+    def title(self) -> str:
+        return self.name
+
     def working_type(self, requested: DType, source: Tensor) -> DType:
         return FLOAT32 if self.writes_fp32 else requested
 

@@ -27,6 +27,10 @@ class Pool(Operator):
     is_batchwise = True
     is_channelwise = True
 
+    @property
+    def title(self) -> str:
+        return f"{self.kind.title()}Pool"
+
 
 @dataclass(frozen=True)
 class GlobalAverage(Operator):

@@ -16,6 +16,10 @@ class CastBytes(Operator):
     reads_integers = True
     is_batchwise = True
 
+    @property
+    def title(self) -> str:
+        return "Cast"
+
 
 @dataclass(frozen=True, eq=False)
 class ReadImage(Operator):

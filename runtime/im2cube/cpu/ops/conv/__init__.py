@@ -3,7 +3,7 @@
 from im2cube.cpu.ops.accepts import floats, integers
 from im2cube.cpu.ops.conv import block, col2im, dense, direct, phases, winograd
 from im2cube.cpu.ops.conv.integer import CpuIntegerConv, is_direct
-from im2cube.cpu.ops.conv.problem import CpuConv, title
+from im2cube.cpu.ops.conv.problem import CpuConv
 from im2cube.cpu.plan.program import CpuBuffer, Image
 from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Graph, Step
@@ -18,20 +18,20 @@ def _lower_floats(op: Conv, step: Step, tensors: Tensors) -> Lowered:
     conv = CpuConv.of(op, step, tensors)
     source, target = dense.source_of(op, step, tensors), tensors.new_image(step.outputs[0])
     if isinstance(source, CpuBuffer):
-        return Lowered(title(op), dense.add_stage(conv, source, target))
+        return Lowered(op.brief_title, dense.add_stage(conv, source, target))
     if tile := winograd.choose_tile(conv):
         tiling = winograd.add_stage(conv, tile, source, target)
-        return Lowered(title(op), tiling, rounding=Rounding(winograd=tile))
+        return Lowered(op.brief_title, tiling, rounding=Rounding(winograd=tile))
     form = col2im if col2im.suits(conv) else direct
-    return Lowered(title(op), form.add_stage(conv, source, target))
+    return Lowered(op.brief_title, form.add_stage(conv, source, target))
 
 
 def _lower_integers(op: Conv, step: Step, tensors: Tensors) -> Lowered:
     conv = CpuIntegerConv.of(op, step, tensors)
     source, target = dense.source_of(op, step, tensors), tensors.new_image(step.outputs[0])
     if isinstance(source, Image) and is_direct(op):
-        return Lowered(title(op), direct.add_depthwise_stage(conv, source, target))
-    return Lowered(title(op), dense.add_stage(conv, source, target))
+        return Lowered(op.brief_title, direct.add_depthwise_stage(conv, source, target))
+    return Lowered(op.brief_title, dense.add_stage(conv, source, target))
 
 
 def _accepts_affine(op: Affine, step: Step, graph: Graph) -> Verdict:
@@ -41,7 +41,7 @@ def _accepts_affine(op: Affine, step: Step, graph: Graph) -> Verdict:
 
 def _lower_affine(op: Affine, step: Step, tensors: Tensors) -> Lowered:
     _lower_floats(Conv.of_affine(op), step, tensors)
-    return Lowered("Affine")
+    return Lowered(op.title)
 
 
 LOWERINGS = (

@@ -12,7 +12,7 @@ from im2cube.common.integers import ceil_div
 from im2cube.cpu.ops.accepts import floats, integers
 from im2cube.cpu.ops.conv import dense, direct
 from im2cube.cpu.ops.conv.integer import CpuIntegerConv, is_direct
-from im2cube.cpu.ops.conv.problem import TILE_VECTORS, CpuConv, title
+from im2cube.cpu.ops.conv.problem import TILE_VECTORS, CpuConv
 from im2cube.cpu.plan.builder import TASKS_PER_THREAD, chunks, cut
 from im2cube.cpu.plan.program import NO_IMAGE, Image, Piece, Range, RowAccess
 from im2cube.cpu.plan.tensors import Tensors
@@ -132,8 +132,8 @@ def lower(op: Block, step: Step, tensors: Tensors) -> Lowered:
     builder.add_stage(tasks, rowwise)
     if project and schedule.by_channel:
         dense.add_stage(project, filtered, target)
-    titles = ", ".join(title(conv.op, short=conv is not convs[0]) for conv in convs)
-    return Lowered(titles, f"{schedule.band}-row bands, {schedule.chunk} channels at a time")
+    title = op.join_titles(*(conv.op.brief_title for conv in convs))
+    return Lowered(title, f"{schedule.band}-row bands, {schedule.chunk} channels at a time")
 
 
 def accepts(op: Block, step: Step, graph: Graph) -> bool:

@@ -40,7 +40,7 @@ def lower_transpose(op: ConvTranspose, step: Step, tensors: Tensors) -> Lowered:
         slide=arguments.slide(op.window, source, target),
     )
     images = tensors.image(step.inputs[0]), tensors.new_image(step.outputs[0])
-    return Lowered("ConvTranspose", _add_stages(products, sums, *images))
+    return Lowered(op.title, _add_stages(products, sums, *images))
 
 
 def suits(conv: CpuConv) -> bool:

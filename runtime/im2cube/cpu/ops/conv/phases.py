@@ -50,7 +50,7 @@ def lower(op: ConvTranspose, step: Step, tensors: Tensors) -> Lowered:
         columns * phases.pitch + column_phases * outputs,
     )
     gather_pixels(builder, phases, tensors.new_image(step.outputs[0]), origins.ravel(), outputs)
-    return Lowered("ConvTranspose", tiling)
+    return Lowered(op.title, tiling)
 
 
 def _as_conv(op: ConvTranspose, bottom: int, right: int) -> Conv:

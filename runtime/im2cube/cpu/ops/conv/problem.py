@@ -22,13 +22,6 @@ TILE_VECTORS = abi.constants()["kTileVectors"]  # the width of the micro-kernel'
 TILE_ROWS = abi.constants()["kTileRows"]  # the height of its tallest
 
 
-def title(op: Conv, *, short: bool = False) -> str:
-    """Such as "Depthwise 3×3/2". Later convs of a block are short: "Conv 1×1, dw 3×3/2, 1×1"."""
-    name, short_name = ("Depthwise ", "dw ") if op.is_depthwise else ("Conv ", "")
-    (height, width), stride = op.window.kernel, max(op.window.strides)
-    return f"{short_name if short else name}{height}×{width}" + (f"/{stride}" if stride > 1 else "")
-
-
 def pack(matrices: Array, lanes: int, dtype: DType = FLOAT32, in_pairs: bool = False) -> Array:
     """Turns [group, output, depth] into [group, vector of outputs, depth, lane].
 

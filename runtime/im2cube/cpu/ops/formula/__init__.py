@@ -63,7 +63,7 @@ def _lower(_: Operator, step: Step, tensors: Tensors) -> Lowered:
     views = _ImageViews(tensors, formula, inputs, step)
     work = MemoryPass(views.result(), views.target())
     tiles = launch(tensors.builder, work)
-    return Lowered(formula.name, describe(tiles), exact=not is_float(work.target.dtype))
+    return Lowered(formula.title, describe(tiles), exact=not is_float(work.target.dtype))
 
 
 def launch(builder: CpuBuilder, work: MemoryPass) -> list[Shape]:
