@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from im2cube.a2.ops import block
 from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES
-from im2cube.doctor.trial import try_case
+from im2cube.doctor.selftest import try_case
 from im2cube.sim import numerics
 from tests.a2.support import any_block_tiles, assert_matches, plan_of, sim_session
 from tests.models import Net

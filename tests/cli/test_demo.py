@@ -8,9 +8,9 @@ import pytest
 from safetensors.numpy import save_file
 
 from im2cube.cli import demo
+from im2cube.zoo.build import seeded_weights
 from im2cube.zoo.families import build_network
 from im2cube.zoo.recipes import read_recipe
-from im2cube.zoo.weights import seeded_weights
 from tests.cli.support import cli, cli_process
 
 RECIPE = read_recipe("mobilenet-v2")

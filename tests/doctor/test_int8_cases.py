@@ -5,7 +5,7 @@ import pytest
 
 from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES
-from im2cube.doctor.trial import try_case
+from im2cube.doctor.selftest import try_case
 from im2cube.sim import numerics
 from im2cube.sim.instructions.fixpipe import Fixpipe, Parameters
 from im2cube.sim.instructions.loads import Load3D

@@ -7,8 +7,8 @@ from im2cube.a2.target.abi import kernels
 from im2cube.common.discovery import collect
 from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES, Case
-from im2cube.doctor.trial import try_case
-from im2cube.doctor.worker import Worker
+from im2cube.doctor.selftest import try_case
+from im2cube.doctor.worker import TimedWorker
 from im2cube.execution.pipeline import build_graph
 from im2cube.graph.load import load_model
 from tests.cli.support import cli
@@ -66,7 +66,7 @@ def test_a_stuck_card_ends_the_test_early(monkeypatch):
     def hang(*args):
         raise TimeoutError("no answer")
 
-    monkeypatch.setattr(Worker, "call", hang)
+    monkeypatch.setattr(TimedWorker, "call", hang)
     result = cli("doctor", "--selftest", "--device", "sim", "--json", "-")
     statuses = [case["status"] for case in result.json["cases"]]
     assert statuses == ["timeout"] * 3 + ["skipped"] * (len(CASES) - 3)

@@ -3,7 +3,7 @@ import os
 
 import pytest
 
-from im2cube.doctor.worker import CrashError, Worker
+from im2cube.doctor.worker import CrashError, TimedWorker
 
 
 def hang_like_a_kernel():
@@ -11,7 +11,7 @@ def hang_like_a_kernel():
 
 
 def test_a_hang_or_a_crash_costs_one_call():
-    worker = Worker()
+    worker = TimedWorker()
     first = worker.call(30, os.getpid)
     assert worker.call(30, os.getpid) == first != os.getpid()
     with pytest.raises(TimeoutError, match=r"0\.5 s"):

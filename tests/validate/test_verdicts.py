@@ -7,7 +7,7 @@ from onnx import TensorProto
 from im2cube.graph.passes.assign_types import kept_nodes
 from im2cube.report import summary
 from im2cube.validate import validate
-from im2cube.validate.globs import MOST_PATTERNS, shortened
+from im2cube.validate.advice import MOST_PATTERNS, shortened
 from tests.cli.support import cli
 from tests.models import Net
 

@@ -8,10 +8,9 @@ from safetensors.numpy import save_file
 
 from im2cube import Error, Session, zoo
 from im2cube.inputs import read_feeds, seeded_feeds
-from im2cube.zoo.build import parameter_count
+from im2cube.zoo.build import parameter_count, seeded_weights
 from im2cube.zoo.families import build_network
 from im2cube.zoo.recipes import UNTRAINED_KEY, read_recipe
-from im2cube.zoo.weights import seeded_weights
 from tests.support import relative_l2
 
 # From timm 1.0.32 on PyTorch 2.13: the number of parameters, a CRC of the sorted names and shapes

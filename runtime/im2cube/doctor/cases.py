@@ -17,7 +17,10 @@ _OPSET = 20
 
 @dataclass(frozen=True)
 class Case:
-    """Nodes in ONNX's text syntax, which read `x`, perhaps `z`, and constants, and write `y`."""
+    """One model of the self-test.
+
+    Its nodes are in ONNX's text syntax. They read `x`, perhaps `z`, and constants, and write `y`.
+    """
 
     name: str
     nodes: str
@@ -30,7 +33,7 @@ class Case:
     dtype: DType = FLOAT32
     options: Mapping[str, Any] = field(default_factory=dict)
     reads_pixels: bool = False  # x is uint8
-    is_exact: bool = False  # `validate` would let a tie round either way
+    is_exact: bool = False  # must equal the reference; `validate` lets a tie round either way
 
     def feeds(self) -> dict[str, Array]:
         random = np.random.default_rng(0)
@@ -253,7 +256,10 @@ def _grid(name: str, scale: float, zero_point: int, dtype: type = np.int8) -> di
 
 
 def _quantized(name: str, nodes: str, constants: Mapping[str, Any], **fields: Any) -> Case:
-    """The nodes read `a`, which is `x` on the grid `in`, and write `r`, which goes to `out`."""
+    """An int8 case around some nodes.
+
+    They read `a`, which is `x` on the grid `in`, and write `r`, which goes to the grid `out`.
+    """
     grids = _grid("in", 0.07, -11) | _grid("out", 0.06, 17)
     text = f"{_pair('x', 'a', 'in')}; {nodes}; {_pair('r', 'y', 'out')}"
     return Case(f"int8 {name}", text, grids | dict(constants), **fields)

@@ -20,7 +20,7 @@ class Finding:
 
 
 def examine() -> dict[str, Finding]:
-    """Looks for bisheng and `acl` only if there is a toolkit, and for cards only with `acl`."""
+    """What this machine has, by name. A part is looked for only if the one it needs is there."""
     findings = {
         "im2cube": Finding(True, _own_version()),
         "python": Finding(True, f"{platform.python_version()} on {platform.platform()}"),

@@ -16,8 +16,8 @@ class CrashError(Exception):
     """The worker ended in the middle of a call."""
 
 
-class Worker:
-    """A process that starts at the first call, and again after `stop`."""
+class TimedWorker:
+    """A process that runs calls under a timeout. It starts at the first, and again after `stop`."""
 
     def __init__(self) -> None:
         self._process: multiprocessing.context.SpawnProcess | None = None
@@ -37,7 +37,10 @@ class Worker:
             raise
 
     def stop(self, patience: float = _EXIT_SECONDS) -> int | None:
-        """The exit status, if it ends: a process can be stuck inside the card's driver."""
+        """Ends the process.
+
+        Returns its exit status, or None if it is stuck in the card's driver.
+        """
         process, self._process = self._process, None
         if process is None:
             return None
@@ -58,7 +61,7 @@ class Worker:
 
 
 def _serve(pipe: Connection, _imported: object) -> None:
-    """Unpickling the second argument does the slow imports before any timeout runs."""
+    """The worker's loop. Unpickling `_imported` does the slow imports before any timeout runs."""
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent answers Ctrl-C
     os.dup2(sys.stderr.fileno(), sys.stdout.fileno())  # keeps the vendor's logs out of stdout
     pipe.send("ready")

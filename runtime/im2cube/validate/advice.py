@@ -1,16 +1,20 @@
-"""Which nodes to keep in fp32 when a narrow type overflows, underflows or drifts."""
+"""Which nodes to keep in fp32 when a narrow type fails, and a few patterns that name them."""
 
+import glob
 import math
-from collections.abc import Callable, Sequence
+import re
+from collections import defaultdict
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 
 from im2cube.common.arena import last_uses
 from im2cube.common.arrays import Array, Values, is_float
+from im2cube.graph.passes.assign_types import kept_nodes
 from im2cube.graph.rounding import Format
 from im2cube.validate.drift import first_differing_choice
+from im2cube.validate.judge import is_unfit, overflows, underflows
 from im2cube.validate.oracle import format_of
-from im2cube.validate.ranges import is_unfit, overflows, underflows
 from im2cube.validate.result import Validation
 from im2cube.validate.walk import Checker
 
@@ -19,7 +23,7 @@ _MAX_PROBES = 64
 
 
 def nodes_to_keep(checker: Checker, result: Validation, precision: str, limit: float) -> set[str]:
-    """The set is empty if no wider type would cure the failure, or the drift is in bounds."""
+    """The nodes that need fp32: none if the drift is in bounds, or no wider type would help."""
     steps, narrow = checker.plan.steps, format_of(precision)
     if failures := [check for check in result.failures if check.reason == "overflow"]:
         named = {check.bad_node for check in failures if check.bad_node}
@@ -76,9 +80,9 @@ def _drifting_nodes(checker: Checker, watched: Sequence[str], target: float) -> 
 
     shares: list[tuple[range, Array]] = []
     start, before = 0, error_from(checker.feeds)
-    for stop in checker.stops(watched):
-        if (end := stop.index + 1) % stride == 0 or end == len(steps):
-            after = error_from(stop.live)
+    for paused in checker.paused_steps(watched):
+        if (end := paused.index + 1) % stride == 0 or end == len(steps):
+            after = error_from(paused.live)
             shares.append((range(start, end), after - before))
             start, before = end, after
 
@@ -95,3 +99,43 @@ def _completed(checker: Checker, watched: Sequence[str], known: Values) -> list[
     values = checker.oracle.complete(known, watched)
     flat = (np.asarray(values[name], np.float64).reshape(-1) for name in watched)
     return [np.nan_to_num(value, posinf=0, neginf=0) for value in flat]
+
+
+MOST_PATTERNS = 6
+_PREFIX_ENDS = re.compile(r"[\W_]|[a-zA-Z](?=\d)")
+
+
+def shortened(nodes: set[str], op_types: Mapping[str, str]) -> tuple[str, ...]:
+    """A few `keep_fp32` patterns that match all of `nodes`, and as few others as they can.
+
+    A pattern is a name, an operator type or a glob.
+    """
+    names = [name for name in op_types if name in nodes]
+    if len(names) <= MOST_PATTERNS:
+        return tuple(names)
+    groups: defaultdict[str, set[str]] = defaultdict(set)
+    for name, op_type in op_types.items():
+        prefixes = (glob.escape(name[: end.end()]) + "*" for end in _PREFIX_ENDS.finditer(name))
+        for pattern in (op_type, *prefixes):
+            groups[pattern].add(name)
+    # A pattern that is also a node's name stands for that node alone.
+    groups.update({pattern: kept_nodes(pattern, op_types) for pattern in groups.keys() & op_types})
+    for least_share in (1, 0.8, 0.5, 0.25):
+        apt = {p: got for p, got in groups.items() if len(got & nodes) >= least_share * len(got)}
+        if patterns := _cover(names, apt):
+            return patterns
+    return ("*",)
+
+
+def _cover(names: list[str], groups: Mapping[str, set[str]]) -> tuple[str, ...]:
+    """A greedy cover of the names by patterns. It is empty if it would take too many."""
+    patterns, left = [], set(names)
+    for _ in range(MOST_PATTERNS):
+        first = next(name for name in names if name in left)
+        offered = {first: {first}, **groups}
+        patterns.append(
+            best := max(offered, key=lambda p: (len(offered[p] & left), -len(offered[p])))
+        )
+        if not (left := left - offered[best]):
+            return tuple(patterns)
+    return ()

@@ -16,7 +16,7 @@ from im2cube.validate.result import Cost, Validation
 
 
 def costs_of(plan: Plan, golden: Model, feeds: Values) -> tuple[Cost, ...]:
-    """The reference runs both, so the layers inside a fused step count too."""
+    """Each quantized tensor's error. The reference runs both models, so fused layers count too."""
     graph, twins = plan.graph, dict(_twins(plan.model, golden))
     nodes = {
         name: step.nodes[0]

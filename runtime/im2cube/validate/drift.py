@@ -33,7 +33,7 @@ def limits(precision: str, max_drift: float | None, is_seeded: bool) -> tuple[fl
 
 
 def choices(actual: Values, alone: Values) -> dict[str, Array]:
-    """Those of a step's outputs that hold choices: integers, or a shape that depends on data."""
+    """The outputs of a step that hold choices: integers, or a shape that depends on data."""
     return {
         name: value
         for name, value in actual.items()
@@ -100,7 +100,7 @@ def with_outputs(
 def _inherited(
     figures: Sequence[float | None], checks: Sequence[StepCheck], sources: Sequence[list[int]]
 ) -> list[float]:
-    """A step whose output the reference lacks takes the figure of its inputs."""
+    """Each step's figure. One whose output the reference lacks takes the worst of its inputs'."""
     filled: list[float] = []
     for figure, check, earlier in zip(figures, checks, sources, strict=True):
         inherits = figure is None and check.agreement is None
@@ -111,7 +111,7 @@ def _inherited(
 def _origin(
     figures: Sequence[float], limit: float, steps: list[int], sources: Sequence[list[int]]
 ) -> int | None:
-    """Follows the worst of these steps back for as long as it is over the limit."""
+    """The step where a figure first passes the limit, found by following the worst one back."""
     culprit = None
     while beyond := [index for index in steps if figures[index] > limit]:
         culprit = max(beyond, key=figures.__getitem__)
@@ -120,7 +120,7 @@ def _origin(
 
 
 def _sources(checks: Sequence[StepCheck]) -> list[list[int]]:
-    """For each step, those that last wrote its inputs."""
+    """The indices of the steps that last wrote each step's inputs."""
     writers: dict[str, int] = {}
     sources = []
     for index, check in enumerate(checks):
@@ -130,7 +130,7 @@ def _sources(checks: Sequence[StepCheck]) -> list[list[int]]:
 
 
 def _distance(measure: Callable[[Array, Array], float], actual: Array, expected: Array) -> float:
-    """An Inf or a NaN is no error where both have it, and an infinite one elsewhere."""
+    """A measure of distance in which an Inf or a NaN is no error if both have it, else infinite."""
     if math.isfinite(distance := measure(actual, expected)):
         return distance
     actual, finite = actual.astype(np.float64), np.isfinite(expected)

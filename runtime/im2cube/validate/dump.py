@@ -10,10 +10,9 @@ import numpy as np
 from im2cube.common.arrays import BFLOAT16, Array, is_numeric
 from im2cube.common.files import write_whole
 from im2cube.errors import InputError
-from im2cube.inputs.dumps import INDEX_FILE
-from im2cube.validate.walk import Checker, Stop
+from im2cube.inputs.dumps import INDEX_FILE, INDEX_FORMAT
+from im2cube.validate.walk import Checker, PausedStep
 
-FORMAT_VERSION = 1
 _NAME_LENGTH = 60
 
 
@@ -28,21 +27,21 @@ class Dump:
         self._folder = folder
         self._entries: list[dict[str, Any]] = []
 
-    def add(self, checker: Checker, stop: Stop) -> None:
+    def add(self, checker: Checker, paused: PausedStep) -> None:
         """Write the device's outputs, and the reference's from the device's inputs."""
-        expected = checker.oracle.values(stop.subgraph.nodes, stop.known)
-        for name, value in {**stop.values.extras, **stop.values.outputs}.items():
+        expected = checker.oracle.values(paused.subgraph.nodes, paused.known)
+        for name, value in {**paused.values.extras, **paused.values.outputs}.items():
             if not is_numeric(value):
                 continue
             stem = f"{len(self._entries):04}-{re.sub(r'[^A-Za-z0-9]+', '_', name)[:_NAME_LENGTH]}"
-            entry = {"step": stop.index, "nodes": stop.step.nodes, "tensor": name}
+            entry = {"step": paused.index, "nodes": paused.step.nodes, "tensor": name}
             entry |= {"shape": value.shape, "device": self._save(f"{stem}.device.npy", value)}
-            if name in stop.subgraph.outputs:
+            if name in paused.subgraph.outputs:
                 entry["reference"] = self._save(f"{stem}.reference.npy", expected[name])
             self._entries.append(entry)
 
     def finish(self) -> None:
-        index = {"format_version": FORMAT_VERSION, "tensors": self._entries}
+        index = {"format_version": INDEX_FORMAT.version, "tensors": self._entries}
         with write_whole(self._folder / INDEX_FILE) as file:
             file.write(json.dumps(index, indent=2).encode())
 

@@ -19,9 +19,9 @@ from im2cube.graph.ops.quantize import has_quantizers
 from im2cube.inputs.dumps import SavedTensors
 from im2cube.model import Model, Node
 from im2cube.validate.drift import DEFAULT_LIMITS
+from im2cube.validate.judge import FEW_ROUNDINGS
 from im2cube.validate.oracle import MAX_BRIDGED, format_of
 from im2cube.validate.pattern import Fault, locate
-from im2cube.validate.ranges import FEW_ROUNDINGS
 from im2cube.validate.result import GoldenTensors, StepCheck, Validation
 from im2cube.validate.walk import Checker
 

@@ -1,7 +1,7 @@
-"""The verdict on one step."""
+"""The verdict on one step, and whether its values fit the working type."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from numbers import Real
 
@@ -11,18 +11,44 @@ from im2cube.common.arrays import Array, Values, all_finite, is_float, is_numeri
 from im2cube.errors import InputError, ModelError
 from im2cube.execution.device import PlanStep
 from im2cube.graph.node_flow import has_weights
-from im2cube.graph.rounding import Bounded, Format
-from im2cube.validate.metrics import measure
+from im2cube.graph.rounding import Bounded, Format, peak
+from im2cube.model import Node
+from im2cube.validate.metrics import measure, relative_l2
 from im2cube.validate.oracle import Oracle, Subgraph, format_of
 from im2cube.validate.pattern import locate
 from im2cube.validate.quantized import Rounded, too_many
-from im2cube.validate.ranges import FEW_ROUNDINGS, is_unfit, overflows, underflows
 from im2cube.validate.result import StepCheck
+
+# A relative error of more roundings than this calls for a cause: 1.6e-2 in fp16, 0.125 in bf16.
+FEW_ROUNDINGS = 32
+
+
+def overflows(value: Array, narrow: Format) -> bool:
+    return peak(value) > narrow.largest
+
+
+def underflows(value: Array, narrow: Format) -> bool:
+    """Whether so much of a tensor is subnormal that storing it costs far more than a rounding."""
+    if not is_float(value.dtype) or peak(value) > narrow.largest:
+        return False
+    return relative_l2(value.astype(narrow.dtype), value) > FEW_ROUNDINGS / 4 * narrow.unit
+
+
+def is_unfit(
+    node: Node, values: Values, narrow: Format, test: Callable[[Array, Format], bool]
+) -> bool:
+    """Whether a node reads or writes a tensor that `overflows` or `underflows`."""
+    # Exporters write "no bound" as the largest float.
+    names = (node.reads[:1] if node.op_type == "Clip" else node.reads) + node.writes
+    return any(is_numeric(values[name]) and test(values[name], narrow) for name in names)
 
 
 @dataclass(frozen=True)
 class Tolerance:
-    """What an element is allowed: what rounding can do, unless `rtol` or `atol` replaces that."""
+    """The error that an element may have.
+
+    That is what rounding can do, unless `rtol` or `atol` is given.
+    """
 
     factor: float = 1.0
     rtol: float | None = None
@@ -124,7 +150,7 @@ def _compare(
 def _compare_rounded(
     step: PlanStep, name: str, actual: Array, expected: Rounded, limit: Tolerance
 ) -> StepCheck:
-    """Errors are in steps of the tensor's scale, and sizes are from its zero point."""
+    """Compares an 8-bit output. Errors are in steps of its scale, and sizes from its zero point."""
     given, wanted = (
         each.astype(np.float64) - expected.zero_point for each in (actual, expected.value)
     )

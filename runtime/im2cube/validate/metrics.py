@@ -36,8 +36,32 @@ def measure(actual: Array, expected: Array) -> Metrics:
     )
 
 
+class RelativeL2:
+    """A relative L2 error, summed over runs. It is NaN once a run's shapes have differed."""
+
+    def __init__(self) -> None:
+        self._error = self._size = 0.0  # sums of squares
+
+    def add(self, actual: Array, expected: Array) -> None:
+        if actual.shape != expected.shape:  # as when a threshold lets other boxes through
+            self._error = math.nan
+            return
+        with np.errstate(all="ignore"):
+            expected = _flat(expected)
+            errors = _flat(actual) - expected
+            self._error += float(errors @ errors)
+            self._size += float(expected @ expected)
+
+    @property
+    def value(self) -> float:
+        with np.errstate(all="ignore"):
+            return _ratio(math.sqrt(self._error), math.sqrt(self._size))
+
+
 def relative_l2(actual: Array, expected: Array) -> float:
-    return _ratio(_norm(_flat(actual) - _flat(expected)), _norm(_flat(expected)))
+    error = RelativeL2()
+    error.add(_flat(actual), _flat(expected))
+    return error.value
 
 
 def relative_peak(actual: Array, expected: Array) -> float:
@@ -47,12 +71,15 @@ def relative_peak(actual: Array, expected: Array) -> float:
 
 
 def decibels(relative_error: float) -> float:
-    """The signal-to-noise ratio."""
+    """The signal-to-noise ratio of a relative L2 error, in dB."""
     return -20 * math.log10(relative_error) if relative_error else math.inf
 
 
 def agreement(actual: Array, expected: Array) -> float:
-    """The share of elements that are equal. One that only the larger tensor has is not."""
+    """The share of elements that are equal.
+
+    One that only the larger tensor has counts as unequal.
+    """
     if actual.ndim != expected.ndim:
         return 0.0
     both = tuple(slice(min(sizes)) for sizes in zip(actual.shape, expected.shape, strict=True))

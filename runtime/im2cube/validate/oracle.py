@@ -25,7 +25,7 @@ class Subgraph:
 
     nodes: tuple[Node, ...]
     inputs: tuple[str, ...]
-    outputs: tuple[str, ...]  # those of the step that the reference has too
+    outputs: tuple[str, ...]  # the step's outputs that the reference has too
     precision: str  # the coarsest on the way
     rounding: Rounding = field(default_factory=Rounding)
     on_cube: bool = False
@@ -44,7 +44,7 @@ class Oracle:
         self._writers = {name: at for at, node in enumerate(model.nodes) for name in node.writes}
 
     def subgraphs(self, steps: Sequence[PlanStep], feeds: Values) -> list[Subgraph]:
-        """One for each step. A step whose output the reference lacks is covered by the next."""
+        """Each step's subgraph. A step whose output the reference lacks is covered by the next."""
         written = set(feeds)
         bridges: dict[str, list[PlanStep]] = {}
         subgraphs = []

@@ -26,7 +26,7 @@ class Fault:
 
 
 def locate(name: str, actual: Array, expected: Array, allowed: Array, shares: Array) -> Fault:
-    """`shares` is each element's error over what is allowed; some are above 1."""
+    """Describes where a tensor is wrong. `shares` is each element's error over its allowance."""
     index = tuple(int(at) for at in np.unravel_index(shares.argmax(), shares.shape))
     bad = shares > 1
     image = bad.reshape(1, -1) if bad.ndim < 2 else bad

@@ -24,7 +24,7 @@ _MOST_IN_TENSOR, _MOST_IN_CHANNEL = (0.02, 2), (0.25, 4)
 
 @dataclass(frozen=True, kw_only=True)
 class Rounded(Bounded):
-    """What a QuantizeLinear gives."""
+    """The result of a QuantizeLinear, and which of its values were near a tie."""
 
     near_tie: Array
     zero_point: int  # 0 if there is one for each channel
@@ -49,7 +49,7 @@ def layers_of(graph: Graph) -> list[Step]:
 
 
 def inner_roundings(graph: Graph) -> dict[str, InnerRounding]:
-    """Of each quantized conv, by the tensor that it writes."""
+    """How each quantized conv rounds, by the tensor that it writes."""
     return {
         step.outputs[0]: InnerRounding(Requantization.of(step, graph), step.op.limits)
         for step in layers_of(graph)
@@ -58,9 +58,10 @@ def inner_roundings(graph: Graph) -> dict[str, InnerRounding]:
 
 
 def with_twins(model: Model, constants: Values, graph: Graph) -> tuple[Model, Values]:
-    """With a quantizer wherever the plan has moved one past a copy, so that each step is checked.
+    """The model and its constants, with a quantizer added wherever the plan moved one past a copy.
 
-    It changes no later value, since the file's own quantizer has the same scale.
+    That way each step is checked. No later value changes, since the file's own quantizer has the
+    same scale.
     """
     own_names = {name for node in model.nodes for name in node.writes}
     written = (name for step in graph.steps for name in step.outputs if name not in own_names)
@@ -89,7 +90,7 @@ def with_twins(model: Model, constants: Values, graph: Graph) -> tuple[Model, Va
 
 
 def real(values: Values, graph: Graph) -> dict[str, Array]:
-    """With each quantized tensor as the numbers that it stands for."""
+    """The values, with each quantized tensor replaced by the numbers that it stands for."""
     kinds = {name: graph.tensors[name].quantization for name in values if name in graph.tensors}
     return {n: kind.dequantize(v) if (kind := kinds.get(n)) else v for n, v in values.items()}
 
@@ -97,7 +98,7 @@ def real(values: Values, graph: Graph) -> dict[str, Array]:
 def propagate_integers(
     node: Node, operands: Sequence[Bounded], inner: InnerRounding | None
 ) -> list[Bounded]:
-    """A node of a step whose results are 8-bit, which needs no bounds on the way."""
+    """The results of one node of a step that writes 8-bit values, which need no error bounds."""
     values = [operand.value for operand in operands]
     results = evaluate(node, values)
     if node.op_type == "QuantizeLinear":

@@ -80,7 +80,7 @@ class Advice:
 
 @dataclass(frozen=True)
 class Cost:
-    """One tensor of a quantized model, against the float model's."""
+    """What quantization costs at one tensor, against the float model's."""
 
     node: str
     tensor: str  # its name in the float model
@@ -91,7 +91,7 @@ class Cost:
 @dataclass(frozen=True)
 class GoldenTensors:
     compared: int
-    unmatched: tuple[str, ...]  # those that have no name of the model's
+    unmatched: tuple[str, ...]  # golden tensors whose names the model lacks
 
 
 @dataclass(frozen=True)
@@ -140,7 +140,7 @@ class Validation:
 
     @property
     def severity(self) -> tuple[bool, float]:
-        """Orders results: failures are equal, and above the pass that came nearest to failing."""
+        """A key that sorts results: failures are equal, and above the pass nearest to failing."""
         nearest = max((check.worst or 0.0 for check in self.steps), default=0.0)
         return (False, nearest) if self.passed else (True, 0.0)
 
@@ -150,7 +150,7 @@ class Validation:
         return next((check.bad_node for check in self.failures), self.blamed)
 
     def as_dict(self) -> dict[str, Any]:
-        """What `--json` writes."""
+        """The document that `--json` writes."""
         return {
             "passed": self.passed,
             "first_bad": self.first_bad,

@@ -47,7 +47,10 @@ def propagate(node: Node, operands: Sequence[Bounded], working: Format) -> list[
 
 
 def _inherited(node: Node, operands: Sequence[Bounded], results: Sequence[Array]) -> list[Bound]:
-    """Push each input to both ends of its range. Sound for element-wise and monotone nodes."""
+    """The error that each result inherits, found by pushing each input to both ends of its range.
+
+    That is sound for element-wise and monotone nodes.
+    """
     values = [operand.value for operand in operands]
     errors: list[Bound] = [0.0] * len(results)
     for index, operand in enumerate(operands):

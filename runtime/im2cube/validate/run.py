@@ -23,24 +23,22 @@ from im2cube.errors import (
 from im2cube.execution.batching import with_input_shapes
 from im2cube.execution.pipeline import build_graph
 from im2cube.execution.plan import Plan
+from im2cube.graph.node_flow import has_weights
 from im2cube.graph.ops.quantize import has_quantizers
 from im2cube.graph.passes.assign_types import all_kept_nodes
 from im2cube.inputs.dumps import is_dump
 from im2cube.model import Model, with_nested
 from im2cube.model.feeds import check_feeds
 from im2cube.session import Session
-from im2cube.validate.advice import nodes_to_keep
+from im2cube.validate.advice import nodes_to_keep, shortened
 from im2cube.validate.costs import costs_of, with_costs
 from im2cube.validate.drift import DEFAULT_LIMITS, first_differing_choice, limits, with_outputs
 from im2cube.validate.dump import Dump
-from im2cube.validate.globs import shortened
 from im2cube.validate.golden_tensors import feeds_among, open_tensors, with_golden_tensors
-from im2cube.validate.judge import Tolerance, check_limit
+from im2cube.validate.judge import FEW_ROUNDINGS, Tolerance, check_limit
 from im2cube.validate.oracle import Oracle, format_of
 from im2cube.validate.quantized import inner_roundings, real, with_twins
-from im2cube.validate.ranges import FEW_ROUNDINGS
 from im2cube.validate.result import Advice, StepCheck, Trouble, Validation
-from im2cube.validate.unfused import check_apart
 from im2cube.validate.walk import Checker, same_values
 from im2cube.workload import Idle, ModelSource, Workload, open_workload, reopen
 
@@ -145,14 +143,14 @@ def _walk(
     computed = {*graph.outputs} - {*checker.feeds}
     checks: list[StepCheck] = []
     outputs: dict[str, tuple[int, Array]] = {}
-    for stop, check in checker.checks():
+    for paused, check in checker.checks():
         checks.append(check)
-        for name in computed.intersection(stop.step.outputs):
+        for name in computed.intersection(paused.step.outputs):
             # Once an output has the model's type, any further version is for a later step.
             if name not in outputs or outputs[name][1].dtype != graph.tensors[name].dtype:
-                outputs[name] = stop.index, stop.values.outputs[name]
+                outputs[name] = paused.index, paused.values.outputs[name]
         if dump:
-            dump.add(checker, stop)
+            dump.add(checker, paused)
         progress(1)
     if dump:
         dump.finish()
@@ -188,7 +186,7 @@ def _few_roundings(session: Session, checker: Checker) -> float:
 
 
 def _coarsest_precision(session: Session, checker: Checker) -> str:
-    """A model may have fp16 tensors in an fp32 session."""
+    """The coarsest type among the steps' outputs, which may be fp16 in an fp32 session."""
     if has_quantizers(checker.plan.model):
         return "int8"
     types = (
@@ -211,7 +209,7 @@ def _fail_underflows(checker: Checker, result: Validation) -> Validation:
 def _compare_whole_run(
     checker: Checker, checks: list[StepCheck], outputs: Mapping[str, tuple[int, Array]]
 ) -> list[StepCheck]:
-    """Pausing after each step would hide a race between steps, so run once without pauses."""
+    """Fails outputs that differ in a run without pauses, since pauses hide races between steps."""
     whole = checker.plan.run(checker.feeds)
     differing = {
         index
@@ -255,3 +253,49 @@ def _advise(
             works = result.passed and (trouble != "drift" or result.drift <= limit)
             advice = Advice(trouble, patterns, works, result.drift, len(kept))
     return advice
+
+
+def check_apart(session: Session, checker: Checker, result: Validation) -> Validation:
+    """Checks doubtful fused steps again, with their nodes run one by one.
+
+    That names the bad node of each failing step, and finds faults that a wide bound hid.
+    """
+    weighted = {node.name for node in checker.plan.model.nodes if has_weights(node)}
+
+    def is_doubtful(check: StepCheck) -> bool:
+        step = check.step
+        if check.status == "pass":
+            # Through several convs in a narrow type, rounding is coarse enough to hide faults.
+            convs = len(weighted.intersection(step.nodes))
+            return convs > 1 and step.precision != "fp32"
+        return check.reason in ("mismatch", "off by one", "nan") and len(step.nodes) > 1
+
+    nodes = {node for check in filter(is_doubtful, result.steps) for node in check.step.nodes}
+    if not nodes or not session.options.fuse:
+        return result
+    with reopen(session, fuse=False) as unfused:
+        apart = replace(checker, plan=unfused.plan(checker.feeds))
+        try:
+            failures = list(apart.failures_among(nodes))
+        except ModelError:  # the golden model shares too few of the tensors inside fused steps
+            return result
+    # Alone, a node stores results that a fused step never does, and those may overflow.
+    failures = [failure for failure in failures if failure.reason != "overflow"]
+    steps = (_named(check, failures) if is_doubtful(check) else check for check in result.steps)
+    return replace(result, steps=tuple(steps))
+
+
+def _named(check: StepCheck, failures: list[StepCheck]) -> StepCheck:
+    alone = next((each for each in failures if each.bad_node in check.step.nodes), None)
+    if alone is None:
+        return replace(check, passes_unfused=check.status == "fail")
+    # Later nodes of the step smear the fault, so the node's own output shows it best.
+    return replace(
+        check,
+        status="fail",
+        reason=alone.reason,
+        cause=alone.cause,
+        worst=max(check.worst or 0, alone.worst or 0),
+        fault=alone.fault,
+        bad_node=alone.bad_node,
+    )

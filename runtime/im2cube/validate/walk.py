@@ -17,7 +17,7 @@ from im2cube.validate.result import Reason, StepCheck
 
 
 @dataclass(frozen=True)
-class Stop:
+class PausedStep:
     """What can be seen of a run that is paused after one step."""
 
     index: int
@@ -40,8 +40,11 @@ class Checker:
     golden: bool  # the reference has a model of its own, so host steps can be checked too
     is_seeded: bool = False  # the feeds are noise, not the user's
 
-    def stops(self, watched: Sequence[str] = ()) -> Iterator[Stop]:
-        """The outputs stay live until the end, and so do the `watched` tensors."""
+    def paused_steps(self, watched: Sequence[str] = ()) -> Iterator[PausedStep]:
+        """Runs the plan, pausing after each step.
+
+        The outputs and `watched` stay live to the end.
+        """
         steps = self.plan.steps
         subgraphs = self.oracle.subgraphs(steps, self.feeds)
         reads = (step.inputs + each.inputs for step, each in zip(steps, subgraphs, strict=True))
@@ -60,38 +63,38 @@ class Checker:
                 versions.setdefault(name, []).append(value)
             versions = {n: each for n, each in versions.items() if last_use.get(n, 0) > index}
             live = {name: each[-1] for name, each in versions.items()}
-            yield Stop(index, step, subgraph, values, known, live, overwritten)
+            yield PausedStep(index, step, subgraph, values, known, live, overwritten)
 
-    def checks(self) -> Iterator[tuple[Stop, StepCheck]]:
+    def checks(self) -> Iterator[tuple[PausedStep, StepCheck]]:
         """Each step's verdict, with its drift from a run of the reference alone."""
         alone: dict[str, Array] = dict(self.feeds)
         has_failed = False
-        for stop in self.stops():
-            nodes, inputs = stop.subgraph.nodes, stop.subgraph.inputs
-            outputs = {name: stop.values.outputs[name] for name in stop.subgraph.outputs}
+        for paused in self.paused_steps():
+            nodes, inputs = paused.subgraph.nodes, paused.subgraph.inputs
+            outputs = {name: paused.values.outputs[name] for name in paused.subgraph.outputs}
             alone |= self.oracle.values(nodes, {name: alone[name] for name in inputs})
-            check = self.check(stop, has_failed)
-            if _is_undefined_by_rounding(check, stop, alone):
+            check = self.check(paused, has_failed)
+            if _is_undefined_by_rounding(check, paused, alone):
                 check = replace(
-                    _with_lost_input(check, stop, alone), bad_node=self.blame(stop.index)
+                    _with_lost_input(check, paused, alone), bad_node=self.blame(paused.index)
                 )
             outputs = real(outputs, self.plan.graph)
             expected = real({name: alone[name] for name in outputs}, self.plan.graph)
-            yield stop, with_drift(check, outputs, expected)
+            yield paused, with_drift(check, outputs, expected)
             has_failed |= check.status == "fail"
             alone |= choices(outputs, expected)
-            alone = {name: alone[name] for name in stop.live if name in alone}
+            alone = {name: alone[name] for name in paused.live if name in alone}
 
-    def check(self, stop: Stop, has_failed: bool = True) -> StepCheck:
-        """Until some step `has_failed`, an infinite input is the model's own, and is checked."""
-        step, outputs = stop.step, stop.values.outputs
-        if reason := self._why_unchecked(stop, has_failed):
+    def check(self, paused: PausedStep, has_failed: bool = True) -> StepCheck:
+        """One step's verdict. Until a step `has_failed`, an infinite input is checked like any."""
+        step, outputs = paused.step, paused.values.outputs
+        if reason := self._why_unchecked(paused, has_failed):
             return replace(census(step, outputs[step.outputs[0]]), reason=reason)
-        check = judge(step, stop.subgraph, stop.known, outputs, self.oracle, self.tolerance)
-        if stop.overwritten:
+        check = judge(step, paused.subgraph, paused.known, outputs, self.oracle, self.tolerance)
+        if paused.overwritten:
             check = replace(check, status="fail", reason="overwritten")
         if check.status == "fail" and check.bad_node is None:
-            return replace(check, bad_node=self.blame(stop.index))
+            return replace(check, bad_node=self.blame(paused.index))
         return check
 
     def blame(self, index: int) -> str:
@@ -105,32 +108,32 @@ class Checker:
     def failures_among(self, nodes: set[str]) -> Iterator[StepCheck]:
         """Check only the steps of these nodes, and stop after the last."""
         wanted = {at for at, step in enumerate(self.plan.steps) if not nodes.isdisjoint(step.nodes)}
-        for _, stop in zip(range(max(wanted, default=-1) + 1), self.stops(), strict=False):
-            if stop.index in wanted and (check := self.check(stop)).status == "fail":
+        for _, paused in zip(range(max(wanted, default=-1) + 1), self.paused_steps(), strict=False):
+            if paused.index in wanted and (check := self.check(paused)).status == "fail":
                 yield check
 
-    def _why_unchecked(self, stop: Stop, has_failed: bool) -> Reason:
-        if not stop.subgraph.outputs:
+    def _why_unchecked(self, paused: PausedStep, has_failed: bool) -> Reason:
+        if not paused.subgraph.outputs:
             return "not in reference"
-        tensors = (*stop.known.values(), *stop.values.outputs.values())
-        if stop.step.unit == "host" and not (self.golden and all(map(is_numeric, tensors))):
+        tensors = (*paused.known.values(), *paused.values.outputs.values())
+        if paused.step.unit == "host" and not (self.golden and all(map(is_numeric, tensors))):
             return "host"
-        unfit = [value for value in stop.known.values() if not all_finite(value)]
-        if not stop.overwritten and any(has_failed or has_nan(value) for value in unfit):
+        unfit = [value for value in paused.known.values() if not all_finite(value)]
+        if not paused.overwritten and any(has_failed or has_nan(value) for value in unfit):
             return "input not finite"
         return ""
 
 
-def _is_undefined_by_rounding(check: StepCheck, stop: Stop, alone: Values) -> bool:
+def _is_undefined_by_rounding(check: StepCheck, paused: PausedStep, alone: Values) -> bool:
     """Whether a step rightly gives NaN or Inf from its inputs, but the reference alone has none."""
     is_right = check.reason == "nan" or (check.status == "pass" and check.inf > 0)
-    finite = [*stop.known.values(), *(alone[name] for name in stop.subgraph.outputs)]
+    finite = [*paused.known.values(), *(alone[name] for name in paused.subgraph.outputs)]
     return is_right and all(map(all_finite, finite))
 
 
-def _with_lost_input(check: StepCheck, stop: Stop, alone: Values) -> StepCheck:
+def _with_lost_input(check: StepCheck, paused: PausedStep, alone: Values) -> StepCheck:
     cause = f"it gives {'NaN' if check.nan else 'Inf'}, and the reference does not:"
-    for name, value in stop.known.items():
+    for name, value in paused.known.items():
         if np.any((value == 0) & (alone[name] != 0)):
             cause += f" some of its input {name} has been rounded to 0"
             return replace(check, status="fail", reason="underflow", cause=cause)

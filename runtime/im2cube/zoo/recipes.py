@@ -12,7 +12,7 @@ UNTRAINED_KEY = "im2cube.untrained"  # in the metadata of a model with seeded we
 
 
 @dataclass(frozen=True)
-class Block:
+class BlockRecipe:
     kind: str
     out: int  # channels
     activation: str
@@ -27,7 +27,7 @@ class Architecture:
     family: str
     activation: str
     stem: int  # channels; `head` and `pooled_head` are channels too
-    stages: list[list[Block]]
+    stages: list[list[BlockRecipe]]
     head: int = 0  # a pointwise conv before the global pool
     pooled_head: int = 0  # or one after it
 
@@ -51,9 +51,9 @@ def read_recipe(name: str) -> Recipe:
     return Recipe(recipe["hub"], architecture, preprocessing)
 
 
-def _blocks(activation: str, entry: dict[str, Any]) -> list[Block]:
+def _blocks(activation: str, entry: dict[str, Any]) -> list[BlockRecipe]:
     """Expand an entry's `repeat`. Only the first block has the stride."""
     repeat: int = entry.pop("repeat", 1)
     entry.setdefault("activation", activation)
-    first = Block(**entry)
+    first = BlockRecipe(**entry)
     return [first] + [replace(first, stride=1)] * (repeat - 1)
