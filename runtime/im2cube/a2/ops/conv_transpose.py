@@ -11,7 +11,6 @@ from im2cube.a2.ops.conv.integers import cube_types, on_cube, pad_value
 from im2cube.a2.ops.conv.problem import fits_load3d
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.tiling.epilogue import accepts_activation
-from im2cube.a2.tiling.windows import describe_window
 from im2cube.common.arrays import Array
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.conv import Conv, ConvTranspose
@@ -39,7 +38,7 @@ def lower(op: ConvTranspose, step: Step, builder: Builder) -> Lowered:
     conv = on_cube(Conv(weight, op.bias, window, op.groups, op.activation), step, builder.graph)
     spread = gather_pixels(builder, source, rows, columns, pad_value(conv))
     lowered = launch_conv(builder, conv, types, spread, result)
-    return replace(lowered, operator=f"ConvTranspose {describe_window(op.window)}")
+    return replace(lowered, operator=f"ConvTranspose {op.window.title}")
 
 
 def _spread(window: Window, axis: int, size: int, out_size: int) -> Array:

@@ -13,7 +13,7 @@ from im2cube.a2.target.layouts import Layout
 from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES
 from im2cube.a2.tiling.search import best, cross, cuts
 from im2cube.a2.tiling.streaming import Bursts, row_pitch, stream_cycles
-from im2cube.a2.tiling.windows import WindowTile, describe_window, window_axes
+from im2cube.a2.tiling.windows import WindowTile, window_axes
 from im2cube.common.arrays import UINT8
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.wording import counted
@@ -167,7 +167,7 @@ def lower(im2col: Im2col, step: Step, builder: Builder) -> Lowered:
     result = builder.write(step.outputs[0], Layout.PLAIN, dtype)
     height, width = (*builder.graph.tensors[step.inputs[0]].shape, 1)[2:4]
     tiling, memory = launch_im2col(builder, im2col.window, (height, width), source, result)
-    return Lowered(f"Im2col {describe_window(im2col.window)}", tiling, {"UB": memory}, exact=True)
+    return Lowered(f"Im2col {im2col.window.title}", tiling, {"UB": memory}, exact=True)
 
 
 LOWERINGS = (Lowering(Im2col, lower),)

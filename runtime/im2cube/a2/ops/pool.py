@@ -10,7 +10,7 @@ from im2cube.a2.target.cycles import CycleModel
 from im2cube.a2.target.layouts import Layout, as_int8, quantizer_fields
 from im2cube.a2.tiling.search import cuts
 from im2cube.a2.tiling.stencil import Needs, Stencil
-from im2cube.a2.tiling.windows import Axis, WindowTile, describe_window, window_axes
+from im2cube.a2.tiling.windows import Axis, WindowTile, window_axes
 from im2cube.common.arrays import BFLOAT16, FLOAT32, INT8
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.pool import Pool
@@ -75,7 +75,7 @@ def lower(pool: Pool, step: Step, builder: Builder) -> Lowered:
     lowered = PoolStencil(source, pooled, y, x, widens).launch(
         builder,
         "pool",
-        f"{pool.kind.title()}Pool {describe_window(pool.window)}",
+        f"{pool.title} {pool.window.title}",
         outside=old.zero_point if is_average else -128 if step.is_quantized else -np.inf,
         isAverage=is_average,
         widens=widens,

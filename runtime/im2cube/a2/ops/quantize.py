@@ -24,7 +24,7 @@ def lower(op: Quantize | Dequantize, step: Step, builder: Builder) -> Lowered:
     integers, held_as = (output, dtype) if quantizes else (name, stored.dtype)
     quantization = as_stored(op.quantization, tensors[integers].dtype, held_as)
     result = builder.bind(output, convert(builder, source, desc, quantization))
-    return Lowered(type(op).__name__, f"to {result.desc.layout.value}")
+    return Lowered(op.title, f"to {result.desc.layout.value}")
 
 
 def wanted_layout(name: str, dtype: DType, builder: Builder) -> Layout | None:

@@ -85,9 +85,3 @@ def window_axes(window: Window, size: Pair, out_size: Pair) -> tuple[Axis, Axis]
         for i in range(2)
     )
     return y, x
-
-
-def describe_window(window: Window) -> str:
-    """A window's kernel and strides in words, such as "3×3/2"."""
-    strides = "×".join(str(stride) for stride in dict.fromkeys(window.strides))
-    return f"{window.kernel[0]}×{window.kernel[1]}" + ("" if strides == "1" else f"/{strides}")

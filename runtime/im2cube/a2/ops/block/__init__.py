@@ -13,16 +13,16 @@ from im2cube.a2.offers import Assignment, Offer, OfferContext, planar_descs
 from im2cube.a2.ops.block.problem import FusedConvs, block_of
 from im2cube.a2.ops.block.search import best_block_tiles
 from im2cube.a2.ops.block.tiles import BIAS_PITCH, BlockTiles
-from im2cube.a2.ops.conv.cube import conv_name, extended, variant_name
+from im2cube.a2.ops.conv.cube import extended, variant_name
 from im2cube.a2.ops.conv.integers import IntegerConv, cube_types, pad_value
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.target.sizes import FRACTAL, FRACTAL_ROWS
 from im2cube.a2.tiling.splits import Split, buffer_splits, prefetch_cycles
-from im2cube.a2.tiling.windows import describe_window
 from im2cube.common.arrays import Array, DType, is_float
 from im2cube.common.wording import counted
 from im2cube.graph import Step
+from im2cube.graph.ops.block import Block
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.rounding import Rounding
 from im2cube.lowering import Lowered
@@ -94,18 +94,11 @@ def launch_block(
     )
     chunk = counted(tiles.chunk_planes, "plane")
     return Lowered(
-        _name(block),
+        Block.join_titles(*(conv.title for conv in block.scaling.convs)),
         f"{tiles.rows}-row bands, {chunk} at a time, {counted(int(tiles.cores), 'core')}",
         {"L1": int(tiles.l1_bytes)},
         rounding=Rounding(weight_shrink=block.scaling.shrink),
     )
-
-
-def _name(block: FusedConvs) -> str:
-    """A block's name in reports, such as "Conv 1×1, dw 3×3/2, 1×1"."""
-    first, *rest = block.scaling.convs
-    later = ("dw " * conv.is_depthwise + describe_window(conv.window) for conv in rest)
-    return ", ".join((conv_name(first), *later))
 
 
 def _with_finite_lanes(builder: Builder, tensor: Stored) -> Stored:

@@ -8,7 +8,7 @@ from itertools import pairwise
 from im2cube.a2.builder import Builder
 from im2cube.a2.moves.relayout import convert
 from im2cube.a2.offers import A2Lowering, Assignment, Offer, OfferContext
-from im2cube.a2.ops.conv.cube import conv_name, launch_conv, offer_cube, read_residual
+from im2cube.a2.ops.conv.cube import launch_conv, offer_cube, read_residual
 from im2cube.a2.ops.conv.depthwise import offer_depthwise
 from im2cube.a2.ops.conv.integers import accepts_residual
 from im2cube.a2.ops.conv.problem import fits_load3d
@@ -47,7 +47,7 @@ def lower_explicit(conv: Conv, step: Step, builder: Builder) -> Lowered:
     weight = conv.weight.reshape(len(conv.weight), -1, 1, 1)
     product = replace(conv, weight=weight, window=Window())
     lowered = launch_conv(builder, product, types, planar, result, residual)
-    return replace(lowered, operator=conv_name(conv), tiling=unfolding + lowered.tiling)
+    return replace(lowered, operator=conv.title, tiling=unfolding + lowered.tiling)
 
 
 def _columns_desc(conv: Conv, step: Step, builder: Builder) -> TensorDesc:

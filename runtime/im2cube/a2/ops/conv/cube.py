@@ -25,7 +25,6 @@ from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.tiling.epilogue import epilogue_fields, float_passes, stays_narrow
 from im2cube.a2.tiling.splits import Split, buffer_splits, is_vector, prefetch_cycles
-from im2cube.a2.tiling.windows import describe_window
 from im2cube.common.arrays import PRECISION_NAMES, Array, DType
 from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
@@ -205,7 +204,7 @@ def launch_conv(
     )
     band = f"{tiles.band_rows}×{tiles.band_columns}"
     return Lowered(
-        conv_name(conv),
+        conv.title,
         f"{tiles.m}×{tiles.k}×{tiles.n}, band {band}, {counted(cores, 'core')}",
         {memory: int(size) for memory, size in tiles.memory(problem).items()},
     )
@@ -214,11 +213,6 @@ def launch_conv(
 def variant_name(types: Types) -> str:
     """The enumerator of `ConvVariant` that has these types."""
     return "_".join(PRECISION_NAMES.get(each, each.name) for each in vars(types).values())
-
-
-def conv_name(conv: Conv) -> str:
-    grouped = "Depthwise" if conv.weight.shape[1] == 1 else "GroupConv"
-    return f"{'Conv' if conv.groups == 1 else grouped} {describe_window(conv.window)}"
 
 
 def pack_weights(conv: Conv, problem: ConvProblem, tiles: ConvTiles, dtype: DType) -> Array:

@@ -18,7 +18,7 @@ from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES
 from im2cube.a2.tiling.epilogue import activation_fields, float_passes, scratch_tiles, stays_narrow
 from im2cube.a2.tiling.search import best, cross, cuts, searched
 from im2cube.a2.tiling.splits import Items, Split, buffer_splits
-from im2cube.a2.tiling.windows import Axis, describe_window, window_axes
+from im2cube.a2.tiling.windows import Axis, window_axes
 from im2cube.common.arrays import FLOAT16, FLOAT32, Array, DType
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.wording import counted
@@ -264,7 +264,7 @@ def lower(
     )
     band = f"{tiles.rows}×{tiles.columns}"
     return Lowered(
-        f"Depthwise {describe_window(conv.window)}",
+        f"Depthwise {conv.window.title}",
         f"{counted(tiles.planes, 'plane')}, band {band}, {counted(cores, 'core')}",
         {"UB": int(tiles.ub_bytes(problem, buffers))},
     )
