@@ -66,9 +66,13 @@ class Operator:
         """The type to compute in, given the one that the user asked for."""
         return requested
 
-    def with_batch(self, step: "Step", graph: "Graph", size: int) -> Self | None:
-        """The operator for a batch of another size, or None if it mixes the items of a batch."""
-        return self if self.is_batchwise else None
+    def keeps_items_apart(self, step: "Step", graph: "Graph") -> bool:
+        """Whether the step can run unchanged on a slice of its batch.
+
+        `OnnxOp.axes` says the same of nodes. A step must say it again, since the passes may have
+        fused it from several nodes, or changed the order of its axes.
+        """
+        return self.is_batchwise
 
     def with_channels(self, step: "Step", graph: "Graph", taken: Array) -> Self | None:
         """The operator for tensors that hold the channels `taken`, or None if it mixes channels."""

@@ -109,12 +109,9 @@ def _activations(graph: Graph) -> set[str]:
 
 def _with_batch(graph: Graph, size: int) -> Graph | None:
     """The graph for a batch of another size, or None if a step mixes the items of a batch."""
-    steps = []
-    for step in graph.steps:
-        if (op := step.op.with_batch(step, graph, size)) is None:
-            return None
-        steps.append(replace(step, op=op))
+    if not all(step.op.keeps_items_apart(step, graph) for step in graph.steps):
+        return None
     tensors = dict(graph.tensors)
     for name in _activations(graph):
         tensors[name] = replace(tensors[name], shape=(size, *tensors[name].shape[1:]))
-    return replace(graph, steps=tuple(steps), tensors=tensors)
+    return replace(graph, tensors=tensors)

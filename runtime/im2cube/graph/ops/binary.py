@@ -5,7 +5,6 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-from typing_extensions import Self
 
 from im2cube.graph import Graph, Imported, OnnxOp, Role, Step, host_only
 from im2cube.graph.axes import no_axes
@@ -32,15 +31,15 @@ class Binary(WithEpilogue):
     def title(self) -> str:
         return self.kind.title()
 
-    def with_batch(self, step: Step, graph: Graph, size: int) -> Self | None:
-        """Each activation must have the batch as its first axis, and a constant must not."""
+    def keeps_items_apart(self, step: Step, graph: Graph) -> bool:
+        """Whether each activation has the batch as its first axis, and no constant does."""
         result = graph.tensors[step.outputs[0]].shape
         for name in step.inputs:
             shape = graph.tensors[name].shape
             spans_batch = len(shape) == len(result) and shape[0] == result[0]
             if spans_batch == (name in graph.constants):
-                return None
-        return self
+                return False
+        return True
 
 
 def _importer(kind: Kind) -> Callable[[NodeContext], Imported]:

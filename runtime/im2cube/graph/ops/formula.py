@@ -37,8 +37,8 @@ class Formula(Operator):
     def working_type(self, requested: DType, source: Tensor) -> DType:
         return FLOAT32 if self.writes_fp32 else requested
 
-    def with_batch(self, step: Step, graph: Graph, size: int) -> Self | None:
-        """Each input must have the batch as its first axis, and no constant or reduction may."""
+    def keeps_items_apart(self, step: Step, graph: Graph) -> bool:
+        """Whether each input has the batch first, and no constant or reduction spans it."""
         rank = len(self.domain(step.inputs, graph.tensors))
         mixes = any(
             (isinstance(term, Reduce) and -rank in term.axes)
@@ -46,7 +46,7 @@ class Formula(Operator):
             for term in terms.in_order(self.result)
         )
         aligned = all(len(graph.tensors[name].shape) == rank for name in step.inputs)
-        return self if aligned and not mixes else None
+        return aligned and not mixes
 
     def with_channels(self, step: Step, graph: Graph, taken: Array) -> Self | None:
         domain = self.domain(step.inputs, graph.tensors)

@@ -77,9 +77,9 @@ class Gather(Operator):
     def with_outputs(self, wanted: Sequence[int]) -> Self:
         return replace(self, indices=tuple(self.indices[index] for index in wanted))
 
-    def with_batch(self, step: Step, graph: Graph, size: int) -> Self | None:
+    def keeps_items_apart(self, step: Step, graph: Graph) -> bool:
         has_constant = any(name in graph.constants for name in step.inputs)
-        return None if has_constant or 0 in self.by_axis() else self
+        return not has_constant and 0 not in self.by_axis()
 
     def with_channels(self, step: Step, graph: Graph, taken: Array) -> Self | None:
         return None if 1 in self.by_axis() else self

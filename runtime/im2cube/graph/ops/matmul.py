@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from typing_extensions import Self
 
 from im2cube.common.arrays import Array, Shape, as_float32
 from im2cube.errors import ModelError
@@ -47,10 +46,10 @@ class BatchedMatMul(Operator):
     def macs(self, step: Step, graph: Graph) -> int:
         return graph.tensors[step.outputs[0]].size * graph.tensors[step.inputs[0]].shape[-1]
 
-    def with_batch(self, step: Step, graph: Graph, size: int) -> Self | None:
+    def keeps_items_apart(self, step: Step, graph: Graph) -> bool:
         ranks = {len(graph.tensors[name].shape) for name in step.inputs}
         is_stack = len(ranks) == 1 and min(ranks) > 2
-        return self if is_stack and graph.constants.keys().isdisjoint(step.inputs) else None
+        return is_stack and graph.constants.keys().isdisjoint(step.inputs)
 
 
 @dataclass(frozen=True)

@@ -2,8 +2,6 @@
 
 from dataclasses import dataclass
 
-from typing_extensions import Self
-
 from im2cube.errors import ModelError
 from im2cube.graph import Graph, Imported, OnnxOp, Operator, Step
 from im2cube.graph.axes import image_axes, no_axes
@@ -20,8 +18,8 @@ class Transpose(Operator):
 
     moves_data = True
 
-    def with_batch(self, step: Step, graph: Graph, size: int) -> Self | None:
-        return self if self.perm[0] == 0 else None
+    def keeps_items_apart(self, step: Step, graph: Graph) -> bool:
+        return self.perm[0] == 0
 
 
 def _transpose(context: NodeContext) -> Imported:
