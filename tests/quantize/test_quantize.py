@@ -13,7 +13,7 @@ from im2cube.execution.pipeline import build_graph
 from im2cube.graph.load import load_model
 from im2cube.lowering.requantization import Requantization, short_multiplier
 from im2cube.quantize import quantize
-from im2cube.quantize.ranges import Histogram
+from im2cube.quantize.calibration import Histogram
 from im2cube.validate.metrics import relative_l2
 from tests.cli.support import cli
 from tests.models import Net, with_int8

@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from im2cube.common.arrays import Array
+from im2cube.common.disjoint_sets import DisjointSets
 from im2cube.common.integers import round_up
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.conv import Conv
@@ -102,7 +103,7 @@ class _Cuts:
 
     def __init__(self, graph: Graph, lanes: int) -> None:
         self._graph, self._lanes = graph, lanes
-        self._leaders: dict[str, str] = {}
+        self._alike = DisjointSets()
         pinned = {*graph.inputs, *graph.outputs}
         for step in _with_parts(graph):
             names = _same_channels(step, graph)
@@ -110,15 +111,16 @@ class _Cuts:
                 pinned.update({*step.inputs, *step.outputs}.difference(names))
             for name in names:
                 if name not in graph.constants:
-                    self._leaders[self._leader(name)] = self._leader(step.outputs[0])
-        self._pinned = {*map(self._leader, pinned), *graph.constants}
+                    self._alike.join(name, step.outputs[0])
+        self._pinned = {*map(self._alike.leader, pinned), *graph.constants}
         self._cuts: defaultdict[str, set[int]] = defaultdict(set)
         self._runs: defaultdict[str, list[_Run]] = defaultdict(list)
 
     def try_to_align(self, runs: list[_Run]) -> None:
         """Cuts at the start of each run, and wherever that leads, unless some tensor cannot."""
         runs = [
-            r._replace(source=self._leader(r.source), target=self._leader(r.target)) for r in runs
+            r._replace(source=self._alike.leader(r.source), target=self._alike.leader(r.target))
+            for r in runs
         ]
         names = {name for run in runs for name in (run.source, run.target)}
         for name in names:
@@ -149,20 +151,14 @@ class _Cuts:
         """The channel that each place holds, for each tensor that has gaps."""
         names = {name for step in _with_parts(self._graph) for name in step.outputs}
         taken = {
-            name: self._taken(self._leader(name))
+            name: self._taken(self._alike.leader(name))
             for name in names
-            if self._cuts.get(self._leader(name))
+            if self._cuts.get(self._alike.leader(name))
         }
         return {n: each for n, each in taken.items() if len(each) > self._count(n)}
 
     def _count(self, name: str) -> int:
         return self._graph.tensors[name].shape[1]
-
-    def _leader(self, name: str) -> str:
-        while (leader := self._leaders.get(name, name)) != name:
-            self._leaders[name] = self._leaders.get(leader, leader)  # halves the path
-            name = leader
-        return name
 
     def _led_to(self, name: str, cut: int) -> Iterator[tuple[str, int]]:
         """The cuts in other tensors that a cut in this one requires.

@@ -1,47 +1,48 @@
 """What quantization costs: at the model's outputs, and layer by layer."""
 
-import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from im2cube.common.arrays import FLOAT32, INT8, Array, Values, is_float, is_numeric
+from im2cube.common.arrays import FLOAT32, INT8, Values, is_float, is_numeric
 from im2cube.inputs.shapes import class_count
 from im2cube.model import Emitter, Model, Names, Node, Quantization, ValueInfo
-from im2cube.quantize.result import LayerError, OutputError
-from im2cube.quantize.writer import OLDEST_OPSET, Writer
+from im2cube.quantize.writer import OLDEST_OPSET, QdqWriter
 from im2cube.reference import Reference
 from im2cube.session import Session
-from im2cube.validate.metrics import decibels
+from im2cube.validate.metrics import RelativeL2, decibels
+
+
+@dataclass(frozen=True)
+class OutputError:
+    """One output of the quantized model, against the float model's."""
+
+    name: str
+    relative_l2: float
+    snr_db: float
+    same_top_class: float | None  # the share of items, if the output is a classifier's
+
+
+@dataclass(frozen=True)
+class LayerError:
+    """What one layer's weights and quantizer cost, with all the other layers in float."""
+
+    node: str
+    operator: str
+    snr_db: float  # of its own result
+    saturated: float  # the share of its values that lie outside its range
+    output_error: float  # the largest relative L2 error that it gives an output of the model
+
 
 _LAYER_SAMPLES = 2  # each costs a run of the model for every layer
-
-
-class _Ratio:
-    """A relative L2 error, summed over runs."""
-
-    def __init__(self) -> None:
-        self._error = self._size = 0.0
-
-    def add(self, actual: Array, expected: Array) -> None:
-        if actual.shape != expected.shape:  # a threshold has let other boxes through
-            self._error = math.nan
-            return
-        with np.errstate(all="ignore"):
-            self._error += float(np.square(actual - expected, dtype=np.float64).sum())
-            self._size += float(np.square(expected, dtype=np.float64).sum())
-
-    @property
-    def value(self) -> float:
-        return self._error and math.sqrt(self._error / self._size if self._size else math.inf)
 
 
 def output_errors(
     exact: Session, quantized: Session, samples: Sequence[Values]
 ) -> Iterator[OutputError]:
     names = [output.name for output in exact.model.outputs]
-    ratios, same = {name: _Ratio() for name in names}, list[bool]()
+    ratios, same = {name: RelativeL2() for name in names}, list[bool]()
     for feeds in samples:
         actual, expected = quantized.run(names, feeds), exact.run(names, feeds)
         for name, *pair in zip(names, actual, expected, strict=True):
@@ -58,18 +59,19 @@ def output_errors(
 def layer_errors(
     exact: Session,
     quantized: Model,
-    writer: Writer,
+    writer: QdqWriter,
     layers: Mapping[str, tuple[Node, Quantization]],
     watched: Sequence[str],
     samples: Sequence[Values],
 ) -> list[LayerError]:
-    """Each layer's error is found from float inputs, and then added to the float model's tensor.
+    """What each layer's quantization costs at the `watched` tensors, the costliest first.
 
-    So one plan serves all layers. `layers` has them by the tensor that they write.
+    Each layer's error is found from float inputs, and then added to the float model's tensor, so
+    one plan serves all layers. `layers` has them by the tensor that they write.
     """
     reference, tensors = Reference(quantized), list(writer.dequantized)
-    own = {name: _Ratio() for name in layers}
-    effects = {(name, output): _Ratio() for name in layers for output in watched}
+    own = {name: RelativeL2() for name in layers}
+    effects = {(name, output): RelativeL2() for name in layers for output in watched}
     saturated = dict.fromkeys(layers, 0.0)
     noisy, noise_of = _with_noise(exact.model, list(layers))
     samples = samples[:_LAYER_SAMPLES]

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Values
+from im2cube.common.disjoint_sets import DisjointSets
 from im2cube.execution.pipeline import build_graph, import_graph
 from im2cube.graph import Graph, HostOperator, Step
 from im2cube.graph.editor import Editor
@@ -26,7 +27,7 @@ from im2cube.model import Model, Node
 
 
 @dataclass(frozen=True, eq=False)
-class Layer:
+class WeightedLayer:
     """A conv or a matrix product, with the scales and shifts after it folded in."""
 
     node: Node
@@ -38,25 +39,27 @@ class Layer:
 
 
 @dataclass(frozen=True)
-class Choice:
-    layers: Sequence[Layer]
+class Selection:
+    """The layers and tensors of a model that are to be quantized."""
+
+    layers: Sequence[WeightedLayer]
     # Each tensor to quantize, in running order, with the name that its range goes by.
     ranges: Mapping[str, str]
-    named_by: Mapping[str, Node]  # for each that is computed, the node that a user would name
-    # For the output of each Relu and Clip that a quantizer could stand for: its limits.
+    named_by: Mapping[str, Node]  # the node that a user would name for each computed tensor
+    # The limits of each Relu and Clip that a quantizer could stand for, by its output.
     limits: Mapping[str, tuple[float, float]]
-    last: Collection[str]  # those that the model's outputs come from, past no further layer
+    last: Collection[str]  # the tensors that reach the outputs past no further layer
     # Where to measure a layer's error: the outputs, or `last` if a host step such as a detector's
     # suppression follows, whose results jump.
     watched: Sequence[str]
 
 
-def choose(model: Model, feeds: Values, kept: Collection[str]) -> Choice:
-    """`kept` are the nodes to leave in float."""
+def choose(model: Model, feeds: Values, kept: Collection[str]) -> Selection:
+    """Selects what to quantize, leaving the nodes in `kept` in float."""
     outputs = [output.name for output in model.outputs]
     plain = import_graph(model, feeds, outputs)
     fused = build_graph(model, feeds, outputs, fuse=True)
-    # Without the nodes of an If's branches, which the writer leaves as they are.
+    # The nodes of an If's branches are not among these: the writer leaves them as they are.
     nodes = {node.name: node for node in model.nodes if node.name not in kept}
     layers = list(_layers(plain, nodes))
     named_by = {layer.result: layer.node for layer in layers}
@@ -65,7 +68,7 @@ def choose(model: Model, feeds: Values, kept: Collection[str]) -> Choice:
     for step in fused.steps:
         reads = set(step.inputs) - fused.constants.keys()
         if nodes.keys() >= {*step.nodes} and _suits_8_bits(step, fused) and reads <= chosen:
-            # Of a conv with a residual or an activation, the conv's own result is named already.
+            # If a conv has a residual or an activation, its own result is named already.
             own = step.parts[1] if isinstance(step.op, Weighted) and step.parts else step
             for name in feeding.intersection(step.outputs):
                 chosen.add(name)
@@ -78,18 +81,18 @@ def choose(model: Model, feeds: Values, kept: Collection[str]) -> Choice:
         if _is_clip(step, plain) and step.inputs[0] not in chosen
         if isinstance(step.op, Activation) and (limits := limits_of(step.op))
     }
-    ranges = {name: groups.get(name, name) for name in in_order if name in chosen}
+    ranges = {name: groups.leader(name) for name in in_order if name in chosen}
     moved = {step.outputs[0] for step in plain.steps if keeps_values(step)}
     named_by = {name: node for name, node in named_by.items() if name not in moved}
     last = [name for name in ranges if name not in feeding or name in outputs]
     jumps = any(
         isinstance(s.op, HostOperator) and feeding.isdisjoint(s.outputs) for s in fused.steps
     )
-    return Choice(layers, ranges, named_by, limits, last, last if jumps else outputs)
+    return Selection(layers, ranges, named_by, limits, last, last if jumps else outputs)
 
 
-def _layers(graph: Graph, nodes: Mapping[str, Node]) -> Iterator[Layer]:
-    """Those that are made only of these nodes."""
+def _layers(graph: Graph, nodes: Mapping[str, Node]) -> Iterator[WeightedLayer]:
+    """The float32 convs and matrix products that are made only of `nodes`."""
     editor = Editor(graph)
     with np.errstate(all="ignore"):
         for step in editor:
@@ -100,7 +103,9 @@ def _layers(graph: Graph, nodes: Mapping[str, Node]) -> Iterator[Layer]:
             reader, tensor = editor.sole_reader(sums), graph.tensors[source]
             result = reader.outputs[0] if reader and _is_clip(reader, graph) else sums
             if tensor.dtype == FLOAT32:
-                yield Layer(nodes[step.nodes[0]], step.op, source, len(tensor.shape), sums, result)
+                yield WeightedLayer(
+                    nodes[step.nodes[0]], step.op, source, len(tensor.shape), sums, result
+                )
 
 
 def _is_clip(step: Step, graph: Graph) -> bool:
@@ -108,7 +113,10 @@ def _is_clip(step: Step, graph: Graph) -> bool:
 
 
 def _suits_8_bits(step: Step, graph: Graph) -> bool:
-    """Attention and normalisations have values of all sizes, and no kernel gains by it."""
+    """Whether a step's results may be quantized.
+
+    Attention and normalisations have values of all sizes, and no kernel gains by it.
+    """
     if isinstance(step.op, Formula) and reductions(step.op.result):
         return False
     is_float32 = all(graph.tensors[name].dtype == FLOAT32 for name in step.outputs)
@@ -124,12 +132,15 @@ def _feeding(steps: Sequence[Step], names: Iterable[str]) -> set[str]:
     return found
 
 
-def _groups(steps: Iterable[Step], constants: Values) -> dict[str, str]:
-    """One name for all the tensors that a step only copies between, so that it can copy bytes."""
-    members: dict[str, set[str]] = {}
+def _groups(steps: Iterable[Step], constants: Values) -> DisjointSets:
+    """The groups of tensors that steps only copy between.
+
+    A group shares one range, so that its bytes can be copied as they are.
+    """
+    groups = DisjointSets()
     for step in steps:
         if keeps_values(step) or (isinstance(step.op, Gather) and not step.op.fills):
-            names = (n for n in step.inputs + step.outputs if n not in constants)
-            group = set[str]().union(*(members.get(name, {name}) for name in names))
-            members |= dict.fromkeys(group, group)
-    return {name: min(group) for name, group in members.items()}
+            for name in step.inputs + step.outputs:
+                if name not in constants:
+                    groups.join(name, step.outputs[0])
+    return groups

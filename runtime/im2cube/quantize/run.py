@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import asdict, dataclass, field
 from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -23,16 +24,38 @@ from im2cube.model.feeds import check_feeds
 from im2cube.model.protos import domain_of
 from im2cube.model.read import read_proto
 from im2cube.opening import onnx_source
-from im2cube.quantize.calibration import Calibration
-from im2cube.quantize.errors import layer_errors, output_errors
-from im2cube.quantize.layers import Choice, choose
-from im2cube.quantize.result import Quantized
-from im2cube.quantize.weights import quantize_weights
-from im2cube.quantize.writer import OLDEST_OPSET, Writer
+from im2cube.quantize.calibration import Calibrator
+from im2cube.quantize.errors import LayerError, OutputError, layer_errors, output_errors
+from im2cube.quantize.layers import Selection, choose
+from im2cube.quantize.writer import OLDEST_OPSET, QdqWriter, quantize_weights
 from im2cube.session import Session
 
 Input: TypeAlias = str | os.PathLike[str] | NDArray[Any] | Mapping[str, Any]
 _QUANTIZERS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
+
+
+@dataclass(frozen=True)
+class Quantized:
+    """What `quantize` returns: the model, and what quantization costs it."""
+
+    model: onnx.ModelProto = field(repr=False)
+    inputs: int  # how many the ranges come from
+    measured_inputs: int  # how many of those the errors come from
+    quantized: tuple[str, ...]  # the nodes whose weights are now 8-bit
+    kept_float: tuple[str, ...]  # the other nodes with weights
+    outputs: tuple[OutputError, ...]
+    layers: tuple[LayerError, ...]  # the most sensitive first
+
+    def as_dict(self) -> dict[str, Any]:
+        """The document that `--json` writes."""
+        return {
+            "inputs": self.inputs,
+            "measured_inputs": self.measured_inputs,
+            "quantized": self.quantized,
+            "kept_float": self.kept_float,
+            "outputs": [asdict(each) for each in self.outputs],
+            "layers": [asdict(each) for each in self.layers],
+        }
 
 
 def quantize(
@@ -66,10 +89,10 @@ def quantize(
             "quantizing needs inputs like those that the model will be given, to find each"
             " tensor's range from; got none. A hundred photos are usually enough."
         )
-    choice = _choose(shaped, first[1], kept)
+    selection = _choose(shaped, first[1], kept)
     with Session(shaped, "cpu") as exact, warnings.catch_warnings():
         warnings.simplefilter("ignore", HostFallbackWarning)
-        calibration, count = Calibration(exact, choice), 0
+        calibration, count = Calibrator(exact, selection), 0
         for names, feeds in chain([first], runs):
             calibration.add(names[0], feeds)
             count += len(names)
@@ -82,29 +105,31 @@ def quantize(
                 ranges[each.result].scale,
                 calibration.input_means(each),
             )
-            for each in choice.layers
+            for each in selection.layers
         }
-        writer = Writer(loaded, ranges)
-        writer.add_all(choice, weights)
+        writer = QdqWriter(loaded, ranges)
+        writer.add_all(selection, weights)
         written = writer.proto(proto)
         if preprocessing:
             onnx.helper.set_model_props(written, {**loaded.metadata, **preprocessing.as_metadata()})
         quantized = with_shapes(load_model(written), shapes or {}, None)
         with Session(quantized, "cpu") as session:
             outputs = tuple(output_errors(exact, session, calibration.samples))
-        named = {name: (node, ranges[name]) for name, node in choice.named_by.items()}
-        layers = layer_errors(exact, quantized, writer, named, choice.watched, calibration.samples)
+        named = {name: (node, ranges[name]) for name, node in selection.named_by.items()}
+        layers = layer_errors(
+            exact, quantized, writer, named, selection.watched, calibration.samples
+        )
     if output is not None:
         with write_whole(Path(output)) as file:
             file.write(written.SerializeToString())
-    done = tuple(layer.node.name for layer in choice.layers)
+    done = tuple(layer.node.name for layer in selection.layers)
     left = tuple(node.name for node in loaded.nodes if has_weights(node) and node.name not in done)
     measured = min(count, len(calibration.samples) * len(first[0]))
     return Quantized(written, count, measured, done, left, outputs, tuple(layers))
 
 
 def input_files(given: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
-    """Each file, and those in each folder."""
+    """The files that were given, with each folder replaced by the files in it."""
     for path in map(Path, given):
         files = files_under(path) if path.is_dir() else iter([path])
         if (first := next(files, None)) is None:
@@ -115,7 +140,7 @@ def input_files(given: Iterable[str | os.PathLike[str]]) -> Iterator[str]:
 def _read(
     source: str | os.PathLike[str] | bytes | onnx.ModelProto,
 ) -> tuple[onnx.ModelProto, Model]:
-    """In an opset that has all that will be written."""
+    """The float model and its proto, converted to an opset that has all that will be written."""
     proto = read_proto(onnx_source(source))
     model = load_model(proto)
     if not _QUANTIZERS.isdisjoint(model.op_types.values()):
@@ -147,15 +172,15 @@ def _read(
     return proto, load_model(proto)
 
 
-def _choose(model: Model, feeds: Values, kept: set[str]) -> Choice:
-    choice = choose(model, feeds, kept)
-    if not choice.layers:
+def _choose(model: Model, feeds: Values, kept: set[str]) -> Selection:
+    selection = choose(model, feeds, kept)
+    if not selection.layers:
         beyond = " outside those that are kept in float" if kept else ""
         raise ModelError(
             "nothing to quantize: the model has no float32 conv or matrix product with constant"
             f" weights{beyond}"
         )
-    return choice
+    return selection
 
 
 def _runs(

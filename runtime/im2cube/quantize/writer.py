@@ -5,25 +5,85 @@ NAME_float, and between the two NAME_quantized.
 """
 
 from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from im2cube.common.arrays import INT8, Array
+from im2cube.common.arrays import FLOAT32, INT8, Array, all_finite
+from im2cube.errors import ModelError
+from im2cube.graph.integer_weights import multiplier_of
 from im2cube.graph.ops.conv import Conv, ConvTranspose
+from im2cube.lowering.requantization import short_multiplier
 from im2cube.model import Ancestry, Emitter, Model, Names, Node, Quantization, with_nested
 from im2cube.model.protos import from_node
-from im2cube.quantize.layers import Choice, Layer
-from im2cube.quantize.weights import IntegerWeights
+from im2cube.quantize.layers import Selection, WeightedLayer
+
+_LARGEST_WEIGHT = 127
+_LARGEST_BIAS = 2**24  # float32 holds it exactly, so a runtime may dequantize it
+_SMALLEST_MULTIPLIER = 2.0**-24
+_TRIES = 64  # attempts to find a short multiplier; about every other one succeeds
+
+
+@dataclass(frozen=True, eq=False)
+class IntegerWeights:
+    weight: Array  # int8, in the operator's shape
+    scale: Array  # float32 [O]
+    bias: Array  # int32 [O]
+
+
+def quantize_weights(
+    layer: WeightedLayer, input_scale: float, output_scale: float, input_means: Array
+) -> IntegerWeights:
+    """A layer's weights in symmetric int8, with a scale for each output that the A2 applies
+    exactly.
+
+    The bias makes up for the mean error of each sum.
+    """
+    op = layer.op
+    if not (all_finite(op.weight) and all_finite(op.bias)):
+        raise ModelError(f"{layer.node} has weights that are NaN or Inf; keep it in float")
+    least = np.maximum.reduce([
+        np.abs(op.by_channel(op.weight)).max(axis=1).astype(np.float64) / _LARGEST_WEIGHT,
+        np.abs(op.bias).astype(np.float64) / (input_scale * _LARGEST_BIAS),
+        np.full(len(op.bias), _SMALLEST_MULTIPLIER * output_scale / input_scale),
+    ])  # fmt: skip
+    if isinstance(op, ConvTranspose):  # ONNX has a scale for each index of an axis, in all groups
+        least = np.tile(least.reshape(op.groups, -1).max(axis=0), op.groups)
+    scale = _with_short_multipliers(least, input_scale, output_scale)
+    weight = np.rint(op.weight / op.along_weight(scale))
+    bias = op.bias.astype(np.float64)
+    if not isinstance(op, ConvTranspose):  # whose outputs each meet only some of the taps
+        errors = weight * op.along_weight(scale.astype(np.float64)) - op.weight
+        means = input_means.reshape(-1, 1, op.weight.shape[1])  # by group
+        by_input = errors.reshape(len(means), -1, means.shape[2], op.weight[0, 0].size).sum(axis=3)
+        bias -= (by_input * means).sum(axis=2).ravel()
+    unit = np.float32(input_scale) * scale
+    return IntegerWeights(weight.astype(np.int8), scale, np.rint(bias / unit).astype(np.int32))
+
+
+def _with_short_multipliers(least: Array, input_scale: float, output_scale: float) -> Array:
+    """Scales from `least` up whose multipliers Fixpipe holds, whether found in fp32 or in fp64."""
+    ratio = input_scale / output_scale
+    scale, is_open = least.astype(FLOAT32), np.ones(len(least), bool)
+    for step in range(1, _TRIES):
+        wanted = short_multiplier(least * ratio * (1 + step * 2.0**-11))
+        tried = (wanted.astype(np.float64) / ratio).astype(FLOAT32)
+        fits = is_open & (multiplier_of(input_scale, tried, output_scale) == wanted)
+        fits &= (tried.astype(np.float64) * ratio).astype(FLOAT32) == wanted
+        scale[fits], is_open = tried[fits], is_open & ~fits
+        if not is_open.any():
+            break
+    return scale
+
 
 OLDEST_OPSET = 13  # the first with a scale for each channel
 
 
-class Writer(Emitter):
-    """Emits a model's nodes again, with quantizers around the chosen tensors and weights."""
+class QdqWriter(Emitter):
+    """Builds the quantized model, node by node."""
 
     def __init__(self, model: Model, quantizations: Mapping[str, Quantization]) -> None:
         self._model, self._quantizations = model, quantizations
@@ -34,17 +94,19 @@ class Writer(Emitter):
         super().__init__(model.registry, names, OLDEST_OPSET)
         self.constants |= model.initializers
         self.dequantized: dict[str, str] = {}  # what readers of each quantized tensor now read
-        self.unrounded: dict[str, str] = {}  # and what its quantizer reads
+        self.unrounded: dict[str, str] = {}  # what each quantized tensor's quantizer reads
 
-    def add_all(self, choice: Choice, weights: Mapping[Layer, IntegerWeights]) -> None:
-        layers = {layer.sums: layer for layer in choice.layers}
+    def add_all(
+        self, selection: Selection, weights: Mapping[WeightedLayer, IntegerWeights]
+    ) -> None:
+        layers = {layer.sums: layer for layer in selection.layers}
         for value in self._model.inputs:
             if value.name in self._quantizations:
                 result = self.names.new(f"{value.name}_dequantized")
                 self._add_pair(value.name, value.name, result)
         for node in self._model.nodes:
             first = node.outputs[0] if node.outputs else ""
-            if first in choice.limits and self._saturation_clips(first, choice.limits[first]):
+            if first in selection.limits and self._saturation_clips(first, selection.limits[first]):
                 self._add_pair(first, self._read(node.inputs[0]), first)
                 continue
             outputs = [self._unrounded(name) for name in node.outputs]
@@ -58,7 +120,7 @@ class Writer(Emitter):
                     self._add_pair(name, unrounded, name)
 
     def proto(self, like: onnx.ModelProto) -> onnx.ModelProto:
-        """The model, with the inputs, outputs and metadata of `like`, and no unneeded node."""
+        """The model as ONNX, with the inputs, outputs and metadata of `like`, and no dead nodes."""
         nodes = Ancestry(self.nodes).nodes_for(output.name for output in like.graph.output)
         read = {name for node in nodes for name in node.reads}
         read.update(output.name for output in like.graph.output)
@@ -104,7 +166,7 @@ class Writer(Emitter):
         self._add("DequantizeLinear", [integers, scale, zero_point], result, stem=name)
         self.unrounded[name], self.dequantized[name] = source, result
 
-    def _add_layer(self, layer: Layer, weights: IntegerWeights, output: str) -> None:
+    def _add_layer(self, layer: WeightedLayer, weights: IntegerWeights, output: str) -> None:
         op, node, source = layer.op, layer.node, self._read(layer.source)
         unit = np.float32(self._quantizations[layer.source].scale) * weights.scale
         bias = self._add_weights(f"{node.name}_bias", weights.bias, unit, 0)
@@ -140,10 +202,7 @@ class Writer(Emitter):
         return output
 
     def _add_standard(self, node: Node) -> None:
-        """Adds a node unchanged, except that a Clip's bounds move from attributes to inputs.
-
-        A FusedConv's Clip is read with such attributes, which the written opset lacks.
-        """
+        """Adds a node unchanged, except that a FusedConv's Clip gets its bounds as inputs."""
         if node.op_type == "Clip" and node.attributes:
             bounds = [
                 self.constant(f"{node.name}_{end}", np.array(value, np.float32))
