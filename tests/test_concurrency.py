@@ -48,10 +48,10 @@ def test_a_child_can_run_though_another_thread_was_planning(net, monkeypatch):
     session, planning = Session(net.model(), "sim"), threading.Event()
     compile_graph = session._device.compile
 
-    def slowly(graph):
+    def slowly(*arguments):
         planning.set()
         time.sleep(0.1)
-        return compile_graph(graph)
+        return compile_graph(*arguments)
 
     monkeypatch.setattr(session._device, "compile", slowly)
     thread = threading.Thread(target=session.run, args=(None, net.feeds))

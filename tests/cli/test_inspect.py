@@ -34,3 +34,24 @@ def test_it_says_which_steps_were_widened_and_why(tmp_path):
     [step] = [step for step in steps if step["widened"]]
     assert (step["nodes"], step["precision"]) == (["scale"], "fp32")
     assert f"at #{step['step']}: the scaling of a raw input." in cli("inspect", model).out
+
+
+def test_the_graph_after_a_pass(tmp_path):
+    net = Net()
+    net.Relu(net.conv(net.input((1, 3, 8, 8)), 3, 16), name="relu\x1b[2J\n")
+    model = net.save(tmp_path / "m.onnx")
+    for after, count in (("fold_affines", 2), ("fuse_epilogues", 1), ("link", 1)):
+        (graph,) = cli("inspect", model, "--after", after, "--json", "-").json["graphs"]
+        assert len(graph["steps"]) == count
+    text = cli("inspect", model, "--after", "assign_types").out
+    head, fused, *parts, end = text.splitlines()
+    assert (head, end, len(parts)) == ("graph(x: float32[1×3×8×8])", "  return relu2_out", 2)
+    assert fused.startswith("  relu2_out: float32[1×16×8×8] = Conv<") and fused.endswith("; fp16")
+    assert "\x1b" not in text
+
+
+def test_a_pass_that_does_not_run_lists_those_that_do(tmp_path):
+    model = block().save(tmp_path / "m.onnx")
+    result = cli("inspect", model, "--after", "fold_pads", "--device", "cpu", "--no-fuse")
+    assert result.status == 2 and "import_nodes, defer_rest" in result.err
+    assert "lower, plan_memory" in result.err and "schedule" not in result.err

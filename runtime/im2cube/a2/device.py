@@ -20,7 +20,7 @@ from im2cube.common.discovery import collect
 from im2cube.common.locks import locked_stream
 from im2cube.common.options import Options
 from im2cube.errors import InputError
-from im2cube.execution.device import Executable, Profile, StepValues
+from im2cube.execution.device import Executable, Observer, Profile, StepValues, unobserved
 from im2cube.graph import Graph, Operator, Step
 from im2cube.lowering import Lowerings, Refusal, Verdict
 from im2cube.lowering.channel_gaps import align_channels
@@ -56,9 +56,11 @@ class A2Device:
         padded = [t.size // max(t.nchw[1], 1) * (t.nchw[1] + 31) for t in tensors]
         return max(padded) < _MAX_ELEMENTS or Refusal("too many elements")
 
-    def compile(self, graph: Graph) -> Executable:
+    def compile(self, graph: Graph, observer: Observer = unobserved) -> Executable:
         part = best_slice(graph, self.chip, self.options) or graph
-        return self.load(graph, part, self._program(part))
+        if self.options.fuse:
+            observer("slice_batch", part)
+        return self.load(graph, part, self._program(part, observer))
 
     def load(self, graph: Graph, part: Graph, program: Program) -> Executable:
         """`program` runs `part`, which is the graph itself or one slice of its batch."""
@@ -68,16 +70,22 @@ class A2Device:
     def close(self) -> None:
         self.driver.close()
 
-    def _program(self, graph: Graph) -> Program:
+    def _program(self, graph: Graph, observer: Observer) -> Program:
         if self.options.fuse:
             graph = align_channels(graph, plane_channels(graph))
+            observer("align_channels", graph)
         builder = Builder(graph, self.chip, self.options)
         offers = collect(_OPS, "OFFERS")
-        for chosen in schedule(OfferContext(graph, self.chip, self.options), offers):
+        assignments = schedule(OfferContext(graph, self.chip, self.options), offers)
+        scheduled = replace(graph, steps=tuple(chosen.step for chosen in assignments))
+        observer("schedule", scheduled)
+        for chosen in assignments:
             lower = chosen.lower or partial(_LOWERINGS.lower, chosen.step, graph)
             with builder.adding(PendingStep(chosen.step, chosen.takes_image_pitch)) as pending:
                 pending.lowered = lower(builder)
-        return link(builder, {n: builder.copy_as(n, builder.model_desc(n)) for n in graph.outputs})
+        outputs = {n: builder.copy_as(n, builder.model_desc(n)) for n in graph.outputs}
+        observer("lower", scheduled)
+        return link(builder, outputs, lambda name: observer(name, scheduled))
 
 
 class A2Executable:

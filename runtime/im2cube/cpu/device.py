@@ -14,7 +14,7 @@ from im2cube.cpu.run.native import ThreadPool, features, has_dot
 from im2cube.cpu.run.runner import CpuRunner
 from im2cube.cpu.target import INSTRUCTION_SETS, Target
 from im2cube.errors import DeviceError
-from im2cube.execution.device import Peaks
+from im2cube.execution.device import Observer, Peaks, unobserved
 from im2cube.graph import Graph, Operator, Step
 from im2cube.graph.ops.conv import Conv
 from im2cube.lowering import Verdict
@@ -74,12 +74,15 @@ class CpuDevice:
     def supports(self, step: Step, graph: Graph) -> Verdict:
         return compiler.REGISTRY.supports(step, graph)
 
-    def compile(self, graph: Graph) -> CpuExecutable:
-        compiled = compiler.compile_graph(graph, self._target, fuse=self._options.fuse)
+    def compile(self, graph: Graph, observer: Observer = unobserved) -> CpuExecutable:
+        compiled = compiler.compile_graph(
+            graph, self._target, fuse=self._options.fuse, observer=observer
+        )
         external = (*compiled.inputs.values(), *compiled.outputs.values())
         runner = CpuRunner(
             compiled.program, external, self._target.instruction_set.name, self._pool
         )
+        observer("plan_memory", compiled.graph)
         in_integers = any(step.is_quantized and graph.macs(step) for step in graph.steps)
         return CpuExecutable(graph, compiled, runner, functools.partial(self._peaks, in_integers))
 

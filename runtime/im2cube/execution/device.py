@@ -167,7 +167,10 @@ class Device(Protocol):
 
     def supports(self, step: Step, graph: Graph) -> Verdict: ...
 
-    def compile(self, graph: Graph) -> Executable:
-        """Every step is supported, and every output is written by one."""
+    def compile(self, graph: Graph, observer: Observer = unobserved) -> Executable:
+        """Runs the device's own passes, which `pipeline.py` lists, and tells the observer of each.
+
+        Every step of the graph is supported, and every output is written by one.
+        """
 
     def close(self) -> None: ...

@@ -41,7 +41,7 @@ class Plan:
             for on_device, part in _cut(graph, device):
                 if device and on_device:
                     observer("cut", part)
-                    executable = device.compile(part)
+                    executable = device.compile(part, observer)
                 else:
                     executable = HostSteps(part, model)
                 self._parts.append(_Part(part, executable))

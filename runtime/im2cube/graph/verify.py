@@ -30,13 +30,14 @@ def verify(graph: Graph, *checks: Check, where: str = "") -> None:
 
 def known_names(graph: Graph) -> Iterator[str]:
     """Every tensor and node that the graph mentions is in its tables."""
-    names = [*graph.inputs, *graph.outputs]
+    names, nodes = {*graph.inputs, *graph.outputs}, set[str]()
     for step in _with_parts(graph):
-        names += step.inputs + step.outputs
+        names.update(step.inputs + step.outputs)
+        nodes.update(step.nodes)
         if not step.outputs or not step.nodes:
             yield f"{_name(step)} has no outputs or no nodes"
-        yield from (f"no node is named {node!r}" for node in {*step.nodes} - graph.op_types.keys())
-    yield from (f"no tensor is named {name!r}" for name in {*names} - graph.tensors.keys())
+    yield from (f"no node is named {name!r}" for name in nodes.difference(graph.op_types))
+    yield from (f"no tensor is named {name!r}" for name in names.difference(graph.tensors))
 
 
 def written_in_order(graph: Graph) -> Iterator[str]:
@@ -65,7 +66,7 @@ def whole_parts(graph: Graph) -> Iterator[str]:
 def quantized_on_integers(graph: Graph) -> Iterator[str]:
     """A quantized step reads and writes 8-bit tensors whose scales are known."""
     for step in _with_parts(graph):
-        for name in (step.inputs + step.outputs) * step.is_quantized:
+        for name in step.inputs + step.outputs if step.is_quantized else ():
             tensor = graph.tensors[name]
             has_scale = tensor.dtype in QUANTIZED_TYPES and tensor.quantization
             if not has_scale and name not in graph.constants:

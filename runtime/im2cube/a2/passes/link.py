@@ -4,7 +4,7 @@ The arena holds the constants first, then the model's inputs and outputs, and th
 share memory when their lives do not overlap.
 """
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from itertools import accumulate, groupby
 
@@ -32,9 +32,12 @@ class _Slot:
     table: Buffer | None  # its entry in the chain's table, if it runs in a chain
 
 
-def link(builder: Builder, outputs: Mapping[str, Stored]) -> Program:
-    """The Program of a builder's steps, once all are lowered."""
+def link(
+    builder: Builder, outputs: Mapping[str, Stored], done: Callable[[str], None] = lambda name: None
+) -> Program:
+    """The Program of a builder's steps, once all are lowered. `done` is told each pass's name."""
     slots = _running_order(builder.pending_steps, chained=builder.options.fuse)
+    done("place_barriers")
     edges = [stored.buffer for stored in (*builder.inputs.values(), *outputs.values())]
     offsets, constants, size = _plan_arena(builder.pending_steps, slots, edges)
     if size > builder.chip.hbm_bytes:
@@ -42,6 +45,7 @@ def link(builder: Builder, outputs: Mapping[str, Stored]) -> Program:
             f"the plan needs {size / GIB:.1f} GiB of memory, and {builder.chip.name} has "
             f"{builder.chip.hbm_bytes // GIB}; use a smaller batch"
         )
+    done("plan_memory")
 
     def launches(some: Iterable[_Slot]) -> tuple[Launch, ...]:
         return _launches(some, offsets, builder.chip)
@@ -62,6 +66,7 @@ def link(builder: Builder, outputs: Mapping[str, Stored]) -> Program:
     )
     variants = variants_of((slot.stage.kernel, slot.stage.fields) for slot in slots)
     ends = placed(builder.inputs), placed(outputs)
+    done("link")
     return Program(size, constants, launches(slots), steps, *ends, variants)
 
 

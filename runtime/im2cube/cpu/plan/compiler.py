@@ -8,12 +8,11 @@ from im2cube.cpu.plan.builder import CpuBuilder
 from im2cube.cpu.plan.program import CpuBuffer, CpuProgram
 from im2cube.cpu.plan.tensors import Descriptor, Tensors
 from im2cube.cpu.target import Target
-from im2cube.execution.device import PlanStep
+from im2cube.execution.device import Observer, PlanStep, unobserved
 from im2cube.graph import Graph, Step
 from im2cube.lowering import Lowered, Lowerings
 from im2cube.lowering.blocks import find_blocks
 from im2cube.lowering.channel_gaps import align_channels
-from im2cube.model import Tensor
 
 REGISTRY = Lowerings[Tensors]("im2cube.cpu.ops")
 
@@ -27,13 +26,18 @@ class Compiled:
     descriptors: Sequence[Mapping[str, Descriptor]]  # of each step's inputs and outputs
     inputs: Mapping[str, CpuBuffer]
     outputs: Mapping[str, CpuBuffer]
-    tensors: Mapping[str, Tensor]  # with the gaps in their channels
+    graph: Graph  # as it was lowered: with blocks, and with gaps in its channels
 
 
-def compile_graph(graph: Graph, target: Target, *, fuse: bool = True) -> Compiled:
+def compile_graph(
+    graph: Graph, target: Target, *, fuse: bool = True, observer: Observer = unobserved
+) -> Compiled:
     names = graph.tensors.keys()
     if fuse:
-        graph = find_blocks(align_channels(graph, target.instruction_set.lanes), REGISTRY.supports)
+        graph = align_channels(graph, target.instruction_set.lanes)
+        observer("align_channels", graph)
+        graph = find_blocks(graph, REGISTRY.supports)
+        observer("find_blocks", graph)
     tensors = Tensors(CpuBuilder(target), graph, in_place=fuse)
     steps, descriptors = [], []
     outputs: dict[str, CpuBuffer] = {}
@@ -45,12 +49,12 @@ def compile_graph(graph: Graph, target: Target, *, fuse: bool = True) -> Compile
                 outputs[name] = _own_buffer(tensors, name, outputs.values())
         tensors.builder.program.end_step()
         descriptors.append(tensors.touched)
+    observer("lower", graph)
     if fuse:
         interleave_stages(tensors.builder, {*tensors.inputs.values(), *outputs.values()})
+        observer("interleave_bands", graph)
     tensors.builder.rowwise.clear()  # a cycle through the builder would keep the weights alive
-    return Compiled(
-        tensors.builder.program, steps, descriptors, tensors.inputs, outputs, graph.tensors
-    )
+    return Compiled(tensors.builder.program, steps, descriptors, tensors.inputs, outputs, graph)
 
 
 def _own_buffer(tensors: Tensors, name: str, taken: Collection[CpuBuffer]) -> CpuBuffer:

@@ -24,7 +24,7 @@ class CpuExecutable:
         self, graph: Graph, compiled: Compiled, runner: CpuRunner, peaks: Callable[[], Peaks]
     ) -> None:
         # The graph itself is not kept, so that its unpacked weights can be freed.
-        self._tensors, self._constants = compiled.tensors, graph.constants
+        self._tensors, self._constants = compiled.graph.tensors, graph.constants
         self._compiled, self._runner, self._peaks = compiled, runner, peaks
 
     @property
