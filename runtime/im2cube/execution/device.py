@@ -93,6 +93,8 @@ class Span:
 
 @dataclass(frozen=True)
 class StepTime:
+    """The measured or modelled time of one step."""
+
     samples_us: tuple[float, ...]  # kernel time; one sample when modelled
     launch_us: float = 0.0  # launch costs, apart from kernel time
     launches: int = 0  # launches that begin in this step
@@ -114,7 +116,7 @@ class Peaks:
 
 @dataclass(frozen=True)
 class Profile:
-    """Times of whole inferences and of steps. Those of host steps are always measured."""
+    """The times of whole inferences and of steps. Host steps are always measured."""
 
     timing: Literal["modelled", "measured"]
     samples_us: tuple[float, ...]  # the device's part of each inference, launch costs included
@@ -136,15 +138,15 @@ class Executable(Protocol):
 
     @property
     def memory(self) -> Mapping[str, int]:
-        """Bytes of "weights" and of "activations"."""
+        """The bytes of "weights" and of "activations" that it holds."""
 
     def run(self, feeds: Values) -> dict[str, Array]: ...
 
     def run_many(self, feeds: Iterable[Values]) -> Iterator[dict[str, Array]]:
-        """Results in order. A device may read ahead to overlap copies with compute."""
+        """The results of the feeds, in order. A device may read ahead, to overlap copies."""
 
     def trace(self, feeds: Values) -> Iterator[StepValues]:
-        """Run the kernels and memory plan of `run`, pausing after each of `steps`."""
+        """Runs the kernels and memory plan of `run`, and pauses after each of `steps`."""
 
     def profile(self, feeds: Values, *, warmup: int, repeats: int, timeline: bool) -> Profile: ...
 
@@ -152,6 +154,8 @@ class Executable(Protocol):
 
 
 class Device(Protocol):
+    """Hardware, or a simulator, that says which steps it can run and compiles graphs of them."""
+
     @property
     def name(self) -> str: ...
 
@@ -163,7 +167,7 @@ class Device(Protocol):
         """The hardware, such as "Ascend910B2" or "AVX-512, 2 threads"."""
 
     def types(self, op: Operator, working: DType) -> Types:
-        """The device's `TypePolicy`."""
+        """The types that the device gives an operator's operands and result: its `TypePolicy`."""
 
     def supports(self, step: Step, graph: Graph) -> Verdict: ...
 

@@ -18,7 +18,7 @@ from im2cube.graph import Graph, Step
 from im2cube.model import Model
 
 
-class _Part(NamedTuple):
+class _PlanPart(NamedTuple):
     graph: Graph
     executable: Executable
 
@@ -36,7 +36,7 @@ class Plan:
         self, model: Model, graph: Graph, device: Device | None, observer: Observer = unobserved
     ) -> None:
         model = model.with_branches(graph.branches)
-        self._parts: list[_Part] = []
+        self._parts: list[_PlanPart] = []
         try:
             for on_device, part in _cut(graph, device):
                 if device and on_device:
@@ -44,14 +44,17 @@ class Plan:
                     executable = device.compile(part, observer)
                 else:
                     executable = HostSteps(part, model)
-                self._parts.append(_Part(part, executable))
+                self._parts.append(_PlanPart(part, executable))
         except BaseException:
             self.close()
             raise
         self._describe(model, graph)
 
     def followed_by(self, rest: "Plan", outputs: Sequence[str]) -> "Plan":
-        """One plan of both, for the feeds that `rest` was planned from. It owns no memory."""
+        """This plan and `rest` as one, for the feeds that `rest` was planned from.
+
+        The joined plan owns no memory.
+        """
         first, second, joined = self.graph, rest.graph, copy(self)
         # What is constant in `rest` alone depends on the feeds, so it is no constant of the whole.
         derived = {name for node in rest.model.nodes for name in node.writes} - {*outputs}
@@ -98,7 +101,10 @@ class Plan:
             return self._outputs(live)
 
     def run_many(self, feeds: Iterable[Values]) -> Iterator[dict[str, Array]]:
-        """Each part has a stream of its own, so a card runs the next feed during host steps."""
+        """The results of each feed, in order.
+
+        Each part has a stream of its own, so a card runs the next feed during host steps.
+        """
         return locked_stream(NO_FORK, self._run_many, feeds)
 
     def _run_many(self, feeds: Iterable[Values]) -> Iterator[dict[str, Array]]:
@@ -112,7 +118,7 @@ class Plan:
         return map(self._outputs, stream)
 
     def _through(
-        self, part: _Part, stream: Iterable[dict[str, Array]]
+        self, part: _PlanPart, stream: Iterable[dict[str, Array]]
     ) -> Iterator[dict[str, Array]]:
         waiting: deque[dict[str, Array]] = deque()
 
@@ -134,7 +140,7 @@ class Plan:
         }
 
     def trace(self, feeds: Values) -> Iterator[StepValues]:
-        """As `Executable.trace`, but in ONNX's shapes: absorbed Transposes are undone."""
+        """What each step read and wrote, in ONNX's shapes: absorbed Transposes are undone."""
         return locked_stream(NO_FORK, lambda _: self._trace(feeds), ())
 
     def _trace(self, feeds: Values) -> Iterator[StepValues]:
@@ -177,14 +183,14 @@ class Plan:
         for part in self._parts:
             part.executable.close()
 
-    def _take_inputs(self, part: _Part, live: dict[str, Array]) -> dict[str, Array]:
+    def _take_inputs(self, part: _PlanPart, live: dict[str, Array]) -> dict[str, Array]:
         inputs = part.select(live)
         for name in inputs:
             if self._parts[self._last_reader[name]] is part and name not in self.graph.outputs:
                 del live[name]
         return inputs
 
-    def _in_model_type(self, part: _Part, name: str, value: Array) -> Array:
+    def _in_model_type(self, part: _PlanPart, name: str, value: Array) -> Array:
         if isinstance(part.executable, HostSteps):
             return value
         return value.astype(self.graph.tensors[name].dtype, order="C")
@@ -214,7 +220,10 @@ def _cut(graph: Graph, device: Device | None) -> Iterator[tuple[bool, Graph]]:
 
 
 def _fewest_runs(steps: Sequence[Step], on_device: Callable[[Step], bool]) -> list[Step]:
-    """Each step joins the earliest run of its kind that comes after its inputs."""
+    """The steps, reordered into as few runs on the device and on the host as can be.
+
+    Each step joins the earliest run of its kind that comes after its inputs.
+    """
     kinds = [on_device(step) for step in steps]
 
     def numbered(first: bool) -> list[int]:
