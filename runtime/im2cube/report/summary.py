@@ -14,7 +14,7 @@ from im2cube.execution.device import PlanStep
 from im2cube.report import text
 from im2cube.report.text import Line
 from im2cube.validate.drift import first_differing_choice
-from im2cube.validate.result import Advice, Cost, StepCheck, Validation
+from im2cube.validate.result import Advice, QuantizationCost, StepCheck, Validation
 from im2cube.workload import Idle, Workload
 
 _EXPLAINED = 3  # failures that a terminal explains in full
@@ -114,7 +114,7 @@ def findings(result: Validation, most: int | None = _EXPLAINED) -> list[Line]:
     return lines
 
 
-def _costs(costs: Sequence[Cost]) -> list[Line]:
+def _costs(costs: Sequence[QuantizationCost]) -> list[Line]:
     noisiest, fullest = min(costs, key=lambda x: x.snr_db), max(costs, key=lambda x: x.saturated)
     snr = f"SNR is {costs[-1].snr_db:.1f} dB at the end, and lowest at {noisiest.node}"
     saturation = f"{fullest.node} saturates most, in {fullest.saturated:.2%} of its values"

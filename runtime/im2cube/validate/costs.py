@@ -12,10 +12,10 @@ from im2cube.model.feeds import check_feeds
 from im2cube.reference import Reference
 from im2cube.validate.metrics import decibels, relative_l2
 from im2cube.validate.quantized import layers_of, real
-from im2cube.validate.result import Cost, Validation
+from im2cube.validate.result import QuantizationCost, Validation
 
 
-def costs_of(plan: Plan, golden: Model, feeds: Values) -> tuple[Cost, ...]:
+def costs_of(plan: Plan, golden: Model, feeds: Values) -> tuple[QuantizationCost, ...]:
     """Each quantized tensor's error. The reference runs both models, so fused layers count too."""
     graph, twins = plan.graph, dict(_twins(plan.model, golden))
     nodes = {
@@ -33,7 +33,9 @@ def costs_of(plan: Plan, golden: Model, feeds: Values) -> tuple[Cost, ...]:
             kind = tensor.quantization
             saturated = kind.share_outside(exact, tensor.dtype) if kind else 0.0
             costs.append(
-                Cost(node, twins[name], decibels(relative_l2(ours[name], exact)), saturated)
+                QuantizationCost(
+                    node, twins[name], decibels(relative_l2(ours[name], exact)), saturated
+                )
             )
     if not costs:
         raise ModelError(
@@ -43,7 +45,7 @@ def costs_of(plan: Plan, golden: Model, feeds: Values) -> tuple[Cost, ...]:
     return tuple(costs)
 
 
-def with_costs(result: Validation, costs: Sequence[Cost]) -> Validation:
+def with_costs(result: Validation, costs: Sequence[QuantizationCost]) -> Validation:
     by_node = {cost.node: cost for cost in costs}
     steps = []
     for check in result.steps:

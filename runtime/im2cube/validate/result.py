@@ -51,7 +51,7 @@ class StepCheck:
     passes_unfused: bool = False  # it fails, but each of its nodes passes alone
     cause: str = ""  # for people, where `reason` alone would not say what to look at
     off_by_one: float | None = None  # the share of its 8-bit values
-    # Against a golden model in float: the worst of its layers' `Cost`.
+    # Against a golden model in float: the worst of its layers' `QuantizationCost`.
     snr_db: float | None = None
     saturated: float | None = None
 
@@ -79,7 +79,7 @@ class Advice:
 
 
 @dataclass(frozen=True)
-class Cost:
+class QuantizationCost:
     """What quantization costs at one tensor, against the float model's."""
 
     node: str
@@ -114,7 +114,7 @@ class Validation:
     blamed: str | None = None  # the node at which a failing drift or a wrong shape begins
     peak_drift: float = 0.0  # the largest error of an element, over its output's largest value
     max_peak_drift: float | None = None
-    costs: tuple[Cost, ...] = ()  # of quantization, if the golden model is in float
+    costs: tuple[QuantizationCost, ...] = ()  # of quantization, if the golden model is in float
     golden: GoldenTensors | None = None
 
     @property

@@ -86,9 +86,9 @@ def _spread(op: ReadImage, builder: Builder, source: Stored, result: Stored, cha
         "inTile": pixels * in_a_run,
         "outLength": desc.pixels * desc.c0,
         "outTile": tile,
-        "runBlocks": run_datablocks,
-        "pixelBlocks": in_a_run,
-        "laneBlocks": (
+        "runDatablocks": run_datablocks,
+        "pixelDatablocks": in_a_run,
+        "laneDatablocks": (
             np.resize(op.channels, 4) * (1 if op.channels_last else run_datablocks)
         ).tolist(),
     }
@@ -170,12 +170,12 @@ def _launch(
     tables: Array,
     fields: dict[str, Any],
 ) -> int:
-    unused = ("rows", "runPitch", "runBlocks", "pixelBlocks", "blendsRows", "blendsColumns")
+    unused = ("rows", "runPitch", "runDatablocks", "pixelDatablocks", "blendsRows", "blendsColumns")
     defaults = {
         "input": source,
         "output": result,
         "runs": 1,
-        "laneBlocks": [],
+        "laneDatablocks": [],
         **dict.fromkeys(unused, 0),
     }
     return builder.launch_tiles(

@@ -299,7 +299,7 @@ class TileProgram:
                 }
                 for index, name in enumerate(("target", "left", "right"))
             }
-            sizes = {"blocks": piece.datablocks.size, "repeats": piece.repeats.size}
+            sizes = {"datablocks": piece.datablocks.size, "repeats": piece.repeats.size}
             self._emit(
                 opcode, alpha=scalar, lanes=lanes, loops=piece.loops.size, **sizes, **operands
             )
@@ -314,7 +314,7 @@ class TileProgram:
 
     def _emit(self, opcode: str, **fields: Any) -> None:
         numbers = dict.fromkeys(
-            ("alpha", "beta", "activation", "lanes", "blocks", "repeats", "loops"), 0
+            ("alpha", "beta", "activation", "lanes", "datablocks", "repeats", "loops"), 0
         )
         operands = dict.fromkeys(("target", "left", "right"))
         self._instructions.append({"opcode": opcode, **numbers, **operands, **fields})
