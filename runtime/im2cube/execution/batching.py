@@ -14,7 +14,7 @@ from im2cube.common.arrays import Array, Shape
 from im2cube.errors import ModelError
 from im2cube.graph import OnnxOp
 from im2cube.graph.axes import BatchPlace, reshaped_place
-from im2cube.graph.build import Builder, unused_outputs
+from im2cube.graph.build import NodeImporter, unused_outputs
 from im2cube.graph.registry import onnx_op
 from im2cube.model import Ancestry, Model, Names, Node, NodeContext, Unhandled, blame
 from im2cube.model.emitter import Replacement
@@ -91,7 +91,7 @@ class _BatchProof:
         self._varying = set(shapes)  # all that depends on the inputs, if only on their shapes
         self._targets: dict[str, Array] = {}
         self._nodes = Ancestry(model.nodes).nodes_for(value.name for value in model.outputs)
-        self._before, self._after = (self._builder(shapes, batch) for batch in (old, new))
+        self._before, self._after = (self._importer(shapes, batch) for batch in (old, new))
 
     def rebatched(self) -> Model:
         """The model for the new size, or `_BatchError` if an item's result could change."""
@@ -110,14 +110,14 @@ class _BatchProof:
         place = self._places.get(name)
         return place == BatchPlace() and self._after.tensors[name].shape[0] == self._new
 
-    def _builder(self, shapes: Mapping[str, Shape], batch: int) -> Builder:
+    def _importer(self, shapes: Mapping[str, Shape], batch: int) -> NodeImporter:
         feeds = {}
         for value in self._model.inputs:
             shape = shapes[value.name]
             shape = (batch, *shape[1:]) if value.name in self._places else shape
             feeds[value.name] = np.broadcast_to(np.ones((), value.dtype), shape)
         outputs = [value.name for value in self._model.outputs]
-        return Builder(self._model, feeds, unused_outputs(self._nodes, outputs), evaluate_node)
+        return NodeImporter(self._model, feeds, unused_outputs(self._nodes, outputs), evaluate_node)
 
     def _as_reshape(self, node: Node) -> Node:
         """The Reshape that the node amounts to, if its operator finds one, or else the node."""
@@ -133,8 +133,8 @@ class _BatchProof:
 
     def _add_target(self, name: str, target: Array) -> str:
         self._targets[name] = target
-        for builder in (self._before, self._after):
-            builder.add_constants({name: target})
+        for importer in (self._before, self._after):
+            importer.add_constants({name: target})
         return name
 
     def _with_target(self, node: Node) -> Node:

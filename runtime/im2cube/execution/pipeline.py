@@ -159,7 +159,7 @@ TYPE = (
     _int8_fusion("fuse_int8_residuals", fuse_epilogues),
 )
 
-# Parts the device's steps from the host's. Each run of device steps goes on as a graph of its own.
+# Separates the device's steps from the host's. Each run of them goes on as a graph of its own.
 CUT = Pass("cut", ensures=[typed, no_host_steps])
 
 # A device's `compile` runs its own passes, and tells the observer each name. A test holds it to

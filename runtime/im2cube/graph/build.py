@@ -35,21 +35,21 @@ def import_nodes(model: Model, feeds: Values, outputs: Sequence[str], evaluate: 
     """
     _check_names(model, outputs)
     nodes = Ancestry(model.nodes).nodes_for(outputs)
-    builder = Builder(model, feeds, unused_outputs(nodes, outputs), evaluate)
-    steps, live = _prune(list(builder.steps(nodes)), outputs)
-    model = model.with_branches(builder.branches)
-    inputs = tuple(name for name in feeds if name in live and name not in builder.constants)
+    importer = NodeImporter(model, feeds, unused_outputs(nodes, outputs), evaluate)
+    steps, live = _prune(list(importer.steps(nodes)), outputs)
+    model = model.with_branches(importer.branches)
+    inputs = tuple(name for name in feeds if name in live and name not in importer.constants)
     return Graph(
         tuple(steps),
         inputs,
         tuple(dict.fromkeys(outputs)),
-        builder.tensors,
-        builder.constants,
+        importer.tensors,
+        importer.constants,
         model.op_types,
-        branches=builder.branches,
+        branches=importer.branches,
         nodes=model.nodes,
         registry=model.registry,
-        sizes=frozenset(builder.sizes),
+        sizes=frozenset(importer.sizes),
     )
 
 
@@ -74,7 +74,7 @@ def unused_outputs(nodes: Iterable[Node], outputs: Iterable[str]) -> set[str]:
     return {name for node in nested for name in node.writes} - read
 
 
-class Builder:
+class NodeImporter:
     """Takes nodes in running order, and finds each tensor's shape, and its value if it can."""
 
     def __init__(
@@ -108,9 +108,9 @@ class Builder:
         self.tensors |= {name: _tensor_of(value) for name, value in values.items()}
 
     def take_branch(self, node: Node) -> tuple[Node, ...]:
-        """What replaces an If whose condition is known, or else nothing.
+        """The nodes that replace an If whose condition is known, or else nothing.
 
-        That is the branch's nodes, then an Identity for each output. The first has the If's name.
+        Those are the branch's nodes, then an Identity for each output. The first has the If's name.
         """
         if node.op_type != "If" or not node.inputs or node.inputs[0] not in self.constants:
             return ()

@@ -96,7 +96,10 @@ class Editor:
         return writers if len(writers) == len(slots) and is_private and is_small else []
 
     def run_from(self, step: Step) -> Iterator[Step]:
-        """The neighbours that a step was given with, while each alone reads the one before it."""
+        """The steps straight after this one, for as long as each alone reads the one before it.
+
+        It does not see inserted steps.
+        """
         while self.source(step.outputs[0]):
             slot = self._slot(step) + 1
             if self._readers[step.outputs[0]] != {slot}:

@@ -5,7 +5,7 @@ The kernel `squeeze` sums the image and starts the first product, and `excite` d
 
 import itertools
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -23,6 +23,7 @@ from im2cube.common.arrays import FLOAT16, FLOAT32
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.wording import counted
 from im2cube.graph import Graph, Step
+from im2cube.graph.editor import Editor, joined
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.block import Block
 from im2cube.graph.ops.conv import Conv
@@ -172,24 +173,21 @@ def _chunk(planes: int, rows: int, other_bytes: int) -> int:
 
 def _possible_squeezes(graph: Graph) -> Iterator[tuple[int, Step]]:
     """Every `Squeeze` that could be made of one image's steps, with the index of its first."""
-    readers = graph.reader_counts()
+    editor = Editor(graph)
     for index, pool in enumerate(graph.steps):
         if not isinstance(pool.op, GlobalAverage) or graph.tensors[pool.inputs[0]].nchw[0] != 1:
             continue
         parts, products = [pool], 0
-        for step in graph.steps[index + 1 :]:
-            (name,) = parts[-1].outputs
-            if readers[name] != 1 or name not in step.inputs:
-                break
-            if products == 2 and _gates(step, pool.inputs[0], name, graph):
-                yield index, _joined([*parts, step])
+        for step in editor.run_from(pool):
+            if products == 2 and _gates(step, pool.inputs[0], parts[-1].outputs[0], graph):
+                yield index, _squeeze([*parts, step])
             if _is_product(step, graph):
                 products += 1
             elif not isinstance(step.op, Reshape):
                 break
             parts.append(step)
             if products == 1 and step.outputs[0] in graph.outputs:
-                yield index, _joined(parts)
+                yield index, _squeeze(parts)
 
 
 def _is_product(step: Step, graph: Graph) -> bool:
@@ -209,9 +207,8 @@ def _gates(step: Step, image: str, gate: str, graph: Graph) -> bool:
     )
 
 
-def _joined(parts: Sequence[Step]) -> Step:
-    nodes = tuple(dict.fromkeys(node for part in parts for node in part.nodes))
-    return Step(Squeeze(), parts[0].inputs, parts[-1].outputs, nodes, tuple(parts), parts[0].types)
+def _squeeze(parts: Sequence[Step]) -> Step:
+    return replace(joined(parts, Squeeze()), assigned_types=parts[0].types)
 
 
 def offer_squeezes(context: OfferContext) -> Iterator[Offer]:

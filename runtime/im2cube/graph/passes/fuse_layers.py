@@ -59,7 +59,7 @@ def _pools_alike(op: Pool, window: Window, fill: float) -> bool:
 
 
 def _padded_window(window: Window, gather: Gather, shape: Shape) -> Window | None:
-    """The window with the gather's border, if all that does is to put its fill around the plane."""
+    """The window widened by a gather's border, if the gather only puts a fill around the plane."""
     widths = [0, 0, 0, 0]
     for axis, indices in gather.by_axis().items():
         before, size = int(np.argmax(indices >= 0)), shape[axis]
@@ -112,7 +112,7 @@ def fold_phases(editor: Editor, step: Step) -> None:
 
 
 def _phase(step: Step, image: Shape, periods: tuple[int, int]) -> tuple[int, ...]:
-    """The first row and column, if the step takes one of each period. Otherwise empty."""
+    """The first row and column that a step takes, if it takes one of each period, or else ()."""
     if not isinstance(step.op, Gather) or len(step.inputs) > 1 or min(step.op.by_axis()) < 2:
         return ()
     firsts = []

@@ -92,7 +92,7 @@ def find_shuffles(editor: Editor, step: Step) -> None:
 
 
 def _moved(step: Step, planes: Array, shape: Shape, pixels: int) -> list[Array] | None:
-    """The planes of each output, given those of the input. None if it moves anything else."""
+    """The planes of a step's outputs, given its input's, or None if it moves parts of planes."""
     op = step.op
     if isinstance(op, Reshape):
         return [planes]
