@@ -7,6 +7,7 @@ from im2cube.execution.device import Device
 
 
 def resolve_auto(device: str, without_card: str) -> str:
+    """The device to use: `auto` means `npu` if there is a card, and otherwise `without_card`."""
     if device == "npu":
         from im2cube.npu.toolkit import find_toolkit
 
@@ -19,7 +20,10 @@ def resolve_auto(device: str, without_card: str) -> str:
 
 
 def open_device(options: Options, library: Path | None = None) -> Device | None:
-    """None stands for `numpy`, which runs every step on the host. `library` is for a card."""
+    """The device that the options name, or None for `numpy`, which runs every step on the host.
+
+    `library` holds kernels for a card that were built earlier.
+    """
     if options.calibration and options.device in ("numpy", "cpu"):
         from im2cube.a2.target.calibration import read_calibration
         from im2cube.a2.target.cycles import RANGES

@@ -14,8 +14,7 @@ from im2cube.execution.plan import Plan
 from im2cube.inputs import seeded_feeds
 from im2cube.model import Model
 from im2cube.model.feeds import check_feeds
-from im2cube.opening import ModelSource as ModelSource
-from im2cube.opening import resolve, with_compiled_sizes
+from im2cube.opening import ModelSource, resolve, with_compiled_sizes
 from im2cube.session import Session
 
 

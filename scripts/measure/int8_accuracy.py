@@ -14,7 +14,7 @@ import numpy as np
 
 from im2cube import Session
 from im2cube.inputs import Preprocessing, read_feeds
-from im2cube.inputs.folders import files_under
+from im2cube.inputs.reading import files_under
 from im2cube.opening import open_model
 from im2cube.quantize import quantize
 

@@ -12,7 +12,7 @@ import pytest
 
 from im2cube import Error
 from im2cube.common.options import Options
-from im2cube.evaluate.cluster import Actor, actor_needs, worker_count
+from im2cube.evaluate.cluster import RayScorer, actor_needs, worker_count
 from im2cube.evaluate.scoring import Job
 from tests.cli.support import cli, command
 from tests.evaluate.support import save_data_set
@@ -81,7 +81,7 @@ def test_an_actor_takes_the_card_that_ray_assigned(monkeypatch, visible, card):
     context = SimpleNamespace(get_accelerator_ids=lambda: {"GPU": [], "NPU": ["5"]})
     monkeypatch.setitem(sys.modules, "ray", SimpleNamespace(get_runtime_context=lambda: context))
     monkeypatch.setenv("ASCEND_RT_VISIBLE_DEVICES", visible)
-    actor = Actor(Job(None, None, [Options("npu", device_id=3)], None))
+    actor = RayScorer(Job(None, None, [Options("npu", device_id=3)], None))
     assert [options.device_id for options in actor._job.devices] == [card]
 
 

@@ -1,8 +1,7 @@
 import pytest
 
 from im2cube import Error
-from im2cube.evaluate.classes import Classes
-from im2cube.evaluate.dataset import Dataset
+from im2cube.evaluate.dataset import Classes, Dataset
 from im2cube.inputs.labels import Label, labels_for
 
 IMAGENET = Classes(1000, labels_for(1000))

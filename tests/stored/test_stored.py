@@ -52,9 +52,9 @@ def test_a_dump_serves_as_golden_tensors():
     feeds = {"x": np.load("x.npy")}
     result = validate("quantized.onnx", feeds, golden="dump")
     assert result.passed and result.golden.compared == 4
-    (entry,) = (each for each in read("dump/index.json")["tensors"] if each["tensor"] == "mq")
+    (entry,) = (each for each in read("dump/index.json")["tensors"] if each["tensor"] == "xq")
     np.save(path := Path("dump", entry["device"]), np.load(path) + 9)
-    assert validate("quantized.onnx", feeds, golden="dump").first_bad == "q3"
+    assert validate("quantized.onnx", feeds, golden="dump").first_bad == "q"
 
 
 def test_a_dump_of_a_later_format_is_refused():

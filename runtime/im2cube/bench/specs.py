@@ -25,7 +25,7 @@ _TYPES: Mapping[str, DType] = {
 
 
 class _Spec:
-    """KEY=VALUE pairs. The example says which keys there are."""
+    """The KEY=VALUE pairs that describe an operator. The example says which keys there are."""
 
     def __init__(self, pairs: str, example: str) -> None:
         self._example = example
@@ -38,7 +38,7 @@ class _Spec:
             self._values[key] = value
 
     def numbers(self, key: str, default: Any = None) -> Any:
-        """One number, or a tuple if the value is like 3x3."""
+        """A key's value: one number, or a tuple if it is like 3x3."""
         if key not in self._values:
             if default is None:
                 raise self._error(f"{key} is missing")
@@ -94,6 +94,7 @@ def conv_model(text: str) -> ModelProto:
 
 
 def op_model(text: str) -> ModelProto:
+    """The model of one Im2col, Roll or Edge that `--op` describes."""
     name, _, pairs = text.partition(",")
     if (name := name.strip().lower()) not in OP_EXAMPLES:
         examples = (f"  {example}" for example in OP_EXAMPLES.values())

@@ -1,12 +1,15 @@
-"""The table of commands, and how errors become messages and exit statuses."""
+"""The commands, their groups of flags, and how errors become messages and exit statuses."""
 
+import functools
 import os
 import sys
 import warnings
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import fields, is_dataclass
+from inspect import Parameter, Signature, signature
 from pathlib import Path
-from typing import Annotated, NoReturn
+from typing import Annotated, Any, NoReturn
 
 import typer
 
@@ -15,10 +18,10 @@ from im2cube.cli.compile import compile_model
 from im2cube.cli.demo import demo
 from im2cube.cli.doctor import doctor
 from im2cube.cli.eval import evaluate, with_ray_address
-from im2cube.cli.groups import with_flag_groups
 from im2cube.cli.inspect import inspect
 from im2cube.cli.models import export, models
 from im2cube.cli.output import tell
+from im2cube.cli.paths import check_paths
 from im2cube.cli.quantize import quantize
 from im2cube.cli.run import run
 from im2cube.cli.validate import validate
@@ -41,6 +44,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
 }
 BAD_INPUT = 2
 CLOSED_PIPE = 141  # as a shell reports SIGPIPE
+_NAMED = "named"  # a group's field for the flags that the command line names, even at a default
 
 
 def main(args: Sequence[str] | None = None) -> None:
@@ -108,3 +112,36 @@ def _im2cube(
     ] = False,
 ) -> None:
     """Run ONNX conv nets on the Atlas A2 NPU, on a strict simulator of it, or on the CPU."""
+
+
+def with_flag_groups(command: Callable[..., None]) -> Callable[..., None]:
+    """Show Typer the fields of each dataclass parameter, and hand the command the dataclass."""
+    groups: dict[str, Any] = {}
+    parameters = [Parameter("context", Parameter.KEYWORD_ONLY, annotation=typer.Context)]
+    for name, parameter in signature(command).parameters.items():
+        if isinstance(group := parameter.annotation, type) and is_dataclass(group):
+            groups[name] = group
+            flags = signature(group, eval_str=True).parameters.values()
+            parameters += [flag for flag in flags if flag.name != _NAMED]
+        else:
+            parameters.append(parameter)
+
+    @functools.wraps(command)
+    def grouped(context: typer.Context, **values: Any) -> None:
+        check_paths(values)
+        flags = {**values, _NAMED: _named_flags(context)}
+        for name, group in groups.items():
+            members = {field.name: flags[field.name] for field in fields(group)}
+            values = {key: value for key, value in values.items() if key not in members}
+            values[name] = group(**members)
+        command(**values)
+
+    flat = [parameter.replace(kind=parameter.KEYWORD_ONLY) for parameter in parameters]
+    grouped.__signature__ = Signature(flat)  # type: ignore[attr-defined]
+    grouped.__annotations__ = {parameter.name: parameter.annotation for parameter in flat}
+    return grouped
+
+
+def _named_flags(context: typer.Context) -> frozenset[str]:
+    sources = {name: context.get_parameter_source(name) for name in context.params}
+    return frozenset(name for name, each in sources.items() if each and each.name != "DEFAULT")

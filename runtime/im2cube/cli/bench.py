@@ -7,8 +7,16 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Argument, Option
 
 from im2cube.cli.flags import MODEL_HELP, SharedFlags, batch_sizes
-from im2cube.cli.output import Output, progress, tell
-from im2cube.cli.reports import ReportFlags, check_files, plan_for, show, terminal_width
+from im2cube.cli.output import (
+    Output,
+    ReportFlags,
+    check_files,
+    plan_for,
+    progress,
+    show,
+    tell,
+    terminal_width,
+)
 from im2cube.errors import InputError
 
 if TYPE_CHECKING:

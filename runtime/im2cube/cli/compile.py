@@ -36,8 +36,7 @@ def compile_model(
 ) -> None:
     """Plan a model once, into a folder to copy to servers."""
     from im2cube import zoo
-    from im2cube.deploy.compile import Source, fill_folder
-    from im2cube.deploy.writing import write_folder
+    from im2cube.deploy.compile import Source, fill_folder, write_folder
 
     sizes = batch_sizes(batches, shared.batch)
     if output.json and folder.resolve() in Path(output.json).resolve().joinpath("_").parents:

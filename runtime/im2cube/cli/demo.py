@@ -9,13 +9,15 @@ from typing import TYPE_CHECKING
 from typer import Exit
 
 from im2cube.cli.flags import SharedFlags
-from im2cube.cli.output import Output, progress, tell
-from im2cube.cli.reports import (
+from im2cube.cli.output import (
     CHECK_FAILED,
     HtmlOption,
+    Output,
     check_files,
     plan_for,
+    progress,
     show,
+    tell,
     terminal_width,
 )
 from im2cube.errors import Error

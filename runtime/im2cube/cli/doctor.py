@@ -6,8 +6,7 @@ from typing import Annotated
 
 from typer import Exit, Option
 
-from im2cube.cli.output import Output
-from im2cube.cli.reports import CHECK_FAILED
+from im2cube.cli.output import CHECK_FAILED, Output
 from im2cube.common.options import Options
 from im2cube.errors import InputError
 

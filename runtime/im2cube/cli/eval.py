@@ -3,15 +3,21 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
 from im2cube.cli.flags import LabelsOption, ModelArgument, PhotoFlags, SharedFlags
 from im2cube.cli.output import Output, progress
+from im2cube.common.wording import printable
 from im2cube.errors import InputError
 
+if TYPE_CHECKING:
+    from im2cube.evaluate.evaluation import Evaluation, Tally
+    from im2cube.evaluate.scoring import Record
+
 RAY_ADDRESS = re.compile(r"auto|local|ray://.+|.+:\d+")
+LISTED = 20  # files listed of each kind; JSON lists them all
 
 
 def evaluate(
@@ -44,7 +50,6 @@ def evaluate(
     output: Output,
 ) -> None:
     """Measure accuracy and agreement over a data set."""
-    from im2cube.cli.accuracy import show_accuracy
     from im2cube.evaluate.evaluation import Evaluation
 
     if workers is not None and ray is None:
@@ -56,7 +61,7 @@ def evaluate(
     evaluation = Evaluation(loaded, source, tuple(devices), photos.preprocessing(loaded), labels)
     with progress("Evaluating", evaluation.total) as advance:
         tally = evaluation.run(results, ray, workers, advance)
-    show_accuracy(evaluation, tally, output)
+    _show(evaluation, tally, output)
 
 
 def with_ray_address(args: Sequence[str]) -> list[str]:
@@ -65,3 +70,53 @@ def with_ray_address(args: Sequence[str]) -> list[str]:
         "--ray=local" if arg == "--ray" and not RAY_ADDRESS.fullmatch(following) else arg
         for arg, following in zip(args, [*args[1:], ""], strict=False)
     ]
+
+
+def _show(evaluation: "Evaluation", tally: "Tally", output: Output) -> None:
+    devices = [options.device for options in evaluation.job.devices]
+    if evaluation.resumed:
+        output.say(f"Resumed after {evaluation.resumed} of {evaluation.total} images.")
+    rows = [
+        (device, str(each.images), f"{each.top1:.4f}", f"{each.top5:.4f}")
+        for device, each in zip(devices, tally.accuracies, strict=True)
+    ]
+    figures = ("images", "top-1", "top-5")
+    output.table(("device", *figures), rows, right=figures)
+    if len(devices) > 1:
+        same = f"{tally.images - len(tally.differing)} of {tally.images}"
+        output.say(f"\nAgreement: {tally.agreement:.4f}, the same first class for {same} images")
+        _list(output, [_difference(evaluation, record) for record in tally.differing])
+    if tally.skipped:
+        output.say(f"\nSkipped {len(tally.skipped)} of {tally.seen} files:")
+        _list(output, [str(record.error) for record in tally.skipped])
+    output.write_json(_document(evaluation, tally))
+
+
+def _list(output: Output, lines: list[str]) -> None:
+    for line in lines[:LISTED]:
+        output.say(f"  {printable(line)}")
+    if len(lines) > LISTED:
+        output.say(f"  and {len(lines) - LISTED} more, which --json lists")
+
+
+def _difference(evaluation: "Evaluation", record: "Record") -> str:
+    """An image's path, with the first class that each device gave it."""
+    answers = (
+        f"{evaluation.classes.describe(top[0]) if top else 'NaN'} on {options.device}"
+        for options, top in zip(evaluation.job.devices, record.top, strict=True)
+    )
+    return f"{evaluation.dataset.root / record.file}: {', '.join(answers)}"
+
+
+def _document(evaluation: "Evaluation", tally: "Tally") -> dict[str, Any]:
+    """What `--json` writes."""
+    root = evaluation.dataset.root
+    document, *others = [
+        {"device": options.device, "top1": each.top1, "top5": each.top5}
+        for options, each in zip(evaluation.job.devices, tally.accuracies, strict=True)
+    ]
+    document |= {"images": tally.images, "skipped": [str(root / r.file) for r in tally.skipped]}
+    if others:
+        differing = [str(root / record.file) for record in tally.differing]
+        document |= {"against": others[0], "agreement": tally.agreement, "differing": differing}
+    return document

@@ -7,8 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 from typer import Option
 
 from im2cube.cli.flags import ModelArgument, SharedFlags
-from im2cube.cli.output import Output
-from im2cube.cli.reports import plan_for, show, terminal_width
+from im2cube.cli.output import Output, plan_for, show, terminal_width
 from im2cube.common.wording import printable
 from im2cube.errors import InputError
 

@@ -1,8 +1,14 @@
-"""Everything that a command prints. Text is never read as markup or as control codes."""
+"""What a command prints, and the flags that name its reports.
+
+Text is never read as markup or as control codes.
+"""
+
+from __future__ import annotations
 
 import json
 import math
 import os
+import shutil
 import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -16,12 +22,19 @@ from im2cube.cli.paths import check_writable
 from im2cube.common.wording import printable
 
 if TYPE_CHECKING:
+    from im2cube.common.arrays import Values
+    from im2cube.execution.plan import Plan
+    from im2cube.report.text import Line
     from im2cube.session import Session
 
 FORMAT_VERSION = 1
 UNWRAPPED = 10_000  # columns: a table in a pipe or a file keeps each row on one line
 # ASCII stand-ins for encodings such as GBK. Those used in tables have the same width.
 PLAIN_SIGNS = {"×": "x", "µ": "u", "…": "~", "±": "+-", "·": "*", "–": "-", "−": "-", "→": "->"}
+CHECK_FAILED = 1  # the exit status
+HtmlOption = Annotated[
+    Path | None, Option(metavar="FILE", help="Write one self-contained page with charts.")
+]
 
 
 @dataclass(frozen=True)
@@ -104,7 +117,7 @@ def progress(description: str, total: int | None = None) -> Iterator[Callable[[i
         yield lambda amount: bar.advance(task, amount)
 
 
-def describe(session: "Session") -> str:
+def describe(session: Session) -> str:
     """The device and precision, such as "cpu (AVX2, 4 threads), fp32"."""
     return f"{session.device} ({session.hardware}), {session.precision}"
 
@@ -121,8 +134,43 @@ def _write(text: str, stream: TextIO, colour: str | None = None) -> None:
 
 
 def _finite(value: Any) -> Any:
+    """A document with None in place of each NaN and infinity, which JSON lacks."""
     if isinstance(value, Mapping):
         return {key: _finite(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         return [_finite(item) for item in value]
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+@dataclass(frozen=True)
+class ReportFlags:
+    """Flags that also write the result as CSV or HTML."""
+
+    csv: Annotated[Path | None, Option(metavar="FILE", help="Write the table as CSV.")] = None
+    html: HtmlOption = None
+
+    def __post_init__(self) -> None:
+        check_files(self.csv, self.html)
+
+
+def check_files(*paths: Path | None) -> None:
+    for path in filter(None, paths):
+        check_writable(path)
+
+
+def plan_for(session: Session, feeds: Values) -> Plan:
+    """The session's plan for these feeds, made behind a progress bar."""
+    from im2cube.model.feeds import check_feeds
+
+    with progress("Planning"):
+        return session.plan(session.padded(check_feeds(session.model, feeds)))
+
+
+def terminal_width() -> int | None:
+    """The terminal's columns, or None if the output goes to a pipe or a file."""
+    return max(shutil.get_terminal_size().columns, 40) if sys.stdout.isatty() else None
+
+
+def show(output: Output, lines: Iterable[Line]) -> None:
+    for line in lines:
+        output.say(line.text, line.colour)

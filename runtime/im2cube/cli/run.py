@@ -6,8 +6,7 @@ from typing import Annotated
 from typer import Exit, Option
 
 from im2cube.cli.flags import InputsArgument, LabelsOption, ModelArgument, PhotoFlags, SharedFlags
-from im2cube.cli.output import Output, progress, tell
-from im2cube.cli.reports import CHECK_FAILED
+from im2cube.cli.output import CHECK_FAILED, Output, progress, tell
 
 
 def run(
@@ -30,8 +29,7 @@ def run(
     output: Output,
 ) -> None:
     """Classify photos, or run a model on saved tensors."""
-    from im2cube.cli.results import Results
-    from im2cube.cli.saving import Saver
+    from im2cube.cli.results import Results, Saver
     from im2cube.common.arrays import all_finite, has_nan
 
     undefined: dict[str, None] = {}  # the outputs that were NaN though all inputs were finite

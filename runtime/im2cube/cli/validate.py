@@ -9,8 +9,15 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Exit, Option
 
 from im2cube.cli.flags import InputsArgument, ModelArgument, PhotoFlags, SharedFlags
-from im2cube.cli.output import Output, progress
-from im2cube.cli.reports import CHECK_FAILED, ReportFlags, plan_for, show, terminal_width
+from im2cube.cli.output import (
+    CHECK_FAILED,
+    Output,
+    ReportFlags,
+    plan_for,
+    progress,
+    show,
+    terminal_width,
+)
 
 if TYPE_CHECKING:
     from im2cube.inputs import Batch

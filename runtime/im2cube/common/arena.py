@@ -22,7 +22,7 @@ def plan_arena(
     live: list[tuple[int, int, int]] = []  # offset, end and last use
     total = start
     for buffer, (first, last) in lifetimes.items():
-        live = sorted(block for block in live if block[2] >= first)
+        live = sorted(span for span in live if span[2] >= first)
         size, offset = size_of(buffer), start
         for begin, end, _ in live:
             if begin - offset >= size:

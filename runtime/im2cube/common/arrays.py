@@ -35,7 +35,7 @@ def is_float(dtype: DType) -> bool:
 
 
 def is_numeric(value: object) -> bool:
-    """Host steps also pass strings and sequences."""
+    """Whether a value is an array of numbers. Host steps also pass strings and sequences."""
     return isinstance(value, np.ndarray) and value.dtype.kind not in "OSU"
 
 

@@ -12,7 +12,7 @@ from im2cube.errors import InputError
 
 
 def read_cached(path: Path, version: int) -> Mapping[str, Any]:
-    """Empty if the file is missing, of another format, or not what was written under this name."""
+    """A cache file's fields: none if it is missing, of another format, or not what was written."""
     with suppress(OSError, ValueError, LookupError, TypeError, RecursionError):
         stored = json.loads(path.read_bytes())
         fields: dict[str, Any] = stored["fields"]

@@ -29,7 +29,10 @@ Resolve: TypeAlias = Callable[[Any], Any]
 
 
 class Headers:
-    """Python names an enumerator in snake case: `kHardSwish` or `HARD_SWISH` is "hard_swish"."""
+    """The declarations in some C++ files.
+
+    Python names an enumerator in snake case: `kHardSwish` or `HARD_SWISH` is "hard_swish".
+    """
 
     def __init__(self, paths: Iterable[Path]) -> None:
         self.texts = {path: _COMMENT.sub("", path.read_text(encoding="utf-8")) for path in paths}
@@ -86,7 +89,7 @@ def snake_case(name: str) -> str:
 
 @cache
 def _filler(c_type: Any, where: str) -> Callable[[Any, Resolve], Any]:
-    """Checks and converts a value. Made once for each field, as a plan packs thousands."""
+    """A function that checks and converts one field's value. Cached, as a plan packs thousands."""
     if issubclass(c_type, ctypes.Structure):
         fields = {name: _filler(kind, f"{where}.{name}") for name, kind, *_ in c_type._fields_}
 

@@ -19,7 +19,7 @@ class Lock(Protocol):
 def locked_stream(
     lock: Lock, process: Callable[[Iterable[T]], Iterator[U]], items: Iterable[T]
 ) -> Iterator[U]:
-    """`process(items)` under the lock, which is let go to pull an item or to yield a result.
+    """Run `process(items)` under the lock, but release it to pull an item or to yield a result.
 
     The caller's code runs at both of those times, and may wait for a thread that needs the lock.
     """
@@ -50,7 +50,7 @@ def locked_stream(
 
 
 class _ForkGuard:
-    """Any number of threads may hold it, and `fork` waits until no other thread does.
+    """A lock that any number of threads may hold, and that `fork` waits for others to release.
 
     A child has only the thread that forked. It would wait for ever on any lock that another held:
     ours, or Python's own around an import or a cached property.

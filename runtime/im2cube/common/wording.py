@@ -8,11 +8,12 @@ def counted(number: int, noun: str) -> str:
 
 
 def printable(text: str) -> str:
-    """One line, with control codes spelled out."""
+    """The text as one line, with control codes spelled out."""
     return "".join(c if c.isprintable() or c == "\u3000" else ascii(c)[1:-1] for c in text)
 
 
 def abridge(items: Sequence[str], most: int = 8) -> str:
+    """The first few items, and a count of the rest."""
     more = f" and {len(items) - most} more" if len(items) > most else ""
     return ", ".join(map(printable, items[:most])) + more
 

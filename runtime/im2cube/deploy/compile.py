@@ -1,8 +1,11 @@
-"""Compiling a model into a folder."""
+"""Compiling a model into a folder, which is written whole and never over anything else."""
 
 import hashlib
 import os
-from collections.abc import Mapping, Sequence
+import secrets
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 
@@ -18,7 +21,7 @@ from im2cube.common.arrays import Shape
 from im2cube.common.files import release, source_digest
 from im2cube.common.options import Options
 from im2cube.deploy.uint8 import take_bytes
-from im2cube.errors import DeviceError, InputError
+from im2cube.errors import DeviceError, InputError, ModelError
 from im2cube.execution.batching import with_input_shapes
 from im2cube.execution.plan import Plan
 from im2cube.graph.load import load_model
@@ -38,12 +41,14 @@ from im2cube.opening.manifest import (
     Manifest,
     compiled_options,
     library_prefix,
+    read_manifest,
 )
 from im2cube.opening.planner import encode_tilings
 from im2cube.opening.sources import manifest_of, onnx_source
 from im2cube.session import Session
 
 MAX_INLINE_BYTES = 1 << 30  # of weights; protobuf stops at twice this
+_LITTER = (".DS_Store", "Thumbs.db")  # which file managers leave in any folder that they show
 
 
 @dataclass(frozen=True)
@@ -172,3 +177,53 @@ def _add_library(
 
 def _sha256(path: Path) -> str:
     return hashlib.sha256(path.read_bytes()).hexdigest()
+
+
+@contextmanager
+def write_folder(path: Path) -> Iterator[Path]:
+    """An empty folder to fill, which takes the place of `path` if the block ends well."""
+    target = Path(os.path.realpath(path))
+    token = secrets.token_hex(8)
+    partial, old = (target.parent / f".{token}.{ending}" for ending in ("partial", "old"))
+    try:
+        _check_replaceable(path, target)
+        partial.mkdir()
+        yield partial
+        _check_replaceable(path, target)  # compiling takes a while
+        if target.exists():
+            shutil.copymode(target, partial)
+            target.rename(old)
+        partial.rename(target)
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        if old.exists() and partial.exists():  # stopped between the two renames
+            old.rename(target)
+        for leftover in (partial, old):
+            shutil.rmtree(leftover, ignore_errors=True)
+
+
+def _check_replaceable(path: Path, target: Path) -> None:
+    if not target.parent.is_dir():
+        raise InputError(f"cannot write {path}: the folder {path.parent} does not exist")
+    if not target.exists():
+        return
+    if not target.is_dir():
+        raise InputError(f"cannot write the folder {path}: it is a file")
+    if names := {each.name for each in target.iterdir()}.difference(_LITTER):
+        try:
+            names -= {MANIFEST, *read_manifest(target).files}
+        except ModelError:
+            raise InputError(
+                f"cannot write {path}: it is neither empty nor a compiled folder that this"
+                " release can read; name a new folder, or remove this one"
+            ) from None
+    if names:
+        raise InputError(f"cannot replace {path}: `im2cube compile` did not write its {min(names)}")
+    if not os.access(target, os.W_OK):
+        raise InputError(f"cannot write {path}: it is read-only")
+    # The folder is replaced by renaming it, which these two would not survive.
+    if os.path.ismount(target) or target == Path.cwd():
+        raise InputError(
+            f"cannot replace {path}: it is the current folder or a mount point; name one inside it"
+        )

@@ -19,9 +19,9 @@ _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 def take_bytes(
     proto: onnx.ModelProto, model: Model, shapes: Mapping[str, Shape], preprocessing: Preprocessing
 ) -> dict[str, Shape]:
-    """Changes `proto`, from which `model` was loaded. Returns the inputs' new shapes.
+    """Make the image inputs of `proto`, which `model` was loaded from, take NHWC bytes.
 
-    Each input keeps its name and its order of channels.
+    Each keeps its name and its order of channels. Returns the inputs' new shapes.
     """
     axes = {info.name: _channels(info, shapes[info.name]) for info in model.inputs}
     if not any(axes.values()):
@@ -99,7 +99,7 @@ def _used_names(graph: onnx.GraphProto) -> set[str]:
 
 
 def _keep_node_names(graph: onnx.GraphProto) -> None:
-    """A node with no name is known by its place, which nodes in front of it would change."""
+    """Name each nameless node by its place, before new nodes in front change that."""
     for index, node in enumerate(graph.node):
         node.name = node.name or f"{node.op_type}_{index}"
 

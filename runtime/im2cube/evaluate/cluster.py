@@ -17,7 +17,7 @@ from unittest import mock
 from im2cube.errors import DeviceError, InputError
 from im2cube.evaluate.dataset import Example
 from im2cube.evaluate.scoring import Job, Record, in_groups
-from im2cube.evaluate.workers import Worker
+from im2cube.evaluate.workers import TaskScorer
 
 LOCAL = "local"
 TASKS_A_WORKER = 8  # enough to share the work evenly, and to lose little with a worker
@@ -32,7 +32,9 @@ QUIET = {"RAY_USAGE_STATS_ENABLED": "0", "RAY_BACKEND_LOG_LEVEL": "fatal"}
 LOOPBACK_ONLY = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 
 
-class Actor(Worker):
+class RayScorer(TaskScorer):
+    """A Ray actor that scores tasks on the card that Ray assigned to it."""
+
     def __init__(self, job: Job) -> None:
         assigned = import_module("ray").get_runtime_context().get_accelerator_ids().get("NPU")
         card = card_number(assigned[0], os.environ.get(VISIBLE_CARDS)) if assigned else 0
@@ -59,7 +61,7 @@ def score_on_ray(
         groups = in_groups(examples, job.batch * min(batches, MOST_BATCHES_A_TASK))
         tasks = [{"task": pickle.dumps(group)} for group in groups]
         answers = ray.data.from_items(tasks, override_num_blocks=len(tasks)).map_batches(
-            Actor,
+            RayScorer,
             batch_size=1,
             compute=ray.data.ActorPoolStrategy(size=min(workers, len(tasks))),
             fn_constructor_args=[job],
@@ -75,6 +77,7 @@ def score_on_ray(
 
 
 def actor_needs(job: Job) -> dict[str, int]:
+    """The resources of Ray's that one worker takes."""
     cards = {"NPU": 1} if any(options.device == "npu" for options in job.devices) else {}
     return {"CPU": job.devices[0].threads or 1, **cards}
 
@@ -92,7 +95,10 @@ def worker_count(needs: dict[str, int], resources: dict[str, float], wanted: int
 
 
 def card_number(assigned: str, visible: str | None) -> int:
-    """ACL numbers the visible cards from 0. Ray hides all others, unless it is told not to."""
+    """ACL's number for the card that Ray assigned.
+
+    ACL numbers the visible cards from 0, and Ray hides all others unless it is told not to.
+    """
     return (
         [each.strip() for each in visible.split(",")].index(assigned) if visible else int(assigned)
     )

@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, nullcontext
+from dataclasses import dataclass, field
 from itertools import islice
 from pathlib import Path
 from tempfile import TemporaryDirectory, TemporaryFile
@@ -13,14 +14,12 @@ from im2cube import cpu
 from im2cube.common.files import cache_folder
 from im2cube.common.options import Options
 from im2cube.errors import InputError
-from im2cube.evaluate.classes import Classes
 from im2cube.evaluate.cluster import score_on_ray
-from im2cube.evaluate.dataset import Dataset
+from im2cube.evaluate.dataset import Classes, Dataset
 from im2cube.evaluate.identity import RunIdentity
 from im2cube.evaluate.journal import open_journal
 from im2cube.evaluate.ranking import class_scores
 from im2cube.evaluate.scoring import Job, Record, Scorer
-from im2cube.evaluate.tally import Accuracy, Tally
 from im2cube.evaluate.workers import IMAGES_A_PROCESS, score_in_processes
 from im2cube.execution.pipeline import build_graph
 from im2cube.graph.ops.quantize import output_quantization
@@ -32,6 +31,58 @@ from im2cube.model import Model
 from im2cube.opening import model_to_plan, preferred_batch
 
 DEFAULT_BATCHES = {"npu": 32, "cpu": 4}  # for a model that leaves it open; elsewhere 1
+
+
+@dataclass
+class Accuracy:
+    """One device's right answers so far."""
+
+    images: int = 0
+    first: int = 0  # images whose class came first
+    placed: int = 0  # images whose class was among the first five
+
+    def add(self, label: int, top: list[int]) -> None:
+        self.images += 1
+        self.first += label in top[:1]
+        self.placed += label in top
+
+    @property
+    def top1(self) -> float:
+        return self.first / self.images
+
+    @property
+    def top5(self) -> float:
+        return self.placed / self.images
+
+
+@dataclass
+class Tally:
+    """Accuracy and agreement, counted record by record."""
+
+    accuracies: list[Accuracy]  # one for each device
+    skipped: list[Record] = field(default_factory=list)
+    differing: list[Record] = field(default_factory=list)  # the devices' first classes differ
+
+    def add(self, record: Record) -> None:
+        if record.error:
+            self.skipped.append(record)
+            return
+        for accuracy, top in zip(self.accuracies, record.top, strict=True):
+            accuracy.add(record.label, top)
+        if record.top[0][:1] != record.top[-1][:1]:
+            self.differing.append(record)
+
+    @property
+    def images(self) -> int:
+        return self.accuracies[0].images
+
+    @property
+    def seen(self) -> int:
+        return self.images + len(self.skipped)
+
+    @property
+    def agreement(self) -> float:
+        return 1 - len(self.differing) / self.images
 
 
 class Evaluation:

@@ -40,7 +40,7 @@ class RunIdentity:
         signature = ascii((list(model.inputs[0].shape[1:]), model.outputs[0].name))
         data, self.count = self._digest(signature)
         self.header = {
-            "data": data,
+            "run": data,
             "preprocessing": _settings(job.preprocessing),
             "devices": [_settings(options) for options in job.devices],
         }
@@ -52,7 +52,7 @@ class RunIdentity:
             return bool(header["run"] == self._digest(_format_1_settings(self._job))[0])
         job, devices = self._job, header["devices"]
         return (
-            header["data"] == self.header["data"]
+            header["run"] == self.header["run"]
             and _agrees(job.preprocessing, header["preprocessing"])
             and len(devices) == len(job.devices)
             and all(map(_agrees, job.devices, devices))

@@ -28,7 +28,9 @@ CLASS_COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Header:
+class ListColumns:
+    """The columns of a list file: how many there are, and which hold the image and its class."""
+
     delimiter: str
     width: int
     file: int
@@ -57,8 +59,11 @@ def read_list(path: Path) -> Iterator[tuple[str, str, str]]:
         yield match["file"], match["label"].strip(PADDING), f"{path}, line {number}"
 
 
-def _header(line: str) -> Header | None:
-    """None also for just a file and then a class, whose lines may leave commas unquoted."""
+def _header(line: str) -> ListColumns | None:
+    """The columns that a header line names, or None if the lines need no CSV reader.
+
+    They need none if they hold just a file and then a class, and may then leave commas unquoted.
+    """
     for delimiter in ",;\t ":
         names = [re.sub(r"[\W_]", "", cell).lower() for cell in line.split(delimiter)]
         if delimiter == " ":
@@ -66,7 +71,7 @@ def _header(line: str) -> Header | None:
         file, label = _find(FILE_COLUMNS, names), _find(CLASS_COLUMNS, names)
         if file is not None and label is not None:
             is_plain = (file, label) == (0, 1) and not any(names[2:])
-            return None if is_plain else Header(delimiter, len(names), file, label)
+            return None if is_plain else ListColumns(delimiter, len(names), file, label)
     return None
 
 
@@ -75,7 +80,7 @@ def _find(wanted: Sequence[str], names: list[str]) -> int | None:
 
 
 def _rows(
-    path: Path, lines: Iterator[str], before: int, header: Header
+    path: Path, lines: Iterator[str], before: int, header: ListColumns
 ) -> Iterator[tuple[str, str, str]]:
     if header.delimiter == " ":
         lines = map(str.strip, lines)

@@ -21,7 +21,7 @@ def class_scores(output: Array, quantization: Quantization | None) -> Array | No
 
 
 def best_classes(scores: Array, count: int) -> list[int]:
-    """Best first, and the lower index first in a tie. A class that scores NaN has no rank."""
+    """The best classes in order. The lower index wins a tie, and a score of NaN has no rank."""
     order = np.argsort(-scores, kind="stable")[:count]
     return [int(index) for index in order if not np.isnan(scores[index])]
 

@@ -49,6 +49,8 @@ class Job:
 
 @dataclass(frozen=True)
 class Record:
+    """One image's result, as a line of the results file holds it."""
+
     index: int
     file: str
     label: int
@@ -58,12 +60,16 @@ class Record:
 
 @dataclass(frozen=True)
 class _Decoded:
+    """A batch of examples as a tensor."""
+
     examples: list[Example]
     pixels: Array
     errors: dict[int, str]  # by row
 
 
 class Scorer:
+    """Decodes examples and runs them on each of a job's devices."""
+
     def __init__(self, job: Job) -> None:
         self._job = job
         self._decoders = min(cpu.features().cores, MOST_DECODERS)
@@ -128,7 +134,7 @@ def map_ahead(
     groups: Iterable[list[Example]],
     ahead: int,
 ) -> Iterator[Done]:
-    """Like `pool.map`, but it submits at most `ahead` groups before their results are read."""
+    """Each group's result, in order. The pool works at most `ahead` groups ahead of the reader."""
     pending: deque[Future[Done]] = deque()
     for group in groups:
         pending.append(pool.submit(work, group))
@@ -139,7 +145,7 @@ def map_ahead(
 
 
 def _fan_out(batches: Iterator[_Decoded], count: int) -> list[Iterator[_Decoded]]:
-    """Like `itertools.tee`, but it frees a batch as soon as every reader has had it."""
+    """Several iterators over the same batches. Unlike `tee`, this frees a batch once all had it."""
     queues: list[deque[_Decoded]] = [deque() for _ in range(count)]
 
     def read(queue: deque[_Decoded]) -> Iterator[_Decoded]:

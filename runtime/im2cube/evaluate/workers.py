@@ -20,7 +20,7 @@ IMAGES_A_PROCESS = 128  # with fewer, starting a process costs more than it save
 TASKS_AHEAD = 4  # for each process, so that a slow one does not leave the rest idle
 
 
-class Answer(NamedTuple):
+class TaskResult(NamedTuple):
     """A task's records or its error, and its warnings, for the parent process to report."""
 
     outcome: list[Record] | Error
@@ -34,14 +34,14 @@ class Answer(NamedTuple):
         return self.outcome
 
 
-class Worker:
+class TaskScorer:
     """Scores tasks in a worker process. It opens its sessions at the first task."""
 
     def __init__(self, job: Job) -> None:
         self._job = job
         self._scorer: Scorer | None = None
 
-    def answer(self, examples: list[Example]) -> Answer:
+    def answer(self, examples: list[Example]) -> TaskResult:
         outcome: list[Record] | Error
         with warnings.catch_warnings(record=True) as caught:
             try:
@@ -49,10 +49,10 @@ class Worker:
                 outcome = list(self._scorer.score(examples))
             except Error as error:
                 outcome = error
-        return Answer(outcome, [str(each.message) for each in caught])
+        return TaskResult(outcome, [str(each.message) for each in caught])
 
 
-_worker: Worker  # of this process, if it is one of the pool's
+_worker: TaskScorer  # of this process, if it is one of the pool's
 
 
 def score_in_processes(job: Job, examples: Iterable[Example], count: int) -> Iterator[Record]:
@@ -75,7 +75,7 @@ def score_in_processes(job: Job, examples: Iterable[Example], count: int) -> Ite
 
 def _start(job: Job) -> None:
     global _worker
-    _worker = Worker(job)
+    _worker = TaskScorer(job)
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent handles Ctrl-C
     threading.Thread(target=_end_with_parent, daemon=True).start()
 
@@ -87,5 +87,5 @@ def _end_with_parent() -> None:
         os._exit(1)
 
 
-def _answer(examples: list[Example]) -> Answer:
+def _answer(examples: list[Example]) -> TaskResult:
     return _worker.answer(examples)

@@ -57,7 +57,7 @@ def read_feeds(
 def seeded_feeds(
     model: Model, shapes: Mapping[str, Shape] | None = None, batch: int | None = None
 ) -> dict[str, Array]:
-    """The same values every time: standard normal floats, any 8-bit integer, and otherwise ones."""
+    """Feeds that are the same every time: normal floats, any 8-bit integer, and otherwise ones."""
     generator = np.random.default_rng(0)
     feeds: dict[str, Array] = {}
     for info in with_shapes(model, shapes or {}, batch).inputs:
@@ -89,6 +89,7 @@ def _stack(model: Model, items: Iterable[tuple[str, dict[str, Array]]]) -> Itera
 
 
 def _rows_wanted(model: Model, shapes: Mapping[str, Shape]) -> int:
+    """How many items of these shapes make a batch: 1, unless the model fixes another size."""
     if any(shape[:1] != (1,) for shape in shapes.values()):
         return 1
     sizes = {size for info in model.inputs for size in info.shape[:1] if isinstance(size, int)}

@@ -17,6 +17,8 @@ QUOTED = re.compile(r'"((?:[^"]|"")*)"')
 
 @dataclass(frozen=True)
 class Label:
+    """The name of one class."""
+
     name: str
     aliases: tuple[str, ...] = ()  # a WordNet id, and all the names that go with it
 

@@ -16,9 +16,9 @@ LETTERBOX_GREY = 114  # what the YOLO family is trained with
 
 
 def read_photo(path: Path, info: ValueInfo, preprocessing: Preprocessing) -> Array:
-    """A batch of one in the input's layout and type. A uint8 input gets the plain pixels.
+    """A photo as a batch of one, in the input's layout and type.
 
-    An int8 one gets them less 128, as TFLite's models take them.
+    A uint8 input gets the plain pixels. An int8 one gets them less 128, as TFLite's models do.
     """
     image = _decode(path)
     axis = check_takes_photos(info)
@@ -68,7 +68,7 @@ def _decode(path: Path) -> Image.Image:
 
 
 def _flatten(image: Image.Image) -> Image.Image:
-    """8-bit RGB, on white where the photo is transparent."""
+    """The photo in 8-bit RGB, on white where it is transparent."""
     if image.mode == "F" or (image.mode, image.format) == ("I", "TIFF"):
         raise ValueError("its pixels are signed or 32-bit, and have no set range; save it as .npy")
     if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey

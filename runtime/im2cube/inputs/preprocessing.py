@@ -24,8 +24,9 @@ LARGEST_VALUE = 10  # a mean or std beyond this was meant for pixels in 0–255
 
 @dataclass(frozen=True)
 class Preprocessing:
-    """Resize and crop, scale the pixels to 0–1, subtract `mean` and divide by `std`.
+    """How a photo becomes a tensor.
 
+    It is resized and cropped, its pixels are scaled to 0–1, and they become (x − mean) / std.
     `mean` and `std` hold one value, or one each for red, green and blue.
     """
 

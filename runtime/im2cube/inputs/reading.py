@@ -1,10 +1,14 @@
-"""Error handling and text decoding for users' files."""
+"""Reading users' files and folders, with errors that name them."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
 from im2cube.errors import InputError
+
+# Endings of metadata files, which are ignored. Any other file is tried as an input.
+SIDE_FILES = (".csv", ".db", ".ini", ".json", ".md", ".txt", ".xml")
 
 
 @contextmanager
@@ -28,3 +32,20 @@ def read_lines(path: Path, kind: str) -> Iterator[str]:
             if "\0" in line:
                 raise ValueError("it holds NUL bytes")
             yield line
+
+
+def listing(folder: Path) -> Iterator[Path]:
+    """A folder's entries in the order of their names, without hidden ones."""
+    with reading(folder, "a folder"), os.scandir(folder) as entries:
+        names = sorted(entry.name for entry in entries)
+    return (folder / name for name in names if not name.startswith((".", "__MACOSX")))
+
+
+def files_under(folder: Path) -> Iterator[Path]:
+    """The files at any depth of a folder that may be inputs."""
+    for path in listing(folder):
+        if not path.is_dir():
+            if path.suffix.lower() not in SIDE_FILES:
+                yield path
+        elif not folder.resolve().is_relative_to(path.resolve()):  # a symlink may form a loop
+            yield from files_under(path)

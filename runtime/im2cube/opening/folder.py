@@ -24,7 +24,7 @@ _BATCH = "batch"
 
 
 @dataclass(frozen=True, eq=False)
-class Folder:
+class CompiledFolder:
     """What was read from a folder. It travels to worker processes, which need not read it again."""
 
     path: Path
@@ -38,7 +38,7 @@ class Folder:
 class CompiledModel(Model):
     """A folder's model as callers see it, with an open batch. Plan only `model_to_plan` of it."""
 
-    folder: Folder
+    folder: CompiledFolder
 
 
 def open_folder(path: Path) -> CompiledModel:
@@ -53,7 +53,7 @@ def open_folder(path: Path) -> CompiledModel:
         tilings, any_batch = files.get(TILINGS), manifest.any_batch
     else:
         tilings, any_batch = None, not why_not_any_batch(model, manifest.shapes)
-    return _as_model(Folder(path.absolute(), manifest, model, tilings, any_batch))
+    return _as_model(CompiledFolder(path.absolute(), manifest, model, tilings, any_batch))
 
 
 def why_not_any_batch(model: Model, sizes: tuple[Mapping[str, Shape], ...]) -> str | None:
@@ -95,7 +95,8 @@ def _describes(shapes: Mapping[str, Shape], inputs: Sequence[ValueInfo]) -> bool
     )
 
 
-def _as_model(folder: Folder) -> CompiledModel:
+def _as_model(folder: CompiledFolder) -> CompiledModel:
+    """The folder's model with the compiled sizes declared, and an open batch where any may run."""
     model, manifest = folder.model, folder.manifest
     # `--shape` may have overridden sizes that the file fixes.
     resized = {

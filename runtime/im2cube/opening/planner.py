@@ -16,7 +16,7 @@ from im2cube.errors import DeviceError, ReplanWarning
 from im2cube.execution.device import Device
 from im2cube.lowering.batch_pieces import Pieces
 from im2cube.model import Model
-from im2cube.opening.folder import CompiledModel, Folder
+from im2cube.opening.folder import CompiledFolder, CompiledModel
 from im2cube.opening.manifest import Manifest, compiled_options, library_prefix
 
 # The A2's modules are imported where they are used, so that a session on the CPU loads none.
@@ -157,6 +157,6 @@ def _why_unfit(device: "A2Device", compiled: "Chip", manifest: Manifest) -> str 
     return f"it was compiled with {' and '.join(differences)}" if differences else None
 
 
-def _warn(folder: Folder, reason: str, stacklevel: int) -> None:
+def _warn(folder: CompiledFolder, reason: str, stacklevel: int) -> None:
     message = f"{folder.path}: {reason}; planning again from the model inside"
     warnings.warn(message, ReplanWarning, stacklevel=stacklevel)

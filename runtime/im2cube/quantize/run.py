@@ -18,7 +18,7 @@ from im2cube.graph.load import load_model
 from im2cube.graph.node_flow import has_weights
 from im2cube.graph.passes.assign_types import all_kept_nodes, check_patterns
 from im2cube.inputs import Preprocessing, read_feeds, with_shapes
-from im2cube.inputs.folders import files_under
+from im2cube.inputs.reading import files_under
 from im2cube.model import Model
 from im2cube.model.feeds import check_feeds
 from im2cube.model.protos import domain_of

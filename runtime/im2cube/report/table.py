@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
-from itertools import accumulate
+from itertools import accumulate, groupby, pairwise
 
 from rich.cells import cell_len
 from rich.console import Console
@@ -30,7 +30,7 @@ def fitting(
 
 
 def table(columns: Sequence[Column], rows: Sequence[Row], width: int) -> list[Line]:
-    """A header, then a line a step. Node names are shortened if the width is short."""
+    """A table of steps: a header, then a line a step. Node names are shortened to fit."""
     room = min(max(_room_for_nodes(columns, rows, width), _NARROWEST_NODES), _WIDEST_NODES)
     short = replace(NODES, value=lambda row: _nodes(row, room))
     header, *lines = grid([short if column is NODES else column for column in columns], rows)
@@ -42,7 +42,7 @@ def table(columns: Sequence[Column], rows: Sequence[Row], width: int) -> list[Li
 
 
 def grid(columns: Sequence[ColumnOf[T]], rows: Sequence[T], width: float = math.inf) -> list[Line]:
-    """A header, then a line a row. Columns that would pass `width` are left off the end."""
+    """Any table: a header, then a line a row. Columns past `width` are left off the end."""
     widths = [_width(column, rows) for column in columns]
     ends = accumulate(size + len(_GAP) for size in widths)
     kept = columns[: max(sum(end - len(_GAP) <= width for end in ends), 2)]
@@ -84,7 +84,7 @@ def _padded(text: str, width: int) -> str:
 
 
 def _nodes(row: Row, width: int) -> str:
-    """As many names as fit and a count of the rest. A long name is cut at its start."""
+    """The nodes' cell: the names that fit and a count of the rest. A long one loses its start."""
     if cell_len(whole := printable(NODES.text(row))) <= width:
         return whole
     names = [printable(name) for name in row.step.nodes] or [whole]
@@ -95,3 +95,50 @@ def _nodes(row: Row, width: int) -> str:
     while cell_len(text) >= width:
         text = text[1:]
     return f"…{text}"
+
+
+def folded(rows: list[Row], room: int) -> list[Row]:
+    """Merge adjacent rows with the same outcome, just enough to fit in `room` lines.
+
+    A failing step always keeps a row of its own.
+    """
+    runs = [list(run) for _, run in groupby(rows, _outcome)]
+    for size in range(1, len(rows) + 1):
+        groups = [group for run in runs for group in _split(run, size)]
+        if len(groups) <= max(room, len(runs)):
+            break
+    return [_joined(group) for group in groups]
+
+
+def _outcome(row: Row) -> object:
+    check = row.check
+    if check is None or check.status == "fail":
+        return row.index
+    return check.status, check.reason, check.nan > 0, check.inf > 0
+
+
+def _split(run: list[Row], size: int) -> list[list[Row]]:
+    """Groups of `size` steps with MACs, each with the lighter steps that follow it."""
+    starts = [at for at, row in enumerate(run) if at == 0 or row.step.macs][::size]
+    return [run[start:end] for start, end in pairwise([*starts, len(run)])]
+
+
+def _joined(rows: list[Row]) -> Row:
+    """The first step's row, with the nodes of all and the worst of each figure."""
+    checks = [row.check for row in rows if row.check]
+    if len(checks) < 2:
+        return rows[0]
+    check = replace(checks[0], drift=max(each.drift or 0 for each in checks))
+    if figures := [each.metrics for each in checks if each.metrics]:
+        metrics = replace(
+            figures[0],
+            relative_l2=max(each.relative_l2 for each in figures),
+            max_abs_error=max(each.max_abs_error for each in figures),
+            cosine=min(each.cosine for each in figures),
+        )
+        check = replace(check, metrics=metrics, worst=max(each.worst or 0 for each in checks))
+    for name, worst in (("off_by_one", max), ("snr_db", min), ("saturated", max)):
+        known = [value for each in checks if (value := getattr(each, name)) is not None]
+        check = replace(check, **{name: worst(known, default=None)})  # type: ignore[arg-type]
+    step = replace(rows[0].step, nodes=tuple(node for row in rows for node in row.step.nodes))
+    return replace(rows[0], step=step, check=check, last=rows[-1].index)

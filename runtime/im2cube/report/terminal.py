@@ -8,8 +8,7 @@ from im2cube.common.wording import format_bytes, printable
 from im2cube.report import columns as c
 from im2cube.report import summary, text, timing
 from im2cube.report.columns import Column, Row
-from im2cube.report.folding import folded
-from im2cube.report.table import fitting, grid, table, wrapped
+from im2cube.report.table import fitting, folded, grid, table, wrapped
 from im2cube.report.text import Line
 from im2cube.validate.result import Validation
 from im2cube.workload import Idle, Workload

@@ -12,7 +12,7 @@ from im2cube.report.text import Line
 _NOISY = 0.25  # a spread above this gets a warning
 
 
-class Total(NamedTuple):
+class TotalRow(NamedTuple):
     """A row of the totals by operator."""
 
     name: str
@@ -23,7 +23,7 @@ class Total(NamedTuple):
     fused: Sequence[str] = ()
 
 
-_TOTAL_COLUMNS: list[ColumnOf[Total]] = [
+_TOTAL_COLUMNS: list[ColumnOf[TotalRow]] = [
     ColumnOf("operator", "what the steps do", lambda total: total.name, numeric=False),
     ColumnOf("steps", "how many there are", lambda total: total.steps),
     ColumnOf("µs", "their own time, without waits", lambda total: total.us, text.micros),
@@ -102,7 +102,7 @@ def notes(result: Benchmark) -> list[Line]:
     return lines
 
 
-def by_operator(result: Benchmark) -> tuple[list[ColumnOf[Total]], list[Total]]:
+def by_operator(result: Benchmark) -> tuple[list[ColumnOf[TotalRow]], list[TotalRow]]:
     """The totals of the steps shown. If those are all, the costs between them make up 100%."""
     rows = []
     for total in result.by_operator():
@@ -110,11 +110,11 @@ def by_operator(result: Benchmark) -> tuple[list[ColumnOf[Total]], list[Total]]:
         us, host_us = (
             (total.own_us, None) if total.timing == result.device_timing else (None, total.own_us)
         )
-        rows.append(Total(name, total.steps, us, total.share, host_us, total.fused))
+        rows.append(TotalRow(name, total.steps, us, total.share, host_us, total.fused))
     if not result.patterns:
         costs = _costs(result)
         whole = sum(row.us or 0 for row in rows) + sum(costs.values())
-        rows += [Total(f"({name})", None, us, us / whole) for name, us in costs.items()]
+        rows += [TotalRow(f"({name})", None, us, us / whole) for name, us in costs.items()]
     return filled(_TOTAL_COLUMNS, rows), rows
 
 

@@ -58,9 +58,11 @@ def with_golden_tensors(result: Validation, checker: Checker, golden: SavedTenso
         if _difference(checker, name, checker.feeds[name], golden[name], precision, True):
             raise InputError(f"the golden tensors were made from another input {name!r}")
 
-    nodes: dict[str, tuple[int, Node]] = {}
+    # By their outputs, since the quantizers that the oracle adds share the name of a node.
+    nodes: dict[tuple[str, ...], tuple[int, Node]] = {}
     for index, subgraph in enumerate(checker.oracle.subgraphs(plan.steps, checker.feeds)):
-        nodes |= {node.name: (index, node) for node in subgraph.nodes if node.name not in nodes}
+        for node in subgraph.nodes:
+            nodes.setdefault(tuple(node.outputs), (index, node))
     reads = Counter(name for _, node in nodes.values() for name in node.reads)
     # One value that is a step off moves what follows by more than any rounding.
     near = 1 if has_quantizers(plan.model) else MAX_BRIDGED

@@ -12,7 +12,6 @@ from typing import Any
 import numpy as np
 
 from im2cube.common.arrays import PRECISION_NAMES, Array, Values, has_nan
-from im2cube.deploy.model import model_to_plan, open_model
 from im2cube.errors import (
     HostFallbackWarning,
     InputError,
@@ -29,6 +28,7 @@ from im2cube.graph.passes.assign_types import all_kept_nodes
 from im2cube.inputs.dumps import is_dump
 from im2cube.model import Model, with_nested
 from im2cube.model.feeds import check_feeds
+from im2cube.opening import ModelSource, model_to_plan, open_model
 from im2cube.session import Session
 from im2cube.validate.advice import nodes_to_keep, shortened
 from im2cube.validate.costs import costs_of, with_costs
@@ -40,7 +40,7 @@ from im2cube.validate.oracle import Oracle, format_of
 from im2cube.validate.quantized import inner_roundings, real, with_twins
 from im2cube.validate.result import Advice, StepCheck, Trouble, Validation
 from im2cube.validate.walk import Checker, same_values
-from im2cube.workload import Idle, ModelSource, Workload, open_workload, reopen
+from im2cube.workload import Idle, Workload, open_workload, reopen
 
 _ADVICE_ROUNDS = 3  # curing one trouble may uncover another
 
