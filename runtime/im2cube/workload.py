@@ -39,14 +39,14 @@ class Workload:
 
 
 @dataclass(frozen=True)
-class Idle:
+class IdleNodes:
     """The ONNX nodes that are in no step."""
 
     folded: tuple[str, ...] = ()  # into constants
     unused: tuple[str, ...] = ()  # by any output
 
     @classmethod
-    def of(cls, plan: Plan) -> "Idle":
+    def of(cls, plan: Plan) -> "IdleNodes":
         running = {node for step in plan.steps for node in step.nodes}
         needed = {*plan.graph.outputs}
         folded, unused = [], []

@@ -27,7 +27,7 @@ def inspect(
     from im2cube.inputs import seeded_feeds
     from im2cube.report.columns import Row
     from im2cube.report.terminal import plan_screen
-    from im2cube.workload import Idle, Workload, output_shape
+    from im2cube.workload import IdleNodes, Workload, output_shape
 
     with shared.open(model, without_card="sim") as session:
         if after is not None:
@@ -36,7 +36,7 @@ def inspect(
         feeds = session.padded(seeded_feeds(session.model))
         plan = plan_for(session, feeds)
         workload = Workload.of(session, feeds)
-        idle = Idle.of(plan)
+        idle = IdleNodes.of(plan)
         memory = plan.memory
     widened = {node: step.widened for step in plan.graph.steps for node in step.nodes}
     rows = [Row(index, step, output_shape(plan, step)) for index, step in enumerate(plan.steps)]

@@ -15,7 +15,7 @@ from im2cube.report import text
 from im2cube.report.text import Line
 from im2cube.validate.drift import first_differing_choice
 from im2cube.validate.result import Advice, QuantizationCost, StepCheck, Validation
-from im2cube.workload import Idle, Workload
+from im2cube.workload import IdleNodes, Workload
 
 _EXPLAINED = 3  # failures that a terminal explains in full
 _CAUSES = {
@@ -52,7 +52,7 @@ def settings(options: Options, flags: Mapping[str, object]) -> Line:
     return Line(f"Run with {shlex.join(words)}" if words else "Run with the default options.")
 
 
-def accounts(steps: Sequence[PlanStep], idle: Idle) -> Line:
+def accounts(steps: Sequence[PlanStep], idle: IdleNodes) -> Line:
     """How many ONNX nodes run in steps, were folded into constants, or are unused."""
     running = len({node for step in steps for node in step.nodes})
     units = ", ".join(f"{n} {unit}" for unit, n in Counter(s.unit for s in steps).most_common())

@@ -11,7 +11,7 @@ from im2cube.report.columns import Column, Row
 from im2cube.report.table import fitting, folded, grid, table, wrapped
 from im2cube.report.text import Line
 from im2cube.validate.result import Validation
-from im2cube.workload import Idle, Workload
+from im2cube.workload import IdleNodes, Workload
 
 SCREEN_LINES = 80
 SCREEN_WIDTH = 100
@@ -95,7 +95,7 @@ def plan_screen(
     workload: Workload,
     rows: list[Row],
     widened: Sequence[str],
-    idle: Idle,
+    idle: IdleNodes,
     memory: Mapping[str, int],
     width: int | None,
 ) -> list[Line]:

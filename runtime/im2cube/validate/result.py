@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 from im2cube.execution.device import PlanStep
 from im2cube.validate.metrics import Metrics
 from im2cube.validate.pattern import Fault
-from im2cube.workload import Idle, Workload
+from im2cube.workload import IdleNodes, Workload
 
 Status: TypeAlias = Literal["pass", "fail", "unchecked"]
 Trouble: TypeAlias = Literal["overflow", "underflow", "drift"]
@@ -105,7 +105,7 @@ class WrongShape:
 class Validation:
     workload: Workload
     steps: tuple[StepCheck, ...]
-    idle: Idle
+    idle: IdleNodes
     drift: float  # the largest relative L2 error of an output, against the reference alone
     max_drift: float | None = None
     advice: Advice | None = None

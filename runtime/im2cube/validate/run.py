@@ -40,7 +40,7 @@ from im2cube.validate.oracle import Oracle, format_of
 from im2cube.validate.quantized import inner_roundings, real, with_twins
 from im2cube.validate.result import Advice, StepCheck, Trouble, Validation
 from im2cube.validate.walk import Checker, same_values
-from im2cube.workload import Idle, Workload, open_workload, reopen
+from im2cube.workload import IdleNodes, Workload, open_workload, reopen
 
 _ADVICE_ROUNDS = 3  # curing one trouble may uncover another
 
@@ -162,7 +162,7 @@ def _walk(
     if repeatable:
         coarsest = _coarsest_precision(session, checker)
         max_drift, max_peak_drift = limits(coarsest, max_drift, checker.is_seeded)
-    workload, idle = Workload.of(session, checker.feeds), Idle.of(checker.plan)
+    workload, idle = Workload.of(session, checker.feeds), IdleNodes.of(checker.plan)
     # Until a choice differs, the reference's outputs have the device's shapes and integers.
     alone = real({name: value for name, (_, value) in outputs.items()}, graph)
     outputs = {name: (index, alone[name]) for name, (index, _) in outputs.items()}
