@@ -117,9 +117,10 @@ def test_host_time_stays_out_of_the_modelled_figures(browser, tmp_path):
         all(".headline").map((line) => line.textContent),
         ["µs", "host µs"].map((name) => cells(name)[{at}].textContent),
         one("#times .host").height.baseVal.value,
-        all("[aria-label='By batch size'] [role=row]").length,
+        all("[aria-label='By batch size, mixed'] [role=row]").length,
     ];""")
-    assert f"modelled: {result['device_us']:.1f} µs" in headlines[0] and "measured" in headlines[1]
+    assert headlines[0].startswith("Latency, mixed")
+    assert f"modelled: {result['device_us']:.1f} µs. Host steps, measured" in headlines[1]
     assert not times[0] and times[1] and (height, sweep) == (0, 3)
 
 
