@@ -2,7 +2,7 @@
 
 from im2cube.sim.custom import KernelFile
 from im2cube.sim.driver import SimDriver
+from im2cube.sim.instructions.base import KernelFault
 from im2cube.sim.rules import NotSimulated
-from im2cube.sim.trace import KernelFault
 
 __all__ = ["KernelFault", "KernelFile", "NotSimulated", "SimDriver"]

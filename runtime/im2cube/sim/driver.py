@@ -23,9 +23,10 @@ from im2cube.errors import DeviceError
 from im2cube.execution.device import Peaks, Profile, StepTime
 from im2cube.sim import races, recorder, rules, timing
 from im2cube.sim.execution import Machine, TraceRunner, poisoned
+from im2cube.sim.instructions.base import KernelFault
 from im2cube.sim.numerics import POISON, holds_poison
 from im2cube.sim.recorder import library_path
-from im2cube.sim.trace import KernelFault, Trace
+from im2cube.sim.trace import Trace
 
 
 class SimDriver:

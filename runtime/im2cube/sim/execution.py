@@ -9,11 +9,19 @@ from im2cube.a2.program import Region
 from im2cube.a2.target.chips import Chip
 from im2cube.common.arrays import Array
 from im2cube.sim import races
-from im2cube.sim.instructions.base import CAPACITY, Access, BadData, Instruction, Memory, Mode
+from im2cube.sim.instructions.base import (
+    CAPACITY,
+    Access,
+    BadData,
+    Instruction,
+    KernelFault,
+    Memory,
+    Mode,
+)
 from im2cube.sim.numerics import POISON
 from im2cube.sim.rules import refuse_unsimulated
 from im2cube.sim.schedule import schedule
-from im2cube.sim.trace import KernelFault, Trace
+from im2cube.sim.trace import Trace
 
 Action: TypeAlias = Callable[[int, int], None]  # takes a core's index and a GM address
 

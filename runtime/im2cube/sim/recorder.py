@@ -25,8 +25,8 @@ from im2cube.sim.instructions import (
     shuffles,
     sync,
 )
-from im2cube.sim.instructions.base import Instruction, Memory, Operand
-from im2cube.sim.trace import SCALAR_WORK, Core, KernelFault, Stream, Trace
+from im2cube.sim.instructions.base import Instruction, KernelFault, Memory, Operand
+from im2cube.sim.trace import SCALAR_WORK, Core, Stream, Trace
 
 # The most instructions in one plan, flags included, and the most distinct ones. MobileNetV2 at
 # batch 32 needs a sixth of the first.

@@ -11,17 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from im2cube.common.arrays import Array
-from im2cube.errors import DeviceError
-from im2cube.sim.instructions.base import Instruction
+from im2cube.sim.instructions.base import Instruction, KernelFault
 from im2cube.sim.instructions.sync import EndPhase
-
-
-class KernelFault(DeviceError):
-    """A kernel did something that the chip forbids or leaves undefined."""
-
-    def __init__(self, message: str, phase: int = 0) -> None:
-        super().__init__(message)
-        self.phase = phase
 
 
 @dataclass(frozen=True)

@@ -11,10 +11,19 @@ import numpy as np
 
 from im2cube.a2.target import sizes
 from im2cube.common.arrays import Array, DType, Shape
+from im2cube.errors import DeviceError
 
 Breaches: TypeAlias = Iterator[str]  # a message for each hardware rule that is broken
 
 BYTE: DType = np.dtype(np.uint8)
+
+
+class KernelFault(DeviceError):
+    """A kernel did something that the chip forbids or leaves undefined."""
+
+    def __init__(self, message: str, phase: int = 0) -> None:
+        super().__init__(message)
+        self.phase = phase
 
 
 class Unsimulated(str):

@@ -9,10 +9,17 @@ from im2cube.a2.target.layouts import c0_of
 from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES
 from im2cube.common.arrays import FLOAT16, Array
 from im2cube.common.integers import ceil_div
-from im2cube.sim.instructions.base import Access, Breaches, Mode, Operand, multiple_of, one_of
+from im2cube.sim.instructions.base import (
+    Access,
+    Breaches,
+    KernelFault,
+    Mode,
+    Operand,
+    multiple_of,
+    one_of,
+)
 from im2cube.sim.instructions.vector import REPEAT_DATABLOCKS, LaneLayout, Masked, VectorInstruction
 from im2cube.sim.numerics import INT16, TWO_OR_FOUR_BYTES, UINT16, UINT32
-from im2cube.sim.trace import KernelFault
 
 _LIST = 16  # addresses in each list of TransDataTo5HD
 

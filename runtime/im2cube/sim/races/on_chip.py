@@ -10,11 +10,11 @@ from typing import NamedTuple, TypeAlias
 from im2cube.a2.target.sizes import DATABLOCK
 from im2cube.common.arrays import Shape
 from im2cube.common.integers import ceil_div
-from im2cube.sim.instructions.base import Access, Instruction, Memory, Mode, Pipe
+from im2cube.sim.instructions.base import Access, Instruction, KernelFault, Memory, Mode, Pipe
 from im2cube.sim.instructions.cube import RESULT_FRACTAL, UNIT_FLAG_PASSES, Mmad
 from im2cube.sim.instructions.fixpipe import Fixpipe
 from im2cube.sim.instructions.sync import CrossCoreSetFlag, PipeBarrier, SetFlag, WaitFlag
-from im2cube.sim.trace import KernelFault, Stream, Trace
+from im2cube.sim.trace import Stream, Trace
 
 
 @lru_cache(maxsize=8192)
