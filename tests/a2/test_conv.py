@@ -1,7 +1,7 @@
 import ctypes
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from im2cube.a2.builder import Builder
@@ -37,6 +37,8 @@ def convs(draw, depthwise=False):
     x = net.input((draw(st.integers(1, 3)), groups * inputs, *size))
     window = {"strides": strides, "dilations": dilations, "pads": pads}
     y = net.conv(x, groups * inputs, groups * outputs, kernel, groups, **window)
+    # The tolerance scales with the largest result, and a lone sum may cancel to nearly nothing.
+    assume(net.expected(y)[0].size > 1)
     if draw(st.booleans()):
         y = net.Add(y, net.input(net.expected(y)[0].shape))
     match draw(st.sampled_from(["none", "relu", "clip", "hard_swish"])):

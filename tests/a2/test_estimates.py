@@ -124,7 +124,7 @@ def block_launches(batch, channels, inner, outputs, size, stride):
 
 
 def modelled_cycles(trace):
-    """With L2 filled, as the layer before leaves it."""
+    """A trace's cycles with L2 filled, as the layer before leaves it."""
     cache = Cache(CHIP.l2_bytes)
     cache.touch(0, np.arange(1 << 17), write=False, keep=True)
     return time_trace(trace, CHIP, 2.0, cache=cache).us * CHIP.mhz

@@ -36,7 +36,10 @@ def assert_matches(net, y, allowed=0, **options):
     """Compares the 8-bit tensor behind `y`, and returns the steps that multiply."""
     session = sim_session(net, net.integers[y], **options)
     (result,) = session.run(None, net.feeds)
-    errors = abs(result.astype(int) - net.expected(net.integers[y], float_type=None)[0])
+    # Fixpipe sums exactly, as the float64 reference does, but multiplies in float32, as the other
+    # does. Very near a tie the two references differ, so the whole result must match one.
+    references = (net.expected(net.integers[y], float_type=each)[0] for each in (None, np.float64))
+    errors = min((abs(result.astype(int) - each) for each in references), key=np.sum)
     assert errors.max() <= allowed and errors.sum() <= 0.04 * errors.size + 2
     return [step for step in session.plan(net.feeds).steps if step.macs]
 
