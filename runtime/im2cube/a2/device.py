@@ -60,11 +60,7 @@ class A2Device:
         part = best_slice(graph, self.chip, self.options) or graph
         if self.options.fuse:
             observer("slice_batch", part)
-        return self.load(graph, part, self._program(part, observer))
-
-    def load(self, graph: Graph, part: Graph, program: Program) -> Executable:
-        """`program` runs `part`, which is the graph itself or one slice of its batch."""
-        executable = A2Executable(program, part, self.driver)
+        executable = A2Executable(self._program(part, observer), part, self.driver)
         return executable if part is graph else SlicedBatch(graph, part, executable)
 
     def close(self) -> None:
