@@ -65,11 +65,31 @@ def test_every_kernel_but_the_chain_can_be_a_stage():
     assert [name for name, kernel in kernels().items() if not kernel.stage_kind] == ["chain"]
 
 
+LAYERS = {
+    "Conv": lambda net, x: net.conv(x, 4, 4),
+    "ConvTranspose": lambda net, x: net.ConvTranspose(x, net.random(4, 4, 3, 3)),
+    "MatMul": lambda net, x: net.MatMul(x, net.random(5, 5)),
+    "Affine": lambda net, x: net.BatchNormalization(x, *(abs(net.random(4)) for _ in range(4))),
+    "Add": lambda net, x: net.Add(x, net.input((1, 4, 5, 5))),
+}
+
+
+@pytest.mark.parametrize("layer", LAYERS)
 @pytest.mark.parametrize(("kind", "is_supported"), [("silu", True), ("no_such_kind", False)])
-def test_a_step_is_supported_only_if_the_kernels_define_its_activation(kind, is_supported):
+def test_a_step_is_supported_only_if_the_kernels_define_its_activation(layer, kind, is_supported):
     net = Net()
+    LAYERS[layer](net, net.input((1, 4, 5, 5)))
+    graph = with_types(net.graph(), "fp16")
+    (step,), device = graph.steps, A2Device(SimDriver(Options()), Options())
+    for op in (Activation(kind), step.op.with_activation(Activation(kind))):
+        assert bool(device.supports(replace(step, op=op), graph)) == is_supported
+
+
+@pytest.mark.parametrize("im2col", ["load3d", "explicit"])
+def test_an_explicit_im2col_refuses_quantized_convs(im2col):
+    net, options = Net(), Options(im2col=im2col)
     net.conv(net.input((1, 4, 5, 5)), 4, 4)
     graph = with_types(net.graph(), "fp16")
-    (conv,), device = graph.steps, A2Device(SimDriver(Options()), Options())
-    for op in (Activation(kind), conv.op.with_activation(Activation(kind))):
-        assert bool(device.supports(replace(conv, op=op), graph)) == is_supported
+    step = replace(graph.steps[0], is_quantized=True)
+    verdict = A2Device(SimDriver(options), options).supports(step, graph)
+    assert bool(verdict) == (im2col == "load3d")
