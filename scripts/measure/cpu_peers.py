@@ -1,10 +1,11 @@
-"""The cpu device against onnxruntime and OpenVINO, from NumPy in to NumPy out.
+"""The cpu device against onnxruntime, OpenVINO and XNNPACK, from NumPy in to NumPy out.
 
 Prints a Markdown table. Needs the `peers` extra. A file NAME.onnx takes its inputs from NAME.npz,
-if there is one.
+if there is one. XNNPACK joins in fp32, for the models that `xnnpack.py` can translate.
 """
 
 import argparse
+import contextlib
 import functools
 import itertools
 import os
@@ -21,11 +22,17 @@ import onnxruntime
 from im2cube import Session, cpu, zoo
 from im2cube.common.arrays import Array, Values
 from im2cube.common.files import write_whole
-from scripts.measure.interleave import Times, interleave
+from scripts.measure.interleave import CLOCKS, Times, interleave
+from scripts.measure.xnnpack import UnsupportedError, open_xnnpack
 
 MODELS = ("mobilenet-v1", "mobilenet-v2", "mobilenet-v3-large", "resnet-18", "resnet-50")
 TOLERANCES = {"fp32": 1e-4, "bf16": 1e-1, "int8": 1e-1}  # relative L2 from the NumPy reference
-COLOURS = {"im2cube": "#d9480f", "onnxruntime": "#868e96", "OpenVINO": "#4c6ef5"}
+COLOURS = {
+    "im2cube": "#d9480f",
+    "onnxruntime": "#868e96",
+    "OpenVINO": "#4c6ef5",
+    "XNNPACK": "#2f9e44",
+}
 
 Engine = Callable[[], Sequence[Array]]
 
@@ -40,7 +47,7 @@ class Result:
     errors: dict[str, float]
 
     def row(self) -> str:
-        times = [f"{self.times.ms(name):.2f}" for name in self.errors]
+        times = [f"{self.times.ms(name):.2f}" if name in self.errors else "" for name in COLOURS]
         share = f"{self.floor_ms / self.times.ms('im2cube'):.0%}"
         errors = " / ".join(f"{each:.0e}" for each in self.errors.values())
         cells = self.model, self.threads, self.batch, *times, self.times.speedup("im2cube")
@@ -103,18 +110,21 @@ def measure(name: str, threads: int, batch: int, flags: argparse.Namespace) -> R
     floats = "fp32" if flags.precision == "int8" else flags.precision
     device = functools.partial(cpu.CpuDevice, instruction_set="avx2" if flags.avx2 else None)
     with mock.patch.object(cpu, "CpuDevice", device):
-        session = Session(model, "cpu", floats, threads, strict=True)
+        session = Session(model, "cpu", floats, threads)
     engines: dict[str, Engine] = {"im2cube": lambda: session.run(None, feeds)}
     if floats == "fp32" and not flags.avx2:  # onnxruntime has no switch for either
         engines["onnxruntime"] = open_onnxruntime(model, feeds, threads)
     engines["OpenVINO"] = open_openvino(model, feeds, threads, floats)
+    if flags.precision == "fp32" and not flags.avx2 and not flags.no_xnnpack:
+        with contextlib.suppress(UnsupportedError):
+            engines["XNNPACK"] = open_xnnpack(model, feeds, threads)
 
     errors = {engine: max(map(error, run(), expected)) for engine, run in engines.items()}
     # Without VNNI, OpenVINO's 8-bit sums saturate. Its error is then only shown.
     judged = ["im2cube"] if flags.precision == "int8" and flags.avx2 else list(engines)
     if not all(errors[engine] < TOLERANCES[flags.precision] for engine in judged):
         sys.exit(f"{name}: wrong outputs, with relative errors of {errors}")
-    times, plan = interleave(engines, flags.rounds), session.plan(feeds)
+    times, plan = interleave(engines, flags.rounds, flags.clock), session.plan(feeds)
     peaks = plan.profile(feeds, warmup=0, repeats=1, timeline=False).peaks
     floor_ms = sum(step.macs for step in plan.steps) / peaks.macs_per_us / 1e3
     return Result(
@@ -161,9 +171,13 @@ def main() -> None:
         "--precision", choices=TOLERANCES, default="fp32", help="int8 is for quantized files"
     )
     parser.add_argument("--rounds", type=int, default=25)
+    parser.add_argument("--clock", choices=CLOCKS, default="wall", help="cpu is for one thread")
+    parser.add_argument("--no-xnnpack", action="store_true")
     parser.add_argument("--avx2", action="store_true", help="no engine uses AVX-512 or VNNI")
     parser.add_argument("--chart", type=Path, help="an SVG of the first thread count and batch")
     flags = parser.parse_args()
+    if flags.clock == "cpu" and flags.threads != [1]:
+        parser.error("--clock cpu needs --threads 1")
     if flags.avx2:
         os.environ["ONEDNN_MAX_CPU_ISA"] = "AVX2"
         mock.patch("im2cube.cpu.device.has_dot", return_value=False).start()
@@ -172,7 +186,7 @@ def main() -> None:
     for threads, batch, name in itertools.product(flags.threads, flags.batch, flags.models):
         results.append(result := measure(name, threads, batch, flags))
         if len(results) == 1:
-            times = [f"{engine}, ms" for engine in result.errors]
+            times = [f"{engine}, ms" for engine in COLOURS]
             head = "Model", "Threads", "Batch", *times, "Speed-up", "Share of peak", "Errors"
             print(table_row(head), table_row(["---"] * len(head)), sep="\n")
         print(result.row(), flush=True)

@@ -7,6 +7,9 @@ from dataclasses import dataclass
 
 BURST_SECONDS = 0.025  # short, so that rivals meet the same neighbours on a shared host
 MIN_CALLS = 3
+# CPU time leaves out what other processes take. It is the whole process's, since a rival may hand
+# its work to a thread of its own, so it suits only rivals that run one thread at a time.
+CLOCKS = {"wall": time.perf_counter, "cpu": time.process_time}
 
 
 @dataclass(frozen=True)
@@ -36,12 +39,14 @@ class Times:
         return Ratio(median, low, high)
 
 
-def interleave(rivals: Mapping[str, Callable[[], object]], rounds: int) -> Times:
+def interleave(
+    rivals: Mapping[str, Callable[[], object]], rounds: int, clock: str = "wall"
+) -> Times:
     times: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(rounds):
         for name, call in rivals.items():
             _wait_until_idle()
-            times[name].append(_burst(call))
+            times[name].append(_burst(call, CLOCKS[clock]))
     return Times(times)
 
 
@@ -54,11 +59,11 @@ def _wait_until_idle() -> None:
             return
 
 
-def _burst(call: Callable[[], object]) -> float:
+def _burst(call: Callable[[], object], clock: Callable[[], float]) -> float:
     call()  # wakes its threads and fills the caches
     samples: list[float] = []
     while len(samples) < MIN_CALLS or sum(samples) < BURST_SECONDS:
-        start = time.perf_counter()
+        start = clock()
         call()
-        samples.append(time.perf_counter() - start)
+        samples.append(clock() - start)
     return statistics.median(samples) * 1e3
