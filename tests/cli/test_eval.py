@@ -41,9 +41,26 @@ def test_accuracy_is_counted_over_the_readable_images(model, flags):
 
 
 def test_people_see_the_figures_and_why_a_file_was_skipped():
-    result = cli("eval", "m.onnx", "data")
+    result = cli("eval", "m.onnx", "data", "--max-skipped", 1)
     assert (result.status, result.err) == (0, "")
     assert all(words in result.out for words in ("0.8889", "0.9444", "broken.jpg as a photo"))
+
+
+@pytest.mark.parametrize(
+    ("allowed", "status"),
+    [(None, 1), ("0", 1), ("1", 0), ("5%", 1), ("6%", 0), ("0.06", 0), ("-1", 2), ("1.5", 2)],
+)
+def test_skipped_images_fail_the_run_unless_they_are_allowed(allowed, status):
+    assert evaluate(*(["--max-skipped", allowed] if allowed else [])).status == status
+
+
+def test_a_nan_among_the_scores_fails_the_run_and_is_no_guess():
+    nodes = [make_node("Sqrt", ["x"], ["root"]), make_node("Flatten", ["root"], ["y"])]
+    save_model("m.onnx", nodes, {"x": ["N", 3, 1, 1]}, {"y": None})
+    for lines, top1 in (("data/4/0.png 0\ndata/7/0.png 0\n", 1), ("data/4/0.png 0\n", None)):
+        Path("list.txt").write_text(lines)
+        done = evaluate("--preprocess", "tensorflow", "--max-skipped", 9, source="list.txt")
+        assert (done.status, done.json["nan"], done.json["top1"]) == (1, ["data/4/0.png"], top1)
 
 
 def test_against_lists_the_images_on_which_devices_differ():
@@ -52,7 +69,8 @@ def test_against_lists_the_images_on_which_devices_differ():
     nodes = [make_node("Conv", ["x", "w"], ["y"])]
     save_model("m.onnx", nodes, {"x": ["N", 3, 1, 1]}, {"y": None}, {"w": weights})
     Path("list.txt").write_text("data/7/0.png 1\ndata/0/0.png 0\n")
-    document = evaluate("--device", "sim", "--against", "cpu", source="list.txt").json
+    flags = "--device", "sim", "--against", "cpu", "--preprocess", "imagenet"
+    document = evaluate(*flags, source="list.txt").json
     assert (document["agreement"], document["differing"]) == (0.5, ["data/7/0.png"])
     assert (document["top1"], document["against"]) == (0.5, {"device": "cpu", "top1": 1, "top5": 1})
 

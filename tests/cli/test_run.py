@@ -181,3 +181,44 @@ def test_a_letterbox_keeps_the_whole_photo_between_grey_bars(tmp_path, channels)
         np.load(tmp_path / "y.npy") * 255, np.broadcast_to(rows, shape), 1e-6
     )
     assert "only one of" in cli("run", model, photo, "--letterbox", "--stretch").refusal
+
+
+@pytest.mark.parametrize(
+    ("name", "red"),
+    [
+        ("imagenet", [0.515 / 0.229, -0.456 / 0.224, -0.406 / 0.225]),
+        ("tensorflow", [1, -1, -1]),
+        ("ultralytics", [1, 0, 0]),
+        ("raw", [255, 0, 0]),
+    ],
+)
+def test_each_preset_scales_as_it_says(name, red):
+    save_model("m.onnx", [make_node("Identity", ["x"], ["y"])], {"x": [1, 3, 24, 24]}, {"y": None})
+    assert cli("run", "m.onnx", "red.png", "--preprocess", name, "-o", "y.npy").status == 0
+    pixels = np.load("y.npy")[0]
+    assert pixels[:, 12, 12] == pytest.approx(red, abs=1e-5)
+    assert (pixels[0, 0, 0] == pytest.approx(114 / 255)) == (name == "ultralytics")
+
+
+def test_no_scaling_is_guessed_where_results_depend_on_it(tmp_path):
+    save_colour_model("m.onnx", says_scaling=False)
+    (tmp_path / "list.txt").write_text("red.png 4")
+    for line in (
+        "run m.onnx red.png",
+        "run m.onnx red.png --mean 0.5",
+        "eval m.onnx list.txt",
+        "quantize m.onnx red.png -o out",
+        "compile m.onnx -o out --uint8",
+        "compile m.onnx -o out --letterbox",
+    ):
+        assert "--preprocess ultralytics" in cli(*line.split()).refusal
+    assert not (tmp_path / "out").exists()
+    np.save("x.npy", np.ones((1, 3, 8, 8), np.float32))
+    assert cli("run", "m.onnx", "x.npy").status == cli("compile", "m.onnx", "-o", "out").status == 0
+    checked = cli("validate", "m.onnx", "red.png", "--device", "cpu")
+    assert checked.status == 0 and "imagenet is assumed" in checked.err
+
+
+def test_an_input_takes_one_shape():
+    shapes = "--shape", "x:1,3,4,4", "--shape", "x:1,3,6,6"
+    assert "twice for input 'x'" in cli("run", "colours.onnx", *shapes).refusal

@@ -48,8 +48,8 @@ def test_every_command_uses_the_stored_tilings():
         assert result("inspect", "f")["batch"] == 2
         assert result("bench", "f", "--batch", 3)["batch"] == 4
         assert len(result("run", "f", PHOTO, PHOTO, "--batch", 3)["results"]) == 2
-        assert result("eval", "f", "data")["top1"] == expected
-        assert result("eval", "f", "data", "--batch", 7)["top1"] == expected
+        assert result("eval", "f", "data", "--max-skipped", 1)["top1"] == expected
+        assert result("eval", "f", "data", "--max-skipped", 1, "--batch", 7)["top1"] == expected
     assert "buffers=1, not 2" in cli("inspect", "f", "--buffers", 2).err
     assert cli("validate", "m.onnx", "--golden", "f").status == 0
     assert cli("validate", "f", "--batch", 5).status == 0
@@ -57,7 +57,7 @@ def test_every_command_uses_the_stored_tilings():
 
 def test_compiling_a_folder_keeps_its_settings():
     flags = ("--batches", "2,3", "--uint8", "--precision", "bf16", "--shape", "x:1,3,6,6", "--bgr")
-    folder = compiled(classifier(), *flags, "--no-fuse")
+    folder = compiled(classifier(), *flags, "--preprocess", "raw", "--no-fuse")
     before = contents(folder)
     assert cli("compile", folder, "-o", folder, "--uint8").status == 0
     assert contents(folder) == before
@@ -66,7 +66,7 @@ def test_compiling_a_folder_keeps_its_settings():
 
 
 def test_bytes_are_normalised_in_one_step_on_the_device():
-    folder = compiled(classifier(), "--uint8", "--strict")
+    folder = compiled(classifier(), "--uint8", "--preprocess", "imagenet", "--strict")
     steps = cli("inspect", folder, "--json", "-").json["steps"]
     assert [step["nodes"] for step in steps][1] == ["conv1", "relu2"]
 
@@ -119,10 +119,10 @@ def test_a_zoo_name_is_never_a_folder(monkeypatch):
 @pytest.mark.parametrize(
     ("shape", "dtype", "flags"),
     [
-        ((1, 3, 6, 4), np.float32, ""),
+        ((1, 3, 6, 4), np.float32, "--preprocess ultralytics"),
         ((1, 3, 6, 4), np.float16, "--mean 0.1,0.5,0.9 --std 1,2,3 --bgr --crop 0.5"),
-        ((1, 6, 4, 3), np.float32, "--mean 0.1,0.5,0.9 --bgr"),
-        ((1, 1, 6, 4), np.float32, ""),
+        ((1, 6, 4, 3), np.float32, "--preprocess imagenet --mean 0.1,0.5,0.9 --bgr"),
+        ((1, 1, 6, 4), np.float32, "--preprocess tensorflow"),
         ((1, 3, 6, 4), np.uint8, ""),
     ],
 )

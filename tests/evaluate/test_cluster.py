@@ -40,7 +40,7 @@ def test_ray_gives_the_same_results_though_a_worker_is_killed(tmp_path, monkeypa
     save_colour_model("m.onnx")
     files = sorted(save_data_set(Path("data")).glob("*/*"))
     Path("list.txt").write_text("".join(f"{file} {file.parent.name}\n" for file in files) * LINES)
-    args = ("list.txt", "--json", "-", "--results")
+    args = ("list.txt", "--max-skipped", "10%", "--json", "-", "--results")
     alone = cli("eval", "m.onnx", *args, "alone.jsonl")
     cli("compile", "m.onnx", "-o", "compiled")  # which is the same model, with more to send
 

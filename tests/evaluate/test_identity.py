@@ -17,6 +17,7 @@ from tests.cli.support import cli
 from tests.evaluate.old_runs import FLAGS, KEPT, PHOTOS, prepare
 
 OLD = Path(__file__).with_name("results-0.1.0")
+OLD_DEFAULTS = "--preprocess", "imagenet", "--max-skipped", 1
 
 
 @pytest.fixture(autouse=True)
@@ -29,7 +30,7 @@ def scratch(tmp_path, monkeypatch):
 def test_an_old_results_file_resumes(run):
     results = Path(shutil.copy(OLD / f"{run}.jsonl", "results.jsonl"))
     old = results.read_bytes()
-    done = cli(*prepare(run), "--results", results, "--json", "out.json")
+    done = cli(*prepare(run), *OLD_DEFAULTS, "--results", results, "--json", "out.json")
     assert done.status == 0 and done.out.startswith(f"Resumed after {KEPT} "), done
     assert results.read_bytes().startswith(old)
     document = json.loads(Path("out.json").read_text())
@@ -40,7 +41,7 @@ def test_an_old_results_file_resumes(run):
 def test_an_old_results_file_is_not_taken_for_that_of_other_settings():
     shutil.copy(OLD / "defaults.jsonl", "results.jsonl")
     for flag in ("--no-fuse", "--letterbox"):
-        done = cli(*prepare("defaults"), flag, "--results", "results.jsonl")
+        done = cli(*prepare("defaults"), *OLD_DEFAULTS, flag, "--results", "results.jsonl")
         assert "other options" in done.refusal
 
 

@@ -5,6 +5,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 from PIL import Image
 
+from im2cube.inputs import Preprocessing
 from im2cube.model import Model, ValueInfo
 
 # Class i has red, green and blue as the bits of i.
@@ -26,7 +27,7 @@ def save_photo(path, colour, size=(24, 20)):
     return path
 
 
-def save_model(path, nodes, inputs, outputs, constants=None):
+def save_model(path, nodes, inputs, outputs, constants=None, metadata=None):
     """`inputs` and `outputs` map names to the shapes of float tensors."""
     inputs, outputs = (
         [helper.make_tensor_value_info(name, TensorProto.FLOAT, shape) for name, shape in s.items()]
@@ -34,11 +35,13 @@ def save_model(path, nodes, inputs, outputs, constants=None):
     )
     weights = [numpy_helper.from_array(array, name) for name, array in (constants or {}).items()]
     graph = helper.make_graph(nodes, "test", inputs, outputs, weights)
-    onnx.save(helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)]), path)
+    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)])
+    helper.set_model_props(model, metadata or {})
+    onnx.save(model, path)
     return path
 
 
-def save_colour_model(path, batch="N", nhwc=False):
+def save_colour_model(path, batch="N", nhwc=False, says_scaling=True):
     """Names a photo's colour. A fixed batch is written into a Reshape too, as exporters do."""
     signs = [[1 if index & bit else -1 for bit in (4, 2, 1)] for index in range(len(COLOURS))]
     constants = {
@@ -52,4 +55,5 @@ def save_colour_model(path, batch="N", nhwc=False):
         helper.make_node("Reshape", ["mean", "shape"], ["y"]),
     ]
     shape = [batch, 8, 8, 3] if nhwc else [batch, 3, 8, 8]
-    return save_model(path, nodes, {"x": shape}, {"y": [batch, len(COLOURS)]}, constants)
+    metadata = Preprocessing().as_metadata() if says_scaling else None
+    return save_model(path, nodes, {"x": shape}, {"y": [batch, len(COLOURS)]}, constants, metadata)

@@ -65,14 +65,14 @@ MODEL = """
 # Several runs of a command, where its document has optional parts.
 DOCUMENTS = {
     "demo": "demo --untrained --device cpu --shape input:1,3,32,32",
-    "run": "run good.onnx photo.ppm --device cpu",
+    "run": "run good.onnx photo.ppm --preprocess raw --device cpu",
     "validate, passing": "validate good.onnx --device cpu",
     "validate, failing": "validate huge.onnx --device cpu --golden good.onnx",
     "validate, overflowing": "validate huge.onnx --device sim",
     "bench, modelled": "bench good.onnx --device sim",
     "bench, measured": "bench good.onnx --device cpu --warmup 1 --repeats 2",
-    "eval": "eval good.onnx list.txt --device cpu",
-    "eval --against": "eval good.onnx list.txt --device cpu --against numpy",
+    "eval": "eval good.onnx list.txt --preprocess raw --device cpu",
+    "eval --against": "eval good.onnx list.txt --preprocess raw --device cpu --against numpy",
     "inspect, sim": "inspect good.onnx --device sim",
     "inspect, cpu": "inspect good.onnx --device cpu",
     "quantize": "quantize good.onnx photo.ppm -o int8.onnx",
@@ -219,7 +219,7 @@ FILES = {
     "validate --dump": ("validate good.onnx --device cpu --dump", dump_index),
     "bench --csv": ("bench good.onnx --device sim --csv", columns),
     "bench --trace": ("bench good.onnx --device cpu --repeats 1 --trace", json_file),
-    "eval --results": ("eval good.onnx list.txt --device cpu --results", lines),
+    "eval --results": ("eval good.onnx list.txt --preprocess raw --device cpu --results", lines),
 }
 SECTIONS = {
     **{f"parameters of {name}": partial(parameters, name) for name in CALLABLES},

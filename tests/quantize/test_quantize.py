@@ -216,8 +216,9 @@ def test_the_command_reads_folders_and_keeps_the_photo_flags(tmp_path):
     np.save(folder / "c.npy", next(inputs(1)))
     (folder / "README.md").write_text("Not a photo.")
     assert "also an input" in cli("quantize", model, folder, "-o", model).refusal
+    assert "--preprocess raw" in cli("quantize", model, folder, "-o", out).refusal
     assert not out.exists()
-    flags = ("-o", out, "--mean", "0.5", "--keep-float", "head")
+    flags = ("-o", out, "--preprocess", "tensorflow", "--keep-float", "head")
     shown = cli("quantize", model, folder, *flags).out
     assert "5 layers in int8, from 3 inputs" in shown and "In float: head" in shown
     assert "relative L2 error" in shown and "--keep-float" in shown

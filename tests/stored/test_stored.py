@@ -32,11 +32,12 @@ def read(name):
 
 def test_eval_results_resume():
     old = Path("results.jsonl").read_bytes()
-    done = cli(*COMMANDS[0].split())
+    args = *COMMANDS[0].split(), "--preprocess", "imagenet", "--max-skipped", 1
+    done = cli(*args)
     assert done.status == 0 and done.out.startswith("Resumed after 3 of 6"), done
     new = Path("results.jsonl").read_bytes()
     assert new.startswith(old) and len(new.splitlines()) == 7
-    assert cli(*COMMANDS[0].split()).out.startswith("Resumed after 6 of 6")
+    assert cli(*args).out.startswith("Resumed after 6 of 6")
 
 
 @pytest.mark.parametrize("name", ["quantized", "host"])

@@ -2,14 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from im2cube.cli.flags import LabelsOption, ModelArgument, PhotoFlags, SharedFlags
-from im2cube.cli.output import Output, progress
-from im2cube.common.wording import printable
+from im2cube.cli.output import CHECK_FAILED, Output, progress, tell
+from im2cube.common.wording import counted, printable
 from im2cube.errors import InputError
 
 if TYPE_CHECKING:
@@ -38,6 +39,10 @@ def evaluate(
         Path | None,
         Option(metavar="FILE", help="Keep each image's result here, and resume from it."),
     ] = None,
+    max_skipped: Annotated[
+        str,
+        Option(metavar="N", help="How many images may be unreadable: a count, or a share like 2%."),
+    ] = "0",
     ray: Annotated[
         str | None,
         Option(metavar="[ADDRESS]", help="Share the work over Ray: a cluster, or this machine."),
@@ -54,6 +59,7 @@ def evaluate(
 
     if workers is not None and ray is None:
         raise InputError("--workers needs --ray")
+    count, share = _parse_allowance(max_skipped)
     devices = [shared.options(model)]
     if against is not None:
         devices.append(shared.options(model, device=against, precision=None, keep_fp32=()))
@@ -62,6 +68,30 @@ def evaluate(
     with progress("Evaluating", evaluation.total) as advance:
         tally = evaluation.run(results, ray, workers, advance)
     _show(evaluation, tally, output)
+    skipped = len(tally.skipped)
+    too_many = skipped > count and skipped / tally.seen > share
+    if too_many:
+        tell(
+            f"error: {skipped} of {tally.seen} files were skipped;"
+            f" --max-skipped {skipped} allows that"
+        )
+    if tally.undefined:
+        tell(
+            f"error: the scores of {counted(len(tally.undefined), 'image')} hold NaN;"
+            " `im2cube validate` with the same model and one of them names the step"
+        )
+    if too_many or tally.undefined:
+        raise Exit(CHECK_FAILED)
+
+
+def _parse_allowance(text: str) -> tuple[int, float]:
+    """`--max-skipped` as a count and a share, of which the one that it does not give is 0."""
+    with suppress(ValueError):
+        if text.isdigit():
+            return int(text), 0.0
+        if 0 <= (share := float(text.replace("%", "e-2"))) <= 1:
+            return 0, share
+    raise InputError(f"--max-skipped must be a count, or a share like 2% or 0.02; got {text!r}")
 
 
 def with_ray_address(args: Sequence[str]) -> list[str]:
@@ -85,10 +115,13 @@ def _show(evaluation: "Evaluation", tally: "Tally", output: Output) -> None:
     if len(devices) > 1:
         same = f"{tally.images - len(tally.differing)} of {tally.images}"
         output.say(f"\nAgreement: {tally.agreement:.4f}, the same first class for {same} images")
-        _list(output, [_difference(evaluation, record) for record in tally.differing])
+        _list(output, [_answers(evaluation, record) for record in tally.differing])
     if tally.skipped:
         output.say(f"\nSkipped {len(tally.skipped)} of {tally.seen} files:")
         _list(output, [str(record.error) for record in tally.skipped])
+    if tally.undefined:
+        output.say(f"\nNaN in the scores of {len(tally.undefined)} of {tally.seen} files:")
+        _list(output, [_answers(evaluation, record) for record in tally.undefined])
     output.write_json(_document(evaluation, tally))
 
 
@@ -99,7 +132,7 @@ def _list(output: Output, lines: list[str]) -> None:
         output.say(f"  and {len(lines) - LISTED} more, which --json lists")
 
 
-def _difference(evaluation: "Evaluation", record: "Record") -> str:
+def _answers(evaluation: "Evaluation", record: "Record") -> str:
     """An image's path, with the first class that each device gave it."""
     answers = (
         f"{evaluation.classes.describe(top[0]) if top else 'NaN'} on {options.device}"
@@ -116,6 +149,8 @@ def _document(evaluation: "Evaluation", tally: "Tally") -> dict[str, Any]:
         for options, each in zip(evaluation.job.devices, tally.accuracies, strict=True)
     ]
     document |= {"images": tally.images, "skipped": [str(root / r.file) for r in tally.skipped]}
+    if tally.undefined:
+        document["nan"] = [str(root / record.file) for record in tally.undefined]
     if others:
         differing = [str(root / record.file) for record in tally.differing]
         document |= {"against": others[0], "agreement": tally.agreement, "differing": differing}

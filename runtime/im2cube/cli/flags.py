@@ -93,7 +93,7 @@ class SharedFlags:
     batch: Annotated[int | None, Option(metavar="N", help="The batch size.")] = None
     shape: Annotated[
         list[str] | None,
-        Option(metavar="NAME:1,3,224,224", help="The shape of an input. May be repeated."),
+        Option(metavar="NAME:1,3,224,224", help="An input's shape. Give one for each input."),
     ] = None
     weights: WeightsOption = None
     untrained: UntrainedOption = False
@@ -119,7 +119,14 @@ class SharedFlags:
         return options_for(model, given | changes, without_card)
 
     def shapes(self) -> dict[str, Shape]:
-        return dict(map(_parse_shape, self.shape or ()))
+        shapes: dict[str, Shape] = {}
+        for name, shape in map(_parse_shape, self.shape or ()):
+            if shapes.setdefault(name, shape) != shape:
+                raise InputError(
+                    f"--shape is given twice for input {name!r}, as {list(shapes[name])} and"
+                    f" {list(shape)}; give one shape for each input"
+                )
+        return shapes
 
     def load(self, model: str | bytes) -> Model:
         """The model, with `--batch` and `--shape` written into the shapes of its inputs."""
@@ -145,9 +152,15 @@ class SharedFlags:
 class PhotoFlags:
     """How photos become tensors, where that differs from what the model carries."""
 
-    mean: Annotated[
+    preprocess: Annotated[
         str | None,
-        Option(metavar="R,G,B", help="One or three values, of pixels in 0-1. Default: ImageNet's."),
+        Option(
+            metavar="imagenet|tensorflow|ultralytics|raw",
+            help="How pixels are scaled, for a float model that does not say.",
+        ),
+    ] = None
+    mean: Annotated[
+        str | None, Option(metavar="R,G,B", help="One or three values, of pixels in 0-1.")
     ] = None
     std: Annotated[
         str | None, Option(metavar="R,G,B", help="The standard deviation, given as --mean is.")
@@ -164,13 +177,21 @@ class PhotoFlags:
     ] = False
     bgr: Annotated[bool, Option("--bgr", help="Feed blue, green, red in that order.")] = False
 
-    def feeds(self, model: Model, files: Sequence[str]) -> Iterator[Batch]:
+    def feeds(self, model: Model, files: Sequence[str], assume: bool = False) -> Iterator[Batch]:
+        """Each run's feeds. `assume` is for commands whose verdict holds for any scaling."""
         from im2cube.inputs import read_feeds
         from im2cube.inputs.tensors import READERS
 
         preprocessing = self.preprocessing(model)
-        if self != PhotoFlags() and all(Path(file).suffix.lower() in READERS for file in files):
+        has_photos = any(Path(file).suffix.lower() not in READERS for file in files)
+        if self != PhotoFlags() and not has_photos:
             warnings.warn("no input is a photo, so the photo flags have no effect", stacklevel=1)
+        if assume and has_photos and not preprocessing.has_scaling:
+            warnings.warn(
+                "the model carries no preprocessing, so --preprocess imagenet is assumed",
+                stacklevel=1,
+            )
+            preprocessing = replace(self, preprocess="imagenet").preprocessing(model)
         return read_feeds(model, files, preprocessing)
 
     def preprocessing(self, model: Model) -> Preprocessing:
@@ -179,11 +200,16 @@ class PhotoFlags:
         fits = (self.crop is not None) + self.stretch + self.letterbox
         if fits > 1:
             raise InputError("give only one of --crop, --stretch and --letterbox")
-        if (self.mean or self.std) and all(i.dtype in ("uint8", "int8") for i in model.inputs):
+        scales = self.preprocess or self.mean or self.std
+        if scales and all(i.dtype in ("uint8", "int8") for i in model.inputs):
             warnings.warn(
-                "--mean and --std have no effect on a uint8 input or an int8 one", stacklevel=1
+                "the scaling of --preprocess, --mean and --std has no effect on a uint8 input or an"
+                " int8 one",
+                stacklevel=1,
             )
         base = Preprocessing.of(model)
+        if self.preprocess is not None:
+            base = base.with_preset(self.preprocess)
         return replace(
             base,
             mean=base.mean if self.mean is None else _parse_numbers("--mean", self.mean),

@@ -71,7 +71,7 @@ def validate(
 
     limits = {"tolerance": tolerance, "rtol": rtol, "atol": atol, "max_drift": max_drift}
     with shared.open(model, without_card="sim") as session:
-        batches = photos.feeds(session.model, inputs or ())
+        batches = photos.feeds(session.model, inputs or (), assume=True)
         result, batch, runs = _check_each(
             session, batches, dump, not inputs, golden=golden, **limits
         )

@@ -1,5 +1,6 @@
 """A whole evaluation: set it up, resume from earlier results, and score the rest."""
 
+import math
 import warnings
 from collections.abc import Callable, Generator, Iterator
 from contextlib import closing, contextmanager, nullcontext
@@ -11,6 +12,7 @@ from tempfile import TemporaryDirectory, TemporaryFile
 import numpy as np
 
 from im2cube import cpu
+from im2cube.common.arrays import is_float
 from im2cube.common.files import cache_folder
 from im2cube.common.options import Options
 from im2cube.errors import InputError
@@ -48,11 +50,11 @@ class Accuracy:
 
     @property
     def top1(self) -> float:
-        return self.first / self.images
+        return self.first / self.images if self.images else math.nan
 
     @property
     def top5(self) -> float:
-        return self.placed / self.images
+        return self.placed / self.images if self.images else math.nan
 
 
 @dataclass
@@ -61,11 +63,15 @@ class Tally:
 
     accuracies: list[Accuracy]  # one for each device
     skipped: list[Record] = field(default_factory=list)
+    undefined: list[Record] = field(default_factory=list)  # a device gave NaN
     differing: list[Record] = field(default_factory=list)  # the devices' first classes differ
 
     def add(self, record: Record) -> None:
         if record.error:
             self.skipped.append(record)
+            return
+        if not all(record.top):
+            self.undefined.append(record)
             return
         for accuracy, top in zip(self.accuracies, record.top, strict=True):
             accuracy.add(record.label, top)
@@ -78,11 +84,11 @@ class Tally:
 
     @property
     def seen(self) -> int:
-        return self.images + len(self.skipped)
+        return self.images + len(self.skipped) + len(self.undefined)
 
     @property
     def agreement(self) -> float:
-        return 1 - len(self.differing) / self.images
+        return 1 - len(self.differing) / self.images if self.images else math.nan
 
 
 class Evaluation:
@@ -103,6 +109,8 @@ class Evaluation:
         batch = preferred_batch(model, device, DEFAULT_BATCHES.get(device, 1))
         model = _with_fixed_shape(model, batch)
         count = _count_classes(model)
+        if is_float(model.inputs[0].dtype):
+            preprocessing.check_scaling()  # or else each image would be skipped for want of it
         self.classes = Classes(count, labels_for(count, labels_file))
         self.dataset = Dataset(source, self.classes)
         self.job = Job(model, preprocessing, devices, self.dataset.root.absolute())
@@ -132,7 +140,7 @@ class Evaluation:
                     advance(1)
             if results is None:
                 path.unlink(missing_ok=True)
-        if not tally.images:
+        if len(tally.skipped) == tally.seen:
             raise InputError(f"none of the images could be read. {tally.skipped[0].error}")
         return tally
 

@@ -105,7 +105,7 @@ class Scorer:
             scores = [output.reshape(len(batch.pixels), -1).astype(float) for (output,) in results]
             for row, example in enumerate(batch.examples):
                 error = batch.errors.get(row)
-                top = [] if error else [best_classes(each[row], TOP) for each in scores]
+                top = [] if error else [_ranking(each[row]) for each in scores]
                 yield Record(example.index, example.file, example.label, top, error)
 
     def _decode(self, examples: list[Example]) -> _Decoded:
@@ -120,6 +120,11 @@ class Scorer:
             except InputError as error:
                 errors[row] = str(error)
         return _Decoded(examples, pixels, errors)
+
+
+def _ranking(scores: Array) -> list[int]:
+    """One image's best classes, or none if any score is NaN, since that might have been best."""
+    return [] if np.isnan(scores).any() else best_classes(scores, TOP)
 
 
 def in_groups(examples: Iterable[Example], size: int) -> Iterator[list[Example]]:

@@ -64,7 +64,7 @@ def quantize(
     output: str | os.PathLike[str] | None = None,
     *,
     keep_float: Iterable[str] = (),
-    preprocessing: Preprocessing | None = None,
+    preprocessing: Preprocessing | str | None = None,
     shapes: Mapping[str, Shape] | None = None,
     progress: Callable[[int], None] = lambda inputs: None,
 ) -> Quantized:
@@ -74,12 +74,16 @@ def quantize(
         They are read once, one at a time.
     output: a file to write the model to. It is in the result either way.
     keep_float: nodes to leave in float: names, globs or operator types.
-    preprocessing: of photos, where it is not what the model carries. The new model carries it.
+    preprocessing: of photos, where the model carries none or another: "imagenet", "tensorflow",
+        "ultralytics", "raw" or a `Preprocessing`. The new model carries it.
     shapes: of inputs, where the model leaves them open.
     progress: called with the number of inputs that have just been run.
     """
     proto, loaded = _read(model)
     shaped = with_shapes(loaded, shapes or {}, None)
+    if isinstance(preprocessing, str):
+        preprocessing = Preprocessing.of(loaded).with_preset(preprocessing)
+    metadata = preprocessing.as_metadata() if preprocessing else {}
     patterns = [keep_float] if isinstance(keep_float, str) else list(keep_float)
     check_patterns("keep_float", patterns, loaded.op_types)
     kept = all_kept_nodes(patterns, loaded.op_types)
@@ -110,8 +114,8 @@ def quantize(
         writer = QdqWriter(loaded, ranges)
         writer.add_all(selection, weights)
         written = writer.proto(proto)
-        if preprocessing:
-            onnx.helper.set_model_props(written, {**loaded.metadata, **preprocessing.as_metadata()})
+        if metadata:
+            onnx.helper.set_model_props(written, {**loaded.metadata, **metadata})
         quantized = with_shapes(load_model(written), shapes or {}, None)
         with Session(quantized, "cpu") as session:
             outputs = tuple(output_errors(exact, session, calibration.samples))
