@@ -67,7 +67,9 @@ FAULTS = [
     (
         "ties on the Vector cores",
         lambda patch: patch.setitem(
-            numerics._TO_WHOLE, numerics.Rounding.RINT, numerics._TO_WHOLE[numerics.Rounding.ROUND]
+            numerics._TO_WHOLE,
+            numerics.RoundMode.RINT,
+            numerics._TO_WHOLE[numerics.RoundMode.ROUND],
         ),
     ),
 ]
