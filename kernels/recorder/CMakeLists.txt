@@ -12,7 +12,7 @@ foreach(kernel IN LISTS KERNELS)
         OUTPUT ${object}
         COMMAND Python::Interpreter ${CMAKE_CURRENT_SOURCE_DIR}/count.py
             ${kernel} ${object} -I ${CMAKE_CURRENT_BINARY_DIR}
-        DEPENDS count.py ${kernel}
+        DEPENDS count.py machine.py ${kernel}
         DEPFILE ${object}.d
         VERBATIM)
     list(APPEND OBJECTS ${object})

@@ -1,8 +1,9 @@
 """Compiles a kernel file for the recorder, with counters of the scalar unit's operations.
 
 A pinned clang optimises the file for one fixed processor, so the counts are the same on every
-machine. Its LLVM IR is cut into segments that end at each branch and each instruction of the chip,
-a call that counts is put before each, and the result is compiled for this machine as it stands.
+machine. Its LLVM IR gets a mark at each instruction of the chip and in each other basic block. One
+copy becomes machine code, in which machine.py counts the instructions between the marks. The other
+gets a call that counts at each mark, and is compiled for this machine as it stands.
 See docs/cycle-model.md. The build runs this file, so it imports nothing from im2cube.
 """
 
@@ -12,11 +13,12 @@ import platform
 import re
 import subprocess
 import sys
-from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cache
 from importlib.metadata import distribution
 from pathlib import Path
+
+import machine
 
 ROOT = Path(__file__).resolve().parents[2]
 # The `ziglang` package holds clang 15 and C++ headers. bisheng is a clang 15 too.
@@ -38,14 +40,12 @@ PARSE = (
     " -D_LIBCPP_HAS_NO_VENDOR_AVAILABILITY_ANNOTATIONS"
 )
 
-FREE = {
-    *("phi", "alloca", "ret", "unreachable", "freeze", "extractvalue", "insertvalue"),
-    *("zext", "sext", "trunc", "bitcast", "ptrtoint", "inttoptr"),
-}
-FREE_CALLS = re.compile(
-    r"llvm\.(lifetime|assume|experimental|dbg)|recorder_(count|is_cube|to_|from_)"
-)
-DIVISIONS = {"udiv", "sdiv", "urem", "srem", "fdiv"}
+# The IR is optimised once more, since packing has added to it.
+ALLOCATE = "--target=aarch64-linux-musl -O1 -fno-unroll-loops -fPIC -S -o - -xir"
+
+CASTS = ("zext", "sext", "trunc")
+FREE_CALLS = re.compile(r"@recorder_(is_cube|to_|from_)\w*")
+SEGMENT = "{ i32, i32, i32, ptr, ptr, i64, i64 }"  # `recorder::Segment`
 RECORDER_STATE = "@_ZN8recorder4coreE"  # `recorder::core`, which a card does not have
 STAGE = "@_ZN7im2cube3RunE"  # the overloads of `im2cube::Run` that are not templates
 MEMCPY = "@llvm.memcpy.p0.p0.i64"
@@ -78,29 +78,6 @@ def with_entries(path: Path) -> str:
     return "\n".join(lines)
 
 
-def operations_of(opcode: str, operands: str) -> int:
-    if opcode in FREE or (opcode in ("load", "store") and RECORDER_STATE in operands):
-        return 0
-    if opcode == "br":
-        return int(not operands.startswith("label"))
-    if opcode == "getelementptr":
-        return len(re.findall(r", i\d+ %", operands))
-    if opcode == "call":
-        if FREE_CALLS.search(operands):
-            return 0
-        if bulk := re.search(r"@llvm\.mem(cpy|move|set).*, i64 (\d+), i1", operands):
-            return -(-int(bulk[2]) // 16) * (1 if bulk[1] == "set" else 2)
-    return 1
-
-
-def divides(opcode: str, operands: str) -> bool:
-    """Whether an instruction divides by a variable.
-
-    A constant divisor costs only a multiplication.
-    """
-    return opcode in DIVISIONS and operands.split(", ")[1].startswith("%")
-
-
 def bytes_read(opcode: str, operands: str) -> tuple[str, str] | None:
     """The address and the size that an instruction reads, if it reads memory."""
     if opcode == "load" and (load := re.match(r"(?:volatile )?(\S+), ptr (%[-\w.]+)", operands)):
@@ -117,7 +94,9 @@ class Module:
     def __init__(self, text: str) -> None:
         self._text = text
         self._metadata = dict(re.findall(r"^!(\d+) = (.*)", text, re.MULTILINE))
-        self._segments: list[str] = []
+        self._declared = set(re.findall(r"^declare[^@]*(@[-\w.$]+)", text, re.MULTILINE))
+        self._marks: list[str] = []  # the place of each
+        self._stand_in: list[str] = []  # the lines of the IR that becomes machine code
         self._place = cache(self._find_place)
 
     def with_stages_apart(self, own_file: str) -> str:
@@ -146,78 +125,96 @@ class Module:
         return _declare(text, MEMCPY, "ptr, ptr, i64, i1")
 
     def instrumented(self) -> str:
+        """The IR for this machine, with its counters."""
         lines, output = iter(self._text.splitlines()), []
         for line in lines:
             if line.startswith("declare") and not re.search(rf"@llvm\.|{STAGE}", line):
                 _check_portable(line)
+            if not line.startswith("!"):
+                self._stand_in.append(line)
             if not line.startswith(("target ", "!")):
                 output.append(line)
             if line.startswith("define"):
                 output += [*self._function(line, list(iter(lines.__next__, "}"))), "}"]
-        text = "\n".join([*output, *self._segments])
-        text = _declare(_declare(text, "@recorder_load", "ptr, i64"), "@recorder_count", "ptr")
-        text = re.sub(r'"target-(cpu|features)"="[^"]*"', "", text)
-        return re.sub(r",? ![a-z][\w.]* !\d+", "", text)
+                self._stand_in.append("}")
+        stand_in = _without_metadata("\n".join(self._stand_in))
+        stand_in = stand_in.replace('"target-cpu"', '"no-jump-tables"="true" "target-cpu"')
+        ways = machine.ways(clang(*ALLOCATE.split(), source=stand_in))
+        for number, place in enumerate(self._marks):
+            output += _segments(number, place, ways.get(number) or {machine.ENTRY: machine.Work()})
+        text = _declare("\n".join(output), "@recorder_load", "ptr, i64")
+        text = _declare(text, "@recorder_reach", "ptr")
+        return _without_metadata(re.sub(r'"target-(cpu|features)"="[^"]*"', "", text))
 
     def _function(self, head: str, body: Sequence[str]) -> Iterator[str]:
-        # For each pointer that is known not to lead to global memory, where it does lead.
-        homes = {"%2": "tiling"} if re.search(rf"{STAGE}.* noalias [^,]*%2\b", head) else {}
+        """Yields a function's body for this machine, and adds it to the stand-in."""
+        # The pointers that are known not to lead to global memory.
+        local = {"%2"} if re.search(rf"{STAGE}.* noalias [^,]*%2\b", head) else set()
+        held: set[str] = set()  # values from the recorder's state
         pending: list[str] = []
-        operations, divisions = Counter[str](), Counter[str]()
+        place, is_marked, is_empty = "no line", False, True  # the last two, of the basic block
 
-        def segment() -> Iterator[str]:
-            if operations:
-                yield f"  call void @recorder_count(ptr {self._segment(operations, divisions)})"
+        def reach() -> Iterator[str]:
+            yield f"  call void @recorder_reach(ptr @mark.{len(self._marks)})"
+            self._marks.append(place)
             yield from pending
-            for each in (pending, operations, divisions):
-                each.clear()
+            pending.clear()
 
         for line in body:
-            if not (match := _INSTRUCTION.fullmatch(line)):
-                pending.append(line)  # a label, or a case of a switch
-                if not line.startswith(" "):
-                    yield from segment()
+            if not (match := _INSTRUCTION.fullmatch(line)):  # a label, or a case of a switch
+                yield from (*pending, line)
+                pending.clear()
+                self._stand_in.append(line)
+                is_marked, is_empty = False, True
                 continue
             result, opcode, operands = match.groups()
             if "@llvm.experimental.noalias" in operands:  # it names metadata, which is dropped
                 continue
-            if opcode == "alloca":
-                homes[result] = "stack"
+            base = _POINTER.search(operands) if opcode == "getelementptr" else None
+            if opcode == "alloca" or (base and base[1] in local):
+                local.add(result)
             if opcode in ("phi", "alloca"):
                 yield line
+                self._stand_in.append(line)
                 continue
-            if (
-                opcode == "getelementptr"
-                and (base := _POINTER.search(operands))
-                and base[1] in homes
-            ):
-                homes[result] = homes[base[1]]
-            read = bytes_read(opcode, operands)
-            if read and read[0] not in homes:
+            if (read := bytes_read(opcode, operands)) and read[0] not in local:
                 pending.append("  call void @recorder_load(ptr {}, i64 {})".format(*read))
             pending.append(line)
-            if read and homes.get(read[0]) == "tiling":
-                continue
-            if count := operations_of(opcode, operands):
-                place = self._place(operands.partition("!dbg !")[2].partition(",")[0])
-                operations[place] += count
-                divisions[place] += divides(opcode, operands)
-                if opcode == "call" and "@llvm." not in operands:
-                    yield from segment()
-        yield from segment()
+            own = self._place(operands.partition("!dbg !")[2].partition(",")[0])
+            place = place if own == "no line" or own.endswith(":0") else own
+            is_empty &= opcode == "br" and operands.startswith("label")
+            if opcode in CASTS and operands.split()[1] in held:
+                held.add(result)
 
-    def _segment(self, operations: Counter[str], divisions: Counter[str]) -> str:
-        """Defines a `recorder::Segment`, and returns its name."""
-        name = f"@segment.{len(self._segments)}"
-        places = ";".join(f"{place},{n},{divisions[place]}" for place, n in operations.items())
-        data = places.encode() + b"\0"
-        escaped = "".join(chr(b) if 35 <= b < 92 or 92 < b < 127 else f"\\{b:02X}" for b in data)
-        self._segments.append(
-            f'{name}.places = private constant [{len(data)} x i8] c"{escaped}"\n'
-            f"{name} = private global {{ i32, i32, ptr, i64, i64 }} {{ i32 {operations.total()}, "
-            f"i32 {divisions.total()}, ptr {name}.places, i64 0, i64 0 }}"
-        )
-        return name
+            number = len(self._marks)
+            if opcode in ("load", "store") and RECORDER_STATE in operands:
+                if result:
+                    held.add(result)
+                    kind = operands.partition(",")[0]
+                    self._stand_in.append(machine.free_value(result, kind, result))
+            elif opcode == "call" and (free := FREE_CALLS.search(operands)):
+                kind, arguments = machine.result_type(operands), machine.variables(operands)
+                self._stand_in.append(machine.free_value(result, kind, free[0], arguments))
+            elif opcode == "call" and "@recorder_count(" in operands:
+                pass  # it stands for CANN's inline code, and brings its own count
+            elif opcode == "call" and "@llvm." not in operands:
+                if self._is_outside(operands):
+                    self._stand_in += machine.instruction(number, result, operands, held)
+                else:
+                    self._stand_in += [machine.mark(number), line]
+                is_marked = True
+                yield from reach()
+            elif opcode in ("br", "switch", "ret") and not is_marked and not is_empty:
+                self._stand_in += [machine.mark(number), line]
+                yield from reach()
+            else:
+                self._stand_in.append(line)
+        yield from pending
+
+    def _is_outside(self, call: str) -> bool:
+        """Whether a call goes into the recorder, and not to a stage or other counted code."""
+        callee = re.search(r"([%@][-\w.$]+)\(", call)
+        return callee is not None and callee[1] in self._declared and STAGE not in callee[1]
 
     def _find_place(self, location: str) -> str:
         """The innermost line of a kernel's own, as `cube.h:26`."""
@@ -234,6 +231,24 @@ class Module:
     def _field(self, node: str, name: str) -> str:
         match = re.search(rf"\b{name}: !?(\d+)", self._metadata[node])
         return match[1] if match else ""
+
+
+def _segments(number: int, place: str, ways: Mapping[int, machine.Work]) -> Iterator[str]:
+    """IR for a mark: a `recorder::Segment` for each way to it, shortest first, and an end."""
+    data = place.encode() + b"\0"
+    escaped = "".join(chr(b) if 35 <= b < 92 or 92 < b < 127 else f"\\{b:02X}" for b in data)
+    yield f'@place.{number} = private constant [{len(data)} x i8] c"{escaped}"'
+    items = []
+    for before in sorted(ways, key=ways.__getitem__):
+        counts = ", ".join(f"i32 {count}" for count in ways[before])
+        after = "null" if before == machine.ENTRY else f"@mark.{before}"
+        items.append(f"{SEGMENT} {{ {counts}, ptr @place.{number}, ptr {after}, i64 0, i64 0 }}")
+    items.append(f"{SEGMENT} zeroinitializer")
+    yield f"@mark.{number} = private global [{len(items)} x {SEGMENT}] [{', '.join(items)}]"
+
+
+def _without_metadata(text: str) -> str:
+    return re.sub(r",? ![a-z][\w.]* !\d+", "", text)
 
 
 def _declare(text: str, function: str, parameters: str) -> str:

@@ -20,6 +20,7 @@ constexpr int64_t kCacheLine = 64;
 struct ScalarWork {
     int32_t operations;
     int32_t divisions;
+    int32_t stack;
     int32_t first_run;  // operations that this core had not run before
 };
 
@@ -38,6 +39,7 @@ struct Recording {
     ScalarWork pending = {};
     int64_t last_line = -1;          // the line of GM that the scalar unit read last
     std::vector<Segment*> segments;  // the segments that the launch has run
+    const Segment* last_mark = nullptr;
     std::string places;
 } recording;
 
@@ -69,6 +71,18 @@ void AppendBytes(std::string& key, const void* data, size_t size) {
 void AppendAddress(const char* name, Site site, int64_t gm) {
     std::vector<int64_t> numbers = {site.line, 0};
     Append(name, site, numbers, gm);
+}
+
+void Count(Segment* mark, Segment* way) {
+    recording.pending.operations += way->operations;
+    recording.pending.divisions += way->divisions;
+    recording.pending.stack += way->stack;
+    if (std::exchange(mark->last_core, cores_begun) != cores_begun) {
+        recording.pending.first_run += way->operations;
+    }
+    if (way->visits++ == 0) {
+        recording.segments.push_back(way);
+    }
 }
 
 }  // namespace
@@ -118,14 +132,18 @@ int64_t recorder_is_cube() {
 }
 
 void recorder_count(Segment* segment) {
-    recording.pending.operations += segment->operations;
-    recording.pending.divisions += segment->divisions;
-    if (std::exchange(segment->last_core, cores_begun) != cores_begun) {
-        recording.pending.first_run += segment->operations;
+    Count(segment, segment);
+}
+
+// A mark is the segments that lead to it, ended by one with no place. The first is the shortest,
+// and serves after a call or a return.
+void recorder_reach(Segment* mark) {
+    const Segment* before = std::exchange(recording.last_mark, mark);
+    Segment* way = mark;
+    while (way->place && way->after != before) {
+        ++way;
     }
-    if (segment->visits++ == 0) {
-        recording.segments.push_back(segment);
-    }
+    Count(mark, way->place ? way : mark);
 }
 
 // Counted code calls this before each load that may be from global memory.
@@ -161,6 +179,7 @@ void recorder_begin_core(int64_t cube, int64_t block, int64_t blocks, int64_t su
     recording.scalar.clear();
     recording.pending = {};
     recording.last_line = -1;
+    recording.last_mark = nullptr;
     ++cores_begun;
 }
 
@@ -176,11 +195,15 @@ const char* recorder_table() {
     return recording.table.c_str();
 }
 
-// For each segment of the last launch, a line of its visits and its places.
+// For each segment of the last launch, a line of its visits, its three counts and its place.
 const char* recorder_places() {
     recording.places.clear();
     for (const Segment* segment : recording.segments) {
-        recording.places += std::to_string(segment->visits) + ';' + segment->places + '\n';
+        for (int64_t number : std::initializer_list<int64_t>{segment->visits, segment->operations,
+                                                             segment->divisions, segment->stack}) {
+            recording.places += std::to_string(number) + ',';
+        }
+        recording.places += std::string(segment->place) + '\n';
     }
     return recording.places.c_str();
 }

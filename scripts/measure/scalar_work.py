@@ -20,13 +20,13 @@ from im2cube.sim import SimDriver, recorder
 from im2cube.sim.instructions.cube import Mmad
 from im2cube.sim.instructions.sync import EndPhase, ScalarLoad
 
-TITLES = f"{'operations':>12}{'divisions':>11}{'lines read':>12}"
+TITLES = f"{'operations':>12}{'divisions':>11}{'on the stack':>14}{'lines read':>12}"
 
 
 def running_totals(trace, stream):
-    """Operations, divisions and reads of a line of GM, up to and with each record."""
-    loads = trace.is_a(ScalarLoad)[stream.ids]
-    return np.c_[stream.scalar["operations"], stream.scalar["divisions"], loads].cumsum(axis=0)
+    """Operations, divisions, stack accesses and reads of a line of GM, up to each record."""
+    counts = (stream.scalar[name] for name in ("operations", "divisions", "stack"))
+    return np.column_stack([*counts, trace.is_a(ScalarLoad)[stream.ids]]).cumsum(axis=0)
 
 
 def by_phase(trace, stream):
@@ -42,19 +42,15 @@ def between_mmads(trace, stream):
     return np.diff(running_totals(trace, stream)[mmads], axis=0)[np.diff(phases[mmads]) == 0]
 
 
-def places():
-    """Each source line's operations and divisions on all cores, in the launch last recorded."""
-    operations, divisions = Counter(), Counter()
+def add_places(totals):
+    """Adds up, for the launch last recorded, the work on the way to each source line."""
     for segment in recorder.library().recorder_places().decode().splitlines():
-        visits, *entries = segment.split(";")
-        for place, *counts in (entry.rsplit(",", 2) for entry in entries):
-            operations[place] += int(visits) * int(counts[0])
-            divisions[place] += int(visits) * int(counts[1])
-    return operations, divisions
+        visits, *counts, place = segment.split(",", 4)
+        totals[place] = totals.get(place, 0) + int(visits) * np.array(counts, np.int64)
 
 
 def cells(counts):
-    return "{:>12,.0f}{:>11,.0f}{:>12,.0f}".format(*counts)
+    return "".join(f"{n:>{width},.0f}" for n, width in zip(counts, (12, 11, 14, 12), strict=False))
 
 
 def print_steps(program, launch, trace):
@@ -84,11 +80,10 @@ def main():
     program = executable.program
     arena = SimDriver(session.options).load(program)
 
-    first_cores, gaps, operations, divisions = {}, [], Counter(), Counter()
+    first_cores, gaps, places = {}, [], {}
     for launch in program.launches:
         trace = arena.trace(launch)
-        for total, more in zip((operations, divisions), places(), strict=True):
-            total.update(more)
+        add_places(places)
         for stream in trace.streams:
             gaps += between_mmads(trace, stream).tolist()
             if stream.core.index == 0:
@@ -102,11 +97,11 @@ def main():
         print(f"{cells(counts)}  {core}")
     for name, summary in {"median": np.median, "mean": np.mean}.items() if gaps else ():
         print(f"{cells(summary(gaps, axis=0))}  between two Mmads, {name}")
-    print(f"\n{'operations':>12}{'divisions':>11}{'cycles':>12}  on all cores")
-    cycles = Counter({p: MODEL.counted(n, divisions[p]) for p, n in operations.items()})
+    print(f"\n{'operations':>12}{'divisions':>11}{'on the stack':>14}{'cycles':>12}  on all cores")
+    cycles = Counter({place: MODEL.counted(*counts) for place, counts in places.items()})
     for place, spent in cycles.most_common(given.lines):
         share = spent / cycles.total()
-        print(f"{operations[place]:>12,}{divisions[place]:>11,}{share:>12.1%}  {place}")
+        print(f"{cells(places[place])}{share:>12.1%}  {place}")
 
 
 if __name__ == "__main__":

@@ -63,6 +63,17 @@ def test_a_stored_profile_opens_however_an_editor_saved_it(profile, encoding):
     assert (constants.l2_latency, constants.hbm_bytes_per_us) == (230, 1.25e6)
 
 
+@pytest.mark.parametrize(
+    ("version", "expected"), [(1, (1, 7, 7, 40)), (2, (1.11, 7, MODEL.load3d_issue, 22))]
+)
+def test_constants_of_version_1_keep_their_meaning(profile, version, expected):
+    constants = {"scalar_operation": 1.11, "mte1_issue": 7, "mte1_latency": 40}
+    profile.write_text(json.dumps({"format_version": version, "constants": constants}))
+    model = calibrated_chip(Options(calibration=str(profile))).model
+    found = model.scalar_operation, model.mte1_issue, model.load3d_issue, model.fixpipe_l1_latency
+    assert found == expected
+
+
 def test_cached_times_follow_the_contents_of_the_profile(model, profile):
     def latency(**constants):
         profile.write_text(text(**constants))
@@ -116,7 +127,7 @@ def test_measured_times_name_no_profile(model, profile):
         pytest.param("[" * 100_000, "is not JSON", id="deep"),
         ("[]", "expected a JSON object"),
         ('{"l2_latency": 230}', "format_version"),
-        ('{"format_version": 2}', "format version 2"),
+        ('{"format_version": 3}', "format version 3"),
         ('{"format_version": 1, "soc": "Ascend910B2", "cases": []}', "self-test report"),
         ('{"format_version": 1, "constants": [1]}', 'expected "constants"'),
         ('{"format_version": 1, "constants": {}, "l2_latency": 9}', "got 'l2_latency'"),

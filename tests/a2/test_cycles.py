@@ -43,4 +43,4 @@ def test_requests_are_aligned_128_256_or_512_bytes():
 
 def test_load3d_takes_arrays_and_assumes_the_worst_start():
     m, width = np.array([112, 96, 96]), np.array([112, 112, 96])
-    assert (MODEL.load3d(m, 1, width) - MODEL.mte1_issue).tolist() == [7 * 2, 6 * 4, 6 * 2]
+    assert (MODEL.load3d(m, 1, width) - MODEL.load3d_issue).tolist() == [7 * 2, 6 * 4, 6 * 2]

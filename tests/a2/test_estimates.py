@@ -124,10 +124,11 @@ def block_launches(batch, channels, inner, outputs, size, stride):
 
 
 def modelled_cycles(trace):
-    """A trace's cycles with L2 filled, as the layer before leaves it."""
+    """A trace's cycles with L2 filled and its code cached, as the layers before leave them."""
     cache = Cache(CHIP.l2_bytes)
     cache.touch(0, np.arange(1 << 17), write=False, keep=True)
-    return time_trace(trace, CHIP, 2.0, cache=cache).us * CHIP.mhz
+    chip = replace(CHIP, model=replace(CHIP.model, first_run_operation=0))
+    return time_trace(trace, chip, 2.0, cache=cache).us * CHIP.mhz
 
 
 CASES = [*((conv_launches, each) for each in LAYERS), *((block_launches, each) for each in BLOCKS)]
@@ -146,5 +147,5 @@ def test_few_scalar_operations_and_no_division_lie_between_two_mmads_of_mobilene
     (executable,) = session.plan(seeded_feeds(session.model)).executables
     (launch,) = executable.program.launches
     trace = SimDriver(session.options).load(executable.program).trace(launch)
-    operations, divisions, _ = np.vstack([between_mmads(trace, each) for each in trace.streams]).T
+    operations, divisions, *_ = np.vstack([between_mmads(trace, each) for each in trace.streams]).T
     assert len(operations) > 1000 and np.median(operations) <= 100 and not divisions.any()

@@ -66,6 +66,8 @@ def test_a_dump_of_a_later_format_is_refused():
 def test_a_calibration_profile_sets_every_constant_that_it_holds():
     constants = read("profile.json")["constants"]
     model = calibrated_chip(Options(calibration="profile.json")).model
+    for name in ("scalar_operation", "first_run_operation"):  # now of a machine instruction
+        constants[name] /= 1.11
     assert {name: getattr(model, name) for name in constants} == constants
 
 

@@ -29,9 +29,9 @@ class Core:
         return f"{'AIC' if self.cube else 'AIV'} {self.index}"
 
 
-# What the scalar unit executes between two records. Divisions by a variable, and operations that
-# the core runs for the first time in this launch, are both among the operations.
-SCALAR_WORK = np.dtype([("operations", "i4"), ("divisions", "i4"), ("first_run", "i4")])
+# The machine instructions that the scalar unit executes between two records. Among the operations
+# are divisions by a variable, accesses of the stack, and those that the core has not run before.
+SCALAR_WORK = np.dtype([(name, "i4") for name in ("operations", "divisions", "stack", "first_run")])
 
 
 @dataclass(frozen=True, eq=False)

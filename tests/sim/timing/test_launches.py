@@ -7,6 +7,7 @@ import pytest
 from im2cube.a2.target.chips import CHIPS
 from im2cube.a2.target.cycles import CycleModel
 from im2cube.sim.timing import time_trace
+from im2cube.sim.timing.banks import L1Banks, L1Use
 from im2cube.sim.timing.memory import Cache
 
 MHZ = 1800
@@ -18,6 +19,8 @@ ROUND = CycleModel(
     mmad_issue=10,
     mmad_latency=50,
     mte1_issue=5,
+    load3d_issue=5,
+    fixpipe_least=0,
     mte1_latency=20,
     vector_latency=25,
     transfer_issue=20,
@@ -191,3 +194,19 @@ def test_the_fixpipe_call_waits_for_the_store_before_it(record):
     assert cycles(record("stores", 1)) - cycles(record("stores", 0)) == pytest.approx(
         ROUND.l2_latency
     )
+
+
+def test_a_small_fixpipe_takes_its_least_time(record):
+    assert pipe_cycles(record("stores", 0), "Fixpipe", replace(ROUND, fixpipe_least=85)) == 2 * 85
+
+
+@pytest.mark.parametrize(
+    ("half", "start", "lost"), [(0, 0, 50), (0, 60, 20), (0, 100, 0), (1, 0, 0)]
+)
+def test_a_read_of_l1_loses_to_a_write_in_its_half_whichever_is_issued_first(half, start, lost):
+    read, write = L1Use(0, 100 * 256, False), L1Use(half, 100 * 128, True)
+    banks = L1Banks(ROUND)
+    assert [banks.use(write, 6, start, 100), banks.use(read, 3, 0, 100)] == [0, lost]
+    banks = L1Banks(ROUND)
+    assert [banks.use(read, 3, 0, 100), banks.use(write, 6, start, 100)] == [0, 0]
+    assert [banks.use(read, 3, later, 100) for later in (200, 300)] == [lost, 0]

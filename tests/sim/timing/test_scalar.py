@@ -28,7 +28,8 @@ def counted():
 
 
 def cycles(trace, **constants):
-    return time_trace(trace, replace(CHIP, model=replace(MODEL, **constants)), 0).us * CHIP.mhz
+    model = replace(MODEL, **{"first_run_operation": 0} | constants)
+    return time_trace(trace, replace(CHIP, model=model), 0).us * CHIP.mhz
 
 
 @pytest.mark.parametrize("folder", [SOURCES / "ascend", SOURCES / "recorder/include"])
@@ -42,16 +43,22 @@ def test_the_counts_are_those_of_this_checkout(folder):
 
 
 def test_a_loop_counts_the_same_on_every_machine(counted):
-    """An and, the instruction, an add, a comparison and a branch."""
+    """The instruction, three to count and branch, and four to compute and pack its field."""
     work = counted("masks", STEPS, LARGE).streams[0].scalar
-    assert work[2:].tolist() == [(5, 0, 0)] * (STEPS - 2)
+    assert work[2:].tolist() == [(8, 0, 0, 0)] * (STEPS - 2)
     assert work["first_run"][0] == work["operations"][0]
 
 
 def test_a_division_in_the_inner_loop_takes_time(counted):
     masks, divides = (cycles(counted(name, STEPS, LARGE)) for name in ("masks", "divides"))
-    assert masks == pytest.approx(STEPS * 5 * 0.87, rel=0.01)
-    assert divides - masks == pytest.approx(STEPS * 10)
+    assert masks == pytest.approx(STEPS * 8 * MODEL.scalar_operation, rel=0.01)
+    assert divides - masks == pytest.approx(STEPS * (10 + MODEL.scalar_operation))  # and a mask
+
+
+def test_values_that_outnumber_the_registers_are_spilled(counted):
+    few, many = (counted(name, STEPS, 3).streams[0].scalar for name in ("few", "many"))
+    assert few["stack"][100:].sum() == 0
+    assert many["stack"][100:].sum() > 20 * STEPS
 
 
 def test_cold_code_is_charged_once(counted):
@@ -66,7 +73,9 @@ def test_cold_code_is_charged_once(counted):
 )
 def test_each_cold_line_is_a_wait_and_four_preloads_share_one(counted, words, preloads, waits):
     trace = counted("reads", words, preloads)
-    assert cycles(trace, scalar_operation=0) == pytest.approx(waits * MODEL.l2_latency)
+    assert cycles(trace, scalar_operation=0, stack_access=0) == pytest.approx(
+        waits * MODEL.l2_latency
+    )
 
 
 def test_a_full_data_cache_drops_its_oldest_line():

@@ -5,12 +5,14 @@
 
 namespace recorder {
 
-// Operations that always run together.
+// The machine instructions on one way from a mark to the next.
 struct Segment {
     int32_t operations;
-    int32_t divisions;   // by a variable; they are among the operations
-    const char* places;  // "place,operations,divisions" for each source line, joined by ';'
-    int64_t visits = 0;  // in this launch
+    int32_t divisions;  // by a variable; they are among the operations
+    int32_t stack;      // loads and stores of the stack, which are too
+    const char* place;
+    const Segment* after = nullptr;  // the mark that this way comes from
+    int64_t visits = 0;              // in this launch
     int64_t last_core = 0;
 };
 
@@ -18,10 +20,10 @@ extern "C" void recorder_count(Segment* segment);
 
 // What CANN's inline code executes for a call, beyond the call's one operation and the code in
 // these headers. docs/cycle-model.md says how these were counted.
-#define RECORDER_COST(name, operations)                                    \
-    inline void Charge##name() {                                           \
-        static Segment segment{operations, 0, #name "," #operations ",0"}; \
-        recorder_count(&segment);                                          \
+#define RECORDER_COST(name, operations)                  \
+    inline void Charge##name() {                         \
+        static Segment segment{operations, 0, 0, #name}; \
+        recorder_count(&segment);                        \
     }
 RECORDER_COST(TPipe, 100)
 RECORDER_COST(Destroy, 10)

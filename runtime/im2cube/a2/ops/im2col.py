@@ -100,7 +100,7 @@ class _Tiles:
         transposing = (self.in_length + datablocks) / 8 * np.where(used > 16, 2, 1)
         vector = transposing + copying + datablocks / 8 + 4 * model.vector_latency
         operations = _TILE_OPERATIONS + _TAP_OPERATIONS * self.taps + _COPY_OPERATIONS * copies
-        compute = np.maximum(vector, model.counted(operations))
+        compute = np.maximum(vector, model.estimated(operations))
         load = Bursts(used, self.in_length * self.size)
         store = Bursts(used * stores, datablocks // stores * self.size, stores)
         # Bands at the top and the bottom get tiles of their own, which delays their cores.

@@ -141,7 +141,7 @@ class SqueezeProblem:
 
         def product(planes: int, rows: int) -> float:
             """A cast, a Mul and an Add for each repeat, unless their issue takes longer."""
-            work = max(5 * planes * rows * _LANES / _REPEAT, model.counted(20 * planes))
+            work = max(5 * planes * rows * _LANES / _REPEAT, model.estimated(20 * planes))
             return float(work + 6 * model.vector_latency)
 
         if not self.squeeze_chunk(reads):
@@ -149,7 +149,7 @@ class SqueezeProblem:
         channels = reads.planes * _LANES
         cycles = load(2 * channels * self.width, reads.cores, 1) + load(2 * reads.size, reads.cores)
         cycles += 3 * reads.size / _REPEAT + product(self.width // _LANES, channels)
-        cycles += model.counted(500) + 2 * model.latency()
+        cycles += model.estimated(500) + 2 * model.latency()
         cycles += (7 + float_passes(self.first.activation)) * model.vector_latency
         if writes is None or self.second is None:
             fits = self.hidden <= chip.vector_cores * _REPEAT

@@ -12,8 +12,17 @@ from typing import Any, TypeAlias
 from im2cube.common.documents import DocumentFormat
 from im2cube.common.options import CHOICES
 
-PROFILE_FORMAT = DocumentFormat("a calibration profile", 1)
+PROFILE_FORMAT = DocumentFormat("a calibration profile", 2)
 DEFAULT_PROFILE = Path(__file__).with_name("calibration.json")
+
+# Version 1 priced operations of LLVM IR. In the vendor's GEMM, on which the price was set, each is
+# so many machine instructions.
+INSTRUCTIONS_EACH_OPERATION = 1.11
+# Constants of version 1, with those that have since taken over a part of what each covered.
+_SPLIT = {
+    "mte1_issue": ("load3d_issue", "bias_issue", "scales_issue"),
+    "mte1_latency": ("fixpipe_l1_latency",),
+}
 
 Ranges: TypeAlias = Mapping[str, tuple[float, float]]  # each constant's lowest and highest value
 
@@ -28,7 +37,19 @@ def read_calibration(path: Path, ranges: Ranges) -> CalibrationProfile:
     with PROFILE_FORMAT.read(path) as document:
         if problem := why_invalid(document, ranges):
             raise ValueError(problem)
-        return CalibrationProfile(document.get("soc"), document["constants"])
+        constants = document["constants"]
+        if document["format_version"] == 1:
+            constants = _from_version_1(constants)
+        return CalibrationProfile(document.get("soc"), constants)
+
+
+def _from_version_1(constants: Mapping[str, float]) -> dict[str, float]:
+    """The constants of version 1, under the names and in the units that they have now."""
+    now = {part: constants[name] for name in _SPLIT.keys() & constants for part in _SPLIT[name]}
+    now |= constants
+    for name in now.keys() & {"scalar_operation", "first_run_operation"}:
+        now[name] /= INSTRUCTIONS_EACH_OPERATION
+    return now
 
 
 def why_invalid(document: Mapping[str, Any], ranges: Ranges) -> str | None:

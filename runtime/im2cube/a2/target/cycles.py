@@ -25,6 +25,9 @@ Count: TypeAlias = Annotated[float, 1, 10_000]
 Ratio: TypeAlias = Annotated[float, 0.01, 100]
 Switch: TypeAlias = Annotated[float, 0, 1]
 
+_USUAL_STACK_SHARE = 0.3  # in the conv and block kernels
+L1_HALF_RATE = 8 * DATABLOCK  # bytes a cycle, from the eight banks of either half of L1
+
 # Cycles for a repeat of (16-bit, 32-bit) data, where that is not 1: the vendor's Vector table.
 REPEAT_CYCLES: dict[str, tuple[float, float]] = {
     "Div": (4, 2),
@@ -60,11 +63,12 @@ class CycleModel:
     """
 
     # Scalar unit and flags
-    scalar_operation: Time = _constant(0.87, "derived", "scalar time of the Add and GEMM samples")
+    scalar_operation: Time = _constant(0.78, "derived", "scalar time of the Add and GEMM samples")
+    stack_access: Time = _constant(0.5, "assumed", "added for a load or a store of the stack")
     scalar_division: Time = _constant(10, "assumed", "added for a divisor that is no constant")
     scalar_reads_hbm: Switch = _constant(0, "assumed", "1: a cold line comes from HBM, not L2")
     preloads_in_flight: Count = _constant(4, "documented", "DataCachePreload page")
-    first_run_operation: Time = _constant(0, "assumed", "added for code that is not yet cached")
+    first_run_operation: Time = _constant(6.4, "assumed", "added for cold code: L2's latency / 32")
     # The flat charge for a kernel that was not counted
     scalar_instruction: Time = _constant(8, "derived", "scalar time of the Add and GEMM samples")
     scalar_flag: Time = _constant(1, "derived", "the same")
@@ -72,23 +76,30 @@ class CycleModel:
     pair_flag_latency: Time = _constant(200, "assumed", "modes 1 and 2: about one trip to L2")
     queue_depth: Count = _constant(32, "documented", "hardware limits, MTE1 and M; others alike")
     # Cube
-    mmad_issue: Time = _constant(9, "derived", "UnitFlag page: eight Mmads against one")
-    mmad_latency: Time = _constant(53, "derived", "the same")
-    mte1_issue: Time = _constant(5, "derived", "MTE1 time of the GEMM and conv samples")
-    mte1_latency: Time = _constant(22, "derived", "the same")
+    mmad_issue: Time = _constant(9, "derived", "UnitFlag page; mskpp: 2 on a B1, 23 on a B3")
+    mmad_latency: Time = _constant(53, "derived", "UnitFlag page: eight Mmads against one")
+    mte1_issue: Time = _constant(2, "derived", "mskpp: L1 to L0A and L0B")
+    load3d_issue: Time = _constant(5, "derived", "MTE1 time of the conv samples")
+    mte1_latency: Time = _constant(22, "derived", "MTE1 time of the GEMM and conv samples")
+    l1_conflict_cycles: Time = _constant(1, "assumed", "that a read loses to a write in its bank")
     l0a_rate: Rate = _constant(256, "documented", "Cube performance table")
     l0b_rate: Rate = _constant(128, "documented", "Cube performance table")
     table_rate: Rate = _constant(32, "documented", "Cube performance table: bias, Fixpipe buffer")
+    bias_issue: Time = _constant(0, "derived", "mskpp: L1 to the bias table")
+    scales_issue: Time = _constant(15, "derived", "mskpp: L1 to the Fixpipe buffer")
     fill_rate: Rate = _constant(19, "documented", "PTO cost model: 32 GiB/s, also L1 to GM")
     fixpipe_elements: Rate = _constant(64, "documented", "Cube performance table")
+    fixpipe_least: Time = _constant(85, "derived", "mskpp: L0C to GM, up to 8 KiB")
+    fixpipe_l1_least: Time = _constant(85, "assumed", "as to GM")
+    fixpipe_l1_latency: Time = _constant(22, "assumed", "as MTE1's")
     load3d_rows_each_fractal: Switch = _constant(0, "assumed", "1 is the faster reading")
     # Vector
     vector_latency: Time = _constant(23, "derived", "Add sample, and PTO's fits on a 910B3")
     three_reads_factor: Ratio = _constant(2, "documented", "MulAddDst page; 1 is the other reading")
     # Global memory, for each core
     transfer_issue: Time = _constant(16, "derived", "a 128-byte load's 21, less its request")
-    cube_read_rate: Rate = _constant(110, "documented", "platform file: l2_read_rate")
-    cube_write_rate: Rate = _constant(86, "documented", "platform file: l2_write_rate")
+    cube_read_rate: Rate = _constant(136, "derived", "mskpp: GM to L1; the platform file has 110")
+    cube_write_rate: Rate = _constant(118, "derived", "mskpp: L0C to GM; the platform file has 86")
     vector_read_rate: Rate = _constant(59, "documented", "PTO cost model: 100.9 GiB/s")
     vector_write_rate: Rate = _constant(109, "documented", "PTO cost model: 188.46 GiB/s")
     l2_latency: Time = _constant(204, "derived", "Add sample: a lone store, less its transfer")
@@ -106,9 +117,17 @@ class CycleModel:
         """
         return instructions * self.scalar_instruction + flags * self.scalar_flag
 
-    def counted(self, operations: Numbers, divisions: Numbers = 0) -> Numbers:
-        """The scalar unit's time for counted operations, of which so many divide by a variable."""
-        return operations * self.scalar_operation + divisions * self.scalar_division
+    def counted(self, operations: Numbers, divisions: Numbers = 0, stack: Numbers = 0) -> Numbers:
+        """The scalar unit's time for machine instructions that it has cached.
+
+        Of those, so many divide by a variable, and so many access the stack.
+        """
+        extra = divisions * self.scalar_division + stack * self.stack_access
+        return operations * self.scalar_operation + extra
+
+    def estimated(self, operations: Numbers) -> Numbers:
+        """The scalar unit's time for machine instructions, with the usual share on the stack."""
+        return self.counted(operations, stack=_USUAL_STACK_SHARE * operations)
 
     def mmad(self, m: Numbers, k: Numbers, n: Numbers, itemsize: Numbers = 2) -> Numbers:
         fractals = (
@@ -146,11 +165,22 @@ class CycleModel:
             row_cycles = rows * (rows > 1)
         is_fast = (stride_w & (stride_w - 1)) == 0
         each = np.where(is_fast, np.minimum(2 * stride_w + row_cycles, 16), 16) + 2 * to_l0b
-        return self.mte1_issue + fractals * k_fractals * each
+        return self.load3d_issue + fractals * k_fractals * each
 
-    def load_table(self, size: Numbers) -> Numbers:
-        """The cycles of a copy from L1 to the bias table or the Fixpipe buffer."""
-        return self.mte1_issue + size / self.table_rate
+    def l1_conflict(self, cycles: Numbers, read_rate: Numbers, write_rate: Numbers) -> Numbers:
+        """The cycles that MTE1 loses while it reads a half of L1 that another pipe writes.
+
+        Each keeps the half's banks busy for a share of the time, and they meet by chance.
+        """
+        return cycles * read_rate * write_rate / L1_HALF_RATE**2 * self.l1_conflict_cycles
+
+    def load_bias(self, size: Numbers) -> Numbers:
+        """The cycles of a copy from L1 to the bias table."""
+        return self.bias_issue + size / self.table_rate
+
+    def load_scales(self, size: Numbers) -> Numbers:
+        """The cycles of a copy from L1 to the Fixpipe buffer."""
+        return self.scales_issue + size / self.table_rate
 
     def fill(self, size: Numbers) -> Numbers:
         return self.mte1_issue + size / self.fill_rate
@@ -175,9 +205,10 @@ class CycleModel:
         waiting = count * self.latency(miss) / self.requests_in_flight
         return self.transfer_issue + np.maximum(size / rate, waiting)
 
-    def convert(self, elements: Numbers) -> Numbers:
+    def convert(self, elements: Numbers, to_l1: bool = False) -> Numbers:
         """Fixpipe's own work, which is all that a copy from L0C to L1 takes."""
-        return self.transfer_issue + elements / self.fixpipe_elements
+        least = self.fixpipe_l1_least if to_l1 else self.fixpipe_least
+        return np.maximum(self.transfer_issue + elements / self.fixpipe_elements, least)
 
     def fixpipe(self, elements: Numbers, size: Numbers, count: Numbers) -> Numbers:
         """The cycles of a store from L0C to GM, as `count` requests of `size` bytes in all."""

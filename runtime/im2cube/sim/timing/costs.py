@@ -11,7 +11,7 @@ from im2cube.a2.target.layouts import c0_of
 from im2cube.a2.target.sizes import DATABLOCK, FRACTAL, KIB
 from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions import sync
-from im2cube.sim.instructions.base import Instruction, Memory, Pipe
+from im2cube.sim.instructions.base import Instruction, Memory, Mode, Pipe
 from im2cube.sim.instructions.copies import DataCopy, Fill, Move
 from im2cube.sim.instructions.cube import Mmad
 from im2cube.sim.instructions.elementwise import Elementwise
@@ -20,6 +20,7 @@ from im2cube.sim.instructions.loads import Load2D, Load3D
 from im2cube.sim.instructions.reductions import Reduction
 from im2cube.sim.instructions.shuffles import Brcb, GatherMask, TransDataTo5HD
 from im2cube.sim.instructions.vector import REPEAT, REPEAT_DATABLOCKS, Masked, VectorInstruction
+from im2cube.sim.timing.banks import HALF, L1Use
 from im2cube.sim.timing.memory import transfer_of
 
 
@@ -46,6 +47,7 @@ class InstructionCost(NamedTuple):
     latency: float = 0.0
     after: tuple[int, ...] = ()  # pipes whose work it waits for
     detail: Any = None
+    l1: L1Use | None = None
 
 
 def cost_of(instruction: Instruction, model: CycleModel) -> InstructionCost:
@@ -57,6 +59,7 @@ def cost_of(instruction: Instruction, model: CycleModel) -> InstructionCost:
         return InstructionCost(kind, int(pipe), model.scalar_flag, detail=detail)
 
     cost = InstructionCost(CostKind.WORK, int(instruction.pipe), model.scalar_instruction)
+    cost = cost._replace(l1=_l1_use(instruction))
     # A unit flag is timed as an ordinary flag: Mmad and Fixpipe do not overlap within a tile.
     if isinstance(instruction, Mmad | Fixpipe) and instruction.unit_flag:
         cost = cost._replace(after=(Pipe.FIX if isinstance(instruction, Mmad) else Pipe.M,))
@@ -65,9 +68,20 @@ def cost_of(instruction: Instruction, model: CycleModel) -> InstructionCost:
     if isinstance(instruction, Move) and Memory.GM in instruction.path:
         least = _work(instruction, model)[0] if isinstance(instruction, Fixpipe | Load2D) else 0.0
         transfer = transfer_of(instruction, model)
-        return cost._replace(kind=CostKind.TRANSFER, cycles=least, detail=transfer)
+        return cost._replace(kind=CostKind.TRANSFER, cycles=float(least), detail=transfer)
     cycles, latency = _work(instruction, model)
     return cost._replace(cycles=float(cycles), latency=latency)
+
+
+def _l1_use(instruction: Instruction) -> L1Use | None:
+    """An instruction's write to L1, or MTE1's read of it, placed in the half where it starts."""
+    on_l1 = [each for each in instruction.accesses if each.memory is Memory.L1]
+    if on_l1 and on_l1[0].mode is not Mode.READ:
+        return L1Use(on_l1[0].address // HALF, sum(each.nbytes for each in on_l1), True)
+    if on_l1 and instruction.pipe is Pipe.MTE1:
+        # Load3D reads a pixel again for each tap, so the bytes are those that it writes.
+        return L1Use(on_l1[0].address // HALF, instruction.accesses[0].nbytes, False)
+    return None
 
 
 def _control(instruction: Instruction) -> tuple[CostKind, Any]:
@@ -105,7 +119,8 @@ def _work(each: Instruction, model: CycleModel) -> tuple[float, float]:
             return model.mmad(each.m, each.k, each.n, each.a.dtype.itemsize), model.mmad_latency
         case Fixpipe():
             matrices = each.matrices if each.row_major else 1
-            return model.convert(matrices * each.m * each.n), model.mte1_latency
+            cycles = model.convert(matrices * each.m * each.n, written.memory is Memory.L1)
+            return cycles, model.fixpipe_l1_latency
         case Load3D():
             depth = ceil_div(each.k_extension, c0_of(each.dst.dtype))
             shape = each.m_extension, depth, each.out_width, each.stride_w
@@ -114,8 +129,10 @@ def _work(each: Instruction, model: CycleModel) -> tuple[float, float]:
             return model.load2d(written.nbytes // FRACTAL, to_l0b), model.mte1_latency
         case Fill():
             return model.fill(written.nbytes), model.mte1_latency
-        case DataCopy() if written.memory in (Memory.BT, Memory.FB):
-            return model.load_table(written.nbytes), model.mte1_latency
+        case DataCopy() if written.memory is Memory.BT:
+            return model.load_bias(written.nbytes), model.mte1_latency
+        case DataCopy() if written.memory is Memory.FB:
+            return model.load_scales(written.nbytes), model.mte1_latency
         case DataCopy():
             return each.block_count * ceil_div(
                 each.block_len, REPEAT_DATABLOCKS

@@ -10,6 +10,7 @@ from im2cube.a2.target.sizes import KIB
 from im2cube.common.arrays import Array
 from im2cube.sim.instructions.base import Pipe
 from im2cube.sim.schedule import participants
+from im2cube.sim.timing.banks import L1Banks
 from im2cube.sim.timing.costs import CostKind, InstructionCost
 from im2cube.sim.timing.memory import GlobalMemory
 from im2cube.sim.trace import Core, Stream
@@ -65,7 +66,7 @@ def issue_cycles(stream: Stream, flat: Array, model: CycleModel) -> Array:
     if (work := stream.scalar) is None:
         cycles: Array = flat[stream.ids]
     else:
-        cycles = model.counted(work["operations"], work["divisions"])
+        cycles = model.counted(work["operations"], work["divisions"], work["stack"])
         cycles = cycles + work["first_run"] * model.first_run_operation
     return cycles
 
@@ -137,11 +138,11 @@ class CoreTimer:
         busy = [0.0] * len(Pipe)
         queues = [deque([0.0] * depth, depth) for _ in Pipe]  # when each queued instruction started
         flags: defaultdict[object, deque[float]] = defaultdict(deque)
-        cache, stream = DataCache(self._model), self._stream
+        cache, use_l1, stream = DataCache(self._model), L1Banks(self._model).use, self._stream
         records = stream.ids, stream.gm, issue_cycles(stream, flat, self._model)
 
         for index, address, issue in zip(*(each.tolist() for each in records), strict=True):
-            kind, pipe, _, cycles, latency, after, detail = costs[index]
+            kind, pipe, _, cycles, latency, after, detail, l1 = costs[index]
             queue = queues[pipe]
             clock = (clock if clock > queue[0] else queue[0]) + issue
             issued += issue
@@ -153,6 +154,8 @@ class CoreTimer:
                     yield start
                     until, latency = memory.move(detail, address, start, core, len(self.phases))
                     cycles = max(cycles, until - start)
+                if l1 is not None and cycles:
+                    cycles += use_l1(l1, pipe, start, cycles)
                 free[pipe], end = start + cycles, start + cycles + latency
                 if intervals is not None:
                     intervals.append(Interval(len(self.phases), index, start, free[pipe]))

@@ -16,6 +16,7 @@ from im2cube.common.integers import ceil_div
 
 _MOST_CHUNK = 16
 _SUMS = FRACTAL_ROWS * FRACTAL_ROWS
+_SPILLING = 1.6  # machine instructions for each operation of the kernel's source
 
 
 class _ConvCost(NamedTuple):
@@ -26,7 +27,7 @@ class _ConvCost(NamedTuple):
     mte1: Numbers
     mac: Numbers
     fixpipe: Numbers
-    operations: Numbers  # scalar, as counted in the kernel
+    operations: Numbers  # scalar, in the kernel's source
 
 
 def best_block_tiles(
@@ -80,7 +81,8 @@ def estimate_cycles(tiles: BlockTiles, chip: Chip, wait: float) -> Numbers:
         feeding = work.mte1 + work.mac + work.steps * to_mmad
         draining = (work.mac + work.fixpipe + work.tiles * to_mmad) * (work.tiles > 0)
         trips = np.maximum(feeding, draining) / tiles.buffers
-        apart += longest(work.mte1, work.mac, work.fixpipe, trips, model.counted(work.operations))
+        scalar = model.estimated(_SPILLING * work.operations)
+        apart += longest(work.mte1, work.mac, work.fixpipe, trips, scalar)
         # The first tile of a conv waits for the last of the conv before to pass every pipe.
         waiting += (
             (work.mac + work.fixpipe) / (work.tiles if np.any(work.tiles) else work.steps)
@@ -102,7 +104,7 @@ def estimate_cycles(tiles: BlockTiles, chip: Chip, wait: float) -> Numbers:
     )
     # The first projection follows a few chunks of the other convs.
     lead = item * np.minimum(2 * tiles.buffers - 1, chunks) / chunks / 2
-    stall = tiles.is_late * (np.maximum(late + model.latency(1) - lead, 0) + model.counted(20))
+    stall = tiles.is_late * (np.maximum(late + model.latency(1) - lead, 0) + model.estimated(30))
     share = np.minimum(tiles.core_items, tiles.items)
     # The last band of an image may be short, but it loads as many weights into L0B as any.
     filled = problem.batch * problem.y.out_size / (tiles.items * tiles.rows)
@@ -128,11 +130,11 @@ def _expand(model: CycleModel, tiles: BlockTiles, chunks: Numbers) -> _ConvCost:
     return _ConvCost(
         count,
         count,
-        chunks * (fractals * unfolding + model.load_table(0))
+        chunks * fractals * unfolding
         + model.load2d(columns * depth, True)
-        + columns * 2,
+        + model.load_bias(4 * FRACTAL_ROWS * columns),
         count * model.mmad_issue + fractals * depth * columns,
-        count * model.convert(fractals * columns * _SUMS / count)
+        count * model.convert(fractals * columns * _SUMS / count, True)
         + chunks * _scales(model, problem, tiles.chunk_planes),
         40 * count + 60 * chunks,
     )
@@ -149,7 +151,7 @@ def _filter(model: CycleModel, tiles: BlockTiles) -> _ConvCost:
     is_small = tiles.filter_rows * problem.pitch * problem.plane_fractals < 10 * FRACTAL_ROWS
     mmads = planes * down * passes
     if problem.columns or problem.epilogue_parts:
-        store = model.convert(columns * tiles.band_fractals * _SUMS / count)
+        store = model.convert(columns * tiles.band_fractals * _SUMS / count, True)
     else:
         store = _output(model, problem, planes / across, tiles.filter_rows)
     return _ConvCost(
@@ -157,7 +159,7 @@ def _filter(model: CycleModel, tiles: BlockTiles) -> _ConvCost:
         count * cuts,
         loads * model.load3d(problem.pitch, tiles.step_taps, problem.pitch, problem.x.stride)
         + across * model.load2d(columns * problem.taps / across, True)
-        + across * model.load_table(128 * planes / across),
+        + across * model.load_bias(128 * planes / across),
         mmads * model.mmad_issue
         + columns * tiles.band_fractals * problem.taps
         + is_small * count * (passes - 1) * model.mmad_latency,
@@ -186,7 +188,7 @@ def _epilogue(model: CycleModel, tiles: BlockTiles) -> _ConvCost:
     planes = problem.columns // problem.c0 or tiles.slice_planes
     sums = planes * tiles.band_fractals * problem.plane_fractals
     if problem.columns:
-        count, to_l1 = ceil_div(planes, tiles.epilogue_planes), model.convert(sums * _SUMS)
+        count, to_l1 = ceil_div(planes, tiles.epilogue_planes), model.convert(sums * _SUMS, True)
     else:
         count, to_l1 = _count(tiles, tiles.epilogue_planes), 0
     return _ConvCost(
@@ -212,5 +214,5 @@ def _output(model: CycleModel, problem: BlockProblem, planes: Numbers, rows: Num
 def _scales(model: CycleModel, problem: BlockProblem, planes: Numbers) -> Numbers:
     """The cycles of a load of the Fixpipe buffer, with the pipe drained before and after."""
     return problem.is_quantized * (
-        model.load_table(8 * problem.c0 * planes) + 2 * model.mte1_latency
+        model.load_scales(8 * problem.c0 * planes) + 2 * model.mte1_latency
     )

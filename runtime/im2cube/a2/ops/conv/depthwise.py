@@ -174,7 +174,9 @@ def _estimate(
     before, after = float_passes(problem.before), float_passes(problem.after)
     width = 1 if stays_narrow(problem.before, problem.dtype) and problem.dtype == FLOAT16 else 3
     compute = (
-        np.maximum(model.vector("MulAddDst", sum_repeats, 4), model.counted(30 + 20 * tiles.planes))
+        np.maximum(
+            model.vector("MulAddDst", sum_repeats, 4), model.estimated(30 + 20 * tiles.planes)
+        )
         * taps
         + band_repeats * (2 + width * before / 2)
         + sum_repeats * (2 + 1.5 * after)

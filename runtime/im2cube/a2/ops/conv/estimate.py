@@ -63,7 +63,7 @@ def estimate_cycles(
     # A buffer makes its round trip once for each use; two buffers make two at a time.
     handover = model.mte1_latency + model.mmad_latency + 2 * model.flag_latency
     feeding = (items * (item.mte1 + item.mac) + steps * handover) / tiles.buffers
-    scalar = items * item.scalar + model.counted(70 * band.count + 25 * panel.count)
+    scalar = items * item.scalar + model.estimated(115 * band.count + 60 * panel.count)
     computing = longest(items * item.mte1, items * item.mac, scalar, feeding)
     computing = computing + items * _short_steps(model, problem, tiles, item)
     # A load from GM is issued only when the steps before it have fitted into the queues.
@@ -83,7 +83,7 @@ def estimate_cycles(
 
     first_step = (item.mte1 + item.mac) / item.steps + handover
     last_store = item.fixpipe / item.tiles + model.latency()
-    early = wait + model.counted(170)  # the scalar unit's way from there to the first band
+    early = wait + model.estimated(280)  # the scalar unit's way from there to the first band
     head = np.maximum(panel.cycles - early, 0) + band.cycles + model.latency() + first_step
     steady = longest(
         mte2 - band.cycles - panel.cycles,
@@ -124,7 +124,7 @@ def _item(model: CycleModel, problem: ConvProblem, tiles: ConvTiles) -> _ItemCos
     a_cycles = a_passes * m_fractals * k_fractals * _unfold_cycles(model, problem, tiles, pixels)
     b_loads = b_passes * n_tiles * k_steps
     b_cycles = b_passes * n_fractals * k_fractals * (model.load2d(1, True) - model.mte1_issue)
-    table = n_tiles * model.load_table(4 * tiles.n)
+    table = n_tiles * model.load_bias(4 * tiles.n)
 
     is_small = (np.minimum(tiles.m, pixels) // FRACTAL_ROWS) * (tiles.n // FRACTAL_ROWS) < 10
     each_fractal = model.mmad(1, 1, 1, problem.itemsize) - model.mmad_issue
@@ -139,16 +139,20 @@ def _item(model: CycleModel, problem: ConvProblem, tiles: ConvTiles) -> _ItemCos
     size, count = _requests(burst, problem.y.out_size * problem.x.out_size)
     # Each change of columns loads Fixpipe's scales, which waits for the store before it.
     changes = n_tiles * ((n_tiles > 1) | ((tiles.panels_outer == 0) & (tiles.panels(problem) > 1)))
-    scales = (problem.itemsize == 1) * changes * (model.load_table(8 * tiles.n) + model.latency())
+    scales = (problem.itemsize == 1) * changes * (model.load_scales(8 * tiles.n) + model.latency())
     return _ItemCost(
         tiles=m_tiles * n_tiles,
         steps=steps,
-        mte1=a_cycles + b_cycles + (unfolds + b_loads) * model.mte1_issue + table,
+        mte1=a_cycles
+        + b_cycles
+        + unfolds * model.load3d_issue
+        + b_loads * model.mte1_issue
+        + table,
         mac=mac + barriers * model.mmad_latency,
         fixpipe=m_tiles * n_tiles * model.fixpipe(m * n, bursts * size, bursts * count) + scales,
         # As `scripts.measure.scalar_work` counts them.
-        scalar=model.counted(
-            110 + 25 * n_tiles + 30 * m_tiles * n_tiles + 15 * steps + 11 * (unfolds + b_loads)
+        scalar=model.estimated(
+            200 + 80 * n_tiles + 40 * m_tiles * n_tiles + 60 * steps + 16 * (unfolds + b_loads)
         ),
         queued=(unfolds + b_loads) / steps + 2,
         out_bytes=pixels * n_fractals * FRACTAL_ROWS * problem.out_itemsize,
@@ -177,7 +181,7 @@ def _unfold_cycles(
         model.load3d(m, 1, tiles.band_columns, problem.x.stride, m_start=i % count * m)
         for i in range(7 if problem.y.out_size > 1 else 1)
     ]
-    return (sum(samples) / len(samples) - model.mte1_issue) / ceil_div(m, FRACTAL_ROWS)
+    return (sum(samples) / len(samples) - model.load3d_issue) / ceil_div(m, FRACTAL_ROWS)
 
 
 def _loads(
