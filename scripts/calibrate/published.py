@@ -3,13 +3,16 @@
 They come from the READMEs of pto-isa's `gemm_performance` and `conv2d_forward` kernels, and of
 asc-devkit's `matmul_high_performance`, `matmul_basic_api_high_performance`, `add_high_performance`
 and `data_copy` samples. The short rows are from asc-devkit's tuning guide: the cases on constant
-Matmul tilings, on MTE2 preload, and on low-latency reductions.
+Matmul tilings, on MTE2 preload, and on low-latency reductions. The product with LeakyRelu is
+asc-devkit's `matmul_leakyrelu_basic_api`, timed on a 910C in msinsight's guide to operator fusion.
+The barriers were timed on an A3 by a third party, in tsukiyokai/tilert-ascend.
 """
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
+from im2cube.a2.target.calibration import INSTRUCTIONS_EACH_OPERATION
 from im2cube.a2.target.chips import CHIPS
 from im2cube.a2.target.cycles import CycleModel
 from im2cube.common.options import Options
@@ -20,7 +23,9 @@ from scripts.calibrate.schedules import (
     SOC,
     Schedule,
     add,
+    barriers,
     gemm,
+    product,
     pto_conv,
     pto_gemm,
     read,
@@ -108,26 +113,30 @@ _NARROW = gemm((128, 64, 30720), (128, 1280), buffers=2, float_output=True)
 _DEEP = gemm(
     (128, 512, 24576), (128, 1024), tile=(128, 64, 128), steps=(8, 8), buffers=2, float_output=True
 )
-# These enter no fit. The GEMMs ran through the high-level API, and the sums name no chip.
+# These enter no fit. The first two GEMMs ran through the high-level API, and the sums name no chip.
 SHORT = (
     Row("GEMM 128×64×30720", _NARROW, 7.87, {}, launch_us=0),
     Row("GEMM 128×512×24576", _DEEP, 28.5, {}, launch_us=0),
     Row("100 sums, by 64 and 64", sums(0), 13.0, {}, launch_us=0),
     Row("100 sums, by 8 and 64", sums(1), 8.44, {}, launch_us=0),
     Row("100 sums, by 8, 8 and 8", sums(3), 13.94, {}, launch_us=0),
+    Row("GEMM 512×128×128", product(activates=False), 3.19, {}, launch_us=0),
+    Row("The same and LeakyRelu", product(activates=True), 4.29, {}, launch_us=0),
+    Row("32 barriers", barriers(32), 32 * 2.29, {}, launch_us=0),
 )
 
 
 @dataclass(frozen=True)
 class ScalarRow:
-    """A published scalar time, and a mean core's operations in the vendor's own source."""
+    """A published scalar time, and a mean core's operations of LLVM IR in the vendor's source."""
 
     name: str
     operations: int
     measured_us: float
 
     def modelled(self, model: CycleModel) -> float:
-        return float(model.counted(self.operations) / CHIPS[SOC].mhz)
+        instructions = self.operations * INSTRUCTIONS_EACH_OPERATION
+        return float(model.counted(instructions) / CHIPS[SOC].mhz)
 
 
 SCALAR = (

@@ -120,6 +120,14 @@ def sums(block_steps: int) -> Schedule:
     return Schedule("streams.asc", "sum", "vector", 1, {"times": 100, "blockSteps": block_steps})
 
 
+def product(*, activates: bool) -> Schedule:
+    return Schedule("mixed.asc", "product", "mix", 2, {"activates": activates})
+
+
+def barriers(times: int) -> Schedule:
+    return Schedule("mixed.asc", "barriers", "mix", 24, {"times": times})
+
+
 def read(
     target: str,
     tile: tuple[int, int],

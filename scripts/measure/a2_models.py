@@ -2,7 +2,7 @@
 
     python -m scripts.measure.a2_models [TABLE...]
 
-The tables are models, int8, assumptions, vendor and depthwise.
+The tables are models, plans, int8, assumptions, vendor and depthwise.
 """
 
 import sys
@@ -18,7 +18,24 @@ from im2cube.inputs import seeded_feeds
 from im2cube.inputs.shapes import with_shapes
 
 MODELS = ("mobilenet-v1", "mobilenet-v2", "mobilenet-v3-large", "resnet-18", "resnet-50")
-INT8_MODELS = Path(__file__).parents[3] / "shared" / "models-int8"
+SHARED = Path(__file__).parents[3] / "shared"
+INT8_MODELS = SHARED / "models-int8"
+# Names in the zoo, with seeded weights, and files in SHARED.
+PLANS = (
+    "mobilenet-v2",
+    "mobilenet-v3-large",
+    "mobilenet-v3-small",
+    "models/efficientnet-b0-untrained.onnx",
+    "networks/yolov8n-untrained.onnx",
+    "networks/mobilevit-xxs-untrained.onnx",
+    "resnet-50",
+    "models-int8/mobilenet-v2-qdq-s8.onnx",
+)
+AWKWARD_CONVS = (
+    "n=256,c=512,h=2,o=512,k=3,pad=1",
+    "n=8,c=512,h=1000,w=1,k=31x1,pad=same,groups=512",
+    "n=8,c=512,h=1,w=1000,k=1x31,pad=same,groups=512",
+)
 # The vendor's measurements. Cube busy in percent, from pto-isa's conv2d_forward on an A3:
 PTO_CONVS = {
     "n=4,c=128,h=8,w=48,o=1536,k=3,pad=1": 52.9,
@@ -65,6 +82,23 @@ def models():
             others = modelled(model, depthwise="cube"), modelled(model, buffers=1)
             rate = f"{best.workload.batch / best.latency_us * 1e6:,.0f}"
             row(name, batch, best.latency_us, rate, best.floor_us, *(b.latency_us for b in others))
+
+
+def plans():
+    """With the default options. A conv's time is its own, with no barrier or change of layout."""
+    head("Model", "Batch 1, modelled µs", "Batch 32, modelled µs")
+    sources = {"mobilenet-v2, pretrained": zoo.resolve("mobilenet-v2")} | {
+        Path(name).stem: SHARED / name if "/" in name else zoo.resolve(name, untrained=True)
+        for name in PLANS
+    }
+    for name, source in sources.items():
+        model = load_model(source)
+        row(name, *(bench(with_shapes(model, {}, n), device="sim").latency_us for n in (1, 32)))
+    head("Conv", "Modelled µs", "Times its floor")
+    for spec in AWKWARD_CONVS:
+        layers = bench(conv_model(spec), device="sim", fuse=False).layers
+        conv = max(layers, key=lambda each: each.step.macs)
+        row(f"`{spec}`", conv.us, conv.us / conv.floor_us)
 
 
 def int8():
@@ -120,7 +154,7 @@ def depthwise():
         row(f"{channels}×{size}×{size}, stride {stride}", *times, *[""] * (4 - len(times)))
 
 
-TABLES = {table.__name__: table for table in (models, int8, assumptions, vendor, depthwise)}
+TABLES = {table.__name__: table for table in (models, plans, int8, assumptions, vendor, depthwise)}
 
 if __name__ == "__main__":
     warnings.simplefilter("error")  # a host step would spoil a modelled time
