@@ -27,7 +27,13 @@ from scripts.calibrate.published import FITTED, HELD_OUT, SCALAR, SHORT, Row
 from scripts.calibrate.readings import print_readings
 
 # Constants that matter for small kernels, which the published rows are too long to reveal.
-CARD_CONSTANTS = ("scalar_operation", "pair_flag_latency", "l2_latency", "requests_in_flight")
+CARD_CONSTANTS = (
+    "scalar_operation",
+    "first_run_operation",
+    "pair_flag_latency",
+    "l2_latency",
+    "requests_in_flight",
+)
 ASSUMPTIONS = {"launch_us": Options.launch_us, "barrier_us": Options.barrier_us}
 
 
@@ -115,21 +121,24 @@ def print_rows(title: str, rows: Sequence[Row], model: CycleModel) -> None:
 
 
 def refit_card(measurements: Sequence[Measurement]) -> dict[str, float]:
-    """Fit the card constants and both assumptions on half of the cases; hold out the rest."""
+    """Fit the card's constants and both assumptions on the probes and half of the other cases."""
+    probes = [each for each in measurements if each.constant]
+    cases = [each for each in measurements if not each.constant]
+    names = [*CARD_CONSTANTS, *(each.constant for each in probes if each.constant)]
 
     def modelled(each: Measurement, values: Mapping[str, float]) -> float:
-        model = replace(MODEL, **{name: values[name] for name in CARD_CONSTANTS})
+        model = replace(MODEL, **{name: values[name] for name in names})
         return each.inference.us(model, warm=True, **{name: values[name] for name in ASSUMPTIONS})
 
-    fitted, held_out = measurements[::2], measurements[1::2]
+    fitted, held_out = probes + cases[::2], cases[1::2]
     found = fit(
         lambda values: np.log([modelled(each, values) / each.measured_us for each in fitted]),
-        {name: getattr(MODEL, name) for name in CARD_CONSTANTS} | ASSUMPTIONS,
+        {name: getattr(MODEL, name) for name in names} | ASSUMPTIONS,
     )
-    for title, cases in (("Fitted cases", fitted), ("Held-out cases", held_out)):
+    for title, some in (("Fitted cases", fitted), ("Held-out cases", held_out)):
         _print_heading(title)
         _print_errors(
-            [_print_line(each.name, modelled(each, found), each.measured_us) for each in cases]
+            [_print_line(each.name, modelled(each, found), each.measured_us) for each in some]
         )
     return found
 

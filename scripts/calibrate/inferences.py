@@ -7,6 +7,7 @@ from typing import Any
 from typing_extensions import Self
 
 from im2cube.a2.device import A2Executable
+from im2cube.a2.program import Program
 from im2cube.a2.target.chips import CHIPS
 from im2cube.a2.target.cycles import CycleModel
 from im2cube.common.arrays import Values
@@ -25,12 +26,15 @@ class Inference:
 
     @classmethod
     def record(cls, session: Session, feeds: Values) -> Self:
-        options = session.options
+        parts = session.plan(feeds).executables
+        programs = [part.program for part in parts if isinstance(part, A2Executable)]
+        return cls.of(programs, session.options)
+
+    @classmethod
+    def of(cls, programs: Sequence[Program], options: Options) -> Self:
         traces: list[Trace] = []
-        for executable in session.plan(feeds).executables:
-            if isinstance(executable, A2Executable):
-                arena = SimArena(executable.program, CHIPS[options.soc], options)
-                traces += map(arena.trace, executable.program.launches)
+        for program in programs:
+            traces += map(SimArena(program, CHIPS[options.soc], options).trace, program.launches)
         return cls(options, traces)
 
     def us(self, model: CycleModel, *, warm: bool, **assumptions: Any) -> float:

@@ -7,7 +7,7 @@ from im2cube.a2.target.abi import kernels
 from im2cube.common.discovery import collect
 from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES, Case
-from im2cube.doctor.selftest import try_case
+from im2cube.doctor.selftest import ALL_CASES, try_case
 from im2cube.doctor.worker import TimedWorker
 from im2cube.execution.pipeline import build_graph
 from im2cube.graph.load import load_model
@@ -39,8 +39,8 @@ def test_every_case_passes_on_sim_and_every_kernel_has_a_case(no_cann, tmp_path,
     assert {"Squeeze-and-excite", "GlobalAverage, MatMul"} <= steps
     assert all(case["measured_us"] is None and case["modelled_us"] > 0 for case in ran)
     assert (result.status, report["format_version"], report["device"]) == (0, 1, "sim")
-    assert len({case["name"] for case in ran}) == len(CASES)
-    assert f"{len(CASES)} pass" in result.out
+    assert len({case["name"] for case in ran}) == len(ALL_CASES)
+    assert f"{len(ALL_CASES)} pass" in result.out
 
 
 def test_on_a_card_measured_and_modelled_times_stand_side_by_side(acl):
@@ -49,6 +49,12 @@ def test_on_a_card_measured_and_modelled_times_stand_side_by_side(acl):
     assert (report["device"], case["status"]) == ("npu", "pass")
     assert case["measured_us"] == 1000 * LAUNCH_MS * case["launches"] != case["modelled_us"]
     assert all(step["measured_us"] > step["modelled_us"] > 0 for step in case["steps"])
+
+
+def test_a_card_times_the_probes(acl):
+    report = cli("doctor", "--selftest", "--only", "probe of Fixpipe*", "--json", "-").json
+    found = [(case["status"], case["measured_us"]) for case in report["cases"]]
+    assert found == [("pass", 1000 * LAUNCH_MS)] * 2
 
 
 def test_a_card_that_computes_nothing_fails(acl):
@@ -69,7 +75,7 @@ def test_a_stuck_card_ends_the_test_early(monkeypatch):
     monkeypatch.setattr(TimedWorker, "call", hang)
     result = cli("doctor", "--selftest", "--device", "sim", "--json", "-")
     statuses = [case["status"] for case in result.json["cases"]]
-    assert statuses == ["timeout"] * 3 + ["skipped"] * (len(CASES) - 3)
+    assert statuses == ["timeout"] * 3 + ["skipped"] * (len(ALL_CASES) - 3)
     assert (result.status, result.json["passed"]) == (1, False)
 
 

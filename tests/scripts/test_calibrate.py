@@ -1,5 +1,6 @@
 import json
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -8,9 +9,10 @@ import pytest
 from im2cube.a2.target.calibration import DEFAULT_PROFILE, CalibrationProfile, read_calibration
 from im2cube.a2.target.cycles import MODEL, RANGES
 from im2cube.doctor.cases import CASES
+from im2cube.doctor.probes import PROBES
 from im2cube.sim import KernelFile
 from scripts.calibrate import __main__ as calibrate
-from scripts.calibrate import schedules
+from scripts.calibrate import card, schedules
 from scripts.calibrate.__main__ import main
 from scripts.calibrate.card import read_selftest
 from scripts.calibrate.fitting import fit
@@ -25,6 +27,8 @@ QUICK = (
     ),
     "Add, 1 core, 8 KiB",
     "GEMM 128×64×30720",
+    "The same and LeakyRelu",
+    "32 barriers",
     "To L1, unaligned",
     "To UB 4 times, 75% hits",
 )
@@ -142,6 +146,24 @@ def test_a_selftest_refits_the_launch_cost_and_gives_a_profile(tmp_path, capsys,
     written = read_calibration(profile, RANGES)
     assert (written.soc, tuple(written.constants)) == ("Ascend910B2", calibrate.CARD_CONSTANTS)
     assert default_profile.read_bytes() == DEFAULT_PROFILE.read_bytes()
+
+
+def test_the_probes_recover_planted_constants(tmp_path, monkeypatch):
+    planted = {
+        "load3d_issue": 14,
+        "fixpipe_l1_least": 40,
+        "fixpipe_l1_latency": 90,
+        "flag_latency": 25,
+    }
+    short = [replace(probe, rounds=probe.rounds // 16) for probe in PROBES]
+    monkeypatch.setattr(card, "ALL_CASES", short + list(CASES))
+    names = [probe.name for probe in PROBES] + ["conv 1x1, plain fp16"]
+    path, profile = selftest(tmp_path / "card.json", dict.fromkeys(names, 1)), tmp_path / "b2.json"
+    model = replace(MODEL, **planted)
+    times = {each.name: each.inference.us(model, warm=True) for each in read_selftest(path)}
+    assert main(["--selftest", str(selftest(path, times)), "--write", str(profile)]) == 0
+    found = read_calibration(profile, RANGES).constants
+    assert {name: found[name] for name in planted} == pytest.approx(planted, rel=0.05)
 
 
 @pytest.mark.parametrize(

@@ -5,15 +5,17 @@ from collections.abc import Iterator, Sequence
 from contextlib import closing, suppress
 from dataclasses import asdict, dataclass, replace
 from fnmatch import fnmatchcase
+from statistics import median
 from typing import Any, Literal
 
 from im2cube.a2.device import A2Executable
-from im2cube.a2.program import Program
+from im2cube.a2.program import Driver, Program
 from im2cube.bench import Benchmark, bench
 from im2cube.common.arrays import Values
 from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES, Case
 from im2cube.doctor.machine import examine
+from im2cube.doctor.probes import KERNEL, PROBES, Probe
 from im2cube.doctor.worker import CrashError, TimedWorker
 from im2cube.errors import Error, HostFallbackWarning, InputError
 from im2cube.execution.plan import Plan
@@ -23,9 +25,11 @@ from im2cube.npu.library import Contents
 from im2cube.npu.socs import nearest_soc
 from im2cube.npu.toolkit import find_toolkit
 from im2cube.session import Session
+from im2cube.sim import SimDriver
 from im2cube.validate import validate
 
 _WARMUP, _REPEATS = 3, 10
+ALL_CASES: tuple[Case | Probe, ...] = (*CASES, *PROBES)
 
 
 @dataclass(frozen=True)
@@ -56,24 +60,47 @@ class Outcome:
     steps: tuple[StepTimes, ...] = ()
 
 
-def build_kernels(case: Case, options: Options) -> None:
+def build_kernels(case: Case | Probe, options: Options) -> None:
     """Builds a case's kernels into the cache, so that no timeout pays for the compiler.
 
     A failure is left for `try_case` to report.
     """
+    if isinstance(case, Probe):
+        with suppress(Error):
+            cached_library(find_toolkit(), Contents.of([case.program()]))
+        return
     planned = replace(options, **case.options, device="sim", strict=True)
     with suppress(Error), Session(case.model(), **asdict(planned)) as session:
         for program in _programs(session.plan(case.feeds())):
             cached_library(find_toolkit(), Contents.of([program]))
 
 
-def try_case(case: Case, options: Options) -> Outcome:
+def try_case(case: Case | Probe, options: Options) -> Outcome:
     try:
+        if isinstance(case, Probe):
+            return _time_probe(case, options)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", HostFallbackWarning)
             return _try(case, replace(options, **case.options))
     except Exception as error:  # whatever went wrong belongs in the report
         return Outcome(case.name, "fail", f"{type(error).__name__}: {error}")
+
+
+def _time_probe(probe: Probe, options: Options) -> Outcome:
+    def us(driver: Driver) -> float:
+        with closing(driver), closing(driver.load(probe.program())) as arena:
+            return median(
+                arena.profile(warmup=_WARMUP, repeats=_REPEATS, timeline=False).samples_us
+            )
+
+    return Outcome(
+        probe.name,
+        "pass",
+        kernels=(KERNEL,),
+        measured_us=us(NpuDriver(options)) if options.device == "npu" else None,
+        modelled_us=us(SimDriver(replace(options, device="sim"))),
+        launches=1,
+    )
 
 
 def _try(case: Case, options: Options) -> Outcome:
@@ -160,7 +187,7 @@ class SelfTest:
             raise InputError(
                 f"the timeout must be above 0 and at most {MAX_SECONDS}; got {seconds}"
             )
-        self.cases = _select(only) if only else CASES
+        self.cases = _select(only) if only else ALL_CASES
         self.hardware = options.soc
         if options.device == "npu":
             with closing(NpuDriver(options)) as driver:
@@ -200,7 +227,7 @@ class SelfTest:
             "cases": [asdict(outcome) for outcome in self.outcomes],
         }
 
-    def _try(self, worker: TimedWorker, case: Case) -> Outcome:
+    def _try(self, worker: TimedWorker, case: Case | Probe) -> Outcome:
         if self.options.device == "npu":
             build_kernels(case, self.options)
         try:
@@ -214,11 +241,13 @@ class SelfTest:
         return outcome
 
 
-def _select(patterns: Sequence[str]) -> tuple[Case, ...]:
+def _select(patterns: Sequence[str]) -> tuple[Case | Probe, ...]:
     for pattern in patterns:
-        if not any(fnmatchcase(case.name, pattern) for case in CASES):
+        if not any(fnmatchcase(case.name, pattern) for case in ALL_CASES):
             raise InputError(
                 f"no case matches {pattern!r}; names are like {CASES[-1].name!r},"
                 " and * stands for any text"
             )
-    return tuple(case for case in CASES if any(fnmatchcase(case.name, each) for each in patterns))
+    return tuple(
+        case for case in ALL_CASES if any(fnmatchcase(case.name, each) for each in patterns)
+    )
