@@ -61,8 +61,8 @@ def test_an_unknown_code_in_a_chains_table_traps(field):
     assert_traps(replace(program, constants=bytes(constants)))
 
 
-def test_every_kernel_but_the_chain_can_be_a_stage():
-    assert [name for name, kernel in kernels().items() if not kernel.stage_kind] == ["chain"]
+def test_every_kernel_but_the_chain_and_the_probe_can_be_a_stage():
+    assert {name for name, each in kernels().items() if not each.stage_kind} == {"chain", "probe"}
 
 
 LAYERS = {

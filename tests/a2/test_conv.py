@@ -158,13 +158,17 @@ def test_vector_depthwise_corner_cases(shape, kernel, window, precision):
     [("n=8,c=512,h=7,k=3,pad=1", "fp16"), ("n=4,c=128,h=64,k=3,pad=1", "fp32")],
 )
 def test_the_tilers_estimate_holds_for_layers_that_stream_their_weights(
-    monkeypatch, spec, precision
+    monkeypatch, tmp_path, spec, precision
 ):
+    """The estimate leaves out the first fetch of the code, which the layers of a launch share."""
+    warm = tmp_path / "warm.json"
+    warm.write_text('{"format_version": 2, "constants": {"first_run_operation": 0}}')
     estimates, search = [], cube.best_tiles
     monkeypatch.setattr(
         cube, "best_tiles", lambda *a: estimates.append(search(*a)) or estimates[-1]
     )
-    result = bench(conv_model(spec), device="sim", precision=precision, fuse=False)
+    options = {"precision": precision, "fuse": False, "calibration": str(warm)}
+    result = bench(conv_model(spec), device="sim", **options)
     layer = max(result.layers, key=lambda each: each.step.macs)
     assert layer.us * CHIPS["Ascend910B2"].mhz == pytest.approx(estimates[-1][1], rel=0.05)
 

@@ -155,8 +155,9 @@ def test_the_probes_recover_planted_constants(tmp_path, monkeypatch):
         "fixpipe_l1_latency": 90,
         "flag_latency": 25,
     }
-    short = [replace(probe, rounds=probe.rounds // 16) for probe in PROBES]
+    short = [replace(probe, rounds=8) for probe in PROBES]
     monkeypatch.setattr(card, "ALL_CASES", short + list(CASES))
+    monkeypatch.setattr(calibrate, "CARD_CONSTANTS", ())  # one other case could not settle them
     names = [probe.name for probe in PROBES] + ["conv 1x1, plain fp16"]
     path, profile = selftest(tmp_path / "card.json", dict.fromkeys(names, 1)), tmp_path / "b2.json"
     model = replace(MODEL, **planted)
