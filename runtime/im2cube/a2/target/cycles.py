@@ -26,7 +26,6 @@ Ratio: TypeAlias = Annotated[float, 0.01, 100]
 Switch: TypeAlias = Annotated[float, 0, 1]
 
 _USUAL_STACK_SHARE = 0.3  # in the conv and block kernels
-L1_HALF_RATE = 8 * DATABLOCK  # bytes a cycle, from the eight banks of either half of L1
 
 # Cycles for a repeat of (16-bit, 32-bit) data, where that is not 1: the vendor's Vector table.
 REPEAT_CYCLES: dict[str, tuple[float, float]] = {
@@ -166,13 +165,6 @@ class CycleModel:
         is_fast = (stride_w & (stride_w - 1)) == 0
         each = np.where(is_fast, np.minimum(2 * stride_w + row_cycles, 16), 16) + 2 * to_l0b
         return self.load3d_issue + fractals * k_fractals * each
-
-    def l1_conflict(self, cycles: Numbers, read_rate: Numbers, write_rate: Numbers) -> Numbers:
-        """The cycles that MTE1 loses while it reads a half of L1 that another pipe writes.
-
-        Each keeps the half's banks busy for a share of the time, and they meet by chance.
-        """
-        return cycles * read_rate * write_rate / L1_HALF_RATE**2 * self.l1_conflict_cycles
 
     def load_bias(self, size: Numbers) -> Numbers:
         """The cycles of a copy from L1 to the bias table."""

@@ -4,9 +4,10 @@ from collections import deque
 from typing import NamedTuple
 
 from im2cube.a2.target.cycles import CycleModel
-from im2cube.a2.target.sizes import L1_BYTES
+from im2cube.a2.target.sizes import DATABLOCK, L1_BYTES
 
 HALF = L1_BYTES // 2
+_HALF_RATE = 8 * DATABLOCK  # bytes a cycle, from its eight banks
 _RECENT = 32  # no pipe is further ahead of the scalar unit
 
 
@@ -25,12 +26,13 @@ class _Period(NamedTuple):
 class L1Banks:
     """One core's L1. Each half has eight banks, and a bank serves one read or one write a cycle.
 
+    A read and a write each keep the banks busy for a share of the time, and meet by chance.
     Instructions are timed in program order, so of two that overlap, the one issued later finds the
     conflict. The cycles always go to MTE1: if the later is a write, to the next read.
     """
 
     def __init__(self, model: CycleModel) -> None:
-        self._each_cycle = model.l1_conflict(1, 1, 1)
+        self._each_cycle = model.l1_conflict_cycles / _HALF_RATE**2
         # For each half, the reads; and the writes of each pipe, which are then in time order.
         self._reads: list[deque[_Period]] = [deque(maxlen=_RECENT) for _ in range(2)]
         self._writes: list[dict[int, deque[_Period]]] = [{}, {}]
@@ -61,5 +63,4 @@ class L1Banks:
                 break
             if other_start < end:
                 met += (min(end, other_end) - max(start, other_start)) * other_rate
-        lost: float = met * rate * self._each_cycle
-        return lost
+        return met * rate * self._each_cycle
