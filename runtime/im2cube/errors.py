@@ -30,6 +30,14 @@ class NoCompilerError(DeviceError):
     """A card needs kernels that were not built, and nothing here can build them."""
 
 
+class DisagreementError(DeviceError):
+    """A device's answer is not `cpu`'s, and no widening mends it."""
+
+
+class WidenedWarning(UserWarning):
+    """Some steps run in fp32, since the session's precision would have given a wrong answer."""
+
+
 class HostFallbackWarning(UserWarning):
     """Some steps have no device kernel and run in NumPy."""
 

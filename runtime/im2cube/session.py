@@ -5,7 +5,7 @@ import inspect
 import threading
 import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
-from functools import partial
+from functools import partial, reduce
 from itertools import chain, groupby
 from typing import Any
 
@@ -19,10 +19,11 @@ from im2cube.devices import open_device
 from im2cube.errors import HostFallbackWarning, InputError
 from im2cube.execution.device import Observer, unobserved
 from im2cube.execution.fallback import describe_host_steps, host_steps
-from im2cube.execution.pipeline import plan_model
+from im2cube.execution.pipeline import Form, plan_model
 from im2cube.execution.plan import Plan
 from im2cube.graph import Graph
 from im2cube.graph.passes.assign_types import check_patterns
+from im2cube.guard import Guard
 from im2cube.model import Model, ValueInfo
 from im2cube.model.feeds import check_feeds
 from im2cube.opening import FolderPlanner, ModelSource, model_to_plan, resolve
@@ -46,7 +47,8 @@ class Session:
         self._planner = FolderPlanner(self.model, self.options)
         self._device = open_device(self.options, self._planner.kernel_library())
         self._planner.prepare(self._device)
-        self._plans: dict[Hashable, Plan] = {}
+        self._guard = Guard(self.options, self._device, {})
+        self._plans: dict[tuple[Form, Hashable], Plan] = {}
         self._lock = threading.Lock()
         self._named_in_warning: set[str] = set()
         self._closed = False
@@ -87,26 +89,41 @@ class Session:
         yield from self._run_many(checked, names)
 
     def plan(self, feeds: Values, output_names: Sequence[str] | None = None) -> Plan:
-        """The plan for checked feeds. For im2cube's own tools: not a public interface.
+        """The plan for checked feeds, as it stands. For im2cube's tools: not a public interface.
 
         If part of the model is planned from the results of another, that other is run here.
         """
         names = self._output_names(output_names)
-        whole = plan = self._plan(self.model, feeds, names)
+        whole = plan = self._plan(self.model, feeds, names, self._guard.form)
         while rest := plan.graph.rest:
-            plan, feeds = self._plan_rest(rest, plan.run(feeds))
+            feeds, outputs = _rest_of(rest, plan.run(feeds))
+            plan = self._plan(rest, feeds, outputs, self._guard.form)
             whole = whole.followed_by(plan, names)
         return whole
 
+    def settle(self, feeds: Values) -> Plan:
+        """The plan that `run` answers these checked feeds with. Not a public interface."""
+        if not self._guard.is_on:
+            return self.plan(feeds)
+        names = self._output_names(None)
+        plans = [plan for plan, _ in self._parts(*self._guarded(self.model, feeds, names))]
+        return reduce(lambda whole, rest: whole.followed_by(rest, names), plans)
+
+    @property
+    def widened(self) -> Mapping[str, str]:
+        """The nodes that the guard has moved to fp32 so far, each with the reason."""
+        return dict(self._guard.form.widened)
+
     def first_plan(self, feeds: Values) -> Plan:
         """The plan without any part that waits for results. Not a public interface."""
-        return self._plan(self.model, feeds, self._output_names(None))
+        return self._plan(self.model, feeds, self._output_names(None), self._guard.form)
 
     def observe_planning(self, feeds: Values, observer: Observer) -> None:
         """Makes `first_plan` afresh, for an observer of its passes. Not a public interface."""
         with NO_FORK, self._lock:
             self._check_open()
-            self._make_plan(self.model, feeds, self._output_names(None), observer).close()
+            names = self._output_names(None)
+            self._make_plan(self.model, feeds, names, self._guard.form, observer).close()
 
     def padded(self, feeds: dict[str, Array]) -> dict[str, Array]:
         """Checked feeds as a compiled folder's plan takes them. Not a public interface."""
@@ -119,9 +136,8 @@ class Session:
             if len(pieces.sizes) == 1:  # with no copies to overlap, a plain run costs least
                 return next(pieces.join([self._run(next(cut), names)]))
             return next(pieces.join(list(self._run_many(cut, names))))
-        plan = self._plan(self.model, feeds, self._planner.outputs_to_plan(names))
-        results = self._finish(plan, plan.run(feeds))
-        return [results[name] for name in names]
+        outputs = self._planner.outputs_to_plan(names)
+        return self._finish(*self._guarded(self.model, feeds, outputs), names)
 
     def _run_many(self, checked: Iterable[Values], names: Sequence[str]) -> Iterator[list[Array]]:
         for _, alike in groupby(checked, partial(_plan_key, self.model)):
@@ -130,26 +146,30 @@ class Session:
             if pieces := self._planner.pieces(first, names):
                 yield from pieces.join(self._run_many(pieces.cut(group), names))
                 continue
-            plan = self._plan(self.model, first, self._planner.outputs_to_plan(names))
-            for results in plan.run_many(group):
+            outputs = self._planner.outputs_to_plan(names)
+            # The caller may refill an array that holds a weight, and so must not change the plan.
+            held = {n: v.copy() if n in self.model.static_inputs else v for n, v in first.items()}
+            planner = partial(self._plan, self.model, held, outputs)
+            for plan, results in self._guard.run_many(planner, group):
                 self._check_open()
-                results = self._finish(plan, results)
-                yield [results[name] for name in names]
+                yield self._finish(plan, results, names)
 
-    def _finish(self, plan: Plan, results: dict[str, Array]) -> dict[str, Array]:
-        """A plan's results, with those of the parts that could be planned only from them."""
-        while rest := plan.graph.rest:
-            plan, feeds = self._plan_rest(rest, results)
-            results |= plan.run(feeds)
-        return results
+    def _guarded(self, model: Model, feeds: Values, outputs: Sequence[str]) -> tuple[Plan, Values]:
+        return self._guard.run(partial(self._plan, model, feeds, outputs), feeds)
 
-    def _plan_rest(self, rest: Model, results: Values) -> tuple[Plan, Values]:
-        feeds = {value.name: results[value.name] for value in rest.inputs}
-        return self._plan(rest, feeds, [value.name for value in rest.outputs]), feeds
+    def _parts(self, plan: Plan, results: Values) -> Iterator[tuple[Plan, Values]]:
+        """A plan with its results, and then each part that could be planned only from those."""
+        yield plan, results
+        if rest := plan.graph.rest:
+            yield from self._parts(*self._guarded(rest, *_rest_of(rest, results)))
 
-    def _plan(self, model: Model, feeds: Values, outputs: Sequence[str]) -> Plan:
+    def _finish(self, plan: Plan, results: Values, names: Sequence[str]) -> list[Array]:
+        known = {n: value for _, part in self._parts(plan, results) for n, value in part.items()}
+        return [known[name] for name in names]
+
+    def _plan(self, model: Model, feeds: Values, outputs: Sequence[str], form: Form) -> Plan:
         names = tuple(dict.fromkeys(outputs))
-        key = (model, _plan_key(model, feeds), names)
+        key = form, (model, _plan_key(model, feeds), names)
         with NO_FORK, self._lock:
             self._check_open()
             # Reinsert it at the end, so that the first plan is the least recently used.
@@ -157,7 +177,9 @@ class Session:
             is_new = plan is None
             if plan is None:
                 with self._planner.planning(model, feeds, names):
-                    plan = self._make_plan(model, feeds, names)
+                    plan = self._make_plan(model, feeds, names, form)
+                # The plans in any form that the guard has tried or left are of no more use.
+                self._plans = {k: v for k, v in self._plans.items() if k[0] in self._guard.forms}
             self._plans[key] = plan
             while is_new and self._keeps_too_much():
                 # Not closed, since another thread may be running it: it is garbage-collected.
@@ -195,10 +217,15 @@ class Session:
             raise InputError("this session is closed")
 
     def _make_plan(
-        self, model: Model, feeds: Values, outputs: Sequence[str], observer: Observer = unobserved
+        self,
+        model: Model,
+        feeds: Values,
+        outputs: Sequence[str],
+        form: Form,
+        observer: Observer = unobserved,
     ) -> Plan:
         model = model_to_plan(model, feeds)
-        plan = plan_model(model, feeds, outputs, self._device, self.options, observer)
+        plan = plan_model(model, feeds, outputs, self._device, self.options, observer, form)
         self._announce_host_steps(plan.graph)
         return plan
 
@@ -211,7 +238,7 @@ class Session:
             return
         lack = f"{self.device} cannot run {describe_host_steps(kinds)}"
         self._named_in_warning.update(nodes)
-        warnings.warn(f"{lack}: running on the host, in NumPy", HostFallbackWarning, stacklevel=6)
+        warnings.warn(f"{lack}: running on the host, in NumPy", HostFallbackWarning, stacklevel=8)
 
 
 def _spelled_out(signature: inspect.Signature) -> inspect.Signature:
@@ -226,6 +253,12 @@ def _spelled_out(signature: inspect.Signature) -> inspect.Signature:
 Session.__init__.__signature__ = _spelled_out(  # type: ignore[attr-defined]
     inspect.signature(Session.__init__)
 )
+
+
+def _rest_of(rest: Model, results: Values) -> tuple[Values, list[str]]:
+    """The feeds and the outputs of the part of a model that waits for these results."""
+    feeds = {value.name: results[value.name] for value in rest.inputs}
+    return feeds, [value.name for value in rest.outputs]
 
 
 def _plan_key(model: Model, feeds: Values) -> Hashable:

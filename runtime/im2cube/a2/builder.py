@@ -58,6 +58,10 @@ class Builder(StageList):
         """
         return self.graph.tensors[name].channels if name in self.graph.tensors else None
 
+    def stored(self, name: str) -> Stored:
+        """A tensor as it was written."""
+        return self._copies[name][0]
+
     def desc_of(self, name: str) -> TensorDesc:
         """The descriptor that a tensor was written with. Reading it needs no conversion."""
         return self._copies[name][0].desc if name in self._copies else self.model_desc(name)

@@ -8,10 +8,12 @@ from functools import partial
 import numpy as np
 
 from im2cube.a2.builder import Builder, PendingStep, plane_channels
-from im2cube.a2.offers import A2Lowering, OfferContext
+from im2cube.a2.offers import A2Lowering, Assignment, OfferContext
 from im2cube.a2.passes.batches import SlicedBatch, best_slice
+from im2cube.a2.passes.groups import separate_groups
 from im2cube.a2.passes.link import link
 from im2cube.a2.passes.schedule import schedule
+from im2cube.a2.passes.watch import Watches, find_watches, lower_watch, with_peaks
 from im2cube.a2.program import Driver, Placed, Program
 from im2cube.a2.target.layouts import shifted
 from im2cube.common.arena import last_uses
@@ -20,7 +22,7 @@ from im2cube.common.discovery import collect
 from im2cube.common.locks import locked_stream
 from im2cube.common.options import Options
 from im2cube.errors import InputError
-from im2cube.execution.device import Executable, Observer, Profile, StepValues, unobserved
+from im2cube.execution.device import PEAK, Executable, Observer, Profile, StepValues, unobserved
 from im2cube.graph import Graph, Operator, Step
 from im2cube.lowering import Lowerings, Refusal, Verdict
 from im2cube.lowering.channel_gaps import align_channels
@@ -60,40 +62,68 @@ class A2Device:
         part = best_slice(graph, self.chip, self.options) or graph
         if self.options.fuse:
             observer("slice_batch", part)
-        executable = A2Executable(self._program(part, observer), part, self.driver)
+        program, limits = self._program(part, observer)
+        executable = A2Executable(program, part, self.driver, limits)
         return executable if part is graph else SlicedBatch(graph, part, executable)
 
     def close(self) -> None:
         self.driver.close()
 
-    def _program(self, graph: Graph, observer: Observer) -> Program:
-        if self.options.fuse:
+    def _program(self, graph: Graph, observer: Observer) -> tuple[Program, Mapping[str, float]]:
+        """A graph's Program, and the limits that show an overflow in it."""
+        options = self.options
+        if graph.confines_nan:
+            graph = separate_groups(graph)
+            options = replace(options, depthwise="vector", im2col="load3d")
+        if options.fuse:
             graph = align_channels(graph, plane_channels(graph))
             observer("align_channels", graph)
-        builder = Builder(graph, self.chip, self.options)
-        offers = collect(_OPS, "OFFERS")
-        assignments = schedule(OfferContext(graph, self.chip, self.options), offers)
+        assignments, watches = self._schedule(graph, options)
         scheduled = replace(graph, steps=tuple(chosen.step for chosen in assignments))
         observer("schedule", scheduled)
+        builder = Builder(with_peaks(graph, watches), self.chip, options)
         for chosen in assignments:
             lower = chosen.lower or partial(_LOWERINGS.lower, chosen.step, graph)
             with builder.adding(PendingStep(chosen.step, chosen.takes_image_pitch)) as pending:
                 pending.lowered = lower(builder)
-        outputs = {n: builder.copy_as(n, builder.model_desc(n)) for n in graph.outputs}
+        outputs = {
+            name + PEAK: lower_watch(name, builder, _LOWERINGS) for name in watches.on_device
+        }
+        outputs |= {n: builder.copy_as(n, builder.model_desc(n)) for n in graph.outputs}
         observer("lower", scheduled)
-        return link(builder, outputs, lambda name: observer(name, scheduled))
+        return link(builder, outputs, lambda name: observer(name, scheduled)), watches.limits
+
+    def _schedule(self, graph: Graph, options: Options) -> tuple[list[Assignment], Watches]:
+        """The best schedule that stores every tensor which must be watched in it."""
+        stored = graph  # its outputs cannot be fused away
+        while True:
+            assignments = schedule(
+                OfferContext(stored, self.chip, options), collect(_OPS, "OFFERS")
+            )
+            watches = find_watches(graph, assignments)
+            written = {name for chosen in assignments for name in chosen.step.outputs}
+            if not (fused := [name for name in watches.on_device if name not in written]):
+                return assignments, watches
+            stored = replace(stored, outputs=(*stored.outputs, *fused))
 
 
 class A2Executable:
     """A Program that a driver has loaded. Threads take turns with its one arena."""
 
-    def __init__(self, program: Program, graph: Graph, driver: Driver) -> None:
+    def __init__(
+        self,
+        program: Program,
+        graph: Graph,
+        driver: Driver,
+        limits: Mapping[str, float] | None = None,
+    ) -> None:
         self.program, self.graph = program, graph
         self.steps = [step.summary for step in program.steps]
         self.memory: Mapping[str, int] = {
             "weights": len(program.constants),
             "activations": program.arena_bytes - len(program.constants),
         }
+        self.limits = limits or {}
         self._chip = driver.chip
         self._arena = driver.load(program)
         self._lock = threading.RLock()
@@ -174,7 +204,11 @@ class A2Executable:
 
     def _unpack(self, tensors: Mapping[str, Placed], data: list[Array]) -> dict[str, Array]:
         known = self.graph.tensors
+        values = {name: t.unpack(raw) for (name, t), raw in zip(tensors.items(), data, strict=True)}
+        # The graph lacks the tensors that the A2's own passes add.
         return {
-            name: shifted(placed.unpack(raw), known[name].dtype).reshape(known[name].shape)
-            for (name, placed), raw in zip(tensors.items(), data, strict=True)
+            name: shifted(value, known[name].dtype).reshape(known[name].shape)
+            if name in known
+            else value
+            for name, value in values.items()
         }

@@ -36,6 +36,9 @@ class Assignment:
     lower: Callable[[Builder], Lowered] | None = None  # None for the step's own `Lowering`
     # Whether its kernels heed `Stored.image_planes`. Any other step gets contiguous tensors.
     takes_image_pitch: bool = False
+    # A grouped conv multiplies each group by zeros for the others, which makes NaN of an Inf.
+    mixes_groups: bool = False
+    saturates: bool = False  # it stores the largest number in place of an Inf
 
 
 @dataclass(frozen=True)

@@ -76,6 +76,9 @@ class SharedFlags:
         list[str] | None,
         Option(metavar="NODE", help="Run in fp32: a node, a glob or an operator type."),
     ] = None
+    guard: Annotated[
+        bool, Option(help="Watch for overflows, check against cpu, and widen steps to fp32.")
+    ] = Options.guard
     strict: Annotated[
         bool, Option("--strict", help="Refuse operators that would run on the host.")
     ] = Options.strict

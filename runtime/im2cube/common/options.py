@@ -40,6 +40,7 @@ class Options:
     _: KW_ONLY
     im2col: str = "load3d"
     keep_fp32: tuple[str, ...] = ()
+    guard: bool = True
     strict: bool = False
     device_id: int = 0
     # Assumptions of the cycle model: neither has a trustworthy source.

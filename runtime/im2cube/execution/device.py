@@ -10,6 +10,7 @@ from im2cube.graph.rounding import Rounding
 from im2cube.lowering import Lowered, Verdict
 from im2cube.model import Types
 
+PEAK = ":peak"  # ends the name of a result that holds the largest magnitudes in a tensor
 Unit: TypeAlias = Literal["cube", "vector", "mixed", "cpu", "host"]
 # Is told the name of each pass that has run, and the graph that it left.
 Observer: TypeAlias = Callable[[str, Graph], None]
@@ -139,6 +140,14 @@ class Executable(Protocol):
     @property
     def memory(self) -> Mapping[str, int]:
         """The bytes of "weights" and of "activations" that it holds."""
+
+    @property
+    def limits(self) -> Mapping[str, float]:
+        """The largest magnitude that some feeds and results may have, if the graph `is_watched`.
+
+        While all are within their limits, nothing has overflowed and no NaN was lost. The results
+        may include some that the graph lacks, whose names end in `PEAK`.
+        """
 
     def run(self, feeds: Values) -> dict[str, Array]: ...
 

@@ -27,6 +27,7 @@ class HostSteps:
         self._reference = Reference(replace(model, nodes=tuple(nodes)))
         self.steps = [self._summary(step) for step in graph.steps]
         self.memory: Mapping[str, int] = {"weights": 0, "activations": 0}
+        self.limits: Mapping[str, float] = {}
 
     def run(self, feeds: Values) -> dict[str, Array]:
         return self._compute(feeds, self._graph.outputs)

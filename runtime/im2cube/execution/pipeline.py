@@ -1,7 +1,7 @@
 """Every pass, in order, from a model's ONNX nodes to a device's program.
 
     build_graph    IMPORT, PREPARE, FUSE    needs the shapes of the feeds, but no device
-    type_graph     TYPE                     needs the device and `keep_fp32`
+    type_graph     TYPE                     needs the device, and the nodes to widen
     Plan           CUT, then A2 or CPU      makes a program of each run of device steps
 
 `plan_model` runs all three. No stage changes the graph that it is given, so a later one can be run
@@ -9,8 +9,8 @@ again. An `Observer` sees the graph after each pass, and `PassChecker` is the on
 checks which are named here.
 """
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import TypeAlias
 
@@ -61,6 +61,18 @@ from im2cube.model import Model
 from im2cube.reference import evaluate_node
 
 _Visit: TypeAlias = Callable[[Editor, Step], None]
+
+
+@dataclass(frozen=True, eq=False)
+class Form:
+    """What the guard asks of a plan, besides the session's options."""
+
+    widened: Mapping[str, str] = field(default_factory=dict)  # nodes in fp32, each with the reason
+    is_watched: bool = False  # as in `Graph`
+    confines_nan: bool = False  # as in `Graph`; such a plan is all in fp32, and unfused
+
+
+_UNGUARDED = Form()
 
 
 @dataclass(frozen=True)
@@ -172,6 +184,7 @@ A2 = (
     Pass("slice_batch", requires=[typed], fuses=True),
     _ALIGN,  # leaves gaps in the channels, so that Concat and Split move whole planes
     # Chooses for all steps at once: alone or in a block, Cube or Vector, and their tiles.
+    # Then finds the tensors to watch for an overflow.
     Pass("schedule", requires=[typed], ensures=[typed]),
     _LOWER,  # makes each step's stages, and the changes of layout or type between steps
     Pass("place_barriers"),  # finds which cores each stage waits for
@@ -196,12 +209,17 @@ def plan_model(
     device: Device | None,
     options: Options,
     observer: Observer = unobserved,
+    form: Form = _UNGUARDED,
 ) -> Plan:
     """The plan that computes these outputs from such feeds. With no device, it is the host's."""
     if device is None:
         return Plan(model, import_graph(model, feeds, outputs, observer), None)
-    graph = build_graph(model, feeds, outputs, fuse=options.fuse, observer=observer)
-    graph = type_graph(graph, device, options.keep_fp32, fuse=options.fuse, observer=observer)
+    fuse, widened = options.fuse and not form.confines_nan, form.widened
+    graph = build_graph(model, feeds, outputs, fuse=fuse, observer=observer)
+    if form.confines_nan:
+        widened = dict.fromkeys(graph.op_types, "values that are not finite")
+    graph = type_graph(graph, device, options.keep_fp32, widened, fuse=fuse, observer=observer)
+    graph = replace(graph, is_watched=form.is_watched, confines_nan=form.confines_nan)
     if options.strict:
         refuse_host_steps(graph, device)
     return Plan(model, graph, device, observer)
@@ -233,12 +251,14 @@ def type_graph(
     graph: Graph,
     device: Device,
     keep_fp32: Collection[str] = (),
+    widened: Mapping[str, str] | None = None,
     *,
     fuse: bool = True,
     observer: Observer = unobserved,
 ) -> Graph:
     """The graph with the device's types, and in 8 bits wherever it has a kernel for that."""
-    rules = TypeRules(graph, device.precision, keep_fp32, device.types, partial(why_not, device))
+    refusal = partial(why_not, device)
+    rules = TypeRules(graph, device.precision, keep_fp32, device.types, refusal, widened)
     return run_passes(_chosen(TYPE, fuse), graph, rules, observer=observer)
 
 

@@ -1,5 +1,6 @@
 """A graph cut into runs of device steps and runs of host steps."""
 
+import math
 from collections import Counter, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Mapping, Sequence
 from copy import copy
@@ -79,6 +80,11 @@ class Plan:
         self.model, self.graph = model, graph
         self.executables = [part.executable for part in self._parts]
         self.steps = [step for executable in self.executables for step in executable.steps]
+        self.limits: dict[str, float] = {}
+        for name, limit in (pair for each in self.executables for pair in each.limits.items()):
+            self.limits[name] = min(limit, self.limits.get(name, math.inf))
+        watched = (name for name in self.limits if name not in graph.inputs)
+        self._returned = dict.fromkeys((*graph.outputs, *watched))
         self._last_reader = last_uses(part.graph.inputs for part in self._parts)
         self._is_one_part = len(self._parts) == 1 and {*graph.outputs} == {
             *self._parts[0].graph.outputs
@@ -136,7 +142,7 @@ class Plan:
     def _outputs(self, live: Values) -> dict[str, Array]:
         return {
             name: live[name] if name in live else self.graph.constants[name].copy()
-            for name in self.graph.outputs
+            for name in self._returned
         }
 
     def trace(self, feeds: Values) -> Iterator[StepValues]:
@@ -186,7 +192,7 @@ class Plan:
     def _take_inputs(self, part: _PlanPart, live: dict[str, Array]) -> dict[str, Array]:
         inputs = part.select(live)
         for name in inputs:
-            if self._parts[self._last_reader[name]] is part and name not in self.graph.outputs:
+            if self._parts[self._last_reader[name]] is part and name not in self._returned:
                 del live[name]
         return inputs
 

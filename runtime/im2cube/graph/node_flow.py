@@ -1,6 +1,6 @@
 """The ONNX nodes behind a graph's steps, and sweeps that follow values along them."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from im2cube.common.arrays import Array, is_float
 from im2cube.graph import Graph, Role
@@ -32,20 +32,16 @@ class NodeFlow:
         known = self.graph.constants
         return [known[name] for name in node.reads if name in known and self.is_float(name)]
 
-    def onwards(
-        self,
-        seeds: Iterable[Node],
-        ends: Callable[[Node, Collection[str]], bool] = lambda node, carried: False,
-    ) -> Iterator[Node]:
+    def onwards(self, seeds: Iterable[Node]) -> Iterator[Node]:
         """The seeds, and what computes with their results, short of the next node with weights.
 
-        A node that bounds its result is the last of its path, and so is one that `ends` it.
+        A node that bounds its result is the last of its path.
         """
         starts, carried = set(seeds), set[str]()
         for node in self.nodes:
             if node in starts or not (has_weights(node) or carried.isdisjoint(node.reads)):
                 yield node
-                if role(node) is not Role.BOUNDS and not ends(node, carried):
+                if role(node) is not Role.BOUNDS:
                     carried.update(filter(self.is_float, node.writes))
 
     def sources(self, names: Iterable[str], through: Callable[[Node], bool]) -> set[str]:
@@ -67,8 +63,3 @@ def role(node: Node) -> Role:
 def has_weights(node: Node) -> bool:
     """Whether a node sums products, as a conv does."""
     return (op := onnx_op(node)) is not None and op.error_bound.terms is not None
-
-
-def keeps_scale(node: Node) -> bool:
-    """Whether a large or tiny input may give a large or tiny result, with no weights between."""
-    return not has_weights(node) and role(node) is not Role.BOUNDS

@@ -54,6 +54,8 @@ class Role(Enum):
     RAISES = auto()  # to the power of its second input
     GROWS = auto()  # exponentially
     LIMITS = auto()  # to bounds that may be constants
+    JUMPS = auto()  # at some values: Floor, Sign
+    SAMPLES = auto()  # its first input, at coordinates that the others give
     SUMS = auto()  # over axes or a window
     BOUNDS = auto()  # its result is of order 1 whatever its input: a sigmoid, a normalisation
 
@@ -80,9 +82,6 @@ class OnnxOp:
     # The importer heeds `NodeContext.channels_last`.
     takes_either_layout: bool = False
     role: Role = Role.OTHER
-    # Whether a node's constants show that it subtracts values far larger than its result.
-    # They are then statistics, which need not fit the working type themselves.
-    cancels: Callable[[NodeContext], bool] | None = None
     # Refuses a node as its model is opened, from the types of the initializers and model inputs.
     check_types: Callable[[Node, Mapping[str, DType]], None] | None = None
 
@@ -96,9 +95,9 @@ class OnnxOp:
     as_reshape: Callable[[NodeContext, Emit], object] | None = None
 
 
-def host_only(op_types: str, axes: WorkedAxes) -> tuple[OnnxOp, ...]:
+def host_only(op_types: str, axes: WorkedAxes, role: Role = Role.OTHER) -> tuple[OnnxOp, ...]:
     """Declares operators that no device runs. Their types are separated by spaces."""
-    return tuple(OnnxOp(op_type, axes) for op_type in op_types.split())
+    return tuple(OnnxOp(op_type, axes, role=role) for op_type in op_types.split())
 
 
 def onnx_ops(registry: Registry) -> Mapping[str, OnnxOp]:

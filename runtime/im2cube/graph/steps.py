@@ -8,6 +8,7 @@ from typing import ClassVar
 from typing_extensions import Self
 
 from im2cube.common.arrays import Array, DType, Values
+from im2cube.graph.ranges import UNBOUNDED, Range, hull
 from im2cube.model import Model, Node, Registry, Tensor, Types
 
 
@@ -21,6 +22,8 @@ class Operator:
 
     # It only copies elements. It takes any type, and keeps the one that its inputs are stored in.
     moves_data: ClassVar[bool] = False
+    # It moves each of its input's elements to a place in its result.
+    permutes: ClassVar[bool] = False
     # It computes floats from integers.
     reads_integers: ClassVar[bool] = False
     # One of the step's inputs may be in `Graph.constants`.
@@ -57,6 +60,28 @@ class Operator:
     def rounded_constants(self) -> Sequence[Array]:
         """The weights or other values of its own that a device rounds to the working type."""
         return ()
+
+    @property
+    def saturates(self) -> bool:
+        """Whether it gives the same for an Inf as for any number past fp16's range."""
+        return False
+
+    def bounds(self, step: "Step", graph: "Graph", inputs: Sequence[Range]) -> Range:
+        """The range of its results, from those of its inputs.
+
+        It also covers any value that a device may round on the way, unless it `saturates` that.
+        """
+        return hull(inputs) if self.moves_data else UNBOUNDED
+
+    def passes_on(
+        self, step: "Step", graph: "Graph", index: int, given: Range, mixes: bool
+    ) -> bool:
+        """Whether an Inf or a NaN anywhere in input `index` is sure to leave one in the result.
+
+        `given` is that input's range. With `mixes`, the device multiplies each group of channels by
+        zeros for the others.
+        """
+        return self.permutes
 
     def with_outputs(self, wanted: Sequence[int]) -> Self:
         """The operator that writes only these of its outputs."""
@@ -133,6 +158,10 @@ class Graph:
     registry: Registry = field(default_factory=Registry)  # the model's
     # The tensors that are computed from shapes alone, but from ones that are not known yet.
     sizes: frozenset[str] = frozenset()
+    # A device must show any overflow in it, by `Executable.limits`.
+    is_watched: bool = False
+    # A device must let an Inf or a NaN reach no other results than ONNX does, whatever that costs.
+    confines_nan: bool = False
 
     def reader_counts(self) -> Counter[str]:
         """How often each tensor is read. An output counts as read once more."""

@@ -1,167 +1,80 @@
-"""Finds the nodes that the graph alone shows a 16-bit type to be unsafe for, and says why.
+"""Finds the nodes that are in fp32 from the start, and says why.
 
-Each rule starts from a few nodes and takes in their neighbours, since a wide result is rounded all
-the same unless its reader is wide too. Rules know an operator only by its `OnnxOp`.
+The guard finds what overflows or loses digits. These rules are for what it cannot measure: an
+error that is tiny beside a tensor's size, and yet moves a choice or a coordinate. Each rule starts
+from a few nodes and takes in their neighbours, since a wide result is rounded all the same unless
+its reader is wide too. Rules know an operator only by its `OnnxOp`.
 """
 
-from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import chain
+from collections.abc import Iterable, Iterator
 
-import numpy as np
-
-from im2cube.common.arrays import PRECISION_NAMES, Array, DType
+from im2cube.common.arrays import FLOAT32, PRECISION_NAMES, DType, is_float
 from im2cube.graph import Graph, HostOperator, Role
-from im2cube.graph.node_flow import NodeFlow, has_weights, keeps_scale, role
-from im2cube.graph.registry import onnx_op
+from im2cube.graph.choices import chooses
+from im2cube.graph.node_flow import NodeFlow, has_weights, role
 from im2cube.graph.rounding import Format, peak
-from im2cube.model import Node, NodeContext
+from im2cube.model import Node
 
-_LARGEST_EPSILON = 1.001e-3
-_NO_BOUND = 1e30  # exporters write a missing bound as the largest float
 _ARITHMETIC = (Role.ADDS, Role.MULTIPLIES, Role.DIVIDES)
 
 
 def find_unsafe(graph: Graph, dtype: DType) -> dict[str, str]:
     """The reason why each unsafe node needs fp32, by name. The first rule to take it gives it."""
-    flow, narrow, name = NodeFlow(graph), Format.of(dtype), PRECISION_NAMES[dtype]
-
-    def too_large(node: Node) -> bool:
-        return any(peak(each) > narrow.largest for each in _values(flow, node))
-
-    def too_small(node: Node) -> bool:
-        return any(0 < peak(each) < narrow.smallest for each in _factors(flow, node))
-
-    overflow = f"a constant overflows {name}"
+    flow = NodeFlow(graph)
     found = {
-        "squares on their way to a sum": _squares(flow),
-        "an epsilon, and the division that it guards": _epsilons(flow, narrow),
-        overflow: _around(flow, too_large),
-        f"a constant vanishes in {name}": _around(flow, too_small),
-        "a mean far larger than the spread around it": _around(flow, lambda n: _cancels(flow, n)),
+        "the file casts to float32": _cast_to_fp32(flow),
+        "it feeds a choice or a coordinate": _feeding_choices(flow),
         "arithmetic on values cast from integers": _from_integers(flow),
-        "the scaling of a raw input": _input_scaling(flow),
         "decoding after the last conv": _decoding(flow),
     }
-    reasons: dict[str, str] = {}
+    # An infinite weight would spoil sums that a Clip then hides from the guard.
+    overflow = f"a constant overflows {PRECISION_NAMES[dtype]}"
+    reasons = dict.fromkeys(_overflowing(graph, Format.of(dtype)), overflow)
     for reason, nodes in found.items():
         for node in nodes:
-            # A model's own 16-bit type is its author's choice, but folded weights are not.
-            sizes = (graph.tensors[n].dtype.itemsize for n in node.writes if flow.is_float(n))
-            if max(sizes, default=0) > 2 or reason == overflow:
+            # A model's own 16-bit type is its author's choice.
+            floats = filter(flow.is_float, (*node.writes, *flow.activations(node)))
+            if any(graph.tensors[name].dtype.itemsize > 2 for name in floats) and not _widens(
+                flow, node
+            ):
                 reasons.setdefault(node.name, reason)
     return reasons
 
 
-def _packed(flow: NodeFlow, node: Node) -> Iterable[Array]:
-    """The constants of a node's step, after folding. They count for its first node."""
-    step = flow.step_of[node.name]
-    return step.op.rounded_constants() if step.nodes[0] == node.name else ()
+def _overflowing(graph: Graph, narrow: Format) -> Iterator[str]:
+    """The nodes of each step that would round a constant, after folding, to an infinity."""
+    for step in graph.steps:
+        read = [graph.constants[name] for name in step.inputs if name in graph.constants]
+        floats = (each for each in (*step.op.rounded_constants(), *read) if is_float(each.dtype))
+        if any(peak(each) > narrow.largest for each in floats):
+            yield from step.nodes
 
 
-def _values(flow: NodeFlow, node: Node) -> Iterable[Array]:
-    """The constants that must fit the type. A normalisation's statistics need not."""
-    if role(node) is Role.LIMITS:
-        return [np.asarray(each) for each in _numbers(flow, node) if abs(each) < _NO_BOUND]
-    has_statistics = (op := onnx_op(node)) and op.cancels
-    return chain(_packed(flow, node), () if has_statistics else flow.constants(node))
+def _widens(flow: NodeFlow, node: Node) -> bool:
+    """Whether a node only turns a 16-bit float into float32, which needs no wide arithmetic."""
+    read, tensors = flow.activations(node), flow.graph.tensors
+    is_narrow = bool(read) and all(tensors[name].dtype.itemsize == 2 for name in read)
+    return is_narrow and any(tensors[n].dtype == FLOAT32 for n in node.writes if n in tensors)
 
 
-def _factors(flow: NodeFlow, node: Node) -> Iterator[Array]:
-    """The constants that must not round to nothing. Among weights, a few always do."""
-    yield from _packed(flow, node)
-    for value in flow.constants(node):
-        if role(node) is Role.MULTIPLIES:
-            yield value
-        elif role(node) is Role.DIVIDES and value.any():
-            yield np.abs(value[value != 0]).min()
-
-
-def _numbers(flow: NodeFlow, node: Node) -> list[float]:
-    """A node's constants of one element, which older opsets give as attributes."""
-    inputs = [float(value.item()) for value in flow.constants(node) if value.size == 1]
-    return inputs + [value for value in node.attributes.values() if isinstance(value, float)]
-
-
-def _cancels(flow: NodeFlow, node: Node) -> bool:
-    op, context = onnx_op(node), NodeContext(node, flow.graph.tensors, flow.graph.constants)
-    return bool(op and op.cancels and context.has_constant_weights and op.cancels(context))
-
-
-def _around(flow: NodeFlow, is_seed: Callable[[Node], bool]) -> Iterable[Node]:
-    """The nodes with a constant of an odd size, and those that its odd values pass through."""
-    seeds = list(filter(is_seed, flow.nodes))
-    read = [name for node in seeds if not has_weights(node) for name in flow.activations(node)]
-    before = flow.sources(read, lambda n: keeps_scale(n) and len({*flow.activations(n)}) == 1)
-    return chain(flow.writers(before), flow.onwards(seeds))
-
-
-def _squares(flow: NodeFlow) -> Iterable[Node]:
-    """The nodes that carry squares to a sum, and on to the division by it.
-
-    x² passes 65504 from x = 256, and is subnormal below x = 0.008.
-    """
-    squared: set[str] = set()
-    sums = []
+def _cast_to_fp32(flow: NodeFlow) -> Iterator[Node]:
+    """The nodes of a 16-bit model from a Cast to float32 up to the Cast back."""
+    wide: set[str] = set()
     for node in flow.nodes:
-        read = flow.activations(node)
-        if _is_square(flow, node):
-            squared.update(node.writes)
-        elif not squared.isdisjoint(read):
-            if _is_sum(flow, node, squared):
-                sums.append(node)
-            elif keeps_scale(node):
-                squared.update(node.writes)
-    summed = flow.sources((name for node in sums for name in node.reads), keeps_scale)
-    return chain(flow.writers(summed & squared), _until_normalised(flow, sums))
+        written = [
+            n for n in node.writes if flow.is_float(n) and flow.graph.tensors[n].dtype == FLOAT32
+        ]
+        if written and (_widens(flow, node) or not wide.isdisjoint(node.reads)):
+            wide.update(written)
+            yield node
 
 
-def _is_square(flow: NodeFlow, node: Node) -> bool:
-    if role(node) is Role.RAISES:
-        return any(exponent >= 2 for exponent in _numbers(flow, node))
-    return role(node) is Role.MULTIPLIES and len({*node.reads}) == 1
-
-
-def _is_sum(flow: NodeFlow, node: Node, squared: set[str]) -> bool:
-    if has_weights(node):  # with no weight below 0, a conv is a sum over a window
-        return any((weight >= 0).all() for weight in flow.constants(node)[:1])
-    if role(node) is Role.ADDS:
-        return sum(name in squared for name in node.reads) > 1
-    return role(node) is Role.SUMS
-
-
-def _epsilons(flow: NodeFlow, narrow: Format) -> Iterable[Node]:
-    """The nodes from a small number that keeps a divisor from 0 to that division.
-
-    A number that would vanish in the narrow type counts whatever it guards.
-    """
-
-    def divides(node: Node) -> bool:
-        is_inverse = role(node) is Role.RAISES and min(_numbers(flow, node), default=0) < 0
-        return is_inverse or role(node) is Role.DIVIDES
-
-    divisors = (
-        name for node in filter(divides, flow.nodes) for name in flow.activations(node)[-1:]
-    )
-    guarded = flow.sources(divisors, keeps_scale)
-
-    def is_epsilon(node: Node) -> bool:
-        limit = narrow.smallest if guarded.isdisjoint(node.writes) else _LARGEST_EPSILON
-        offsets = _numbers(flow, node) if role(node) in (Role.ADDS, Role.LIMITS) else ()
-        return any(0 < abs(offset) < limit for offset in offsets)
-
-    return _until_normalised(flow, filter(is_epsilon, flow.nodes))
-
-
-def _until_normalised(flow: NodeFlow, seeds: Iterable[Node]) -> Iterable[Node]:
-    """The nodes from a norm to where another tensor is divided by it, or scaled by its inverse."""
-
-    def ends(node: Node, carried: Collection[str]) -> bool:
-        read = flow.activations(node)
-        if role(node) is Role.DIVIDES:
-            return len(read) > 1 and read[-1] in carried
-        return role(node) is Role.MULTIPLIES and any(name not in carried for name in read)
-
-    return flow.onwards(seeds, ends)
+def _feeding_choices(flow: NodeFlow) -> Iterable[Node]:
+    """The nodes from the last conv to a choice, or to where another tensor is sampled."""
+    seeds = [node for node in flow.nodes if chooses(node, flow)]
+    read = [name for node in seeds for name in flow.activations(node)]
+    read += (n for node in flow.nodes if role(node) is Role.SAMPLES for n in node.reads[1:])
+    return seeds + flow.writers(flow.sources(read, lambda node: not has_weights(node)))
 
 
 def _from_integers(flow: NodeFlow) -> Iterable[Node]:
@@ -174,19 +87,6 @@ def _from_integers(flow: NodeFlow) -> Iterable[Node]:
         return is_integer and node.op_type != "DequantizeLinear"
 
     return flow.onwards(filter(is_cast, flow.nodes))
-
-
-def _input_scaling(flow: NodeFlow) -> Iterable[Node]:
-    """The nodes that bring an input into range. Until then, it may have any size."""
-    raw = set(flow.graph.inputs)
-    scaled: list[str] = []
-    for node in flow.nodes:
-        read = flow.activations(node)
-        if read and raw.issuperset(read) and keeps_scale(node):
-            raw.update(node.writes)
-            if role(node) is Role.DIVIDES or _applies_constant(flow, node):
-                scaled += node.writes
-    return flow.writers(flow.sources(scaled, keeps_scale))
 
 
 def _decoding(flow: NodeFlow) -> Iterable[Node]:
@@ -217,8 +117,3 @@ def _data_inputs(flow: NodeFlow, node: Node) -> Iterable[str]:
     ranks = [len(flow.graph.tensors[name].shape) for name in node.reads[:2]]
     crops = isinstance(flow.step_of[node.name].op, HostOperator) and ranks == [4, 2]
     return node.reads[:1] if crops else node.reads
-
-
-def _applies_constant(flow: NodeFlow, node: Node) -> bool:
-    scales = (op := onnx_op(node)) is not None and op.error_bound.scales_weights
-    return bool((scales or role(node) in _ARITHMETIC) and flow.constants(node))

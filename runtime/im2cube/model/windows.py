@@ -1,11 +1,13 @@
 """The sliding windows of convs and pools, for any number of spatial axes."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TypeAlias
 
+import numpy as np
 from typing_extensions import Self
 
-from im2cube.common.arrays import Shape
+from im2cube.common.arrays import Array, Shape
 from im2cube.errors import ModelError
 from im2cube.model import NodeContext
 
@@ -35,6 +37,24 @@ class Window:
         """Rows and columns that one dilated window covers."""
         (kh, kw), (dh, dw) = self.kernel, self.dilations
         return (kh - 1) * dh + 1, (kw - 1) * dw + 1
+
+    def covers(self, plane: Sequence[int], counts: Sequence[int]) -> bool:
+        """Whether every pixel of a plane is under one of so many windows down and across."""
+        taps = self._taps(counts)
+        return all(np.isin(range(size), each).all() for size, each in zip(plane, taps, strict=True))
+
+    def reaches(self, counts: Sequence[int], plane: Sequence[int]) -> bool:
+        """Whether each of so many windows down and across has a tap inside a plane."""
+        pairs = zip(plane, self._taps(counts), strict=True)
+        return all(((each >= 0) & (each < size)).any(axis=1).all() for size, each in pairs)
+
+    def _taps(self, counts: Sequence[int]) -> list[Array]:
+        """For the rows and the columns, the position of each tap of each window."""
+        axes = zip(counts, self.strides, self.kernel, self.dilations, self.pads[::2], strict=True)
+        return [
+            np.add.outer(np.arange(count) * stride, np.arange(kernel) * dilation) - before
+            for count, stride, kernel, dilation, before in axes
+        ]
 
     def output_size(self, height: int, width: int) -> Pair:
         top, bottom, left, right = self.pads

@@ -44,7 +44,7 @@ class SlicedBatch:
         self._count = ceil_div(self._batch, self._size)
         self._pieces = Pieces(self._batch, (self._size,) * self._count)
         self.executable = executable
-        self.memory = executable.memory
+        self.memory, self.limits = executable.memory, executable.limits
         self.steps = [
             replace(
                 step,

@@ -26,6 +26,7 @@ class CpuExecutable:
         # The graph itself is not kept, so that its unpacked weights can be freed.
         self._tensors, self._constants = compiled.graph.tensors, graph.constants
         self._compiled, self._runner, self._peaks = compiled, runner, peaks
+        self.limits: Mapping[str, float] = {}  # every tensor is in fp32
 
     @property
     def steps(self) -> Sequence[PlanStep]:

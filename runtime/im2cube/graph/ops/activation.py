@@ -1,16 +1,23 @@
 """Element-wise functions of one tensor that a conv can apply to its result."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from typing_extensions import Self
 
-from im2cube.graph import Imported, OnnxOp, Operator, Role, host_only
+from im2cube.graph import Graph, Imported, OnnxOp, Operator, Role, Step, host_only
 from im2cube.graph.axes import no_axes
+from im2cube.graph.ranges import UNBOUNDED, Range
 from im2cube.graph.rounding import EXACT, SUMS, ErrorBound, product_error
 from im2cube.model import NodeContext
+
+_FP16_LARGEST = float(np.finfo(np.float16).max)
+# The kinds that stay between -1 and 1, and those that grow with x, by what they make of -Inf.
+_LEVELS_OFF = ("erf", "hard_sigmoid", "sigmoid", "tanh")
+_KEEPS_BOTH_SIGNS = ("gelu_tanh", "hard_swish", "leaky_relu", "mish", "silu")
+_KEEPS_POSITIVE = ("elu", "gelu", "softplus")
 
 
 @dataclass(frozen=True)
@@ -34,6 +41,45 @@ class Activation(Operator):
         """The kind as reports show it, such as "HardSwish"."""
         return self.kind.title().replace("_", "")
 
+    @property
+    def saturates(self) -> bool:
+        return self.image(Range(-SUMS.largest, SUMS.largest)).peak < _FP16_LARGEST
+
+    def image(self, given: Range) -> Range:
+        """The range of its results.
+
+        Where a curve only tends to 0, this still covers the input, since -Inf gives NaN there.
+        """
+        if not given.is_finite:
+            return given
+        if limits := limits_of(self):
+            return given.clipped(*limits)
+        if self.kind in _LEVELS_OFF:
+            return Range(-1.0, 1.0)
+        if self.kind not in _KEEPS_BOTH_SIGNS + _KEEPS_POSITIVE:
+            return UNBOUNDED
+        slope = max(abs(self.alpha), 1.0)
+        most = max(given.high, -given.low * slope * (self.alpha < 0), 0.0)
+        return Range(min(given.low * slope, -1.0), most + 1)
+
+    def keeps_infinity(self, sign: int) -> bool:
+        """Whether it makes an Inf or a NaN of an Inf with this sign. Each one keeps a NaN."""
+        if limits := limits_of(self):
+            return math.isinf(limits[sign > 0])
+        return self.kind in _KEEPS_BOTH_SIGNS or (sign > 0 and self.kind in _KEEPS_POSITIVE)
+
+    def bounds(self, step: Step, graph: Graph, inputs: Sequence[Range]) -> Range:
+        return self.image(inputs[0])
+
+    def passes_on(self, step: Step, graph: Graph, index: int, given: Range, mixes: bool) -> bool:
+        return survives(self, given)
+
+
+def survives(activation: Activation | None, given: Range = UNBOUNDED) -> bool:
+    """Whether any Inf in a tensor of this range is still an Inf or a NaN after the activation."""
+    signs = (1,) if given.is_rectified else (1, -1)
+    return activation is None or all(map(activation.keeps_infinity, signs))
+
 
 def limits_of(activation: Activation | None) -> tuple[float, float] | None:
     """The bounds that an activation clips to, or None if it does more than clip."""
@@ -51,6 +97,10 @@ class WithEpilogue(Operator):
     """An operator that can apply an activation to its result before it stores it."""
 
     activation: Activation | None
+
+    def activated(self, given: Range) -> Range:
+        """The range after the activation."""
+        return self.activation.image(given) if self.activation else given
 
     def with_activation(self, activation: Activation) -> Self:
         return replace(self, activation=activation)  # type: ignore[type-var]
@@ -120,5 +170,6 @@ ONNX_OPS = (
     OnnxOp("Softplus", no_axes, _RELATIVE, _importer(lambda _: Activation("softplus"))),
     OnnxOp("Swish", no_axes, _TIMES_CURVE, _importer(_swish)),
     OnnxOp("Tanh", no_axes, _CURVE, _importer(lambda _: Activation("tanh")), role=Role.BOUNDS),
-    *host_only("Celu Selu Shrink Softsign ThresholdedRelu", no_axes),
+    *host_only("Celu Selu Softsign", no_axes),
+    *host_only("Shrink ThresholdedRelu", no_axes, Role.JUMPS),
 )

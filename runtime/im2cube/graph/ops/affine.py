@@ -1,6 +1,7 @@
 """BatchNormalization, and the operators that it can be folded into."""
 
 from abc import abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import ClassVar
 
@@ -11,12 +12,10 @@ from im2cube.common.arrays import Array, DType, as_float32
 from im2cube.errors import ModelError
 from im2cube.graph import Graph, Imported, OnnxOp, Step
 from im2cube.graph.axes import image_axes
-from im2cube.graph.ops.activation import Activation, WithEpilogue
+from im2cube.graph.ops.activation import Activation, WithEpilogue, survives
+from im2cube.graph.ranges import Range, applied
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Format, NodeRun
 from im2cube.model import NodeContext, Unhandled
-
-# An input this many deviations from 0 keeps 6 bits of its spread in fp16.
-_LARGE_MEAN = 32
 
 
 class Linear(WithEpilogue):
@@ -42,6 +41,13 @@ class Affine(Linear):
 
     def scaled(self, scale: Array, shift: Array) -> Self:
         return replace(self, scale=self.scale * scale, shift=self.shift * scale + shift)
+
+    def bounds(self, step: Step, graph: Graph, inputs: Sequence[Range]) -> Range:
+        scaled = applied("mul", inputs[0], Range.of(self.scale))
+        return self.activated(applied("add", scaled, Range.of(self.shift)))
+
+    def passes_on(self, step: Step, graph: Graph, index: int, given: Range, mixes: bool) -> bool:
+        return survives(self.activation)
 
     def with_channels(self, step: Step, graph: Graph, taken: Array) -> Self:
         return replace(self, scale=self.scale[taken], shift=self.shift[taken])
@@ -74,16 +80,6 @@ def _batch_normalization(context: NodeContext) -> Imported:
     return Imported(Affine(as_float32(scale), as_float32(bias - mean * scale)), [shape])
 
 
-def _cancels(context: NodeContext) -> bool:
-    """Whether a BatchNormalization subtracts a mean that is far larger than the deviation.
-
-    A channel that its gain has switched off does not count.
-    """
-    gain, _, mean, variance = (context.value(index).astype(np.float64) for index in range(1, 5))
-    deviation = np.sqrt(np.abs(variance) + context.attribute("epsilon", 1e-5))
-    return bool((np.abs(mean) * np.minimum(np.abs(gain), 1) > _LARGE_MEAN * deviation).any())
-
-
 def _error(run: NodeRun) -> Bound:
     """The error of x·scale + shift, whose terms may be far larger than their sum."""
     data, scale, bias, mean, variance = (operand.value for operand in run.operands)
@@ -99,6 +95,5 @@ ONNX_OPS = (
         ErrorBound(_error, scales_weights=True),
         _batch_normalization,
         is_parametric=True,
-        cancels=_cancels,
     ),
 )

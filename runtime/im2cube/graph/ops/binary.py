@@ -1,6 +1,6 @@
 """Arithmetic on two tensors, with broadcasting."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -8,8 +8,9 @@ import numpy as np
 
 from im2cube.graph import Graph, Imported, OnnxOp, Role, Step, host_only
 from im2cube.graph.axes import no_axes
-from im2cube.graph.ops.activation import Activation, WithEpilogue
+from im2cube.graph.ops.activation import Activation, WithEpilogue, survives
 from im2cube.graph.ops.functions import fold_inputs
+from im2cube.graph.ranges import Range, applied
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, NodeRun, product_error
 from im2cube.model import NodeContext
 from im2cube.model.indexing import broadcast_shape
@@ -30,6 +31,14 @@ class Binary(WithEpilogue):
     @property
     def title(self) -> str:
         return self.kind.title()
+
+    def bounds(self, step: Step, graph: Graph, inputs: Sequence[Range]) -> Range:
+        return self.activated(applied(self.kind, *inputs))
+
+    def passes_on(self, step: Step, graph: Graph, index: int, given: Range, mixes: bool) -> bool:
+        if self.kind == "add":
+            return survives(self.activation, given)
+        return (self.kind, index) != ("div", 1) and survives(self.activation)
 
     def keeps_items_apart(self, step: Step, graph: Graph) -> bool:
         """Whether each activation has the batch as its first axis, and no constant does."""
@@ -69,5 +78,6 @@ ONNX_OPS = (
     OnnxOp("Mul", no_axes, _SCALING, _importer("mul"), role=Role.MULTIPLIES),
     OnnxOp("Sub", no_axes, _SUM, _importer("sub"), role=Role.ADDS),
     OnnxOp("Sum", no_axes, _SUM, _importer("add"), role=Role.ADDS),
-    *host_only("And Equal Greater GreaterOrEqual Less LessOrEqual Mean Mod Or Xor", no_axes),
+    *host_only("And Equal Greater GreaterOrEqual Less LessOrEqual Mean Or Xor", no_axes),
+    *host_only("Mod", no_axes, Role.JUMPS),
 )

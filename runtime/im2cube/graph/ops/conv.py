@@ -56,6 +56,13 @@ class Conv(Weighted):
         inputs = source.without_gaps.shape[1] if self.groups == 1 else self.weight.shape[1]
         return result.without_gaps.size * inputs * math.prod(self.window.kernel)
 
+    def reads_all(self, step: Step, graph: Graph) -> bool:
+        source, result = (graph.tensors[n].nchw[2:] for n in (step.inputs[0], step.outputs[0]))
+        return self.window.covers(source, result)
+
+    def by_reader(self) -> Array:
+        return self.weight.reshape(self.groups, len(self.weight) // self.groups, -1)
+
     def with_channels(self, step: Step, graph: Graph, taken: Array) -> Self | None:
         if not self.is_depthwise:
             return None
@@ -74,6 +81,14 @@ class ConvTranspose(Weighted):
 
     def macs(self, step: Step, graph: Graph) -> int:
         return graph.tensors[step.inputs[0]].size * math.prod(self.weight.shape[1:])
+
+    def reads_all(self, step: Step, graph: Graph) -> bool:
+        """Whether the pads crop no pixel's whole window."""
+        source, result = (graph.tensors[n].nchw[2:] for n in (step.inputs[0], step.outputs[0]))
+        return self.window.reaches(source, result)
+
+    def by_reader(self) -> Array:
+        return self.weight
 
     def along_weight(self, values: Array) -> Array:
         rows = np.repeat(values.reshape(self.groups, -1), len(self.weight) // self.groups, axis=0)

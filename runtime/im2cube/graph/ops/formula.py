@@ -1,5 +1,6 @@
 """One operator for element-wise arithmetic, reductions and normalisations, alone or fused."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
@@ -8,7 +9,9 @@ from typing_extensions import Self
 
 from im2cube.common.arrays import FLOAT32, Array, DType, Shape, is_float
 from im2cube.graph import Graph, Imported, Operator, Step, terms
-from im2cube.graph.terms import Constant, Input, Reduce, Term
+from im2cube.graph.ops.activation import Activation, survives
+from im2cube.graph.ranges import UNBOUNDED, Range, applied
+from im2cube.graph.terms import Activate, Apply, Constant, Input, Number, Reduce, Term
 from im2cube.model import NodeContext, Tensor, Unhandled
 from im2cube.model.indexing import with_rank
 
@@ -36,6 +39,21 @@ class Formula(Operator):
 
     def working_type(self, requested: DType, source: Tensor) -> DType:
         return FLOAT32 if self.writes_fp32 else requested
+
+    def bounds(self, step: Step, graph: Graph, inputs: Sequence[Range]) -> Range:
+        domain, found = self.domain(step.inputs, graph.tensors), dict[Term, Range]()
+        for term in terms.in_order(self.result):
+            operands = [found[operand] for operand in term.operands]
+            found[term] = _range(term, operands, inputs, domain)
+        return found[self.result]
+
+    def passes_on(self, step: Step, graph: Graph, index: int, given: Range, mixes: bool) -> bool:
+        carrying: set[Term] = set()
+        for term in terms.in_order(self.result):
+            is_source = isinstance(term, Input) and term.index == index
+            if is_source or not carrying.isdisjoint(_carried(term)):
+                carrying.add(term)
+        return self.result in carrying
 
     def keeps_items_apart(self, step: Step, graph: Graph) -> bool:
         """Whether each input has the batch first, and no constant or reduction spans it."""
@@ -93,6 +111,36 @@ class Formula(Operator):
             return term
 
         return replace(self, result=terms.rewrite(self.result, change))
+
+
+def _range(term: Term, operands: Sequence[Range], inputs: Sequence[Range], domain: Shape) -> Range:
+    match term:
+        case Input(index):
+            return inputs[index]
+        case Number(value) | Constant(value):
+            return Range.of(np.asarray(value))
+        case Apply("mul") if len({*term.operands}) == 1:
+            return applied("mul", applied("abs", operands[0]), applied("abs", operands[0]))
+        case Apply(kind) if len(operands) <= 2:
+            return applied(kind, *operands)
+        case Activate(kind, alpha, beta):
+            return Activation(kind, alpha, beta).image(operands[0])
+        case Reduce(kind, axes):
+            count = math.prod(domain[axis] for axis in axes) if kind == "add" else 1
+            return applied("mul", operands[0], Range(count, count))
+    return UNBOUNDED
+
+
+def _carried(term: Term) -> Sequence[Term]:
+    """The operands in which an Inf or a NaN is sure to leave one in the term."""
+    match term:
+        case Apply("add" | "sub" | "mul" | "abs" | "sqrt" | "log") | Reduce("add"):
+            return term.operands
+        case Apply("div"):
+            return term.operands[:1]
+        case Activate(kind, alpha, beta) if survives(Activation(kind, alpha, beta)):
+            return term.operands
+    return ()
 
 
 def import_formula(

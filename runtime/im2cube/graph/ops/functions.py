@@ -152,5 +152,6 @@ ONNX_OPS = (
     OnnxOp("Sqrt", no_axes, _STEEP, _importer(partial(apply, "sqrt"))),
     OnnxOp("Where", no_axes, EXACT, _where),
     *host_only("Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan", no_axes),
-    *host_only("Ceil Floor IsInf IsNaN Not Round Sign", no_axes),
+    *host_only("IsInf IsNaN Not", no_axes),
+    *host_only("Ceil Floor Round Sign", no_axes, Role.JUMPS),
 )

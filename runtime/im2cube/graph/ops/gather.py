@@ -12,6 +12,7 @@ from im2cube.errors import ModelError
 from im2cube.graph import Graph, Imported, OnnxOp, Operator, Step
 from im2cube.graph.axes import attribute_axis
 from im2cube.graph.ops.reshape import Reshape
+from im2cube.graph.ranges import Range, hull
 from im2cube.graph.rounding import EXACT
 from im2cube.model import NodeContext, indexing
 from im2cube.model.indexing import with_size
@@ -73,6 +74,15 @@ class Gather(Operator):
 
     def rounded_constants(self) -> Sequence[Array]:
         return [np.array(self.fill)] if self.fills else []
+
+    def bounds(self, step: Step, graph: Graph, inputs: Sequence[Range]) -> Range:
+        return hull((*inputs, *map(Range.of, self.rounded_constants())))
+
+    def passes_on(self, step: Step, graph: Graph, index: int, given: Range, mixes: bool) -> bool:
+        shapes = [graph.tensors[name].shape for name in step.inputs]
+        first = sum(shape[self.axis] for shape in shapes[:index])
+        taken = {self.axis: np.concatenate(self.indices) - first, **self.others}
+        return all(np.isin(range(shapes[index][axis]), each).all() for axis, each in taken.items())
 
     def with_outputs(self, wanted: Sequence[int]) -> Self:
         return replace(self, indices=tuple(self.indices[index] for index in wanted))

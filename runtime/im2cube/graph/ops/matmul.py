@@ -15,6 +15,7 @@ from im2cube.graph.axes import all_axes
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.weighted import SUM_OF_PRODUCTS, Weighted
+from im2cube.graph.ranges import Range, applied
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, NodeRun
 from im2cube.model import Emit, NodeContext, Unhandled
 from im2cube.model.indexing import with_rank
@@ -45,6 +46,13 @@ class BatchedMatMul(Operator):
 
     def macs(self, step: Step, graph: Graph) -> int:
         return graph.tensors[step.outputs[0]].size * graph.tensors[step.inputs[0]].shape[-1]
+
+    def bounds(self, step: Step, graph: Graph, inputs: Sequence[Range]) -> Range:
+        depth = graph.tensors[step.inputs[0]].shape[-1]
+        return applied("mul", applied("mul", *inputs), Range(depth, depth))
+
+    def passes_on(self, step: Step, graph: Graph, index: int, given: Range, mixes: bool) -> bool:
+        return True
 
     def keeps_items_apart(self, step: Step, graph: Graph) -> bool:
         ranks = {len(graph.tensors[name].shape) for name in step.inputs}

@@ -1,15 +1,16 @@
 """Pools."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
 from im2cube.errors import ModelError
-from im2cube.graph import Imported, OnnxOp, Operator, Role, host_only
+from im2cube.graph import Graph, Imported, OnnxOp, Operator, Role, Step, host_only
 from im2cube.graph.axes import all_axes, image_axes
+from im2cube.graph.ranges import Range, hull
 from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, NodeRun
 from im2cube.model import Emit, NodeContext, Unhandled
 from im2cube.model.windows import Pair, Slide, Window, pool_slides, to_window
@@ -31,6 +32,13 @@ class Pool(Operator):
     def title(self) -> str:
         return f"{self.kind.title()}Pool"
 
+    def bounds(self, step: Step, graph: Graph, inputs: Sequence[Range]) -> Range:
+        return hull((*inputs, Range(0.0, 0.0)))
+
+    def passes_on(self, step: Step, graph: Graph, index: int, given: Range, mixes: bool) -> bool:
+        is_read = self.window.covers(graph.tensors[step.inputs[0]].nchw[2:], self.output_size)
+        return is_read and (self.kind == "average" or given.is_rectified)
+
 
 @dataclass(frozen=True)
 class GlobalAverage(Operator):
@@ -38,6 +46,12 @@ class GlobalAverage(Operator):
 
     is_batchwise = True
     is_channelwise = True
+
+    def bounds(self, step: Step, graph: Graph, inputs: Sequence[Range]) -> Range:
+        return inputs[0]
+
+    def passes_on(self, step: Step, graph: Graph, index: int, given: Range, mixes: bool) -> bool:
+        return True
 
 
 def _operator(context: NodeContext, slides: list[Slide]) -> Operator | None:

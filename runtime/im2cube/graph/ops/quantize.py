@@ -1,14 +1,15 @@
 """QuantizeLinear and DequantizeLinear."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from im2cube.common.arrays import INT32, DType
-from im2cube.graph import Imported, OnnxOp, Operator
+from im2cube.graph import Graph, Imported, OnnxOp, Operator, Step
 from im2cube.graph.axes import all_axes, attribute_axis, data_axes
+from im2cube.graph.ranges import Range
 from im2cube.graph.rounding import EXACT, SUMS, ErrorBound
 from im2cube.model import Model, Node, NodeContext, Quantization
 from im2cube.model.arguments import check_width, result_type
@@ -24,6 +25,10 @@ class Quantize(Operator):
     is_channelwise = True
     is_fp32_inside = True
 
+    @property
+    def saturates(self) -> bool:
+        return 256 * self.quantization.scale < float(np.finfo(np.float16).max)
+
 
 @dataclass(frozen=True)
 class Dequantize(Operator):
@@ -35,6 +40,9 @@ class Dequantize(Operator):
     is_batchwise = True
     is_channelwise = True
     is_fp32_inside = True
+
+    def bounds(self, step: Step, graph: Graph, inputs: Sequence[Range]) -> Range:
+        return Range(-255 * self.quantization.scale, 255 * self.quantization.scale)
 
 
 def has_quantizers(model: Model) -> bool:

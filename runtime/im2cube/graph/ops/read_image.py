@@ -1,12 +1,15 @@
 """A Cast from uint8, alone or with all that turns stored pixels into a network's input."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from im2cube.common.arrays import Array, Shape
-from im2cube.graph import Operator
+from im2cube.graph import Graph, Operator, Step
 from im2cube.graph.ops.resize import Taps
+from im2cube.graph.ranges import Range, applied
 
 MAX_CHANNELS = 4
+_BYTES = Range(0.0, 255.0)
 
 
 @dataclass(frozen=True)
@@ -19,6 +22,9 @@ class CastBytes(Operator):
     @property
     def title(self) -> str:
         return "Cast"
+
+    def bounds(self, step: Step, graph: Graph, inputs: Sequence[Range]) -> Range:
+        return _BYTES
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,6 +41,9 @@ class ReadImage(Operator):
     reads_integers = True
     is_batchwise = True
     is_fp32_inside = True
+
+    def bounds(self, step: Step, graph: Graph, inputs: Sequence[Range]) -> Range:
+        return applied("add", applied("mul", _BYTES, Range.of(self.scale)), Range.of(self.shift))
 
     def input_sizes(self, shape: Shape) -> Shape:
         """The channels, height and width of an input of this shape."""

@@ -13,6 +13,7 @@ class Reshape(Operator):
     """A change of shape, which keeps the elements, their order and their type."""
 
     moves_data = True
+    permutes = True
     is_batchwise = True
 
 

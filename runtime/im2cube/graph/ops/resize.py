@@ -1,13 +1,15 @@
 """Resize and Upsample."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from im2cube.common.arrays import Array
-from im2cube.graph import Imported, OnnxOp, Operator
+from im2cube.graph import Graph, Imported, OnnxOp, Operator, Step
 from im2cube.graph.axes import BatchPlace, ShapeInput, changed_axes
 from im2cube.graph.ops.gather import gathered
+from im2cube.graph.ranges import Range
 from im2cube.graph.rounding import Bound, ErrorBound, NodeRun, peak
 from im2cube.model import NodeContext, Unhandled, sampling
 from im2cube.model.limits import check_size
@@ -40,6 +42,13 @@ class Resize(Operator):
 
     is_batchwise = True
     is_channelwise = True
+
+    def bounds(self, step: Step, graph: Graph, inputs: Sequence[Range]) -> Range:
+        return inputs[0]
+
+    def passes_on(self, step: Step, graph: Graph, index: int, given: Range, mixes: bool) -> bool:
+        axes = zip(graph.tensors[step.inputs[0]].nchw[2:], (self.rows, self.columns), strict=True)
+        return all(np.isin(range(size), (taps.low, taps.high)).all() for size, taps in axes)
 
 
 def _resize(context: NodeContext) -> Imported:

@@ -26,6 +26,7 @@ class Roll(Operator):
     shifts: tuple[int, ...]
 
     moves_data = True
+    permutes = True
 
 
 def normal_roll(shape: Shape, arguments: Mapping[str, Any]) -> Roll:

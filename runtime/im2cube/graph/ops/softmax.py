@@ -61,5 +61,5 @@ _AXES = data_axes(softmax_axes)
 ONNX_OPS = (
     OnnxOp("LogSoftmax", _AXES, ErrorBound(_log_error, covers_inputs=True), _log_softmax),
     OnnxOp("Softmax", _AXES, ErrorBound(_error, covers_inputs=True), _softmax, role=Role.BOUNDS),
-    *host_only("Hardmax", _AXES),
+    *host_only("Hardmax", _AXES, Role.JUMPS),
 )

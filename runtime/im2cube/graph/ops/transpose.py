@@ -17,6 +17,7 @@ class Transpose(Operator):
     perm: tuple[int, ...]
 
     moves_data = True
+    permutes = True
 
     def keeps_items_apart(self, step: Step, graph: Graph) -> bool:
         return self.perm[0] == 0

@@ -1,6 +1,7 @@
 """What convs and matrix products share."""
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -8,7 +9,9 @@ from typing_extensions import Self
 
 from im2cube.common.arrays import Array
 from im2cube.graph import Graph, Step
+from im2cube.graph.ops.activation import survives
 from im2cube.graph.ops.affine import Linear
+from im2cube.graph.ranges import Range, applied, hull
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, NodeRun
 from im2cube.graph.winograd import rounded_magnitudes
 
@@ -36,6 +39,38 @@ class Weighted(Linear):
 
     def rounded_constants(self) -> tuple[Array]:
         return (self.weight,)
+
+    def bounds(self, step: Step, graph: Graph, inputs: Sequence[Range]) -> Range:
+        if not inputs[0].is_finite:
+            return inputs[0]
+        low, high = hull((inputs[0], Range(0.0, 0.0)))  # padding is 0
+        rows = self.by_channel(self.weight)
+        with np.errstate(all="ignore"):
+            middle = rows.sum(axis=1, dtype=np.float64) * (high + low) / 2 + self.bias
+            reach = np.abs(rows).sum(axis=1, dtype=np.float64) * (high - low) / 2
+            sums = Range.of(np.stack((middle - reach, middle + reach)))
+        return self.activated(applied("add", sums, inputs[1]) if inputs[1:] else sums)
+
+    def passes_on(self, step: Step, graph: Graph, index: int, given: Range, mixes: bool) -> bool:
+        if index:  # the residual
+            return survives(self.activation, given)
+        if not self.reads_all(step, graph):
+            return False
+        if mixes or not self.activation or survives(self.activation):
+            return True
+        # A ReLU drops -Inf, so each input needs a weight that makes +Inf of it, or else NaN.
+        weights = self.by_reader()
+        signs = (1,) if given.is_rectified else (1, -1)
+        is_lifted = all((sign * weights >= 0).any(axis=1).all() for sign in signs)
+        return is_lifted and self.activation.keeps_infinity(1)
+
+    def reads_all(self, step: Step, graph: Graph) -> bool:
+        """Whether each element of its input is in some sum."""
+        return True
+
+    def by_reader(self) -> Array:
+        """The weights as [group][output channel in the group][all else]."""
+        return self.weight[np.newaxis]
 
     def scaled(self, scale: Array, shift: Array) -> Self:
         weight = self.weight * self.along_weight(scale) if (scale != 1).any() else self.weight

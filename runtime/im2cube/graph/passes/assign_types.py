@@ -1,6 +1,6 @@
 """The pass that gives steps their types. Nothing else reads `precision` and `keep_fp32`.
 
-A step with a node that the user keeps, or that `find_unsafe` names, works in fp32.
+A step with a node that the user keeps, the guard has widened or `find_unsafe` names, works in fp32.
 """
 
 from collections.abc import Callable, Collection, Iterable, Mapping
@@ -59,12 +59,14 @@ class TypeRules:
         keep_fp32: Collection[str] = (),
         policy: TypePolicy = uniform,
         why_not: WhyNot = lambda step, graph: "",
+        widened: Mapping[str, str] | None = None,
     ) -> None:
         self._narrow = PRECISIONS[precision]
         self._policy, self._why_not = policy, why_not
         self._kept = all_kept_nodes(keep_fp32, graph.op_types)
         self._unsafe = {} if self._narrow == FLOAT32 else find_unsafe(graph, self._narrow)
-        wide = self._kept | self._unsafe.keys()
+        self._widened = widened or {}
+        wide = self._kept.union(self._unsafe, self._widened)
         self._wanted_wide = set(graph.outputs)  # the tensors whose reader takes them in fp32
         for step in graph.steps:
             if isinstance(step.op, HostOperator) or not wide.isdisjoint(step.nodes):
@@ -77,6 +79,7 @@ class TypeRules:
         reason = next((self._unsafe[node] for node in step.nodes if node in self._unsafe), "")
         if step.op.is_fp32_inside and self._wanted_wide.isdisjoint(step.outputs):
             reason = ""
+        reason = next((self._widened[n] for n in step.nodes if n in self._widened), reason)
         if not self._kept.isdisjoint(step.nodes):
             reason = _ASKED_FOR
         given = self._types(step, tensors, FLOAT32 if reason else self._narrow)

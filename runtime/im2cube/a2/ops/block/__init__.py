@@ -13,7 +13,7 @@ from im2cube.a2.offers import Assignment, Offer, OfferContext, planar_descs
 from im2cube.a2.ops.block.problem import FusedConvs, block_of
 from im2cube.a2.ops.block.search import best_block_tiles
 from im2cube.a2.ops.block.tiles import BIAS_PITCH, BlockTiles
-from im2cube.a2.ops.conv.cube import extended, variant_name
+from im2cube.a2.ops.conv.cube import extended, mixes_groups, variant_name
 from im2cube.a2.ops.conv.integers import IntegerConv, cube_types, pad_value
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.layouts import Layout
@@ -39,6 +39,7 @@ def offer_blocks(context: OfferContext) -> Iterator[Offer]:
         if not (block := block_of(step, context.graph)):
             continue
         _, result = planar_descs(step, context.graph)
+        mixes = mixes_groups(block.depthwise, step)
         for split in context.splits(result):
             if split and split.by != "images":
                 continue
@@ -46,7 +47,13 @@ def offer_blocks(context: OfferContext) -> Iterator[Offer]:
             if found := best_block_tiles(block.problem, chip, options.buffers, split, wait):
                 tiles, cycles = found
                 lowering = partial(lower, block, step, tiles, split)
-                own = Assignment(step, lowering, takes_image_pitch=True)
+                own = Assignment(
+                    step,
+                    lowering,
+                    takes_image_pitch=True,
+                    mixes_groups=mixes,
+                    saturates=block.scaling.saturates,
+                )
                 yield Offer(index, (own,), cycles, {step.inputs[0]: split}, split, len(step.parts))
 
 

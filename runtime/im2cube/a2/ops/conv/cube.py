@@ -22,7 +22,7 @@ from im2cube.a2.ops.conv.problem import (
 )
 from im2cube.a2.ops.conv.search import best_tiles
 from im2cube.a2.stages import StageList, Stored
-from im2cube.a2.target.layouts import Layout
+from im2cube.a2.target.layouts import Layout, c0_of
 from im2cube.a2.tiling.epilogue import epilogue_fields, float_passes, stays_narrow
 from im2cube.a2.tiling.splits import Split, buffer_splits, is_vector, prefetch_cycles
 from im2cube.common.arrays import PRECISION_NAMES, Array, DType
@@ -57,7 +57,16 @@ def offer_cube(context: OfferContext, index: int, step: Step) -> Iterator[Offer]
     conv = on_cube(step.op, step, context.graph)
     for choice in cube_choices(context, conv, step):
         lowering = partial(lower, conv, step, choice.tiles, choice.split)
-        yield choice.offer(index, Assignment(step, lowering, takes_image_pitch=True))
+        own = Assignment(
+            step, lowering, takes_image_pitch=True, mixes_groups=mixes_groups(conv, step)
+        )
+        yield choice.offer(index, own)
+
+
+def mixes_groups(conv: Conv, step: Step) -> bool:
+    """Whether every group of a float conv shares a matrix with another."""
+    merged = merged_groups(conv, c0_of(step.types.input))
+    return not step.is_quantized and merged > 1 and conv.groups % merged != 1
 
 
 def cube_choices(context: OfferContext, conv: Conv, step: Step) -> Iterator[CubeChoice]:
