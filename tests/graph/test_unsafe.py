@@ -15,6 +15,8 @@ UNSAFE = {}
 
 
 def unsafe(reason):
+    """Registers a graph, with the reason of its static rule, or None if it is the guard's."""
+
     def register(build):
         UNSAFE[build.__name__] = build, reason
         return build
@@ -41,43 +43,43 @@ def large_border(net):
     net.AveragePool(padded, kernel_shape=[3, 3])
 
 
-@unsafe("a constant vanishes in fp16")
+@unsafe(None)
 def tiny_weights(net):
     net.Conv(features(net, 1e3), net.random(5, 5, 1, 1, scale=1e-8))
 
 
-@unsafe("squares on their way to a sum")
+@unsafe(None)
 def root_mean_square(net):
     x = features(net, 300)
     head(net, net.Div(x, net.Sqrt(net.GlobalAveragePool(net.Mul(x, x)))))
 
 
-@unsafe("squares on their way to a sum")
+@unsafe(None)
 def squares_under_a_box_filter(net):
     x = features(net, 1e-4)
     net.Sqrt(net.Conv(net.Pow(x, 2.0), np.ones((1, 5, 3, 3), np.float32)))
 
 
-@unsafe("squares on their way to a sum")
+@unsafe(None)
 def length_of_a_gradient(net):
     x = features(net, 300)
     y = net.Relu(x)
     net.Sqrt(net.Add(net.Mul(x, x), net.Mul(y, y)))
 
 
-@unsafe("an epsilon, and the division that it guards")
+@unsafe(None)
 def added_epsilon(net):
     x = net.Relu(features(net))
     head(net, net.Mul(x, net.Div(1.0, net.Add(x, 1e-6))))
 
 
-@unsafe("an epsilon, and the division that it guards")
+@unsafe(None)
 def clamped_divisor(net):
     x = net.Relu(features(net))
     head(net, net.Div(x, net.Clip(x, 1e-12)))
 
 
-@unsafe("a mean far larger than the spread around it")
+@unsafe(None)
 def large_mean(net):
     x = net.Relu(net.Conv(features(net), net.random(5, 5, 1, 1), [1000.0] * 5))
     head(net, net.BatchNormalization(x, [1.0] * 5, [0.0] * 5, [1000.0] * 5, [3.0] * 5))
@@ -89,7 +91,7 @@ def flat_indices(net):
     net.Sub(index, net.Mul(net.Floor(net.Div(index, 130.0)), 130.0))
 
 
-@unsafe("the scaling of a raw input")
+@unsafe(None)
 def sixteen_bit_pixels(net):
     pixels = net.input(np.float32(net.rng.integers(60000, 60050, (1, 5, 5, 5))))
     head(net, net.Div(net.Sub(net.MaxPool(pixels, kernel_shape=[2, 2]), 60000.0), 50.0))
@@ -111,16 +113,17 @@ def reasons(net, precision="fp16", fuse=True, **options):
     return {node: step.widened for step in steps for node in step.nodes if step.widened}
 
 
+@pytest.mark.filterwarnings("ignore::im2cube.errors.WidenedWarning")
 @pytest.mark.parametrize("name", UNSAFE)
 def test_what_fp16_would_get_wrong_is_right(name, monkeypatch):
     (build, reason), net = UNSAFE[name], Net()
     build(net)
-    assert reason in reasons(net, fuse=False).values() and "head" not in reasons(net)
+    assert reason in (reasons(net, fuse=False).values() or [None]) and "head" not in reasons(net)
     assert reasons(net, "fp32") == {}
     assert sim_error(net) < 3e-3
     assert sim_error(net, fuse=False) < 3e-3
     monkeypatch.setattr(typing_pass, "find_unsafe", lambda graph, dtype: {})
-    assert not sim_error(net, fuse=False) < 1e-2
+    assert not sim_error(net, fuse=False, guard=False) < 1e-2
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
@@ -132,14 +135,36 @@ def test_a_classifier_stays_narrow(spelling):
     assert reasons(net) == {}
 
 
-def test_a_norm_is_followed_no_further_than_its_division():
+CHOICES = {
+    "comparison": lambda net, x: net.Greater(x, 0.5),
+    "ArgMax": lambda net, x: net.ArgMax(x, axis=1),
+    "TopK": lambda net, x: net.TopK(x, [2], outputs=2),
+    "Floor": lambda net, x: net.Floor(x),
+    "index": lambda net, x: net.Cast(x, to=TensorProto.INT64),
+    "grid": lambda net, x: net.GridSample(
+        net.input(net.random(1, 1, 4, 4)), net.Reshape(x, [1, -1, 5, 2])
+    ),
+}
+
+
+@pytest.mark.parametrize("kind", CHOICES)
+def test_what_feeds_a_choice_is_wide_from_the_last_conv(kind):
     net = Net()
-    x = features(net)
-    y = net.Div(x, net.Sqrt(net.Add(net.GlobalAveragePool(net.Mul(x, x)), 1e-6)), name="div")
-    head(net, net.Add(net.conv(x, 5, 5, name="shortcut"), y))
-    assert list(reasons(net, fuse=False))[-1] == "div" and "stem" not in reasons(net, fuse=False)
-    # Fused, the norm is one step that computes in fp32 anyway, and a conv reads its result.
-    assert reasons(net) == {}
+    y = net.Sigmoid(head(net, net.Relu(features(net))))
+    CHOICES[kind](net, net.MaxPool(y, kernel_shape=[1, 1], name="pool"))
+    found = reasons(net)
+    assert found["head"] == found["pool"] == "it feeds a choice or a coordinate"
+    assert "stem" not in found
+
+
+def test_a_files_casts_to_float32_are_honoured():
+    net = Net(dtype=np.float16)
+    x = net.Cast(features(net), to=TensorProto.FLOAT)
+    y = net.MatMul(x, net.Relu(x), name="product")
+    net.Cast(head(net, net.Cast(y, to=TensorProto.FLOAT16)), to=TensorProto.FLOAT)
+    found = reasons(net)
+    assert found["product"] == "the file casts to float32"
+    assert not {"stem", "head"} & found.keys()
 
 
 def test_an_fp16_model_is_left_as_its_author_typed_it():

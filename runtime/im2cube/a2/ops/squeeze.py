@@ -47,6 +47,8 @@ class Squeeze(Block):
     Mul of the average's input. Reshapes may lie between.
     """
 
+    is_fp32_inside = True
+
 
 @dataclass(frozen=True)
 class CoreShare:
