@@ -108,31 +108,29 @@ public:
         return kind_ == Kind::hard_swish ? hard_swish(x, alpha_, beta_) : x;
     }
 
-    // Applies the activation to `count` values, a multiple of kLanes.
-    __attribute__((noinline)) void in_memory(float* values, Index count) const {
-#define APPLY(function)                                                   \
-    case Kind::function:                                                  \
-        for (Index i = 0; i < count; i += kLanes) {                       \
-            store(values + i, function(load(values + i), alpha_, beta_)); \
-        }                                                                 \
+    // Applies the activation to the channels of pixels that are `pitch` apart, in whole vectors.
+    __attribute__((noinline)) void in_memory(float* values, Index channels, Index pixels = 1,
+                                             Index pitch = 0) const {
+        const float alpha = alpha_, beta = beta_;
+        if (pitch == channels) {
+            channels *= pixels, pixels = 1;
+        }
+#define APPLY(function)                                                     \
+    case Kind::function:                                                    \
+        for (; pixels--; values += pitch) {                                 \
+            for (Index i = 0; i < channels; i += kLanes) {                  \
+                store(values + i, function(load(values + i), alpha, beta)); \
+            }                                                               \
+        }                                                                   \
         return;
         switch (kind_) { FOR_EACH_ACTIVATION(APPLY) }
 #undef APPLY
         unknown_code("activation", Index(kind_));
     }
 
-    // Applies the activation to the channels of pixels that are `pitch` apart.
-    void in_memory(float* values, Index channels, Index pixels, Index pitch) const {
-        if (pitch == channels) {
-            return in_memory(values, pixels * channels);
-        }
-        for (Index i = 0; i < pixels; ++i) {
-            in_memory(values + i * pitch, channels);
-        }
-    }
-
+    // Applies a kind that stays in registers, and leaves the values alone for any other.
     template <int N>
-    INLINE void apply(Vec (&values)[N]) const {
+    INLINE void in_registers(Vec (&values)[N]) const {
         if (N > 1 && kind_ == Kind::clip && beta_ == kInfinity) {
             UNROLL for (int i = 0; i < N; ++i) {
                 values[i] = at_least(values[i], splat(alpha_));
@@ -145,7 +143,14 @@ public:
             UNROLL for (int i = 0; i < N; ++i) {
                 values[i] = hard_swish(values[i], alpha_, beta_);
             }
-        } else if (kind_ != Kind::identity) {
+        }
+    }
+
+    template <int N>
+    INLINE void apply(Vec (&values)[N]) const {
+        if (stays_in_registers()) {
+            in_registers(values);
+        } else {
             alignas(Vec) float spilled[N * kLanes];
             UNROLL for (int i = 0; i < N; ++i) {
                 store(spilled + i * kLanes, values[i]);

@@ -61,6 +61,23 @@ INLINE Vec fold_pairs(Vec a, Vec b, Function function) {
     return fold_pairs(a, b, function, std::make_index_sequence<kLanes>());
 }
 
+template <int Distance, std::size_t... Lane>
+INLINE Vec swap_lanes(Vec x, std::index_sequence<Lane...>) {
+    return Vec(shuffle<(Lane ^ Distance)...>(Integers(x), Integers(x)));
+}
+
+// Swaps the lanes of each vector in pairs that are `distance` apart, which is a power of two.
+template <int Count, int Distance = kLanes / 2>
+INLINE void swap_lanes(Vec (&values)[Count], Index distance) {
+    if (distance == Distance) {
+        UNROLL for (int i = 0; i < Count; ++i) {
+            values[i] = swap_lanes<Distance>(values[i], std::make_index_sequence<kLanes>());
+        }
+    } else if constexpr (Distance > 1) {
+        swap_lanes<Count, Distance / 2>(values, distance);
+    }
+}
+
 template <class T, std::size_t... Lane>
 INLINE void take_even(const T* from, T* to, std::index_sequence<Lane...>) {
     using Word = std::conditional_t<std::is_same_v<T, float>, std::uint32_t, T>;

@@ -98,7 +98,8 @@ INLINE void add_run(Vec (&sums)[Rows * Vectors], const Product& p, const float* 
     } while (right != end);
 }
 
-// Adds the residual to a tile's sums, applies the activation, and stores them.
+// Adds the residual to a tile's sums, applies an activation that stays in registers, and stores
+// them.
 template <int Rows, int Vectors>
 INLINE void store_tile(Vec (&sums)[Rows * Vectors], const Product& p, Index row, Index column) {
     const auto each = [&](auto* matrix, Index pitch, auto body) LAMBDA_INLINE {
@@ -113,8 +114,16 @@ INLINE void store_tile(Vec (&sums)[Rows * Vectors], const Product& p, Index row,
         each(p.residual, p.residual_pitch,
              [&](int i, const float* at) LAMBDA_INLINE { sums[i] += load(at); });
     }
-    p.activator.apply(sums);
+    p.activator.in_registers(sums);
     each(p.out, p.out_pitch, [&](int i, float* at) LAMBDA_INLINE { store(at, sums[i]); });
+}
+
+// Applies any other activation to a finished panel. One long loop runs faster than one for each
+// tile.
+INLINE void finish_panel(const Product& p, Index rows, Index column, Index vectors) {
+    if (!p.activator.stays_in_registers()) {
+        p.activator.in_memory(p.out + column, vectors * kLanes, rows, p.out_pitch);
+    }
 }
 
 // Computes `count` tiles of Rows × Vectors, one below the other.
@@ -173,6 +182,7 @@ void multiply_panel(const Product& p, Index rows, Index vector,
     if (last) {
         kTiles[last - 1](p, rows - last, vector, 1, ahead);
     }
+    finish_panel(p, rows, vector * kLanes, Vectors);
 }
 
 // The width of the next panel. One vector is slow, so the last four are split 2 + 2, not 3 + 1.

@@ -28,6 +28,19 @@ struct Slide {
     Index top, bottom, left, right;
 };
 
+// The pixels of its target that a conv fills. That is all of them in order, except for a phase of a
+// ConvTranspose, which fills every so many along both axes.
+struct Placement {
+    Index first;
+    Index image, row, column;  // pixels from one to the next
+};
+
+// The pixel of the target for an output. Rows are numbered through the batch.
+INLINE Index placed(const Placement& at, const Slide& s, Index row, Index column = 0) {
+    return at.first + row / s.out_height * at.image + row % s.out_height * at.row +
+           column * at.column;
+}
+
 // The address of a channel of a pixel, or null for an image that is absent.
 template <class T = float>
 INLINE T* locate(const Memory& memory, const Image& image, Index pixel, Index channel = 0) {

@@ -7,6 +7,7 @@ enum class Columns : Index { kInPlace, kUnfolded, kWindowsOfPixels, kWindowsOfPl
 struct Conv {
     Image source, target;
     Slide slide;
+    Placement placement;  // out of order only with windows, and with no residual
     Epilogue epilogue;
     Index weights;  // [vector of outputs][depth][lane]
     Index group_inputs, group_outputs;
@@ -63,8 +64,8 @@ inline void multiply_zone(const Conv& layer, Product p, const Zone& y, const Zon
     // Tiles lie along the rectangle's longer side.
     struct Side {
         Index count, source, target;
-    } along{x.outputs.size(), s.stride_x * pitch, 1},
-        lines{y.outputs.size(), s.stride_y * s.width * pitch, s.out_width};
+    } along{x.outputs.size(), s.stride_x * pitch, layer.placement.column},
+        lines{y.outputs.size(), s.stride_y * s.width * pitch, layer.placement.row};
     if (along.count < std::min<Index>(lines.count, kTileRows)) {
         std::swap(along, lines);
     }
@@ -93,7 +94,8 @@ inline void multiply_windows(const Conv& layer, const Product& p, Range pixels, 
             for (Index column = left; column < right;) {
                 const Zone x({column, right}, s.stride_x, s.left, s.dilation_x, s.kernel_width,
                              s.width);
-                const Index skipped = (row - top) * s.out_width + column - left;
+                const Index skipped =
+                    (row - top) * layer.placement.row + (column - left) * layer.placement.column;
                 Product zone = p;
                 zone.out += skipped * p.out_pitch;
                 zone.residual += skipped * p.residual_pitch;
@@ -144,20 +146,22 @@ inline std::uintptr_t next_source(const Conv& layer, const Memory& memory, Index
 // Computes a strip of pixels, for output channels that all belong to one group.
 inline void convolve_strip(const Conv& layer, const Memory& memory, Range pixels, Range channels) {
     const Index group = channels.begin / layer.group_outputs;
-    const Index depth = layer.group_inputs * layer.slide.kernel_height * layer.slide.kernel_width;
+    const Slide& s = layer.slide;
+    const Index depth = layer.group_inputs * s.kernel_height * s.kernel_width;
+    const Index first =
+        placed(layer.placement, s, pixels.begin / s.out_width, pixels.begin % s.out_width);
     const Epilogue& epilogue = layer.epilogue;
     Product p{nullptr,
               depth,
               1,
               memory.at(layer.weights),
               depth,
-              locate(memory, layer.target, pixels.begin, channels.begin),
+              locate(memory, layer.target, first, channels.begin),
               layer.target.pitch,
               memory.at(epilogue.bias) + channels.begin,
               locate(memory, epilogue.residual, pixels.begin, channels.begin),
               epilogue.residual.pitch,
               epilogue.activation};
-    const Slide& s = layer.slide;
     const Index above = pixels.begin / (s.out_height * s.out_width) * s.height * s.width;
     Lookahead stream{next_source(layer, memory, pixels.end), layer.stream_step};
     p.stream = stream.step && !memory.is_line_buffer(layer.source.buffer) ? &stream : nullptr;

@@ -1,18 +1,27 @@
-// Depthwise conv, directly: one vector of channels along one output row at a time.
+// Depthwise conv, directly: one vector of channels along one output row at a time. It also takes
+// groups of channels that lie within a vector.
 #pragma once
 
 struct Depthwise {
     Image source, target;
     Slide slide;
+    Placement placement;
     Epilogue epilogue;
-    Index weights;  // [vector][tap][lane]
+    Index weights;  // [vector][turn][tap][lane]
+    Index group;    // channels in a group, a power of two; a vector takes a turn for each
     Index chunk;    // channels that go down the rows together
+    Index taps;     // scratch for a DepthwiseTap for each tap
+};
+
+// Where a tap finds its source and its weight, for the first output of a row, in floats.
+struct DepthwiseTap {
+    Index source, weight;
 };
 
 // One output row of a piece. Pointers are to the piece's first channel.
 struct DepthwiseRow {
     const Slide& slide;
-    Index channels;
+    Index channels, group;
     const float* source;
     Index pitch;
     Index top, down, ring;  // the first source row, the step to the next, and where they wrap
@@ -21,6 +30,7 @@ struct DepthwiseRow {
     const float* bias;
     float* out;
     Index out_pitch;
+    DepthwiseTap* taps;
     Activator activator;  // one that stays in registers
 
     Index below(Index at) const { return at + down < ring ? at + down : at + down - ring; }
@@ -84,38 +94,106 @@ void slide_along(const DepthwiseRow& row) {
     }
 }
 
-// Filters an output row by the slower path, for a window of any size, stride and dilation.
-inline void sum_each_window(const DepthwiseRow& row) {
-    const Slide& s = row.slide;
-    for (Index x = 0; x < s.out_width; ++x) {
-        const Index left = x * s.stride_x - s.left;
-        const Range taps = inside(left, s.dilation_x, s.kernel_width, s.width);
-        for (Index c = 0; c < row.channels; c += kLanes) {
-            const float* weights = row.weights + c * s.kernel_height * s.kernel_width;
-            Vec sum = load(row.bias + c);
-            for (Index i = 0, at = row.top; i < row.rows; ++i, at = row.below(at)) {
-                for (Index j = taps.begin; j < taps.end; ++j) {
-                    const Index from = at + (left + j * s.dilation_x) * row.pitch + c;
-                    const Vec tap = load(weights + (i * s.kernel_width + j) * kLanes);
-                    sum = multiply_add(load(row.source + from), tap, sum);
-                }
+// Adds the products of some taps to the sums of neighbouring outputs, whose sources are `step`
+// apart. `seen` has a bit for each output for which the taps fall on the image.
+template <bool AllSeen, int Count>
+INLINE void add_taps(Vec (&sums)[Count], const DepthwiseTap* tap, const DepthwiseTap* end,
+                     const float* source, Index step, const float* weights, Index seen = 0) {
+    constexpr int kShared = 4;  // outputs share a pointer, or x86's registers would run out
+    for (; tap != end; ++tap) {
+        const Vec weight = load(weights + tap->weight);
+        const float* at = source;
+        step_by(at, tap->source);
+        UNROLL for (int k = 0; k < Count; ++k) {
+            if (k && k % kShared == 0) {
+                step_by(at, kShared * step);
             }
-            store(row.out + x * row.out_pitch + c, row.activator.in_registers(sum));
+            if (AllSeen || LIKELY(seen >> k & 1)) {
+                sums[k] = multiply_add(load(at + k % kShared * step), weight, sums[k]);
+            }
         }
     }
 }
 
-inline auto choose_depthwise(const Slide& s) {
+// Filters Count outputs of a row from `x` on. In a group, each lane keeps its input channel, and
+// the sums change lanes between turns, by a Gray code, so that each meets every channel once.
+template <int Count>
+void filter_tile(const DepthwiseRow& row, Index x) {
+    const Slide& s = row.slide;
+    const Index left = x * s.stride_x - s.left, reach = (Count - 1) * s.stride_x;
+    // The kernel's columns that fall on the image for any of the outputs, and for all of them.
+    const Range any = inside(left + reach, s.dilation_x, s.kernel_width, s.width + reach);
+    const Range all = inside(left, s.dilation_x, s.kernel_width, s.width - reach);
+    const Index step = s.stride_x * row.pitch,
+                turn_step = s.kernel_height * s.kernel_width * kLanes;
+    const Index rows = row.rows, group = row.group, out_pitch = row.out_pitch;
+    const DepthwiseTap* taps = row.taps;
+    const float* weights = row.weights;
+    for (Index c = 0; c < row.channels; c += kLanes) {
+        const float* source = row.source + x * step + c;
+        Vec sums[Count];
+        UNROLL for (int k = 0; k < Count; ++k) {
+            sums[k] = load(row.bias + c);
+        }
+        for (Index turn = 1; turn <= group; ++turn, weights += turn_step) {
+            for (Index j = any.begin; j < any.end; ++j) {
+                if (LIKELY(j == all.begin && all.size())) {
+                    add_taps<true>(sums, taps + j * rows, taps + all.end * rows, source, step,
+                                   weights);
+                    j = all.end - 1;
+                } else {
+                    const Range seen = inside(left + j * s.dilation_x, s.stride_x, Count, s.width);
+                    add_taps<false>(sums, taps + j * rows, taps + (j + 1) * rows, source, step,
+                                    weights, (1 << seen.end) - (1 << seen.begin));
+                }
+            }
+            if (group > 1) {
+                swap_lanes(sums, std::min(turn & -turn, group / 2));
+            }
+        }
+        row.activator.in_registers(sums);
+        float* out = row.out + x * out_pitch + c;
+        UNROLL for (int k = 0; k < Count; ++k, step_by(out, out_pitch)) {
+            store(out, sums[k]);
+        }
+    }
+}
+
+// Filters an output row with a window of any size, stride and dilation. A tile has enough sums to
+// hide the latency of a multiply-add.
+inline void filter_in_tiles(const DepthwiseRow& row) {
+    static constexpr std::array kTiles{
+        filter_tile<1>, filter_tile<2>, filter_tile<3>, filter_tile<4>, filter_tile<5>,
+        filter_tile<6>, filter_tile<7>, filter_tile<8>, filter_tile<9>, filter_tile<10>};
+    const Slide& s = row.slide;
+    for (Index i = 0, at = row.top; i < row.rows; ++i, at = row.below(at)) {
+        for (Index j = 0; j < s.kernel_width; ++j) {
+            const Index column = j * s.dilation_x - s.left;
+            row.taps[j * row.rows + i] = {at + column * row.pitch,
+                                          (i * s.kernel_width + j) * kLanes};
+        }
+    }
+    const Index width = s.out_width, tiles = ceil_div(width, kTiles.size());
+    const Index least = width / tiles, larger = width % tiles;
+    for (Index tile = 0, x = 0; tile < tiles; ++tile) {
+        const Index count = least + (tile < larger);
+        kTiles[count - 1](row, x);
+        x += count;
+    }
+}
+
+inline auto choose_depthwise(const Depthwise& layer) {
+    const Slide& s = layer.slide;
     const auto is = [&](Index size, Index stride) {
         return s.kernel_height == size && s.kernel_width == size && s.stride_x == stride &&
-               s.dilation_x == 1;
+               s.dilation_x == 1 && layer.group == 1;
     };
     return is(3, 1)   ? slide_along<3, 1>
            : is(3, 2) ? slide_along<3, 2>
            : is(5, 1) ? slide_along<5, 1>
            : is(5, 2) ? slide_along<5, 2>
            : is(7, 1) ? slide_along<7, 1>
-                      : sum_each_window;
+                      : filter_in_tiles;
 }
 
 // Applies, in a second pass over a row, a residual or an activation that does not stay in
@@ -137,15 +215,17 @@ inline void filter_chunk(const Depthwise& layer, const Piece& piece, const Memor
     const Image& source = layer.source;
     const Epilogue& epilogue = layer.epilogue;
     const Index first = piece.first_column;
-    const auto kernel = choose_depthwise(s);
+    const auto kernel = choose_depthwise(layer);
     const bool one_pass = epilogue.residual.buffer == kNoBuffer &&
                           Activator(epilogue.activation).stays_in_registers();
-    const float* weights = memory.at(layer.weights) + first * s.kernel_height * s.kernel_width;
+    const Index depth = layer.group * s.kernel_height * s.kernel_width;
+    const float* weights = memory.at(layer.weights) + first * depth;
     for (Index y = piece.begin; y < piece.end; ++y) {
         const WindowRow window(s, y);
         const Index skipped = window.taps.size() ? window.taps.begin : 0;
         const DepthwiseRow row{s,
                                piece.last_column - first,
+                               layer.group,
                                locate(memory, source, 0, first),
                                source.pitch,
                                window.pixel(s, skipped) % source.pixels * source.pitch,
@@ -154,8 +234,9 @@ inline void filter_chunk(const Depthwise& layer, const Piece& piece, const Memor
                                window.taps.size(),
                                weights + skipped * s.kernel_width * kLanes,
                                memory.at(epilogue.bias) + first,
-                               locate(memory, layer.target, y * s.out_width, first),
-                               layer.target.pitch,
+                               locate(memory, layer.target, placed(layer.placement, s, y), first),
+                               layer.placement.column * layer.target.pitch,
+                               memory.at<DepthwiseTap>(layer.taps),
                                one_pass ? epilogue.activation : Activator{}};
         kernel(row);
         if (!one_pass) {

@@ -50,11 +50,17 @@ def reduction(op: Pool) -> str:
 
 
 def slide(window: Window, source: Tensor, target: Tensor) -> SimpleNamespace:
-    fields = SimpleNamespace()
+    fields = SimpleNamespace(**window_fields(window))
     fields.height, fields.width = source.nchw[2:]
     fields.out_height, fields.out_width = target.nchw[2:]
+    return fields
+
+
+def window_fields(window: Window) -> dict[str, int]:
+    """The fields of a slide that do not depend on the images."""
+    fields = SimpleNamespace()
     fields.kernel_height, fields.kernel_width = window.kernel
     fields.stride_y, fields.stride_x = window.strides
     fields.dilation_y, fields.dilation_x = window.dilations
     fields.top, fields.bottom, fields.left, fields.right = window.pads
-    return fields
+    return vars(fields)

@@ -1,7 +1,7 @@
 """Chooses the kernel for each Conv, ConvTranspose, Affine and block of convs."""
 
 from im2cube.cpu.ops.accepts import floats, integers
-from im2cube.cpu.ops.conv import block, col2im, dense, direct, phases, winograd
+from im2cube.cpu.ops.conv import block, col2im, dense, direct, phases, transposed, winograd
 from im2cube.cpu.ops.conv.integer import CpuIntegerConv, is_direct
 from im2cube.cpu.ops.conv.problem import CpuConv
 from im2cube.cpu.plan.program import CpuBuffer, Image
@@ -22,6 +22,7 @@ def _lower_floats(op: Conv, step: Step, tensors: Tensors) -> Lowered:
     if tile := winograd.choose_tile(conv):
         tiling = winograd.add_stage(conv, tile, source, target)
         return Lowered(op.brief_title, tiling, rounding=Rounding(winograd=tile))
+    conv = conv.without_idle_taps()
     form = col2im if col2im.suits(conv) else direct
     return Lowered(op.brief_title, form.add_stage(conv, source, target))
 
@@ -47,7 +48,7 @@ def _lower_affine(op: Affine, step: Step, tensors: Tensors) -> Lowered:
 LOWERINGS = (
     Lowering(Affine, _lower_affine, _accepts_affine),
     Lowering(Conv, _lower_floats, floats),
-    Lowering(ConvTranspose, col2im.lower_transpose, floats),
+    Lowering(ConvTranspose, transposed.lower, floats),
     Lowering(Block, block.lower, block.accepts),
     Lowering(Conv, _lower_integers, integers, quantized=True),
     Lowering(ConvTranspose, phases.lower, phases.accepts, quantized=True),

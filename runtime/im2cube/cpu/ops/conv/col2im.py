@@ -1,6 +1,7 @@
 """Convs whose taps are output channels of a matrix product, which Col2im then adds up.
 
-That is how ConvTranspose runs, and a conv with too few output channels to fill a vector.
+That suits a conv with too few output channels to fill a vector, and a ConvTranspose with as few or
+on a small plane.
 """
 
 from collections.abc import Iterator

@@ -13,6 +13,7 @@ from im2cube.graph.ops.conv import Conv
 
 STRIP_UNIT = 4 * TILE_ROWS  # pixels; also whole tiles of 4 rows, which AVX2 uses
 MIN_LINE = 10  # outputs; on a smaller plane, the border cuts tiles short, so im2col is written
+UNFOLDED_OUTPUTS = 48  # of a group; fewer do not repay the writing of im2col
 LEFT_STRIP_BYTES = 256 * 1024  # of the left matrix, which stays in L2 while the weights are read
 STREAMED_STRIP_BYTES = 48 * 1024  # of one that is prefetched while the strip before it runs
 TASK_PIXELS, TASK_VECTORS = 196, 9  # a smaller task slows the micro-kernel
@@ -31,10 +32,13 @@ def source_of(op: Conv, step: Step, tensors: Tensors) -> Image | CpuBuffer:
 
 def _columns(conv: CpuConv) -> str:
     """Where the kernel finds the rows of its left matrix, if the source is an image."""
+    if conv.phase:
+        return "windows_of_pixels"
     if conv.op.is_pointwise:
         return "in_place"
-    is_large = max(conv.slide.out_height, conv.slide.out_width) >= MIN_LINE
-    return "windows_of_pixels" if is_large and conv.step.types.weight == FLOAT32 else "unfolded"
+    is_small = max(conv.slide.out_height, conv.slide.out_width) < MIN_LINE
+    repays = is_small and conv.group_outputs >= UNFOLDED_OUTPUTS
+    return "unfolded" if repays or conv.step.types.weight != FLOAT32 else "windows_of_pixels"
 
 
 def _halves(conv: CpuConv) -> int:
@@ -85,6 +89,7 @@ def add_layer(conv: CpuConv, source: Image | CpuBuffer, target: Image) -> tuple[
         "Conv",
         **conv.fields(source, target, op.groups),
         weights=conv.weights(weight.reshape(op.groups, -1, depth), dtype, in_pairs=halves > 0),
+        placement=conv.placement,
         halves=halves,
         group_inputs=inputs,
         group_outputs=conv.group_outputs,

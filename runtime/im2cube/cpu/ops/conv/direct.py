@@ -1,23 +1,28 @@
 """A conv with any groups, by the dense or the depthwise kernel."""
 
+import ctypes
+import math
 from dataclasses import replace
 
 import numpy as np
 
+from im2cube.common.arrays import Array
+from im2cube.cpu import abi
 from im2cube.cpu.ops.conv import dense
 from im2cube.cpu.ops.conv.integer import CpuIntegerConv
 from im2cube.cpu.ops.conv.problem import CpuConv
 from im2cube.cpu.ops.formula import add_images
 from im2cube.cpu.ops.gather import gather_channels
-from im2cube.cpu.plan.program import NO_IMAGE, Image, RowAccess
+from im2cube.cpu.plan.program import NO_IMAGE, CpuBuffer, Image, RowAccess
 from im2cube.cpu.target import CACHE_LINE
 
 WINDOW_BYTES = 32 * 1024
+_TAP_BYTES = ctypes.sizeof(abi.headers().struct("DepthwiseTap"))
 
 
 def add_stage(conv: CpuConv, source: Image, target: Image) -> str:
     op = conv.op
-    if op.groups > 1 and op.weight.shape[1] == 1:
+    if conv.is_lanewise or (op.groups > 1 and op.weight.shape[1] == 1):
         return add_depthwise_stage(conv, source, target)
     if op.groups > 1 and len(op.weight) // op.groups % conv.builder.lanes:
         return _unaligned_groups(conv, source, target)
@@ -41,13 +46,29 @@ def _unaligned_groups(conv: CpuConv, source: Image, target: Image) -> str:
 def add_depthwise_layer(conv: CpuConv, source: Image, target: Image) -> int:
     if isinstance(conv, CpuIntegerConv):
         return conv.depthwise_layer(source, target)
-    weights = conv.weights(conv.op.weight.reshape(1, conv.op.groups, conv.depth))
-    fields = conv.fields(source, target)
-    return conv.builder.layer("Depthwise", **fields, weights=weights, chunk=_chunk(conv))
+    return conv.builder.layer(
+        "Depthwise",
+        **conv.fields(source, target),
+        placement=conv.placement,
+        weights=conv.weights(_in_turns(conv.op.weight)),
+        group=conv.op.weight.shape[1],
+        chunk=_chunk(conv),
+        taps=CpuBuffer(math.prod(conv.op.window.kernel) * _TAP_BYTES, per_thread=True),
+    )
+
+
+def _in_turns(weight: Array) -> Array:
+    """The weights as [1, input, turn × tap]. A turn's are for the sum then in the input's lane."""
+    channels, group = weight.shape[:2]
+    inputs, turns = np.ogrid[:channels, :group]
+    outputs = inputs ^ turns ^ turns >> 1
+    return np.reshape(weight[outputs, inputs % group], (1, channels, -1))
 
 
 def _chunk(conv: CpuConv) -> int:
     """The channels to filter at a time, so that one output row's inputs stay in L1 for the next."""
+    if conv.slide.kernel_height == conv.op.weight.shape[1] == 1:
+        return conv.outputs  # no row is read twice
     pixels = (conv.slide.kernel_height + 1) * conv.slide.width
     lines = max(WINDOW_BYTES // (pixels * CACHE_LINE), 1)
     return int(lines * CACHE_LINE // conv.dtype.itemsize)
@@ -55,7 +76,9 @@ def _chunk(conv: CpuConv) -> int:
 
 def add_depthwise_stage(conv: CpuConv, source: Image, target: Image) -> str:
     op, builder, slide = conv.op, conv.builder, conv.slide
-    if not op.is_depthwise:  # an input channel has several outputs: repeat it for each
+    if (
+        len(op.weight) > op.groups * op.weight.shape[1]
+    ):  # an input channel has several outputs: repeat it for each
         outputs, pixels = len(op.weight), conv.batch * slide.height * slide.width
         repeated = builder.image(pixels, outputs)
         indices = np.arange(outputs) // (outputs // op.groups)

@@ -17,6 +17,7 @@ from im2cube.cpu.plan.program import NO_IMAGE, CpuBuffer, Image, Piece, Range, R
 from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Step
 from im2cube.graph.ops.conv import Conv
+from im2cube.model.windows import Window
 
 TILE_VECTORS = abi.constants()["kTileVectors"]  # the width of the micro-kernel's widest tile
 TILE_ROWS = abi.constants()["kTileRows"]  # the height of its tallest
@@ -37,6 +38,23 @@ def pack(matrices: Array, lanes: int, dtype: DType = FLOAT32, in_pairs: bool = F
     return matrices.reshape(groups, -1, lanes, ceil_div(depth, pair), pair).swapaxes(2, 3)
 
 
+def _live_taps(window: Window, axis: int, size: int, outputs: int) -> range:
+    """The taps along an axis, from the first to the last that can fall on the image."""
+    pad, dilation = window.pads[2 * axis], window.dilations[axis]
+    first = ceil_div(pad - (outputs - 1) * window.strides[axis], dilation)
+    return range(max(first, 0), min(ceil_div(pad + size, dilation), window.kernel[axis]))
+
+
+@dataclass(frozen=True)
+class Placement:
+    """The pixel of a target that gets a conv's first output, and the steps to the others."""
+
+    first: int
+    image: int
+    row: int
+    column: int
+
+
 @dataclass(frozen=True)
 class CpuConv:
     """A conv at one input size, with the builder that its layers are added to."""
@@ -47,6 +65,7 @@ class CpuConv:
     batch: int
     step: Step
     residual: Image = NO_IMAGE
+    phase: Placement | None = None  # where its outputs lie, if it is a phase of a ConvTranspose
 
     dtype: ClassVar[DType] = FLOAT32  # of its images
 
@@ -63,10 +82,22 @@ class CpuConv:
         return self.builder.padded(len(self.op.weight) // self.op.groups)
 
     @property
+    def is_lanewise(self) -> bool:
+        """Whether each group has the same lanes of one vector in the source and in the target."""
+        outputs, inputs = self.op.weight.shape[:2]
+        is_square = self.op.groups > 1 and outputs == self.op.groups * inputs
+        return bool(is_square and inputs < self.builder.lanes and self.builder.lanes % inputs == 0)
+
+    @property
+    def placement(self) -> Placement:
+        width = self.slide.out_width
+        return self.phase or Placement(0, self.slide.out_height * width, width, 1)
+
+    @property
     def outputs(self) -> int:
         """All output channels, with their padding."""
-        if self.op.is_depthwise:
-            return self.builder.padded(self.op.groups)
+        if self.is_lanewise:
+            return self.builder.padded(len(self.op.weight))
         return self.op.groups * self.group_outputs
 
     @property
@@ -76,6 +107,26 @@ class CpuConv:
     @property
     def depth(self) -> int:
         return int(self.op.weight[0].size)
+
+    def without_idle_taps(self) -> Self:
+        """This conv without the outer taps that fall only on padding, as on a tiny image."""
+        old, window = self.slide, self.op.window
+        rows = _live_taps(window, 0, old.height, old.out_height)
+        columns = _live_taps(window, 1, old.width, old.out_width)
+        kernel = len(rows), len(columns)
+        if kernel == window.kernel or not all(kernel):
+            return self
+        idle = rows[0], window.kernel[0] - rows.stop, columns[0], window.kernel[1] - columns.stop
+        spared = np.multiply(idle, np.repeat(window.dilations, 2))
+        top, bottom, left, right = np.subtract(window.pads, spared).tolist()
+        window = replace(window, kernel=kernel, pads=(top, bottom, left, right))
+        weight = self.op.weight[:, :, rows[0] : rows.stop, columns[0] : columns.stop]
+        return self.with_op(replace(self.op, weight=weight, window=window))
+
+    def with_op(self, op: Conv) -> Self:
+        """Another conv between planes of the same sizes."""
+        slide = SimpleNamespace(**vars(self.slide) | arguments.window_fields(op.window))
+        return replace(self, op=op, slide=slide)
 
     def upright(self) -> Self:
         """This conv with each image row as an image one pixel wide, for `rowwise`.
@@ -122,4 +173,4 @@ class CpuConv:
 
     def weights(self, matrices: Array, dtype: DType = FLOAT32, in_pairs: bool = False) -> CpuBuffer:
         packed = pack(matrices, self.builder.lanes, dtype, in_pairs)
-        return self.builder.weights(self.step.nodes, packed)
+        return self.builder.weights((self.step.nodes, self.phase), packed)
