@@ -44,15 +44,15 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
     set(avx512 -mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma)
     probe(avx2 "y = _mm256_fmadd_ps(y, y, y)" ${avx2})
     probe(avx512 "i = _mm512_add_epi16(i, i)" ${avx512})
-    probe(avx512_bf16 "z = _mm512_dpbf16_ps(z, __m512bh(i), __m512bh(i));
-        return __builtin_cpu_supports(\"avx512bf16\")" ${avx512} -mavx512bf16)
     probe(avx2_dot "asm(\"{vex} vpdpbusd %ymm0, %ymm0, %ymm0\")" ${avx2})
-    probe(avx512_dot "asm(\"vpdpbusd %zmm0, %zmm0, %zmm0\");
-        return __builtin_cpu_supports(\"avx512vnni\")" ${avx512})
     if(HAS_avx2)
         add_instruction_set(avx2 ${avx2})
     endif()
     if(HAS_avx512)
+        probe(avx512_bf16 "z = _mm512_dpbf16_ps(z, __m512bh(i), __m512bh(i));
+            return __builtin_cpu_supports(\"avx512bf16\")" ${avx512} -mavx512bf16)
+        probe(avx512_dot "asm(\"vpdpbusd %zmm0, %zmm0, %zmm0\");
+            return __builtin_cpu_supports(\"avx512vnni\")" ${avx512})
         add_instruction_set(avx512 ${avx512} $<$<BOOL:${HAS_avx512_bf16}>:-mavx512bf16>)
     endif()
 elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
