@@ -108,3 +108,9 @@ def test_shapes_that_the_model_cannot_take_are_refused():
         with_input_shapes(fixed, {"x": (3, 4)})
     with pytest.raises(ModelError, match=r"reshape1.*cannot reshape \[1, 4, 5, 5\] to \[1, 24\]"):
         with_input_shapes(fixed, {"x": (2, 4, 5, 5)})
+
+
+def test_an_output_may_not_interleave_the_items():
+    fixed = build(lambda net, x: net.Reshape(net.Transpose(net.Reshape(x, [2, -1])), [1, 24]))
+    with pytest.raises(ModelError, match="interleaved in its output"):
+        with_input_shapes(fixed, {"x": (3, *SHAPE[1:])})

@@ -12,6 +12,7 @@ import numpy as np
 
 from im2cube.common.arrays import Array, Shape
 from im2cube.errors import ModelError
+from im2cube.execution.sizes import check_resizable
 from im2cube.graph import OnnxOp
 from im2cube.graph.axes import BatchPlace, reshaped_place
 from im2cube.graph.build import NodeImporter, unused_outputs
@@ -31,9 +32,11 @@ def with_input_shapes(model: Model, shapes: Mapping[str, Shape]) -> Model:
     """The model made to take these shapes, even where its file fixes others.
 
     A fixed batch size is also replaced where the exporter wrote it into a node's output shape.
-    A graph that cannot take other sizes is refused when it is built.
+    Other sizes change only if no constant was made for the old ones.
     """
     resized = declare_shapes(model, shapes)
+    if resized is not model:
+        check_resizable(model, *_old_and_new_sizes(model, shapes))
     changes = {
         value.name: (old, shapes[value.name][0])
         for value in model.inputs
@@ -55,6 +58,21 @@ def with_input_shapes(model: Model, shapes: Mapping[str, Shape]) -> Model:
             f"the model's batch size is fixed at {old}, and cannot become {new}: {reason}. "
             "Export it with a dynamic batch axis."
         ) from None
+
+
+def _old_and_new_sizes(
+    model: Model, shapes: Mapping[str, Shape]
+) -> tuple[dict[str, Shape], dict[str, Shape]]:
+    """Every input's shape before and after, with the file's batch size in both."""
+    old, new = {}, {}
+    for value in model.inputs:
+        wanted = shapes.get(value.name) or tuple(
+            n if isinstance(n, int) else 1 for n in value.shape
+        )
+        pairs = zip(value.shape if value.ranked else wanted, wanted, strict=True)
+        old[value.name] = tuple(a if isinstance(a, int) else b for a, b in pairs)
+        new[value.name] = old[value.name][:1] + tuple(wanted[1:])
+    return old, new
 
 
 def mixes_items(model: Model, shapes: Mapping[str, Shape]) -> str | None:
@@ -99,6 +117,9 @@ class _BatchProof:
         for node in self._nodes:
             plain = self._as_reshape(node)
             changed[node] = self._follow(self._with_target(plain), plain)
+        for value in self._model.outputs:
+            if self._places.get(value.name, BatchPlace()).outer > 1:
+                raise _BatchError(f"the items would be interleaved in its output {value.name!r}")
         return replace(
             self._model,
             nodes=tuple(changed.get(node, node) for node in self._model.nodes),
