@@ -93,6 +93,32 @@ def test_winograd_along_one_axis(machine):
         machine.check(net, y)
 
 
+@pytest.mark.parametrize("plane", [(9, 10), (21, 22), (130,)])
+@pytest.mark.parametrize("background", [0, 1e-12, 1])
+def test_an_outlier_spoils_no_winograd_output_whose_window_lacks_it(machine, plane, background):
+    net, pads = Case(0), [1] * 2 * len(plane)
+    x, weight = background * net.random(1, 33, *plane), net.random(33, 33, *[3] * len(plane))
+    for size in (1e3, -1e5, 1e9, 1e20, -1e20, 1e30, np.nan):
+        x[(0, *net.rng.integers(1, x.shape[1:]))] = size
+    x[0, 0] *= 1e9  # a channel in other units must not hide the outliers of the rest
+    weight[:, 0] /= 1e9
+    x = net.input(x)
+    (actual,) = machine.run(net, y := net.Conv(x, weight, pads=pads))
+    gains = np.abs(weight).max((0, *range(2, weight.ndim)), keepdims=True)
+    magnitudes = net.Conv(net.Abs(x), gains * np.ones_like(weight), pads=pads)
+    expected, scale = net.expected(y, magnitudes)
+    assert np.array_equal(np.isnan(actual), np.isnan(expected))
+    assert not (np.abs(actual - expected) > 1e-5 * scale).any()
+
+
+def test_arg_max_takes_a_nan_for_the_best(machine):
+    for op_type, axis, last in (("ArgMax", 1, 0), ("ArgMax", 3, 1), ("ArgMin", 1, 1)):
+        net = Case(0)
+        values = np.float32([-np.inf, np.nan, 3.4028235e38, np.inf, *range(20)])
+        x = net.input(net.rng.choice(values, (2, 19, 3, 21)))
+        machine.check_bits(net, net.node(op_type, x, axis=axis, select_last_index=last))
+
+
 def test_conv_with_few_outputs(machine):
     for net in cases(10):
         kernel = net.between(1, 5), net.between(2, 6)

@@ -13,6 +13,7 @@ enum class Operation : Index {
     kMin,
     kAnd,
     kOr,
+    kMisses,  // 0 if the left is the maximum on the right, or a NaN; otherwise infinity
     kExp,
     kLog,
     kSqrt,
@@ -215,6 +216,9 @@ inline void execute(const Instruction& in, const Operands& at) {
             return binary([](Vec a, Vec b) { return Vec(Integers(a) & Integers(b)); });
         case Operation::kOr:
             return binary([](Vec a, Vec b) { return Vec(Integers(a) | Integers(b)); });
+        case Operation::kMisses:
+            return binary(
+                [](Vec a, Vec b) { return (a == b) | (a != a) ? Vec{} : splat(kInfinity); });
         case Operation::kExp:
             return UNARY(exp(x));
         case Operation::kLog:

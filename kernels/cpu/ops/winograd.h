@@ -1,6 +1,8 @@
 // A conv of stride 1 by Winograd's F(2×2, 3×3) or F(4×4, 3×3), which take 4 and 2.25 products an
 // output instead of 9; or by F(1×4, 1×3), which takes 1.5 instead of 3, and may be dilated.
-// Templates have the Height and Width of a tile's inputs.
+// F(4, 3) mixes each input into the whole tile, where it must cancel in the outputs whose windows
+// do not hold it. An outlier or a NaN does not cancel, so those outputs are computed again without
+// it. Templates have the Height and Width of a tile's inputs.
 #pragma once
 
 #include "winograd_points.h"
@@ -17,13 +19,24 @@ struct Winograd {
     Epilogue epilogue;
     Index tile;     // outputs along its width
     Index weights;  // [chunk][point][vector][input][lane]
+    Index gains;    // for each input channel, the size of its weights, by which a pixel is measured
     Index inputs, chunk;
     Index prefetches;  // whether the images are too large to be in L2 already
     Points transformed, products;
-    Index left_out;  // scratch: for each tile, a bit for each pixel that is not finite
+    Index exceptions;  // scratch: those of each tile
 };
 
-using PixelBits = std::uint64_t;
+using PixelBits = std::uint64_t;   // one for each input of a tile
+using OutputBits = std::uint32_t;  // one for each of its outputs
+
+// The outputs that one transform of a tile does not give.
+struct Exceptions {
+    OutputBits skipped;  // another transform gives them
+    OutputBits blank;    // their windows hold only zeros, so they are the bias
+};
+
+// A pixel that is so many times larger than all in a window costs its output about 2e-5.
+constexpr float kOutlier = 256;
 
 // The outputs along an axis of a tile.
 constexpr int side(int inputs) {
@@ -75,78 +88,154 @@ INLINE PixelBits rectangle(Range rows, Range columns) {
     return bits;
 }
 
-// Transforms the inputs of a tile, with zeros for the pixels not `seen`. `first` is the offset of
-// its top left one. Returns whether all are finite.
-template <int Height, int Width, bool Whole>
-bool transform_inputs(const Winograd& layer, const float* source, Index first, PixelBits seen,
-                      float* to) {
-    const Index across = layer.slide.dilation_x * layer.source.pitch;
-    const Index down = layer.slide.width * layer.source.pitch;
-    const Index point_pitch = layer.transformed.point_pitch, inputs = layer.inputs;
-    Vec zeros{};
-    for (Index c = 0; c < inputs; c += kLanes) {
-        Vec columns[Width][Height], line[Width], corners{};
-        Index row = first + c;
-        UNROLL for (int y = 0; y < Height; ++y, step_by(row, down)) {
-            Index at = row;
-            UNROLL for (int x = 0; x < Width; ++x, step_by(at, across)) {
-                line[x] = Whole || seen >> (y * Width + x) & 1 ? load_once(source + at) : Vec{};
-            }
-            to_points(line);
-            UNROLL for (int x = 0; x < Width; ++x) {
-                columns[x][y] = line[x];
-            }
-        }
-        float* out = to + c;
-        UNROLL for (int x = 0; x < Width; ++x) {
-            to_points(columns[x]);
-            UNROLL for (int y = 0; y < Height; ++y, step_by(out, point_pitch)) {
-                store(out, columns[x][y]);
-            }
-            if (x == 0 || x == Width - 1) {  // every input is in one of the four corner points
-                corners += columns[x][0] + columns[x][Height - 1];
-            }
-        }
-        zeros += keep_lanes(corners - corners, inputs - c);
+template <class Function>
+INLINE float fold_lanes(Vec x, Function function) {
+    UNROLL for (int count = kLanes / 2; count; count /= 2) {
+        x = fold_pairs(x, x, function);
     }
-    return Width == 4 || !has_nan(zeros);
+    return x[0];
 }
 
-// Transforms a tile's inputs, and returns the pixels that it left out. F(4, 3) mixes each input
-// into the whole tile. So that a NaN or an infinity spoils only the outputs whose windows hold it,
-// its pixel is left out here, and those outputs become NaN later.
+// The inputs of a tile.
 template <int Height, int Width>
-PixelBits transform_tile(const Winograd& layer, const float* source, Corner<Height, Width> corner,
-                         float* to) {
-    const Slide& s = layer.slide;
-    const Index top = corner.y - s.top, left = corner.x - s.left, pitch = layer.source.pitch;
-    const Index first = ((corner.image * s.height + top) * s.width + left) * pitch;
-    const Range rows = inside(top, 1, Height, s.height);
-    const Range columns = inside(left, s.dilation_x, Width, s.width);
-    const bool whole = rows.size() == Height && columns.size() == Width;
-    if (whole && transform_inputs<Height, Width, true>(layer, source, first, 0, to)) {
-        return 0;
+struct TileInputs {
+    static constexpr int kColumns = side(Width), kOutputs = side(Height) * kColumns;
+
+    const Winograd& layer;
+    const float *source, *gains;
+    Index first;      // the offset of the top left one
+    PixelBits image;  // those that are not padding
+    bool is_whole;
+
+    INLINE TileInputs(const Winograd& of, const Memory& memory, Corner<Height, Width> corner)
+        : layer(of), source(memory.at(of.source.buffer)), gains(memory.at(of.gains)) {
+        const Slide& s = layer.slide;
+        const Index top = corner.y - s.top, left = corner.x - s.left;
+        const Range rows = inside(top, 1, Height, s.height);
+        const Range columns = inside(left, s.dilation_x, Width, s.width);
+        first = ((corner.image * s.height + top) * s.width + left) * layer.source.pitch;
+        is_whole = rows.size() == Height && columns.size() == Width;
+        image = is_whole ? (PixelBits{1} << Height * Width) - 1 : rectangle<Width>(rows, columns);
     }
-    const PixelBits seen = rectangle<Width>(rows, columns);
-    if (transform_inputs<Height, Width, false>(layer, source, first, seen, to)) {
-        return 0;
+
+    // The pixels that an output reads.
+    PixelBits window(int output) const {
+        const PixelBits top_left = rectangle<Width>({0, std::min(Height, 3)}, {0, 3});
+        return top_left << (output / kColumns * Width + output % kColumns) & image;
     }
-    PixelBits left_out = 0;
-    for (int i = 0; i < Height * Width; ++i) {
-        const Index at = first + (i / Width * s.width + i % Width * s.dilation_x) * pitch;
-        for (Index c = 0; seen >> i & 1 && c < layer.inputs; c += kLanes) {
-            const Vec x = load(source + at + c, layer.inputs - c);
-            left_out |= PixelBits{has_nan(x - x)} << i;
+
+    // Transforms them, with zeros for the pixels not `seen`. Returns whether it is plain that none
+    // is an outlier: every input is in one of the corner points, and every window holds one of the
+    // middle pixels, so it is enough to compare those.
+    template <bool Whole>
+    bool transform(PixelBits seen, float* to) const {
+        const Index across = layer.slide.dilation_x * layer.source.pitch;
+        const Index down = layer.slide.width * layer.source.pitch;
+        const Index point_pitch = layer.transformed.point_pitch, inputs = layer.inputs;
+        const float *const pixels = source, *const channel_gains = gains;
+        Vec corners{}, middles[4]{};  // sums of squares
+        for (Index c = 0; c < inputs; c += kLanes) {
+            const Vec gain = load(channel_gains + c);
+            const auto add_square = [&](Vec& sum, Vec x) LAMBDA_INLINE {
+                x = keep_lanes(x * gain, inputs - c);
+                sum = multiply_add(x, x, sum);
+            };
+            Vec columns[Width][Height], line[Width];
+            Index row = first + c;
+            UNROLL for (int y = 0; y < Height; ++y, step_by(row, down)) {
+                Index at = row;
+                UNROLL for (int x = 0; x < Width; ++x, step_by(at, across)) {
+                    line[x] = Whole || seen >> (y * Width + x) & 1 ? load_once(pixels + at) : Vec{};
+                }
+                if (Width == 6 && (Height == 1 || y / 2 == 1)) {
+                    add_square(middles[y % 2 * 2], line[2]);
+                    add_square(middles[y % 2 * 2 + 1], line[3]);
+                }
+                to_points(line);
+                UNROLL for (int x = 0; x < Width; ++x) {
+                    columns[x][y] = line[x];
+                }
+            }
+            float* out = to + c;
+            UNROLL for (int x = 0; x < Width; ++x) {
+                to_points(columns[x]);
+                UNROLL for (int y = 0; y < Height; ++y, step_by(out, point_pitch)) {
+                    store(out, columns[x][y]);
+                    if (Width == 6 && x % 5 == 0 && y % 5 == 0) {
+                        add_square(corners, columns[x][y]);
+                    }
+                }
+            }
         }
+        if (Width == 4) {
+            return true;  // F(2, 3) forms each output from its own window alone
+        }
+        const auto add = [](Vec a, Vec b) { return a + b; };
+        const Vec upper = fold_pairs(middles[0], middles[1], add);
+        Vec sums =
+            fold_pairs(upper, Height == 1 ? upper : fold_pairs(middles[2], middles[3], add), add);
+        UNROLL for (int count = kLanes / 8; count; count /= 2) {
+            sums = fold_pairs(sums, sums, add);
+        }
+        const float least = std::min(std::min(sums[0], sums[1]), std::min(sums[2], sums[3]));
+        return fold_lanes(corners, add) / (kOutlier * kOutlier) < least && least < kInfinity;
     }
-    transform_inputs<Height, Width, false>(layer, source, first, seen & ~left_out, to);
-    return left_out;
+
+    // The largest magnitude in each output's window. A NaN counts as infinite.
+    std::array<float, kOutputs> window_sizes() const {
+        const auto max = [](Vec a, Vec b) { return maximum(a, b); };
+        const Slide& s = layer.slide;
+        float pixels[Height][Width]{};
+        for (int y = 0; y < Height; ++y) {
+            for (int x = 0; x < Width; ++x) {
+                if (image >> (y * Width + x) & 1) {
+                    const Index at = first + (y * s.width + x * s.dilation_x) * layer.source.pitch;
+                    Vec most{};
+                    for (Index c = 0; c < layer.inputs; c += kLanes) {
+                        most = max(most,
+                                   abs(load(source + at + c, layer.inputs - c) * load(gains + c)));
+                    }
+                    pixels[y][x] = std::min(kInfinity, fold_lanes(most, max));
+                }
+            }
+        }
+        std::array<float, kOutputs> sizes{};
+        for (int i = 0; i < kOutputs; ++i) {
+            for (int y = 0; y < std::min(Height, 3); ++y) {
+                const float* row = &pixels[i / kColumns + y][i % kColumns];
+                sizes[i] = std::max({sizes[i], row[0], row[1], row[2]});
+            }
+        }
+        return sizes;
+    }
+
+    // Which of these outputs a transform of their windows together does not give.
+    Exceptions exceptions_among(OutputBits wanted) const {
+        const auto sizes = window_sizes();
+        float largest = 0;
+        for (int i = 0; i < kOutputs; ++i) {
+            largest = wanted >> i & 1 ? std::max(largest, sizes[i]) : largest;
+        }
+        Exceptions found{};
+        for (int i = 0; i < kOutputs; ++i) {
+            found.blank |= OutputBits{sizes[i] == 0} << i;
+            found.skipped |= OutputBits{sizes[i] > 0 && sizes[i] < largest / kOutlier} << i;
+        }
+        return {found.skipped & wanted, found.blank & wanted};
+    }
+};
+
+template <int Height, int Width>
+Exceptions transform_tile(const TileInputs<Height, Width>& inputs, float* to) {
+    const bool is_even = inputs.is_whole ? inputs.template transform<true>(0, to)
+                                         : inputs.template transform<false>(inputs.image, to);
+    return is_even ? Exceptions{} : inputs.exceptions_among(~OutputBits{});
 }
 
-// Turns a tile's products into its outputs. Unless `Whole`, some may be absent or spoilt.
+// Turns a tile's products into its outputs. Unless `Whole`, some may be absent or exceptions.
 template <int Height, int Width, bool Whole>
 void transform_products(const Winograd& layer, const Memory& memory, Corner<Height, Width> corner,
-                        PixelBits left_out, const float* from, Range channels) {
+                        Exceptions except, const float* from, Range channels) {
     constexpr int kRows = side(Height), kColumns = side(Width);
     const Slide& s = layer.slide;
     const Index pixel = (corner.image * s.out_height + corner.y) * s.out_width + corner.x;
@@ -161,13 +250,13 @@ void transform_products(const Winograd& layer, const Memory& memory, Corner<Heig
         Index row = pixel * pitch;
         UNROLL for (int y = 0; y < kRows; ++y, step_by(row, width * pitch)) {
             UNROLL for (int x = 0; x < kColumns; ++x) {
-                if (Whole || (y < rows && x * dilation < columns)) {
+                const bool is_skipped = except.skipped >> (y * kColumns + x) & 1;
+                if (Whole || (y < rows && x * dilation < columns && !is_skipped)) {
                     body(y * kColumns + x, first + row + x * dilation * pitch);
                 }
             }
         }
     };
-    const PixelBits window = rectangle<Width>({0, std::min(Height, 3)}, {0, 3});
     for (Index c = channels.begin; c < channels.end; c += kLanes, from += kLanes) {
         const Vec bias = load(biases + c);
         Vec lines[kRows][Width], line[Height], sums[kRows * kColumns];
@@ -184,8 +273,8 @@ void transform_products(const Winograd& layer, const Memory& memory, Corner<Heig
         UNROLL for (int y = 0; y < kRows; ++y) {
             to_outputs(lines[y]);
             UNROLL for (int x = 0; x < kColumns; ++x) {
-                const bool spoilt = !Whole && left_out >> (y * Width + x) & window;
-                sums[y * kColumns + x] = spoilt ? splat(kNan) : lines[y][x] + bias;
+                const bool is_blank = !Whole && except.blank >> (y * kColumns + x) & 1;
+                sums[y * kColumns + x] = is_blank ? bias : lines[y][x] + bias;
             }
         }
         if (added) {
@@ -223,21 +312,18 @@ struct TilePrefetch {
     }
 };
 
+// Computes the outputs of the tiles from `first` up to `corner`, whose inputs have been
+// transformed.
 template <int Height, int Width>
-void convolve_tiles(const Winograd& layer, const Piece& piece, const Memory& memory) {
+void multiply_tiles(const Winograd& layer, const Piece& piece, const Memory& memory,
+                    const Corner<Height, Width> first, Corner<Height, Width> corner,
+                    const Exceptions* exceptions) {
     using Prefetch = TilePrefetch<Height, Width>;
     constexpr Index kPoints = Height * Width;
     const Slide& s = layer.slide;
     const Points &in = layer.transformed, &out = layer.products;
-    const float* source = memory.at(layer.source.buffer);
     float *transformed = memory.at(in.buffer), *products = memory.at(out.buffer);
-    PixelBits* left_out = memory.at<PixelBits>(layer.left_out);
     const Index tiles = piece.end - piece.begin, columns = piece.last_column - piece.first_column;
-    const Corner<Height, Width> first(s, piece.begin);
-    auto corner = first;
-    for (Index t = 0; t < tiles; ++t, corner.advance(s)) {
-        left_out[t] = transform_tile(layer, source, corner, transformed + t * in.tile_pitch);
-    }
     const Index down = s.kernel_height - 1 - s.top, right = 2 * s.dilation_x - s.left;
     Prefetch inputs{layer.source, s.height, s.width, down, right, {0, layer.inputs}, corner};
     for (Index c = piece.first_column; c < piece.last_column; c += layer.chunk) {
@@ -262,10 +348,51 @@ void convolve_tiles(const Winograd& layer, const Piece& piece, const Memory& mem
         }
         corner = first;
         for (Index t = 0; t < tiles; ++t, corner.advance(s)) {
-            const auto transform = corner.is_whole(s) && !left_out[t]
+            const Exceptions except = exceptions[t];
+            const auto transform = corner.is_whole(s) && !(except.skipped | except.blank)
                                        ? transform_products<Height, Width, true>
                                        : transform_products<Height, Width, false>;
-            transform(layer, memory, corner, left_out[t], products + t * out.tile_pitch, channels);
+            transform(layer, memory, corner, except, products + t * out.tile_pitch, channels);
+        }
+    }
+}
+
+// Computes the outputs that a tile skipped, from their windows alone. There may be lesser outliers
+// among those, but each round gives at least the output with the largest.
+template <int Height, int Width>
+void redo_tile(const Winograd& layer, const Piece& tile, const Memory& memory, OutputBits wanted) {
+    const Corner<Height, Width> corner(layer.slide, tile.begin);
+    const TileInputs<Height, Width> inputs(layer, memory, corner);
+    while (wanted) {
+        PixelBits seen = 0;
+        for (int i = 0; i < inputs.kOutputs; ++i) {
+            seen |= wanted >> i & 1 ? inputs.window(i) : 0;
+        }
+        inputs.template transform<false>(seen, memory.at(layer.transformed.buffer));
+        const OutputBits later = inputs.exceptions_among(wanted).skipped;
+        const Exceptions except{~wanted | later, 0};
+        multiply_tiles(layer, tile, memory, corner, corner, &except);
+        wanted = later;
+    }
+}
+
+template <int Height, int Width>
+void convolve_tiles(const Winograd& layer, const Piece& piece, const Memory& memory) {
+    float* transformed = memory.at(layer.transformed.buffer);
+    Exceptions* exceptions = memory.at<Exceptions>(layer.exceptions);
+    const Index tiles = piece.end - piece.begin;
+    const Corner<Height, Width> first(layer.slide, piece.begin);
+    auto corner = first;
+    for (Index t = 0; t < tiles; ++t, corner.advance(layer.slide)) {
+        exceptions[t] = transform_tile<Height, Width>(
+            {layer, memory, corner}, transformed + t * layer.transformed.tile_pitch);
+    }
+    multiply_tiles(layer, piece, memory, first, corner, exceptions);
+    for (Index t = 0; Width == 6 && t < tiles; ++t) {
+        if (exceptions[t].skipped) {
+            Piece tile = piece;
+            tile.begin += t, tile.end = tile.begin + 1;
+            redo_tile<Height, Width>(layer, tile, memory, exceptions[t].skipped);
         }
     }
 }

@@ -66,7 +66,9 @@ class Constant(Term):
 class Apply(Term):
     """An element-wise function of its operands."""
 
-    kind: str  # add, sub, mul, div, max, min, or bitwise and, or; or exp, log, sqrt, abs, rint
+    # add, sub, mul, div, max, min, or bitwise and, or; or exp, log, sqrt, abs, rint.
+    # misses(x, best) is 0 where x is that maximum or a NaN, and vast elsewhere.
+    kind: str
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from im2cube.graph.axes import attribute_axis, data_axes
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.pool import MEAN, GlobalAverage
 from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, NodeRun, sum_depth
-from im2cube.graph.terms import Axes, Input, Term, apply, constant, magnified
+from im2cube.graph.terms import Axes, Input, Term, apply, constant
 from im2cube.model import NodeContext
 from im2cube.model.indexing import reduced_axes
 
@@ -46,8 +46,7 @@ def _arg_max(context: NodeContext) -> Imported:
     if over is None or not 0 < over.count <= _MAX_INDEX:
         return Imported(None, [shape], dtype=np.dtype(np.int64), reason="too long an axis")
     x = Input(0) if context.node.op_type == "ArgMax" else -Input(0)
-    x = apply("min", apply("max", x, -SUMS.largest), SUMS.largest)  # Inf − Inf would be NaN
-    misses = magnified(over.max(x) - x)
+    misses = apply("misses", x, over.max(x))
     (axis,) = over.axes
     places = np.arange(over.count).reshape(-1, *[1] * (len(over.shape) - 1 - axis))
     if context.attribute("select_last_index", 0):

@@ -72,6 +72,13 @@ def _transform(weight: Array, to_points: Array, chunk: int, lanes: int) -> Array
     return np.asarray(to_points @ packed.reshape(-1, taps, chunk * inputs))
 
 
+def _gains(weight: Array, padded: int) -> Array:
+    """The size of each input channel's weights, beside the largest. Channels may differ in unit."""
+    sizes = np.maximum(weight.max(0), -weight.min(0)).reshape(weight.shape[1], -1).max(1)
+    with np.errstate(invalid="ignore"):
+        return np.pad(sizes / sizes.max(), (0, padded - len(sizes))).astype(FLOAT32)
+
+
 def _scratch(points: int, tiles: int, channels: int) -> dict[str, Any]:
     """The fields of a Points scratch.
 
@@ -97,12 +104,13 @@ def add_stage(conv: CpuConv, tile: int, source: Image, target: Image) -> str:
         **conv.fields(source, target),
         tile=tile,
         weights=builder.weights(conv.step.nodes, weights),
+        gains=builder.constant(_gains(conv.op.weight, builder.padded(inputs))),
         inputs=inputs,
         chunk=chunk,
         prefetches=conv.pixels * (inputs + conv.outputs) * FLOAT32.itemsize > L2_BYTES,
         transformed=_scratch(points, room, builder.padded(inputs)),
         products=_scratch(points, room, chunk),
-        left_out=CpuBuffer(room * 8, per_thread=True),
+        exceptions=CpuBuffer(room * 8, per_thread=True),
     )
     # Threads divide the tiles if each still gets a full strip, and otherwise the output channels.
     by_tile = tiles >= builder.threads * min(room, conv.outputs // 2) and tiles > room
