@@ -177,9 +177,14 @@ def test_nan_fails_only_the_step_that_makes_it(device):
         assert result.failures[0].nan == 16 * 12 * 12
 
 
-def test_feeds_that_are_not_finite_are_refused():
-    with pytest.raises(im2cube.Error, match="'x' holds NaN"):
-        validate(block().model(), {"x": np.full((1, 3, 12, 12), np.nan)}, device="cpu")
+def test_a_nan_that_is_fed_is_followed_through_each_step(monkeypatch):
+    net = block(24)
+    net.feeds["x"][0, 1, 9, 9] = np.nan
+    result = validate(net.model(), net.feeds, device="cpu")
+    assert result.passed and {check.status for check in result.steps} == {"pass"}
+    assert result.steps[-1].nan == 8 * 5 * 5
+    tamper(monkeypatch, lambda step: "head" in step.nodes)
+    assert validate(net.model(), net.feeds, device="cpu").first_bad == "head"
 
 
 def test_overflow_is_named_and_the_advice_cures_it():

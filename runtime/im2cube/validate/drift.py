@@ -1,7 +1,8 @@
 """How far a run ends from a run of the reference alone, and which step is the cause.
 
 An ArgMax, a TopK or a threshold may tip over a near tie, and no distance describes that. So such
-choices are counted, and the reference goes on from the device's own.
+choices are counted, and the reference goes on from the device's own. One that the
+reference's values leave in no doubt fails.
 """
 
 import math
@@ -70,7 +71,7 @@ def with_outputs(
 
     `outputs` has each one's step and value. `alone` has the reference's with its own choices.
     """
-    checks = result.steps
+    checks = tuple(_with_choice_judged(check, result.max_drift) for check in result.steps)
     numeric = {name: value for name, (_, value) in outputs.items() if is_numeric(value)}
     shares = [agreement(v, alone[name]) for name, v in numeric.items() if not is_float(v.dtype)]
     wrong = [
@@ -86,6 +87,7 @@ def with_outputs(
     ends += [i for at, check in enumerate(checks) if check.chooses_otherwise for i in sources[at]]
     result = replace(
         result,
+        steps=checks,
         drift=max((drifts[index] for index in ends), default=0.0),
         peak_drift=max((peaks[index] for index in ends), default=0.0),
         agreement=min(shares, default=None),
@@ -95,6 +97,17 @@ def with_outputs(
         if limit is not None and (culprit := _origin(figures, limit, ends, sources)) is not None:
             return result, culprit
     return result, first_differing_choice(checks) if wrong else None
+
+
+def _with_choice_judged(check: StepCheck, limit: float | None) -> StepCheck:
+    if check.status == "fail" or check.gap is None or limit is None or check.gap <= limit:
+        return check
+    cause = (
+        "it chooses otherwise than the reference, between values that are"
+        f" {check.gap:.2g} of their spread apart there, which is no near tie"
+    )
+    node = check.step.nodes[-1]
+    return replace(check, status="fail", reason="choice", cause=cause, bad_node=node, metrics=None)
 
 
 def _inherited(

@@ -5,10 +5,10 @@ from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from im2cube.common.arrays import PRECISIONS, Array, Values, is_float
+from im2cube.common.arrays import PRECISIONS, Array, Values, is_float, is_numeric
 from im2cube.errors import ModelError
 from im2cube.execution.device import PlanStep
-from im2cube.graph.rounding import Bounded, Format, Rounding
+from im2cube.graph.rounding import SUMS, Bounded, Format, Rounding
 from im2cube.model import Model, Node
 from im2cube.reference import Reference
 from im2cube.validate.quantized import InnerRounding, propagate_integers
@@ -93,7 +93,9 @@ class Oracle:
             n for node in subgraph.nodes if node.op_type == "DequantizeLinear" for n in node.reads
         }
         for node in subgraph.nodes:
-            values |= {n: Bounded(widen(self._constants[n])) for n in node.reads if n not in values}
+            values |= {
+                n: _constant(self._constants[n], working) for n in node.reads if n not in values
+            }
             operands = [values[name] for name in node.reads]
             if quantizes:
                 inner = self._inner.get(node.outputs[0]) if node.outputs[0] in dequantized else None
@@ -124,6 +126,18 @@ class Oracle:
 
 def format_of(precision: str) -> Format:
     return Format.of(PRECISIONS.get(precision))
+
+
+def _constant(array: Array, working: Format) -> Bounded:
+    """A constant of the model.
+
+    A 16-bit file has rounded numbers such as √2, where a wider, fused step has the true ones.
+    """
+    value = widen(array)
+    unit = Format.of(array.dtype).unit if is_numeric(array) and array.size == 1 else 0
+    if unit <= max(working.unit, SUMS.unit) or (2 * value == np.rint(2 * value)).all():
+        return Bounded(value)
+    return Bounded(value, 2 * unit * np.abs(value))
 
 
 def _rounded(array: Array, precision: str) -> Bounded:

@@ -21,6 +21,7 @@ Reason: TypeAlias = Literal[
     "nan",  # NaN from finite inputs, as in the reference
     "rounding",  # NaN or Inf from inputs that earlier steps have rounded
     "infinity",  # an infinite input has another effect than in the reference
+    "choice",  # it ranks or compares otherwise than the reference, whose values are no near tie
     "overwritten",  # an input changed between the step that wrote it and this one
     "whole run",  # an uninterrupted run gives another output
     # Of an unchecked step:
@@ -43,6 +44,7 @@ class StepCheck:
     drift: float | None = None  # relative L2 error against a run of the reference alone
     peak_drift: float | None = None  # the largest error against that run, over its largest value
     agreement: float | None = None  # the share of its integers that such a run has too
+    gap: float | None = None  # the widest between that run's values that it chose otherwise among
     nan: int = 0
     inf: int = 0
     overflow: int = 0  # elements that are too large for the working type

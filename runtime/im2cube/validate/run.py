@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from im2cube.common.arrays import PRECISION_NAMES, Array, Values, has_nan
+from im2cube.common.arrays import PRECISION_NAMES, Array, Values
 from im2cube.errors import (
     HostFallbackWarning,
     InputError,
@@ -83,8 +83,6 @@ def validate(
         feeds = feeds_among(tensors, loaded) if feeds is None else feeds
     # Infinities and NaNs are findings here, not accidents.
     with open_workload(model, feeds, options) as (session, checked), np.errstate(all="ignore"):
-        if unfit := [name for name, value in checked.items() if has_nan(value)]:
-            raise InputError(f"validation needs inputs that are numbers; {unfit[0]!r} holds NaN")
         plan = session.plan(checked)
         other = None if golden is None else _golden_model(golden, checked)
         # No step of a quantized model is close to the float one, so that is no judge of them.

@@ -14,6 +14,7 @@ from im2cube.validate.judge import Tolerance, census, judge
 from im2cube.validate.oracle import Oracle, Subgraph
 from im2cube.validate.quantized import real
 from im2cube.validate.result import Reason, StepCheck
+from im2cube.validate.ties import widest_gap
 
 
 @dataclass(frozen=True)
@@ -80,7 +81,8 @@ class Checker:
                 )
             outputs = real(outputs, self.plan.graph)
             expected = real({name: alone[name] for name in outputs}, self.plan.graph)
-            yield paused, with_drift(check, outputs, expected)
+            gap = widest_gap(nodes, choices(outputs, expected), alone, self.plan.graph.tensors)
+            yield paused, replace(with_drift(check, outputs, expected), gap=gap)
             has_failed |= check.status == "fail"
             alone |= choices(outputs, expected)
             alone = {name: alone[name] for name in paused.live if name in alone}
@@ -119,7 +121,9 @@ class Checker:
         if paused.step.unit == "host" and not (self.golden and all(map(is_numeric, tensors))):
             return "host"
         unfit = [value for value in paused.known.values() if not all_finite(value)]
-        if not paused.overwritten and any(has_failed or has_nan(value) for value in unfit):
+        # What becomes of a NaN that was fed is checked. Any other has had its verdict.
+        is_stray = any(map(has_nan, unfit)) and not any(map(has_nan, self.feeds.values()))
+        if unfit and not paused.overwritten and (has_failed or is_stray):
             return "input not finite"
         return ""
 
