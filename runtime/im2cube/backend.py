@@ -8,7 +8,6 @@ import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx.backend import base
 
@@ -16,6 +15,7 @@ from im2cube.common.options import CHOICES
 from im2cube.errors import InputError, ModelError
 from im2cube.graph.load import load_model
 from im2cube.model import DOMAIN, DOMAIN_VERSION
+from im2cube.model.feeds import as_array
 from im2cube.npu import card_present
 from im2cube.session import Session
 
@@ -81,7 +81,7 @@ class Backend(base.Backend):
         """`opset_version` defaults to the newest."""
         helper = onnx.helper
         given = _by_name([name for name in node.input if name], inputs)
-        feeds = {name: np.asarray(value) for name, value in given.items()}
+        feeds = {name: as_array(name, value) for name, value in given.items()}
         values = [
             helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(x.dtype), x.shape)
             for name, x in feeds.items()

@@ -2,8 +2,11 @@ import os
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
+from im2cube import Error
+from im2cube.quantize import quantize
 from tests.cli.support import cli
 from tests.inputs.support import COLOURS, save_colour_model, save_photo
 
@@ -57,3 +60,26 @@ def test_a_read_only_place_is_refused_before_the_work(monkeypatch, file):
     result = cli("run", "m.onnx", "--json", file)
     assert "read-only" in result.refusal
     assert not result.out
+
+
+def test_external_weights_are_inputs_too():
+    onnx.save(
+        onnx.load("m.onnx"), "e.onnx", save_as_external_data=True, location="w", size_threshold=64
+    )
+    before = contents()
+    for line in ("quantize e.onnx x.npy -o w", "validate m.onnx --golden e.onnx --csv w"):
+        assert "also an input" in cli(*line.split()).refusal
+    for output in ("w", "e.onnx", "x.npy"):
+        with pytest.raises(Error, match="also an input"):
+            quantize("e.onnx", "x.npy", output)
+    assert contents() == before
+
+
+@pytest.mark.parametrize("text", ["notes", "[]", '{"format_version": 1, "tensors": [{}]}'])
+def test_a_dump_replaces_only_the_index_of_a_dump(text):
+    args = "validate", "m.onnx", "--device", "cpu", "--dump"
+    Path("index.json").write_text(text)
+    before = contents()
+    assert "not the index of a dump" in cli(*args, ".").refusal
+    assert contents() == before
+    assert cli(*args, "dump").status == cli(*args, "dump").status == 0

@@ -5,7 +5,7 @@ import pytest
 
 from im2cube import Error
 from im2cube.common.cache import read_cached, write_cached
-from im2cube.common.files import write_whole
+from im2cube.common.files import write_whole, write_whole_folder
 
 
 def test_an_interrupted_write_leaves_the_old_file(tmp_path):
@@ -53,3 +53,31 @@ def test_a_cache_entry_that_was_changed_or_moved_is_ignored(tmp_path):
     for text in (whole.replace("[16,", "[17,"), "[]", "[" * 10**5, '{"format_version": 2}'):
         path.write_text(text)
         assert not read_cached(path, 2)
+
+
+@pytest.mark.parametrize("mode", [0o600, 0o666])
+def test_what_is_replaced_keeps_its_owner_and_mode(tmp_path, mode):
+    folder, file = tmp_path / "folder", tmp_path / "folder/file"
+    folder.mkdir(0o710)
+    file.touch()
+    file.chmod(mode)
+    if os.geteuid() == 0:
+        os.chown(file, 1234, 5678)
+
+    def access():
+        return [(s.st_mode, s.st_uid, s.st_gid) for s in (folder.stat(), file.stat())]
+
+    before = access()
+    with write_whole(file) as stream:
+        stream.write(b"new")
+    with write_whole_folder(folder) as new:
+        (new / "file").write_text("newer")
+    assert (access(), file.read_text()) == (before, "newer")
+
+
+def test_the_leftovers_of_a_killed_writer_go_and_a_live_one_keeps_its_own(tmp_path):
+    moved_aside = tmp_path / ".0123456789abcdef.partial/old/model"
+    moved_aside.mkdir(parents=True)
+    with write_whole_folder(tmp_path / "a") as first, write_whole_folder(tmp_path / "b"):
+        assert first.exists()
+    assert sorted(each.name for each in tmp_path.iterdir()) == ["a", "b", "model"]

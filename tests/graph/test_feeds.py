@@ -3,7 +3,7 @@ import pytest
 
 from im2cube.errors import InputError
 from im2cube.graph.load import load_model
-from im2cube.model.feeds import check_feeds
+from im2cube.model.feeds import as_array, check_feeds
 from tests.models import Net
 
 IMAGE = np.arange(60, dtype=np.float32).reshape(1, 3, 4, 5)
@@ -48,7 +48,7 @@ def test_arrays_as_people_have_them_become_plain(feed):
         ({"x": IMAGE[:, :2]}, r"shape \[N, 3, 4, 5\]; got \[1, 2, 4, 5\]$"),
         ({"x": IMAGE.transpose(0, 2, 3, 1)}, "looks like NHWC"),
         ({"x": IMAGE.astype(np.uint8)}, "type float32; got uint8"),
-        ({"x": None}, "type float32; got object"),
+        ({"x": None}, "an array of regular shape: got NoneType"),
         ({"x": [[1.0], [1.0, 2.0]]}, "must be an array"),
         ({"x": np.broadcast_to(IMAGE, (10**9, 3, 4, 5))}, "too large"),
     ],
@@ -63,3 +63,20 @@ def test_integers_are_converted_only_if_they_fit():
     assert check_feeds(model, {"x": [1, -2]})["x"].dtype == np.int8
     with pytest.raises(InputError, match="type int8; got int64"):
         check_feeds(model, {"x": [1, 200]})
+
+
+def test_a_dlpack_tensor_is_taken_and_whatever_is_no_array_is_refused():
+    x = np.ones((2, 3), np.float32)
+
+    class Tensor:
+        def __init__(self, export):
+            self.__dlpack__, self.__dlpack_device__ = export, x.__dlpack_device__
+
+    class Broken:
+        def __array__(self, *_, **__):
+            raise RuntimeError("it needs a gradient")
+
+    assert np.shares_memory(as_array("x", Tensor(x.__dlpack__)), x)
+    for feed in (Tensor(Broken().__array__), Broken(), object(), None, [[1], [2, 3]]):
+        with pytest.raises(InputError, match="'x' must be an array"):
+            as_array("x", feed)

@@ -106,7 +106,7 @@ class Saver:
         self._target = target
         self._is_folder = target.suffix.lower() not in (".npz", ".npy")
         # Outputs replace neither an input nor each other, also where names ignore case.
-        self._taken = {_identity(Path(name)) for name in inputs}
+        self._taken = {_identity(Path(name)) for x in inputs for name in (x, x.partition("=")[2])}
         if not self._is_folder:
             check_writable(target)
             return

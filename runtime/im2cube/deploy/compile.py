@@ -2,8 +2,6 @@
 
 import hashlib
 import os
-import secrets
-import shutil
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
@@ -18,7 +16,7 @@ from im2cube.a2.program import Program
 from im2cube.a2.target.chips import calibrated_chip
 from im2cube.a2.tiling.search import known_tilings
 from im2cube.common.arrays import Shape
-from im2cube.common.files import release, source_digest
+from im2cube.common.files import release, source_digest, write_whole_folder
 from im2cube.common.options import Options
 from im2cube.deploy.uint8 import take_bytes
 from im2cube.errors import DeviceError, InputError, ModelError
@@ -183,24 +181,13 @@ def _sha256(path: Path) -> str:
 def write_folder(path: Path) -> Iterator[Path]:
     """An empty folder to fill, which takes the place of `path` if the block ends well."""
     target = Path(os.path.realpath(path))
-    token = secrets.token_hex(8)
-    partial, old = (target.parent / f".{token}.{ending}" for ending in ("partial", "old"))
     try:
         _check_replaceable(path, target)
-        partial.mkdir()
-        yield partial
-        _check_replaceable(path, target)  # compiling takes a while
-        if target.exists():
-            shutil.copymode(target, partial)
-            target.rename(old)
-        partial.rename(target)
+        with write_whole_folder(target) as partial:
+            yield partial
+            _check_replaceable(path, target)  # compiling takes a while
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        if old.exists() and partial.exists():  # stopped between the two renames
-            old.rename(target)
-        for leftover in (partial, old):
-            shutil.rmtree(leftover, ignore_errors=True)
 
 
 def _check_replaceable(path: Path, target: Path) -> None:

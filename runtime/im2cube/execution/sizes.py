@@ -7,7 +7,7 @@ old. No table fits there. What remains is to find the constants that fit any siz
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import suppress
 
 import numpy as np
@@ -53,10 +53,9 @@ def _built_larger(model: Model, old: Mapping[str, Shape], new: Mapping[str, Shap
 
     Its strides may allow only some sizes, so several are tried.
     """
-    growths = (
-        lambda a, b: (
-            b + abs(b - a) * math.ceil(2 * a / abs(b - a))
-        ),  # suits any stride that both do
+    growths: tuple[Callable[[int, int], int], ...] = (
+        # Steps of their difference suit any stride that both sizes do.
+        lambda a, b: b + abs(b - a) * math.ceil(2 * a / abs(b - a)),
         lambda a, b: b + 128 * math.ceil(a / 64),
     )
     first, second = (

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -29,11 +30,26 @@ def _names(model: Model) -> str:
     return abridge([repr(value.name) for value in model.inputs]) or "none"
 
 
-def check_feed(value: ValueInfo, feed: ArrayLike) -> Array:
+def as_array(name: str, feed: Any) -> Array:
+    """A caller's input as an array, which shares its memory where it can."""
     try:
+        if hasattr(feed, "__dlpack__") and not isinstance(feed, np.ndarray):
+            try:
+                return np.from_dlpack(feed)
+            except Exception:
+                if not hasattr(feed, "__array__"):  # which may know more types, or copy to the host
+                    raise
         array = np.asarray(feed)
-    except (ValueError, TypeError) as error:
-        raise InputError(f"input {value.name!r} must be an array: {error}") from error
+        is_wrapped = array.dtype == object and not isinstance(feed, np.ndarray)
+        if is_wrapped and not all(isinstance(each, str | bytes) for each in array.flat):
+            raise TypeError(f"got {type(feed).__name__}")
+    except Exception as error:  # the object's own code may raise any type
+        raise InputError(f"input {name!r} must be an array of regular shape: {error}") from error
+    return array
+
+
+def check_feed(value: ValueInfo, feed: ArrayLike) -> Array:
+    array = feed if type(feed) is np.ndarray else as_array(value.name, feed)
     if array.dtype != value.dtype and not _converts(array, value.dtype):
         raise InputError(f"input {value.name!r} must have type {value.dtype}; got {array.dtype}")
     if value.ranked and not _fits(array.shape, value):

@@ -3,6 +3,7 @@
 import graphlib
 import os
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 
 import onnx
@@ -50,6 +51,17 @@ def read_proto(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> onnx
         if tensor.data_location == onnx.TensorProto.EXTERNAL:
             _load_external_data(tensor, path)
     return proto
+
+
+def external_files(path: Path) -> set[Path]:
+    """The files in which a model keeps its weights, apart from itself."""
+    proto = _parse(str(path), _read_file(path))
+    return {
+        path.parent / entry.value
+        for tensor in _tensors(proto.graph, *proto.functions)
+        for entry in tensor.external_data
+        if entry.key == "location"
+    }
 
 
 def _read_file(path: Path) -> bytes:
@@ -112,9 +124,9 @@ def _inline_functions(proto: onnx.ModelProto) -> onnx.ModelProto:
         raise ModelError(f"cannot inline the model's local functions: {error}") from error
 
 
-def _tensors(graph: onnx.GraphProto) -> Iterator[onnx.TensorProto]:
+def _tensors(graph: onnx.GraphProto, *functions: onnx.FunctionProto) -> Iterator[onnx.TensorProto]:
     yield from graph.initializer
-    for node in graph.node:
+    for node in chain(graph.node, *(function.node for function in functions)):
         yield from (attribute.t for attribute in node.attribute if attribute.HasField("t"))
         for subgraph in subgraphs(node):
             yield from _tensors(subgraph)

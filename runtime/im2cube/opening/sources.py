@@ -3,6 +3,7 @@
 import os
 import warnings
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -12,8 +13,10 @@ from onnx import ModelProto
 from im2cube import zoo
 from im2cube.common.options import Options
 from im2cube.devices import resolve_auto
+from im2cube.errors import ModelError
 from im2cube.graph.load import load_model
 from im2cube.model import Model
+from im2cube.model.read import external_files
 from im2cube.opening.folder import CompiledModel, open_folder
 from im2cube.opening.manifest import MANIFEST, MODEL, MODEL_DATA, Manifest, read_manifest
 
@@ -78,8 +81,11 @@ def manifest_of(source: ModelSource | None) -> Manifest | None:
     return read_manifest(folder) if folder else None
 
 
-def model_files(source: str) -> list[Path]:
-    """The files that opening a model would read inside the folder that `source` names, if any."""
+def model_files(source: object) -> list[Path]:
+    """The files that opening a model would read: its own and its weights', or a folder's."""
+    if isinstance(source, str | os.PathLike) and os.path.isfile(source):  # noqa: PTH113
+        with suppress(ModelError):  # opening it will say so
+            return [Path(source), *external_files(Path(source))]
     if (folder := _folder_of(source)) is None or not (folder / MANIFEST).exists():
         return []
     return [folder / name for name in (MANIFEST, *read_manifest(folder).files)]

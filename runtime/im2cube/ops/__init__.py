@@ -11,8 +11,8 @@ from numpy.typing import ArrayLike
 
 from im2cube.common.arrays import FLOAT32, Array
 from im2cube.common.options import Options
-from im2cube.errors import InputError
 from im2cube.model.arguments import Integers, integers
+from im2cube.model.feeds import as_array
 from im2cube.ops import models
 from im2cube.session import Session
 
@@ -79,10 +79,7 @@ def edge(x: ArrayLike, device: str = "auto", **options: Any) -> Array:
 
 
 def _arrays(**values: ArrayLike) -> dict[str, Array]:
-    try:
-        return {name: np.asarray(value) for name, value in values.items()}
-    except ValueError as error:
-        raise InputError(f"{' and '.join(values)} must be of regular shape: {error}") from error
+    return {name: as_array(name, value) for name, value in values.items()}
 
 
 def _hashable(**arguments: Any) -> tuple[object, ...]:

@@ -12,7 +12,7 @@ import onnx
 from numpy.typing import NDArray
 
 from im2cube.common.arrays import Shape, Values
-from im2cube.common.files import write_whole
+from im2cube.common.files import check_not_read, write_whole
 from im2cube.errors import HostFallbackWarning, InputError, ModelError
 from im2cube.graph.load import load_model
 from im2cube.graph.node_flow import has_weights
@@ -23,7 +23,7 @@ from im2cube.model import Model
 from im2cube.model.feeds import check_feeds
 from im2cube.model.protos import domain_of
 from im2cube.model.read import read_proto
-from im2cube.opening import onnx_source
+from im2cube.opening import model_files, onnx_source
 from im2cube.quantize.calibration import Calibrator
 from im2cube.quantize.errors import LayerError, OutputError, layer_errors, output_errors
 from im2cube.quantize.layers import Selection, choose
@@ -79,6 +79,8 @@ def quantize(
     shapes: of inputs, where the model leaves them open.
     progress: called with the number of inputs that have just been run.
     """
+    if output is not None and Path(output).exists():
+        check_not_read(Path(output), model_files(model))
     proto, loaded = _read(model)
     shaped = with_shapes(loaded, shapes or {}, None)
     if isinstance(preprocessing, str):
@@ -98,6 +100,8 @@ def quantize(
         warnings.simplefilter("ignore", HostFallbackWarning)
         calibration, count = Calibrator(exact, selection), 0
         for names, feeds in chain([first], runs):
+            if output is not None:
+                check_not_read(Path(output), names)
             calibration.add(names[0], feeds)
             count += len(names)
             progress(len(names))
@@ -191,7 +195,9 @@ def _runs(
     model: Model, inputs: Input | Iterable[Input], preprocessing: Preprocessing | None
 ) -> Iterator[tuple[tuple[str, ...], Values]]:
     """The checked feeds of each run, with the names of its inputs."""
-    is_one = isinstance(inputs, str | os.PathLike | Mapping) or hasattr(inputs, "shape")
+    is_one = isinstance(inputs, str | os.PathLike | Mapping) or any(
+        hasattr(inputs, name) for name in ("shape", "__dlpack__")
+    )
     items: Iterable[Any] = [inputs] if is_one else inputs  # type: ignore[assignment]
     number = 0
     for are_paths, alike in groupby(items, lambda item: isinstance(item, str | os.PathLike)):

@@ -20,12 +20,13 @@ class Dump:
     def __init__(self, folder: Path) -> None:
         try:
             folder.mkdir(parents=True, exist_ok=True)
-            # An index of an earlier dump must not vouch for this one's files.
-            (folder / INDEX_FILE).unlink(missing_ok=True)
         except OSError as error:
             raise InputError(f"cannot dump to {folder}: {error.strerror}") from error
         self._folder = folder
         self._entries: list[dict[str, Any]] = []
+        if (folder / INDEX_FILE).exists():
+            _check_own(folder / INDEX_FILE)
+            self.finish()  # an earlier dump's index must not vouch for this one's files
 
     def add(self, checker: Checker, paused: PausedStep) -> None:
         """Write the device's outputs, and the reference's from the device's inputs."""
@@ -50,3 +51,16 @@ class Dump:
             # The .npy format has no bfloat16.
             np.save(file, value.astype(np.float32) if value.dtype == BFLOAT16 else value)
         return name
+
+
+def _check_own(path: Path) -> None:
+    """Refuse to replace an index that no dump wrote."""
+    try:
+        with INDEX_FORMAT.read(path) as index:
+            keys = {"step", "tensor", "device"}
+            if index.keys() != {"format_version", "tensors"} or not all(
+                keys <= entry.keys() for entry in index["tensors"]
+            ):
+                raise ValueError("it has other keys")
+    except InputError as error:
+        raise InputError(f"cannot dump to {path.parent}, since {error}") from error
