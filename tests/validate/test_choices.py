@@ -9,6 +9,7 @@ from im2cube.execution.plan import Plan
 from im2cube.validate import validate
 from tests.models import Net
 
+pytestmark = pytest.mark.filterwarnings("ignore::im2cube.errors.HostFallbackWarning")
 CHOOSERS = [
     lambda net, x: net.ArgMax(x, axis=1, keepdims=0, name="choose"),
     lambda net, x: net.TopK(x, [2], outputs=2, name="choose"),

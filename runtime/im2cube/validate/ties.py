@@ -11,6 +11,7 @@ from im2cube.model import Node, Tensor
 _RANKINGS = ("ArgMax", "ArgMin", "TopK")
 _COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
 _FEWEST = 8  # values whose spread says what is a small difference among them
+_LEAST_SPREAD = 0.005  # of their size; values that are all closer than this nearly tie themselves
 
 
 def widest_gap(
@@ -38,6 +39,7 @@ def widest_gap(
         gaps = np.abs(ours - theirs)
         gap = gaps.max(initial=0, where=gaps > blur)
         spread = np.ptp(values) if values.size >= _FEWEST else peak(values)
+        spread = max(spread, _LEAST_SPREAD * peak(values))
         shares.append(float(gap / spread) if gap else 0.0)
     return max(shares, default=None)
 
