@@ -27,7 +27,7 @@ def run_commands(text):
 
 @pytest.mark.usefixtures("scratch_folder")
 def test_from_a_laptop_to_eight_cards(request, tmp_path, monkeypatch):
-    (_, add_kernels), (_, try_a_card), (_, serve) = BLOCKS
+    (_, add_kernels), (_, try_a_card) = BLOCKS
     run_commands(re.search(r"^im2cube compile model\.onnx .*", PAGE, re.MULTILINE)[0])
     shutil.copytree("classifier", "from the laptop")
 
@@ -49,8 +49,6 @@ def test_from_a_laptop_to_eight_cards(request, tmp_path, monkeypatch):
             assert card.device == "npu"
             assert card.run(None, feeds)[0].tobytes() == sim.run(None, feeds)[0].tobytes()
         run_commands(try_a_card)
-        exec(serve, served := {})
-    assert [len(each) for each in served["classes"]] == [1, 5, 2]
     assert "launch" in acl.calls and not list(cache.glob("*/kernels"))
     strictly = cli("validate", "classifier", "--tolerance", 1e-6)
     assert strictly.status == 1 and "no other plan was tried" in strictly.err

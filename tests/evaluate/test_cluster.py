@@ -11,8 +11,9 @@ import psutil
 import pytest
 
 from im2cube import Error
+from im2cube.cluster import actor_needs, worker_count
 from im2cube.common.options import Options
-from im2cube.evaluate.cluster import RayScorer, actor_needs, worker_count
+from im2cube.evaluate.cluster import RayScorer
 from im2cube.evaluate.scoring import Job
 from tests.cli.support import cli, command
 from tests.evaluate.support import save_data_set
@@ -72,7 +73,7 @@ def test_ray_gives_the_same_results_though_a_worker_is_killed(tmp_path, monkeypa
     ],
 )
 def test_a_worker_for_each_card_or_core(devices, wanted, workers):
-    needs = actor_needs(Job(None, None, devices, None))
+    needs = actor_needs(devices)
     assert worker_count(needs, {"CPU": 192.0, "NPU": 8.0}, wanted) == workers
 
 

@@ -24,6 +24,7 @@ from im2cube.cli.output import tell
 from im2cube.cli.paths import check_paths
 from im2cube.cli.quantize import quantize
 from im2cube.cli.run import run
+from im2cube.cli.serve import serve
 from im2cube.cli.validate import validate
 from im2cube.common.wording import printable
 from im2cube.errors import Error
@@ -38,6 +39,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "inspect": inspect,
     "quantize": quantize,
     "compile": compile_model,
+    "serve": serve,
     "models": models,
     "export": export,
     "doctor": doctor,

@@ -1,5 +1,8 @@
 """Photos, decoded and laid out as a model's input."""
 
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -13,14 +16,16 @@ from im2cube.inputs.shapes import DEFAULT_SIDE, channel_axis, image_axes
 from im2cube.model import ValueInfo
 
 LETTERBOX_GREY = 114  # what the YOLO family is trained with
+# Bytes may come from a stranger, and for some other formats Pillow starts a program.
+FORMATS_IN_BYTES = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 
 
-def read_photo(path: Path, info: ValueInfo, preprocessing: Preprocessing) -> Array:
+def read_photo(photo: Path | bytes, info: ValueInfo, preprocessing: Preprocessing) -> Array:
     """A photo as a batch of one, in the input's layout and type.
 
     A uint8 input gets the plain pixels. An int8 one gets them less 128, as TFLite's models do.
     """
-    image = _decode(path)
+    image = _decode(photo)
     axis = check_takes_photos(info)
     if image.mode != (mode := "L" if info.shape[axis] == 1 else "RGB"):
         image = image.convert(mode)
@@ -52,19 +57,28 @@ def check_takes_photos(info: ValueInfo) -> int:
     return axis
 
 
-def _decode(path: Path) -> Image.Image:
-    with reading(path, "a photo"):
+@contextmanager
+def open_photo(photo: Path | bytes) -> Iterator[Image.Image]:
+    """A photo of which only the header has been read. Its errors name it."""
+    source = photo if isinstance(photo, Path) else io.BytesIO(photo)
+    is_file = source is photo
+    with reading(photo if isinstance(photo, Path) else "the bytes", "a photo"):
         try:
-            with Image.open(path) as photo:
-                # Drop the EXIF block once it is read: Pillow fails to rewrite odd tags.
-                photo.getexif()
-                photo.info.pop("exif", None)
-                ImageOps.exif_transpose(photo, in_place=True)
-                return _flatten(photo)
+            with Image.open(source, formats=None if is_file else FORMATS_IN_BYTES) as image:
+                yield image
         except UnidentifiedImageError:
-            raise ValueError(
-                "it is damaged, or in no format that Pillow reads (save HEIC as JPEG first)"
-            ) from None
+            known = "no format that Pillow reads (save HEIC as JPEG first)"
+            listed = f"none of the formats {', '.join(FORMATS_IN_BYTES)}"
+            raise ValueError(f"it is damaged, or in {known if is_file else listed}") from None
+
+
+def _decode(photo: Path | bytes) -> Image.Image:
+    with open_photo(photo) as image:
+        # Drop the EXIF block once it is read: Pillow fails to rewrite odd tags.
+        image.getexif()
+        image.info.pop("exif", None)
+        ImageOps.exif_transpose(image, in_place=True)
+        return _flatten(image)
 
 
 def _flatten(image: Image.Image) -> Image.Image:

@@ -12,10 +12,13 @@ SIDE_FILES = (".csv", ".db", ".ini", ".json", ".md", ".txt", ".xml")
 
 
 @contextmanager
-def reading(path: Path, kind: str) -> Iterator[None]:
-    """Turn whatever the system or a decoder raises into an error that names the file."""
+def reading(path: Path | str, kind: str) -> Iterator[None]:
+    """Turn whatever the system or a decoder raises into an error that names the file.
+
+    For data that is in no file, `path` is text that says what it is.
+    """
     try:
-        if path.is_file() and path.stat().st_size == 0:
+        if isinstance(path, Path) and path.is_file() and path.stat().st_size == 0:
             raise ValueError("the file is empty")
         yield
     except FileNotFoundError as error:

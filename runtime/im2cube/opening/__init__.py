@@ -3,7 +3,14 @@
 Only this package and `deploy`, which writes them, know what a compiled folder holds.
 """
 
-from im2cube.opening.folder import model_to_plan, preferred_batch, with_compiled_sizes
+from im2cube.opening.folder import (
+    compiled_shapes,
+    model_to_plan,
+    preferred_batch,
+    why_not_any_batch,
+    with_compiled_sizes,
+    with_open_batch,
+)
 from im2cube.opening.planner import FolderPlanner
 from im2cube.opening.sources import (
     ModelSource,
@@ -17,6 +24,7 @@ from im2cube.opening.sources import (
 __all__ = [
     "FolderPlanner",
     "ModelSource",
+    "compiled_shapes",
     "model_files",
     "model_to_plan",
     "onnx_source",
@@ -24,5 +32,7 @@ __all__ = [
     "options_for",
     "preferred_batch",
     "resolve",
+    "why_not_any_batch",
     "with_compiled_sizes",
+    "with_open_batch",
 ]

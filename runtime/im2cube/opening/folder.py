@@ -1,8 +1,9 @@
-"""A compiled folder, opened as a model."""
+"""A compiled folder, opened as a model; and any model, opened to other batch sizes."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
+from typing import Any
 
 from im2cube.common.arrays import Shape, Values
 from im2cube.execution.batching import mixes_items, with_input_shapes
@@ -29,14 +30,20 @@ class CompiledFolder:
 
     path: Path
     manifest: Manifest
-    model: Model  # as its file has it
     tilings: bytes | None  # the content of their file, if they are of use to this code
     any_batch: bool  # items stay apart, so a batch may be padded and split
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
-class CompiledModel(Model):
-    """A folder's model as callers see it, with an open batch. Plan only `model_to_plan` of it."""
+class ReopenedModel(Model):
+    """A model that takes other sizes than its file fixes. Plan only `model_to_plan` of it."""
+
+    written: Model  # as its file has it
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class CompiledModel(ReopenedModel):
+    """A folder's model as callers see it, with an open batch."""
 
     folder: CompiledFolder
 
@@ -53,18 +60,27 @@ def open_folder(path: Path) -> CompiledModel:
         tilings, any_batch = files.get(TILINGS), manifest.any_batch
     else:
         tilings, any_batch = None, not why_not_any_batch(model, manifest.shapes)
-    return _as_model(CompiledFolder(path.absolute(), manifest, model, tilings, any_batch))
+    return _as_model(model, CompiledFolder(path.absolute(), manifest, tilings, any_batch))
 
 
-def why_not_any_batch(model: Model, sizes: tuple[Mapping[str, Shape], ...]) -> str | None:
+def why_not_any_batch(model: Model, sizes: Iterable[Mapping[str, Shape]]) -> str | None:
     """Why a batch may not be padded and split, with the results joined again; None if it may."""
-    return next(filter(None, (mixes_items(model, shapes) for shapes in sizes)), None)
+    written = model.written if isinstance(model, ReopenedModel) else model
+    return next(filter(None, (mixes_items(written, shapes) for shapes in sizes)), None)
+
+
+def with_open_batch(model: Model) -> Model:
+    """A model whose items stay apart, made to take any batch size though its file fixes one."""
+    inputs, outputs = (tuple(map(_open_batch, each)) for each in (model.inputs, model.outputs))
+    if inputs == model.inputs or isinstance(model, ReopenedModel):
+        return replace(model, inputs=inputs, outputs=outputs)
+    return ReopenedModel(**_content(model, inputs=inputs, outputs=outputs), written=model)
 
 
 def model_to_plan(model: Model, feeds: Values) -> Model:
-    """The model to plan for these feeds. A folder's own file may fix another batch size."""
-    if isinstance(model, CompiledModel):
-        return with_input_shapes(model.folder.model, {k: v.shape for k, v in feeds.items()})
+    """The model to plan for these feeds. Its own file may fix another batch size."""
+    if isinstance(model, ReopenedModel):
+        return with_input_shapes(model.written, {k: v.shape for k, v in feeds.items()})
     return model
 
 
@@ -81,6 +97,11 @@ def with_compiled_sizes(model: Model) -> Model:
     return replace(model, inputs=inputs)
 
 
+def compiled_shapes(model: Model) -> Sequence[Mapping[str, Shape]]:
+    """The inputs' shapes for each plan of a folder. Any other model has none."""
+    return model.folder.manifest.shapes if isinstance(model, CompiledModel) else ()
+
+
 def preferred_batch(model: Model, device: str, batch: int) -> int:
     """`batch`, or for a folder on the A2 the nearest compiled size, which needs no padding."""
     if isinstance(model, CompiledModel) and device in ("npu", "sim"):
@@ -95,9 +116,9 @@ def _describes(shapes: Mapping[str, Shape], inputs: Sequence[ValueInfo]) -> bool
     )
 
 
-def _as_model(folder: CompiledFolder) -> CompiledModel:
+def _as_model(model: Model, folder: CompiledFolder) -> CompiledModel:
     """The folder's model with the compiled sizes declared, and an open batch where any may run."""
-    model, manifest = folder.model, folder.manifest
+    manifest = folder.manifest
     # `--shape` may have overridden sizes that the file fixes.
     resized = {
         each.name: (*(size if isinstance(size, int) else 1 for size in each.shape[:1]), *sides)
@@ -114,9 +135,12 @@ def _as_model(folder: CompiledFolder) -> CompiledModel:
         inputs.append(replace(each, shape=[*first, *each.shape[1:]]))
     if folder.any_batch:
         outputs = tuple(map(_open_batch, outputs))
-    content = {field.name: getattr(model, field.name) for field in fields(Model)}
-    content |= {"inputs": tuple(inputs), "outputs": outputs}
-    return CompiledModel(**content, folder=folder)
+    content = _content(model, inputs=tuple(inputs), outputs=outputs)
+    return CompiledModel(**content, written=model, folder=folder)
+
+
+def _content(model: Model, **changes: Any) -> dict[str, Any]:
+    return {field.name: getattr(model, field.name) for field in fields(Model)} | changes
 
 
 def _open_batch(value: ValueInfo) -> ValueInfo:

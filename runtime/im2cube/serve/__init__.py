@@ -1,0 +1,1 @@
+"""`im2cube serve`: models behind the Open Inference Protocol, with requests gathered in batches."""
