@@ -1,8 +1,11 @@
 import struct
+import zlib
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import ExifTags, Image
+from PIL.PngImagePlugin import putchunk
 
 from im2cube import Error, zoo
 from im2cube.inputs import Preprocessing
@@ -130,3 +133,49 @@ def test_only_classifiers_are_cropped_by_default():
 def test_unusable_metadata_is_refused(text, cause):
     with pytest.raises(Error, match=cause):
         Preprocessing.of(signature(metadata={"im2cube.preprocessing": text}))
+
+
+def save_deep(path, samples):
+    """Writes 16-bit samples, which Pillow cannot do in colour."""
+    (height, width, bands), data = samples.shape, samples.astype(">u2").tobytes()
+    if path.suffix == ".ppm":
+        return path.write_bytes(b"P%d %d %d 65535\n" % (5 + bands // 3, width, height) + data)
+    if path.suffix == ".tif":
+        is_packed = path.stem == "packed"
+        data = zlib.compress(data) if is_packed else data
+        tags = {256: width, 257: height, 258: 16, 259: 8 if is_packed else 1, 262: 1 + bands // 3}
+        tags |= {273: 8, 277: bands, 279: len(data)} | ({338: 2} if bands == 4 else {})
+        entries = b"".join(struct.pack(">HHIHH", tag, 3, 1, n, 0) for tag, n in tags.items())
+        head, count = struct.pack(">2sHI", b"MM", 42, 8 + len(data)), struct.pack(">H", len(tags))
+        return path.write_bytes(head + data + count + entries + bytes(4))
+    rows = b"".join(b"\0" + row.astype(">u2").tobytes() for row in samples)
+    with path.open("wb") as file:
+        file.write(b"\x89PNG\r\n\x1a\n")
+        kind = (0, 4, 2, 6)[bands - 1]
+        putchunk(file, b"IHDR", struct.pack(">II5B", width, height, 16, kind, 0, 0, 0))
+        putchunk(file, b"IDAT", zlib.compress(rows))
+        return putchunk(file, b"IEND")
+
+
+@pytest.mark.parametrize(
+    ("name", "bands"),
+    [
+        *(("a.png", bands) for bands in (1, 2, 3, 4)),
+        *((name, bands) for name in ("a.tif", "packed.tif") for bands in (1, 3, 4)),
+        *(("a.ppm", bands) for bands in (1, 3)),
+    ],
+)
+def test_all_16_bits_reach_a_float_input(tmp_path, name, bands):
+    samples = np.random.default_rng(0).integers(0, 65536, (6, 9, bands))
+    save_deep(path := tmp_path / name, samples)
+    shares = samples / 65535
+    alpha = shares[..., -1:] if bands % 2 == 0 else 1
+    colours = shares[..., : 1 if bands < 3 else 3] * alpha + 1 - alpha
+    expected = np.broadcast_to(255 * colours, (1, 6, 9, 3))
+    assert read_photo(path, value([1, 6, 9, 3]), PLAIN) == pytest.approx(expected, abs=1e-4)
+    assert read_photo(path, value([1, 6, 9, 3], "uint8"), PLAIN) == pytest.approx(
+        expected, abs=0.501
+    )
+    boxed = read_photo(path, value([1, 1, 12, 9]), replace(PLAIN, letterbox=True))[0, 0]
+    assert boxed[3:9] == pytest.approx(expected[0] @ [0.299, 0.587, 0.114], abs=1e-3)
+    assert (boxed[:3] == 114).all()

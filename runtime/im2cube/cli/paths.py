@@ -19,7 +19,7 @@ INPUT_ENDINGS = {
 
 def check_paths(values: Mapping[str, Any]) -> None:
     """Refuse a command line whose outputs would replace an input, or each other."""
-    taken = {os.path.realpath(file): "an input" for name in READ for file in _files(values, name)}
+    taken: set[str] = set()
     for name in WRITTEN:
         if (given := values.get(name)) is None or (name, given) == ("json", "-"):
             continue
@@ -31,9 +31,13 @@ def check_paths(values: Mapping[str, Any]) -> None:
             raise InputError(f"--{name} takes the file to write, and {path} looks like an input")
         if path.exists() and not path.is_file():
             continue
+        from im2cube.common.files import check_not_read
+
+        # The inputs are listed only if the file exists, since that takes reading the model.
+        check_not_read(path, (file for each in READ for file in _files(values, each)))
         if (target := os.path.realpath(path)) in taken:
-            raise InputError(f"cannot write {path}: it is also {taken[target]}")
-        taken[target] = "another output"
+            raise InputError(f"cannot write {path}: it is also another output")
+        taken.add(target)
 
 
 def check_writable(path: Path) -> None:

@@ -6,16 +6,18 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import Image, UnidentifiedImageError
 
 from im2cube.common.arrays import QUANTIZED_TYPES, Array, is_float
 from im2cube.errors import InputError
+from im2cube.inputs.depth import deep_pixels, turn_upright
 from im2cube.inputs.preprocessing import Preprocessing
 from im2cube.inputs.reading import reading
 from im2cube.inputs.shapes import DEFAULT_SIDE, channel_axis, image_axes
 from im2cube.model import ValueInfo
 
 LETTERBOX_GREY = 114  # what the YOLO family is trained with
+_LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)  # as Pillow makes grey of 8-bit colour
 # Bytes may come from a stranger, and for some other formats Pillow starts a program.
 FORMATS_IN_BYTES = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF")
 
@@ -25,17 +27,20 @@ def read_photo(photo: Path | bytes, info: ValueInfo, preprocessing: Preprocessin
 
     A uint8 input gets the plain pixels. An int8 one gets them less 128, as TFLite's models do.
     """
-    image = _decode(photo)
     axis = check_takes_photos(info)
-    if image.mode != (mode := "L" if info.shape[axis] == 1 else "RGB"):
-        image = image.convert(mode)
+    images = _decode(photo, is_grey=info.shape[axis] == 1)
     height, width = (info.shape[side] for side in image_axes(axis))
-    natural = image.size if preprocessing.crop is None else (DEFAULT_SIDE, DEFAULT_SIDE)
+    natural = images[0].size if preprocessing.crop is None else (DEFAULT_SIDE, DEFAULT_SIDE)
     size = (
         width if isinstance(width, int) else natural[0],
         height if isinstance(height, int) else natural[1],
     )
-    planes = np.atleast_3d(_resize(image, size, preprocessing)).transpose(2, 0, 1)
+    resized = [_resize(image, size, preprocessing) for image in images]
+    if images[0].mode == "F":
+        planes = np.clip(resized * (1 if info.shape[axis] == 1 else 3 // len(resized)), 0, 255)
+        planes = planes if is_float(info.dtype) else np.rint(planes)
+    else:
+        planes = np.atleast_3d(resized[0]).transpose(2, 0, 1)
     if info.dtype == np.int8:
         planes = planes.astype(np.int16) - 128
     elif info.dtype != np.uint8:
@@ -72,21 +77,19 @@ def open_photo(photo: Path | bytes) -> Iterator[Image.Image]:
             raise ValueError(f"it is damaged, or in {known if is_file else listed}") from None
 
 
-def _decode(photo: Path | bytes) -> Image.Image:
+def _decode(photo: Path | bytes, is_grey: bool) -> list[Image.Image]:
+    """The photo as one image of 8 bits, or if it has more, as one of floats for each channel."""
     with open_photo(photo) as image:
-        # Drop the EXIF block once it is read: Pillow fails to rewrite odd tags.
-        image.getexif()
-        image.info.pop("exif", None)
-        ImageOps.exif_transpose(image, in_place=True)
-        return _flatten(image)
+        if (pixels := deep_pixels(image, lambda: open_photo(photo))) is None:
+            flat = _flatten(turn_upright(image))
+            return [flat.convert("L") if is_grey else flat]
+    if is_grey and pixels.shape[2] == 3:
+        pixels = pixels @ _LUMA
+    return [Image.fromarray(plane) for plane in pixels.transpose(2, 0, 1)]
 
 
 def _flatten(image: Image.Image) -> Image.Image:
     """The photo in 8-bit RGB, on white where it is transparent."""
-    if image.mode == "F" or (image.mode, image.format) == ("I", "TIFF"):
-        raise ValueError("its pixels are signed or 32-bit, and have no set range; save it as .npy")
-    if image.mode.startswith("I"):  # Pillow's own conversion clips 16-bit grey
-        image = Image.fromarray(np.rint(np.asarray(image) / 257).clip(0, 255).astype(np.uint8))
     if image.has_transparency_data:
         image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
     return image.convert("RGB")
