@@ -28,13 +28,12 @@ PRESETS: dict[str, dict[str, Any]] = {
     "ultralytics": {"mean": (0.0,), "std": (1.0,), "crop": None, "letterbox": True},
     "raw": {"mean": (0.0,), "std": (1 / 255,)},
 }
-_CHOICES = """the model does not say how a photo's pixels are scaled. Give one of:
-  --preprocess imagenet     ImageNet's mean and deviation, as torchvision and timm use
-  --preprocess tensorflow   pixels from -1 to 1
-  --preprocess ultralytics  pixels from 0 to 1, in a letterbox
-  --preprocess raw          pixels from 0 to 255, as YOLOX takes them
-  both --mean and --std     any other scaling
-In Python, pass one of those names as `preprocessing`."""
+_CHOICES = (
+    "the model does not say how a photo's pixels are scaled. Give --preprocess imagenet (as in"
+    " torchvision and timm), --preprocess tensorflow (-1 to 1), --preprocess ultralytics (0 to 1,"
+    " in a letterbox) or --preprocess raw (0 to 255, as in YOLOX); or both --mean and --std."
+    " In Python, pass such a name as `preprocessing`."
+)
 
 
 @dataclass(frozen=True)
