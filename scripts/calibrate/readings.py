@@ -11,7 +11,6 @@ from im2cube.a2.target.cycles import MODEL, RANGES
 from im2cube.session import Session
 from scripts.calibrate.inferences import Inference
 
-BATCHES = (1, 32)
 # Between them, these change every assumed constant, and each that the sources disagree on.
 FASTER: dict[str, dict[str, float]] = {
     "A launch of 1.5 µs": {"launch_us": 1.5},
@@ -46,16 +45,14 @@ SLOWER: dict[str, dict[str, float]] = {
     "90 cycles for a Vector result": {"vector_latency": 90},
     "PTO's rates for the Cube core": {"cube_read_rate": 78, "cube_write_rate": 41},
 }
-READINGS: dict[str, Mapping[str, float]] = {
+SPAN: dict[str, Mapping[str, float]] = {
     "The defaults": {},
-    **FASTER,
     "All the faster ones at once": ChainMap(*FASTER.values()),
-    **SLOWER,
     "All the slower ones at once": ChainMap(*SLOWER.values()),
 }
 
 
-def times(batch: int) -> dict[str, float]:
+def times(batch: int, readings: Mapping[str, Mapping[str, float]]) -> dict[str, float]:
     """The modelled microseconds under each reading, with the pretrained weights."""
     with Session(zoo.resolve("mobilenet-v2"), "sim") as session:
         feeds = {session.get_inputs()[0].name: np.zeros((batch, 3, 224, 224), np.float32)}
@@ -66,11 +63,11 @@ def times(batch: int) -> dict[str, float]:
         options = {name: value for name, value in reading.items() if name not in RANGES}
         return inference.us(replace(MODEL, **constants), warm=False, **options)
 
-    return {name: under(reading) for name, reading in READINGS.items()}
+    return {name: under(reading) for name, reading in readings.items()}
 
 
 def print_readings() -> None:
-    columns = [times(batch) for batch in BATCHES]
-    print(f"{'Modelled µs with':<40}" + "".join(f"{f'batch {n}':>10}" for n in BATCHES))
-    for name in READINGS:
-        print(f"{name:<40}" + "".join(f"{column[name]:>10.1f}" for column in columns))
+    for batch, readings in ((1, {**SPAN, **FASTER, **SLOWER}), (32, SPAN)):
+        print(f"Modelled µs at batch {batch}, with")
+        for name, us in times(batch, readings).items():
+            print(f"  {name:<40}{us:>10.1f}")
