@@ -38,6 +38,12 @@ class CpuExecutable:
         weights = sum(buffer.size for buffer in buffers if buffer.data is not None)
         return {"weights": weights, "activations": self._runner.workspace_size}
 
+    @property
+    def holdings(self) -> Mapping[int, int]:
+        """Its constants. The arena is the device's, however many plans there are."""
+        arrays = (buffer.data for buffer in self._compiled.program.buffers)
+        return {id(array): array.nbytes for array in arrays if array is not None}
+
     def run(self, feeds: Values, times: RunTimes | None = None) -> dict[str, Array]:
         arrays, outputs = self._external(feeds)
         self._runner.run_all(arrays, times)

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import NamedTuple
+from weakref import WeakKeyDictionary, ref
 
 import numpy as np
 
@@ -14,6 +15,8 @@ from im2cube.cpu import abi
 from im2cube.cpu.plan.program import CpuBuffer, CpuProgram
 from im2cube.cpu.run import native
 from im2cube.cpu.target import CACHE_LINE, allocate
+
+_NO_ARENA = allocate(0)
 
 
 def _padded_size(buffer: CpuBuffer) -> int:
@@ -27,22 +30,58 @@ class RunTimes(NamedTuple):
     durations: Array  # of each piece
 
 
+class Arenas:
+    """The memory for activations that a device's programs share: an arena for each run under way.
+
+    A program finds in it whatever the last one left.
+    """
+
+    def __init__(self) -> None:
+        self.idle: list[Array] = []
+        self._needs: WeakKeyDictionary[object, int] = WeakKeyDictionary()
+        self._largest = 0
+
+    def serve(self, user: object, size: int) -> None:
+        """Notes what a new program needs. Arenas that only bygone ones needed are freed."""
+        self._needs[user] = size
+        largest = max(self._needs.values())
+        if largest < self._largest // 2:
+            self.idle.clear()
+            self._largest = 0
+        self._largest = max(self._largest, largest)
+
+    def take(self, size: int) -> Array:
+        """An arena that no other run is using. The caller puts it back among the `idle`."""
+        try:
+            arena = self.idle.pop()
+        except IndexError:
+            return allocate(size)
+        return arena if len(arena) >= size else allocate(size)
+
+
 class Workspace:
-    """The arena and the table of buffers. Only one run uses them at a time."""
+    """A program's table of buffers, for one run at a time, and that run's arena."""
 
     def __init__(self, runner: "CpuRunner") -> None:
-        self.arena = allocate(runner.workspace_size)
-        program, base = runner.program, self.arena.ctypes.data
-        addresses, strides = np.zeros((2, len(program.buffers)), np.int64)
+        program = runner.program
+        addresses, strides, self._in_arena = np.zeros((3, len(program.buffers)), np.int64)
         for buffer, number in program.buffers.items():
             if buffer.data is not None:
                 addresses[number] = buffer.data.ctypes.data
             elif buffer in runner.offsets:
-                addresses[number] = base + runner.offsets[buffer]
+                addresses[number], self._in_arena[number] = runner.offsets[buffer], 1
                 strides[number] = runner.scratch_size if buffer.root.per_thread else 0
         origins = np.array([program.origins(buffer) for buffer in program.buffers], np.int64)
         self.table = abi.table("Buffer", address=addresses, thread_stride=strides, origins=origins)
         self.addresses, self.table_address = self.table["address"], self.table.ctypes.data
+        self.arena = _NO_ARENA
+        self._base, self._last = 0, ref(_NO_ARENA)
+
+    def move_to(self, arena: Array) -> None:
+        self.arena = arena
+        if self._last() is not arena:
+            self.addresses += (arena.ctypes.data - self._base) * self._in_arena
+            self._base, self._last = arena.ctypes.data, ref(arena)
 
 
 class CpuRunner:
@@ -54,12 +93,15 @@ class CpuRunner:
         external: Sequence[CpuBuffer],
         instruction_set: str,
         pool: native.ThreadPool,
+        arenas: Arenas | None = None,
     ) -> None:
         self.program = program
         self._external = [program.buffers[buffer] for buffer in external]
         threaded = pool.threads > 1 and any(len(stage.tasks) > 1 for stage in program.stages)
         self._pool = pool if threaded else None
         self._plan_memory(set(external), pool.threads)
+        self._arenas = arenas or Arenas()
+        self._arenas.serve(self, self.workspace_size)
         self._idle: list[Workspace] = []
         self._tables = program.tables()
         addresses = [table.ctypes.data for table in self._tables]
@@ -97,9 +139,15 @@ class CpuRunner:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self)
+        workspace.move_to(self._arenas.take(self.workspace_size))
         for number, array in zip(self._external, external, strict=True):
             workspace.addresses[number] = array.ctypes.data
         return workspace
+
+    def _give_back(self, workspace: Workspace) -> None:
+        self._arenas.idle.append(workspace.arena)
+        workspace.arena = _NO_ARENA
+        self._idle.append(workspace)
 
     @contextmanager
     def workspace(self, external: Sequence[Array]) -> Iterator[Workspace]:
@@ -107,7 +155,7 @@ class CpuRunner:
         try:
             yield workspace
         finally:
-            self._idle.append(workspace)
+            self._give_back(workspace)
 
     def run_all(self, external: Sequence[Array], times: RunTimes | None = None) -> None:
         """Runs the whole program.
@@ -116,7 +164,7 @@ class CpuRunner:
         """
         workspace = self._take(external)
         self.run(workspace, 0, len(self.program.stages), times)
-        self._idle.append(workspace)
+        self._give_back(workspace)
 
     def run(
         self, workspace: Workspace, first: int, last: int, times: RunTimes | None = None
