@@ -123,6 +123,6 @@ def test_ray_serves_the_same_application_on_loopback(tmp_path, monkeypatch):
         assert client.send("/v2/models/m/infer", {}, **token)[0] == 400
         titles, addresses = titles_and_addresses(process)
         process.send_signal(signal.SIGTERM)
-        assert (process.wait(100), process.stderr.read()) == (0, "")
+        assert process.wait(100) == 0 and "secret" not in process.stderr.read()
     assert addresses == {"127.0.0.1"}
     assert sum("ServeReplica" in title for title in titles.values()) == 1

@@ -1,7 +1,6 @@
 """`im2cube serve`."""
 
 import signal
-import sys
 from collections.abc import Sequence
 from dataclasses import replace
 from importlib.util import find_spec
@@ -54,13 +53,13 @@ def serve(
     if not all(map(find_spec, EXTRA)):
         raise InputError("serving needs an extra; install it with: pip install 'im2cube[serve]'")
     from im2cube.serve.replicas import RayServer
-    from im2cube.serve.server import SWITCH_SECONDS, Server
+    from im2cube.serve.server import Server, tune_process
 
     models = load_models(model, shared, photos)
     server = (
         RayServer(models, ray, access) if ray else Server(models, cards_for(models, shared), access)
     )
-    sys.setswitchinterval(SWITCH_SECONDS)
+    tune_process()
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: server.stop())
     names, device = printable(", ".join(x.name for x in models)), models[0].options.device

@@ -7,6 +7,7 @@ from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
+import anyio
 from prometheus_client import CONTENT_TYPE_LATEST
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
@@ -101,14 +102,16 @@ class Application:
     async def _read(
         self, request: Request, hold: reading.Hold
     ) -> tuple[protocol.InferenceRequest, dict[str, Array]]:
+        length = reading.length_header(request, protocol.HEADER_LENGTH) or 0
         try:
-            body = await asyncio.wait_for(reading.read_body(request, hold), BODY_SECONDS)
-        except (asyncio.TimeoutError, ClientDisconnect):
+            with anyio.fail_after(BODY_SECONDS):
+                body = await reading.read_body(request, length, hold)
+        except (TimeoutError, ClientDisconnect):
             raise Refusal(408, f"the body did not arrive within {BODY_SECONDS} s") from None
         if encoding := request.headers.get("content-encoding", "").lower():
             most = self._access.max_body
             body = await self._convert(True, reading.inflate, body, encoding, most, hold)
-        length = reading.length_header(request, protocol.HEADER_LENGTH) or len(body)
+        length = length or len(body)
         return await self._convert(length > LIGHT_JSON, protocol.decode_request, body, length)
 
     async def _convert(self, is_heavy: bool, function: Callable[..., T], *args: object) -> T:

@@ -90,15 +90,17 @@ def describe(value: ValueInfo) -> dict[str, Any]:
     return {"name": value.name, "datatype": _NAMES[value.dtype], "shape": shape}
 
 
-def decode_request(body: bytes, header_length: int) -> tuple[InferenceRequest, dict[str, Array]]:
+def decode_request(
+    body: memoryview, header_length: int
+) -> tuple[InferenceRequest, dict[str, Array]]:
     """A request's header, and its tensors. BYTES hold `bytes`, or `str` if they came as JSON."""
     try:
-        request = InferenceRequest.model_validate_json(body[:header_length])
+        request = InferenceRequest.model_validate_json(bytes(body[:header_length]))
     except ValidationError as error:
         first = error.errors(include_input=False)[0]
         place = ".".join(map(str, first["loc"])) or "the request"
         raise InputError(f"{place}: {first['msg']}") from None
-    rest, tensors = memoryview(body)[header_length:], {}
+    rest, tensors = body[header_length:], {}
     for each in request.inputs:
         size = each.parameters.binary_data_size
         try:

@@ -21,6 +21,7 @@ from im2cube.serve.protocol import encoded_file
 # Is told how many bytes something in a request has come to, and what that is. It may refuse.
 Hold: TypeAlias = Callable[[int, str], None]
 WINDOW_BITS = {"gzip": 16 + zlib.MAX_WBITS, "deflate": zlib.MAX_WBITS}
+_ALIGNMENT = 16  # which the content of a `bytes` has
 
 
 class Budget:
@@ -66,16 +67,17 @@ def length_header(request: Request, name: str) -> int | None:
     return int(text)
 
 
-async def read_body(request: Request, hold: Hold) -> bytes:
+async def read_body(request: Request, header_length: int, hold: Hold) -> memoryview:
+    """The body, placed so that the tensors after its JSON header are aligned, and need no copy."""
     hold(length_header(request, "content-length") or 0, "the body")
-    chunks, size = [], 0
+    chunks, size = [bytes(padding := -header_length % _ALIGNMENT)], 0
     async for chunk in request.stream():
         hold(size := size + len(chunk), "the body")
         chunks.append(chunk)
-    return b"".join(chunks)
+    return memoryview(b"".join(chunks))[padding:]
 
 
-def inflate(body: bytes, encoding: str, most: int, hold: Hold) -> bytes:
+def inflate(body: memoryview, encoding: str, most: int, hold: Hold) -> memoryview:
     """The body as it was before its Content-Encoding, of which no more than `most` is made."""
     if encoding == "identity":
         return body
@@ -89,7 +91,7 @@ def inflate(body: bytes, encoding: str, most: int, hold: Hold) -> bytes:
     hold(len(plain), "the inflated body")
     if not stream.eof or stream.unused_data:
         raise InputError(f"the body is not one whole stream of {encoding}")
-    return plain
+    return memoryview(plain)
 
 
 def feeds_for(served: ServedModel, tensors: Values, hold: Hold) -> dict[str, Array]:

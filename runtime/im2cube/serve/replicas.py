@@ -20,7 +20,7 @@ from im2cube.errors import DeviceError, InputError
 from im2cube.serve.access import Access
 from im2cube.serve.app import BODY_SECONDS, Application
 from im2cube.serve.models import ServedModel
-from im2cube.serve.server import SWITCH_SECONDS
+from im2cube.serve.server import tune_process
 
 NAME = "im2cube"
 POLL_SECONDS = 0.1
@@ -42,7 +42,7 @@ class Replica:
 
     def __init__(self, models: Sequence[ServedModel], access: Access) -> None:
         _keep_grpc_on(import_module("ray").util.get_node_ip_address())
-        sys.setswitchinterval(SWITCH_SECONDS)
+        tune_process()
         name = import_module("ray.serve").get_replica_context().replica_id.unique_id
         self._application = Application(models, [assigned_card()], access, name)
         self._application.batcher.start()

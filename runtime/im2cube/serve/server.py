@@ -1,11 +1,13 @@
 """Runs the application in this process, on uvicorn."""
 
 import socket
+import sys
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import closing
 from dataclasses import replace
 
+import numpy as np
 import uvicorn
 
 from im2cube.errors import InputError
@@ -16,6 +18,14 @@ from im2cube.serve.models import ServedModel
 IDLE_SECONDS = 75  # longer than load balancers keep a connection, so that they are first to close
 # How long planning may keep the GIL from a request. With Python's 5 ms, each would wait ten times.
 SWITCH_SECONDS = 0.0005
+
+
+def tune_process() -> None:
+    """Suits this process's interpreter and allocator to many short requests."""
+    sys.setswitchinterval(SWITCH_SECONDS)
+    # Once glibc has freed a block of some size, it keeps twice that much for reuse. Otherwise each
+    # body takes fresh pages from the system, and their faults double the cost of a request.
+    np.empty(16 << 20, np.uint8)
 
 
 class Server:
