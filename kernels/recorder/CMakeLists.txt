@@ -18,11 +18,15 @@ foreach(kernel IN LISTS KERNELS)
     list(APPEND OBJECTS ${object})
 endforeach()
 
-add_library(im2cube_recorder SHARED record.cpp mask.cpp pipe.cpp shuffle.cpp types.cpp ${OBJECTS})
+add_library(im2cube_recorder SHARED
+    record.cpp live.cpp mask.cpp pipe.cpp shuffle.cpp types.cpp ${OBJECTS})
 target_include_directories(im2cube_recorder PRIVATE include)
+target_link_libraries(im2cube_recorder PRIVATE ${CMAKE_DL_LIBS})
 target_compile_options(im2cube_recorder PRIVATE -O2 -Wall -Wextra -fno-strict-aliasing)
 set_target_properties(im2cube_recorder PROPERTIES SUFFIX .so VISIBILITY_INLINES_HIDDEN ON)
 
 install(TARGETS im2cube_recorder LIBRARY DESTINATION ${BUNDLE})
+# For users' kernels. The dot keeps tools from taking these scripts for modules of the package.
+install(FILES count.py machine.py DESTINATION ${BUNDLE}/.count)
 install(DIRECTORY include DESTINATION ${BUNDLE})
 install(DIRECTORY ${CMAKE_CURRENT_BINARY_DIR}/generated DESTINATION ${BUNDLE}/ascend)

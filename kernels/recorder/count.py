@@ -44,7 +44,7 @@ PARSE = (
 ALLOCATE = "--target=aarch64-linux-musl -O1 -fno-unroll-loops -fPIC -S -o - -xir"
 
 CASTS = ("zext", "sext", "trunc")
-FREE_CALLS = re.compile(r"@recorder_(is_cube|to_|from_)\w*")
+FREE_CALLS = re.compile(r"@recorder_(is_cube|window|to_|from_)\w*")
 SEGMENT = "{ i32, i32, i32, ptr, ptr, i64, i64 }"  # `recorder::Segment`
 RECORDER_STATE = "@_ZN8recorder4coreE"  # `recorder::core`, which a card does not have
 STAGE = "@_ZN7im2cube3RunE"  # the overloads of `im2cube::Run` that are not templates
@@ -88,11 +88,20 @@ def bytes_read(opcode: str, operands: str) -> tuple[str, str] | None:
     return None
 
 
+def bytes_written(opcode: str, operands: str) -> tuple[str, str] | None:
+    """The address and the size that an instruction writes, if it writes memory."""
+    if opcode == "store":
+        return bytes_read("load", re.sub(r"^(?:volatile )?(\S+) [^,]+", r"\1", operands))
+    if fill := re.search(r"@llvm\.mem[\w.]+\(ptr [^,]*(%[-\w.]+),.*, i64 (\S+), i1", operands):
+        return fill[1], fill[2]
+    return None
+
+
 class Module:
     """LLVM IR, as text."""
 
-    def __init__(self, text: str) -> None:
-        self._text = text
+    def __init__(self, text: str, *, announces_stores: bool = False) -> None:
+        self._text, self._announces_stores = text, announces_stores
         self._metadata = dict(re.findall(r"^!(\d+) = (.*)", text, re.MULTILINE))
         self._declared = set(re.findall(r"^declare[^@]*(@[-\w.$]+)", text, re.MULTILINE))
         self._marks: list[str] = []  # the place of each
@@ -143,6 +152,7 @@ class Module:
         for number, place in enumerate(self._marks):
             output += _segments(number, place, ways.get(number) or {machine.ENTRY: machine.Work()})
         text = _declare("\n".join(output), "@recorder_load", "ptr, i64")
+        text = _declare(text, "@recorder_store", "ptr, i64")
         text = _declare(text, "@recorder_reach", "ptr")
         return _without_metadata(re.sub(r'"target-(cpu|features)"="[^"]*"', "", text))
 
@@ -179,6 +189,9 @@ class Module:
                 continue
             if (read := bytes_read(opcode, operands)) and read[0] not in local:
                 pending.append("  call void @recorder_load(ptr {}, i64 {})".format(*read))
+            written = self._announces_stores and bytes_written(opcode, operands)
+            if written and written[0] not in local:
+                pending.append("  call void @recorder_store(ptr {}, i64 {})".format(*written))
             pending.append(line)
             own = self._place(operands.partition("!dbg !")[2].partition(",")[0])
             place = place if own == "no line" or own.endswith(":0") else own
@@ -283,6 +296,8 @@ def main() -> None:
     parser.add_argument("source", type=Path)
     parser.add_argument("output", type=Path, help="the object file; OUTPUT.d lists what it needs")
     parser.add_argument("-I", dest="folders", type=Path, action="append", default=[])
+    parser.add_argument("-D", dest="macros", action="append", default=[])
+    parser.add_argument("--user", action="store_true", help="the file exports its own entries")
     given = parser.parse_args()
     output = given.output.resolve()
     folders = [ROOT / "kernels/recorder/include", ROOT / "kernels/ascend", *given.folders]
@@ -291,15 +306,16 @@ def main() -> None:
         *PARSE.split(),
         *(f"-isystem{TOOLCHAIN / 'lib' / folder}" for folder in HEADERS),
         *(f"-I{os.path.relpath(folder, ROOT)}" for folder in folders),
+        *(f"-D{macro}" for macro in given.macros),
         *("-MMD", "-MF", f"{output}.d", "-MT", output, "-xc++"),
-        source=with_entries(given.source),
+        source=given.source.read_text("utf-8") if given.user else with_entries(given.source),
     )
     _make_absolute(Path(f"{output}.d"))
     apart = Module(parsed).with_stages_apart(given.source.name)
     optimised = clang(*OPTIMISE.split(), "-xir", source=apart)
     host = f"--target={platform.machine()}-linux-gnu"
     flags = (host, "-O0", "-fPIC", "-Wno-override-module", "-c", "-o", output, "-xir")
-    clang(*flags, source=Module(optimised).instrumented())
+    clang(*flags, source=Module(optimised, announces_stores=given.user).instrumented())
 
 
 if __name__ == "__main__":

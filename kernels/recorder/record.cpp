@@ -39,7 +39,6 @@ struct Recording {
     ScalarWork pending = {};
     int64_t last_line = -1;          // the line of GM that the scalar unit read last
     std::vector<Segment*> segments;  // the segments that the launch has run
-    const Segment* last_mark = nullptr;
     std::string places;
 } recording;
 
@@ -77,7 +76,7 @@ void Count(Segment* mark, Segment* way) {
     recording.pending.operations += way->operations;
     recording.pending.divisions += way->divisions;
     recording.pending.stack += way->stack;
-    if (std::exchange(mark->last_core, cores_begun) != cores_begun) {
+    if (std::exchange(mark->last_core, core.serial) != core.serial) {
         recording.pending.first_run += way->operations;
     }
     if (way->visits++ == 0) {
@@ -88,8 +87,9 @@ void Count(Segment* mark, Segment* way) {
 }  // namespace
 
 void Append(const char* name, Site site, std::vector<int64_t>& numbers, int64_t gm) {
+    BeforeRecord();
     if (recording.room == 0) {
-        return;
+        return Suspend();
     }
     for (int64_t i = 0; i < numbers[1]; ++i) {
         if (int64_t* fields = &numbers[2 + i * kOperandFields]; fields[0] == GM) {
@@ -109,6 +109,14 @@ void Append(const char* name, Site site, std::vector<int64_t>& numbers, int64_t 
     recording.gm.push_back(gm);
     recording.scalar.push_back(std::exchange(recording.pending, {}));
     recording.room = recording.known.size() > recording.distinct_limit ? 0 : recording.room - 1;
+}
+
+void ClearStream() {
+    recording.ids.clear();
+    recording.gm.clear();
+    recording.scalar.clear();
+    recording.pending = {};
+    recording.last_line = -1;
 }
 
 void Preload(int64_t address, int64_t offset, Site site) {
@@ -138,7 +146,7 @@ void recorder_count(Segment* segment) {
 // A mark is the segments that lead to it, ended by one with no place. The first is the shortest,
 // and serves after a call or a return.
 void recorder_reach(Segment* mark) {
-    const Segment* before = std::exchange(recording.last_mark, mark);
+    const Segment* before = std::exchange(core.last_mark, mark);
     Segment* way = mark;
     while (way->place && way->after != before) {
         ++way;
@@ -148,6 +156,9 @@ void recorder_reach(Segment* mark) {
 
 // Counted code calls this before each load that may be from global memory.
 void recorder_load(int64_t address, int64_t bytes) {
+    if (PointerAccess(reinterpret_cast<void*>(address), bytes, false, nullptr)) {
+        return;
+    }
     const int64_t start = address - recording.arena;
     if (start < 0 || start >= recording.arena_bytes) {
         return;
@@ -157,6 +168,11 @@ void recorder_load(int64_t address, int64_t bytes) {
             AppendAddress("ScalarLoad", {"", 0}, line * kCacheLine);
         }
     }
+}
+
+// A user's counted code calls this too, before each store.
+void recorder_store(const void* address, int64_t bytes) {
+    PointerAccess(address, bytes, true, nullptr);
 }
 
 void recorder_begin_launch(int64_t arena, int64_t arena_bytes, int64_t room,
@@ -173,14 +189,8 @@ void recorder_begin_launch(int64_t arena, int64_t arena_bytes, int64_t room,
 
 void recorder_begin_core(int64_t cube, int64_t block, int64_t blocks, int64_t sub_block,
                          int64_t sub_blocks) {
-    core = {cube != 0, block, blocks, sub_block, sub_blocks};
-    recording.ids.clear();
-    recording.gm.clear();
-    recording.scalar.clear();
-    recording.pending = {};
-    recording.last_line = -1;
-    recording.last_mark = nullptr;
-    ++cores_begun;
+    core = {cube != 0, block, blocks, sub_block, sub_blocks, ++cores_begun};
+    ClearStream();
 }
 
 // The length of the core's stream, or -1 once the launch has reached a limit.

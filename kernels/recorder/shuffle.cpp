@@ -32,7 +32,7 @@ void TransData(int64_t type, const Place* dst, const Place* src,
 void TransData(int64_t type, const uint64_t* dst, const uint64_t* src,
                const AscendC::TransDataTo5HDParams& p, Site site) {
     const auto place_at = [&](int i) {
-        return Place{UB, static_cast<int64_t>((i < kList ? dst : src)[i % kList]), INT32_MAX};
+        return Place{UB, static_cast<uint32_t>((i < kList ? dst : src)[i % kList]), INT32_MAX};
     };
     Record(type, place_at, p, site);
 }

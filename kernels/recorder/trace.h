@@ -12,6 +12,14 @@ namespace recorder {
 // The address of an operand in global memory is kept apart; `gm` is for a record with none.
 void Append(const char* name, Site site, std::vector<int64_t>& numbers, int64_t gm = 0);
 
+void ClearStream();
+
+// For a core that runs as a coroutine; see live.cpp. Otherwise these do nothing.
+void Suspend();
+void BeforeRecord();
+// Announces that `code` is about to access memory. Returns whether the core is a coroutine.
+bool PointerAccess(const void* pointer, int64_t bytes, bool writes, const void* code);
+
 inline void Take(std::vector<int64_t>& numbers, va_list& arguments, int64_t count) {
     for (int64_t i = 0; i < count; ++i) {
         numbers.push_back(va_arg(arguments, int64_t));

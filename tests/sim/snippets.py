@@ -1,5 +1,6 @@
 """Kernels of a few lines, written beside the tests that run them and compiled once a module."""
 
+import ctypes
 import tempfile
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,7 +9,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from im2cube.sim import KernelFault, KernelFile
+from im2cube.common.files import bundled
+from im2cube.sim import KernelFault, KernelFile, compiler, recorder
 
 PRELUDE = """
 #include "kernel_operator.h"
@@ -39,8 +41,8 @@ _MARK = "// here"
 class Snippets:
     """Call it with a kernel's kind and body. The body sees `x`, `y`, `z` and integers `p[i]`."""
 
-    def __init__(self):
-        self._source = [PRELUDE]
+    def __init__(self, auto_sync=False):
+        self._source, self._auto_sync = [PRELUDE], auto_sync
 
     def __call__(self, kind, body):
         name = f"kernel{len(self._source)}"
@@ -55,7 +57,7 @@ class Snippets:
         with tempfile.TemporaryDirectory() as folder:
             path = Path(folder, "snippets.asc")
             path.write_text("\n".join(self._source))
-            return KernelFile(path)
+            return KernelFile(path, auto_sync=self._auto_sync)
 
 
 @dataclass
@@ -77,6 +79,15 @@ class Snippet:
         assert words in str(caught.value)
         for number in marked:
             assert f"{self.name}:{number} " in f"{caught.value} "
+
+
+def compile_plain(path):
+    """A file's host build, which records as the shipped kernels do, but counts nothing."""
+    recorder.library()
+    with tempfile.TemporaryDirectory() as folder:
+        built = Path(folder, "kernel.so")
+        compiler.link(path, built, "-I", bundled("include"), "-I", bundled("ascend"), "-xc++", path)
+        return ctypes.CDLL(str(built))
 
 
 def values(shape, dtype=np.float16, seed=0):

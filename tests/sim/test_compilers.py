@@ -9,8 +9,8 @@ from im2cube.common.files import bundled
 from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES
 from im2cube.sim import SimDriver
-from im2cube.sim.custom import compile_file
 from im2cube.sim.instructions.sync import ScalarLoad
+from tests.sim.snippets import compile_plain
 from tests.support import require
 
 
@@ -40,7 +40,7 @@ def kernels_run(program):
 
 def test_the_host_compiler_issues_the_same_calls_as_the_counted_build():
     require(shutil.which("c++"), "needs a C++ compiler")
-    library = compile_file(bundled("ascend") / "chain.asc")
+    library = compile_plain(bundled("ascend") / "chain.asc")
     builds = {name: library[name] for name in kernels().keys() - {"probe"}}  # it is no stage
 
     seen = set()

@@ -71,8 +71,10 @@ def test_a_kernel_prints_and_asserts(kernels, capfd):
     ("arguments", "words"),
     [
         (("absent", 1), "no kernel 'absent'"),
-        (("mangled", 1), 'extern "C"'),
-        (("one_to_one", 1), r"__mix__\(1, 2\)"),
+        (("scale", 1, None, 8, 1), "argument 2 of scale is a float of 4 bytes; got the int 1"),
+        (("scale", 1, None, 2**32, ctypes.c_float()), "integer of 4 bytes; got the int 4294967296"),
+        (("scale", 1, None, 8, ctypes.c_double()), "a float of 4 bytes; got a float of 8"),
+        (("scale", 1, 0, 8, ctypes.c_float()), "argument 0 of scale must be an array"),
         (("scale", 1), "takes 3 arguments; got 0"),
         (("scale", 49, None, 0, 0), "1 to 48 blocks on Ascend910B2; got 49"),
         (("scale", 1, None, 8, 0.5), "argument 2 must be an array, an int or a ctypes value"),
@@ -87,8 +89,8 @@ def test_a_file_that_is_missing_or_does_not_compile(tmp_path):
     path = tmp_path / "reads.asc"
     with pytest.raises(im2cube.Error, match="cannot read"):
         KernelFile(path)
-    path.write_text(
-        '#include "kernel_operator.h"\nint x = AscendC::LocalTensor<int>().GetValue(0);'
-    )
-    with pytest.raises(im2cube.Error, match=r"(?s)subset of Ascend C.*reads.asc:2.*GetValue"):
+    path.write_text('#include "kernel_operator.h"\nvoid f() { AscendC::SoftMax(); }')
+    with pytest.raises(
+        im2cube.Error, match=r"(?s)none of the high-level API.*reads.asc:2.*SoftMax"
+    ):
         KernelFile(path)

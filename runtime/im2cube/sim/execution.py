@@ -18,7 +18,7 @@ from im2cube.sim.instructions.base import (
     Memory,
     Mode,
 )
-from im2cube.sim.numerics import POISON
+from im2cube.sim.numerics import POISON, poison
 from im2cube.sim.rules import refuse_unsimulated
 from im2cube.sim.schedule import schedule
 from im2cube.sim.trace import Trace
@@ -32,8 +32,8 @@ class Machine:
     def __init__(self, chip: Chip, arena: Array) -> None:
         self.memories = {Memory.GM: arena}
         for memory, capacity in CAPACITY.items():
-            cores = chip.vector_cores if memory is Memory.UB else chip.cube_cores
-            self.memories[memory] = np.empty((cores, capacity), np.uint8)
+            cores = chip.vector_cores if memory.on_vector_core else chip.cube_cores
+            self.memories[memory] = np.zeros((cores, capacity), np.uint8)
 
     def _view(self, access: Access) -> Array:
         """The access as an array, with an extra first axis that selects the core or GM address."""
@@ -47,11 +47,25 @@ class Machine:
         return np.ndarray(shape, access.dtype, memory, offset, strides)
 
     def bind(self, instruction: Instruction) -> Action:
+        return self._bind(instruction, instruction.accesses, instruction.execute)
+
+    def bind_marking(self, instruction: Instruction) -> Action:
+        """An action that only sets every bit of what the instruction writes."""
+
+        def mark(*views: Array) -> None:
+            for view in views:
+                poison(view)
+
+        writes = [access for access in instruction.accesses if access.mode is not Mode.READ]
+        return self._bind(instruction, writes, mark)
+
+    def _bind(
+        self, instruction: Instruction, accesses: Sequence[Access], execute: Callable[..., None]
+    ) -> Action:
         views = [
             (self._view(access), access.address if access.memory is Memory.GM else None)
-            for access in instruction.accesses
+            for access in accesses
         ]
-        execute = instruction.execute
 
         def action(core: int, gm: int) -> None:
             try:
@@ -94,9 +108,9 @@ def _used_parts(trace: Trace, machine: Machine) -> list[Array]:
         for access in instruction.accesses:
             ends[access.memory] = max(ends[access.memory], access.end)
     cubes = sum(stream.core.cube for stream in trace.streams)
-    vectors = len(trace.streams) - cubes
+    vectors = max((each.core.index + 1 for each in trace.streams if not each.core.cube), default=0)
     return [
-        machine.memories[memory][: vectors if memory is Memory.UB else cubes, : ends[memory]]
+        machine.memories[memory][: vectors if memory.on_vector_core else cubes, : ends[memory]]
         for memory in CAPACITY
     ]
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from enum import IntEnum
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -44,6 +45,13 @@ _TO_WHOLE: dict[RoundMode, Callable[[Array], Array]] = {
     RoundMode.TRUNC: np.trunc,
     RoundMode.ODD: lambda x: np.where(x == np.trunc(x), x, 2 * np.floor(x / 2) + 1),
 }
+
+
+@cache
+def dtype_of(code: int) -> DType:
+    """The type that `recorder::TypeCode` stands for."""
+    kind, size = divmod(code, 256)
+    return BFLOAT16 if chr(kind) == "b" else np.dtype(f"{chr(kind)}{size}")
 
 
 def bits(values: Array) -> Array:

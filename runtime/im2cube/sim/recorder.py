@@ -6,26 +6,32 @@ import threading
 from collections.abc import Callable, Iterator
 from dataclasses import fields
 from functools import cache, partial
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from im2cube.a2.target.chips import Chip
-from im2cube.common.arrays import BFLOAT16, Array, DType
+from im2cube.a2.target.entries import SHARES, why_not_blocks
+from im2cube.common.arrays import Array
 from im2cube.common.files import bundled
 from im2cube.errors import InputError
 from im2cube.sim.instructions import (
+    compare,
     copies,
     cube,
     elementwise,
     fixpipe,
     loads,
     reductions,
+    scalar,
     shuffles,
+    sorts,
     sync,
 )
 from im2cube.sim.instructions.base import Instruction, KernelFault, Memory, Operand
+from im2cube.sim.numerics import dtype_of
 from im2cube.sim.trace import SCALAR_WORK, Core, Stream, Trace
 
 # The most instructions in one plan, flags included, and the most distinct ones. MobileNetV2 at
@@ -33,10 +39,7 @@ from im2cube.sim.trace import SCALAR_WORK, Core, Stream, Trace
 MAX_RECORDS = 20_000_000
 MAX_DISTINCT = 500_000
 
-# The Cube and Vector cores that each kind of kernel gets for each that a launch asks for.
-SHARES = {"cube": (1, 0), "vector": (0, 1), "mix": (1, 2)}
-
-_lock = threading.Lock()  # the library has one recording
+LOCK = threading.Lock()  # the library has one recording
 
 
 def library_path() -> Path:
@@ -49,7 +52,9 @@ def library() -> ctypes.CDLL:
     native.recorder_begin_launch.argtypes = [ctypes.c_int64] * 4
     native.recorder_begin_core.argtypes = [ctypes.c_int64] * 5
     native.recorder_stream.restype = ctypes.c_int64
-    native.recorder_table.restype = native.recorder_places.restype = ctypes.c_char_p
+    native.recorder_resume.argtypes = [ctypes.c_int64]
+    native.recorder_table.restype = native.recorder_window.restype = ctypes.c_void_p
+    native.recorder_places.restype = ctypes.c_char_p
     return native
 
 
@@ -79,56 +84,64 @@ def record(
     counted: bool = False,
 ) -> Trace:
     """Record a launch of at most `room` instructions, with GM addresses counted from `arena`."""
-    cubes, vectors = SHARES[kind]
-    most = chip.cube_cores if cubes else chip.vector_cores
-    if not 1 <= cores <= most:
-        raise KernelFault(f"a {kind} kernel takes 1 to {most} blocks on {chip.name}; got {cores}")
-    native, streams = library(), []
-    with _lock:
-        native.recorder_begin_launch(arena.ctypes.data, len(arena), room + 1, MAX_DISTINCT)
-        for is_cube, share in ((True, cubes), (False, vectors)):
-            for index in range(cores * share):
-                native.recorder_begin_core(is_cube, index // share, cores, index % share, share)
-                call()
-                streams.append(_take_stream(native, Core(is_cube, index), counted))
-        table = native.recorder_table().decode(errors="replace")
+    streams = []
+    with LOCK:
+        for core in begin_cores(kind, cores, arena, chip, room):
+            call()
+            streams.append(stream_of(core, *take_records(), counted=counted))
+        table = ctypes.string_at(library().recorder_table())
     return Trace(kind, decode(table), streams)
 
 
-def _take_stream(native: ctypes.CDLL, core: Core, counted: bool) -> Stream:
-    ids, gm, scalar = (ctypes.c_void_p() for _ in range(3))
-    length = native.recorder_stream(*map(ctypes.byref, (ids, gm, scalar)))
+def begin_cores(kind: str, blocks: int, arena: Array, chip: Chip, room: int) -> Iterator[Core]:
+    """Begins a launch, and makes each of its cores in turn the one that is recorded."""
+    cubes, vectors = SHARES[kind]
+    if why := why_not_blocks(kind, blocks, chip):
+        raise KernelFault(why)
+    native = library()
+    native.recorder_begin_launch(arena.ctypes.data, len(arena), room + 1, MAX_DISTINCT)
+    for is_cube, share in ((True, cubes), (False, vectors)):
+        pitch = 2 if cubes and not is_cube else 1  # a group has two Vector cores, used or not
+        for block, sub_block in product(range(blocks), range(share)):
+            native.recorder_begin_core(is_cube, block, blocks, sub_block, share)
+            yield Core(is_cube, block * pitch + sub_block)
+
+
+def take_records() -> tuple[bytes, bytes, bytes]:
+    """The current core's new records, as the bytes of a Stream's three arrays."""
+    ids, gm, work = (ctypes.c_void_p() for _ in range(3))
+    length = library().recorder_stream(*map(ctypes.byref, (ids, gm, work)))
     if length < 0:
         raise InputError(
             f"the simulator takes at most {MAX_RECORDS:,} instructions a plan, "
             f"{MAX_DISTINCT:,} of them distinct, and this needs more; use a smaller batch or input"
         )
+    return (
+        ctypes.string_at(ids, 4 * length),
+        ctypes.string_at(gm, 8 * length),
+        ctypes.string_at(work, SCALAR_WORK.itemsize * length),
+    )
 
-    def copied(address: ctypes.c_void_p, dtype: DType) -> Array:
-        return np.frombuffer(ctypes.string_at(address, dtype.itemsize * length), dtype)
 
-    work = copied(scalar, SCALAR_WORK) if counted else None
-    return Stream(core, copied(ids, np.dtype(np.int32)), copied(gm, np.dtype(np.int64)), work)
+def stream_of(core: Core, ids: bytes, gm: bytes, work: bytes, *, counted: bool) -> Stream:
+    scalar_work = np.frombuffer(work, SCALAR_WORK) if counted else None
+    return Stream(core, np.frombuffer(ids, np.int32), np.frombuffer(gm, np.int64), scalar_work)
 
 
+_MOVES = copies, fixpipe, loads, shuffles
+_ARITHMETIC = compare, cube, elementwise, reductions, sorts
 _CLASSES: dict[str, type[Instruction]] = {
     name: item
-    for module in (copies, cube, elementwise, fixpipe, loads, reductions, shuffles, sync)
+    for module in (*_MOVES, *_ARITHMETIC, scalar, sync)
     for item in vars(module).values()
     if isinstance(item, type) and issubclass(item, Instruction)
     for name in item.calls
 }
 
 
-def decode(table: str) -> list[Instruction]:
+def decode(table: bytes) -> list[Instruction]:
     """The instructions in the recorder's table, which has a line of JSON for each."""
-    return [_instruction(*json.loads(line)) for line in table.splitlines()]
-
-
-@cache
-def _dtype(code: int) -> DType | None:
-    kind, size = divmod(code, 256)
-    return None if not code else BFLOAT16 if chr(kind) == "b" else np.dtype(f"{chr(kind)}{size}")
+    return [_instruction(*json.loads(line.decode(errors="replace"))) for line in table.splitlines()]
 
 
 @cache
@@ -139,7 +152,7 @@ def _signature(name: str) -> tuple[type[Instruction], list[Any]]:
 
 def _operand(numbers: Iterator[Any]) -> Operand:
     memory, dtype, address, limit, bypass_l2 = (next(numbers) for _ in Operand._fields)
-    return Operand(Memory(memory), np.dtype(_dtype(dtype)), address, limit, bool(bypass_l2))
+    return Operand(Memory(memory), dtype_of(dtype), address, limit, bool(bypass_l2))
 
 
 def _instruction(name: str, file: str, line: int, operand_count: int, *rest: int) -> Instruction:
@@ -156,8 +169,6 @@ def _instruction(name: str, file: str, line: int, operand_count: int, *rest: int
             arguments.append(wanted(next(values)))
         elif wanted == tuple[Operand, ...]:
             arguments.append(tuple(operands))
-        elif wanted == tuple[int, ...]:
-            arguments.append(tuple(values))
         else:
-            arguments.append(_dtype(next(values)))
+            arguments.append(tuple(values))
     return kind(name, f"{file}:{line}", *arguments)

@@ -21,7 +21,7 @@ from im2cube.sim.instructions.base import (
 )
 from im2cube.sim.instructions.copies import Move
 from im2cube.sim.instructions.sync import CrossCoreFlag, CrossCoreSetFlag, Flag
-from im2cube.sim.trace import Trace
+from im2cube.sim.trace import Core, Trace
 
 _CUBE_PIPES = {Pipe.M, Pipe.MTE1, Pipe.FIX}
 _CUBE_MEMORIES = {Memory.L1, Memory.L0A, Memory.L0B, Memory.L0C, Memory.BT, Memory.FB}
@@ -47,6 +47,11 @@ def check(trace: Trace, permissions: Permissions) -> None:
             _refuse(trace, np.arange(len(trace.instructions)) == index, breach)
     _check_cores(trace)
     _check_global_memory(trace, permissions)
+
+
+def allows(instruction: Instruction, core: Core) -> bool:
+    """Whether a core can execute an instruction, wherever in global memory that is."""
+    return not next(_breaches(instruction), None) and not _needs(instruction)[core.cube]
 
 
 def refuse_unsimulated(instruction: Instruction, breach: str) -> None:
@@ -110,12 +115,12 @@ def _check_cores(trace: Trace) -> None:
         for item in trace.instructions
     ]
     _refuse(trace, np.array(scalar_flags, bool), "a Cube core has no flags with PIPE_S", cube=True)
-    if trace.kind != "mix":
+    if not trace.kind.startswith("mix"):
         _refuse(trace, trace.is_a(CrossCoreFlag), "cores can wait for each other only in __mix__")
 
 
 def _check_global_memory(trace: Trace, permissions: Permissions) -> None:
-    table = np.array([_global_extent(item) for item in trace.instructions], int).reshape(-1, 4)
+    table = np.array([global_extent(item) for item in trace.instructions], int).reshape(-1, 4)
     for stream in trace.streams:
         positions = np.flatnonzero(table[stream.ids, 3])
         first, last, writes, step = table[stream.ids[positions]].T
@@ -134,7 +139,7 @@ def _check_global_memory(trace: Trace, permissions: Permissions) -> None:
             raise trace.fault(stream, positions[bad], text)
 
 
-def _global_extent(instruction: Instruction) -> tuple[int, int, bool, int]:
+def global_extent(instruction: Instruction) -> tuple[int, int, bool, int]:
     """An instruction's start and end in GM, whether it writes, and its alignment; or all 0."""
     accesses = [access for access in instruction.accesses if access.memory is Memory.GM]
     if not accesses:

@@ -7,6 +7,7 @@ Whatever depends on one instruction alone is therefore worked out once.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -44,9 +45,17 @@ class Stream:
     scalar: Array | None = None  # SCALAR_WORK up to each record, if the kernel was counted
 
 
+class Insertion(NamedTuple):
+    """A record that no call of the kernel made, to go before the one at `position`."""
+
+    position: int
+    instruction: Instruction
+    gm: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Trace:
-    kind: str  # "cube", "vector" or "mix"
+    kind: str  # a key of SHARES
     instructions: Sequence[Instruction]
     streams: Sequence[Stream]
 
@@ -59,6 +68,24 @@ class Trace:
 
     def instruction(self, stream: Stream, position: int) -> Instruction:
         return self.instructions[int(stream.ids[position])]
+
+    def with_inserted(self, insertions: Sequence[Sequence[Insertion]]) -> "Trace":
+        """The trace with further records, which are listed for each stream."""
+        added = dict.fromkeys(each.instruction for listed in insertions for each in listed)
+        ids = {each: index for index, each in enumerate(added, len(self.instructions))}
+        streams = []
+        for stream, listed in zip(self.streams, insertions, strict=True):
+            at = np.array([each.position for each in listed], int)
+            work = stream.scalar
+            streams.append(
+                Stream(
+                    stream.core,
+                    np.insert(stream.ids, at, [ids[each.instruction] for each in listed]),
+                    np.insert(stream.gm, at, [each.gm for each in listed]),
+                    None if work is None else np.insert(work, at, np.zeros((), SCALAR_WORK)),
+                )
+            )
+        return Trace(self.kind, [*self.instructions, *added], streams)
 
     def fault(self, stream: Stream, position: int, text: str) -> KernelFault:
         phase = int(self.is_a(EndPhase)[stream.ids[:position]].sum())

@@ -7,7 +7,7 @@ import pytest
 
 from im2cube.a2.target.chips import CHIPS
 from im2cube.sim import recorder
-from im2cube.sim.custom import compile_file
+from tests.sim.snippets import compile_plain
 from tests.support import require
 
 KINDS = {"multiply": "cube", "stores": "cube", "backlog": "cube", "barrier": "mix"}
@@ -17,7 +17,7 @@ KINDS = {"multiply": "cube", "stores": "cube", "backlog": "cube", "barrier": "mi
 def record():
     """The trace of a kernel in probes.asc, unchecked: they work on memory that nothing wrote."""
     require(shutil.which("c++"), "needs a C++ compiler")
-    library, arena = compile_file(Path(__file__).with_name("probes.asc")), np.zeros(1, np.uint8)
+    library, arena = compile_plain(Path(__file__).with_name("probes.asc")), np.zeros(1, np.uint8)
 
     def trace(name, *arguments, blocks=1):
         call = partial(library[name], arena.ctypes, *arguments)

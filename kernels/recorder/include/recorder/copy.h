@@ -76,7 +76,7 @@ namespace recorder {
 
 void Preload(int64_t address, int64_t offset, Site site);
 
-// The type of the atomic add that a store to this operand makes, or 0.
+// The atomic operation that a store to this operand makes, with its type, or 0.
 inline int64_t Atomic(const Operand& dst) {
     return dst.memory == GM ? core.registers.atomic_type : 0;
 }
@@ -183,6 +183,18 @@ template <typename T>
 void SetAtomicAdd(RECORDER_SITE) {
     recorder::core.registers.atomic_type = recorder::TypeCode<T>();
     recorder::Emit("SetAtomicAdd", site);
+}
+
+template <typename T>
+void SetAtomicMax(RECORDER_SITE) {
+    recorder::core.registers.atomic_type = 1 << 16 | recorder::TypeCode<T>();
+    recorder::Emit("SetAtomicMax", site);
+}
+
+template <typename T>
+void SetAtomicMin(RECORDER_SITE) {
+    recorder::core.registers.atomic_type = 2 << 16 | recorder::TypeCode<T>();
+    recorder::Emit("SetAtomicMin", site);
 }
 
 inline void SetAtomicNone(RECORDER_SITE) {

@@ -116,12 +116,18 @@ RECORDER_BINARY(Max, RECORDER_ONE_TYPE, T)
 RECORDER_BINARY(Min, RECORDER_ONE_TYPE, T)
 RECORDER_BINARY(And, RECORDER_ONE_TYPE, T)
 RECORDER_BINARY(Or, RECORDER_ONE_TYPE, T)
+RECORDER_BINARY(AddRelu, RECORDER_ONE_TYPE, T)
+RECORDER_BINARY(SubRelu, RECORDER_ONE_TYPE, T)
+RECORDER_BINARY(FusedMulAdd, RECORDER_ONE_TYPE, T)
+RECORDER_BINARY(MulAddRelu, RECORDER_ONE_TYPE, T)
+RECORDER_BINARY(FusedMulAddRelu, RECORDER_ONE_TYPE, T)
 RECORDER_BINARY(MulAddDst, RECORDER_TWO_TYPES, U)
 RECORDER_UNARY(Relu)
 RECORDER_UNARY(Abs)
 RECORDER_UNARY(Exp)
 RECORDER_UNARY(Ln)
 RECORDER_UNARY(Sqrt)
+RECORDER_UNARY(Rsqrt)
 RECORDER_UNARY(Reciprocal)
 RECORDER_UNARY(Not)
 RECORDER_WITH_SCALAR(Adds, RECORDER_ONE_TYPE, T)
@@ -157,6 +163,19 @@ void Duplicate(const LocalTensor<T>& dst, const T& scalar, recorder::Mask mask,
                recorder::Field dstRepeatStride, RECORDER_SITE) {
     recorder::VectorCall{"Duplicate", {dst}, recorder::Bits(scalar)}.Repeat(
         mask, isSetMask, repeatTime, {dstBlockStride, dstRepeatStride}, site);
+}
+
+template <typename T>
+void CreateVecIndex(const LocalTensor<T>& dst, const T& firstValue, uint32_t count, RECORDER_SITE) {
+    recorder::VectorCall{"CreateVecIndex", {dst}, recorder::Bits(firstValue)}.Count(count, site);
+}
+
+template <typename T>
+void CreateVecIndex(const LocalTensor<T>& dst, const T& firstValue, recorder::Mask mask,
+                    recorder::Field repeatTime, recorder::Field dstBlkStride,
+                    recorder::Field dstRepStride, RECORDER_SITE) {
+    recorder::VectorCall{"CreateVecIndex", {dst}, recorder::Bits(firstValue)}.Repeat(
+        mask, true, repeatTime, {dstBlkStride, dstRepStride}, site);
 }
 
 template <typename T, bool isSetMask = true>

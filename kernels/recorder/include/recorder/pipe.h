@@ -201,3 +201,5 @@ inline TPipe* GetTPipePtr() {
 }
 
 }  // namespace AscendC
+
+using AscendC::GetTPipePtr;  // CANN declares it outside its namespace

@@ -24,7 +24,7 @@ struct Site {
 using Field = uint32_t;
 
 // Numbered as `Memory` is in Python.
-enum Memory { GM, UB, L1, L0A, L0B, L0C, BT, FB, kMemories };
+enum Memory { GM, UB, L1, L0A, L0B, L0C, BT, FB, SPR, kMemories };
 
 // A type's kind, as NumPy's letter or 'b' for bfloat16, and its size.
 template <typename T>
@@ -54,7 +54,7 @@ struct Operand {
 
 // Registers that one call sets and later ones depend on. Records carry their values.
 struct Registers {
-    int64_t atomic_type = 0;
+    int64_t atomic_type = 0;  // above its type's code, 1 for a maximum and 2 for a minimum
     bool mask_counts = false;
     int64_t mask_low = -1;
     int64_t mask_high = -1;
@@ -77,6 +77,8 @@ struct Core {
     int64_t blocks;
     int64_t sub_block;
     int64_t sub_blocks;
+    int64_t serial = 0;  // no two cores of any launches have the same
+    const Segment* last_mark = nullptr;
     Registers registers = {};
     bool saturates = false;  // InitSocState leaves this register alone
     AscendC::TPipe* pipe = nullptr;
@@ -94,6 +96,37 @@ extern "C" {
 // Five int64_t follow for each operand, and then one for each value.
 void recorder_emit(const char* name, Site site, int64_t operands, int64_t values, ...);
 __attribute__((const)) int64_t recorder_is_cube();
+__attribute__((const)) int64_t recorder_window();
+// Carries out a scalar read or write. `kind` is a packed ScalarKind.
+int64_t recorder_scalar(const char* file, int64_t line, int64_t kind, int64_t address,
+                        int64_t limit, int64_t bits);
+}
+
+struct ScalarKind {
+    Memory memory;
+    int64_t type;
+    bool writes;
+    bool cached;
+
+    constexpr int64_t Packed() const { return type << 8 | memory << 2 | writes << 1 | cached; }
+    static ScalarKind Of(int64_t packed) {
+        return {Memory(packed >> 2 & 15), packed >> 8, bool(packed & 2), bool(packed & 1)};
+    }
+};
+
+template <typename T>
+T Read(Memory memory, int64_t address, int64_t limit, bool cached, Site site) {
+    const ScalarKind kind{memory, TypeCode<T>(), false, cached};
+    const int64_t bits = recorder_scalar(site.file, site.line, kind.Packed(), address, limit, 0);
+    std::remove_cv_t<T> value;
+    __builtin_memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+template <typename T>
+void Write(Memory memory, int64_t address, int64_t limit, bool cached, T value, Site site) {
+    const ScalarKind kind{memory, TypeCode<T>(), true, cached};
+    recorder_scalar(site.file, site.line, kind.Packed(), address, limit, Bits(value));
 }
 
 constexpr size_t kOperandFields = 5;
@@ -147,6 +180,12 @@ inline int64_t GetSubBlockIdx() {
 }
 inline int64_t GetTaskRation() {
     return recorder::core.sub_blocks;
+}
+inline int64_t GetTaskRatio() {
+    return GetTaskRation();
+}
+inline int64_t GetSubBlockNum() {
+    return GetTaskRation();
 }
 inline int64_t GetBlockIdx() {
     return recorder::core.block * GetTaskRation() + GetSubBlockIdx();

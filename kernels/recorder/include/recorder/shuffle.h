@@ -1,4 +1,4 @@
-// Vector calls that cross lanes: broadcasts, gathers, reductions and transposes.
+// Vector calls that cross lanes: broadcasts, gathers and transposes.
 #pragma once
 
 #include "mask.h"
@@ -51,7 +51,6 @@ struct GatherMaskParams {
     recorder::Field src1RepeatStride = 8;
 };
 
-// Only the built-in patterns: with a tensor for a pattern, `rsvdCnt` would depend on data.
 template <typename T>
 void GatherMask(const LocalTensor<T>& dst, const LocalTensor<T>& src0, recorder::Field src1Pattern,
                 bool reduceMode, uint32_t mask, const GatherMaskParams& p, uint64_t& rsvdCnt,
@@ -66,32 +65,67 @@ void GatherMask(const LocalTensor<T>& dst, const LocalTensor<T>& src0, recorder:
     recorder::core.registers.mask_counts = false;
 }
 
-enum class ReduceOrder { ORDER_VALUE_INDEX, ORDER_INDEX_VALUE, ORDER_ONLY_VALUE, ORDER_ONLY_INDEX };
+// With a bit for each lane in a tensor. The count of those that are kept comes from a register.
+template <typename T, typename U>
+void GatherMask(const LocalTensor<T>& dst, const LocalTensor<T>& src0,
+                const LocalTensor<U>& src1Pattern, bool reduceMode, uint32_t mask,
+                const GatherMaskParams& p, uint64_t& rsvdCnt, RECORDER_SITE) {
+    const int64_t lanes = reduceMode ? mask : 256 / sizeof(T);
+    recorder::Emit(
+        "GatherByBits", site, {dst, src0, src1Pattern},
+        {lanes, p.repeatTimes, p.src0BlockStride, p.src0RepeatStride, p.src1RepeatStride});
+    recorder::core.registers.mask_counts = false;
+    recorder::Emit("SetFlag", site, {}, {PIPE_V, PIPE_S, 7, true});
+    recorder::Emit("WaitFlag", site, {}, {PIPE_V, PIPE_S, 7, true});
+    rsvdCnt = recorder::Read<uint64_t>(recorder::SPR, 64, 96, true, site);
+}
 
-#define RECORDER_REDUCE(Name, ...)                                                               \
-    template <typename T, bool isSetMask = true>                                                 \
-    void Name(const LocalTensor<T>& dst, const LocalTensor<T>& src, __VA_ARGS__,                 \
-              int32_t dstRepStride, int32_t srcBlkStride, int32_t srcRepStride, RECORDER_SITE) { \
-        recorder::VectorCall{#Name, {dst, src}}.Repeat(                                          \
-            mask, isSetMask, repeatTime, {1, dstRepStride, srcBlkStride, srcRepStride}, site);   \
-    }
-RECORDER_REDUCE(BlockReduceSum, int32_t repeatTime, recorder::Mask mask)
-RECORDER_REDUCE(BlockReduceMax, int32_t repeatTime, recorder::Mask mask)
-RECORDER_REDUCE(WholeReduceSum, recorder::Mask mask, int32_t repeatTime)
-#undef RECORDER_REDUCE
+struct GatherRepeatParams {
+    GatherRepeatParams() {}
+    GatherRepeatParams(recorder::Field dstBlk, recorder::Field dstRep)
+        : dstBlkStride(dstBlk), dstRepStride(dstRep) {}
+    recorder::Field dstBlkStride = 1;
+    recorder::Field dstRepStride = 8;
+};
 
-template <typename T, bool isSetMask = true>
-void WholeReduceMax(const LocalTensor<T>& dst, const LocalTensor<T>& src, recorder::Mask mask,
-                    int32_t repeatTime, int32_t dstRepStride, int32_t srcBlkStride,
-                    int32_t srcRepStride, ReduceOrder order = ReduceOrder::ORDER_VALUE_INDEX,
-                    RECORDER_SITE) {
-    recorder::VectorCall{"WholeReduceMax", {dst, src}, 0, static_cast<int64_t>(order)}.Repeat(
-        mask, isSetMask, repeatTime, {1, dstRepStride, srcBlkStride, srcRepStride}, site);
+template <typename T>
+void Gatherb(const LocalTensor<T>& dst, const LocalTensor<T>& src,
+             const LocalTensor<uint32_t>& offset, recorder::Field repeatTime,
+             const GatherRepeatParams& p, RECORDER_SITE) {
+    recorder::Emit("Gatherb", site, {dst, src, offset},
+                   {repeatTime, p.dstBlkStride ? p.dstBlkStride : 1, p.dstRepStride});
 }
 
 template <typename T>
 void Transpose(const LocalTensor<T>& dst, const LocalTensor<T>& src, RECORDER_SITE) {
     recorder::Emit("Transpose", site, {dst, src});
+}
+
+enum class TransposeType : uint8_t {
+    TRANSPOSE_TYPE_NONE,
+    TRANSPOSE_ND2ND_B16,
+    TRANSPOSE_NCHW2NHWC,
+    TRANSPOSE_NHWC2NCHW,
+};
+
+struct TransposeParamsExt {
+    recorder::Field nSize = 0;
+    recorder::Field cSize = 0;
+    recorder::Field hSize = 0;
+    recorder::Field wSize = 0;
+    TransposeType transposeType = TransposeType::TRANSPOSE_ND2ND_B16;
+};
+
+template <typename T>
+void Transpose(const LocalTensor<T>& dst, const LocalTensor<T>& src,
+               const LocalTensor<uint8_t>& sharedTmpBuffer, const TransposeParamsExt& p,
+               RECORDER_SITE) {
+    const bool to_last = p.transposeType == TransposeType::TRANSPOSE_NCHW2NHWC;
+    if (!to_last && p.transposeType != TransposeType::TRANSPOSE_NHWC2NCHW) {
+        return Transpose(dst, src, site);
+    }
+    recorder::Emit("TransposeImages", site, {dst, src, sharedTmpBuffer},
+                   {p.nSize, p.cSize, p.hSize * p.wSize, to_last});
 }
 
 constexpr int32_t NCHW_CONV_ADDR_LIST_SIZE = 16;

@@ -1,4 +1,4 @@
-// Tensors are addresses alone. They have no GetValue, so no kernel can branch on data.
+// Tensors are addresses alone. Only in a user's kernel can scalar code reach their values.
 #pragma once
 
 #include "record.h"
@@ -68,7 +68,25 @@ public:
     LocalTensor<U> ReinterpretCast() const {
         return LocalTensor<U>(place);
     }
+#ifdef RECORDER_LIVE
+    uint64_t GetPhyAddr(uint32_t offset = 0) const {
+        const int64_t base = place.memory == recorder::UB ? recorder::recorder_window() : 0;
+        return base + place.address + Bytes(offset);
+    }
+    T& operator()(uint32_t offset) const { return *reinterpret_cast<T*>(GetPhyAddr(offset)); }
+#else
     uint64_t GetPhyAddr(uint32_t offset = 0) const { return place.address + Bytes(offset); }
+#endif
+    T GetValue(uint32_t index, RECORDER_SITE) const {
+        return recorder::Read<T>(place.memory, place.address + Bytes(index), place.limit, true,
+                                 site);
+    }
+    template <typename U>
+    void SetValue(uint32_t index, U value, RECORDER_SITE) const {
+        recorder::Write<T>(place.memory, place.address + Bytes(index), place.limit, true, value,
+                           site);
+    }
+    uint32_t GetLength() const { return place.limit - place.address; }
     uint32_t GetSize() const { return (place.limit - place.address) / sizeof(T); }
     void SetSize(uint32_t size) { place.limit = place.address + Bytes(size); }
 
@@ -115,12 +133,28 @@ private:
 template <typename T>
 class GlobalTensor {
 public:
-    void SetGlobalBuffer(__gm__ T* buffer, uint64_t = 0) {
+    void SetGlobalBuffer(__gm__ T* buffer, uint64_t size = 0) {
         address_ = reinterpret_cast<int64_t>(buffer);
+        size_ = size;
     }
+    uint64_t GetSize() const { return size_; }
+    template <typename U>
+    GlobalTensor<U> ReinterpretCast() const {
+        GlobalTensor<U> cast;
+        cast.SetGlobalBuffer(reinterpret_cast<U*>(address_), size_ * sizeof(T) / sizeof(U));
+        return cast;
+    }
+    T GetValue(uint64_t offset, RECORDER_SITE) const {
+        return recorder::Read<T>(recorder::GM, address_ + offset * sizeof(T), 0, true, site);
+    }
+    void SetValue(uint64_t offset, T value, RECORDER_SITE) {
+        recorder::Write(recorder::GM, address_ + offset * sizeof(T), 0, true, value, site);
+    }
+    T& operator()(uint64_t offset) const { return *GetPhyAddr(offset); }
     GlobalTensor operator[](uint64_t offset) const {
         GlobalTensor moved = *this;
         moved.address_ += offset * sizeof(T);
+        moved.size_ -= size_ ? offset : 0;
         return moved;
     }
     const __gm__ T* GetPhyAddr() const { return GetPhyAddr(0); }
@@ -138,6 +172,7 @@ public:
 
 private:
     int64_t address_ = 0;
+    uint64_t size_ = 0;
     bool bypass_l2_ = false;
 };
 

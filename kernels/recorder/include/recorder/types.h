@@ -5,16 +5,23 @@
 #include <cstdint>
 #include <type_traits>
 
+// In a user's kernel these stay in the preprocessed text, where Python finds the entries by them.
+#ifndef RECORDER_LIVE
 #ifndef __global__
 #define __global__ __attribute__((visibility("default")))
 #endif
-#define __aicore__
 #define __cube__
 #define __vector__
 #define __mix__(cubes, vectors)
+#endif
+#define __aicore__
 #define __schedmode__(mode)
 #define __gm__
 #define __ubuf__
+#define __cbuf__
+#define __ca__
+#define __cb__
+#define __cc__
 #define GM_ADDR uint8_t*
 
 extern "C" {
@@ -28,6 +35,10 @@ struct half {
     half() = default;
     half(float value) : bits(recorder_to_half(value)) {}
     operator float() const { return recorder_from_half(bits); }
+    half& operator+=(float other) { return *this = *this + other; }
+    half& operator-=(float other) { return *this = *this - other; }
+    half& operator*=(float other) { return *this = *this * other; }
+    half& operator/=(float other) { return *this = *this / other; }
     uint16_t bits;
 };
 

@@ -54,6 +54,11 @@ class Memory(IntEnum):
     L0C = 5
     BT = 6
     FB = 7
+    SPR = 8  # the registers in which Vector instructions leave results
+
+    @property
+    def on_vector_core(self) -> bool:
+        return self in (Memory.UB, Memory.SPR)
 
 
 CAPACITY = {
@@ -64,6 +69,7 @@ CAPACITY = {
     Memory.L0C: sizes.L0C_BYTES,
     Memory.BT: sizes.BIAS_TABLE_BYTES,
     Memory.FB: sizes.FIXPIPE_BUFFER_BYTES,
+    Memory.SPR: 3 * sizes.DATABLOCK,
 }
 
 ALIGNMENT = {

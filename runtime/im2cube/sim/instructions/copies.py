@@ -38,7 +38,12 @@ class Move(Instruction):
 
     dst: Operand
     src: Operand
-    atomic: DType | None  # if set, a store to GM is an atomic add in this type
+    atomic_code: int  # as `recorder::Registers` has it
+
+    @property
+    def atomic(self) -> DType | None:
+        """If a store to GM is atomic, the type in which it adds or compares."""
+        return numerics.dtype_of(self.atomic_code & 0xFFFF) if self.atomic_code else None
 
     @property
     def path(self) -> tuple[Memory, Memory]:
@@ -78,9 +83,9 @@ class Move(Instruction):
         if self.atomic is None:
             numerics.store(target, values)
         else:
-            numerics.store(
-                target, numerics.widen(target) + numerics.widen(values.astype(self.atomic))
-            )
+            join = (np.add, np.maximum, np.minimum)[self.atomic_code >> 16]
+            given = numerics.widen(values.astype(self.atomic))
+            numerics.store(target, join(numerics.widen(target), given))
 
 
 def _rows(operand: Operand, mode: Mode, count: int, nbytes: int, gap: int) -> Access:

@@ -45,6 +45,14 @@ OPERATIONS = {
     "Ln": Operation(lambda x: np.where(np.isnan(x), x, np.log(x)), _REAL),
     "Sqrt": Operation(np.sqrt, _REAL),
     "Reciprocal": Operation(np.reciprocal, _REAL),
+    "Rsqrt": Operation(lambda x: 1 / np.sqrt(x), _REAL),
+    "AddRelu": Operation(lambda x, y: np.maximum(x + y, 0), (*_REAL, INT16)),
+    "SubRelu": Operation(lambda x, y: np.maximum(x - y, 0), (*_REAL, INT16)),
+    "FusedMulAdd": Operation(lambda total, x, y: x * total + y, _REAL, updates=True),
+    **dict.fromkeys(
+        ("MulAddRelu", "FusedMulAddRelu"),
+        Operation(lambda total, x, y: np.maximum(x * total + y, 0), _REAL, updates=True),
+    ),
     "MulAddDst": Operation(lambda total, x, y: total + x * y, _REAL, updates=True),
     "Axpy": Operation(lambda total, x, a: total + x * a, _REAL, scalar=True, updates=True),
     "And": Operation(np.bitwise_and, _WORDS),
@@ -98,7 +106,7 @@ class Elementwise(Masked):
     def _apart(self, index: int) -> bool:
         """Whether an operand is plainly disjoint from the target, or is exactly the target."""
         width = len(self.operands)
-        target, other = self.accesses[::width], self.accesses[index::width]
+        target, other = self.lane_accesses[::width], self.lane_accesses[index::width]
         if max(each.end for each in other) <= self.dst.address:
             return True
         if max(each.end for each in target) <= self.operands[index].address:
@@ -114,7 +122,7 @@ class Elementwise(Masked):
         """The address of each element that an operand touches, and its repeat."""
         addresses, repeats = [], []
         for piece, access in zip(
-            self.pieces, self.accesses[index :: len(self.operands)], strict=True
+            self.pieces, self.lane_accesses[index :: len(self.operands)], strict=True
         ):
             place = np.indices(access.shape).reshape(3, -1)
             addresses.append(access.address + np.array(access.strides) @ place)
@@ -143,6 +151,10 @@ class Elementwise(Masked):
         return any(self._follows(index) for index in range(len(self.operands)))
 
     def footprint(self) -> list[Access]:
+        return self.lane_accesses
+
+    @cached_property
+    def lane_accesses(self) -> list[Access]:
         modes = [Mode.UPDATE if self.updates else Mode.WRITE] + [Mode.READ] * len(self.sources)
         return [
             piece.access(*each)
@@ -263,3 +275,19 @@ class Copy(Elementwise):
         if sources:
             return sources[0].copy()
         return np.array(numerics.from_bits(self.scalar_bits, target.dtype))
+
+
+@dataclass(eq=False)
+class CreateVecIndex(Elementwise):
+    """Numbers the lanes from the scalar on. CANN builds it from several calls."""
+
+    calls = ("CreateVecIndex",)
+
+    def rules(self) -> Breaches:
+        yield from one_of("the type", self.dst.dtype, _SIGNED)
+        yield from super().rules()
+
+    def execute(self, *views: Array) -> None:
+        first = numerics.from_bits(self.scalar_bits, self.dst.dtype).item()
+        for piece, target in zip(self.pieces, views, strict=True):
+            target[...] = first + self.numbers(piece)

@@ -1,7 +1,7 @@
 """Vector instructions that move values between lanes: broadcasts, gathers and transposes."""
 
 from dataclasses import dataclass
-from itertools import pairwise, product
+from itertools import combinations, pairwise, product
 
 import numpy as np
 
@@ -11,15 +11,15 @@ from im2cube.common.arrays import FLOAT16, Array
 from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions.base import (
     Access,
+    BadData,
     Breaches,
-    KernelFault,
     Mode,
     Operand,
     multiple_of,
     one_of,
 )
 from im2cube.sim.instructions.vector import REPEAT_DATABLOCKS, LaneLayout, Masked, VectorInstruction
-from im2cube.sim.numerics import INT16, TWO_OR_FOUR_BYTES, UINT16, UINT32
+from im2cube.sim.numerics import INT16, TWO_OR_FOUR_BYTES, UINT16, UINT32, poison
 
 _LIST = 16  # addresses in each list of TransDataTo5HD
 
@@ -94,6 +94,98 @@ class VectorTranspose(Shuffle):
 
 
 @dataclass(eq=False)
+class TransposeImages(Shuffle):
+    """Transpose between NCHW and NHWC, which CANN builds from several instructions."""
+
+    calls = ("TransposeImages",)
+
+    work: Operand  # ends up undefined
+    images: int
+    channels: int
+    pixels: int
+    to_channels_last: bool
+
+    @property
+    def operands(self) -> list[Operand]:
+        return [self.dst, self.src, self.work]
+
+    @property
+    def repeats(self) -> int:
+        """As many as TransDataTo5HD needs, at 16 datablocks each, to transpose there and back."""
+        nbytes = self.channels * self.pixels * self.dst.dtype.itemsize
+        return 2 * self.images * ceil_div(nbytes, _LIST * DATABLOCK)
+
+    def rules(self) -> Breaches:
+        yield from VectorInstruction.rules(self)
+        yield from one_of("the element size", self.dst.dtype.itemsize, (1, 2, 4))
+        yield from self.within(0, 4095, "channels", "pixels")
+        yield from multiple_of("hSize × wSize", self.pixels, c0_of(self.dst.dtype))
+        if not self.idle and any(a.overlaps(b) for a, b in combinations(self.accesses, 2)):
+            yield "its three tensors overlap"
+
+    def footprint(self) -> list[Access]:
+        sides = (self.channels, self.pixels)[:: 1 if self.to_channels_last else -1]
+        tiles = self.channels + 2 if self.to_channels_last else 2 * self.channels + 1
+        return [
+            self.dst.span(Mode.WRITE, self.images, *sides[::-1]),
+            self.src.span(Mode.READ, self.images, *sides),
+            self.work.span(Mode.WRITE, tiles * max(c0_of(self.dst.dtype), _LIST) * DATABLOCK),
+        ]
+
+    def execute(self, *views: Array) -> None:
+        views[0][...] = views[1].swapaxes(1, 2)
+        poison(views[2])
+
+
+@dataclass(eq=False)
+class Gatherb(Shuffle):
+    """Picks datablocks by byte offset. Like Gather, it counts as reading all the source."""
+
+    calls = ("Gatherb",)
+
+    offsets: Operand
+    repeat_times: int
+    block_stride: int
+    repeat_stride: int
+
+    @property
+    def operands(self) -> list[Operand]:
+        return [self.dst, self.src, self.offsets]
+
+    @property
+    def repeats(self) -> int:
+        return self.repeat_times
+
+    def rules(self) -> Breaches:
+        yield from super().rules()
+        yield from one_of("the type", self.dst.dtype, (UINT16, UINT32))
+        yield from self.within(0, 255, "repeat_times", "block_stride", "repeat_stride")
+        if self.dst.address == self.src.address:
+            yield "it cannot work in place"
+
+    def footprint(self) -> list[Access]:
+        c0, size = c0_of(self.dst.dtype), self.dst.dtype.itemsize
+        count = (min(self.src.limit, UB_BYTES) - self.src.address) // DATABLOCK
+        strides = self.repeat_stride * DATABLOCK, self.block_stride * DATABLOCK, size
+        return [
+            self.dst.access(Mode.WRITE, (self.repeats, REPEAT_DATABLOCKS, c0), strides),
+            self.src.span(Mode.READ, max(count, 1), c0),
+            self.offsets.span(Mode.READ, self.repeats, REPEAT_DATABLOCKS),
+        ]
+
+    def execute(self, *views: Array) -> None:
+        target, table, offsets = views
+        target[...] = table[_indices(offsets, DATABLOCK, len(table))]
+
+
+def _indices(offsets: Array, unit: int, count: int) -> Array:
+    index, misaligned = np.divmod(offsets, unit)
+    if misaligned.any() or index.max() >= count:
+        raise BadData("an offset is misaligned or outside the source")
+    return np.asarray(index)
+
+
+@dataclass(eq=False)
 class GatherMask(Shuffle):
     """Packs every `step`th lane of each repeat, from `first`."""
 
@@ -164,9 +256,7 @@ class VectorGather(Masked):
     def execute(self, *views: Array) -> None:
         table = views[0]
         for target, offsets in zip(views[1::2], views[2::2], strict=True):
-            index, misaligned = np.divmod(offsets + np.uint32(self.scalar_bits), table.itemsize)
-            if misaligned.any() or index.max() >= len(table):
-                raise KernelFault(f"{self}: an offset is misaligned or outside the source")
+            index = _indices(offsets + np.uint32(self.scalar_bits), table.itemsize, len(table))
             target[...] = table.take(index)
 
 

@@ -122,7 +122,10 @@ class SetRegister(Instruction):
         "SetMaskCount",
         "SetMaskNorm",
         "SetAtomicAdd",
+        "SetAtomicMax",
+        "SetAtomicMin",
         "SetAtomicNone",
+        "DataSyncBarrier",
         "SetFixpipePreQuantFlag",
         "SetFixpipeNz2ndFlag",
     )

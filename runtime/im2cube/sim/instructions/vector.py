@@ -6,7 +6,7 @@ A lane is the position of one element within a repeat. The mask has a bit for ea
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import numpy as np
 
@@ -26,6 +26,9 @@ from im2cube.sim.instructions.base import (
 
 REPEAT_DATABLOCKS = 8
 REPEAT = REPEAT_DATABLOCKS * DATABLOCK
+# Registers, at the addresses that the recorder reads. The first datablock is a comparison's bits.
+SUM_REGISTER = Operand(Memory.SPR, np.dtype(np.float32), DATABLOCK, 2 * DATABLOCK)
+KEPT_COUNT = Operand(Memory.SPR, np.dtype(np.uint64), 2 * DATABLOCK, 3 * DATABLOCK)
 
 
 @dataclass(eq=False)
@@ -112,6 +115,8 @@ def _lane_groups(mask: int, layouts: tuple[LaneLayout, ...]) -> list[tuple[int, 
 class Masked(VectorInstruction):
     """A Vector instruction whose mask chooses the lanes that it works on."""
 
+    most_repeats: ClassVar[int] = 255
+
     sources: tuple[Operand, ...]
     counter_mode: bool  # the mask is a count of elements, which sets the repeats
     mask_low: int
@@ -172,10 +177,15 @@ class Masked(VectorInstruction):
             for group in _lane_groups(mask, self.layouts)
         ]
 
+    def numbers(self, piece: LanePiece) -> Array:
+        """The position of each of a piece's lanes among those of all repeats."""
+        repeats = piece.repeat + np.arange(piece.repeats)
+        return repeats[:, None, None] * self.lanes + piece.lanes
+
     def rules(self) -> Breaches:
         yield from super().rules()
         if not self.counter_mode:
-            yield from self.within(0, 255, "repeat_times")
+            yield from self.within(0, self.most_repeats, "repeat_times")
         elif not 0 <= self.mask_low <= UB_BYTES * REPEAT:
             yield f"the count is out of range; got {self.mask_low}"
         kinds = {"block": self.block_strides, "repeat": self.repeat_strides}

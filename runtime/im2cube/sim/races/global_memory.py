@@ -7,7 +7,7 @@ import numpy as np
 
 from im2cube.common.arrays import Array
 from im2cube.errors import InputError
-from im2cube.sim.instructions.base import Instruction, Memory, Mode
+from im2cube.sim.instructions.base import Instruction, Memory, Mode, Pipe
 from im2cube.sim.instructions.sync import EndPhase
 from im2cube.sim.races.cross_core import KnownProgress
 from im2cube.sim.races.on_chip import PIPES
@@ -130,7 +130,9 @@ class _Accesses:
 
     def ordered(self, earlier: Array, later: Array) -> Array:
         stream, pipe, position = self.stream[earlier], self.pipe[earlier], self.position[earlier]
-        on_core = (stream == self.stream[later]) & (position < self.clock[pipe, later])
+        both_scalar = (pipe == Pipe.S) & (self.pipe[later] == Pipe.S)
+        finished = both_scalar | (position < self.clock[pipe, later])
+        on_core = (stream == self.stream[later]) & finished
         through_flags = position < self.known.finished(self.segment[later], stream, pipe)
         return np.asarray((earlier == later) | on_core | through_flags)
 

@@ -49,6 +49,8 @@ class AccessRole(NamedTuple):
     def clashes_with(self, later: "AccessRole") -> bool:
         if self.memory is not later.memory or not (self.writes or later.writes):
             return False
+        if self.memory is Memory.SPR:  # only the scalar unit can be too early for a register
+            return self.writes and later.pipe is Pipe.S
         if self.pipe is later.pipe:
             return not self.orders_itself
         return not (self.unit_flag and later.unit_flag)
@@ -64,6 +66,7 @@ def role(instruction: Instruction, access: Access) -> AccessRole:
         access.mode is not Mode.READ,
         result and isinstance(instruction, Mmad | Fixpipe) and instruction.unit_flag != 0,
         reads_parameters
+        or instruction.pipe is Pipe.S
         or (result and isinstance(instruction, Mmad) and instruction.orders_itself),
     )
 

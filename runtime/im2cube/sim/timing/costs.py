@@ -12,13 +12,16 @@ from im2cube.a2.target.sizes import DATABLOCK, FRACTAL, KIB
 from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions import sync
 from im2cube.sim.instructions.base import Instruction, Memory, Mode, Pipe
+from im2cube.sim.instructions.compare import GatherByBits
 from im2cube.sim.instructions.copies import DataCopy, Fill, Move
 from im2cube.sim.instructions.cube import Mmad
 from im2cube.sim.instructions.elementwise import Elementwise
 from im2cube.sim.instructions.fixpipe import Fixpipe
 from im2cube.sim.instructions.loads import Load2D, Load3D
 from im2cube.sim.instructions.reductions import Reduction
+from im2cube.sim.instructions.scalar import CacheTransfer, ScalarInstruction
 from im2cube.sim.instructions.shuffles import Brcb, GatherMask, TransDataTo5HD
+from im2cube.sim.instructions.sorts import MrgSort
 from im2cube.sim.instructions.vector import REPEAT, REPEAT_DATABLOCKS, Masked, VectorInstruction
 from im2cube.sim.timing.banks import HALF, L1Use
 from im2cube.sim.timing.memory import transfer_of
@@ -53,6 +56,11 @@ class InstructionCost(NamedTuple):
 def cost_of(instruction: Instruction, model: CycleModel) -> InstructionCost:
     if instruction.idle or isinstance(instruction, sync.InitBuffer):
         return InstructionCost(CostKind.SCALAR, Pipe.S, model.scalar_instruction)
+    if isinstance(instruction, ScalarInstruction):
+        # What the data cache moves by itself is in the time of the access that misses it.
+        issue = 0.0 if isinstance(instruction, CacheTransfer) else model.scalar_instruction
+        in_gm = issue and instruction.place.memory is Memory.GM
+        return InstructionCost(CostKind.SCALAR_LOAD if in_gm else CostKind.SCALAR, Pipe.S, issue)
     if not instruction.accesses:
         kind, detail = _control(instruction)
         pipe = Pipe.S if kind is CostKind.DRAIN_ALL else instruction.pipe
@@ -107,6 +115,18 @@ def _control(instruction: Instruction) -> tuple[CostKind, Any]:
     raise TypeError(f"the cycle model has no cost for {instruction}")
 
 
+# Calls that nobody has published a time for, each with the most similar one that has.
+_TIMED_AS = {
+    **dict.fromkeys(("WholeReduceMin", "ReduceMax", "ReduceMin"), "WholeReduceMax"),
+    **dict.fromkeys(("FusedMulAdd", "MulAddRelu", "FusedMulAddRelu"), "MulAddDst"),
+    **dict.fromkeys(("Sort32", "MrgSort"), "Gather"),
+    "BlockReduceMin": "BlockReduceMax",
+    "ReduceSum": "WholeReduceSum",
+    "Rsqrt": "Sqrt",
+    "GatherByBits": "GatherMask",
+    "TransposeImages": "TransDataTo5HD",
+}
+
 _load3d = lru_cache(maxsize=4096)(CycleModel.load3d)
 
 
@@ -140,9 +160,12 @@ def _work(each: Instruction, model: CycleModel) -> tuple[float, float]:
         case VectorInstruction():
             size = max(operand.dtype.itemsize for operand in each.operands[:2])
             repeats = each.repeats
-            if isinstance(each, GatherMask):  # one of its repeats may be any length
+            if isinstance(each, GatherMask | GatherByBits):  # one repeat may be any length
                 repeats *= ceil_div(each.lanes * size, REPEAT)
-            return model.vector(each.name, repeats, size, bank_cycles(each)), model.vector_latency
+            if isinstance(each, MrgSort):
+                repeats *= ceil_div(each.records * 8, REPEAT)
+            name = _TIMED_AS.get(each.name, each.name)
+            return model.vector(name, repeats, size, bank_cycles(each)), model.vector_latency
     raise TypeError(f"the cycle model has no cost for {each}")
 
 

@@ -1,0 +1,6 @@
+// printf without its namespace.
+#pragma once
+
+#include "kernel_operator.h"
+
+using AscendC::printf;
