@@ -19,7 +19,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::im2cube.errors.HostFallbackWarn
 @pytest.fixture
 def net():
     net = Net()
-    net.Sin(net.Relu(net.input((1, 2, 2, 2))))
+    net.Atan(net.Relu(net.input((1, 2, 2, 2))))
     return net
 
 

@@ -25,7 +25,7 @@ def net():
 def with_host_step():
     net = Net()
     early = net.conv(net.input((1, 3, 6, 6)), 3, 4)
-    net.Add(net.conv(net.Sin(early), 4, 4), early)
+    net.Add(net.conv(net.Atan(early), 4, 4), early)
     return net
 
 
@@ -101,13 +101,13 @@ def test_batches_1_to_10_keep_their_plans_unless_those_are_large(net, monkeypatc
 def test_a_host_step_is_named_in_one_warning(device):
     net = with_host_step()
     opened = Session(net.model(), device)
-    with pytest.warns(HostFallbackWarning, match="Sin.*sin2.*on the host") as caught:
+    with pytest.warns(HostFallbackWarning, match="Atan.*atan2.*on the host") as caught:
         assert_close(opened.run(None, net.feeds), net.expected())
     assert [warning.filename for warning in caught] == [__file__]
     with warnings.catch_warnings():
         warnings.simplefilter("error")
-        plan = opened.plan(net.feeds, ["sin2_out"])
-    assert [step.nodes for step in plan.steps if step.unit == "host"] == [("sin2",)]
+        plan = opened.plan(net.feeds, ["atan2_out"])
+    assert [step.nodes for step in plan.steps if step.unit == "host"] == [("atan2",)]
 
 
 @pytest.mark.filterwarnings("ignore::im2cube.errors.HostFallbackWarning")
@@ -123,7 +123,7 @@ def test_a_profile_covers_device_and_host_steps():
 
 def test_strict_refuses_a_host_step():
     net = with_host_step()
-    with pytest.raises(im2cube.Error, match=r"Sin.*strict"):
+    with pytest.raises(im2cube.Error, match=r"Atan.*strict"):
         Session(net.model(), strict=True).run(None, net.feeds)
 
 
@@ -174,7 +174,7 @@ def test_closing_frees_the_weights_without_the_garbage_collector(device):
 
 def test_a_newline_in_a_name_is_spelled_out():
     net = Net()
-    net.Sin(net.input((2,)), name="a\nb")
+    net.Atan(net.input((2,)), name="a\nb")
     with pytest.warns(HostFallbackWarning, match=r"\(a\\nb\)"):
         Session(net.model(), "cpu").run(None, net.feeds)
     with pytest.raises(im2cube.Error, match=r"a\\nb.onnx"):
@@ -184,9 +184,9 @@ def test_a_newline_in_a_name_is_spelled_out():
 @pytest.mark.parametrize("device", ["cpu", "sim"])
 def test_the_warning_gives_a_reason_for_each_kind_of_host_step(device):
     net = Net()
-    x = net.Sin(net.conv(net.input((1, 2, 2, 2, 2)), 2, 2, (1, 1, 1)))
+    x = net.Atan(net.conv(net.input((1, 2, 2, 2, 2, 2)), 2, 2, (1, 1, 1, 1)))
     net.Relu(net.NonZero(x))
-    reasons = r"Conv: 3-D \(conv1\); NonZero, Sin: no kernel .*; Relu: after .* depends on data"
+    reasons = r"Conv: 4-D \(conv1\); Atan, NonZero: no kernel .*; Relu: after .* depends on data"
     with pytest.raises(im2cube.Error, match=reasons):
         Session(net.model(), device, strict=True).run(None, net.feeds)
 

@@ -1,5 +1,6 @@
 """From a device's name to the device. Each is imported only when it is asked for."""
 
+from functools import partial
 from pathlib import Path
 
 from im2cube.common.options import Options
@@ -38,11 +39,12 @@ def open_device(options: Options, library: Path | None = None) -> Device | None:
 
     from im2cube.a2.device import A2Device
 
+    open_host = partial(open_device, Options("cpu", "fp32", options.threads, fuse=options.fuse))
     if options.device == "sim":
         from im2cube.sim import SimDriver
 
-        return A2Device(SimDriver(options), options)
+        return A2Device(SimDriver(options), options, open_host)
 
     from im2cube.npu import NpuDriver
 
-    return A2Device(NpuDriver(options, library), options)
+    return A2Device(NpuDriver(options, library), options, open_host)

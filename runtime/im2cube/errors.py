@@ -39,7 +39,7 @@ class WidenedWarning(UserWarning):
 
 
 class HostFallbackWarning(UserWarning):
-    """Some steps have no device kernel and run in NumPy."""
+    """Some steps have no device kernel and run on the host."""
 
 
 class ReplanWarning(UserWarning):

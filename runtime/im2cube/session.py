@@ -18,7 +18,7 @@ from im2cube.common.options import Options
 from im2cube.devices import open_device
 from im2cube.errors import HostFallbackWarning, InputError
 from im2cube.execution.device import Observer, unobserved
-from im2cube.execution.fallback import describe_host_steps, host_steps
+from im2cube.execution.fallback import describe_host_means, describe_host_steps, host_steps
 from im2cube.execution.pipeline import Form, plan_model
 from im2cube.execution.plan import Plan
 from im2cube.graph import Graph
@@ -238,7 +238,8 @@ class Session:
             return
         lack = f"{self.device} cannot run {describe_host_steps(kinds)}"
         self._named_in_warning.update(nodes)
-        warnings.warn(f"{lack}: running on the host, in NumPy", HostFallbackWarning, stacklevel=8)
+        means = describe_host_means(graph, self._device)
+        warnings.warn(f"{lack}: running on the host, {means}", HostFallbackWarning, stacklevel=8)
 
 
 def _spelled_out(signature: inspect.Signature) -> inspect.Signature:

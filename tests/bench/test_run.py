@@ -48,7 +48,7 @@ def test_shares_and_the_costs_between_steps_make_up_the_whole():
 
 def around_a_host_step(size):
     net = Net()
-    net.Relu(net.Sin(net.Relu(net.input((1, 16, size, size)))))
+    net.Relu(net.Atan(net.Relu(net.input((1, 16, size, size)))))
     return net.model()
 
 

@@ -101,7 +101,7 @@ def test_saved_outputs_replace_neither_inputs_nor_each_other(tmp_path):
 
 
 def test_a_warning_is_one_plain_line():
-    save_model("m.onnx", [make_node("Sin", ["x"], ["y"], "wave")], {"x": [1, 4]}, {"y": [1, 4]})
+    save_model("m.onnx", [make_node("Atan", ["x"], ["y"], "wave")], {"x": [1, 4]}, {"y": [1, 4]})
     result = cli("run", "m.onnx", "--json", "-")
     assert result.json["results"][0]["input"] == "seeded input"
     assert result.err.startswith("warning: ") and result.err.count("\n") == 1

@@ -13,7 +13,9 @@ from tests.models import Net
 
 RECIPES = {}
 # A rounding may change their result by any amount.
-DISCONTINUOUS = {"ArgMax", "ArgMin", "ThresholdedRelu"}
+DISCONTINUOUS = {"ArgMax", "ArgMin", "Ceil", "Floor", "Round", "Shrink", "Sign", "ThresholdedRelu"}
+COMPARISONS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual")
+DISCONTINUOUS |= {*COMPARISONS, "And", "Not", "Or", "Xor"}
 MOST_ELEMENTS = 3000  # a recipe that would grow an image of more leaves it alone
 
 
@@ -83,6 +85,7 @@ def recipe(*op_types, growth=1):
 @recipe("Abs", "Dropout", "Edge", "Elu", "Erf", "Gelu", "HardSigmoid", "HardSwish", "Identity")
 @recipe("LeakyRelu", "Mish", "Neg", "Relu", "Selu", "Sigmoid", "Softplus", "Softsign", "Swish")
 @recipe("GlobalAveragePool", "GlobalMaxPool", "Tanh", "ThresholdedRelu")
+@recipe("Ceil", "Celu", "Cos", "Floor", "Round", "Shrink", "Sign", "Sin")
 def no_arguments(net, x, op_type):
     return net.node(op_type, x)
 
@@ -108,7 +111,7 @@ def clip(net, x, _):
     return net.Clip(x, *sorted((net.number(), float(net.positive()))))
 
 
-@recipe("Add", "Max", "Min", "Mul", "Sub", "Sum")
+@recipe("Add", "Max", "Mean", "Min", "Mul", "Sub", "Sum")
 def binary(net, x, op_type):
     other = net.choose(net.alike, net.broadcast, net.GlobalMaxPool)(x)
     return net.node(op_type, *net.choose((x, other), (other, x)))
@@ -192,6 +195,77 @@ def where(net, x, _):
     return net.Where(
         net.rng.random(net.shape(x)[net.int(1, 3) :]) < 0.5, *sides[:: net.choose(1, -1)]
     )
+
+
+@recipe(*COMPARISONS, "And", "Not", "Or", "Xor", "IsInf", "IsNaN")
+def condition(net, x, op_type):
+    def compared(kind):
+        return net.node(kind, x, net.choose(net.alike, net.broadcast)(x))
+
+    if op_type in COMPARISONS:
+        flags = compared(op_type)
+    elif op_type.startswith("Is"):
+        flags = net.node(op_type, x)
+    else:
+        sides = [compared(net.choose(*COMPARISONS)) for _ in range(1 + (op_type != "Not"))]
+        flags = net.node(op_type, *sides)
+    if net.int(0, 1):
+        return net.Where(flags, net.broadcast(x), x)
+    return net.Add(x, net.Cast(flags, to=helper.np_dtype_to_tensor_dtype(net.dtype)))
+
+
+@recipe("GridSample", "AffineGrid")
+def grid_sample(net, x, op_type):
+    batch, channels, *_ = net.shape(x)
+    plane = net.int(2, 6), net.int(2, 6)
+    if op_type == "AffineGrid":
+        pooled = net.Tanh(net.conv(net.GlobalAveragePool(x), channels, 6))
+        grid = net.AffineGrid(net.Reshape(net.Mul(pooled, 0.1), [batch, 2, 3]), [batch, 1, *plane])
+    else:
+        grid = net.random(batch, *plane, 2, scale=0.7)
+    padding = net.choose("zeros", "border", "reflection")
+    mode, aligned = net.choose("linear", "cubic"), net.int(0, 1)
+    return net.GridSample(x, grid, mode=mode, padding_mode=padding, align_corners=aligned)
+
+
+@recipe("DeformConv")
+def deform_conv(net, x, _):
+    channels = net.shape(x)[1]
+    offset = net.Mul(net.Tanh(net.conv(x, channels, 4)), 0.2)
+    mask = net.Sigmoid(net.conv(x, channels, 2)) if net.int(0, 1) else None
+    weight = weights(net, net.int(1, 9), channels, 1, 2)
+    return net.DeformConv(x, weight, offset, None, mask, pads=[0, 1, 0, 0])
+
+
+@recipe("Attention")
+def attention(net, x, _):
+    return net.Attention(net.Tanh(x), net.Tanh(net.alike(x)), x, is_causal=net.int(0, 1))
+
+
+@recipe("ScatterND")
+def scatter(net, x, _):
+    shape = net.shape(x)
+    rank = net.int(1, 4)
+    chosen = np.argwhere(net.rng.random(shape[:rank]) < 0.3).tolist() or [[0] * rank]
+    updates = net.random(len(chosen), *shape[rank:])
+    return net.ScatterND(x, chosen, updates, reduction=net.choose("none", "add", "max"))
+
+
+@recipe("GRU", "LSTM", "RNN")
+def recurrent(net, x, op_type):
+    batch, channels, height, width = net.shape(x)
+    size = net.int(1, 9)
+    rows = size * {"RNN": 1, "GRU": 3, "LSTM": 4}[op_type]
+    matrices = (weights(net, 2 * rows, n).reshape(2, rows, n) / 2 for n in (width, size))
+    steps = net.Reshape(net.Tanh(x), [batch * channels, height, width])
+    y = net.node(op_type, steps, *matrices, hidden_size=size, direction="bidirectional", layout=1)
+    return net.Reshape(y, [batch, channels, height, 2 * size])
+
+
+@recipe("RMSNormalization")
+def rms_normalisation(net, x, _):
+    axis = net.int(1, 3)
+    return net.RMSNormalization(x, net.positive(*net.shape(x)[axis:]), axis=axis, epsilon=0.1)
 
 
 @recipe("BatchNormalization")
@@ -302,7 +376,10 @@ def tile(net, x, _):
 @recipe("Resize")
 def resize(net, x, _):
     sizes = [*net.shape(x)[:2], net.int(2, 10), net.int(2, 10)]
-    return net.Resize(x, None, None, sizes, mode=net.choose("linear", "nearest"))
+    mode = net.choose("linear", "linear", "nearest", "cubic")
+    return net.Resize(
+        x, None, None, sizes, mode=mode, antialias=int(mode != "nearest" and net.int(0, 1))
+    )
 
 
 @recipe("Upsample", growth=4)

@@ -7,14 +7,17 @@ import numpy as np
 from im2cube import Session
 from im2cube.errors import HostFallbackWarning
 from im2cube.graph.registry import onnx_ops
-from im2cube.model import Registry
+from im2cube.model import INNER_DOMAIN, Registry
 
 DEVICES = ("numpy", "cpu", "sim")
 FP16_TOLERANCE = 5e-3
 
 QUANTIZERS = {"QuantizeLinear", "DequantizeLinear"}  # they have tests of their own
+CPU_ONLY = {"GRU", "LSTM", "RNN"}
 DEVICE_OPS = {
-    n for n, op in onnx_ops(Registry()).items() if op.importer or op.decomposition
+    n
+    for n, op in onnx_ops(Registry()).items()
+    if (op.importer or op.decomposition) and op.domain != INNER_DOMAIN
 } - QUANTIZERS
 
 

@@ -11,7 +11,7 @@ from tests.conformance.support import DEVICES, FP16_TOLERANCE, assert_close, run
 from tests.conformance.variants import VARIANTS
 from tests.support import shared_files
 
-FOLDERS = {"cases": 35, "cases-operators": 18}
+FOLDERS = {"cases": 35, "cases-operators": 18, "cases-layers": 14}
 CASES = sorted(
     f"{folder}/{path.parent.name}"
     for folder in FOLDERS
@@ -40,7 +40,8 @@ def test_case(shared, name, device):
     path = shared / name
     case = json.loads((path.parent / "cases.json").read_text())[path.name]
     tolerance = FP16_TOLERANCE if device == "sim" else case["tolerance"]
-    with Session(path / "model.onnx", device, strict=not case.get("host_steps")) as session:
+    strict = device in case["strict"] if "strict" in case else not case.get("host_steps")
+    with Session(path / "model.onnx", device, strict=strict) as session:
         names = [value.name for value in session.get_inputs()]
         for folder in path.glob("test_data_set_*"):
             feeds = dict(zip(names, read_tensors(folder, "input"), strict=True))

@@ -22,6 +22,8 @@ KNOWN_FAILURES = {
     # Their input is a sequence or an optional, and a session takes only tensors.
     "test_identity_sequence",
     "test_identity_opt",
+    # Their opset is 1.
+    *(f"test_not_{rank}d" for rank in (2, 3, 4)),
     # It counts what a ceil_mode window covers past the padded image, which onnxruntime leaves out.
     "test_averagepool_3d_dilations_large_count_include_pad_is_1_ceil_mode_is_True",
 }
@@ -86,7 +88,7 @@ def test_operators_that_only_the_host_runs(every_case):
     chosen = [case for case in every_case if case.model.graph.node[0].op_type in ours]
     assert len(chosen) > 200
     # These have sequences as inputs or outputs, or an opset that is too old.
-    refused = re.compile(r"test_(if_|loop1[36]_)(seq|opt)|test_not_|test_scan_sum")
+    refused = re.compile(r"test_(if_|loop1[36]_)(seq|opt)|test_scan_sum")
     failed = [case.name for case in chosen if outcome(case, "numpy") == "failed"]
     assert not [name for name in failed if not refused.match(name)]
 

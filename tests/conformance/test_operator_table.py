@@ -7,11 +7,11 @@ import pytest
 
 from im2cube import Session
 from im2cube.model.feeds import check_feeds
-from tests.conformance.support import DEVICE_OPS
+from tests.conformance.support import CPU_ONLY, DEVICE_OPS
 from tests.conformance.variants import VARIANTS
 
 PAGE = (Path(__file__).parents[2] / "docs/models.md").read_text()
-ROWS = re.findall(r"^\| ([A-Z][\w, ]*) \| (Cube|Vector|Cube or Vector) \| yes \|", PAGE, re.M)
+ROWS = re.findall(r"^\| ([A-Z][\w, ]*) \| (Cube|Vector|Cube or Vector|host) \| yes \|", PAGE, re.M)
 UNITS = {op_type: units for names, units in ROWS for op_type in names.split(", ")}
 
 
@@ -21,7 +21,8 @@ def test_the_table_lists_the_operators_that_a_device_can_run():
 
 @pytest.mark.parametrize("device", ["cpu", "sim"])
 def test_each_listed_operator_runs_where_the_table_says(device):
-    unseen = set(UNITS)
+    assert {op_type for op_type, units in UNITS.items() if units == "host"} == CPU_ONLY
+    unseen = set(UNITS) - CPU_ONLY  # test_recurrent.py has those
     for make in VARIANTS.values():
         net, outputs = make()
         op_types = {node.name: node.op_type for node in net.nodes}

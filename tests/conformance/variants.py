@@ -450,6 +450,30 @@ def normalisations(net):
     ]
 
 
+@variants(opset=20)
+def element_by_element(net):
+    """No value is near a jump, where fp16 would round it across."""
+    x, z = (net.input(np.float32(net.rng.integers(-9, 9, (3, 20)) / 2 + 0.25)) for _ in range(2))
+    curves = ("Ceil", "Celu", "Cos", "Floor", "Round", "Selu", "Shrink", "Sign", "Sin", "Softsign")
+    either = net.Or(net.And(net.Less(x, z), net.Greater(x, 0.0)), net.Not(net.LessOrEqual(x, 2.0)))
+    odd = net.Xor(net.Or(net.IsNaN(x), net.IsInf(z)), net.GreaterOrEqual(x, z))
+    chosen = net.Where(either, net.ThresholdedRelu(x), net.Where(odd, z, net.Mean(x, z, x)))
+    equal = net.Cast(net.Equal(x, z), to=TensorProto.FLOAT)
+    return [net.Sum(*(net.node(name, x) for name in curves[at::2])) for at in (0, 1)] + [
+        chosen,
+        equal,
+    ]
+
+
+@variants(opset=23)
+def sampling_and_attention(net):
+    x = features(net, (1, 2, 4, 6))
+    warped = net.GridSample(x, net.AffineGrid(net.input((1, 2, 3)), [1, 2, 3, 5]))
+    deformed = net.DeformConv(x, net.random(3, 2, 2, 1), net.input((1, 4, 3, 6)))
+    normal = net.RMSNormalization(net.Attention(x, x, x), net.random(6))
+    return [warped, deformed, net.ScatterND(normal, [[0, 1]], net.random(1, 4, 6))]
+
+
 @variants()
 def weights_fed_at_run_time(net):
     x = features(net)

@@ -64,8 +64,8 @@ def test_a_card_that_computes_nothing_fails(acl):
 
 
 def test_a_case_with_no_kernel_is_skipped_with_the_reason():
-    outcome = try_case(Case("sine", "y = Sin(x)"), SIM)
-    assert (outcome.status, outcome.detail) == ("skipped", "no kernel takes this Sin")
+    outcome = try_case(Case("sine", "y = Atan(x)"), SIM)
+    assert (outcome.status, outcome.detail) == ("skipped", "no kernel takes this Atan")
 
 
 def test_a_stuck_card_ends_the_test_early(monkeypatch):

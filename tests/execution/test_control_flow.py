@@ -113,6 +113,6 @@ def test_a_sequence_may_cross_into_the_rest():
 def test_host_steps_wait_until_the_device_has_done_all_it_can():
     net = Net()
     x = net.input((1, 2, 3, 3))
-    outputs = [net.Sin(net.conv(x, 2, 2)) for _ in range(3)]
+    outputs = [net.Atan(net.conv(x, 2, 2)) for _ in range(3)]
     with Session(net.model(*outputs), "cpu") as session:
         assert list(units(session, net.feeds).values()) == ["cpu"] * 3 + ["host"] * 3

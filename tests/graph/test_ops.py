@@ -73,12 +73,11 @@ def test_custom_nodes_have_shapes():
 @pytest.mark.parametrize(
     ("build", "shape", "dtype"),
     [
-        (lambda net, x: net.Sin(x), SHAPE, np.float32),
+        (lambda net, x: net.Atan(x), SHAPE, np.float32),
         (lambda net, x: net.Relu(x), SHAPE, np.float64),
         (lambda net, x: net.Add(x, x), SHAPE, np.int32),
-        (lambda net, x: net.conv(x, 2, 2, (1, 1, 1)), (1, 2, 3, 3, 3), np.float32),
+        (lambda net, x: net.conv(x, 2, 2, (1, 1, 1, 1)), (1, 2, 3, 3, 3, 3), np.float32),
         (lambda net, x: net.Pow(x, x), SHAPE, np.float32),
-        (lambda net, x: net.Resize(x, None, [1, 1, 2.0, 2], mode="cubic"), SHAPE, np.float32),
         (lambda net, x: net.Resize(x, None, [1, 2.0, 1, 1], mode="linear"), SHAPE, np.float32),
         (lambda net, x: net.MaxPool(x, kernel_shape=[2, 2], outputs=2), SHAPE, np.float32),
     ],
@@ -108,7 +107,7 @@ def test_forms_that_no_operator_expresses_are_other(build, shape, dtype):
         (lambda net, x: net.Softmax(x, axis=4), "axis 4 is out of range"),
         (lambda net, x: net.Transpose(x, perm=[0, 1, 1, 2]), "perm must be"),
         (lambda net, x: net.Gather(x, [4], axis=1), "out of range"),
-        (lambda net, x: net.Sin(x, x), "input size 2"),
+        (lambda net, x: net.Atan(x, x), "input size 2"),
         (lambda net, x: net.Im2col(x, kernel_size=256), "kernel_size must be from 1 to 255"),
         (lambda net, x: net.Im2col(x, kernel_size=2, strides=2), "got strides"),
         (lambda net, x: net.Roll(x, shifts=[1], dims=[4]), "dims must be from -4 to 3"),

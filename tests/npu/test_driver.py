@@ -234,7 +234,7 @@ def test_an_inference_writes_two_lines_to_acls_log_however_long_it_is(acl):
 def test_the_card_starts_on_the_next_feed_before_a_host_tail_runs(acl):
     net = Net()
     x = net.input((1, 16, 2, 2))
-    net.Greater(net.Relu(x), x)
+    net.Greater(*(net.Cast(each, to=6) for each in (net.Relu(x), x)))  # int32 stays on the host
 
     def refilled():
         for value in (1, -1, -2, 2):

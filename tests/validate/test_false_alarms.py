@@ -44,7 +44,7 @@ def test_inputs_of_any_size(device, precision, scale):
 
 def test_outputs_that_the_device_reads_but_did_not_write():
     net = Net()
-    y = net.Sin(net.input((1, 16, 4, 4)))
+    y = net.Atan(net.input((1, 16, 4, 4)))
     assert failures(net.model("x", y, net.Add("x", y)), device="sim") == []
 
 

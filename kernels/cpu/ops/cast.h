@@ -1,7 +1,7 @@
-// Casts between float32 and the 16-bit floats.
+// Casts between float32 and the 16-bit floats or bool.
 #pragma once
 
-enum class Conversion : Index { kFromHalf, kToHalf, kFromBfloat, kToBfloat };
+enum class Conversion : Index { kFromHalf, kToHalf, kFromBfloat, kToBfloat, kFromBool, kToBool };
 
 struct Cast {
     Index source, target;
@@ -60,6 +60,16 @@ INLINE void cast_vector(const Cast& layer, const Memory& memory, Index at, Index
 // A piece's rows are elements.
 inline void run(const Cast& layer, const Piece& piece, const Memory& memory) {
     Index at = piece.begin;
+    if (layer.conversion == Conversion::kFromBool) {
+        const std::uint8_t* from = memory.at<std::uint8_t>(layer.source);
+        std::copy(from + at, from + piece.end, memory.at(layer.target) + at);
+        return;
+    }
+    if (layer.conversion == Conversion::kToBool) {
+        const float* from = memory.at(layer.source);
+        std::copy(from + at, from + piece.end, memory.at<bool>(layer.target) + at);
+        return;
+    }
     for (; at + kLanes <= piece.end; at += kLanes) {
         cast_vector(layer, memory, at, kLanes);
     }

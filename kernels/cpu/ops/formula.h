@@ -14,6 +14,13 @@ enum class Operation : Index {
     kAnd,
     kOr,
     kMisses,  // 0 if the left is the maximum on the right, or a NaN; otherwise infinity
+    kNot,
+    kLess,  // this and kEqual set all the bits, or none
+    kEqual,
+    kRint,
+    kFloor,
+    kSin,
+    kCos,
     kExp,
     kLog,
     kSqrt,
@@ -173,6 +180,40 @@ void fold_down(const Instruction& in, const Operands& at, Function function) {
     }
 }
 
+// The nearest whole number, with ties to even.
+INLINE Vec rint(Vec x) {
+    const Vec size = abs(x), whole = size + 0x1p23f - 0x1p23f;
+    return size < 0x1p23f ? Vec(Integers(whole) | (Integers(x) ^ Integers(size))) : x;
+}
+
+INLINE Vec floor(Vec x) {
+    const Vec nearest = rint(x);
+    return nearest > x ? nearest - 1.f : nearest;
+}
+
+// sin(x) = ±sin(x − nπ), and for a cosine n is half an odd number. π is in three parts, of which
+// the first two times n are exact up to kLargest. Larger angles are left to the C library.
+template <bool IsCosine>
+INLINE Vec sine(Vec x) {
+    constexpr float kLargest = 8192, kRounder = 0x1.8p23f, kPhase = IsCosine ? .5f : 0;
+    if (has_nan(Vec(abs(x) > kLargest))) {
+        for (int i = 0; i < kLanes; ++i) {
+            x[i] = IsCosine ? __builtin_cosf(x[i]) : __builtin_sinf(x[i]);
+        }
+        return x;
+    }
+    const Vec rounded = multiply_add(x, splat(0.318309886f), splat(kPhase)) + kRounder;
+    const Vec n = rounded - kRounder - kPhase;
+    Vec r = multiply_add(n, splat(-3.140625f), x);
+    r = multiply_add(n, splat(-9.67502593994140625e-4f), r);
+    r = multiply_add(n, splat(-1.509957990978376e-7f), r);
+    const Vec square = r * r;
+    const Vec series = polynomial(square, {1.f / 6227020800.f, -1.f / 39916800, 1.f / 362880,
+                                           -1.f / 5040, 1.f / 120, -1.f / 6});
+    const Vec y = multiply_add(r * square, series, r);
+    return (Integers(rounded) & 1) != 0 ? -y : y;
+}
+
 // Converts floats to int64. The target's pitch counts floats. NaN becomes 0, as it does on the A2.
 inline void to_int64(const Instruction& in, Operands at) {
     for (; at.rows--; at.target += in.target.pitch, at.left += in.left.pitch) {
@@ -219,6 +260,20 @@ inline void execute(const Instruction& in, const Operands& at) {
         case Operation::kMisses:
             return binary(
                 [](Vec a, Vec b) { return (a == b) | (a != a) ? Vec{} : splat(kInfinity); });
+        case Operation::kNot:
+            return UNARY(Vec(~Integers(x)));
+        case Operation::kLess:
+            return binary([](Vec a, Vec b) { return Vec(a < b); });
+        case Operation::kEqual:
+            return binary([](Vec a, Vec b) { return Vec(a == b); });
+        case Operation::kRint:
+            return UNARY(rint(x));
+        case Operation::kFloor:
+            return UNARY(floor(x));
+        case Operation::kSin:
+            return UNARY(sine<false>(x));
+        case Operation::kCos:
+            return UNARY(sine<true>(x));
         case Operation::kExp:
             return UNARY(exp(x));
         case Operation::kLog:

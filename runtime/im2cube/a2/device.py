@@ -1,7 +1,7 @@
 """The A2 as a `Device`: Programs run through a Driver, on a card or on the simulator."""
 
 import threading
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -22,7 +22,15 @@ from im2cube.common.discovery import collect
 from im2cube.common.locks import locked_stream
 from im2cube.common.options import Options
 from im2cube.errors import InputError
-from im2cube.execution.device import PEAK, Executable, Observer, Profile, StepValues, unobserved
+from im2cube.execution.device import (
+    PEAK,
+    Device,
+    Executable,
+    Observer,
+    Profile,
+    StepValues,
+    unobserved,
+)
 from im2cube.graph import Graph, Operator, Step
 from im2cube.lowering import Lowerings, Refusal, Verdict
 from im2cube.lowering.channel_gaps import align_channels
@@ -34,15 +42,29 @@ _MAX_ELEMENTS = 2**31  # kernels count a tensor's elements in 32 bits
 
 
 class A2Device:
-    """The device that lowers graphs to Programs, for the chip of its driver."""
+    """The device that lowers graphs to Programs, for the chip of its driver.
 
-    def __init__(self, driver: Driver, options: Options) -> None:
+    `open_host` opens the device for the steps that it lacks, once there is such a step.
+    """
+
+    def __init__(
+        self,
+        driver: Driver,
+        options: Options,
+        open_host: Callable[[], Device | None] = lambda: None,
+    ) -> None:
         self.name = driver.name
         self.precision = options.precision or "fp16"
         self.description = driver.chip.name
         self.driver = driver
         self.chip = driver.chip  # to plan for; a compiled folder may set a relative of the card's
         self.options = options
+        self._open_host = open_host
+        self._host: Device | None = None
+
+    def host_kernels(self) -> Device | None:
+        self._host = self._host or self._open_host()
+        return self._host
 
     def types(self, op: Operator, working: DType) -> Types:
         return Types.of(working)
@@ -67,6 +89,8 @@ class A2Device:
         return executable if part is graph else SlicedBatch(graph, part, executable)
 
     def close(self) -> None:
+        if self._host:
+            self._host.close()
         self.driver.close()
 
     def _program(self, graph: Graph, observer: Observer) -> tuple[Program, Mapping[str, float]]:

@@ -63,6 +63,9 @@ class CpuDevice:
         threads = self._target.threads
         return f"{self._target.instruction_set.title}, {threads} thread{'s' * (threads > 1)}"
 
+    def host_kernels(self) -> None:
+        return None
+
     @staticmethod
     def types(op: Operator, working: DType) -> Types:
         """The types of a step: tensors are fp32, but a matrix product may round its operands."""

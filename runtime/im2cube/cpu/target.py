@@ -78,11 +78,13 @@ def _no_memory(size: int) -> DeviceError:
 class WeightStore:
     """Lays a plan's weights end to end, so that one layer's prefetches run on into the next's.
 
-    Weights that another plan has already put in `shared` are not stored again.
+    Weights that another plan has already put in `shared` are not stored again. Memory comes in
+    chunks that suit the `expected` bytes, since host steps may cut a model into hundreds of plans.
     """
 
-    def __init__(self, shared: MutableMapping[Hashable, Array]) -> None:
+    def __init__(self, shared: MutableMapping[Hashable, Array], expected: int) -> None:
         self._shared = shared
+        self._chunk = min(2 * expected, WEIGHT_CHUNK)  # padding and transforms make weights larger
         self._free = allocate(0)
 
     def store(self, owner: Hashable, weights: Array) -> Array:
@@ -95,7 +97,7 @@ class WeightStore:
             return known
         size = round_up(weights.nbytes, CACHE_LINE)
         if size > len(self._free):
-            self._free = allocate(max(size, WEIGHT_CHUNK))
+            self._free = allocate(max(size, self._chunk))
         stored = self._free[: weights.nbytes].view(weights.dtype).reshape(weights.shape)
         stored[...] = weights
         self._free, self._shared[key] = self._free[size:], stored

@@ -214,6 +214,12 @@ _VECTOR_CASES = (
         x=(1, 2, 2, 37),
     ),
     Case("resize, linear", 'y = Resize<mode="linear">(x, , by)', {"by": [1.0, 1.0, 2.0, 1.5]}),
+    Case("resize, cubic", 'y = Resize<mode="cubic">(x, , by)', {"by": [1.0, 1.0, 0.7, 1.5]}),
+    Case("grid sample", "g = Tanh(z); y = GridSample(x, g)", z=(2, 5, 7, 2)),
+    Case(
+        "comparisons and rounding",
+        "f = Floor(x); r = Round(x); m = GreaterOrEqual(f, r); s = Sin(x); y = Where(m, s, f)",
+    ),
     Case("reshape", "p = MaxPool<kernel_shape=[2,2]>(x); y = Flatten(p)"),
     Case("transpose", "y = Transpose<perm=[0,3,1,2]>(x)"),
     _DEPTHWISE.using("on Vector cores", depthwise="vector"),

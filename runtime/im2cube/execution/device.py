@@ -38,6 +38,7 @@ class PlanStep:
     tiling: str = ""
     buffers: Mapping[str, int] = field(default_factory=dict)  # bytes of each on-chip memory
     rounding: Rounding = field(default_factory=Rounding)  # for the error bounds of `validate`
+    by_reference: bool = False  # the reference itself computes it, so there is nothing to check
 
     @classmethod
     def of(
@@ -69,7 +70,8 @@ class PlanStep:
 
     def as_dict(self) -> dict[str, Any]:
         """The fields that reports and JSON documents show."""
-        return {name: value for name, value in asdict(self).items() if name != "rounding"}
+        hidden = "rounding", "by_reference"
+        return {name: value for name, value in asdict(self).items() if name not in hidden}
 
 
 @dataclass(frozen=True)
@@ -174,6 +176,9 @@ class Device(Protocol):
     @property
     def description(self) -> str:
         """The hardware, such as "Ascend910B2" or "AVX-512, 2 threads"."""
+
+    def host_kernels(self) -> "Device | None":
+        """The device, if there is one, that runs on the host what this one lacks."""
 
     def types(self, op: Operator, working: DType) -> Types:
         """The types that the device gives an operator's operands and result: its `TypePolicy`."""

@@ -1,11 +1,11 @@
-"""Which steps a device leaves to the host, and why."""
+"""Which steps a device leaves to the host, why, and what runs them there."""
 
 from collections.abc import Mapping, Sequence
 
 from im2cube.common.wording import abridge
 from im2cube.errors import ModelError
 from im2cube.execution.device import Device
-from im2cube.graph import Graph, Step
+from im2cube.graph import Graph, HostOperator, Step
 from im2cube.lowering import Refusal
 
 
@@ -14,6 +14,20 @@ def why_not(device: Device, step: Step, graph: Graph) -> str:
     if verdict := device.supports(step, graph):
         return ""
     return verdict.reason if isinstance(verdict, Refusal) else "this form of it"
+
+
+def kernels_for(device: Device, step: Step, graph: Graph) -> Device | None:
+    """The device on the host that has kernels for a step which `device` lacks, if there is one."""
+    host = None if isinstance(step.op, HostOperator) else device.host_kernels()
+    return host if host and host.supports(step, graph) else None
+
+
+def describe_host_means(graph: Graph, device: Device) -> str:
+    """What computes the host steps, such as "in NumPy"."""
+    lacking = (step for step in graph.steps if not device.supports(step, graph))
+    hosts = (kernels_for(device, step, graph) for step in lacking)
+    means = {f"with the {host.name} kernels" if host else "in NumPy" for host in hosts}
+    return " or ".join(sorted(means, reverse=True))
 
 
 def host_steps(graph: Graph, device: Device) -> dict[tuple[str, str], list[str]]:

@@ -1,4 +1,4 @@
-"""Steps that the NumPy reference runs: all of them on `numpy`, and any that a device lacks."""
+"""Steps on the host: all of them on `numpy`, and any that a device lacks."""
 
 import time
 from collections import ChainMap
@@ -10,8 +10,9 @@ import numpy as np
 
 from im2cube.common.arena import last_uses
 from im2cube.common.arrays import PRECISION_NAMES, Array, Values
-from im2cube.execution.device import PlanStep, Profile, StepTime, StepValues
+from im2cube.execution.device import Device, PlanStep, Profile, StepTime, StepValues
 from im2cube.graph import Graph, Step
+from im2cube.graph.passes.assign_types import TypeRules, assign_types
 from im2cube.lowering import Lowered
 from im2cube.model import Model
 from im2cube.reference import Reference
@@ -25,7 +26,7 @@ class HostSteps:
         # A device may have taken only some of a decomposed node's steps.
         nodes = (each for node in model.nodes for each in graph.decomposed.get(node.name, (node,)))
         self._reference = Reference(replace(model, nodes=tuple(nodes)))
-        self.steps = [self._summary(step) for step in graph.steps]
+        self.steps = [replace(self._summary(step), by_reference=True) for step in graph.steps]
         self.memory: Mapping[str, int] = {"weights": 0, "activations": 0}
         self.limits: Mapping[str, float] = {}
 
@@ -86,6 +87,26 @@ class HostSteps:
             precision=PRECISION_NAMES.get(tensors[-1].dtype, "exact"),
             moved_bytes=sum(tensor.size * tensor.dtype.itemsize for tensor in tensors),
         )
+
+
+class HostKernels:
+    """An `Executable` of the host's own device. Its steps and times count as the host's."""
+
+    def __init__(self, graph: Graph, host: Device) -> None:
+        typed = assign_types(graph, TypeRules(graph, host.precision, policy=host.types))
+        self._own = own = host.compile(replace(typed, is_watched=False))
+        self.steps = [replace(row, unit="host", tiling=f"{host.name} kernels") for row in own.steps]
+        self.memory, self.limits = own.memory, own.limits
+        self.run, self.run_many, self.trace, self.close = (
+            own.run,
+            own.run_many,
+            own.trace,
+            own.close,
+        )
+
+    def profile(self, feeds: Values, *, warmup: int, repeats: int, timeline: bool) -> Profile:
+        own = self._own.profile(feeds, warmup=warmup, repeats=repeats, timeline=False)
+        return Profile("measured", (0.0,), own.steps, None, host_samples_us=own.samples_us)
 
 
 def _fresh(value: Array) -> Array:

@@ -133,7 +133,12 @@ IMPORT = Pass("import_nodes", ensures=[one_node_each, onnx_layout])
 
 PREPARE = (
     Pass("defer_rest", defer_rest, requires=[one_node_each], ensures=[weights_meet_shapes]),
-    Pass("decompose", decompose, requires=[one_node_each], ensures=[decomposed_for_devices]),
+    Pass(
+        "decompose",
+        partial(decompose, evaluate=evaluate_node),
+        requires=[one_node_each],
+        ensures=[decomposed_for_devices],
+    ),
     Pass(
         "find_quantization",
         partial(find_quantization, evaluate=evaluate_node),

@@ -14,7 +14,8 @@ from im2cube.common.arena import last_uses
 from im2cube.common.arrays import Array, Values
 from im2cube.common.locks import NO_FORK, locked_stream
 from im2cube.execution.device import Device, Executable, Observer, Profile, StepValues, unobserved
-from im2cube.execution.host import HostSteps
+from im2cube.execution.fallback import kernels_for
+from im2cube.execution.host import HostKernels, HostSteps
 from im2cube.graph import Graph, Step
 from im2cube.model import Model
 
@@ -39,12 +40,15 @@ class Plan:
         model = model.with_branches(graph.branches)
         self._parts: list[_PlanPart] = []
         try:
-            for on_device, part in _cut(graph, device):
-                if device and on_device:
-                    observer("cut", part)
-                    executable = device.compile(part, observer)
-                else:
+            for runner, part in _cut(graph, device):
+                executable: Executable
+                if runner is None:
                     executable = HostSteps(part, model)
+                elif runner is device:
+                    observer("cut", part)
+                    executable = runner.compile(part, observer)
+                else:
+                    executable = HostKernels(part, runner)
                 self._parts.append(_PlanPart(part, executable))
         except BaseException:
             self.close()
@@ -205,16 +209,17 @@ class Plan:
         return {name: self.graph.tensors[name].to_onnx(value) for name, value in values.items()}
 
 
-def _cut(graph: Graph, device: Device | None) -> Iterator[tuple[bool, Graph]]:
-    """Each run of neighbouring steps, as a graph of its own, and whether the device runs it."""
+def _cut(graph: Graph, device: Device | None) -> Iterator[tuple[Device | None, Graph]]:
+    """Each run of neighbouring steps, as a graph of its own, and its device. None is NumPy."""
 
     def on_device(step: Step) -> bool:
         return device is not None and bool(device.supports(step, graph))
 
-    runs = [
-        (key, tuple(steps))
-        for key, steps in groupby(_fewest_runs(graph.steps, on_device), on_device)
-    ]
+    def runner(step: Step) -> Device | None:
+        return device if not device or on_device(step) else kernels_for(device, step, graph)
+
+    ordered = _fewest_runs(graph.steps, on_device)
+    runs = [(key, tuple(steps)) for key, steps in groupby(ordered, runner)]
     reads = [dict.fromkeys(name for step in run for name in step.inputs) for _, run in runs]
     last_read = last_uses([*reads, graph.outputs])
     for index, (key, steps) in enumerate(runs):

@@ -8,7 +8,7 @@ from im2cube.model import Node
 
 def chooses(node: Node, flow: NodeFlow) -> bool:
     """Whether a node turns floats into indices, truth values, a shape or whole numbers."""
-    if not flow.activations(node):
+    if not flow.activations(node) or role(node) is Role.CLASSIFIES:
         return False
     known = flow.graph.tensors
     types = (known[name].dtype for name in node.writes if name in known)

@@ -85,6 +85,9 @@ class Editor:
         reader, writer = self.sole_reader(name), self.writer(name)
         if reader is None or writer is None or reader.inputs.count(name) > 1:
             return None
+        ends = {writer.nodes[-1], reader.nodes[0]}
+        if len(ends) > 1 and ends <= self._graph.decomposed.keys():
+            return None  # in a run of such nodes, `validate` would find no tensor of the model's
         return writer if len(writer.outputs) == 1 and len(writer.nodes) < _MOST_NODES else None
 
     def sources(self, step: Step) -> list[Step]:

@@ -51,7 +51,7 @@ def load_model(
     return model
 
 
-def static_inputs(ranks: Mapping[str, int], nodes: Iterable[Node]) -> tuple[str, ...]:
+def static_inputs(ranks: Mapping[str, int], nodes: Sequence[Node]) -> tuple[str, ...]:
     """The inputs that are only read as weights or settings, by nodes that work on other data.
 
     `ranks` has each of the model's inputs.
@@ -59,18 +59,43 @@ def static_inputs(ranks: Mapping[str, int], nodes: Iterable[Node]) -> tuple[str,
     varying = set(ranks)
     parameters: set[str] = set()
     data: set[str] = set()
+    settings = _shape_settings(nodes)
     for node in nodes:
         reads = node.reads
         if varying.isdisjoint(reads):
             continue
         op = onnx_op(node)
-        parametric = op is not None and op.is_parametric and reads[0] in varying
+        is_small = all(ranks.get(name, 0) <= 1 for name in reads)
+        if is_small and settings.issuperset(node.writes) and not node.bodies:
+            parameters.update(reads)
+            continue
+        own = [name for at, name in enumerate(node.inputs) if op and at in op.data_inputs]
+        parametric = op is not None and op.is_parametric and not varying.isdisjoint(own)
         if op and op.weight_rank is not None:
             parametric = parametric and ranks.get(reads[-1]) == op.weight_rank
-        data.update(reads[:1] if parametric else reads)
+        data.update(own if parametric else reads)
         parameters.update(reads[1:])
         varying.update(node.writes)
     return tuple(name for name in ranks if name in parameters and name not in data)
+
+
+def _shape_settings(nodes: Sequence[Node]) -> set[str]:
+    """The tensors whose values serve only to set shapes, such as the scales of a Resize."""
+    settings: set[str] = set()
+    others: set[str] = set()
+    for node in reversed(nodes):
+        op = onnx_op(node)
+        if all(n in settings and n not in others for n in node.writes) and node.op_type not in (
+            "Shape",
+            "Size",
+        ):
+            settings.update(node.reads)
+        elif op and op.shape_input:
+            others.update(node.reads[:1])
+            settings.update(node.reads[1:])
+        else:
+            others.update(node.reads)
+    return settings - others
 
 
 def _to_model(proto: onnx.ModelProto, registry: Registry) -> Model:

@@ -71,6 +71,10 @@ def applied(kind: str, x: Range, y: Range | None = None) -> Range:
             return Range(min(x.low, low), min(x.high, high))
         case "abs", None:
             return Range(0.0, x.peak)
+        case "floor" | "rint", None:
+            return Range(x.low - 1, x.high + 1)
+        case "sin" | "cos", None:
+            return Range(-1.0, 1.0)
         case "sqrt", None if x.low >= 0:
             return Range.of(map(math.sqrt, x))
         case "log", None if x.low > 0:

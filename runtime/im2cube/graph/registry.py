@@ -6,7 +6,7 @@ from enum import Enum, auto
 
 import numpy as np
 
-from im2cube.common.arrays import PRECISIONS, DType, Shape
+from im2cube.common.arrays import BOOL, PRECISIONS, DType, Shape
 from im2cube.errors import ModelError
 from im2cube.graph.axes import ShapeInput, WorkedAxes
 from im2cube.graph.rounding import MEASURED, ErrorBound
@@ -24,6 +24,7 @@ class Imported:
     operands: Sequence[int] = (0,)  # the node's inputs that the operator reads
     dtype: DType | None = None  # of the outputs, if not the first input's
     reason: str = "this form of it"  # why there is no operator
+    reads_bools: bool = False  # the operator takes them as well as floats
 
     @classmethod
     def on_host(cls, reason: str, shapes: Sequence[Shape]) -> "Imported":
@@ -55,6 +56,7 @@ class Role(Enum):
     GROWS = auto()  # exponentially
     LIMITS = auto()  # to bounds that may be constants
     JUMPS = auto()  # at some values: Floor, Sign
+    CLASSIFIES = auto()  # by what no rounding changes: IsNaN, IsInf
     SAMPLES = auto()  # its first input, at coordinates that the others give
     SUMS = auto()  # over axes or a window
     BOUNDS = auto()  # its result is of order 1 whatever its input: a sigmoid, a normalisation
@@ -77,6 +79,7 @@ class OnnxOp:
     domain: str = ""
     # Inputs after the first are weights or settings: if they are fed, each value gets a plan.
     is_parametric: bool = False
+    data_inputs: tuple[int, ...] = (0,)  # those that are data all the same
     # If set, a fed input counts as weights only when it has this rank, and otherwise as data.
     weight_rank: int | None = None
     # The importer heeds `NodeContext.channels_last`.
@@ -143,4 +146,4 @@ def _why_no_device(context: NodeContext, imported: Imported) -> str:
     if dtype.hasobject:
         return "strings"
     takes_type = op.moves_data or op.reads_integers or dtype in PRECISIONS.values()
-    return "" if takes_type else str(dtype)
+    return "" if takes_type or (dtype == BOOL and imported.reads_bools) else str(dtype)

@@ -66,7 +66,8 @@ class Constant(Term):
 class Apply(Term):
     """An element-wise function of its operands."""
 
-    # add, sub, mul, div, max, min, or bitwise and, or; or exp, log, sqrt, abs, rint.
+    # Of two: add, sub, mul, div, max, min. Of one: abs, exp, log, sqrt, sin, cos, floor, rint.
+    # less and equal give a mask, whose bits are all set or all clear, for the bitwise and, or, not.
     # misses(x, best) is 0 where x is that maximum or a NaN, and vast elsewhere.
     kind: str
 
@@ -100,7 +101,14 @@ def magnified(term: Term) -> Term:
     return term * 2.0**127 * 2.0**127
 
 
+def mask(flags: Array) -> Term:
+    """The constant mask of an array of bools."""
+    return Constant(np.asarray(-flags.astype(np.int32)).view(np.float32))
+
+
 def constant(value: Array) -> Term:
+    if value.dtype == np.bool_:
+        return mask(value)
     value = as_float32(value)
     return Number(float(value.item())) if value.size == 1 else Constant(value)
 
@@ -133,14 +141,12 @@ class Axes:
 def in_order(result: Term) -> list[Term]:
     """Every term once, after its operands."""
     seen: dict[Term, None] = {}
-
-    def visit(term: Term) -> None:
-        if term not in seen:
-            for operand in term.operands:
-                visit(operand)
-            seen[term] = None
-
-    visit(result)
+    path = [result]
+    while path:
+        if waiting := next((each for each in path[-1].operands if each not in seen), None):
+            path.append(waiting)
+        else:
+            seen[path.pop()] = None
     return list(seen)
 
 

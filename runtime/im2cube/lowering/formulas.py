@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from typing import Any, Protocol
 
-from im2cube.common.arrays import FLOAT32, Array, DType, Shape, contiguous_runs, dense_strides
+from im2cube.common.arrays import BOOL, FLOAT32, Array, DType, Shape, contiguous_runs, dense_strides
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.graph import Graph, Step, terms
 from im2cube.graph.ops.formula import Formula
@@ -107,13 +107,21 @@ class FormulaViews(ABC):
 
     def __init__(self, formula: Formula, inputs: tuple[str, ...], step: Step, graph: Graph) -> None:
         self._formula, self._inputs, (self._output,) = formula, inputs, step.outputs
+        self._is_bool = {n: graph.tensors[n].dtype == BOOL for n in (*inputs, self._output)}
         self.domain = formula.domain(inputs, graph.tensors)
         self._rank = len(self.domain)
         self._shape = with_rank(formula.shape(inputs, graph.tensors), self._rank)  # of the result
 
     def result(self) -> Term:
-        """The formula with views for its leaves. Each input is read once."""
-        read = cache(self._input)
+        """The formula with views for its leaves. Each input is read once.
+
+        In memory a bool is 0 or 1, and among the terms it is a mask.
+        """
+
+        @cache
+        def read(index: int) -> Term:
+            view = self._input(index)
+            return terms.apply("less", 0.0, view) if self._is_bool[self._inputs[index]] else view
 
         def bind(term: Term) -> Term:
             if isinstance(term, Constant):
@@ -124,7 +132,8 @@ class FormulaViews(ABC):
                 return replace(term, axes=self._reduced_axes(term.axes))
             return term
 
-        return terms.rewrite(self._formula.result, bind)
+        result = terms.rewrite(self._formula.result, bind)
+        return terms.apply("and", result, 1.0) if self._is_bool[self._output] else result
 
     @abstractmethod
     def _input(self, index: int) -> Term:

@@ -5,6 +5,7 @@ from im2cube.model.emitter import Emit, Emitter, Names
 from im2cube.model.model import (
     DOMAIN,
     DOMAIN_VERSION,
+    INNER_DOMAIN,
     Ancestry,
     Body,
     Evaluate,
@@ -19,6 +20,7 @@ from im2cube.model.tensors import Quantization, Tensor, Types
 __all__ = [
     "DOMAIN",
     "DOMAIN_VERSION",
+    "INNER_DOMAIN",
     "Ancestry",
     "Body",
     "Emit",

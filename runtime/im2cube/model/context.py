@@ -19,7 +19,9 @@ class Unhandled(Exception):
     The reason follows the operator's name in the warning about host steps, as in "Conv: 3-D".
     """
 
-    def __init__(self, reason: str = "this form of it") -> None:
+    NO_DETAIL = "this form of it"
+
+    def __init__(self, reason: str = NO_DETAIL) -> None:
         super().__init__(reason)
         self.reason = reason
 

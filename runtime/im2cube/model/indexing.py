@@ -123,7 +123,7 @@ def along_axis(constant: Array, shape: Shape, axis: int) -> Array | None:
 def broadcast_shape(context: NodeContext) -> Shape:
     """The result's shape, for an element-wise node."""
     tensors = [context.tensors[name] for name in context.node.inputs]
-    if len(tensors) != 2 and context.node.op_type not in ("Max", "Min", "Sum"):
+    if len(tensors) != 2 and context.node.op_type not in ("Max", "Mean", "Min", "Sum"):
         raise Unhandled(f"{len(tensors)} inputs")
     if len({tensor.dtype for tensor in tensors}) > 1:
         given = " and ".join(str(tensor.dtype) for tensor in tensors)

@@ -9,6 +9,7 @@ from im2cube.common.arrays import Array, DType, Values
 from im2cube.model.registry import Registry
 
 DOMAIN = "im2cube"
+INNER_DOMAIN = "im2cube.inner"  # of operators that only decompositions emit
 DOMAIN_VERSION = 1
 
 

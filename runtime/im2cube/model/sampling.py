@@ -10,6 +10,9 @@ from im2cube.common.arrays import Array
 from im2cube.errors import ModelError
 from im2cube.model import NodeContext, Unhandled
 
+# A position that is data is clamped to ± this many pixels, where fp32 still counts by ones.
+FARTHEST = 2.0**22
+
 
 @dataclass(frozen=True)
 class Stretch:
@@ -55,10 +58,10 @@ def _as_fraction(scale: float) -> Fraction:
 
 
 def interpolation(context: NodeContext) -> str:
-    """The mode of a Resize that devices can run: "nearest" or "linear"."""
+    """The mode of a Resize that devices can run: "nearest", "linear" or "cubic"."""
     mode: str = context.attribute("mode", "nearest").removeprefix("bi")
-    if mode not in ("nearest", "linear") or context.attribute("antialias", 0):
-        raise Unhandled("cubic" if mode == "cubic" else "antialias")
+    if mode not in ("nearest", "linear", "cubic"):
+        raise ModelError(f"mode must be nearest, linear or cubic; got {mode!r}")
     if _transformation(context) == "tf_crop_and_resize":
         raise Unhandled("cropping")
     return mode

@@ -93,6 +93,16 @@ def to_window(slides: list[Slide]) -> Window:
     )
 
 
+def attributes(slides: Sequence[Slide]) -> dict[str, list[int]]:
+    """The attributes of an ONNX node whose window has these slides."""
+    return {
+        "kernel_shape": [slide.kernel for slide in slides],
+        "strides": [slide.stride for slide in slides],
+        "dilations": [slide.dilation for slide in slides],
+        "pads": [slide.before for slide in slides] + [slide.after for slide in slides],
+    }
+
+
 def same_pads(size: int, span: int, stride: int) -> tuple[int, int]:
     """Pads that give ceil(size / stride) outputs. The odd pixel goes after."""
     total = max((-(-size // stride) - 1) * stride + span - size, 0)

@@ -170,7 +170,9 @@ STATUS = _words("status", "whether the step is within its tolerance", _status)
 
 TIME = _timed("µs", "the kernel's time, with any wait", lambda layer: layer.us)
 MODELLED = _timed("µs", TIME.about, lambda x: x.us if x.timing == "modelled" else None)
-HOST = _timed("host µs", "measured, in NumPy", lambda x: x.us if x.timing == "measured" else None)
+HOST = _timed(
+    "host µs", "measured, on the host", lambda x: x.us if x.timing == "measured" else None
+)
 OWN = _timed(
     "own", "its µs without the wait", lambda x: x.own_us if x.timing == "modelled" else None
 )

@@ -28,7 +28,7 @@ _TOTAL_COLUMNS: list[ColumnOf[TotalRow]] = [
     ColumnOf("steps", "how many there are", lambda total: total.steps),
     ColumnOf("µs", "their own time, without waits", lambda total: total.us, text.micros),
     ColumnOf("share", "of the whole", lambda total: total.share, "{:.1%}".format),
-    ColumnOf("host µs", "measured, in NumPy", lambda total: total.host_us, text.micros),
+    ColumnOf("host µs", "measured, on the host", lambda total: total.host_us, text.micros),
     ColumnOf(
         "fused from",
         "the ONNX operators that share such a step",
@@ -47,7 +47,7 @@ _SWEEP_COLUMNS: list[ColumnOf[Benchmark]] = [
     ),
     ColumnOf(
         "host µs",
-        "measured, in NumPy",
+        "measured, on the host",
         lambda each: each.host_us if each.timing == "mixed" else None,
         text.micros,
     ),

@@ -134,7 +134,8 @@ def _compare(
         shares = _shares(given, wanted, allowed)
     else:
         allowed = np.zeros(actual.shape)
-        shares = np.where(actual == expected.value, 0, np.inf)
+        may_flip = np.asarray(expected.error) > 0
+        shares = np.where((actual == expected.value) | may_flip, 0, np.inf)
     worst = float(shares.max(initial=0))
     check = replace(census(step, given), status="pass", metrics=measure(given, wanted), worst=worst)
     if worst <= 1:

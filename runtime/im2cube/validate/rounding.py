@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from im2cube.common.arrays import Array, is_float, is_numeric
+from im2cube.common.arrays import BOOL, Array, is_float, is_numeric
 from im2cube.graph.registry import onnx_op
 from im2cube.graph.rounding import MEASURED, Bound, Bounded, Format, NodeRun, peak
 from im2cube.model import Node
@@ -28,11 +28,14 @@ def evaluate(node: Node, values: Sequence[Array]) -> list[Array]:
 def propagate(node: Node, operands: Sequence[Bounded], working: Format) -> list[Bounded]:
     """A node's results, with bounds that allow for rounding each one to the working type."""
     results = evaluate(node, [operand.value for operand in operands])
-    if not operands or not is_float(results[0].dtype):
+    may_flip = results[0].dtype == BOOL and not all(operand.exact for operand in operands)
+    if not operands or not (is_float(results[0].dtype) or may_flip):
         return [Bounded(result) for result in results]
     runs = [NodeRun(node, operands, y, working, evaluate, at) for at, y in enumerate(results)]
     op = onnx_op(node)
     bound = op.error_bound if op else MEASURED
+    if may_flip:  # a bool has an error of 1 where a correct device may give the other value
+        return [Bounded(run.result, bound.own(run)) for run in runs]
     terms = max(operand.terms for operand in operands)
     underflow = max(operand.underflow for operand in operands)
     if bound.terms:

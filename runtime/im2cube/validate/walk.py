@@ -118,7 +118,7 @@ class Checker:
         if not paused.subgraph.outputs:
             return "not in reference"
         tensors = (*paused.known.values(), *paused.values.outputs.values())
-        if paused.step.unit == "host" and not (self.golden and all(map(is_numeric, tensors))):
+        if paused.step.by_reference and not (self.golden and all(map(is_numeric, tensors))):
             return "host"
         unfit = [value for value in paused.known.values() if not all_finite(value)]
         # What becomes of a NaN that was fed is checked. Any other has had its verdict.

@@ -22,7 +22,7 @@ def test_only_the_transpose_at_the_edge_of_an_nhwc_export_remains():
         (lambda net, y: net.Relu(y), False, 2),
         (lambda net, y: net.Concat(*net.Split(y, axis=3, outputs=2)[::-1], axis=3), False, 2),
         (lambda net, y: net.Relu(y), True, 4),
-        (lambda net, y: net.Sin(y), False, 4),
+        (lambda net, y: net.Atan(y), False, 4),
         (lambda net, y: net.Add(y, net.random(4, 1)), False, 2),
         (
             lambda net, y: net.MatMul(net.LayerNormalization(y, net.random(4)), net.random(4, 4)),

@@ -1,23 +1,27 @@
-"""Linear Resize: an interpolation along the columns, and one along the rows.
+"""Resize: an interpolation along each axis in turn.
 
-That takes a tile for each column, so a few long rows or columns are gathered in pieces instead.
+That takes a tile for each column, so a linear Resize of a few long rows or columns gathers them in
+pieces instead.
 """
 
+import math
+from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.ops.transpose import transposed
-from im2cube.a2.stages import Buffer, Stored, element_type
+from im2cube.a2.stages import Stored, element_type
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.tiling.streaming import even_tile, stream_tile
 from im2cube.common.arrays import FLOAT32, Array, DType
 from im2cube.common.integers import ceil_div, round_up
-from im2cube.graph import Step
-from im2cube.graph.ops.resize import Resize, Taps
-from im2cube.lowering import Lowered, Lowering
+from im2cube.graph import Graph, Step
+from im2cube.graph.ops.resize import Filter, FilteredResize, Resize, Taps
+from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
 
+_MOST_TAPS = 1024  # UB holds 16 floats for each of them, twice
 _LONG_ROW = 2048  # columns
 _LONGEST_SPAN = 4096  # of the columns that a piece reads, so that UB holds two rows of them twice
 
@@ -29,7 +33,11 @@ def lower(resize: Resize, step: Step, builder: Builder) -> Lowered:
     rows, columns = (resize.columns, resize.rows) if is_tall else (resize.rows, resize.columns)
     tile = _piece_of_a_row(columns, batch * channels * len(rows.low))
     if not tile or builder.channels(name):
-        return _lower_planar(resize, step, builder)
+        last = len(builder.graph.tensors[name].shape) - 1
+        by_axis = {last: resize.columns, last - 1: resize.rows}
+        filters = {axis: taps.as_filter() for axis, taps in by_axis.items() if axis >= 2}
+        _filter_planes(filters, step, builder)
+        return Lowered("Resize", "linear")
     source = builder.read(step.inputs[0], Layout.PLAIN, dtype)
     source = _turned(builder, source) if is_tall else source
     result = _interpolate_rows(builder, source, rows, columns, tile)
@@ -44,25 +52,38 @@ def _turned(builder: Builder, source: Stored) -> Stored:
     return replace(result, desc=replace(result.desc, nchw=(batch, channels, width, height)))
 
 
-def _lower_planar(resize: Resize, step: Step, builder: Builder) -> Lowered:
-    dtype = step.types.output
+def accepts_filtered(op: FilteredResize, step: Step, graph: Graph) -> Verdict:
+    fits = all(len(each.places) <= _MOST_TAPS for each in op.filters.values())
+    return fits or Refusal(f"a filter of more than {_MOST_TAPS} taps")
+
+
+def lower_filtered(op: FilteredResize, step: Step, builder: Builder) -> Lowered:
+    _filter_planes(op.filters, step, builder)
+    return Lowered(
+        op.title, " and ".join(str(len(f.places)) for f in op.filters.values()) + " taps"
+    )
+
+
+def _filter_planes(filters: Mapping[int, Filter], step: Step, builder: Builder) -> None:
+    tensors, dtype = builder.graph.tensors, step.types.output
     source = builder.read(step.inputs[0], Layout.PLANAR, step.types.input)
-    batch, _, height, _ = source.desc.nchw
-    planes, c0 = batch * source.desc.c1, source.desc.c0
-    # Between the passes the same planes hold floats, so that the result is rounded once.
-    wide = _interpolate(builder, source, resize.columns, planes * height, c0, FLOAT32)
-    result = _interpolate(builder, wide, resize.rows, planes, len(resize.columns.low) * c0, dtype)
-    desc = TensorDesc(Layout.PLANAR, dtype, builder.graph.tensors[step.outputs[0]].nchw)
-    builder.bind(step.outputs[0], replace(result, desc=desc))
-    return Lowered("Resize", "linear")
+    batch, _, *plane = tensors[step.inputs[0]].shape
+    shape = [batch, source.desc.c1, *plane, source.desc.c0]
+    for axis, taps in filters.items():
+        # Between the passes the same planes hold floats, so that the result is rounded once.
+        stored = dtype if axis == [*filters][-1] else FLOAT32
+        outer, inner = math.prod(shape[:axis]), math.prod(shape[axis + 1 :])
+        source, shape[axis] = _interpolate(builder, source, taps, outer, inner, stored), taps.count
+    desc = TensorDesc(Layout.PLANAR, dtype, tensors[step.outputs[0]].nchw)
+    builder.bind(step.outputs[0], replace(source, desc=desc))
 
 
 def _interpolate(
-    builder: Builder, source: Stored, taps: Taps, outer: int, inner: int, dtype: DType
+    builder: Builder, source: Stored, taps: Filter, outer: int, inner: int, dtype: DType
 ) -> Stored:
-    size = len(taps.low)
+    size = taps.count
     result = builder.scratch(TensorDesc(Layout.PLAIN, dtype, (outer, size, 1, inner)))
-    queued = 2 * source.desc.dtype.itemsize + dtype.itemsize
+    queued = len(taps.places) * source.desc.dtype.itemsize + dtype.itemsize
     wanted = stream_tile(builder, result.desc.size, queued, 8)
     tile_inner = even_tile(inner, wanted, 16 if inner % 16 == 0 else 8)
     tile_outer = even_tile(outer, wanted // tile_inner)
@@ -71,7 +92,10 @@ def _interpolate(
         "interpolate",
         tiles,
         input=source,
-        taps=_taps_table(builder, taps),
+        taps=builder.table(
+            "WeightedTapTiling", zip(taps.places.T.flat, taps.weights.T.flat, strict=True)
+        ),
+        tapCount=len(taps.places),
         output=result,
         inType=element_type(source),
         outType=element_type(result),
@@ -119,7 +143,7 @@ def _interpolate_rows(
         len(firsts) * batch * channels * height,
         input=source,
         output=result,
-        rows=_taps_table(builder, rows),
+        rows=builder.table("TapsTiling", zip(rows.low, rows.high, rows.weight, strict=True)),
         spans=builder.table("ColumnSpanTiling", zip(firsts, counts, strict=True)),
         tables=builder.constant(tables.reshape(4, -1, tile).swapaxes(0, 1).copy()),
         type=element_type(result),
@@ -134,8 +158,4 @@ def _interpolate_rows(
     return result
 
 
-def _taps_table(builder: Builder, taps: Taps) -> Buffer:
-    return builder.table("TapsTiling", zip(taps.low, taps.high, taps.weight, strict=True))
-
-
-LOWERINGS = (Lowering(Resize, lower),)
+LOWERINGS = (Lowering(Resize, lower), Lowering(FilteredResize, lower_filtered, accepts_filtered))

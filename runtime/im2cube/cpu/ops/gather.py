@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from im2cube.common.arrays import FLOAT32, Array, DType, is_float
+from im2cube.common.arrays import FLOAT32, QUANTIZED_TYPES, Array, DType
 from im2cube.cpu import abi
 from im2cube.cpu.ops.accepts import any_type
 from im2cube.cpu.ops.resize import resample
@@ -83,7 +83,7 @@ def _on_pixels(op: Gather, step: Step, tensors: Tensors) -> None:
     source, by_axis = tensors[step.inputs[0]], op.by_axis()
     plane = [by_axis.get(axis, np.arange(n)) for axis, n in enumerate(source.shape) if axis >= 2]
     rows, columns = [np.arange(1), *plane][-2:]
-    if is_float(source.dtype):
+    if source.dtype not in QUANTIZED_TYPES:
         resample(Resize(Taps.at(rows), Taps.at(columns)), step, tensors, op.fill)
         return
     image, target = tensors.image(step.inputs[0]), tensors.new_image(step.outputs[0])

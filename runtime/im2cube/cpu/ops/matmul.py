@@ -1,5 +1,7 @@
 """Matrix products: by weights, which run as a pointwise conv, and of two activations."""
 
+from functools import partial
+
 from im2cube.common.arrays import FLOAT32
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.accepts import floats, integers
@@ -61,6 +63,16 @@ def _lower_batched(op: BatchedMatMul, step: Step, tensors: Tensors) -> Lowered:
     return Lowered(op.title)
 
 
+def multiply_rows(op: MatMul, step: Step, tensors: Tensors, left: Image, out: Image) -> str:
+    """Adds the stage that multiplies each pixel of `left` by the weights. Returns its tiling."""
+    pixel = Tensor((), FLOAT32)
+    slide = arguments.slide(Window(), pixel, pixel)
+    conv = CpuConv(tensors.builder, op.as_conv(), slide, out.pixels, step)
+    if step.is_quantized:
+        conv = CpuIntegerConv(**vars(conv), graph=tensors.graph)
+    return dense.add_stage(conv, left, out)
+
+
 def _lower(op: MatMul, step: Step, tensors: Tensors) -> Lowered:
     builder, (source,), (target,) = tensors.builder, step.inputs, step.outputs
     outputs, depth = op.weight.shape
@@ -72,18 +84,14 @@ def _lower(op: MatMul, step: Step, tensors: Tensors) -> Lowered:
         tensors.to_image(source, left, (rows, depth, 1, 1))
     else:
         left = Image(tensors.plain(source).buffer, depth, rows, depth)
-    pixel = Tensor((), FLOAT32)
-    slide = arguments.slide(Window(), pixel, pixel)
-    conv = CpuConv(builder, op.as_conv(), slide, rows, step)
-    if step.is_quantized:
-        conv = CpuIntegerConv(**vars(conv), graph=tensors.graph)
+    multiply = partial(multiply_rows, op, step, tensors, left)
     if len(tensors[target].shape) == 2:
-        return Lowered(op.title, dense.add_stage(conv, left, tensors.new_image(target)))
-    out = builder.image(rows, outputs, conv.dtype)
+        return Lowered(op.title, multiply(tensors.new_image(target)))
+    out = builder.image(rows, outputs, tensors[target].dtype)
     if outputs == out.channels and not step.is_quantized:  # then it can write ONNX's layout
         out = Image(tensors.new_plain(target).buffer, outputs, rows, outputs)
-        return Lowered(op.title, dense.add_stage(conv, left, out))
-    tiling = dense.add_stage(conv, left, out)
+        return Lowered(op.title, multiply(out))
+    tiling = multiply(out)
     tensors.from_image(target, out, (rows, outputs, 1, 1))
     return Lowered(op.title, tiling)
 

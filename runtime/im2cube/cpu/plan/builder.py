@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from im2cube.common.arrays import FLOAT32, Array, DType, StridedAxis, coalesce
+from im2cube.common.arrays import FLOAT32, QUANTIZED_TYPES, Array, DType, StridedAxis, coalesce
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu.plan.program import (
     ByteImage,
@@ -69,14 +69,14 @@ class StridedRows:
 class CpuBuilder:
     """Adds buffers, layers and stages to one program."""
 
-    def __init__(self, target: Target) -> None:
+    def __init__(self, target: Target, weight_bytes: int = 0) -> None:
         self.target = target
         self.lanes = target.instruction_set.lanes
         self.threads = target.threads
         self.program = CpuProgram()
         self.layer = self.program.add_layer
         self.rowwise: dict[CpuStage, Rowwise] = {}  # the stages that can interleave with others
-        self._weights = WeightStore(target.weights)
+        self._weights = WeightStore(target.weights, weight_bytes)
 
     def padded(self, channels: int) -> int:
         return round_up(channels, self.lanes)
@@ -85,7 +85,7 @@ class CpuBuilder:
         self, pixels: int, channels: int, dtype: DType = FLOAT32, *, per_thread: bool = False
     ) -> Image:
         """A new image: of bytes for an 8-bit type, and of float32 for any other."""
-        kind = ByteImage if dtype.itemsize == 1 else Image
+        kind = ByteImage if dtype in QUANTIZED_TYPES else Image
         pitch = channels = self.padded(channels)
         size = kind.dtype.itemsize
         # Pixels an even number of lines apart compete for a part of the L1 cache's sets. Outside a

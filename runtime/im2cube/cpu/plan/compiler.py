@@ -38,7 +38,8 @@ def compile_graph(
         observer("align_channels", graph)
         graph = find_blocks(graph, REGISTRY.supports)
         observer("find_blocks", graph)
-    tensors = Tensors(CpuBuilder(target), graph, in_place=fuse)
+    weight_bytes = sum(step.op.weight_bytes(step) for step in graph.steps)
+    tensors = Tensors(CpuBuilder(target, weight_bytes), graph, in_place=fuse)
     steps, descriptors = [], []
     outputs: dict[str, CpuBuffer] = {}
     for step in graph.steps:

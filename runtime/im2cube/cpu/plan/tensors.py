@@ -2,12 +2,14 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
 
 from im2cube.common.arrays import (
     BFLOAT16,
+    BOOL,
     FLOAT16,
     FLOAT32,
     INT8,
@@ -31,6 +33,8 @@ CONVERSIONS = {
     (FLOAT32, FLOAT16): "to_half",
     (BFLOAT16, FLOAT32): "from_bfloat",
     (FLOAT32, BFLOAT16): "to_bfloat",
+    (BOOL, FLOAT32): "from_bool",
+    (FLOAT32, BOOL): "to_bool",
 }
 
 
@@ -53,6 +57,13 @@ class Strided(NamedTuple):
         given = list(axes)
         merged = coalesce([size for size, _ in given], [stride for _, stride in given])
         return cls(buffer, dtype, tuple((size, stride) for size, (stride,) in merged))
+
+    @classmethod
+    def of_image(cls, image: Image, tensor: Tensor) -> "Strided":
+        batch, channels, height, width = tensor.nchw
+        plane = height * width
+        axes = (batch, plane * image.pitch), (channels, 1), (plane, image.pitch)
+        return cls.of(image.buffer, FLOAT32, axes)
 
     @property
     def sizes(self) -> list[int]:
@@ -104,6 +115,8 @@ def flip(dtype: DType) -> int:
 
 def decode(descriptor: Descriptor, tensor: Tensor, data: Array) -> Array:
     """A copy of the tensor without any gaps in its channels, from the bytes of its buffer."""
+    if tensor.dtype == BOOL and descriptor.dtype == FLOAT32:
+        return decode(descriptor, replace(tensor, dtype=FLOAT32), data).astype(BOOL)
     if isinstance(descriptor, Plain):
         array = data.view(descriptor.dtype).reshape(tensor.shape)
         return array.copy() if tensor.channels is None else array.take(tensor.channels, axis=1)
@@ -128,6 +141,7 @@ class Tensors:
         self.in_place = in_place  # a Concat or Split of channels may share memory with its inputs
         self._places = place_slices(graph, builder.lanes) if in_place else {}
         self._joined: dict[str, Image] = {}  # results that hold slices
+        self._images: dict[CpuBuffer, Image] = {}
         self.builder = builder
         self.graph = graph
         self._descriptors: dict[str, list[Descriptor]] = {}  # the one that was written comes first
@@ -139,6 +153,8 @@ class Tensors:
 
     def add(self, name: str, descriptor: Held) -> Held:
         self._descriptors.setdefault(name, []).append(descriptor)
+        if isinstance(descriptor, Image):
+            self._images[descriptor.buffer] = descriptor
         return self._touch(name, descriptor)
 
     def new_plain(self, name: str, dtype: DType = FLOAT32) -> Plain:
@@ -175,27 +191,35 @@ class Tensors:
         if isinstance(held, Strided):
             return held
         if isinstance(held, Image) and held.dtype == tensor.dtype == FLOAT32:
-            batch, channels, height, width = tensor.nchw
-            plane = height * width
-            axes = (batch, plane * held.pitch), (channels, 1), (plane, held.pitch)
-            return Strided.of(held.buffer, FLOAT32, axes)
+            return Strided.of_image(held, tensor)
         return Strided.of(*self.any_plain(name), [(tensor.size, 1)])
 
-    def transposed(self, name: str, shape: Sequence[int], order: Sequence[int]) -> Strided:
+    def transposed(
+        self, name: str, shape: Sequence[int], order: Sequence[int], dtype: DType | None = None
+    ) -> Strided:
         """A view of the tensor, read as having `shape`. It is first made plain if need be."""
         view = self.strided(name).transposed(shape, order)
-        if not view or len(view.axes) > _MAX_RANK:
-            whole = Strided.of(*self.any_plain(name), [(self[name].size, 1)])
+        if not view or len(view.axes) > _MAX_RANK or (dtype is not None and view.dtype != dtype):
+            plain = self.any_plain(name) if dtype is None else self.plain(name, dtype)
+            whole = Strided.of(*plain, [(self[name].size, 1)])
             view = cast(Strided, whole.transposed(shape, order))
         return view
 
     def add_view(self, name: str, view: Strided) -> None:
         """Records a view as a tensor's place.
 
-        A view of all of a buffer, in order, counts as ONNX's layout, unless it is an image's.
+        It counts as an image if it reads one as the same pixels and channels. A view of all of any
+        other buffer, in order, counts as ONNX's layout.
         """
+        tensor, image = self[name], self._images.get(view.buffer)
+        batch, channels, height, width = tensor.nchw
+        sizes = batch * height * width, self.builder.padded(channels)
+        is_whole = image and (image.pixels, image.channels) == sizes and tensor.dtype == FLOAT32
+        if image and is_whole and view == Strided.of_image(image, tensor):
+            self.add(name, image)
+            return
         is_plain = (
-            view.buffer.size == self[name].size * view.dtype.itemsize
+            view.buffer.size == tensor.size * view.dtype.itemsize
             and view.strides in ([], [1])
             and all(view.buffer.root is not image.buffer for image in self._joined.values())
         )

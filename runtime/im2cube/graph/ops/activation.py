@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from typing_extensions import Self
 
-from im2cube.graph import Graph, Imported, OnnxOp, Operator, Role, Step, host_only
+from im2cube.graph import Graph, Imported, OnnxOp, Operator, Role, Step
 from im2cube.graph.axes import no_axes
 from im2cube.graph.ranges import UNBOUNDED, Range
 from im2cube.graph.rounding import EXACT, SUMS, ErrorBound, product_error
@@ -170,6 +170,4 @@ ONNX_OPS = (
     OnnxOp("Softplus", no_axes, _RELATIVE, _importer(lambda _: Activation("softplus"))),
     OnnxOp("Swish", no_axes, _TIMES_CURVE, _importer(_swish)),
     OnnxOp("Tanh", no_axes, _CURVE, _importer(lambda _: Activation("tanh")), role=Role.BOUNDS),
-    *host_only("Celu Selu Softsign", no_axes),
-    *host_only("Shrink ThresholdedRelu", no_axes, Role.JUMPS),
 )

@@ -13,9 +13,11 @@ from im2cube.errors import ModelError
 from im2cube.graph import Graph, Imported, OnnxOp, Step
 from im2cube.graph.axes import image_axes
 from im2cube.graph.ops.activation import Activation, WithEpilogue, survives
+from im2cube.graph.ops.formula import import_formula
 from im2cube.graph.ranges import Range, applied
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, Format, NodeRun
-from im2cube.model import NodeContext, Unhandled
+from im2cube.graph.terms import Term, apply
+from im2cube.model import Emit, NodeContext, Unhandled
 
 
 class Linear(WithEpilogue):
@@ -65,9 +67,9 @@ def _batch_normalization(context: NodeContext) -> Imported:
     shape = context.shape()
     if context.attribute("training_mode", 0) or context.has_extra_outputs:
         raise Unhandled("training")
-    if not context.has_constant_weights:
-        return Imported.on_host("weights that are computed from data", [shape])
-    if len(shape) < 2 or not context.attribute("spatial", 1):
+    if not context.attribute("spatial", 1):
+        return _elementwise(context)
+    if len(shape) < 2:
         return Imported.on_host("statistics that are not by channel", [shape])
     for index in range(1, 5):
         if context.shape(index) != shape[1:2]:
@@ -75,9 +77,36 @@ def _batch_normalization(context: NodeContext) -> Imported:
                 f"the input has {shape[1]} channels, but {context.node.inputs[index]!r} "
                 f"has shape {list(context.shape(index))}"
             )
+    if not context.has_constant_weights:
+        return Imported(None, [shape])
     gain, bias, mean, variance = (context.value(index).astype(np.float64) for index in range(1, 5))
     scale = gain / np.sqrt(variance + context.attribute("epsilon", 1e-5))
     return Imported(Affine(as_float32(scale), as_float32(bias - mean * scale)), [shape])
+
+
+def _elementwise(context: NodeContext) -> Imported:
+    """Imports a BatchNormalization whose statistics have all axes but the batch, as a formula."""
+    shape, epsilon = context.shape(), context.attribute("epsilon", 1e-5)
+    given = [context.shape(index) for index in range(1, 5)]
+    if {len(each) + 1 for each in given} != {len(shape)} or np.broadcast_shapes(
+        shape, *given
+    ) != shape:
+        return Imported.on_host("statistics that are not by channel", [shape])
+
+    def build(x: Term, gain: Term, bias: Term, mean: Term, variance: Term) -> Term:
+        return (x - mean) * (gain / apply("sqrt", variance + epsilon)) + bias
+
+    return import_formula(context, build, shape)
+
+
+def _with_computed_statistics(context: NodeContext, emit: Emit) -> None:
+    """Emits the form of opset 7, whose statistics broadcast, for Keras's LayerNormalization."""
+    x, *by_channel = context.node.inputs
+    if context.attribute("training_mode", 0) or not context.attribute("spatial", 1):
+        raise Unhandled
+    shaped = [emit("Reshape", name, (-1, *[1] * (len(context.shape()) - 2))) for name in by_channel]
+    epsilon = context.attribute("epsilon", 1e-5)
+    emit("BatchNormalization", x, *shaped, opset=7, spatial=0, epsilon=epsilon)
 
 
 def _error(run: NodeRun) -> Bound:
@@ -94,6 +123,7 @@ ONNX_OPS = (
         image_axes,
         ErrorBound(_error, scales_weights=True),
         _batch_normalization,
+        _with_computed_statistics,
         is_parametric=True,
     ),
 )

@@ -78,6 +78,5 @@ ONNX_OPS = (
     OnnxOp("Mul", no_axes, _SCALING, _importer("mul"), role=Role.MULTIPLIES),
     OnnxOp("Sub", no_axes, _SUM, _importer("sub"), role=Role.ADDS),
     OnnxOp("Sum", no_axes, _SUM, _importer("add"), role=Role.ADDS),
-    *host_only("And Equal Greater GreaterOrEqual Less LessOrEqual Mean Or Xor", no_axes),
     *host_only("Mod", no_axes, Role.JUMPS),
 )

@@ -1,14 +1,17 @@
-"""Cast between float types, and to them from uint8."""
+"""Cast between float types, to them from uint8, and to and from bool."""
 
 import numpy as np
 
-from im2cube.common.arrays import PRECISIONS
+from im2cube.common.arrays import BOOL, PRECISIONS
 from im2cube.graph import Imported, OnnxOp, host_only
 from im2cube.graph.axes import no_axes
 from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.formula import Formula
+from im2cube.graph.ops.logic import differs, may_cross
 from im2cube.graph.ops.read_image import CastBytes
 from im2cube.graph.ops.reshape import identity
 from im2cube.graph.rounding import Bound, ErrorBound, Format, NodeRun
+from im2cube.graph.terms import Input, apply
 from im2cube.model import NodeContext, Unhandled
 from im2cube.model.protos import to_dtype
 
@@ -18,6 +21,11 @@ def _cast(context: NodeContext) -> Imported:
     dtype = to_dtype(context.attribute("to"))
     if dtype == context.dtype:
         return identity(context)
+    if dtype == BOOL:
+        return Imported(Formula("Cast", differs(Input(0), 0.0)), [context.shape()], dtype=dtype)
+    if context.dtype == BOOL and dtype in (*PRECISIONS.values(), np.int64):
+        op = Formula("Cast", apply("and", Input(0), 1.0))
+        return Imported(op, [context.shape()], dtype=dtype, reads_bools=True)
     if dtype not in PRECISIONS.values():
         raise Unhandled(f"to {dtype}")
     if context.dtype == np.uint8:
@@ -27,6 +35,8 @@ def _cast(context: NodeContext) -> Imported:
 
 def _error(run: NodeRun) -> Bound:
     """The error of a Cast, which a device may skip if the type is narrower than its own."""
+    if run.result.dtype == BOOL:
+        return may_cross(run.data.value, run.data.error)
     return Format.of(to_dtype(run.node.attributes["to"])).rounding(run.result)
 
 

@@ -1,4 +1,4 @@
-"""Conv, DepthwiseConv and ConvTranspose, over one or two spatial axes."""
+"""Conv, DepthwiseConv and ConvTranspose, over one or two spatial axes. `volume.py` has three."""
 
 import math
 from dataclasses import dataclass, replace
@@ -11,6 +11,7 @@ from im2cube.graph import Graph, Imported, OnnxOp, Step
 from im2cube.graph.axes import image_axes
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.affine import Affine
+from im2cube.graph.ops.volume import conv_by_slices
 from im2cube.graph.ops.weighted import SUM_OF_PRODUCTS, Weighted
 from im2cube.model import DOMAIN, NodeContext, windows
 from im2cube.model.windows import Window
@@ -105,7 +106,7 @@ def _conv(context: NodeContext) -> Imported:
     slides = windows.transposed_slides(context) if transposed else windows.conv_slides(context)
     channels = context.shape(1)[1] * groups if transposed else context.shape(1)[0]
     shape = (context.shape()[0], channels, *(slide.count for slide in slides))
-    if len(slides) > 2:
+    if len(slides) > 2 and context.has_constant_weights:
         return Imported.on_host(f"{len(slides)}-D", [shape])
     if not context.has_constant_weights:
         return Imported.on_host("weights that are computed from data", [shape])
@@ -117,7 +118,7 @@ def _conv(context: NodeContext) -> Imported:
 
 
 ONNX_OPS = (
-    OnnxOp("Conv", image_axes, SUM_OF_PRODUCTS, _conv, is_parametric=True),
-    OnnxOp("ConvTranspose", image_axes, SUM_OF_PRODUCTS, _conv, is_parametric=True),
+    OnnxOp("Conv", image_axes, SUM_OF_PRODUCTS, _conv, conv_by_slices, is_parametric=True),
+    OnnxOp("ConvTranspose", image_axes, SUM_OF_PRODUCTS, _conv, conv_by_slices, is_parametric=True),
     OnnxOp("DepthwiseConv", image_axes, SUM_OF_PRODUCTS, _conv, domain=DOMAIN, is_parametric=True),
 )

@@ -134,7 +134,9 @@ def _range(term: Term, operands: Sequence[Range], inputs: Sequence[Range], domai
 def _carried(term: Term) -> Sequence[Term]:
     """The operands in which an Inf or a NaN is sure to leave one in the term."""
     match term:
-        case Apply("add" | "sub" | "mul" | "abs" | "sqrt" | "log") | Reduce("add"):
+        case Apply("add" | "sub" | "mul" | "abs" | "sqrt" | "log" | "floor" | "rint") | Reduce(
+            "add"
+        ):
             return term.operands
         case Apply("div"):
             return term.operands[:1]

@@ -1,4 +1,4 @@
-"""Element-wise operators that become formulas: functions, Max, Min, Pow, PRelu and Where."""
+"""Element-wise operators that become formulas: functions, Max, Min, Mean, Pow and PRelu."""
 
 import math
 from collections.abc import Callable
@@ -6,22 +6,28 @@ from functools import partial, reduce
 
 import numpy as np
 
-from im2cube.common.arrays import FLOAT32, Array, as_float32
 from im2cube.errors import ModelError
 from im2cube.graph import Imported, OnnxOp, Role, host_only
 from im2cube.graph.axes import no_axes
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.formula import import_formula
+from im2cube.graph.ops.logic import at_most, less
 from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, NodeRun, product_error
-from im2cube.graph.terms import Constant, Term, apply, constant
-from im2cube.model import NodeContext, Unhandled
+from im2cube.graph.terms import Activate, Number, Term, apply, constant, magnified
+from im2cube.model import NodeContext
 from im2cube.model.indexing import broadcast_shape
 
 _MAX_POWER = 64  # a whole exponent becomes multiplications, which keep the sign of the base
 
 
-def _importer(build: Callable[[Term], Term]) -> Callable[[NodeContext], Imported]:
-    return lambda context: import_formula(context, build, context.shape(), 1)
+def _importer(build: Callable[..., Term], **defaults: float) -> Callable[[NodeContext], Imported]:
+    """The importer that calls `build` with the first input, and the attributes named here."""
+
+    def read(context: NodeContext) -> Imported:
+        given = {name: float(context.attribute(name, value)) for name, value in defaults.items()}
+        return import_formula(context, partial(build, **given), context.shape(), 1)
+
+    return read
 
 
 def fold_inputs(context: NodeContext, kind: str) -> Imported:
@@ -116,28 +122,53 @@ def _prelu(context: NodeContext) -> Imported:
     )
 
 
-def _where(context: NodeContext) -> Imported:
-    """Imports a Where with a constant condition, as in a masked attention.
+def _mean(context: NodeContext) -> Imported:
+    def build(*inputs: Term) -> Term:
+        return reduce(Term.__add__, inputs) / len(inputs)
 
-    It selects bits, so that not even a NaN comes through from the other side.
-    """
-    dtype = context.tensors[context.node.inputs[1]].dtype
-    if not context.is_constant(0) or dtype.hasobject:
-        raise Unhandled("a condition that is computed from data")
-    shape = np.broadcast_shapes(*map(context.shape, range(3)))
+    return import_formula(context, build, broadcast_shape(context))
 
-    def masked(index: int, term: Term, taken: Array) -> Term:
-        if context.is_constant(index):
-            return Constant(as_float32(np.where(taken, context.value(index), 0)))
-        return apply("and", term, Constant(np.asarray(-taken.astype(np.int32)).view(FLOAT32)))
 
-    def build(_: Term, first: Term, second: Term) -> Term:
-        condition = context.value(0)
-        return apply("or", masked(1, first, condition), masked(2, second, ~condition))
+def _mean_error(run: NodeRun) -> Bound:
+    return sum((run.working.unit + SUMS.unit) * np.abs(each.value) for each in run.operands)
 
-    imported = import_formula(context, build, shape)
-    return Imported(imported.op, [shape], imported.operands, dtype)
 
+def _selu(x: Term, alpha: float, gamma: float) -> Term:
+    return Activate("elu", alpha, 0.0, operands=(x,)) * gamma
+
+
+def _celu(x: Term, alpha: float) -> Term:
+    return apply("max", x, 0) + (apply("exp", apply("min", x, 0) / alpha) - 1) * alpha
+
+
+def _exponential_error(run: NodeRun) -> Bound:
+    """The error of a Selu or a Celu, in which exp(x) − 1 is good to a few roundings of 1."""
+    scale = math.prod(abs(run.node.attributes.get(name, 2.0)) for name in ("alpha", "gamma"))
+    size = np.abs(run.result)
+    return np.asarray(8 * SUMS.unit * (scale + size * (1 + np.log1p(size))))
+
+
+def _sign(x: Term) -> Term:
+    return apply("min", apply("max", magnified(x), -1), 1)
+
+
+def _thresholded(x: Term, alpha: float) -> Term:
+    return apply("and", x, less(alpha, x))
+
+
+def _shrink(x: Term, bias: float, lambd: float) -> Term:
+    is_small = at_most(apply("abs", x), Number(lambd))
+    return apply("and", x - _sign(x) * bias, apply("not", is_small))
+
+
+def _jumping(op_type: str, build: Callable[..., Term], **defaults: float) -> OnnxOp:
+    """Declares a function that jumps at some values."""
+    return OnnxOp(op_type, no_axes, EXACT, _importer(build, **defaults), role=Role.JUMPS)
+
+
+_EXPONENTIAL = ErrorBound(_exponential_error)
+# Its slope is at most 1, and it is good to a few roundings of a whole turn.
+_WAVE = ErrorBound(lambda run: run.data.error + 32 * SUMS.unit, covers_inputs=True)
 
 ONNX_OPS = (
     OnnxOp("Abs", no_axes, EXACT, _importer(partial(apply, "abs"))),
@@ -150,8 +181,23 @@ ONNX_OPS = (
     OnnxOp("PRelu", no_axes, ErrorBound(product_error), _prelu, is_parametric=True),
     OnnxOp("Reciprocal", no_axes, _STEEP, _importer(lambda x: 1 / x), role=Role.DIVIDES),
     OnnxOp("Sqrt", no_axes, _STEEP, _importer(partial(apply, "sqrt"))),
-    OnnxOp("Where", no_axes, EXACT, _where),
-    *host_only("Acos Acosh Asin Asinh Atan Atanh Cos Cosh Sin Sinh Tan", no_axes),
-    *host_only("IsInf IsNaN Not", no_axes),
-    *host_only("Ceil Floor Round Sign", no_axes, Role.JUMPS),
+    OnnxOp("Celu", no_axes, _EXPONENTIAL, _importer(_celu, alpha=1.0)),
+    OnnxOp("Cos", no_axes, _WAVE, _importer(partial(apply, "cos")), role=Role.BOUNDS),
+    OnnxOp("Mean", no_axes, ErrorBound(_mean_error), _mean),
+    OnnxOp("Selu", no_axes, _EXPONENTIAL, _importer(_selu, alpha=1.67326319, gamma=1.05070102)),
+    OnnxOp("Sin", no_axes, _WAVE, _importer(partial(apply, "sin")), role=Role.BOUNDS),
+    OnnxOp(
+        "Softsign",
+        no_axes,
+        ErrorBound(_error),
+        _importer(lambda x: x / (apply("abs", x) + 1)),
+        role=Role.BOUNDS,
+    ),
+    _jumping("Ceil", lambda x: -apply("floor", -x)),
+    _jumping("Floor", partial(apply, "floor")),
+    _jumping("Round", partial(apply, "rint")),
+    _jumping("Shrink", _shrink, bias=0.0, lambd=0.5),
+    _jumping("Sign", _sign),
+    _jumping("ThresholdedRelu", _thresholded, alpha=1.0),
+    *host_only("Acos Acosh Asin Asinh Atan Atanh Cosh Sinh Tan", no_axes),
 )

@@ -1,4 +1,4 @@
-"""Layer, instance, group, Lp and local response normalisation.
+"""Layer, RMS, instance, group, Lp and local response normalisation.
 
 Variances are sums of squared deviations.
 """
@@ -10,7 +10,7 @@ import numpy as np
 
 from im2cube.common.arrays import Array
 from im2cube.errors import ModelError
-from im2cube.graph import Imported, OnnxOp, Role, host_only
+from im2cube.graph import Imported, OnnxOp, Role
 from im2cube.graph.axes import all_axes, attribute_axis, data_axes, image_axes
 from im2cube.graph.ops.formula import import_formula
 from im2cube.graph.rounding import SUMS, Bound, Bounded, ErrorBound, NodeRun, peak, sum_depth
@@ -21,8 +21,11 @@ _EPSILON = 1e-5
 
 
 def _centre(context: NodeContext, over: Axes, x: Term) -> tuple[Term, Term]:
-    """The deviations from the mean, and the reciprocal of the standard deviation."""
-    centred = x - over.mean(x)
+    """The deviations from the mean, and the reciprocal of the standard deviation.
+
+    An RMSNormalization takes the mean to be 0.
+    """
+    centred = x if context.node.op_type == "RMSNormalization" else x - over.mean(x)
     variance = over.mean(centred * centred)
     return centred, 1 / apply("sqrt", variance + context.attribute("epsilon", _EPSILON))
 
@@ -101,8 +104,10 @@ def _standard_error(run: NodeRun, groups: int) -> tuple[Array, Array]:
     def mean(values: Array) -> Array:
         return np.asarray(values.mean(1, keepdims=True))
 
-    centred = x - mean(x)
-    errors = given + mean(given + summing * np.abs(x)) + SUMS.unit * np.abs(centred)
+    centred, errors = x, given
+    if run.node.op_type != "RMSNormalization":
+        centred = x - mean(x)
+        errors = given + mean(given + summing * np.abs(x)) + SUMS.unit * np.abs(centred)
     deviation = np.sqrt(mean(centred**2) + epsilon)
     slack = np.sqrt(mean(errors**2) + SUMS.tiny) + summing * deviation
     least = np.maximum(deviation - slack, math.sqrt(max(epsilon, 0)) * (1 - summing))
@@ -119,7 +124,7 @@ def _error(run: NodeRun) -> Bound:
     if run.result.shape != shape:  # the mean or the inverse deviation, which the host computes
         return 16 * run.working.unit * (np.abs(run.result) + peak(run.data.value))
     scale, bias = (*run.operands[1:], Bounded(np.zeros(1)))[:2]
-    if node.op_type == "LayerNormalization":
+    if node.op_type in ("LayerNormalization", "RMSNormalization"):
         groups = math.prod(shape[: node.attributes.get("axis", -1)])
     else:
         groups = shape[0] * node.attributes.get("num_groups", shape[1])
@@ -218,5 +223,5 @@ ONNX_OPS = (
         role=Role.BOUNDS,
     ),
     OnnxOp("LRN", image_axes, ErrorBound(_lrn_error, covers_inputs=True), decomposition=_lrn),
-    *host_only("RMSNormalization", _LAYER_AXES),
+    OnnxOp("RMSNormalization", _LAYER_AXES, _STANDARD, _layer, role=Role.BOUNDS),
 )

@@ -10,9 +10,10 @@ import numpy as np
 from im2cube.errors import ModelError
 from im2cube.graph import Graph, Imported, OnnxOp, Operator, Role, Step, host_only
 from im2cube.graph.axes import all_axes, image_axes
+from im2cube.graph.ops.volume import pool_by_slices
 from im2cube.graph.ranges import Range, hull
 from im2cube.graph.rounding import EXACT, SUMS, Bound, ErrorBound, NodeRun
-from im2cube.model import Emit, NodeContext, Unhandled
+from im2cube.model import NodeContext, Unhandled
 from im2cube.model.windows import Pair, Slide, Window, pool_slides, to_window
 
 
@@ -78,29 +79,8 @@ def _pool(context: NodeContext) -> Imported:
         raise ModelError(f"the input must have a rank of 3 or more; got {list(context.shape())}")
     slides = pool_slides(context)
     shape = (*context.shape()[:2], *(slide.count for slide in slides))
-    return Imported(_operator(context, slides), [shape])
-
-
-def _pool_of_depth(context: NodeContext, emit: Emit) -> None:
-    """Emits a 3-D pool whose window is one pixel wide and high as a 2-D pool of one column.
-
-    PyTorch spells LRN with such a pool.
-    """
-    shape, slides = context.shape(), pool_slides(context)
-    if len(slides) != 3 or slides[1:] != [Slide(count=size) for size in shape[3:]]:
-        raise Unhandled("3-D" if len(slides) > 2 else "a window that holds only padding")
-    depth = slides[0]
-    pooled = emit(
-        "AveragePool",
-        emit("Reshape", context.node.inputs[0], (*shape[:3], -1)),
-        kernel_shape=[depth.kernel, 1],
-        strides=[depth.stride, 1],
-        dilations=[depth.dilation, 1],
-        pads=[depth.before, 0, depth.after, 0],
-        ceil_mode=context.attribute("ceil_mode", 0),
-        count_include_pad=context.attribute("count_include_pad", 0),
-    )
-    emit("Reshape", pooled, (*shape[:2], depth.count, *shape[3:]))
+    reason = f"{len(slides)}-D" if len(slides) > 2 else "a window that holds only padding"
+    return Imported(_operator(context, slides), [shape], reason=reason)
 
 
 def _mean_error(run: NodeRun) -> Bound:
@@ -120,9 +100,9 @@ def _max_pool_axes(context: NodeContext, index: int) -> Iterable[int]:
 MEAN = ErrorBound(_mean_error)
 
 ONNX_OPS = (
-    OnnxOp("AveragePool", image_axes, MEAN, _pool, _pool_of_depth, role=Role.SUMS),
+    OnnxOp("AveragePool", image_axes, MEAN, _pool, pool_by_slices, role=Role.SUMS),
     OnnxOp("GlobalAveragePool", image_axes, MEAN, _pool, role=Role.SUMS),
-    OnnxOp("GlobalMaxPool", image_axes, EXACT, _pool),
-    OnnxOp("MaxPool", _max_pool_axes, EXACT, _pool),
+    OnnxOp("GlobalMaxPool", image_axes, EXACT, _pool, pool_by_slices),
+    OnnxOp("MaxPool", _max_pool_axes, EXACT, _pool, pool_by_slices),
     *host_only("GlobalLpPool LpPool", image_axes),
 )

@@ -101,7 +101,8 @@ class Weighted(Linear):
         return weight.reshape(len(weight), -1)
 
 
-def _terms(run: NodeRun) -> int:
+def terms_of(run: NodeRun) -> int:
+    """The products that each output sums."""
     if run.node.op_type == "MatMul":  # it alone has its outputs on the last axis
         return int(run.data.value.shape[-1])
     return run.operands[1].value.size // max(run.result.shape[1], 1)
@@ -111,8 +112,10 @@ def _error(run: NodeRun) -> Bound:
     """The error of sums of products: weights and bias are rounded, and the sums are in fp32."""
     data, *weights = run.operands
     # No partial sum is larger than all terms of one sign: half of |result| + Σ|terms|.
-    summing = (_terms(run) + 2) * SUMS.unit / 2
-    share = run.working.unit + summing
+    summing = (terms_of(run) + 2) * SUMS.unit / 2
+    # A grouped 3-D conv stores its sum after each tap of the depth.
+    is_stepwise = data.value.ndim == 5 and run.node.attributes.get("group", 1) > 1
+    share = run.working.unit * (1 + weights[0].value.shape[2] if is_stepwise else 1) + summing
     scales = {
         name: abs(run.node.attributes[name]) for name in {"alpha", "beta"} & {*run.node.attributes}
     }
@@ -129,22 +132,23 @@ def _error(run: NodeRun) -> Bound:
 
 def _winograd_error(run: NodeRun) -> Bound:
     data, weight, attributes = run.data, run.operands[1].value, run.node.attributes
-    if not run.working.method.winograd or weight.shape[2:] not in ((3,), (1, 3), (3, 3)):
+    if not run.working.method.winograd or weight.shape[2:][-2:] not in ((3,), (1, 3), (3, 3)):
         return 0.0
-    if weight.shape[1] != data.value.shape[1] or max(attributes.get("strides", [1])) > 1:
+    if weight.shape[1] != data.value.shape[1] or max(attributes.get("strides", [1])[-2:]) > 1:
         return 0.0
-    sizes, weight, result = (
-        x.reshape(*x.shape[:2], -1, x.shape[-1])
-        for x in (np.abs(data.value) + data.error, weight, run.result)
-    )
+    sizes, shape = np.abs(data.value) + data.error, run.result.shape
+    if weight.ndim == 5:  # the largest of the depth's slices stands for the one under each tap
+        sizes = np.tile(sizes.max(2), (1, weight.shape[2], 1, 1))
+        weight = np.concatenate([*np.moveaxis(weight, 2, 0)], axis=1)
+        shape = (*shape[:2], 1, *shape[3:])
+    sizes, weight = (x.reshape(*x.shape[:2], -1, x.shape[-1]) for x in (sizes, weight))
+    plane = math.prod(shape[2:-1]), shape[-1]
     dilation, pads = attributes.get("dilations", [1])[-1], attributes.get("pads", ())
     before = (0, *pads[: len(pads) // 2])[-2:]
     if not any(pads):  # but auto_pad may keep the size
-        before = (weight.shape[2] // 2, dilation) if result.shape[2:] == sizes.shape[2:] else (0, 0)
-    worst = rounded_magnitudes(
-        run.working.method.winograd, sizes, weight, before, dilation, result.shape[2:]
-    )
-    return SUMS.unit * worst.reshape(run.result.shape)
+        before = (weight.shape[2] // 2, dilation) if plane == sizes.shape[2:] else (0, 0)
+    worst = rounded_magnitudes(run.working.method.winograd, sizes, weight, before, dilation, plane)
+    return SUMS.unit * worst.reshape(shape)
 
 
-SUM_OF_PRODUCTS = ErrorBound(_error, covers_inputs=True, terms=_terms)
+SUM_OF_PRODUCTS = ErrorBound(_error, covers_inputs=True, terms=terms_of)

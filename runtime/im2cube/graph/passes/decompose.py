@@ -12,11 +12,11 @@ from typing import Any
 from im2cube.common.arrays import Array
 from im2cube.graph import AFTER_UNKNOWN, Graph, HostOperator, Step
 from im2cube.graph.registry import import_or_raise, onnx_op
-from im2cube.model import Names, Node, NodeContext, Tensor, Unhandled, blame
+from im2cube.model import Evaluate, Names, Node, NodeContext, Tensor, Unhandled, blame
 from im2cube.model.emitter import Replacement
 
 
-def decompose(graph: Graph) -> Graph:
+def decompose(graph: Graph, evaluate: Evaluate) -> Graph:
     nodes = {node.name: node for node in graph.nodes}
     tensors, constants = dict(graph.tensors), dict(graph.constants)
     steps: list[Step] = []
@@ -31,13 +31,14 @@ def decompose(graph: Graph) -> Graph:
             and op.decomposition
             and _is_plain(node, tensors)
         ):
-            emitter = _Decomposition(node, tensors, constants)
+            emitter = _Decomposition(node, tensors, constants, evaluate)
             try:
                 with blame(node):
                     op.decomposition(NodeContext(node, tensors, constants), emitter.emit)
                     decomposed[node.name], replacement = emitter.commit()
             except Unhandled as unhandled:
-                replacement = [replace(step, op=replace(step.op, reason=unhandled.reason))]
+                if unhandled.reason != Unhandled.NO_DETAIL:
+                    replacement = [replace(step, op=replace(step.op, reason=unhandled.reason))]
         steps += replacement
     return replace(
         graph, steps=tuple(steps), tensors=tensors, constants=constants, decomposed=decomposed
@@ -51,15 +52,22 @@ def _is_plain(node: Node, tensors: dict[str, Tensor]) -> bool:
 
 
 class _Decomposition(Replacement):
-    """Imports each node of one decomposition as it is emitted.
+    """Imports each node of one decomposition as it is emitted, or folds it if it reads constants.
 
     The graph's tables change only in `commit`, so a decomposition that fails leaves no trace.
     """
 
-    def __init__(self, node: Node, tensors: dict[str, Tensor], constants: dict[str, Array]) -> None:
+    def __init__(
+        self,
+        node: Node,
+        tensors: dict[str, Tensor],
+        constants: dict[str, Array],
+        evaluate: Evaluate,
+    ) -> None:
         super().__init__(node, Names(tensors))
         self._tensors = ChainMap({}, tensors)
         self._graph_constants = constants
+        self._evaluate = evaluate
         self._steps: list[Step] = []
 
     def constant(self, stem: str, value: Array) -> str:
@@ -71,6 +79,10 @@ class _Decomposition(Replacement):
         output = super().emit(op_type, *inputs, **attributes)
         constants = ChainMap(self.constants, self._graph_constants)
         context = NodeContext(self.nodes[-1], self._tensors, constants)
+        if all(name in constants for name in context.node.reads):
+            node = self.nodes.pop()
+            (value,) = self._evaluate(node, [constants.get(name) for name in node.inputs])
+            return self.constant(output, value)
         imported = import_or_raise(context)
         if not (step := imported.step(context.node, [output])):
             raise Unhandled(imported.reason)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from im2cube.common.arrays import PRECISIONS, Shape, Values, is_float
+from im2cube.common.arrays import BOOL, PRECISIONS, Shape, Values
 from im2cube.graph import Step, terms
 from im2cube.graph.editor import Editor
 from im2cube.graph.ops.activation import Activation
@@ -93,7 +93,7 @@ def _member(editor: Editor, step: Step | None) -> _Member | None:
     """
     if not step or not isinstance(step.op, Activation | Affine | Binary | Formula | GlobalAverage):
         return None
-    if not is_float(editor.tensors[step.outputs[0]].dtype):
+    if editor.tensors[step.outputs[0]].dtype not in (BOOL, *PRECISIONS.values()):
         return None
     formula, inputs = as_formula(step, editor.tensors, editor.constants)
     constants = sum(isinstance(term, Constant) for term in terms.in_order(formula.result))

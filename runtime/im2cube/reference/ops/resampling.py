@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections.abc import Iterator
 from fractions import Fraction
 from typing import Any
 
@@ -148,7 +149,7 @@ def _max_roi_pool(context: NodeContext) -> Array:
 
 def _grid_sample(context: NodeContext) -> Array:
     x, grid = context.value(0), context.value(1)
-    pixels = np.moveaxis(x, 1, -1)
+    pixels = _with_zeros(np.moveaxis(x, 1, -1), x.ndim - 2)
     items = np.arange(len(x)).reshape(-1, *[1] * (grid.ndim - 2))
     axes = [_grid_taps(context, grid[..., -1 - at], size) for at, size in enumerate(x.shape[2:])]
     return np.moveaxis(_sample(pixels, (items,), axes), -1, 1)
@@ -158,57 +159,79 @@ def _grid_taps(context: NodeContext, grid: Array, size: int) -> list[tuple[Array
     mode = context.attribute("mode", "linear").removeprefix("bi")
     padding = context.attribute("padding_mode", "zeros")
     low, span = (0, size - 1) if context.attribute("align_corners", 0) else (-0.5, size)
-    positions = (grid + 1) / 2 * span + low
+    positions = ((grid + 1) / 2 * span + low).clip(-sampling.FARTHEST, sampling.FARTHEST)
     if mode == "nearest":
-        taps = [(np.rint(positions), np.ones_like(positions))]
+        taps = [(np.rint(positions), np.where(np.isnan(positions), positions, 1))]
     else:
         kernel, reach = {"linear": (_tent, 1), "cubic": (_cubic, 2)}[mode]
         places = (np.floor(positions) + offset for offset in range(1 - reach, 1 + reach))
         taps = [(place, kernel(np.abs(place - positions))) for place in places]
-    if padding == "zeros":
-        taps = [(place, share * ((place >= 0) & (place < size))) for place, share in taps]
-    elif padding == "reflection":
+    if padding == "reflection":
         taps = [(low + span - np.abs((at - low) % (2 * span) - span), share) for at, share in taps]
+    if padding != "zeros":
+        taps = [(np.nan_to_num(at).clip(0, size - 1), share) for at, share in taps]
     return [(_index(at, size), share) for at, share in taps]
 
 
 def _deform_conv(context: NodeContext) -> Any:
     """DeformConv, in which each tap reads the image at its own offset from a Conv's."""
-    x, weight, slides = context.value(0), context.value(1), windows.conv_slides(context)
-    groups, offset_groups = context.attribute("group", 1), context.attribute("offset_group", 1)
-    batch, plane = len(x), [slide.count for slide in slides]
-    by_tap = (batch, offset_groups, math.prod(weight.shape[2:]))
-    offsets = context.value(2).reshape(*by_tap, len(slides), *plane)
-    masks = context.value(4).reshape(*by_tap, *plane) if context.has(4) else np.ones(by_tap, int)
-    pixels = np.moveaxis(x.reshape(batch, offset_groups, -1, *x.shape[2:]), 2, -1)
-    item, group, *places = np.indices((batch, offset_groups, *plane), x.dtype, sparse=True)
-    images = item.astype(np.intp), group.astype(np.intp)
+    weight, slides = context.value(1), windows.conv_slides(context)
+    batch, groups = len(context.value(0)), context.attribute("group", 1)
+    masks = context.value(4) if context.has(4) else None
     y: Any = 0
-    for number, tap in enumerate(np.ndindex(weight.shape[2:])):
+    for tap, samples in _deformed_taps(context, slides, context.value(2), masks):
+        taps = weight[(..., *tap)].reshape(groups, -1, weight.shape[1])
+        y = y + taps @ samples.reshape(batch, groups, weight.shape[1], -1)
+    y = y.reshape(batch, len(weight), -1) + (context.value(3)[:, None] if context.has(3) else 0)
+    return y.reshape(batch, len(weight), *(slide.count for slide in slides))
+
+
+def _deform_columns(context: NodeContext) -> Array:
+    slides, masks = windows.pool_slides(context), context.value(2) if context.has(2) else None
+    shape = (*context.shape()[:2], -1, slides[-1].count)
+    taps = _deformed_taps(context, slides, context.value(1), masks)
+    return np.stack([samples.reshape(shape) for _, samples in taps], axis=3).reshape(shape)
+
+
+def _deformed_taps(
+    context: NodeContext, slides: list[windows.Slide], offsets: Array, masks: Array | None
+) -> Iterator[tuple[Any, Array]]:
+    """Each tap of a window, and what it reads: [N, offset groups, their channels, pixels]."""
+    x, groups = context.value(0), context.attribute("offset_group", 1)
+    batch, plane, kernel = len(x), [s.count for s in slides], [s.kernel for s in slides]
+    by_tap = (batch, groups, math.prod(kernel))
+    offsets = offsets.reshape(*by_tap, len(slides), *plane)
+    masks = np.ones(by_tap, int) if masks is None else masks.reshape(*by_tap, *plane)
+    pixels = _with_zeros(
+        np.moveaxis(x.reshape(batch, groups, -1, *x.shape[2:]), 2, -1), len(slides)
+    )
+    item, group, *places = np.indices((batch, groups, *plane), x.dtype, sparse=True)
+    images = item.astype(np.intp), group.astype(np.intp)
+    for number, tap in enumerate(np.ndindex(*kernel)):
         axes = []
         for at, slide in enumerate(slides):
             start = places[at] * slide.stride + tap[at] * slide.dilation - slide.before
             axes.append(_linear_taps(start + offsets[:, :, number, at], x.shape[2 + at]))
         samples = np.moveaxis(_sample(pixels, images, axes), -1, 2)
-        samples = samples.reshape(batch, offset_groups, -1, math.prod(plane))
-        samples = samples * masks[:, :, number].reshape(batch, offset_groups, 1, -1)
-        taps = weight[(..., *tap)].reshape(groups, -1, weight.shape[1])
-        y = y + taps @ samples.reshape(batch, groups, weight.shape[1], -1)
-    y = y.reshape(batch, len(weight), -1) + (context.value(3)[:, None] if context.has(3) else 0)
-    return y.reshape(batch, len(weight), *plane)
+        samples = samples.reshape(batch, groups, -1, math.prod(plane))
+        yield tap, samples * masks[:, :, number].reshape(batch, groups, 1, -1)
 
 
 def _linear_taps(positions: Array, size: int) -> list[tuple[Array, Array]]:
-    """The two pixels around each position, and their weights. Outside the image there are zeros."""
+    """The two pixels around each position, and their weights."""
+    positions = positions.clip(-sampling.FARTHEST, sampling.FARTHEST)
     places = np.floor(positions), np.floor(positions) + 1
-    return [
-        (_index(at, size), _tent(np.abs(at - positions)) * ((at >= 0) & (at < size)))
-        for at in places
-    ]
+    return [(_index(at, size), _tent(np.abs(at - positions))) for at in places]
+
+
+def _with_zeros(pixels: Array, rank: int) -> Array:
+    """Images with their channels last, and one more pixel, of zeros, along each spatial axis."""
+    return np.pad(pixels, [*[(0, 0)] * (pixels.ndim - 1 - rank), *[(0, 1)] * rank, (0, 0)])
 
 
 def _index(places: Array, size: int) -> Any:
-    return np.nan_to_num(places).clip(0, size - 1).astype(np.intp)
+    """Places as indices. Outside the image, they are that of the zeros after it."""
+    return np.where((places >= 0) & (places < size), places, size).astype(np.intp)
 
 
 def _sample(
@@ -223,6 +246,7 @@ def _sample(
 
 
 _ARITHMETIC: dict[str, Function] = {
+    "DeformColumns": _deform_columns,
     "DeformConv": _deform_conv,
     "GridSample": _grid_sample,
     "MaxRoiPool": _max_roi_pool,

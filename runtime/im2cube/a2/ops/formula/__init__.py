@@ -8,6 +8,7 @@ import numpy as np
 from im2cube.a2.builder import Builder
 from im2cube.a2.offers import Assignment, Offer, OfferContext
 from im2cube.a2.ops import elementwise
+from im2cube.a2.ops.formula.expand import expanded
 from im2cube.a2.ops.formula.launcher import TILE_AXES, Launcher, Owners, dequantized, quantized
 from im2cube.a2.stages import Stored
 from im2cube.a2.target.abi import constant
@@ -24,7 +25,6 @@ from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.pool import GlobalAverage
 from im2cube.graph.passes.fuse_formulas import as_formula
-from im2cube.graph.rounding import SUMS
 from im2cube.graph.terms import Term
 from im2cube.lowering import Lowered, Lowering, Verdict
 from im2cube.lowering.formulas import (
@@ -85,7 +85,7 @@ def lower(op: Operator, step: Step, builder: Builder, split: Split | None = None
         return elementwise.lower(op, step, builder)
     formula, inputs = as_formula(step, tensors, builder.graph.constants)
     views = _Views(builder, step, formula, inputs)
-    result = terms.rewrite(views.result(), _as_arithmetic)
+    result = expanded(views.result())
     if step.is_quantized:
         result = quantized(result, as_int8(tensors[step.outputs[0]]))
     work = MemoryPass(result, views.target())
@@ -97,17 +97,6 @@ def lower(op: Operator, step: Step, builder: Builder, split: Split | None = None
     channels = (moved[planes], (views.domain[1] - 1) % views.c0 + 1) if views.c0 else None
     tiles = launch_passes(Launcher(builder, channels, owners), work)
     return Lowered(formula.name, describe(tiles), exact=work.target.dtype.itemsize == 8)
-
-
-def _as_arithmetic(term: terms.Term) -> terms.Term:
-    """The term, with `misses` spelled in the Vector unit's arithmetic, which keeps a NaN."""
-    if not (isinstance(term, terms.Apply) and term.kind == "misses"):
-        return term
-    x, best = (  # Inf − Inf would be NaN
-        terms.apply("min", terms.apply("max", each, -SUMS.largest), SUMS.largest)
-        for each in term.operands
-    )
-    return terms.magnified(best - x)
 
 
 def _owners(split: Split, axis: int) -> Owners | None:

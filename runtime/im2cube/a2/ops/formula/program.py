@@ -17,7 +17,7 @@ from im2cube.a2.stages import type_code
 from im2cube.a2.target.abi import constant, headers
 from im2cube.a2.target.sizes import DATABLOCK
 from im2cube.a2.tiling.epilogue import scratch_tiles
-from im2cube.common.arrays import Shape
+from im2cube.common.arrays import BOOL, INT8, Shape
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.graph import terms
 from im2cube.graph.ops.activation import Activation
@@ -27,6 +27,7 @@ from im2cube.lowering.formulas import MemoryPass, View
 _LANES = 8  # floats in a datablock
 _REPEAT = 8  # datablocks
 MAX_VALUE_DATABLOCKS = constant("MAX_REPEATS") * _REPEAT
+_WITH_SCALAR = ("add", "sub", "mul", "max", "min")
 _NEUTRAL = {"add": 0.0, "max": -math.inf}
 
 
@@ -104,7 +105,11 @@ class TileProgram:
         kind, operands, scalar = term.kind, list(term.operands), 0.0
         if kind not in ("sub", "div"):
             operands.sort(key=lambda operand: isinstance(operand, Number))
-        if len(operands) == 2 and isinstance(number := operands[1], Number) and kind != "div":
+        if (
+            len(operands) == 2
+            and isinstance(number := operands[1], Number)
+            and kind in _WITH_SCALAR
+        ):
             kind, scalar = ("adds", -number.value) if kind == "sub" else (f"{kind}s", number.value)
             del operands[1]
         values = [self._value(operand) for operand in operands]
@@ -217,9 +222,10 @@ class TileProgram:
         self._convert("to", view, ceil_div(count, _LANES * _REPEAT), 0, region.start)
 
     def _convert(self, way: str, view: View, repeats: int, *offsets: int) -> None:
-        if view.dtype.itemsize == 1:
+        dtype = INT8 if view.dtype == BOOL else view.dtype
+        if dtype == INT8:
             offsets += (self._reserve(repeats * _REPEAT // 2).start,)
-        self._contiguous(f"{way}_{type_code(view.dtype)}", repeats, *offsets)
+        self._contiguous(f"{way}_{type_code(dtype)}", repeats, *offsets)
 
     def _extents(self, view: View) -> list[int]:
         writes = view is self._work.target

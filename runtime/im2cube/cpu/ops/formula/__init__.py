@@ -4,7 +4,15 @@ from dataclasses import replace
 
 import numpy as np
 
-from im2cube.common.arrays import FLOAT32, PRECISION_NAMES, Array, Shape, dense_strides, is_float
+from im2cube.common.arrays import (
+    BOOL,
+    FLOAT32,
+    PRECISION_NAMES,
+    Array,
+    Shape,
+    dense_strides,
+    is_float,
+)
 from im2cube.cpu import abi
 from im2cube.cpu.ops.accepts import has_kernel
 from im2cube.cpu.ops.formula.launcher import TILE_AXES, CpuLauncher
@@ -30,6 +38,8 @@ from im2cube.lowering.formulas import (
 )
 from im2cube.model.indexing import with_rank
 
+_HELD_AS_FLOATS = (BOOL, *PRECISION_NAMES)
+
 
 def add_images(
     builder: CpuBuilder, sums: Image, addend: Image, activation: Activation | None
@@ -53,7 +63,7 @@ def _accepts(own: Operator, step: Step, graph: Graph) -> Verdict:
     op, inputs = as_formula(step, graph.tensors, graph.constants)
     if not (verdict := has_kernels(op, op.domain(inputs, graph.tensors))):
         return verdict
-    return all(graph.tensors[name].dtype in PRECISION_NAMES for name in inputs) or Refusal(
+    return all(graph.tensors[name].dtype in _HELD_AS_FLOATS for name in inputs) or Refusal(
         "no floats"
     )
 
@@ -77,7 +87,7 @@ class _ImageViews(FormulaViews):
         super().__init__(op, inputs, step, tensors.graph)
         self._tensors = tensors
         domain, rank, output = self.domain, self._rank, self._output
-        self._dtype = FLOAT32 if is_float(tensors[output].dtype) else tensors[output].dtype
+        self._dtype = FLOAT32 if tensors[output].dtype in _HELD_AS_FLOATS else tensors[output].dtype
         fits_image = self._dtype == FLOAT32 and tensors[output].nchw[:2] == self._shape[:2]
         largest = max(tensors[name].size for name in inputs)
         self._on_images = (
