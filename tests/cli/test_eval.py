@@ -6,12 +6,14 @@ import tracemalloc
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 from onnx.helper import make_node
 
 from im2cube.cli.eval import with_ray_address
 from im2cube.common.files import cache_folder
 from im2cube.evaluate.journal import Journal, open_journal
+from im2cube.inputs import Preprocessing
 from tests.cli.support import cli, command
 from tests.evaluate.support import save_data_set
 from tests.inputs.support import save_colour_model, save_model, save_photo
@@ -73,6 +75,26 @@ def test_against_lists_the_images_on_which_devices_differ():
     document = evaluate(*flags, source="list.txt").json
     assert (document["agreement"], document["differing"]) == (0.5, ["data/7/0.png"])
     assert (document["top1"], document["against"]) == (0.5, {"device": "cpu", "top1": 1, "top5": 1})
+
+
+def test_against_takes_another_model():
+    save_colour_model("same.onnx", batch=1, nhwc=True, says_scaling=False)
+    document = evaluate("--against", "same.onnx", "--results", "r.jsonl").json
+    assert (document["agreement"], document["against"]["top1"]) == (1, EXPECTED["top1"])
+    assert document["against"]["model"] == "same.onnx"
+
+    swapped = onnx.load("m.onnx")
+    onnx.helper.set_model_props(swapped, Preprocessing(bgr=True).as_metadata())
+    onnx.save(swapped, "bgr.onnx")
+    document = evaluate("--against", "bgr.onnx").json
+    assert document["against"]["top1"] < document["top1"] == EXPECTED["top1"]
+    assert " on bgr.onnx" in cli("eval", "m.onnx", "data", "--against", "bgr.onnx").out
+    assert "r.jsonl" in evaluate("--against", "bgr.onnx", "--results", "r.jsonl").refusal
+
+    nodes = [make_node("GlobalAveragePool", ["x"], ["y"])]
+    save_model("three.onnx", nodes, {"x": ["N", 3, 8, 8]}, {"y": ["N", 3, 1, 1]})
+    assert "8 classes" in evaluate("--against", "three.onnx").refusal
+    assert "a model or a device" in evaluate("--against", "gpu").refusal
 
 
 def test_a_results_file_cut_anywhere_resumes_to_the_same_bytes():

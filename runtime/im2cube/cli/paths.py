@@ -8,7 +8,7 @@ from typing import Any
 from im2cube.errors import InputError
 
 # By the names of the commands' parameters. `--compare` is left out: a new result may replace it.
-READ = ("model", "inputs", "source", "labels", "golden", "weights", "calibration")
+READ = ("model", "inputs", "source", "labels", "golden", "against", "weights", "calibration")
 REPORTS = ("json", "csv", "html", "trace", "results")
 WRITTEN = (*REPORTS, "file", "save", "dump", "folder")
 INPUT_ENDINGS = {
@@ -57,7 +57,7 @@ def _files(values: Mapping[str, Any], name: str) -> list[str]:
     given = values.get(name) or []
     words = list(map(str, given if isinstance(given, list | tuple) else [given]))
     words += [word.partition("=")[2] for word in words]  # NAME=FILE
-    if given and name in ("model", "golden"):
+    if given and name in ("model", "golden", "against"):
         from im2cube.opening import model_files
 
         words += map(str, model_files(str(given)))

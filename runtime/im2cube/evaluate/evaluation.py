@@ -21,7 +21,7 @@ from im2cube.evaluate.dataset import Classes, Dataset
 from im2cube.evaluate.identity import RunIdentity
 from im2cube.evaluate.journal import open_journal
 from im2cube.evaluate.ranking import class_scores
-from im2cube.evaluate.scoring import Job, Record, Scorer
+from im2cube.evaluate.scoring import Classifier, Job, Record, Scorer
 from im2cube.evaluate.workers import IMAGES_A_PROCESS, score_in_processes
 from im2cube.execution.pipeline import build_graph
 from im2cube.graph.ops.quantize import output_quantization
@@ -104,16 +104,20 @@ class Evaluation:
         devices: tuple[Options, ...],
         preprocessing: Preprocessing,
         labels_file: Path | None,
+        other: Classifier | None = None,
     ) -> None:
         device = devices[0].device
         batch = preferred_batch(model, device, DEFAULT_BATCHES.get(device, 1))
         model = _with_fixed_shape(model, batch)
         count = _count_classes(model)
-        if is_float(model.inputs[0].dtype):
-            preprocessing.check_scaling()  # or else each image would be skipped for want of it
+        if other:
+            other = other._replace(model=_like(other.model, model, count))
+        for each in filter(None, [Classifier(model, preprocessing), other]):
+            if is_float(each.model.inputs[0].dtype):
+                each.preprocessing.check_scaling()  # or else each image would be skipped
         self.classes = Classes(count, labels_for(count, labels_file))
         self.dataset = Dataset(source, self.classes)
-        self.job = Job(model, preprocessing, devices, self.dataset.root.absolute())
+        self.job = Job(model, preprocessing, devices, self.dataset.root.absolute(), other)
         self._run = RunIdentity(self.job, self.dataset)
         self.total = self._run.count
         self.resumed = 0
@@ -189,6 +193,15 @@ def _with_fixed_shape(model: Model, batch: int) -> Model:
     check_takes_photos(info)
     is_open = not isinstance(info.shape[0], int)
     return with_shapes(model, {info.name: default_shape(info)}, batch if is_open else None)
+
+
+def _like(other: Model, model: Model, classes: int) -> Model:
+    """Another classifier at this model's batch size. It must have the same number of classes."""
+    batch = default_shape(model.inputs[0])[0]
+    other = with_shapes(_with_fixed_shape(other, batch), {}, batch)
+    if (count := _count_classes(other)) != classes:
+        raise InputError(f"the model has {classes} classes, and the one to compare it with {count}")
+    return other
 
 
 def _count_classes(model: Model) -> int:

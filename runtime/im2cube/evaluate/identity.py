@@ -38,7 +38,7 @@ class RunIdentity:
         self._job, self._examples = job, examples
         model = job.model
         signature = ascii((list(model.inputs[0].shape[1:]), model.outputs[0].name))
-        data, self.count = self._digest(signature)
+        data, self.count = self._digest(signature + _other_classifier(job))
         self.header = {
             "run": data,
             "preprocessing": _settings(job.preprocessing),
@@ -48,9 +48,9 @@ class RunIdentity:
 
     def matches(self, header: Mapping[str, Any]) -> bool:
         """Whether a results file with this header is of this run."""
-        if header["format_version"] == 1:
+        if header["format_version"] == 1 and not self._job.other:
             return bool(header["run"] == self._digest(_format_1_settings(self._job))[0])
-        job, devices = self._job, header["devices"]
+        job, devices = self._job, header.get("devices", ())
         return (
             header["run"] == self.header["run"]
             and _agrees(job.preprocessing, header["preprocessing"])
@@ -61,7 +61,7 @@ class RunIdentity:
     def _digest(self, preamble: str) -> tuple[str, int]:
         """A digest of some text, the model and the examples; and the number of examples."""
         digest = hashlib.sha256(preamble.encode())
-        for part in _model_parts(self._job.model):
+        for part in (part for each in self._job.classifiers for part in _model_parts(each.model)):
             digest.update(part.encode() if isinstance(part, str) else part)
         count = 0
         for example in self._examples:
@@ -69,6 +69,16 @@ class RunIdentity:
             digest.update(f"({text}, {_size_and_time(self._job.root / example.file)})".encode())
             count += 1
         return digest.hexdigest(), count
+
+
+def _other_classifier(job: Job) -> str:
+    """The text that stands for how a second model is fed, if there is one."""
+    if not job.other:
+        return ""
+    model, preprocessing = job.other
+    given, default = _settings(preprocessing), _settings(Preprocessing())
+    changed = sorted((name, value) for name, value in given.items() if value != default[name])
+    return ascii((list(model.inputs[0].shape[1:]), model.outputs[0].name, changed))
 
 
 def _settings(holder: Options | Preprocessing) -> dict[str, Any]:

@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Executor, Future, ThreadPoolExecutor
 from contextlib import ExitStack
 from dataclasses import asdict, dataclass
-from itertools import islice
+from itertools import cycle, islice
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from typing_extensions import Self
@@ -29,6 +29,13 @@ MOST_DECODERS = 16
 Done = TypeVar("Done")
 
 
+class Classifier(NamedTuple):
+    """A model, with how photos are fed to it."""
+
+    model: Model
+    preprocessing: Preprocessing
+
+
 @dataclass(frozen=True)
 class Job:
     """Everything that a process needs to score examples."""
@@ -37,6 +44,12 @@ class Job:
     preprocessing: Preprocessing
     devices: tuple[Options, ...]  # the one under test, and any to compare it with
     root: Path
+    other: Classifier | None = None  # what the second device runs instead of `model`
+
+    @property
+    def classifiers(self) -> list[Classifier]:
+        """The model under test, and any other. Each has its own copy of the images."""
+        return [Classifier(self.model, self.preprocessing), *filter(None, [self.other])]
 
     @property
     def batch(self) -> int:
@@ -63,7 +76,7 @@ class _Decoded:
     """A batch of examples as a tensor."""
 
     examples: list[Example]
-    pixels: Array
+    pixels: list[Array]  # for each classifier
     errors: dict[int, str]  # by row
 
 
@@ -75,7 +88,8 @@ class Scorer:
         self._decoders = min(cpu.features().cores, MOST_DECODERS)
         with ExitStack() as stack:
             self._sessions = [
-                stack.enter_context(Session(job.model, **asdict(each))) for each in job.devices
+                stack.enter_context(Session(classifier.model, **asdict(options)))
+                for options, classifier in zip(job.devices, cycle(job.classifiers))
             ]
             self._pool = ThreadPoolExecutor(self._decoders)
             stack.callback(self._pool.shutdown, cancel_futures=True)
@@ -95,31 +109,33 @@ class Scorer:
         return self._run(map_ahead(self._pool, self._decode, groups, 2 * self._decoders))
 
     def _run(self, decoded: Iterator[_Decoded]) -> Iterator[Record]:
-        name, outputs = self._job.model.inputs[0].name, [self._job.model.outputs[0].name]
         batches, *copies = _fan_out(decoded, 1 + len(self._sessions))
-        runs = [
-            session.run_many(({name: batch.pixels} for batch in copy), outputs)
-            for session, copy in zip(self._sessions, copies, strict=True)
-        ]
-        for batch, *results in zip(batches, *runs, strict=True):
-            scores = [output.reshape(len(batch.pixels), -1).astype(float) for (output,) in results]
+        runs = map(self._scores, range(len(copies)), copies)
+        for batch, *scores in zip(batches, *runs, strict=True):
             for row, example in enumerate(batch.examples):
                 error = batch.errors.get(row)
                 top = [] if error else [_ranking(each[row]) for each in scores]
                 yield Record(example.index, example.file, example.label, top, error)
 
+    def _scores(self, index: int, batches: Iterator[_Decoded]) -> Iterator[Array]:
+        """One session's scores for each batch."""
+        session, at = self._sessions[index], index if self._job.other else 0
+        name, outputs = session.model.inputs[0].name, [session.model.outputs[0].name]
+        for (output,) in session.run_many(({name: each.pixels[at]} for each in batches), outputs):
+            yield output.reshape(self._job.batch, -1).astype(float)
+
     def _decode(self, examples: list[Example]) -> _Decoded:
         """Decode a batch, padded with zeros to its full size so that every batch uses one plan."""
-        job, info = self._job, self._job.model.inputs[0]
-        pixels = np.zeros(default_shape(info), info.dtype)
-        errors = {}
-        for row, example in enumerate(examples):
-            path = job.root / example.file
-            try:
-                pixels[row] = read_photo(path, info, job.preprocessing)[0]
-            except InputError as error:
-                errors[row] = str(error)
-        return _Decoded(examples, pixels, errors)
+        decoded = _Decoded(examples, [], {})
+        for model, preprocessing in self._job.classifiers:
+            (info,) = model.inputs
+            decoded.pixels.append(pixels := np.zeros(default_shape(info), info.dtype))
+            for row, example in enumerate(examples):
+                try:
+                    pixels[row] = read_photo(self._job.root / example.file, info, preprocessing)[0]
+                except InputError as error:
+                    decoded.errors[row] = str(error)
+        return decoded
 
 
 def _ranking(scores: Array) -> list[int]:
