@@ -17,6 +17,8 @@ from im2cube.model.feeds import check_feeds
 from im2cube.opening import ModelSource, resolve, with_compiled_sizes
 from im2cube.session import Session
 
+_MOST_SEEDED_MACS = 20_000_000
+
 
 @dataclass(frozen=True)
 class Workload:
@@ -77,8 +79,19 @@ def open_workload(
 
 
 def reopen(session: Session, **changes: Any) -> Session:
-    """Another session of the same model, with some options changed."""
-    return Session(session.model, **asdict(replace(session.options, **changes)))
+    """Another session of the same model, as far widened, with some options changed."""
+    other = Session(session.model, **asdict(replace(session.options, **changes)))
+    other.widen(session.widened)
+    return other
+
+
+def settled_plan(session: Session, feeds: Values, is_seeded: bool) -> Plan:
+    """The plan that `run` settles on. A large model is not simulated for the sake of mere noise."""
+    if is_seeded and session.device == "sim":
+        plan = session.plan(feeds)
+        if sum(step.macs for step in plan.steps) > _MOST_SEEDED_MACS:
+            return plan
+    return session.settle(feeds)
 
 
 def output_shape(plan: Plan, step: PlanStep) -> Shape:

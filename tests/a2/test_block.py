@@ -119,7 +119,7 @@ def test_saturation_gives_the_clips_own_bound_and_ends_with_the_block():
     y = net.Clip(net.conv(net.input((1, 16, 9, 9)), 16, 16), 0.0, 6.0)
     y = net.Clip(net.Conv(y, np.full((16, 1, 1, 1), 2, np.float32), group=16), 0.0, 6.0)
     large = net.Conv(y, np.full((16, 16, 2, 2), 1e4, np.float32))
-    session = sim_session(net, y, large)
+    session = sim_session(net, y, large, guard=False)
     clipped, overflown = session.run(None, {name: 1e4 * x for name, x in net.feeds.items()})
     assert operators(session.plan(net.feeds))[0] == "Conv 1×1, dw 1×1"
     assert np.isin(clipped, [0, 6]).mean() > 0.99 and clipped.max() == 6

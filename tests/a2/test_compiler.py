@@ -127,8 +127,8 @@ def test_keep_fp32_saves_a_node_that_overflows():
     net = Net()
     large = net.Conv(net.input(np.full((1, 1, 2, 2), 300, np.float32)), [[[[300.0]]]])
     net.Conv(large, [[[[0.001]]]])
-    assert np.isinf(sim_session(net).run(None, net.feeds)[0]).all()
-    assert_matches(net, keep_fp32=["conv1", "conv2"])
+    assert np.isinf(sim_session(net, guard=False).run(None, net.feeds)[0]).all()
+    assert_matches(net, keep_fp32=["conv1", "conv2"], guard=False)
 
 
 def test_activation_memory_does_not_grow_with_depth():

@@ -21,7 +21,7 @@ class PendingStep:
 
     step: Step | None
     takes_image_pitch: bool = False  # as in `Assignment`
-    lowered: Lowered = field(default_factory=lambda: Lowered("Layout"))
+    lowered: Lowered = field(default_factory=lambda: Lowered(""))  # `link` names a change
     stages: list[Stage] = field(default_factory=list)
     inputs: dict[str, Stored] = field(default_factory=dict)
     outputs: dict[str, Stored] = field(default_factory=dict)

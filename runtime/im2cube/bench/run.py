@@ -13,7 +13,7 @@ from im2cube.execution.device import Profile
 from im2cube.execution.plan import Plan
 from im2cube.opening import ModelSource
 from im2cube.session import Session
-from im2cube.workload import Workload, open_workload, output_shape
+from im2cube.workload import Workload, open_workload, output_shape, settled_plan
 
 MAX_RUNS = 100_000
 
@@ -38,7 +38,7 @@ def bench(
     repeats = whole_number("repeats", repeats, 1, MAX_RUNS)
     timeline = switch("timeline", timeline)
     with open_workload(model, feeds, options) as (session, checked):
-        plan = session.plan(checked)
+        plan = settled_plan(session, checked, is_seeded=feeds is None)
         profile = plan.profile(checked, warmup=warmup, repeats=repeats, timeline=timeline)
         workload = Workload.of(session, checked)
     samples = np.add(profile.samples_us, profile.host_samples_us).tolist()

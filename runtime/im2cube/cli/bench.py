@@ -6,13 +6,14 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Option
 
-from im2cube.cli.flags import MODEL_HELP, SharedFlags, batch_sizes
+from im2cube.cli.flags import MODEL_HELP, InputsArgument, PhotoFlags, SharedFlags, batch_sizes
 from im2cube.cli.output import (
     Output,
     ReportFlags,
     check_files,
     plan_for,
     progress,
+    settle_on,
     show,
     tell,
     terminal_width,
@@ -25,6 +26,7 @@ if TYPE_CHECKING:
 
 def bench(
     model: Annotated[str | None, Argument(metavar="[MODEL]", help=MODEL_HELP)] = None,
+    inputs: InputsArgument = None,
     *,
     conv: Annotated[
         str | None,
@@ -52,6 +54,7 @@ def bench(
     trace: Annotated[
         Path | None, Option(metavar="FILE", help="Write a timeline for ui.perfetto.dev.")
     ] = None,
+    photos: PhotoFlags,
     reports: ReportFlags,
     shared: SharedFlags,
     output: Output,
@@ -69,8 +72,8 @@ def bench(
 
     def timed(batch: int | None, timeline: bool = False) -> "Benchmark":
         with replace(shared, batch=batch).open(source, without_card="sim") as session:
-            feeds = seeded_feeds(session.model)
-            plan_for(session, feeds)
+            feeds = settle_on(session, photos, inputs) if inputs else None
+            plan_for(session, feeds or seeded_feeds(session.model))
             with progress(f"Timing batch {batch}" if batches else "Timing"):
                 return measure(session, feeds, warmup=warmup, repeats=repeats, timeline=timeline)
 

@@ -7,18 +7,20 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Option
 
-from im2cube.cli.flags import ModelArgument, PhotoFlags, SharedFlags, batch_sizes
+from im2cube.cli.flags import InputsArgument, ModelArgument, PhotoFlags, SharedFlags, batch_sizes
 from im2cube.cli.output import Output, progress
 from im2cube.common.options import Options
-from im2cube.common.wording import format_bytes
+from im2cube.common.wording import abridge, format_bytes
 from im2cube.errors import InputError
 
 if TYPE_CHECKING:
     from im2cube.deploy.compile import Compilation
+    from im2cube.session import Session
 
 
 def compile_model(
     model: ModelArgument,
+    inputs: InputsArgument = None,
     *,
     folder: Annotated[
         Path, Option("--output", "-o", metavar="FOLDER", help="The folder to write.")
@@ -34,7 +36,7 @@ def compile_model(
     shared: SharedFlags,
     output: Output,
 ) -> None:
-    """Plan a model once, into a folder to copy to servers."""
+    """Plan a model once, into a folder to copy to servers. Inputs settle what needs fp32."""
     from im2cube import zoo
     from im2cube.deploy.compile import Source, fill_folder, write_folder
 
@@ -42,11 +44,18 @@ def compile_model(
     if output.json and folder.resolve() in Path(output.json).resolve().joinpath("_").parents:
         raise InputError(f"cannot write {output.json}: {folder} holds only the compiled model")
     options = _planning_options(shared, model)
+
+    def settle(session: "Session") -> None:
+        # The photo flags are in the model by now.
+        for batch in PhotoFlags().feeds(session.model, inputs or ()):
+            session.run(None, batch.feeds)
+
     with write_folder(folder) as partial, progress("Compiling"):
         resolved = zoo.resolve(model, weights=shared.weights, untrained=shared.untrained)
         source = Source.read(resolved, shared.shapes(), sizes)
         preprocessing = None if photos == PhotoFlags() else photos.preprocessing(source.model)
-        compiled = fill_folder(partial, source.prepared(preprocessing, uint8), options)
+        prepared = source.prepared(preprocessing, uint8)
+        compiled = fill_folder(partial, prepared, options, settle if inputs else None)
     document = _document(folder, compiled)
     output.write_json(document)
     _show(document, compiled, output)
@@ -81,6 +90,7 @@ def _document(folder: Path, compiled: "Compilation") -> dict[str, Any]:
             {"name": each.name, "type": each.dtype.name, "shape": manifest.shapes[0][each.name]}
             for each in compiled.model.inputs
         ],
+        "widened": manifest.widened,
         "library": compiled.library,
         "bytes": sum(path.stat().st_size for path in folder.iterdir()),
     }
@@ -92,6 +102,8 @@ def _show(document: dict[str, Any], compiled: "Compilation", output: Output) -> 
     for each in document["inputs"]:
         shape = ["batch", *each["shape"][1:]] if document["any_batch"] else each["shape"]
         output.say(f"Input:    {each['name']}, {each['type']} [{', '.join(map(str, shape))}]")
+    if document["widened"]:
+        output.say(f"In fp32:  {abridge(list(document['widened']))}")
     if document["device"] != "npu":
         output.say(f"Plans:    none, since {document['device']} plans on the machine that it runs")
         return

@@ -6,12 +6,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from typer import Option
 
-from im2cube.cli.flags import ModelArgument, SharedFlags
-from im2cube.cli.output import Output, plan_for, show, terminal_width
+from im2cube.cli.flags import InputsArgument, ModelArgument, PhotoFlags, SharedFlags
+from im2cube.cli.output import Output, progress, settle_on, show, terminal_width
 from im2cube.common.wording import printable
 from im2cube.errors import InputError
 
 if TYPE_CHECKING:
+    from im2cube.common.arrays import Values
     from im2cube.graph import Graph
     from im2cube.session import Session
 
@@ -21,20 +22,28 @@ AfterOption = Annotated[
 
 
 def inspect(
-    model: ModelArgument, *, after: AfterOption = None, shared: SharedFlags, output: Output
+    model: ModelArgument,
+    inputs: InputsArgument = None,
+    *,
+    after: AfterOption = None,
+    photos: PhotoFlags,
+    shared: SharedFlags,
+    output: Output,
 ) -> None:
     """Show the plan: fusion, placement, tiling and buffers."""
     from im2cube.inputs import seeded_feeds
     from im2cube.report.columns import Row
     from im2cube.report.terminal import plan_screen
-    from im2cube.workload import IdleNodes, Workload, output_shape
+    from im2cube.workload import IdleNodes, Workload, output_shape, settled_plan
 
     with shared.open(model, without_card="sim") as session:
+        given = settle_on(session, photos, inputs) if inputs else seeded_feeds(session.model)
+        feeds = session.padded(given)
         if after is not None:
-            _show_graphs(session, after, output)
+            _show_graphs(session, feeds, after, output)
             return
-        feeds = session.padded(seeded_feeds(session.model))
-        plan = plan_for(session, feeds)
+        with progress("Planning"):
+            plan = settled_plan(session, feeds, is_seeded=not inputs)
         workload = Workload.of(session, feeds)
         idle = IdleNodes.of(plan)
         memory = plan.memory
@@ -49,10 +58,9 @@ def inspect(
     show(output, plan_screen(Path(model).name, workload, rows, why, idle, memory, terminal_width()))
 
 
-def _show_graphs(session: "Session", after: str, output: Output) -> None:
+def _show_graphs(session: "Session", feeds: "Values", after: str, output: Output) -> None:
     """Prints the graph after a pass: from `cut` on, one for each run of the device's steps."""
     from im2cube.execution.pipeline import passes_for
-    from im2cube.inputs import seeded_feeds
     from im2cube.report.graph_listing import graph_document, graph_lines
 
     names = [each.name for each in passes_for(session.device, fuse=session.options.fuse)]
@@ -65,7 +73,7 @@ def _show_graphs(session: "Session", after: str, output: Output) -> None:
         if name == after:
             graphs.append(graph_document(graph))
 
-    session.observe_planning(session.padded(seeded_feeds(session.model)), observer)
+    session.observe_planning(feeds, observer)
     output.write_json({"after": after, "graphs": graphs})
     for graph in graphs:
         for line in graph_lines(graph):

@@ -22,7 +22,8 @@ from im2cube.cli.paths import check_writable
 from im2cube.common.wording import printable
 
 if TYPE_CHECKING:
-    from im2cube.common.arrays import Values
+    from im2cube.cli.flags import PhotoFlags
+    from im2cube.common.arrays import Array, Values
     from im2cube.execution.plan import Plan
     from im2cube.report.text import Line
     from im2cube.session import Session
@@ -164,6 +165,15 @@ def plan_for(session: Session, feeds: Values) -> Plan:
 
     with progress("Planning"):
         return session.plan(session.padded(check_feeds(session.model, feeds)))
+
+
+def settle_on(session: Session, photos: PhotoFlags, inputs: Sequence[str]) -> dict[str, Array]:
+    """Lets the guard widen what these inputs need. Returns the feeds of the last."""
+    with progress("Running") as advance:
+        for batch in photos.feeds(session.model, inputs, assume=True):
+            session.run(None, batch.feeds)
+            advance(1)
+    return dict(batch.feeds)
 
 
 def terminal_width() -> int | None:

@@ -2,7 +2,7 @@
 
 import hashlib
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import asdict, dataclass, replace
 from pathlib import Path
@@ -28,7 +28,7 @@ from im2cube.inputs.shapes import default_shape, with_shapes
 from im2cube.model import Model
 from im2cube.model.limits import check_size
 from im2cube.model.read import read_proto
-from im2cube.npu.build import build_library
+from im2cube.npu.build import build_library, full_library
 from im2cube.npu.toolkit import find_toolkit
 from im2cube.opening.folder import why_not_any_batch
 from im2cube.opening.manifest import (
@@ -57,6 +57,7 @@ class Source:
     model: Model  # as it was before any change
     shapes: Mapping[str, Shape]
     batches: Sequence[int]  # empty for just `shapes`
+    widened: Mapping[str, str]  # as in `Manifest`
 
     @classmethod
     def read(
@@ -65,7 +66,7 @@ class Source:
         shapes: Mapping[str, Shape],
         batches: Sequence[int],
     ) -> "Source":
-        """The model that `source` names. A compiled folder's shapes and batches are defaults."""
+        """The model that `source` names. A folder's shapes, batches and widening carry over."""
         if manifest := manifest_of(source):
             shapes = {**manifest.shapes[0], **shapes}
             batches = batches or (manifest.batches if len(manifest.batches) > 1 else ())
@@ -77,7 +78,13 @@ class Source:
                 " its own plan; make it an initializer to compile the model"
             )
         inputs = with_shapes(model, shapes, None).inputs
-        return cls(proto, model, {each.name: default_shape(each) for each in inputs}, batches)
+        return cls(
+            proto,
+            model,
+            {each.name: default_shape(each) for each in inputs},
+            batches,
+            manifest.widened if manifest else {},
+        )
 
     def prepared(self, preprocessing: Preprocessing | None, uint8: bool) -> "Source":
         """The source with any preprocessing in its metadata, and if `uint8`, taking bytes."""
@@ -109,22 +116,36 @@ class Compilation:
     planned_late: bool  # some steps follow a shape that only the data decide
 
 
-def fill_folder(folder: Path, source: Source, options: Options) -> Compilation:
-    """Write a compiled folder's files. Planning for `sim` gives the tilings for a card too."""
+def fill_folder(
+    folder: Path,
+    source: Source,
+    options: Options,
+    settle: Callable[[Session], object] | None = None,
+) -> Compilation:
+    """Write a compiled folder's files. Planning for `sim` gives the tilings for a card too.
+
+    `settle` runs sample inputs on the session that it is given, so that the guard may widen it.
+    """
     _save_model(source.proto, folder)
     model, sizes = load_model(folder / MODEL), source.sizes()  # as it will be read
+    widened = source.widened if options.guard else {}
+    if settle:
+        with Session(with_shapes(model, sizes[0], None), **asdict(options)) as session:
+            session.widen(widened)
+            settle(session)
+            widened = session.widened
     tilings: dict[str, list[int]] = {}
     programs, late = [], False
     with known_tilings(tilings):
         for shapes in sizes:
-            plan = _plan(model, shapes, options)
+            plan = _plan(model, shapes, options, widened)
             programs += _programs(plan)
             late |= plan.graph.rest is not None
     device, library, why_no_library = options.device, None, None
     if device == "sim":
         device, options = "npu", replace(options, precision=options.precision or "fp16")
         (folder / TILINGS).write_bytes(encode_tilings(calibrated_chip(options), tilings))
-        library, why_no_library = _add_library(folder, programs, late)
+        library, why_no_library = _add_library(folder, programs, late, options.guard)
     why_not = why_not_any_batch(model, sizes)
     manifest = Manifest(
         release=release(),
@@ -134,17 +155,21 @@ def fill_folder(folder: Path, source: Source, options: Options) -> Compilation:
         shapes=sizes,
         any_batch=why_not is None,
         files={path.name: _sha256(path) for path in sorted(folder.iterdir())},
+        widened=widened,
     )
     (folder / MANIFEST).write_bytes(manifest.as_bytes())
     return Compilation(manifest, model, why_not, library, why_no_library, late)
 
 
-def _plan(model: Model, shapes: Mapping[str, Shape], options: Options) -> Plan:
+def _plan(
+    model: Model, shapes: Mapping[str, Shape], options: Options, widened: Mapping[str, str]
+) -> Plan:
     feeds = {}
     for each in model.inputs:
         check_size(f"input {each.name!r}", shapes[each.name], each.dtype)
         feeds[each.name] = np.zeros(shapes[each.name], each.dtype)
     with Session(with_input_shapes(model, shapes), **asdict(options)) as session:
+        session.widen(widened)
         return session.first_plan(feeds)
 
 
@@ -159,9 +184,13 @@ def _save_model(proto: onnx.ModelProto, folder: Path) -> None:
 
 
 def _add_library(
-    folder: Path, programs: Sequence[Program], late: bool
+    folder: Path, programs: Sequence[Program], late: bool, may_widen: bool
 ) -> tuple[str | None, str | None]:
-    """The library's name, or else why there is none. Steps planned late may use any kernel."""
+    """The library's name, or else why there is none.
+
+    Steps planned late may use any kernel. So may a widened plan, which gets a second library, since
+    the usual plans run best from the least code.
+    """
     try:
         toolkit = find_toolkit()
         toolkit.compiler()
@@ -170,7 +199,10 @@ def _add_library(
     built = folder / "kernels.so"
     build_library(toolkit, None if late else programs, built)
     # A process never loads the same path twice, so other contents need another name.
-    return built.rename(folder / f"{library_prefix()}{_sha256(built)[:12]}.so").name, None
+    built = built.rename(folder / f"{library_prefix()}{_sha256(built)[:12]}.so")
+    if may_widen and not late:
+        build_library(toolkit, None, full_library(built))
+    return built.name, None
 
 
 def _sha256(path: Path) -> str:

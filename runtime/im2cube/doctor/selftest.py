@@ -69,7 +69,7 @@ def build_kernels(case: Case | Probe, options: Options) -> None:
         with suppress(Error):
             cached_library(find_toolkit(), Contents.of([case.program()]))
         return
-    planned = replace(options, **case.options, device="sim", strict=True)
+    planned = replace(options, **case.options, device="sim", strict=True, guard=False)
     with suppress(Error), Session(case.model(), **asdict(planned)) as session:
         for program in _programs(session.plan(case.feeds())):
             cached_library(find_toolkit(), Contents.of([program]))
@@ -81,7 +81,9 @@ def try_case(case: Case | Probe, options: Options) -> Outcome:
             return _time_probe(case, options)
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", HostFallbackWarning)
-            return _try(case, replace(options, **case.options))
+            return _try(
+                case, replace(options, **case.options, guard=False)
+            )  # it would hide a fault
     except Exception as error:  # whatever went wrong belongs in the report
         return Outcome(case.name, "fail", f"{type(error).__name__}: {error}")
 

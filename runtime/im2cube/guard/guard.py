@@ -65,17 +65,14 @@ class _Source:
 
 
 class Guard:
-    """Answers with the session's narrowest plan that is right. Any thread may call.
+    """Answers with the session's narrowest plan that is right. Any thread may call."""
 
-    `widened` has the nodes that are known to need fp32, each with the reason.
-    """
-
-    def __init__(self, options: Options, device: Device | None, widened: Mapping[str, str]) -> None:
+    def __init__(self, options: Options, device: Device | None) -> None:
         is_exact = device is None or (device.name, device.precision) == ("cpu", "fp32")
         self.is_on = options.guard and not is_exact
         self._precision = device.precision if device else "fp32"
         self._options = options
-        self.form = Form(widened, is_watched=True) if self.is_on else Form()
+        self.form = Form(is_watched=self.is_on)
         self._confining = Form(confines_nan=True)  # for the inferences that are not finite
         self._records: WeakKeyDictionary[Plan, _Record] = WeakKeyDictionary()
         self._settling = threading.RLock()
@@ -85,6 +82,12 @@ class Guard:
     def forms(self) -> tuple[Form, ...]:
         """The forms of the plans that it still answers with."""
         return self.form, self._confining
+
+    def widen(self, nodes: Mapping[str, str]) -> None:
+        """Takes over nodes that are known to need fp32, each with the reason."""
+        if self.is_on and nodes:
+            with NO_FORK, self._settling:
+                self.form = Form({**self.form.widened, **nodes}, is_watched=True)
 
     def run(self, planner: Planner, feeds: Values) -> tuple[Plan, Results]:
         """An inference's results, and the plan that gave them."""

@@ -69,6 +69,11 @@ def build_library(toolkit: Toolkit, programs: Iterable[Program] | None, target: 
             file.write(built.read_bytes())
 
 
+def full_library(library: Path) -> Path:
+    """Where a library with every kernel lies beside one that holds only what some plans use."""
+    return library.with_name(f"{library.name}.full")
+
+
 def build(toolkit: Toolkit, contents: Contents, scratch: Path, compiler: Compiler) -> Path:
     """Compiles a library. A CompileError means that the kernels are at fault, not the toolkit."""
     try:

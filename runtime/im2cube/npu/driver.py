@@ -15,7 +15,7 @@ from im2cube.a2.target.chips import calibrated_chip
 from im2cube.common.arrays import Array
 from im2cube.common.options import Options
 from im2cube.execution.device import Profile, StepTime
-from im2cube.npu.build import cached_library
+from im2cube.npu.build import cached_library, full_library
 from im2cube.npu.card import Card
 from im2cube.npu.library import Contents, LaunchList, Library
 from im2cube.npu.pyacl import DEVICE_TO_HOST, EVENT_TIME_LINE, HOST_TO_DEVICE, start_acl
@@ -28,6 +28,7 @@ class NpuDriver:
     """Runs Programs on a card.
 
     If it is given a library from `build_library`, the programs that this covers need no compiler.
+    Nor does any other, if the `full_library` lies beside it.
     """
 
     name = "npu"
@@ -38,6 +39,7 @@ class NpuDriver:
             self._toolkit.compiler()  # refuses a missing compiler before the model is planned
         acl = start_acl()
         self._libraries = [] if library is None else [Library(library)]
+        self._full = library and full_library(library)
         batch_mode = self._toolkit.has_batch_mode and all(e.batch_mode for e in self._libraries)
         self.card = Card(acl, options.device_id, take_turns=not batch_mode)
         # Also runs for a session that is dropped, and at exit after an error or Ctrl-C.
@@ -59,7 +61,8 @@ class NpuDriver:
         for library in self._libraries:
             if library.contents.covers(needs):
                 return library
-        self._libraries.append(library := Library(cached_library(self._toolkit, needs)))
+        path = self._full if self._full and self._full.exists() else None
+        self._libraries.append(library := Library(path or cached_library(self._toolkit, needs)))
         return library
 
 

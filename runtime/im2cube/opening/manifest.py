@@ -39,6 +39,7 @@ class Manifest:
     shapes: tuple[Mapping[str, tuple[int, ...]], ...]  # of the inputs, for each batch size
     any_batch: bool  # as that code found; another release works it out again
     files: Mapping[str, str]  # the SHA-256 of each other file
+    widened: Mapping[str, str]  # the nodes that the guard found to need fp32, each with the reason
 
     @property
     def batches(self) -> tuple[int, ...]:
@@ -110,4 +111,6 @@ def _parse(document: Mapping[str, Any]) -> Manifest:
     if MODEL not in files or any(Path(name).name != name for name in files):
         raise ValueError(f"its files must be {MODEL} and others in the same folder")
     writer, code, device = (str(document[key]) for key in ("release", "code", "device"))
-    return Manifest(writer, code, device, options, shapes, document["any_batch"] is True, files)
+    widened = {str(node): str(why) for node, why in dict(document.get("widened", {})).items()}
+    any_batch = document["any_batch"] is True
+    return Manifest(writer, code, device, options, shapes, any_batch, files, widened)

@@ -37,11 +37,13 @@ class FolderPlanner:
         self._options = options
         self._outputs = tuple(dict.fromkeys(output.name for output in model.outputs))
         self._tilings: Mapping[str, list[int]] | None = None
+        self.widened = _stored_widening(model, options)
 
     def kernel_library(self) -> Path | None:
         """The folder's library, if this machine can load it. Otherwise bisheng must be here."""
         if not self._folder or self._options.device != "npu":
             return None
+        from im2cube.npu.build import full_library
         from im2cube.npu.toolkit import find_toolkit
 
         path, manifest = self._folder.path, self._folder.manifest
@@ -54,6 +56,8 @@ class FolderPlanner:
             lack = f"has no kernel library for {platform.machine()}"
         else:
             manifest.read_file(path, name)  # nor has that worker checked its copy
+            if (full := full_library(path / name)).exists() and full.name in manifest.files:
+                manifest.read_file(path, full.name)
             return path / name
         try:
             find_toolkit().compiler()
@@ -111,6 +115,15 @@ class FolderPlanner:
 
     def _asks_for_more(self, outputs: Sequence[str]) -> bool:
         return not set(outputs).issubset(self._outputs)
+
+
+def _stored_widening(model: Model, options: Options) -> Mapping[str, str]:
+    """The nodes that `compile` widened, if that was for this kind of device and this precision."""
+    if not isinstance(model, CompiledModel):
+        return {}
+    manifest = model.folder.manifest
+    is_alike = manifest.options.get("precision") == options.precision
+    return manifest.widened if is_alike and manifest.is_for(options.device) else {}
 
 
 def encode_tilings(chip: "Chip", tilings: Mapping[str, list[int]]) -> bytes:

@@ -1,25 +1,20 @@
 """Which nodes to keep in fp32 when a narrow type fails, and a few patterns that name them."""
 
 import glob
-import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 
-import numpy as np
-
-from im2cube.common.arena import last_uses
-from im2cube.common.arrays import Array, Values, is_float
+from im2cube.common.arrays import Array, is_float
 from im2cube.graph.passes.assign_types import kept_nodes
 from im2cube.graph.rounding import Format
+from im2cube.guard.blame import drifting_nodes, nodes_around, reference_floats
+from im2cube.guard.yardstick import Yardstick
 from im2cube.validate.drift import first_differing_choice
-from im2cube.validate.judge import is_unfit, overflows, underflows
+from im2cube.validate.judge import overflows, underflows
 from im2cube.validate.oracle import format_of
 from im2cube.validate.result import Validation
 from im2cube.validate.walk import Checker
-
-# Each probe runs the rest of the reference, so a long plan is probed every few steps.
-_MAX_PROBES = 64
 
 
 def nodes_to_keep(checker: Checker, result: Validation, precision: str, limit: float) -> set[str]:
@@ -42,63 +37,16 @@ def nodes_to_keep(checker: Checker, result: Validation, precision: str, limit: f
     choice, tensors = first_differing_choice(result.steps), checker.plan.graph.tensors
     ends = checker.plan.graph.outputs if choice is None else steps[choice].inputs
     watched = [name for name in ends if is_float(tensors[name].dtype)]
-    return _drifting_nodes(checker, watched, target=limit / 2) if watched else set()
+    yardstick = Yardstick(checker.oracle.complete(checker.feeds, watched), limit)
+    return drifting_nodes(checker.plan, checker.feeds, yardstick, target=0.5)
 
 
 def _unfit_nodes(
     checker: Checker, narrow: Format, test: Callable[[Array, Format], bool]
 ) -> set[str]:
     """Every node that reads or writes a value out of range, as the reference computes them."""
-    oracle, plan = checker.oracle, checker.plan
-    subgraphs = oracle.subgraphs(plan.steps, checker.feeds)
-    last_use = last_uses(subgraph.inputs for subgraph in subgraphs)
-    live, found = dict(checker.feeds), set[str]()
-    for index, (step, subgraph) in enumerate(zip(plan.steps, subgraphs, strict=True)):
-        values = oracle.values(subgraph.nodes, {name: live[name] for name in subgraph.inputs})
-        unfit = {n.name for n in subgraph.nodes if is_unfit(n, values, narrow, test)}
-        # A golden model may name its nodes otherwise.
-        found |= unfit if unfit <= {*step.nodes} else {*step.nodes}
-        live |= {name: values[name] for name in subgraph.outputs}
-        live = {n: v for n, v in live.items() if last_use.get(n, index) != index}
-    return found
-
-
-def _drifting_nodes(checker: Checker, watched: Sequence[str], target: float) -> set[str]:
-    """The nodes whose rounding moves `watched` most: enough to leave a drift of `target`.
-
-    After each step, the reference completes the run from the device's tensors. The change from one
-    such run to the next is that step's share of their error.
-    """
-    steps = checker.plan.steps
-    stride = math.ceil(len(steps) / _MAX_PROBES)
-    exact = _completed(checker, watched, checker.feeds)
-    scales = [float(np.linalg.norm(output)) or 1.0 for output in exact]
-
-    def error_from(known: Values) -> Array:
-        completed = zip(_completed(checker, watched, known), exact, scales, strict=True)
-        return np.concatenate([(output - true) / scale for output, true, scale in completed])
-
-    shares: list[tuple[range, Array]] = []
-    start, before = 0, error_from(checker.feeds)
-    for paused in checker.paused_steps(watched):
-        if (end := paused.index + 1) % stride == 0 or end == len(steps):
-            after = error_from(paused.live)
-            shares.append((range(start, end), after - before))
-            start, before = end, after
-
-    shares.sort(key=lambda share: float(np.linalg.norm(share[1])))
-    kept: list[int] = []
-    while shares and math.hypot(*(np.linalg.norm(error) for _, error in shares)) > target:
-        kept += shares.pop()[0]
-    # A result is rounded all the same unless its readers take it in fp32.
-    wide = {name for index in kept for name in steps[index].outputs}
-    return {node for step in steps if wide & {*step.inputs, *step.outputs} for node in step.nodes}
-
-
-def _completed(checker: Checker, watched: Sequence[str], known: Values) -> list[Array]:
-    values = checker.oracle.complete(known, watched)
-    flat = (np.asarray(values[name], np.float64).reshape(-1) for name in watched)
-    return [np.nan_to_num(value, posinf=0, neginf=0) for value in flat]
+    values = reference_floats(checker.plan, checker.feeds)
+    return nodes_around(checker.plan, {name for name, value in values if test(value, narrow)})
 
 
 MOST_PATTERNS = 6

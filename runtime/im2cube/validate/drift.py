@@ -12,24 +12,18 @@ from dataclasses import replace
 import numpy as np
 
 from im2cube.common.arrays import Array, Values, is_float, is_numeric
+from im2cube.guard.yardstick import DRIFT_LIMITS, PEAK_FACTOR
 from im2cube.validate.metrics import agreement, relative_l2, relative_peak
 from im2cube.validate.result import StepCheck, Validation, WrongShape
 
-# An output that drifts further fails. fp32's is wide, for nets that amplify any rounding.
-# Two valid runs of a quantized net soon round every value apart, so they differ by as much as
-# quantization costs it: 0.2 for OpenSeeFace's detector.
-DEFAULT_LIMITS = {"fp32": 1e-3, "fp16": 0.05, "bf16": 0.25, "int8": 0.5}
-# A norm hides a few elements that are far off. They may go this many times as far, since
-# YOLOX-Nano's do go to 0.06 in fp16 on a photo.
-_PEAK_FACTOR = 4
 # A trained net can amplify rounding far more on noise: the same one drifts by 0.07 on it.
 _SEEDED_FACTOR = 2
 
 
 def limits(precision: str, max_drift: float | None, is_seeded: bool) -> tuple[float, float | None]:
     """The limits of the drift and the peak drift. A lower `max_drift` tightens only the first."""
-    default = DEFAULT_LIMITS[precision] * (_SEEDED_FACTOR if is_seeded else 1)
-    peak = None if is_seeded else _PEAK_FACTOR * max(default, max_drift or 0)
+    default = DRIFT_LIMITS[precision] * (_SEEDED_FACTOR if is_seeded else 1)
+    peak = None if is_seeded else PEAK_FACTOR * max(default, max_drift or 0)
     return default if max_drift is None else max_drift, peak
 
 

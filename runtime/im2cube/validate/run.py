@@ -4,7 +4,7 @@ import math
 import os
 import warnings
 from collections.abc import Callable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -13,6 +13,7 @@ import numpy as np
 
 from im2cube.common.arrays import PRECISION_NAMES, Array, Values
 from im2cube.errors import (
+    DisagreementError,
     HostFallbackWarning,
     InputError,
     ModelError,
@@ -25,6 +26,7 @@ from im2cube.execution.plan import Plan
 from im2cube.graph.node_flow import has_weights
 from im2cube.graph.ops.quantize import has_quantizers
 from im2cube.graph.passes.assign_types import all_kept_nodes
+from im2cube.guard.yardstick import DRIFT_LIMITS
 from im2cube.inputs.dumps import is_dump
 from im2cube.model import Model, with_nested
 from im2cube.model.feeds import check_feeds
@@ -32,7 +34,7 @@ from im2cube.opening import ModelSource, model_to_plan, open_model
 from im2cube.session import Session
 from im2cube.validate.advice import nodes_to_keep, shortened
 from im2cube.validate.costs import costs_of, with_costs
-from im2cube.validate.drift import DEFAULT_LIMITS, first_differing_choice, limits, with_outputs
+from im2cube.validate.drift import first_differing_choice, limits, with_outputs
 from im2cube.validate.dump import Dump
 from im2cube.validate.golden_tensors import feeds_among, open_tensors, with_golden_tensors
 from im2cube.validate.judge import FEW_ROUNDINGS, Tolerance, check_limit
@@ -42,6 +44,7 @@ from im2cube.validate.result import Advice, StepCheck, Trouble, Validation
 from im2cube.validate.walk import Checker, same_values
 from im2cube.workload import IdleNodes, Workload, open_workload, reopen
 
+_KERNEL_FAULTS = ("mismatch", "off by one", "overwritten", "whole run")
 _ADVICE_ROUNDS = 3  # curing one trouble may uncover another
 
 
@@ -82,8 +85,9 @@ def validate(
         tensors, golden = open_tensors(Path(golden), loaded), None
         feeds = feeds_among(tensors, loaded) if feeds is None else feeds
     # Infinities and NaNs are findings here, not accidents.
-    with open_workload(model, feeds, options) as (session, checked), np.errstate(all="ignore"):
-        plan = session.plan(checked)
+    with ExitStack() as opened, np.errstate(all="ignore"):
+        session, checked = opened.enter_context(open_workload(model, feeds, options))
+        session, plan = _plan_to_check(session, checked, opened)
         other = None if golden is None else _golden_model(golden, checked)
         # No step of a quantized model is close to the float one, so that is no judge of them.
         is_float = other and has_quantizers(plan.model) and not has_quantizers(other)
@@ -103,6 +107,25 @@ def validate(
                 advice = "validate on sim, or where there is bisheng"
                 warnings.warn(f"no other plan was tried to find a cause: {advice}", stacklevel=2)
         return result if tensors is None else with_golden_tensors(result, checker, tensors)
+
+
+def _plan_to_check(session: Session, feeds: Values, opened: ExitStack) -> tuple[Session, Plan]:
+    """The plan that `run` settles on, unless its widening only steps around a wrong kernel."""
+    try:
+        plan = session.settle(feeds)
+    except DisagreementError:
+        return session, session.plan(feeds)
+    if not session.widened:
+        return session, plan
+    with warnings.catch_warnings(), suppress(NoCompilerError, ModelError):
+        warnings.simplefilter("ignore")
+        narrow = opened.enter_context(reopen(session, guard=False))
+        first = narrow.plan(feeds)
+        checker = Checker(first, feeds, _own_oracle(first), Tolerance(), golden=False)
+        result = check_apart(narrow, checker, _walk(narrow, checker, None))
+        if any(check.reason in _KERNEL_FAULTS for check in result.failures):
+            return narrow, first
+    return session, plan
 
 
 def _oracle(model: Model, constants: Values, plan: Plan) -> Oracle:
@@ -191,7 +214,7 @@ def _coarsest_precision(session: Session, checker: Checker) -> str:
         checker.plan.graph.tensors[n].dtype for step in checker.plan.steps for n in step.outputs
     )
     precisions = {session.precision, *(PRECISION_NAMES.get(dtype, "fp32") for dtype in types)}
-    return max(precisions, key=DEFAULT_LIMITS.__getitem__)
+    return max(precisions, key=DRIFT_LIMITS.__getitem__)
 
 
 def _fail_underflows(checker: Checker, result: Validation) -> Validation:

@@ -39,7 +39,7 @@ def test_squeeze_and_excite_scales_planes_without_leaving_their_layout():
     net = Net()
     x = planar(net, net.input((2, 40, 130, 9)), 40)
     net.Mul(net.HardSigmoid(net.conv(net.GlobalAveragePool(x), 40, 40)), x)
-    assert sum(not step.nodes for step in assert_matches(net).steps) == 2
+    assert sum(not step.nodes for step in assert_matches(net, guard=False).steps) == 2
 
 
 @given(SHAPES, PRECISIONS)

@@ -195,7 +195,7 @@ def _summarise(pending: PendingStep, builder: Builder) -> PlanStep:
     working = step.types.output if step and step.parts else result.dtype
     if step:
         moved += step.op.weight_bytes(step)
-    else:
+    elif not lowered.operator:
         lowered = replace(lowered, operator=f"To {result.layout.value} {type_code(result.dtype)}")
     return PlanStep.of(
         step,
