@@ -81,7 +81,7 @@ def open_workload(
 def reopen(session: Session, **changes: Any) -> Session:
     """Another session of the same model, as far widened, with some options changed."""
     other = Session(session.model, **asdict(replace(session.options, **changes)))
-    other.widen(session.widened)
+    other.adopt(session.form)
     return other
 
 

@@ -21,6 +21,7 @@ from im2cube.common.options import Options
 from im2cube.deploy.uint8 import take_bytes
 from im2cube.errors import DeviceError, InputError, ModelError
 from im2cube.execution.batching import with_input_shapes
+from im2cube.execution.pipeline import Form
 from im2cube.execution.plan import Plan
 from im2cube.graph.load import load_model
 from im2cube.inputs.preprocessing import Preprocessing
@@ -57,7 +58,7 @@ class Source:
     model: Model  # as it was before any change
     shapes: Mapping[str, Shape]
     batches: Sequence[int]  # empty for just `shapes`
-    widened: Mapping[str, str]  # as in `Manifest`
+    form: Form  # that the guard starts from
 
     @classmethod
     def read(
@@ -83,7 +84,7 @@ class Source:
             model,
             {each.name: default_shape(each) for each in inputs},
             batches,
-            manifest.widened if manifest else {},
+            manifest.form if manifest else Form(),
         )
 
     def prepared(self, preprocessing: Preprocessing | None, uint8: bool) -> "Source":
@@ -128,17 +129,17 @@ def fill_folder(
     """
     _save_model(source.proto, folder)
     model, sizes = load_model(folder / MODEL), source.sizes()  # as it will be read
-    widened = source.widened if options.guard else {}
+    form = source.form if options.guard else Form()
     if settle:
         with Session(with_shapes(model, sizes[0], None), **asdict(options)) as session:
-            session.widen(widened)
+            session.adopt(form)
             settle(session)
-            widened = session.widened
+            form = session.form
     tilings: dict[str, list[int]] = {}
     programs, late = [], False
     with known_tilings(tilings):
         for shapes in sizes:
-            plan = _plan(model, shapes, options, widened)
+            plan = _plan(model, shapes, options, form)
             programs += _programs(plan)
             late |= plan.graph.rest is not None
     device, library, why_no_library = options.device, None, None
@@ -155,21 +156,20 @@ def fill_folder(
         shapes=sizes,
         any_batch=why_not is None,
         files={path.name: _sha256(path) for path in sorted(folder.iterdir())},
-        widened=widened,
+        widened=form.widened,
+        reach=form.reach,
     )
     (folder / MANIFEST).write_bytes(manifest.as_bytes())
     return Compilation(manifest, model, why_not, library, why_no_library, late)
 
 
-def _plan(
-    model: Model, shapes: Mapping[str, Shape], options: Options, widened: Mapping[str, str]
-) -> Plan:
+def _plan(model: Model, shapes: Mapping[str, Shape], options: Options, form: Form) -> Plan:
     feeds = {}
     for each in model.inputs:
         check_size(f"input {each.name!r}", shapes[each.name], each.dtype)
         feeds[each.name] = np.zeros(shapes[each.name], each.dtype)
     with Session(with_input_shapes(model, shapes), **asdict(options)) as session:
-        session.widen(widened)
+        session.adopt(form)
         return session.first_plan(feeds)
 
 

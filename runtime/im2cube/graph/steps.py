@@ -83,6 +83,10 @@ class Operator:
         """
         return self.permutes
 
+    def sliced(self, step: "Step") -> tuple[int, Array] | None:
+        """The axis and the positions on it, if it only copies those of its one input."""
+        return None
+
     def with_outputs(self, wanted: Sequence[int]) -> Self:
         """The operator that writes only these of its outputs."""
         return self
@@ -160,6 +164,8 @@ class Graph:
     sizes: frozenset[str] = frozenset()
     # A device must show any overflow in it, by `Executable.limits`.
     is_watched: bool = False
+    # Those limits let an input be at least this large. The lower it is, the more can be proved.
+    reach: float = 0.0
     # A device must let an Inf or a NaN reach no other results than ONNX does, whatever that costs.
     confines_nan: bool = False
 

@@ -5,14 +5,14 @@ import warnings
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from itertools import count
 from typing import TypeAlias
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from im2cube.common.arrays import PRECISIONS, Array, Values, all_finite
+from im2cube.common.arrays import FLOAT16, PRECISIONS, Array, Values, all_finite
 from im2cube.common.locks import NO_FORK
 from im2cube.common.options import Options
 from im2cube.common.wording import abridge
@@ -83,11 +83,9 @@ class Guard:
         """The forms of the plans that it still answers with."""
         return self.form, self._confining
 
-    def widen(self, nodes: Mapping[str, str]) -> None:
-        """Takes over nodes that are known to need fp32, each with the reason."""
-        if self.is_on and nodes:
-            with NO_FORK, self._settling:
-                self.form = Form({**self.form.widened, **nodes}, is_watched=True)
+    def adopt(self, settled: Form) -> None:
+        """Starts from the form that another session of the model has settled on."""
+        self.form = replace(settled, is_watched=True) if self.is_on else self.form
 
     def run(self, planner: Planner, feeds: Values) -> tuple[Plan, Results]:
         """An inference's results, and the plan that gave them."""
@@ -167,6 +165,10 @@ class Guard:
             nodes = {node for step in plan.graph.steps for node in step.nodes}
             is_widest = nodes <= form.widened.keys()
             results, alarms = _attempt(plan, feeds, ranges)
+            if (reach := _reach(plan, ranges, results)) > form.reach:
+                # The plan was proved safe only for smaller inputs, so it needs more watches.
+                plan = planner(form := replace(form, reach=reach))
+                continue
             blamed, reason = set[str](), f"values overflow {self._precision}"
             if alarms:
                 is_own = is_widest or self._record(first).makes_infinities
@@ -191,7 +193,7 @@ class Guard:
                     blamed = drifting_nodes(plan, feeds, missed, _TARGET) - form.widened.keys()
             blamed = blamed if blamed and attempt < _ROUNDS else nodes
             added = (n for n in plan.graph.op_types if n in blamed and n not in form.widened)
-            form = Form({**form.widened, **dict.fromkeys(added, reason)}, is_watched=True)
+            form = replace(form, widened={**form.widened, **dict.fromkeys(added, reason)})
             plan = planner(form)
         if coverage := self._record(plan).coverage:
             coverage.add(ranges)
@@ -242,6 +244,13 @@ def _past_limits(plan: Plan, ranges: Mapping[str, Range]) -> list[str]:
 def _alarms(plan: Plan, results: Values) -> list[str]:
     """The results that are past the plan's limits for them."""
     return _past_limits(plan, {n: Range.of(results[n]) for n in plan.limits if n in results})
+
+
+def _reach(plan: Plan, ranges: Mapping[str, Range], results: Values) -> float:
+    """The largest input of the device that fits fp16, and yet is past the plan's limit for it."""
+    known = {**ranges, **{n: Range.of(results[n]) for n in plan.limits if n in results}}
+    peaks = (known[name].peak for name in _past_limits(plan, known))
+    return max((each for each in peaks if each < Format.of(FLOAT16).largest), default=0.0)
 
 
 def _attempt(plan: Plan, feeds: Values, ranges: Mapping[str, Range]) -> tuple[Results, list[str]]:

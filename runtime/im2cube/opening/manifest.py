@@ -17,6 +17,7 @@ from im2cube.common.documents import DocumentFormat
 from im2cube.common.files import release, source_digest
 from im2cube.common.options import Options
 from im2cube.errors import ModelError
+from im2cube.execution.pipeline import Form
 
 MANIFEST = "manifest.json"
 MODEL = "model.onnx"
@@ -40,10 +41,16 @@ class Manifest:
     any_batch: bool  # as that code found; another release works it out again
     files: Mapping[str, str]  # the SHA-256 of each other file
     widened: Mapping[str, str]  # the nodes that the guard found to need fp32, each with the reason
+    reach: float  # as in `Graph`
 
     @property
     def batches(self) -> tuple[int, ...]:
         return tuple(next((s[0] for s in shapes.values() if s), 1) for shapes in self.shapes)
+
+    @property
+    def form(self) -> Form:
+        """The form that the guard settled on while the folder was compiled."""
+        return Form(self.widened, reach=self.reach)
 
     @property
     def is_current(self) -> bool:
@@ -112,5 +119,5 @@ def _parse(document: Mapping[str, Any]) -> Manifest:
         raise ValueError(f"its files must be {MODEL} and others in the same folder")
     writer, code, device = (str(document[key]) for key in ("release", "code", "device"))
     widened = {str(node): str(why) for node, why in dict(document.get("widened", {})).items()}
-    any_batch = document["any_batch"] is True
-    return Manifest(writer, code, device, options, shapes, any_batch, files, widened)
+    any_batch, reach = document["any_batch"] is True, float(document.get("reach", 0))
+    return Manifest(writer, code, device, options, shapes, any_batch, files, widened, reach)

@@ -14,6 +14,7 @@ from im2cube.common.files import release
 from im2cube.common.options import Options
 from im2cube.errors import DeviceError, ReplanWarning
 from im2cube.execution.device import Device
+from im2cube.execution.pipeline import Form
 from im2cube.lowering.batch_pieces import Pieces
 from im2cube.model import Model
 from im2cube.opening.folder import CompiledFolder, CompiledModel
@@ -37,7 +38,7 @@ class FolderPlanner:
         self._options = options
         self._outputs = tuple(dict.fromkeys(output.name for output in model.outputs))
         self._tilings: Mapping[str, list[int]] | None = None
-        self.widened = _stored_widening(model, options)
+        self.form = _stored_form(model, options)
 
     def kernel_library(self) -> Path | None:
         """The folder's library, if this machine can load it. Otherwise bisheng must be here."""
@@ -117,13 +118,13 @@ class FolderPlanner:
         return not set(outputs).issubset(self._outputs)
 
 
-def _stored_widening(model: Model, options: Options) -> Mapping[str, str]:
-    """The nodes that `compile` widened, if that was for this kind of device and this precision."""
+def _stored_form(model: Model, options: Options) -> Form:
+    """What `compile` settled on, if that was for this kind of device and this precision."""
     if not isinstance(model, CompiledModel):
-        return {}
+        return Form()
     manifest = model.folder.manifest
     is_alike = manifest.options.get("precision") == options.precision
-    return manifest.widened if is_alike and manifest.is_for(options.device) else {}
+    return manifest.form if is_alike and manifest.is_for(options.device) else Form()
 
 
 def encode_tilings(chip: "Chip", tilings: Mapping[str, list[int]]) -> bytes:

@@ -20,7 +20,8 @@ def scopes(stages: Sequence[Stage]) -> list[str]:
     for stage in stages:
         splits = {t: stage.splits.get(t) for t in stage.tensors() if t.buffer.constant is None}
         shared = [(splits[t], touched[u]) for t in splits for u in touched if t.overlaps(u)]
-        is_local = shared and all(now is not None and now == before for now, before in shared)
+        is_alike = all(now is not None and now == before for now, before in shared)
+        is_local = is_alike if shared else stage.is_aside and bool(touched)
         if is_local and apart < _MOST_STAGES_APART:
             result.append("group")
             apart += 1

@@ -13,6 +13,8 @@ from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from im2cube.a2.builder import Builder, PendingStep
 from im2cube.a2.offers import Assignment
 from im2cube.a2.stages import Stored
@@ -28,6 +30,9 @@ from im2cube.model import Tensor, Types
 
 _FP16_LIMIT = 65472.0  # the number below fp16's largest, which is where a sum saturates
 _FP32_LIMIT = Format.of(FLOAT32).largest
+# Lower limits to try for the inputs. Under them, more of the later tensors are proved safe.
+_INPUT_LIMITS = (4096.0, 256.0, 16.0)
+_MOST_MOVED = 1 << 16  # elements. A watch on so few takes no longer than one on fewer.
 _HEADROOM = 1.01  # for the rounding of weights and inputs
 
 
@@ -48,7 +53,12 @@ def find_watches(graph: Graph, assignments: Sequence[Assignment]) -> Watches:
     """The watches for a graph, given the way that each of its steps is to be lowered."""
     computes = (step for step in graph.steps if not step.op.moves_data)
     if graph.is_watched and any(step.types.input == FLOAT16 for step in computes):
-        return _Search(graph, assignments).watches()
+        best = _Search(graph, assignments, _FP16_LIMIT).watches()
+        for limit in _INPUT_LIMITS:
+            if best.on_device and limit >= graph.reach:
+                found = _Search(graph, assignments, limit).watches()
+                best = min(best, found, key=lambda watches: len(watches.on_device))
+        return best
     # Wider types hide no overflow, but a NaN may still spread further than it should.
     spreads = graph.is_watched and any(each.mixes_groups for each in assignments)
     edges = (n for n in (*graph.inputs, *graph.outputs) if is_float(graph.tensors[n].dtype))
@@ -58,14 +68,16 @@ def find_watches(graph: Graph, assignments: Sequence[Assignment]) -> Watches:
 class _Search:
     """One sweep forwards for the tensors at risk, and one backwards for where to see them."""
 
-    def __init__(self, graph: Graph, assignments: Sequence[Assignment]) -> None:
-        self._graph = graph
+    def __init__(self, graph: Graph, assignments: Sequence[Assignment], input_limit: float) -> None:
+        self._graph, self._input_limit = graph, input_limit
         self._readers: defaultdict[str, list[Step]] = defaultdict(list)
         for step in graph.steps:
             for name in step.inputs:
                 self._readers[name].append(step)
         self._mixing = {n for each in assignments if each.mixes_groups for n in each.step.nodes}
-        self._saturated = {n for each in assignments if each.saturates for n in each.step.outputs}
+        saturating = [each.step for each in assignments if each.saturates]
+        self._saturating = {node for step in saturating for node in step.nodes}
+        self._saturated = {name for step in saturating for name in step.outputs}
         fused = [each.step for each in assignments if each.step.op.is_fp32_inside]
         self._never_rounded = {n for step in fused for p in step.parts[:-1] for n in p.outputs}
         self._narrow = {n for s in graph.steps if s.types.output == FLOAT16 for n in s.outputs}
@@ -82,8 +94,9 @@ class _Search:
                 if name not in seen and self._is_passed_on(name, seen):
                     seen.add(name)
                 if name in at_risk and name not in on_host and not self._is_safe(name, seen):
-                    on_device[name] = self._limit(name)
-                    seen.add(name)
+                    copies = self._copies(name)
+                    on_device[copies[-1]] = self._limit(name)
+                    seen.update(copies)
         return Watches(on_host, on_device)
 
     def _at_risk(self) -> set[str]:
@@ -117,7 +130,21 @@ class _Search:
 
     def _limit(self, name: str) -> float:
         is_rounded = name in self._narrow or self._narrowing(name)
-        return _FP16_LIMIT if is_rounded and name not in self._never_rounded else _FP32_LIMIT
+        if not is_rounded or name in self._never_rounded:
+            return _FP32_LIMIT
+        return self._input_limit if name in self._graph.inputs else _FP16_LIMIT
+
+    def _copies(self, name: str) -> list[str]:
+        """A tensor, and those that it is then moved into. A watch on the last may serve others."""
+        match self._readers[name]:
+            case [step] if step.op.moves_data and len(step.outputs) == 1:
+                (moved,), sizes = step.outputs, self._graph.tensors
+                is_alike = (
+                    self._limit(moved) == self._limit(name) and sizes[moved].size <= _MOST_MOVED
+                )
+                if is_alike and self._passes_on(step, name, {moved}):
+                    return [name, *self._copies(moved)]
+        return [name]
 
     def _is_harmless(self, name: str) -> bool:
         """Whether every reader makes of an Inf what it would of the number that overflowed."""
@@ -125,22 +152,31 @@ class _Search:
         return is_read_alone and all(step.op.saturates for step in self._readers[name])
 
     def _passes_on(self, step: Step, name: str, seen: set[str]) -> bool:
-        if not seen.issuperset(step.outputs) or step.is_quantized:
+        hides = step.is_quantized or not self._saturating.isdisjoint(step.nodes)
+        if hides or not seen.issuperset(step.outputs):
             return False
         index, mixes = step.inputs.index(name), not self._mixing.isdisjoint(step.nodes)
         return step.op.passes_on(step, self._graph, index, self._ranges[name], mixes)
 
     def _is_passed_on(self, name: str, seen: set[str]) -> bool:
         """Whether an Inf or a NaN in a tensor is sure to be seen further on."""
-        return any(self._passes_on(step, name, seen) for step in self._readers[name])
+        unseen = [np.ones(size, bool) for size in self._graph.tensors[name].shape]
+        for step in self._readers[name]:
+            if self._passes_on(step, name, seen):
+                return True
+            # Slices may hold all of it between them, as queries, keys and values do.
+            if seen.issuperset(step.outputs) and (sliced := step.op.sliced(step)):
+                axis, positions = sliced
+                unseen[axis][positions[positions >= 0]] = False
+        return not all(each.any() for each in unseen)
 
     def _is_safe(self, name: str, seen: set[str]) -> bool:
         """Whether it is seen further on if a tensor goes past its limit."""
         if name not in seen or name in self._saturated:  # a saturated sum is finite
             return False
-        # Where the tensor itself is wide, only the copy that a reader rounds would overflow.
+        # Where the tensor itself is wide, only a rounded copy overflows. A conv is sure to make one.
         copies = () if name in self._narrow else self._narrowing(name)
-        return all(self._passes_on(s, name, seen) and not s.op.is_fp32_inside for s in copies)
+        return all(self._passes_on(s, name, seen) and s.op.weight_count for s in copies)
 
 
 def with_peaks(graph: Graph, watches: Watches) -> Graph:
@@ -162,4 +198,5 @@ def lower_watch(name: str, builder: Builder, lowerings: Lowerings[Builder]) -> S
             "Watch", lowerings.lower(step, builder.graph, builder).tiling, exact=True
         )
         pending.outputs = pending.inputs
+        pending.stages[:] = (replace(stage, is_aside=True) for stage in pending.stages)
     return builder.stored(name + PEAK)

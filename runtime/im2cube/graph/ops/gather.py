@@ -84,6 +84,10 @@ class Gather(Operator):
         taken = {self.axis: np.concatenate(self.indices) - first, **self.others}
         return all(np.isin(range(shapes[index][axis]), each).all() for axis, each in taken.items())
 
+    def sliced(self, step: Step) -> tuple[int, Array] | None:
+        is_slice = len(step.inputs) == 1 and not self.others
+        return (self.axis, np.concatenate(self.indices)) if is_slice else None
+
     def with_outputs(self, wanted: Sequence[int]) -> Self:
         return replace(self, indices=tuple(self.indices[index] for index in wanted))
 
