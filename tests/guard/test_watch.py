@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 from im2cube import Session
+from im2cube.a2.device import A2Executable
 from im2cube.errors import WidenedWarning
 from im2cube.guard.coverage import Coverage
 from tests.conformance.random_graphs import error
@@ -92,6 +93,15 @@ def test_bounds_spare_a_block_of_relu6_any_watch():
     assert watches(Session(net.model(), "sim"), net.feeds) == []
 
 
+def test_a_gate_needs_no_watch_for_an_overflow_that_it_levels_off():
+    net = Net()
+    halves = net.Split(pointwise(net, net.input((1, 16, 4, 4)), UP), axis=1, outputs=2)
+    net.Mul(net.Tanh(halves[0]), net.Sigmoid(halves[1]))
+    session = Session(net.model(), "sim")
+    assert error(session.run(None, net.feeds)[0], net.expected()[0]) < 5e-3
+    assert watches(session, net.feeds) == []
+
+
 def test_an_input_past_the_range_that_was_proved_gets_watches_and_no_widening():
     net = Net()
     x = net.input((1, 16, 4, 4))
@@ -142,10 +152,8 @@ def test_a_nan_that_the_model_makes_is_not_lost_in_a_block():
 
 @pytest.mark.filterwarnings("ignore::im2cube.errors.WidenedWarning")
 def test_a_stream_mends_feeds_in_order_though_the_caller_refills_one_array(monkeypatch):
-    from im2cube.a2.device import A2Executable
-
     def read_ahead(self, feeds):  # as a card does
-        return iter([self.run(each) for each in feeds])
+        yield from ([self.run(each) for each in feeds])
 
     monkeypatch.setattr(A2Executable, "run_many", read_ahead)
     net = Net()

@@ -61,9 +61,8 @@ class Operator:
         """The weights or other values of its own that a device rounds to the working type."""
         return ()
 
-    @property
-    def saturates(self) -> bool:
-        """Whether it gives the same for an Inf as for any number past fp16's range."""
+    def saturates(self, index: int) -> bool:
+        """Whether an Inf in input `index` gives the same as any number past fp16's range."""
         return False
 
     def bounds(self, step: "Step", graph: "Graph", inputs: Sequence[Range]) -> Range:

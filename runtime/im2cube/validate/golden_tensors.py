@@ -16,9 +16,9 @@ import numpy as np
 from im2cube.common.arrays import PRECISION_NAMES, Array, Values, is_float, is_numeric
 from im2cube.errors import InputError
 from im2cube.graph.ops.quantize import has_quantizers
+from im2cube.guard.yardstick import DRIFT_LIMITS
 from im2cube.inputs.dumps import SavedTensors
 from im2cube.model import Model, Node
-from im2cube.validate.drift import DEFAULT_LIMITS
 from im2cube.validate.judge import FEW_ROUNDINGS
 from im2cube.validate.oracle import MAX_BRIDGED, format_of
 from im2cube.validate.pattern import Fault, locate
@@ -113,12 +113,12 @@ def _difference(
         return f"{name} has the shape {list(ours.shape)}, and the golden one {list(theirs.shape)}"
     actual, expected = (each.astype(np.float64).reshape(ours.shape) for each in (ours, theirs))
     precisions = [precision, PRECISION_NAMES.get(theirs.dtype, "fp32")]
-    coarsest = max(precisions, key=DEFAULT_LIMITS.__getitem__)
+    coarsest = max(precisions, key=DRIFT_LIMITS.__getitem__)
     is_quantized = has_quantizers(checker.plan.model)
     if is_near:
         share = max(FEW_ROUNDINGS * format_of(coarsest).unit, _LEAST_SHARE)
     else:
-        share = DEFAULT_LIMITS["int8" if is_quantized else coarsest]
+        share = DRIFT_LIMITS["int8" if is_quantized else coarsest]
     limit = share * np.abs(expected[np.isfinite(expected)]).max(initial=0)
     if not is_float(ours.dtype):
         is_8_bit = is_quantized and ours.dtype in (np.int8, np.uint8)

@@ -60,7 +60,7 @@ def find_watches(graph: Graph, assignments: Sequence[Assignment]) -> Watches:
                 best = min(best, found, key=lambda watches: len(watches.on_device))
         return best
     # Wider types hide no overflow, but a NaN may still spread further than it should.
-    spreads = graph.is_watched and any(each.mixes_groups for each in assignments)
+    spreads = graph.is_watched and any(step.op.weight_count for step in graph.steps)
     edges = (n for n in (*graph.inputs, *graph.outputs) if is_float(graph.tensors[n].dtype))
     return Watches(dict.fromkeys(edges if spreads else (), _FP32_LIMIT), {})
 
@@ -148,8 +148,14 @@ class _Search:
 
     def _is_harmless(self, name: str) -> bool:
         """Whether every reader makes of an Inf what it would of the number that overflowed."""
-        is_read_alone = name not in self._graph.outputs and name not in self._saturated
-        return is_read_alone and all(step.op.saturates for step in self._readers[name])
+        if name in self._graph.outputs or name in self._saturated:
+            return False
+        return all(
+            all(map(self._is_harmless, step.outputs))
+            if step.op.moves_data
+            else step.op.saturates(step.inputs.index(name))
+            for step in self._readers[name]
+        )
 
     def _passes_on(self, step: Step, name: str, seen: set[str]) -> bool:
         hides = step.is_quantized or not self._saturating.isdisjoint(step.nodes)
@@ -174,7 +180,7 @@ class _Search:
         """Whether it is seen further on if a tensor goes past its limit."""
         if name not in seen or name in self._saturated:  # a saturated sum is finite
             return False
-        # Where the tensor itself is wide, only a rounded copy overflows. A conv is sure to make one.
+        # Where the tensor itself is wide, only a rounded copy overflows, as a conv makes.
         copies = () if name in self._narrow else self._narrowing(name)
         return all(self._passes_on(s, name, seen) and s.op.weight_count for s in copies)
 
