@@ -47,7 +47,8 @@ class Session:
         self._planner = FolderPlanner(self.model, self.options)
         self._device = open_device(self.options, self._planner.kernel_library())
         self._planner.prepare(self._device)
-        self._guard = Guard(self.options, self._device, {})
+        self._guard = Guard(self.options, self._device)
+        self._guard.adopt(self._planner.form)
         self._plans: dict[tuple[Form, Hashable], Plan] = {}
         self._lock = threading.Lock()
         self._named_in_warning: set[str] = set()
@@ -113,6 +114,15 @@ class Session:
     def widened(self) -> Mapping[str, str]:
         """The nodes that the guard has moved to fp32 so far, each with the reason."""
         return dict(self._guard.form.widened)
+
+    @property
+    def form(self) -> Form:
+        """What the guard has settled on so far. Not a public interface."""
+        return self._guard.form
+
+    def adopt(self, form: Form) -> None:
+        """Starts from another session's `form`. Not a public interface."""
+        self._guard.adopt(form)
 
     def first_plan(self, feeds: Values) -> Plan:
         """The plan without any part that waits for results. Not a public interface."""

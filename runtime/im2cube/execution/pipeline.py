@@ -69,6 +69,7 @@ class Form:
 
     widened: Mapping[str, str] = field(default_factory=dict)  # nodes in fp32, each with the reason
     is_watched: bool = False  # as in `Graph`
+    reach: float = 0.0  # as in `Graph`
     confines_nan: bool = False  # as in `Graph`; such a plan is all in fp32, and unfused
 
 
@@ -224,7 +225,9 @@ def plan_model(
     if form.confines_nan:
         widened = dict.fromkeys(graph.op_types, "values that are not finite")
     graph = type_graph(graph, device, options.keep_fp32, widened, fuse=fuse, observer=observer)
-    graph = replace(graph, is_watched=form.is_watched, confines_nan=form.confines_nan)
+    graph = replace(
+        graph, is_watched=form.is_watched, reach=form.reach, confines_nan=form.confines_nan
+    )
     if options.strict:
         refuse_host_steps(graph, device)
     return Plan(model, graph, device, observer)

@@ -41,8 +41,7 @@ class Activation(Operator):
         """The kind as reports show it, such as "HardSwish"."""
         return self.kind.title().replace("_", "")
 
-    @property
-    def saturates(self) -> bool:
+    def saturates(self, index: int) -> bool:
         return self.image(Range(-SUMS.largest, SUMS.largest)).peak < _FP16_LARGEST
 
     def image(self, given: Range) -> Range:

@@ -40,6 +40,17 @@ class Formula(Operator):
     def working_type(self, requested: DType, source: Tensor) -> DType:
         return FLOAT32 if self.writes_fp32 else requested
 
+    def saturates(self, index: int) -> bool:
+        readers = (
+            term
+            for term in terms.in_order(self.result)
+            if any(isinstance(each, Input) and each.index == index for each in term.operands)
+        )
+        return not isinstance(self.result, Input) and all(
+            isinstance(term, Activate) and Activation(term.kind, term.alpha, term.beta).saturates(0)
+            for term in readers
+        )
+
     def bounds(self, step: Step, graph: Graph, inputs: Sequence[Range]) -> Range:
         domain, found = self.domain(step.inputs, graph.tensors), dict[Term, Range]()
         for term in terms.in_order(self.result):

@@ -25,8 +25,7 @@ class Quantize(Operator):
     is_channelwise = True
     is_fp32_inside = True
 
-    @property
-    def saturates(self) -> bool:
+    def saturates(self, index: int) -> bool:
         return 256 * self.quantization.scale < float(np.finfo(np.float16).max)
 
 
