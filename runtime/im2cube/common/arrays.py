@@ -2,11 +2,14 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from functools import cache, lru_cache
 from typing import Any, NamedTuple, TypeAlias
 
 import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
+
+from im2cube.common.memo import once
 
 Array: TypeAlias = NDArray[Any]
 DType: TypeAlias = np.dtype[Any]
@@ -26,11 +29,13 @@ PRECISIONS: Mapping[str, DType] = {"fp16": FLOAT16, "bf16": BFLOAT16, "fp32": FL
 PRECISION_NAMES: Mapping[DType, str] = {dtype: name for name, dtype in PRECISIONS.items()}
 
 
+@cache  # NumPy works a type's name out anew each time
 def precision_name(dtype: DType) -> str:
     """The name of a type as reports show it. Both signs of 8-bit integers are "int8"."""
     return "int8" if dtype in QUANTIZED_TYPES else PRECISION_NAMES.get(dtype, dtype.name)
 
 
+@cache
 def is_float(dtype: DType) -> bool:
     return "float" in dtype.name
 
@@ -81,5 +86,12 @@ def contiguous_runs(sizes: Sequence[int], *strides: Sequence[int]) -> list[list[
     return runs
 
 
+@lru_cache(4096)
+def broadcast_shapes(*shapes: Shape) -> Shape:
+    """NumPy's function, remembered: planning asks thousands of times about a few shapes."""
+    return np.broadcast_shapes(*shapes)
+
+
 def as_float32(array: Array) -> Array:
-    return np.ascontiguousarray(array, np.float32)
+    is_ready = array.dtype == FLOAT32 and array.flags.c_contiguous and array.ndim
+    return array if is_ready else once(np.ascontiguousarray, array, FLOAT32)

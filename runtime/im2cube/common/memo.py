@@ -8,17 +8,16 @@ from typing import Any
 from weakref import WeakValueDictionary
 
 import numpy as np
-
-from im2cube.common.arrays import Array
+from numpy.typing import NDArray
 
 _SMALL_BYTES = 64 * 1024  # an array up to this size is known by its content
-_results: WeakValueDictionary[Hashable, Array] = WeakValueDictionary()
+_results: WeakValueDictionary[Hashable, NDArray[Any]] = WeakValueDictionary()
 
 
 class _Place:
     """A read-only array, known by where it lies. It is kept, so that no other can lie there."""
 
-    def __init__(self, array: Array) -> None:
+    def __init__(self, array: NDArray[Any]) -> None:
         self._array = array
         self._key = array.__array_interface__["data"][0], array.shape, array.strides, array.dtype
 
@@ -30,8 +29,10 @@ class _Place:
 
 
 def once(
-    function: Callable[..., Array], *arguments: Any, keep: Callable[[Array], Array] = np.asarray
-) -> Array:
+    function: Callable[..., NDArray[Any]],
+    *arguments: Any,
+    keep: Callable[[NDArray[Any]], NDArray[Any]] = np.asarray,
+) -> NDArray[Any]:
     """`keep(function(*arguments))`, read-only, and the same array for the same arguments.
 
     The function must depend on nothing else, and `keep` may only move its result. Arguments are

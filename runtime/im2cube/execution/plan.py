@@ -212,8 +212,10 @@ class Plan:
 def _cut(graph: Graph, device: Device | None) -> Iterator[tuple[Device | None, Graph]]:
     """Each run of neighbouring steps, as a graph of its own, and its device. None is NumPy."""
 
+    supported = {id(step) for step in graph.steps if device and device.supports(step, graph)}
+
     def on_device(step: Step) -> bool:
-        return device is not None and bool(device.supports(step, graph))
+        return id(step) in supported
 
     def runner(step: Step) -> Device | None:
         return device if not device or on_device(step) else kernels_for(device, step, graph)
@@ -236,6 +238,8 @@ def _fewest_runs(steps: Sequence[Step], on_device: Callable[[Step], bool]) -> li
     Each step joins the earliest run of its kind that comes after its inputs.
     """
     kinds = [on_device(step) for step in steps]
+    if all(kinds):
+        return list(steps)
 
     def numbered(first: bool) -> list[int]:
         written: dict[str, int] = {}

@@ -7,7 +7,8 @@ from dataclasses import replace
 import numpy as np
 import onnx
 
-from im2cube.common.arrays import Array, Values
+from im2cube.common.arrays import Array, Values, is_numeric
+from im2cube.common.memo import once
 from im2cube.common.wording import format_bytes
 from im2cube.errors import InputError, ModelError
 from im2cube.graph import AFTER_UNKNOWN, Graph, HostOperator, Step
@@ -171,9 +172,18 @@ class NodeImporter:
                 f"{node}: the graph's computed constants need {format_bytes(self._folded_bytes)} "
                 f"of memory; the limit is {format_bytes(MAX_FOLDED_BYTES)}"
             )
-        for name, value in zip(node.outputs, self._evaluate(node, inputs), strict=False):
+        is_one_array = len(node.outputs) == len(tensors) == 1 and not tensors[0].dtype.hasobject
+        if is_one_array and all(each is None or is_numeric(each) for each in inputs):
+            values = [once(_only_output, self._evaluate, node, *inputs)]
+        else:
+            values = self._evaluate(node, inputs)
+        for name, value in zip(node.outputs, values, strict=False):
             if name:
                 self.constants[name], self.tensors[name] = value, _tensor_of(value)
+
+
+def _only_output(evaluate: Evaluate, node: Node, *inputs: Array | None) -> Array:
+    return evaluate(node, inputs)[0]
 
 
 def _tensor_of(value: object) -> Tensor:

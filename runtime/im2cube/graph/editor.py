@@ -34,6 +34,7 @@ class Editor:
         self._readers: defaultdict[str, set[int]] = defaultdict(set)
         for slot, step in enumerate(graph.steps):
             self._put(slot, step)
+        self.is_edited = False  # until it is, another pass may use it as if it were new
 
     def __iter__(self) -> Iterator[Step]:
         """The steps in running order. Edits ahead are seen, but not steps inserted meanwhile."""
@@ -171,14 +172,14 @@ class Editor:
         return (self._steps[slot] for slot in slots if slot in self._steps)
 
     def _put(self, slot: int, step: Step) -> None:
-        self._steps[slot] = step
+        self._steps[slot], self.is_edited = step, True
         for name in step.outputs:
             self._writers[name] = slot
         for name in step.inputs:
             self._readers[name].add(slot)
 
     def _clear(self, slot: int) -> None:
-        step = self._steps.pop(slot)
+        step, self.is_edited = self._steps.pop(slot), True
         for name in step.outputs:
             del self._writers[name]
         for name in step.inputs:

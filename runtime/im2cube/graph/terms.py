@@ -7,11 +7,12 @@ right when an operand is broadcast to a higher rank.
 import math
 from collections.abc import Callable, Collection
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Literal, TypeAlias
 
 import numpy as np
 
-from im2cube.common.arrays import Array, Shape, as_float32
+from im2cube.common.arrays import Array, Shape, as_float32, broadcast_shapes
 
 Operand: TypeAlias = "Term | float"
 
@@ -21,6 +22,20 @@ class Term:
     """A node of an expression. Python's arithmetic operators build further ones."""
 
     operands: tuple["Term", ...] = field(default=(), kw_only=True)
+
+    @cached_property
+    def below(self) -> tuple["Term", ...]:
+        """The terms that it is computed from: each once, after its own operands."""
+        seen: dict[Term, None] = {}
+        path = [(self, iter(self.operands))]
+        while path:
+            for operand in path[-1][1]:
+                if operand not in seen:
+                    path.append((operand, iter(operand.operands)))
+                    break
+            else:
+                seen[path.pop()[0]] = None
+        return tuple(seen)[:-1]
 
     def __add__(self, other: Operand) -> "Term":
         return apply("add", self, other)
@@ -140,21 +155,14 @@ class Axes:
 
 def in_order(result: Term) -> list[Term]:
     """Every term once, after its operands."""
-    seen: dict[Term, None] = {}
-    path = [result]
-    while path:
-        if waiting := next((each for each in path[-1].operands if each not in seen), None):
-            path.append(waiting)
-        else:
-            seen[path.pop()] = None
-    return list(seen)
+    return [*result.below, result] if result.operands else [result]
 
 
 def rewrite(result: Term, change: Callable[[Term], Term]) -> Term:
     """Passes each term through `change`, after its operands. Unchanged terms stay themselves."""
     changed: dict[Term, Term] = {}
     for term in in_order(result):
-        operands = tuple(changed[operand] for operand in term.operands)
+        operands = tuple(map(changed.__getitem__, term.operands))
         same = operands == term.operands
         changed[term] = change(term if same else replace(term, operands=operands))
     return changed[result]
@@ -170,7 +178,8 @@ def shape_of(result: Term, leaf_shape: Callable[[Term], Shape]) -> Shape:
         if not term.operands:
             shapes[term] = () if isinstance(term, Number) else leaf_shape(term)
             continue
-        shape = np.broadcast_shapes(*(shapes[operand] for operand in term.operands))
-        axes = term.axes if isinstance(term, Reduce) else ()
-        shapes[term] = tuple(1 if a in axes else n for a, n in enumerate(shape, -len(shape)))
+        shape = broadcast_shapes(*(shapes[operand] for operand in term.operands))
+        if isinstance(term, Reduce):
+            shape = tuple(1 if a in term.axes else n for a, n in enumerate(shape, -len(shape)))
+        shapes[term] = shape
     return shapes[result]

@@ -66,11 +66,12 @@ class Lowerings(Generic[Builder]):
         return verdict
 
     def lower(self, step: Step, graph: Graph, builder: Builder) -> Lowered:
-        lowering = self.find(step, graph)
+        first, *others = self._offered(step, graph)
+        lowering = self.find(step, graph) if others else first
         assert lowering, "the plan gives a device only steps that it supports"
         return lowering.lower(step.op, step, builder)
 
     def _offered(self, step: Step, graph: Graph) -> Iterator[Lowering[Builder]]:
-        kind = type(step.op), step.is_quantized
+        kind, is_quantized = type(step.op), step.is_quantized
         declared = graph.registry.declared(self._package, "LOWERINGS")
-        return (each for each in declared if (each.operator, each.quantized) == kind)
+        return (x for x in declared if x.operator is kind and x.quantized == is_quantized)

@@ -6,7 +6,7 @@ from itertools import accumulate, pairwise
 
 import numpy as np
 
-from im2cube.common.arrays import Array, Shape
+from im2cube.common.arrays import Array, Shape, broadcast_shapes
 from im2cube.errors import ModelError
 from im2cube.model import NodeContext, Unhandled
 
@@ -117,7 +117,7 @@ def along_axis(constant: Array, shape: Shape, axis: int) -> Array | None:
         return None
     if constant.size != sizes[axis]:
         return None
-    return np.broadcast_to(constant.ravel(), shape[axis]).astype(np.float32)
+    return np.full(shape[axis], constant.ravel(), np.float32)
 
 
 def broadcast_shape(context: NodeContext) -> Shape:
@@ -129,7 +129,7 @@ def broadcast_shape(context: NodeContext) -> Shape:
         given = " and ".join(str(tensor.dtype) for tensor in tensors)
         raise ModelError(f"the inputs must have one type; got {given}")
     try:
-        return np.broadcast_shapes(*(tensor.shape for tensor in tensors))
+        return broadcast_shapes(*(tensor.shape for tensor in tensors))
     except ValueError:
         given = " and ".join(str(list(tensor.shape)) for tensor in tensors)
         raise ModelError(f"the shapes {given} do not broadcast") from None

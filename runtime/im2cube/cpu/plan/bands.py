@@ -158,7 +158,13 @@ def _merge(
     count = len(strips[0][0]) - 1
     carried: defaultdict[int, list[Piece]] = defaultdict(list)
     for root in inner:
-        held = [_live_bytes(works, strip, band, root) for strip in strips for band in range(count)]
+        uses = [
+            (index, access)
+            for index, work in enumerate(works)
+            for access in (*work.reads, work.write)
+            if access and access.buffer.root is root
+        ]
+        held = [_live_bytes(uses, strip, band, root) for strip in strips for band in range(count)]
         layer = program.add_layer("Carry", buffer=program.buffers[root])
         program.layer_steps[layer] = program.step_of(first)
         for number, ((_, kept), (begin, end)) in enumerate(itertools.pairwise(held), 1):
@@ -186,18 +192,19 @@ def _merge(
     return CpuStage(tasks, set().union(*(stage.buffers for stage in stages)))
 
 
-def _live_bytes(works: Sequence[Rowwise], strip: _Strip, band: int, root: CpuBuffer) -> Range:
-    """The bytes that a line buffer must hold during a band.
+def _live_bytes(
+    uses: Sequence[tuple[int, RowAccess]], strip: _Strip, band: int, root: CpuBuffer
+) -> Range:
+    """The bytes that a line buffer must hold during a band, given each stage's uses of it.
 
     They run from the first that the strip has yet to use, to the last that the band reaches.
     """
     begin, end = root.size, 0
-    for work, bounds in zip(works, strip, strict=True):
-        for access in (*work.reads, work.write):
-            if access and access.buffer.root is root:
-                if bounds[band] < bounds[-1]:
-                    begin = min(begin, access.begin(bounds[band]))
-                if bounds[band + 1] > bounds[0]:
-                    end = max(end, access.end(bounds[band + 1] - 1))
+    for index, access in uses:
+        bounds = strip[index]
+        if bounds[band] < bounds[-1]:
+            begin = min(begin, access.begin(bounds[band]))
+        if bounds[band + 1] > bounds[0]:
+            end = max(end, access.end(bounds[band + 1] - 1))
     begin -= begin % CACHE_LINE
     return begin, max(min(end, root.size), begin)

@@ -5,7 +5,7 @@ as a whole, and only if Transposes (or reshapes that move nothing) close it on e
 tensors then have `axes`, and the Transposes around it become Reshapes that change nothing.
 """
 
-from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from im2cube.graph import Operator, Step
@@ -39,43 +39,54 @@ def absorb_transposes(editor: Editor) -> None:
     seeds = [
         name
         for step in editor
-        if step.op in (Transpose(_TO_NHWC), Transpose(_TO_NCHW))
-        for name in (step.outputs if step.op == Transpose(_TO_NHWC) else step.inputs)
+        if isinstance(step.op, Transpose) and step.op.perm in (_TO_NHWC, _TO_NCHW)
+        for name in (step.outputs if step.op.perm == _TO_NHWC else step.inputs)
     ]
-    if not seeds:
-        return
-    rewrites: defaultdict[str, list[_Rewrite]] = defaultdict(list)
-    written = {name for step in editor for name in step.outputs}
-    pinned = editor.requested | (editor.tensors.keys() - written)
-    for step in editor:
-        options = _rewrites(editor, step)
-        for rewrite in options:
-            for name in rewrite.joins:
-                rewrites[name].append(rewrite)
-        pinned.update(set(step.inputs + step.outputs).difference(*(o.joins for o in options)))
+    # Most regions end after a few steps, so only the steps that they reach are looked at.
+    options: dict[str, list[_Rewrite]] = {}  # of each step, by its first output
+
+    def rewrites(name: str) -> list[_Rewrite] | None:
+        """What the steps around a tensor become, or None if it must stay as it is."""
+        if name in editor.requested or not (writer := editor.writer(name)):
+            return None
+        found = []
+        for step in (writer, *editor.readers(name)):
+            if step.outputs[0] not in options:
+                options[step.outputs[0]] = _rewrites(editor, step)
+            if not (own := [each for each in options[step.outputs[0]] if name in each.joins]):
+                return None
+            found += own
+        return found
+
     seen: set[str] = set()
-    for seed in seeds:
-        if seed not in seen:
-            seen |= (region := _region(seed, rewrites))
-            if pinned.isdisjoint(region):
-                _absorb(editor, region, rewrites)
+    regions = [_region(seed, rewrites, seen) for seed in seeds]
+    for region in regions:
+        _absorb(editor, region)
 
 
-def _region(seed: str, rewrites: defaultdict[str, list[_Rewrite]]) -> set[str]:
-    region, pending = {seed}, [seed]
+def _region(
+    seed: str, rewrites: Callable[[str], list[_Rewrite] | None], seen: set[str]
+) -> dict[str, list[_Rewrite]]:
+    """The tensors joined to a seed, each with its rewrites. Empty if any must stay, or was seen."""
+    region: dict[str, list[_Rewrite]] = {}
+    pending = [seed]
     while pending:
-        joined = {name for rewrite in rewrites[pending.pop()] for name in rewrite.joins}
-        pending += joined - region
-        region |= joined
+        if (name := pending.pop()) in region:
+            continue
+        if name in seen or (found := rewrites(name)) is None:
+            return {}
+        seen.add(name)
+        region[name] = found
+        pending += (joined for rewrite in found for joined in rewrite.joins)
     return region
 
 
-def _absorb(editor: Editor, region: set[str], rewrites: defaultdict[str, list[_Rewrite]]) -> None:
-    for name in region:
+def _absorb(editor: Editor, region: dict[str, list[_Rewrite]]) -> None:
+    for name, rewrites in region.items():
         tensor = editor.tensors[name]
         shape = tuple(tensor.shape[axis] for axis in _TO_NCHW)
         editor.tensors[name] = replace(tensor, shape=shape, axes=_TO_NHWC)
-        for rewrite in rewrites[name]:
+        for rewrite in rewrites:
             editor.merge([rewrite.step], rewrite.op, rewrite.inputs)
 
 

@@ -8,9 +8,7 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
-import numpy as np
-
-from im2cube.common.arrays import BOOL, PRECISIONS, Shape, Values
+from im2cube.common.arrays import BOOL, PRECISIONS, Shape, Values, broadcast_shapes
 from im2cube.graph import Step, terms
 from im2cube.graph.editor import Editor
 from im2cube.graph.ops.activation import Activation
@@ -123,7 +121,7 @@ def _grow(editor: Editor, last: _Member) -> list[_Member]:
 
 def _fits(run: Sequence[_Member]) -> bool:
     try:
-        np.broadcast_shapes(*{member.domain for member in run})
+        broadcast_shapes(*{member.domain for member in run})
     except ValueError:  # a reduction's result is spread over an axis of another size
         return False
     reduced = [axes for member in run for axes in member.reduced]

@@ -2,8 +2,8 @@
 
 import math
 from collections import Counter
-from dataclasses import dataclass, replace
-from typing import Any
+from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -56,7 +56,7 @@ class CpuLauncher:
             strides = [_floats(view) * step for step in work.steps(view, tile)]
             arrays.append({"buffer": view.place, "step": 0, "strides": strides})
         accesses = [_access(work, view, tile) for view in program.views]
-        table = b"".join(abi.headers().pack("Instruction", each) for each in program.instructions)
+        table = b"".join(program.instructions)
         layer = builder.layer(
             "Formula",
             tiles={"rank": len(counts), "shape": counts},
@@ -107,8 +107,7 @@ def _floats(view: View) -> int:
     return view.dtype.itemsize // FLOAT32.itemsize
 
 
-@dataclass(frozen=True)
-class _Value:
+class _Value(NamedTuple):
     """A `TileView`, and whether it varies down the tile's rows and along its columns."""
 
     array: int
@@ -126,7 +125,7 @@ class _TileProgram:
 
     def __init__(self, work: MemoryPass, row_axis: int, tile: Shape) -> None:
         self.views = [*work.sources, work.target]
-        self.instructions: list[dict[str, Any]] = []
+        self.instructions: list[bytes] = []
         self.numbers: list[float] = []
         self.floats = self.passes = 0
         self._row_axis = row_axis
@@ -209,22 +208,32 @@ class _TileProgram:
         if is_map and not over.has_columns and all(value.pitch <= 1 for value in values):
             # One value for each row, side by side: they are computed as a single row.
             rows, columns = "one", rows
-            values = tuple(replace(value, has_columns=value.has_rows) for value in values)
-        views = [
-            {"array": v.array, "offset": v.offset, "pitch": v.pitch, "step": int(v.has_columns)}
-            for v in values
-        ]
+            values = tuple(value._replace(has_columns=value.has_rows) for value in values)
         self.passes += (1 if activation is None else 2) * (
             len(self.instructions) == 0 or over.has_columns
         )
-        self.instructions.append(
-            {
-                "operation": operation,
-                "activation": arguments.activation(activation),
-                "rows": rows,
-                "columns": columns,
-                "target": views[0],
-                "left": views[1],
-                "right": views[-1],
-            }
-        )
+        self.instructions.append(_instruction(operation, activation, rows, columns, values))
+
+
+@lru_cache(4096)  # tiles are mostly alike, between steps and between shapes
+def _instruction(
+    operation: str,
+    activation: Activation | None,
+    rows: str,
+    columns: str,
+    values: tuple[_Value, ...],
+) -> bytes:
+    views = [
+        {"array": v.array, "offset": v.offset, "pitch": v.pitch, "step": int(v.has_columns)}
+        for v in values
+    ]
+    fields = {
+        "operation": operation,
+        "activation": arguments.activation(activation),
+        "rows": rows,
+        "columns": columns,
+        "target": views[0],
+        "left": views[1],
+        "right": views[-1],
+    }
+    return abi.headers().pack("Instruction", fields)
