@@ -31,6 +31,14 @@ def shared():
 
 
 @pytest.fixture(scope="session", autouse=True)
+def bf16_even_if_slow():
+    """Test the bf16 kernels on every processor that has them."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("im2cube.cpu.device.BF16_SPEEDUP", 0)
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
 def private_cache(tmp_path_factory):
     """Keep tests out of the user's cache, and the user's cache out of tests."""
     with pytest.MonkeyPatch.context() as patch:

@@ -49,7 +49,8 @@ def build(block, batch):
 @pytest.mark.parametrize("device", ["cpu", "sim"])
 @pytest.mark.parametrize("batch", [1, 3])
 @pytest.mark.parametrize("block", [ghost, split_and_join, dense])
-def test_nothing_is_copied(block, batch, device):
+def test_nothing_is_copied(block, batch, device, monkeypatch):
+    monkeypatch.setattr("im2cube.cpu.plan.compiler.MACS_PER_ELEMENT", 1000)  # so that gaps pay
     net = build(block, batch)
     with Session(net.model(), device, strict=True) as session:
         tolerance = FP16_TOLERANCE if device == "sim" else 1e-5

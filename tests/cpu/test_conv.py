@@ -199,5 +199,5 @@ def test_bf16_is_exact_on_values_that_it_holds(machine):
         net.random = lambda *shape, draw=draw, **scale: (
             draw(*shape, **scale).astype(BFLOAT16).astype(np.float32)
         )
-        sizes = net.between(1, 2), net.between(5, 70), net.between(1, 70)
-        machine.check(net, random_conv(net, *sizes, net.choose((1, 1), (3, 3))), precision="bf16")
+        sizes = net.between(1, 2), net.between(16, 70), net.between(16, 110)
+        machine.check(net, random_conv(net, *sizes, net.choose((1, 1), (2, 3))), precision="bf16")

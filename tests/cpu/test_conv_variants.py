@@ -1,10 +1,11 @@
-"""Convs that once had only a slow path: large windows, small groups, phases and tiny images."""
+"""Convs with large windows, with groups, in phases, and on tiny images."""
 
 import numpy as np
 import pytest
 
 from im2cube.common.options import Options
 from im2cube.cpu import CpuDevice
+from im2cube.validate import validate
 from tests.cpu.cases import Case, cases
 from tests.cpu.test_conv import random_conv
 
@@ -85,3 +86,38 @@ def test_taps_that_see_only_padding_are_not_stored():
     net = Case(0)
     _, executable = only_step(net, net.conv(net.input((1, 64, 1, 1)), 64, 64, 3, pads=[1] * 4))
     assert executable.memory["weights"] == (64 * 64 + 64) * 4
+
+
+@pytest.mark.parametrize("size", [9, 20])
+def test_wide_groups_by_winograd(machine, size):
+    net = Case(size)
+    x = net.in_pixels(net.input((2, 96, size, size + 1)))
+    y = net.conv(x, 96, 144, 3, 3, pads=[1] * 4)
+    y = net.Relu(net.Add(y, net.input((2, 144, size, size + 1))))
+    device = CpuDevice(Options())
+    assert device.compile(net.typed_graph(device, y)).steps[-1].tiling.startswith("Winograd")
+    check_on_any_threads(machine, net, net.in_pixels(y))
+
+
+def test_validate_allows_for_winograd_in_groups():
+    net = Case(0)
+    x = net.random(1, 32, 24, 24)
+    x[:, :, ::4, ::4] *= 100  # so that the transforms round more than plain sums would
+    net.conv(net.input(x), 32, 32, 3, 2, pads=[1] * 4)
+    assert not validate(net.model(), feeds=net.feeds, device="cpu").failures
+
+
+@pytest.mark.parametrize(("outputs", "tiling"), [(2, "in place"), (400, "")])
+def test_gaps_are_left_only_where_they_cost_less_than_a_copy(outputs, tiling):
+    net = Case(0)
+    x = net.input((1, 2, 4, 4))
+    y = net.conv(net.Concat(net.conv(x, 2, 17), net.conv(x, 2, 17), axis=1), 34, outputs)
+    device = CpuDevice(Options(), "portable")
+    assert device.compile(net.typed_graph(device, y)).steps[2].tiling == tiling
+
+
+def test_an_einsum_with_weights_is_a_conv(machine):
+    net = Case(0)
+    y = net.Einsum(net.input((2, 8, 3, 5)), net.random(6, 8), equation="bchw,dc->bdhw")
+    assert only_step(net, y)[0].operator == "Conv 1×1"
+    machine.check(net, y)

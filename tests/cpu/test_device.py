@@ -1,9 +1,15 @@
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 
+from im2cube.common.arrays import BFLOAT16
 from im2cube.common.options import Options
-from im2cube.cpu import CpuDevice, features
+from im2cube.cpu import CpuDevice, device, features
+from im2cube.cpu.device import BF16_SPEEDUP
 from im2cube.errors import DeviceError
+from im2cube.graph.ops.conv import Conv
+from im2cube.model.windows import Window
 from tests.cpu.cases import Case, block
 from tests.models import Net
 from tests.support import relative_l2
@@ -12,8 +18,8 @@ needs_bf16 = pytest.mark.skipif("bf16" not in features().precisions, reason="thi
 
 
 def compiled(net, *outputs, **options):
-    device = CpuDevice(Options(**options))
-    return device.compile(net.typed_graph(device, *outputs, keep_fp32=options.get("keep_fp32", ())))
+    opened = CpuDevice(Options(**options))
+    return opened.compile(net.typed_graph(opened, *outputs, keep_fp32=options.get("keep_fp32", ())))
 
 
 def test_an_inverted_residual_is_one_step():
@@ -91,6 +97,35 @@ def test_profile_has_a_sample_for_each_repeat_of_each_step():
     assert (samples >= 0).all() and (samples[0] > 0).all()
     assert (samples.sum(axis=0) <= profile.samples_us).all()
     assert profile.peaks.macs_per_us > 0 and profile.peaks.bytes_per_us > 0
+
+
+@pytest.mark.parametrize(("speedup", "precision"), [(0.5, "fp32"), (1, "fp32"), (2, "bf16")])
+def test_bf16_is_used_only_on_a_processor_that_gains(monkeypatch, speedup, precision):
+    rates = {"fp32": 100, "bf16": 100 * speedup}
+    machine = SimpleNamespace(instruction_sets=("avx512",), precisions=tuple(rates), cores=1)
+    monkeypatch.setattr(device, "features", lambda: machine)
+    monkeypatch.setattr(device, "_macs_per_us", lambda target: rates[target.precision])
+    monkeypatch.setattr(device, "BF16_SPEEDUP", BF16_SPEEDUP)
+    monkeypatch.setattr(device, "bf16_pays", device.bf16_pays.__wrapped__)
+    opened = CpuDevice(Options(precision="bf16"))
+    assert opened.precision == precision
+    assert ("in fp32" in opened.description) == (precision == "fp32")
+
+
+@pytest.mark.parametrize(
+    ("shape", "groups", "stride", "narrows"),
+    [
+        ((16, 16, 1, 1), 1, 1, True),
+        ((64, 32, 3, 3), 1, 2, True),
+        ((64, 64, 3, 3), 1, 1, False),  # Winograd is faster
+        ((128, 16, 3, 3), 8, 2, False),  # so is reading windows in place
+        ((64, 3, 7, 7), 1, 2, False),
+        ((8, 64, 1, 1), 1, 1, False),
+    ],
+)
+def test_bf16_is_used_only_for_convs_that_gain(shape, groups, stride, narrows):
+    op = Conv(np.ones(shape), np.ones(shape[0]), Window(shape[2:], (stride, stride)), groups)
+    assert (CpuDevice.types(op, BFLOAT16).weight == BFLOAT16) == narrows
 
 
 @needs_bf16

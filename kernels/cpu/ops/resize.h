@@ -40,6 +40,13 @@ inline void run(const Resize& layer, const Piece& piece, const Memory& memory) {
                 ++end;
             }
             const bool fills = down.low < 0 || across.low < 0;
+            if (!fills && end == x + 1 && down.weight == 0 && across.weight == 0) {
+                const float* from = image + (down.low * s.width + across.low) * pitch;
+                for (Index c = first; c < last; c += kLanes) {
+                    store(out + x * out_pitch + c, load(from + c, lanes), lanes);
+                }
+                continue;
+            }
             for (Index c = first; c < last; c += kLanes) {
                 const auto column = [&](Index at) LAMBDA_INLINE {
                     const auto pixel = [&](Index y) LAMBDA_INLINE {

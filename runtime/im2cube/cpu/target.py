@@ -13,6 +13,7 @@ from im2cube.errors import DeviceError
 
 CACHE_LINE = 64
 L2_BYTES = 1024 * 1024  # a usual size; it guides only what is prefetched
+MACS_PER_ELEMENT = 16  # multiply-adds that take as long as moving one float
 HUGE_PAGE = 2 * 1024 * 1024
 WEIGHT_CHUNK = 16 * HUGE_PAGE
 

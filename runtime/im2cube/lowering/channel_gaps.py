@@ -10,7 +10,8 @@ Before: typed steps. After: tensors with gaps are wider and have `channels`. Inp
 the graph, and the tensors of any other operator, have none.
 """
 
-from collections import defaultdict
+import math
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import NamedTuple
@@ -29,14 +30,18 @@ from im2cube.model.indexing import with_rank, with_size
 _MOST_GROWTH = 2  # past this, readers would spend more on gaps than a copy costs
 
 
-def align_channels(graph: Graph, lanes: int) -> Graph:
-    """The graph with gaps wherever they make a run of channels begin on a multiple of `lanes`."""
+def align_channels(graph: Graph, lanes: int, copy_macs: float = math.inf) -> Graph:
+    """The graph with gaps wherever they make a run of channels begin on a multiple of `lanes`.
+
+    Copying an element takes as long as `copy_macs` multiply-adds. A tensor gets no gaps that cost
+    its convs more than the copies that they spare.
+    """
     gathers = list(filter(_copies_channels, graph.steps))
     requests = [_runs(step, graph) for step in gathers]
     is_aligned = [all(r.start % lanes == r.to % lanes == 0 for r in runs) for runs in requests]
     if all(is_aligned):
         return graph
-    cuts = _Cuts(graph, lanes)
+    cuts = _Cuts(graph, lanes, copy_macs)
     for wanted in (True, False):  # what needs no gap goes first, so that no gap spoils it
         for runs, aligned in zip(requests, is_aligned, strict=True):
             if aligned == wanted:
@@ -101,8 +106,8 @@ def _with_parts(graph: Graph) -> Iterator[Step]:
 class _Cuts:
     """The channels that must begin a vector. Tensors with the same gaps are known by one name."""
 
-    def __init__(self, graph: Graph, lanes: int) -> None:
-        self._graph, self._lanes = graph, lanes
+    def __init__(self, graph: Graph, lanes: int, copy_macs: float) -> None:
+        self._graph, self._lanes, self._copy_macs = graph, lanes, copy_macs
         self._alike = DisjointSets()
         pinned = {*graph.inputs, *graph.outputs}
         for step in _with_parts(graph):
@@ -115,6 +120,15 @@ class _Cuts:
         self._pinned = {*map(self._alike.leader, pinned), *graph.constants}
         self._cuts: defaultdict[str, set[int]] = defaultdict(set)
         self._runs: defaultdict[str, list[_Run]] = defaultdict(list)
+        self._macs: defaultdict[str, float] = defaultdict(float)  # for each element
+        self._copies: Counter[str] = Counter()
+        for step in graph.steps:
+            if _copies_channels(step):
+                self._copies.update({*map(self._alike.leader, step.inputs + step.outputs)})
+            elif _takes_any_gaps(step):
+                for name in (step.inputs[0], step.outputs[0]):
+                    macs = graph.macs(step) / graph.tensors[name].size
+                    self._macs[self._alike.leader(name)] += macs
 
     def try_to_align(self, runs: list[_Run]) -> None:
         """Cuts at the start of each run, and wherever that leads, unless some tensor cannot."""
@@ -172,9 +186,12 @@ class _Cuts:
                 yield run.source, cut - run.to + run.start
 
     def _fits(self, name: str) -> bool:
-        channels = self._count(name)
-        most = channels if name in self._pinned else _MOST_GROWTH * round_up(channels, self._lanes)
-        return len(self._taken(name)) <= most
+        channels, width = self._count(name), len(self._taken(name))
+        if name in self._pinned:
+            return width == channels
+        padded = round_up(channels, self._lanes)
+        spared = channels * max(self._copies[name], 1) * self._copy_macs
+        return width <= _MOST_GROWTH * padded and (width - padded) * self._macs[name] <= spared
 
     def _taken(self, name: str) -> Array:
         cuts = np.array(sorted(self._cuts[name]), np.int64)

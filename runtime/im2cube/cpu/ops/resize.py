@@ -1,18 +1,23 @@
 """Resampling from tables of taps: Resize, and reading uint8 photos as float32 planes."""
 
+from dataclasses import replace
+from types import SimpleNamespace
+
 import numpy as np
 
 from im2cube.common.arrays import Shape
 from im2cube.cpu import abi
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.accepts import floats
-from im2cube.cpu.plan.program import NO_BUFFER, RowAccess
+from im2cube.cpu.plan.program import NO_BUFFER, Image, RowAccess
 from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Step
 from im2cube.graph.ops.read_image import CastBytes, ReadImage
 from im2cube.graph.ops.resize import Resize, Taps
 from im2cube.lowering import Lowered, Lowering
 from im2cube.model.windows import Window
+
+_MOST_SPAN = 16  # rows of the source that a band may have to keep for the next
 
 
 def resample(op: Resize, step: Step, tensors: Tensors, fill: float = 0.0) -> Lowered:
@@ -23,8 +28,18 @@ def resample(op: Resize, step: Step, tensors: Tensors, fill: float = 0.0) -> Low
     slide, images = arguments.slide(Window(), source, target), tensors.images(step)
     layer = builder.layer("Resize", **images, slide=slide, rows=rows, columns=columns, fill=fill)
     write = RowAccess.pixels(images["target"], width)
-    builder.spread_rows(layer, batch * height, builder.padded(channels), write, cost=width)
+    reads = _nearby_rows(op.rows, images["source"], slide)
+    builder.spread_rows(layer, batch * height, builder.padded(channels), write, *reads, cost=width)
     return Lowered(op.title)
+
+
+def _nearby_rows(taps: Taps, source: Image, slide: SimpleNamespace) -> list[RowAccess]:
+    """The access to the source, if each output row reads rows near its own number, as in a Pad."""
+    own = np.flatnonzero(taps.low >= 0)
+    offsets = np.concatenate([taps.low[own] - own, taps.high[own] - own, [0]])
+    if (span := int(np.ptp(offsets)) + 1) > _MOST_SPAN:
+        return []
+    return [replace(RowAccess.windows(source, slide), span=span, pad=-int(offsets.min()))]
 
 
 def _lower_cast(cast: CastBytes, step: Step, tensors: Tensors) -> Lowered:

@@ -7,7 +7,7 @@ from im2cube.cpu.plan.bands import interleave_stages
 from im2cube.cpu.plan.builder import CpuBuilder
 from im2cube.cpu.plan.program import CpuBuffer, CpuProgram
 from im2cube.cpu.plan.tensors import Descriptor, Tensors
-from im2cube.cpu.target import Target
+from im2cube.cpu.target import MACS_PER_ELEMENT, Target
 from im2cube.execution.device import Observer, PlanStep, unobserved
 from im2cube.graph import Graph, Step
 from im2cube.lowering import Lowered, Lowerings
@@ -34,7 +34,7 @@ def compile_graph(
 ) -> Compiled:
     names = graph.tensors.keys()
     if fuse:
-        graph = align_channels(graph, target.instruction_set.lanes)
+        graph = align_channels(graph, target.instruction_set.lanes, MACS_PER_ELEMENT)
         observer("align_channels", graph)
         graph = find_blocks(graph, REGISTRY.supports)
         observer("find_blocks", graph)

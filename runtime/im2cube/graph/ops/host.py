@@ -4,10 +4,9 @@ The host runs any standard operator, declared or not. A declaration lets its bat
 """
 
 from im2cube.graph import OnnxOp, Role
-from im2cube.graph.axes import all_axes, attribute_axis, data_axes
+from im2cube.graph.axes import all_axes, attribute_axis
 
 ONNX_OPS = (
-    OnnxOp("CumSum", data_axes(lambda context: [context.axis(context.value(1).item())])),
     OnnxOp("GatherElements", attribute_axis(0), pairs_by_position=True),
     OnnxOp("RoiAlign", all_axes, role=Role.SAMPLES),
     OnnxOp("ScatterElements", attribute_axis(0), pairs_by_position=True),

@@ -176,9 +176,16 @@ def _einsum(context: NodeContext, emit: Emit) -> None:
             return context.value(index).transpose(perm).reshape(shape)
         return emit("Reshape", emit("Transpose", context.node.inputs[index], perm=perm), shape)
 
-    product = emit("MatMul", matrices(0, stack, rows, depth), matrices(1, stack, depth, columns))
     order = stack + rows + columns
-    spread = emit("Reshape", product, np.array([sizes[label] for label in order], np.int64))
+    if context.is_constant(1) and not stack and rows and len(depth) == len(columns) == 1:
+        # With no Reshape, later passes can make it a layer with weights, such as a pointwise conv.
+        perm = [left.index(label) for label in rows + depth]
+        data = emit("Transpose", context.node.inputs[0], perm=perm)
+        spread = emit("MatMul", data, matrices(1, depth, columns))
+    else:
+        operands = matrices(0, stack, rows, depth), matrices(1, stack, depth, columns)
+        shape = np.array([sizes[label] for label in order], np.int64)
+        spread = emit("Reshape", emit("MatMul", *operands), shape)
     if order != [*result]:
         emit("Transpose", spread, perm=[order.index(label) for label in result])
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 
 import numpy as np
 from typing_extensions import Self
@@ -134,9 +135,16 @@ def _winograd_error(run: NodeRun) -> Bound:
     data, weight, attributes = run.data, run.operands[1].value, run.node.attributes
     if not run.working.method.winograd or weight.shape[2:][-2:] not in ((3,), (1, 3), (3, 3)):
         return 0.0
-    if weight.shape[1] != data.value.shape[1] or max(attributes.get("strides", [1])[-2:]) > 1:
+    groups = data.value.shape[1] // weight.shape[1]
+    if groups == data.value.shape[1] > 1 or max(attributes.get("strides", [1])[-2:]) > 1:
         return 0.0
-    sizes, shape = np.abs(data.value) + data.error, run.result.shape
+    sizes = np.split(np.abs(data.value) + data.error, groups, axis=1)
+    errors = map(partial(_winograd_group_error, run), sizes, np.split(weight, groups))
+    return np.concatenate([*errors], axis=1)
+
+
+def _winograd_group_error(run: NodeRun, sizes: Array, weight: Array) -> Array:
+    attributes, shape = run.node.attributes, (len(sizes), len(weight), *run.result.shape[2:])
     if weight.ndim == 5:  # the largest of the depth's slices stands for the one under each tap
         sizes = np.tile(sizes.max(2), (1, weight.shape[2], 1, 1))
         weight = np.concatenate([*np.moveaxis(weight, 2, 0)], axis=1)

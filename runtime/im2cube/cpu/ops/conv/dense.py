@@ -7,7 +7,7 @@ from im2cube.cpu.ops.conv.problem import TILE_ROWS, TILE_VECTORS, CpuConv
 from im2cube.cpu.plan.builder import cut
 from im2cube.cpu.plan.program import NO_BUFFER, CpuBuffer, Image, Piece, Range, RowAccess, Rowwise
 from im2cube.cpu.plan.tensors import MAX_PLANES, Tensors
-from im2cube.cpu.target import CACHE_LINE, L2_BYTES
+from im2cube.cpu.target import CACHE_LINE, L2_BYTES, MACS_PER_ELEMENT
 from im2cube.graph import Step
 from im2cube.graph.ops.conv import Conv
 
@@ -19,7 +19,6 @@ STREAMED_STRIP_BYTES = 48 * 1024  # of one that is prefetched while the strip be
 TASK_PIXELS, TASK_VECTORS = 196, 9  # a smaller task slows the micro-kernel
 THREAD_PIXELS = 64  # with so many each, threads keep to their own pixels from layer to layer
 PAIRED_DEPTH = 12  # for each vector of outputs; with less, adding up pairs costs more than padding
-MACS_PER_ELEMENT = 16  # multiply-adds that take as long as moving one float
 
 
 def source_of(op: Conv, step: Step, tensors: Tensors) -> Image | CpuBuffer:

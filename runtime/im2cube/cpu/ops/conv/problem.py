@@ -66,6 +66,7 @@ class CpuConv:
     step: Step
     residual: Image = NO_IMAGE
     phase: Placement | None = None  # where its outputs lie, if it is a phase of a ConvTranspose
+    part: int = 0  # its number, if its step has several
 
     dtype: ClassVar[DType] = FLOAT32  # of its images
 
@@ -165,12 +166,15 @@ class CpuConv:
         """The fields that every conv kernel has. The bias is padded in each of `groups`."""
         bias = pack(self.op.bias.reshape(groups, -1, 1), self.builder.lanes)
         epilogue = {
-            "bias": self.builder.weights((self.step.nodes, "bias"), bias),
+            "bias": self.store(bias, "bias"),
             "residual": self.residual,
             "activation": arguments.activation(self.op.activation),
         }
         return {"source": source, "target": target, "slide": self.slide, "epilogue": epilogue}
 
     def weights(self, matrices: Array, dtype: DType = FLOAT32, in_pairs: bool = False) -> CpuBuffer:
-        packed = pack(matrices, self.builder.lanes, dtype, in_pairs)
-        return self.builder.weights((self.step.nodes, self.phase), packed)
+        return self.store(pack(matrices, self.builder.lanes, dtype, in_pairs))
+
+    def store(self, packed: Array, role: str = "weights") -> CpuBuffer:
+        """Packed values as a constant, which plans for other shapes can share."""
+        return self.builder.weights((self.step.nodes, self.part, role), packed)

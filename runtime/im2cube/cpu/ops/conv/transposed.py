@@ -9,7 +9,6 @@ import math
 from dataclasses import replace
 from typing import NamedTuple
 
-from im2cube.common.arrays import FLOAT32
 from im2cube.common.integers import ceil_div
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.conv import col2im, dense, direct
@@ -64,8 +63,7 @@ def lower(op: ConvTranspose, step: Step, tensors: Tensors) -> Lowered:
 def _suits_products(whole: CpuConv) -> bool:
     """Whether the dense kernel would fill its tiles. Col2im fills them with taps instead."""
     is_wide = max(whole.slide.height, whole.slide.width) >= dense.MIN_LINE
-    is_full = whole.outputs == len(whole.op.weight)
-    return is_wide and is_full and whole.step.types.weight == FLOAT32
+    return is_wide and whole.outputs == len(whole.op.weight)
 
 
 def _phase_conv(whole: CpuConv, rows: Phase, columns: Phase) -> CpuConv:
@@ -83,7 +81,7 @@ def _phase_conv(whole: CpuConv, rows: Phase, columns: Phase) -> CpuConv:
         row=slide.stride_y * slide.out_width,
         column=slide.stride_x,
     )
-    return replace(conv, phase=placement)
+    return replace(conv, phase=placement, part=rows.first * slide.stride_x + columns.first)
 
 
 def _add_stage(whole: CpuConv, phases: list[CpuConv], source: Image, target: Image) -> None:

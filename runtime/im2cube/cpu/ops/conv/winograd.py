@@ -1,6 +1,8 @@
 """Convs of stride 1 by Winograd's F(2×2, 3×3), F(4×4, 3×3) or F(1×4, 1×3)."""
 
 import functools
+from collections.abc import Iterator
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -9,7 +11,7 @@ from im2cube.common.arrays import FLOAT32, Array
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu.ops.conv.problem import TILE_ROWS, TILE_VECTORS, CpuConv
 from im2cube.cpu.plan.builder import cut
-from im2cube.cpu.plan.program import CpuBuffer, Image, Piece, Range, RowAccess
+from im2cube.cpu.plan.program import NO_IMAGE, CpuBuffer, Image, Piece, Range, RowAccess
 from im2cube.cpu.target import CACHE_LINE, L2_BYTES
 from im2cube.graph.winograd import Transforms
 
@@ -24,7 +26,10 @@ TRANSFORMED_BYTES = 128 * 1024  # of inputs, which stay in L2 while the weights 
 def choose_tile(conv: CpuConv) -> int:
     """The width of a tile of outputs, or 0 if Winograd does not suit the conv."""
     op, slide, window = conv.op, conv.slide, conv.op.window
-    if conv.step.types.weight != FLOAT32 or op.groups > 1 or window.strides != (1, 1):
+    channels = len(op.weight) // op.groups, op.weight.shape[1]  # of a group
+    if conv.step.types.weight != FLOAT32 or window.strides != (1, 1):
+        return 0
+    if op.groups > 1 and any(count % conv.builder.lanes for count in channels):
         return 0
     tiles = _tiles(conv, 4)
     if window.kernel == (1, 3) and slide.height == slide.out_height == 1:
@@ -37,9 +42,7 @@ def choose_tile(conv: CpuConv) -> int:
         tile = 4 if tiles >= MIN_LARGE_TILES else 2
     else:
         tile = 0
-    return (
-        tile if tile and min(op.weight.shape[:2]) >= MIN_CHANNELS[_height(conv, tile), tile] else 0
-    )
+    return tile if tile and min(channels) >= MIN_CHANNELS[_height(conv, tile), tile] else 0
 
 
 def _height(conv: CpuConv, tile: int) -> int:
@@ -90,39 +93,62 @@ def _scratch(points: int, tiles: int, channels: int) -> dict[str, Any]:
     return {"buffer": buffer, "point_pitch": channels, "tile_pitch": pitch}
 
 
+def _groups(conv: CpuConv, source: Image, target: Image) -> Iterator[tuple[CpuConv, Image, Image]]:
+    """Each group as a conv of its own, with its channels of the images."""
+    op, inputs, outputs = conv.op, conv.op.weight.shape[1], conv.group_outputs
+    if op.groups == 1:
+        yield conv, source, target
+        return
+    for group in range(op.groups):
+        first, residual = group * outputs, conv.residual
+        own = replace(op.taking(np.arange(first, first + outputs)), groups=1)
+        residual = residual if residual is NO_IMAGE else residual.slice(first, outputs)
+        part = replace(conv, op=own, residual=residual, part=group)
+        yield part, source.slice(group * inputs, inputs), target.slice(first, outputs)
+
+
 def add_stage(conv: CpuConv, tile: int, source: Image, target: Image) -> str:
     builder, inputs, height = conv.builder, conv.op.weight.shape[1], _height(conv, tile)
     points = len(to_points := _taps_to_points(height, tile))
-    tiles, vectors = conv.batch * _tiles(conv, tile), conv.outputs // builder.lanes
+    tiles, vectors = conv.batch * _tiles(conv, tile), conv.group_outputs // builder.lanes
     panel = 2 if vectors % TILE_VECTORS and vectors % 2 == 0 else TILE_VECTORS
     chunk = builder.lanes * min(vectors, panel)
     fitting = TRANSFORMED_BYTES // (points * inputs * FLOAT32.itemsize)
     room = min(max(fitting // TILE_ROWS * TILE_ROWS, MIN_STRIP[tile]), tiles)
-    weights = _transform(conv.op.weight, to_points, chunk, builder.lanes)
-    layer = builder.layer(
-        "Winograd",
-        **conv.fields(source, target),
-        tile=tile,
-        weights=builder.weights(conv.step.nodes, weights),
-        gains=builder.constant(_gains(conv.op.weight, builder.padded(inputs))),
-        inputs=inputs,
-        chunk=chunk,
-        prefetches=conv.pixels * (inputs + conv.outputs) * FLOAT32.itemsize > L2_BYTES,
-        transformed=_scratch(points, room, builder.padded(inputs)),
-        products=_scratch(points, room, chunk),
-        exceptions=CpuBuffer(room * 8, per_thread=True),
-    )
+    shared = {
+        "tile": tile,
+        "inputs": inputs,
+        "chunk": chunk,
+        "prefetches": conv.pixels * (source.channels + conv.outputs) * FLOAT32.itemsize > L2_BYTES,
+        "transformed": _scratch(points, room, builder.padded(inputs)),
+        "products": _scratch(points, room, chunk),
+        "exceptions": CpuBuffer(room * 8, per_thread=True),
+    }
+    layers = [
+        builder.layer(
+            "Winograd",
+            **group.fields(own_source, own_target),
+            **shared,
+            weights=group.store(_transform(group.op.weight, to_points, chunk, builder.lanes)),
+            gains=builder.constant(_gains(group.op.weight, builder.padded(inputs))),
+        )
+        for group, own_source, own_target in _groups(conv, source, target)
+    ]
     # Threads divide the tiles if each still gets a full strip, and otherwise the output channels.
-    by_tile = tiles >= builder.threads * min(room, conv.outputs // 2) and tiles > room
+    by_tile = tiles >= builder.threads * min(room, conv.group_outputs // 2) and tiles > room
     tile_parts, channel_parts = (builder.threads, 1) if by_tile else (1, builder.threads)
 
     def strips(first: int, last: int, channels: Range) -> list[Piece]:
         parts = cut(last - first, ceil_div(last - first, room), TILE_ROWS)
-        return [(layer, (first + begin, first + end), channels) for begin, end in parts]
+        return [
+            (layer, (first + begin, first + end), channels)
+            for begin, end in parts
+            for layer in layers
+        ]
 
     pieces = (
         [piece]
-        for channels in cut(conv.outputs, channel_parts, chunk)
+        for channels in cut(conv.group_outputs, channel_parts, chunk)
         for part in cut(tiles, tile_parts, TILE_ROWS)
         for piece in strips(*part, channels)
     )
@@ -136,7 +162,7 @@ def add_stage(conv: CpuConv, tile: int, source: Image, target: Image) -> str:
         return int(image * (tiles // conv.batch) + row * step)
 
     rowwise = upright.rowwise(
-        lambda rows, _: strips(first_tile(rows[0]), first_tile(rows[1]), (0, conv.outputs)),
+        lambda rows, _: strips(first_tile(rows[0]), first_tile(rows[1]), (0, conv.group_outputs)),
         [RowAccess.windows(source, upright.slide)],
         target,
         least=MIN_STRIP[tile] * height * tile * 2 // 3,
