@@ -133,12 +133,27 @@ def test_conv2d_follows_its_arguments_and_sees_changed_weights(device):
 def test_sessions_are_reused_and_few_are_kept(monkeypatch):
     opened, session = [], ops.Session
     monkeypatch.setattr(ops, "Session", lambda *a, **k: opened.append(1) or session(*a, **k))
-    for shift in (1001, [1002], 1001, [1002]):
-        ops.roll(X, shift, device="numpy")
+    for size in (1001, 1002, 1001, 1002):
+        ops.roll(np.zeros(size, bool), [1], device="numpy")
     assert len(opened) == 2
-    for shift in (*range(2000, 2020), 1001):
-        ops.roll(X, shift, device="numpy")
+    for size in (*range(2000, 2020), 1001):
+        ops.roll(np.zeros(size, bool), 1, device="numpy")
     assert len(opened) == 23
+
+
+def test_a_new_shift_is_not_planned_again(monkeypatch):
+    x = random_bits((3, 5, 7), "float16")
+    ops.roll(x, (1, 1), (2, 0), "cpu")
+    monkeypatch.setattr("im2cube.session.plan_model", None)
+    for shifts in [(0, 0), (-8, 2), (3, 3)]:
+        assert_same_bits(ops.roll(x, shifts, (2, 0), "cpu"), np.roll(x, shifts, (2, 0)))
+
+
+def test_fed_shifts_may_be_any_int64():
+    x, shifts = random_bits((3, 5, 7), "int8"), [-(2**63), 2**63 - 1]
+    session = ops.Session(ops.models.fed_roll_model(x.shape, x.dtype, (0, 1)), "cpu")
+    (rolled,) = session.run(None, {"x": x, "shifts": np.array(shifts)})
+    assert_same_bits(rolled, np.roll(x, (shifts[0] % 3, shifts[1] % 5), (0, 1)))
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from im2cube.common.arrays import INT32, QUANTIZED_TYPES, UINT8, DType, Shape
+from im2cube.common.wording import counted
 from im2cube.errors import InputError, ModelError
 from im2cube.model import NodeContext
 from im2cube.model.protos import to_dtype
@@ -91,11 +92,14 @@ def im2col_window(shape: Shape, arguments: Mapping[str, Any]) -> tuple[Window, S
     return window, (shape[0], shape[1] * kernel[0] * kernel[1], rows * columns)
 
 
-def check_own_node(context: NodeContext, types: Sequence[str], *attributes: str) -> None:
+def check_own_node(
+    context: NodeContext, types: Sequence[str], *attributes: str, inputs: int = 1
+) -> None:
     """Checks a node of the domain im2cube, for which ONNX has no schema to catch a mistake."""
     node = context.node
-    if (len(node.reads), len(node.writes)) != (1, 1):
-        raise ModelError(f"expected 1 input and 1 output; got {node.inputs} and {node.outputs}")
+    if (len(node.reads), len(node.writes)) != (inputs, 1):
+        expected = f"{counted(inputs, 'input')} and 1 output"
+        raise ModelError(f"expected {expected}; got {node.inputs} and {node.outputs}")
     if unknown := node.attributes.keys() - attributes:
         known = ", ".join(attributes) or "none"
         raise ModelError(f"the attributes are {known}; got {', '.join(sorted(unknown))}")

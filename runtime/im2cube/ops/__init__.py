@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from typing import Any
 
 import numpy as np
@@ -11,8 +11,10 @@ from numpy.typing import ArrayLike
 
 from im2cube.common.arrays import FLOAT32, Array
 from im2cube.common.options import Options
+from im2cube.graph.ops.roll import normal_roll
 from im2cube.model.arguments import Integers, integers
 from im2cube.model.feeds import as_array
+from im2cube.opening import resolve
 from im2cube.ops import models
 from im2cube.session import Session
 
@@ -69,8 +71,11 @@ def roll(
     **options: Any,
 ) -> Array:
     """Shift x around along each of `dims`, or as if flattened when there are none."""
-    given = _hashable(shifts=shifts, dims=() if dims is None else dims)
-    return _run(models.roll_model, _arrays(x=x), given, device, options)
+    feeds, listed = _arrays(x=x), integers("dims", () if dims is None else dims)
+    totals = normal_roll(feeds["x"].shape, {"shifts": shifts, "dims": listed}).shifts
+    axes = tuple(sorted({dim % len(totals) for dim in listed}))
+    feeds["shifts"] = np.array([totals[axis] for axis in axes or [0]], np.int64)
+    return _run(models.fed_roll_model, feeds, (axes,), device, options)
 
 
 def edge(x: ArrayLike, device: str = "auto", **options: Any) -> Array:
@@ -111,4 +116,7 @@ def _run(
 def _session(
     make_model: Callable[..., onnx.ModelProto], arguments: tuple[object, ...], options: Options
 ) -> Session:
-    return Session(make_model(*arguments), **asdict(options))
+    model, options = resolve(make_model(*arguments), asdict(options))
+    if options.device in ("npu", "sim"):  # their kernels take a shift in the tiling, never as data
+        model = replace(model, static_inputs=tuple(each.name for each in model.inputs[1:]))
+    return Session(model, **asdict(options))

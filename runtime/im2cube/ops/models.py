@@ -81,6 +81,16 @@ def roll_model(
     return _model("Roll", dtype, {"x": shape}, shape, shifts=normal.shifts, dims=every_dim)
 
 
+def fed_roll_model(shape: Shape, dtype: DType, dims: tuple[int, ...]) -> onnx.ModelProto:
+    """A model of one Roll, whose input "shifts" has one for each of `dims`, or else just one."""
+    arguments.check_type("Roll", dtype, roll.TYPES)
+    model = _model("Roll", dtype, {"x": shape}, shape, dims=dims or None)
+    model.graph.node[0].input.append("shifts")
+    shifts = helper.make_tensor_value_info("shifts", onnx.TensorProto.INT64, [len(dims) or 1])
+    model.graph.input.append(shifts)
+    return model
+
+
 def edge_model(shape: Shape, dtype: DType) -> onnx.ModelProto:
     edge.check_edge(shape)
     arguments.check_type("Edge", dtype, edge.TYPES)

@@ -2,6 +2,8 @@
 
 import math
 
+import numpy as np
+
 from im2cube.common.arrays import dense_strides
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.accepts import any_type
@@ -9,7 +11,7 @@ from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Step
 from im2cube.graph.ops.im2col import Im2col
 from im2cube.graph.ops.reshape import Reshape
-from im2cube.graph.ops.roll import Roll
+from im2cube.graph.ops.roll import FedRoll, Roll
 from im2cube.graph.ops.transpose import Transpose
 from im2cube.lowering import Lowered, Lowering
 from im2cube.model import Tensor
@@ -30,15 +32,20 @@ def _transpose(op: Transpose, step: Step, tensors: Tensors) -> Lowered:
     return Lowered(op.title, exact=True)
 
 
-def _roll(op: Roll, step: Step, tensors: Tensors) -> Lowered:
+def _roll(op: Roll | FedRoll, step: Step, tensors: Tensors) -> Lowered:
     source, target, element_size = tensors.raw_arrays(step)
+    if isinstance(op, FedRoll):
+        rolled, shifts = op.axes, tensors.any_plain(step.inputs[1]).buffer
+    else:
+        rolled = tuple(axis for axis, shift in enumerate(op.shifts) if shift)
+        shifts = tensors.builder.constant(np.array([*filter(None, op.shifts), 0], np.int64))
     # An axis with no shift is merged into the one before it, which makes rows longer.
     axes = [(1, 0)]
-    for size, shift in zip((*op.shape, element_size), (*op.shifts, 0), strict=True):
-        outer, outer_shift = axes[-1]
-        axes[-1:] = [axes[-1], (size, shift)] if shift else [(outer * size, outer_shift * size)]
-    length, shift = axes.pop()
-    sizes, shifts = zip(*axes or [(1, 0)], strict=True)
+    for axis, size in enumerate((*op.shape, element_size)):
+        outer, unit = axes[-1]
+        axes[-1:] = [axes[-1], (size, 1)] if axis in rolled else [(outer * size, unit * size)]
+    length, row_unit = axes.pop()
+    sizes, units = zip(*axes or [(1, 0)], strict=True)
     strides = dense_strides((*sizes, length))[:-1]
     layer = tensors.builder.layer(
         "Roll",
@@ -46,8 +53,9 @@ def _roll(op: Roll, step: Step, tensors: Tensors) -> Lowered:
         source={"buffer": source, "step": 1, "strides": strides},
         target=target,
         length=length,
-        shift=shift,
         shifts=shifts,
+        units=units,
+        row_unit=row_unit,
     )
     tensors.builder.spread(layer, math.prod(sizes), length)
     return Lowered(op.title, exact=True)
@@ -72,5 +80,6 @@ LOWERINGS = (
     Lowering(Reshape, _reshape, any_type),
     Lowering(Transpose, _transpose, any_type),
     Lowering(Roll, _roll, any_type),
+    Lowering(FedRoll, _roll, any_type),
     Lowering(Im2col, _im2col, any_type),
 )

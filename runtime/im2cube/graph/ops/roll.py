@@ -29,6 +29,20 @@ class Roll(Operator):
     permutes = True
 
 
+@dataclass(frozen=True)
+class FedRoll(Operator):
+    """A `Roll` whose second input has a shift for each of `axes`, which are in ascending order."""
+
+    shape: tuple[int, ...]
+    axes: tuple[int, ...]
+
+    moves_data = True
+
+    @property
+    def title(self) -> str:
+        return "Roll"
+
+
 def normal_roll(shape: Shape, arguments: Mapping[str, Any]) -> Roll:
     rank = len(shape)
     if rank > MAX_ROLL_RANK:
@@ -52,13 +66,27 @@ def normal_roll(shape: Shape, arguments: Mapping[str, Any]) -> Roll:
 
 
 def _roll(context: NodeContext) -> Imported:
-    check_own_node(context, TYPES, "shifts", "dims")
-    return Imported(normal_roll(context.shape(), context.node.attributes), [context.shape()])
+    shape, attributes = context.shape(), context.node.attributes
+    if len(context.node.reads) != 2:
+        check_own_node(context, TYPES, "shifts", "dims")
+        return Imported(normal_roll(shape, attributes), [shape])
+    check_own_node(context, TYPES, "dims", inputs=2)
+    given = context.tensors[context.node.inputs[1]]
+    if len(given.shape) != 1 or given.dtype != np.int64:
+        raise InputError(f"shifts must be a list of int64; got {given.dtype} {list(given.shape)}")
+    shifts = context.setting("shifts", 1) if context.is_constant(1) else [0] * given.size
+    roll = normal_roll(shape, {**attributes, "shifts": shifts})
+    if context.is_constant(1):
+        return Imported(roll, [shape])
+    axes = [*map(context.axis, attributes.get("dims", ()))] or [0]
+    if axes != sorted({*axes}):
+        return Imported.on_host("fed shifts, with dims that are not in ascending order", [shape])
+    return Imported(FedRoll(roll.shape, tuple(axes)), [shape], (0, 1))
 
 
 def _rolled_axes(context: NodeContext) -> Iterable[int]:
     """The axes in `dims`. With none given, the tensor is rolled as if it were flat."""
-    return [*map(context.axis, context.setting("dims", 1))] or all_axes(context, 0)
+    return [*map(context.axis, context.node.attributes.get("dims", ()))] or all_axes(context, 0)
 
 
 ONNX_OPS = (OnnxOp("Roll", data_axes(_rolled_axes), EXACT, _roll, domain=DOMAIN),)

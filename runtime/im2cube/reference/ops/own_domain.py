@@ -31,7 +31,7 @@ def im2col(context: NodeContext) -> Array:
 
 
 def roll(context: NodeContext) -> Array:
-    shifts, dims = context.attribute("shifts"), context.node.attributes.get("dims", [])
+    shifts, dims = context.setting("shifts", 1), context.node.attributes.get("dims", [])
     return np.roll(context.value(0), shifts, None if dims == [] else dims)
 
 
