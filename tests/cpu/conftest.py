@@ -3,6 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from im2cube.cpu import features
+from im2cube.cpu.run.runner import Arenas
 from tests.cpu.machines import SMALL_BUDGETS, Machine
 
 
@@ -15,6 +16,18 @@ def pytest_generate_tests(metafunc):
     if "machine" in metafunc.fixturenames:
         names = metafunc.config.getoption("instruction_set", None) or features().instruction_sets
         metafunc.parametrize("machine", names, indirect=True)
+
+
+@pytest.fixture(autouse=True)
+def used_arenas(monkeypatch):
+    """Plans share their arena, so no result may depend on what it held: here, NaNs."""
+    take = Arenas.take
+
+    def take_used(self, size):
+        (arena := take(self, size))[:size] = 0xFF
+        return arena
+
+    monkeypatch.setattr(Arenas, "take", take_used)
 
 
 @pytest.fixture

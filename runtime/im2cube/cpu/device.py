@@ -10,7 +10,7 @@ from im2cube.cpu.plan.builder import CpuBuilder
 from im2cube.cpu.plan.program import CpuBuffer
 from im2cube.cpu.run.executable import CpuExecutable
 from im2cube.cpu.run.native import ThreadPool, features, has_dot
-from im2cube.cpu.run.runner import CpuRunner
+from im2cube.cpu.run.runner import Arenas, CpuRunner
 from im2cube.cpu.target import INSTRUCTION_SETS, InstructionSet, Target
 from im2cube.errors import DeviceError
 from im2cube.execution.device import Observer, Peaks, unobserved
@@ -60,7 +60,7 @@ class CpuDevice:
             self.precision,
             has_dot=has_dot(instruction_set),
         )
-        self._pool = ThreadPool(threads)
+        self._pool, self._arenas = ThreadPool(threads), Arenas()
         self._peaks = functools.cache(functools.partial(measure_peaks, self._target))
 
     @property
@@ -88,7 +88,7 @@ class CpuDevice:
         )
         external = (*compiled.inputs.values(), *compiled.outputs.values())
         runner = CpuRunner(
-            compiled.program, external, self._target.instruction_set.name, self._pool
+            compiled.program, external, self._target.instruction_set.name, self._pool, self._arenas
         )
         observer("plan_memory", compiled.graph)
         in_integers = any(step.is_quantized and graph.macs(step) for step in graph.steps)
@@ -96,6 +96,7 @@ class CpuDevice:
 
     def close(self) -> None:
         self._pool.close()
+        self._arenas.idle.clear()
 
 
 def _gains_from_bf16(op: Operator) -> bool:

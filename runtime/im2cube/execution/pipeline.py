@@ -85,6 +85,7 @@ class Pass:
     requires: Sequence[Check] = ()
     ensures: Sequence[Check] = ()
     fuses: bool = False  # `fuse=False` leaves it out
+    edit: Callable[[Editor], None] | None = None  # in place of `run`, for one that merges steps
 
 
 def _fusion(
@@ -94,14 +95,7 @@ def _fusion(
     ensures: Sequence[Check] = (),
 ) -> Pass:
     """A pass that merges float steps in an editor."""
-
-    def run(graph: Graph) -> Graph:
-        editor = Editor(graph)
-        with np.errstate(all="ignore"):
-            edit(editor)
-        return editor.finish()
-
-    return Pass(name, run, requires, ensures, fuses=True)
+    return Pass(name, None, requires, ensures, fuses=True, edit=edit)
 
 
 def _each(visit: _Visit) -> Callable[[Editor], None]:
@@ -274,9 +268,17 @@ def run_passes(
     passes: Iterable[Pass], graph: Graph, *arguments: object, observer: Observer = unobserved
 ) -> Graph:
     """The graph after these passes, each of which is also given the `arguments`."""
+    editor = None  # of `graph`. Most passes find nothing to edit, and hand theirs on.
     for each in passes:
-        assert each.run, f"{each.name} is no function of a graph"
-        graph = each.run(graph, *arguments)
+        if each.run:
+            graph, editor = each.run(graph, *arguments), None
+        else:
+            assert each.edit, f"{each.name} is no function of a graph"
+            editor = editor or Editor(graph)
+            with np.errstate(all="ignore"):
+                each.edit(editor)
+            if editor.is_edited:
+                graph, editor = editor.finish(), None
         observer(each.name, graph)
     return graph
 

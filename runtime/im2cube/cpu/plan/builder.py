@@ -2,14 +2,16 @@
 
 import itertools
 import math
-from collections.abc import Hashable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from im2cube.common.arrays import FLOAT32, QUANTIZED_TYPES, Array, DType, StridedAxis, coalesce
 from im2cube.common.integers import ceil_div, round_up
+from im2cube.common.memo import once
 from im2cube.cpu.plan.program import (
     ByteImage,
     CpuBuffer,
@@ -101,6 +103,10 @@ class CpuBuilder:
 
     def weights(self, owner: Hashable, packed: Array) -> CpuBuffer:
         return self.constant(self._weights.store(owner, packed))
+
+    def packed(self, owner: Hashable, pack: Callable[..., Array], *arguments: object) -> CpuBuffer:
+        """The `weights` that `pack(*arguments)` gives, made once for the plans of all shapes."""
+        return self.constant(once(pack, *arguments, keep=partial(self._weights.store, owner)))
 
     def task_count(self, elements: int) -> int:
         """How many tasks to divide work into. Its cost is given as a number of floats moved."""

@@ -9,6 +9,7 @@ import numpy as np
 from typing_extensions import Self
 
 from im2cube.common.arrays import Array
+from im2cube.common.memo import once
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.activation import survives
 from im2cube.graph.ops.affine import Linear
@@ -74,7 +75,9 @@ class Weighted(Linear):
         return self.weight[np.newaxis]
 
     def scaled(self, scale: Array, shift: Array) -> Self:
-        weight = self.weight * self.along_weight(scale) if (scale != 1).any() else self.weight
+        weight = self.weight
+        if (scale != 1).any():
+            weight = once(np.multiply, weight, self.along_weight(scale))
         steps = None if self.weight_scale is None else self.weight_scale * np.abs(scale)
         return replace(self, weight=weight, bias=self.bias * scale + shift, weight_scale=steps)
 

@@ -1,9 +1,9 @@
 """A conv as a matrix product, a strip of pixels at a time."""
 
-from im2cube.common.arrays import BFLOAT16, FLOAT32
+from im2cube.common.arrays import BFLOAT16, FLOAT32, Array, DType
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu.ops.conv.integer import CpuIntegerConv
-from im2cube.cpu.ops.conv.problem import TILE_ROWS, TILE_VECTORS, CpuConv
+from im2cube.cpu.ops.conv.problem import TILE_ROWS, TILE_VECTORS, CpuConv, pack
 from im2cube.cpu.plan.builder import cut
 from im2cube.cpu.plan.program import NO_BUFFER, CpuBuffer, Image, Piece, Range, RowAccess, Rowwise
 from im2cube.cpu.plan.tensors import MAX_PLANES, Tensors
@@ -64,6 +64,10 @@ def _stream_step(conv: CpuConv, source: Image) -> int:
     return min(ceil_div(rows * slide.stride_y * slide.stride_x * pitch, steps), CACHE_LINE)
 
 
+def _packed(weight: Array, groups: int, lanes: int, dtype: DType, in_pairs: bool) -> Array:
+    return pack(weight.reshape(groups, -1, weight[0].size), lanes, dtype, in_pairs)
+
+
 def add_layer(conv: CpuConv, source: Image | CpuBuffer, target: Image) -> tuple[int, int]:
     """Adds a conv's layer. Returns it, and the number of pixels that it multiplies at a time."""
     if isinstance(conv, CpuIntegerConv):
@@ -87,7 +91,7 @@ def add_layer(conv: CpuConv, source: Image | CpuBuffer, target: Image) -> tuple[
     layer = conv.builder.layer(
         "Conv",
         **conv.fields(source, target, op.groups),
-        weights=conv.weights(weight.reshape(op.groups, -1, depth), dtype, in_pairs=halves > 0),
+        weights=conv.store(_packed, weight, op.groups, lanes, dtype, halves > 0),
         placement=conv.placement,
         halves=halves,
         group_inputs=inputs,

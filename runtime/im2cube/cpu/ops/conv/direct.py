@@ -10,7 +10,7 @@ from im2cube.common.arrays import Array
 from im2cube.cpu import abi
 from im2cube.cpu.ops.conv import dense
 from im2cube.cpu.ops.conv.integer import CpuIntegerConv
-from im2cube.cpu.ops.conv.problem import CpuConv
+from im2cube.cpu.ops.conv.problem import CpuConv, pack
 from im2cube.cpu.ops.formula import add_images
 from im2cube.cpu.ops.gather import gather_channels
 from im2cube.cpu.plan.program import NO_IMAGE, CpuBuffer, Image, RowAccess
@@ -50,19 +50,19 @@ def add_depthwise_layer(conv: CpuConv, source: Image, target: Image) -> int:
         "Depthwise",
         **conv.fields(source, target),
         placement=conv.placement,
-        weights=conv.weights(_in_turns(conv.op.weight)),
+        weights=conv.store(_in_turns, conv.op.weight, conv.builder.lanes),
         group=conv.op.weight.shape[1],
         chunk=_chunk(conv),
         taps=CpuBuffer(math.prod(conv.op.window.kernel) * _TAP_BYTES, per_thread=True),
     )
 
 
-def _in_turns(weight: Array) -> Array:
-    """The weights as [1, input, turn × tap]. A turn's are for the sum then in the input's lane."""
+def _in_turns(weight: Array, lanes: int) -> Array:
+    """Packs [1, input, turn × tap] weights. A turn's are for the sum then in the input's lane."""
     channels, group = weight.shape[:2]
     inputs, turns = np.ogrid[:channels, :group]
     outputs = inputs ^ turns ^ turns >> 1
-    return np.reshape(weight[outputs, inputs % group], (1, channels, -1))
+    return pack(np.reshape(weight[outputs, inputs % group], (1, channels, -1)), lanes)
 
 
 def _chunk(conv: CpuConv) -> int:

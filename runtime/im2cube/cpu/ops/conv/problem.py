@@ -164,17 +164,14 @@ class CpuConv:
 
     def fields(self, source: Image, target: Image, groups: int = 1) -> dict[str, Any]:
         """The fields that every conv kernel has. The bias is padded in each of `groups`."""
-        bias = pack(self.op.bias.reshape(groups, -1, 1), self.builder.lanes)
+        bias = self.op.bias.reshape(groups, -1, 1)
         epilogue = {
-            "bias": self.store(bias, "bias"),
+            "bias": self.store(pack, bias, self.builder.lanes, role="bias"),
             "residual": self.residual,
             "activation": arguments.activation(self.op.activation),
         }
         return {"source": source, "target": target, "slide": self.slide, "epilogue": epilogue}
 
-    def weights(self, matrices: Array, dtype: DType = FLOAT32, in_pairs: bool = False) -> CpuBuffer:
-        return self.store(pack(matrices, self.builder.lanes, dtype, in_pairs))
-
-    def store(self, packed: Array, role: str = "weights") -> CpuBuffer:
-        """Packed values as a constant, which plans for other shapes can share."""
-        return self.builder.weights((self.step.nodes, self.part, role), packed)
+    def store(self, make: Callable[..., Array], *arguments: object, role: str = "") -> CpuBuffer:
+        """The packed values `make(*arguments)` as a constant, which plans of all shapes share."""
+        return self.builder.packed((self.step.nodes, self.part, role), make, *arguments)

@@ -9,6 +9,7 @@ import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Array
 from im2cube.common.integers import ceil_div, round_up
+from im2cube.common.memo import once
 from im2cube.cpu.ops.conv.problem import TILE_ROWS, TILE_VECTORS, CpuConv
 from im2cube.cpu.plan.builder import cut
 from im2cube.cpu.plan.program import NO_IMAGE, CpuBuffer, Image, Piece, Range, RowAccess
@@ -129,8 +130,8 @@ def add_stage(conv: CpuConv, tile: int, source: Image, target: Image) -> str:
             "Winograd",
             **group.fields(own_source, own_target),
             **shared,
-            weights=group.store(_transform(group.op.weight, to_points, chunk, builder.lanes)),
-            gains=builder.constant(_gains(group.op.weight, builder.padded(inputs))),
+            weights=group.store(_transform, group.op.weight, to_points, chunk, builder.lanes),
+            gains=builder.constant(once(_gains, group.op.weight, builder.padded(inputs))),
         )
         for group, own_source, own_target in _groups(conv, source, target)
     ]
