@@ -21,6 +21,7 @@ from im2cube.execution.device import Observer, unobserved
 from im2cube.execution.fallback import describe_host_means, describe_host_steps, host_steps
 from im2cube.execution.pipeline import Form, plan_model
 from im2cube.execution.plan import Plan
+from im2cube.extend import CustomOp
 from im2cube.graph import Graph
 from im2cube.graph.passes.assign_types import check_patterns
 from im2cube.guard import Guard
@@ -38,11 +39,14 @@ class Session:
     """Runs one model, at any input shape, from any thread.
 
     The arguments after `model` are the fields of `Options`. Those that are left out take the values
-    that a compiled folder has, or else their defaults.
+    that a compiled folder has, or else their defaults. `operators` are the user's own.
     """
 
-    def __init__(self, model: ModelSource, *ordered: Any, **named: Any) -> None:
-        self.model, self.options = resolve(model, _OPTIONS.bind(*ordered, **named).arguments)
+    def __init__(
+        self, model: ModelSource, *ordered: Any, operators: Iterable[CustomOp] = (), **named: Any
+    ) -> None:
+        given = _OPTIONS.bind(*ordered, **named).arguments
+        self.model, self.options = resolve(model, {**given, "operators": operators})
         check_patterns("keep_fp32", self.options.keep_fp32, self.model.op_types)
         self._planner = FolderPlanner(self.model, self.options)
         self._device = open_device(self.options, self._planner.kernel_library())

@@ -96,6 +96,7 @@ class StrictAcl:
         self.failure = Refusal(INJECTED, "EE9999: injected")
         self.faulty_tilings = set()  # launches with one of these raise a core exception
         self.refused_tilings = set()  # launches with one of these are not queued
+        self.user_kernels = []  # which the card runs from their sources, by name
         self.held = {}
         self.device_users = Counter()
         self.initialised = False
@@ -265,7 +266,9 @@ class StrictAcl:
     def _from_library(self, kernel, code, blocks, stream, arena, tiling, size):
         def launch(self):
             memory = self._find(arena, "memory").value
-            queued = Launch(kernel.decode(), blocks, ctypes.string_at(tiling, size), (0,))
+            named = {each.name: each for each in self.user_kernels}
+            name = kernel.decode()
+            queued = Launch(named.get(name, name), blocks, ctypes.string_at(tiling, size), (0,))
             if queued.tiling in self.refused_tilings:
                 raise self.failure
             self._queue(stream, Task("launch", partial(self._run, memory, queued, code), (arena,)))
@@ -346,7 +349,7 @@ class StrictAcl:
         if launch.tiling in self.faulty_tilings:
             raise Refusal(CORE_EXCEPTION, "EZ9999: address out of range")
         if self.computes:
-            memory.kernels = {launch.kernel: ctypes.CFUNCTYPE(None)(code)}
+            memory.kernels = {launch.kernel: code and ctypes.CFUNCTYPE(None)(code)}
             memory.launch([launch])
         self._clock_ms += LAUNCH_MS
 

@@ -11,6 +11,7 @@ from typing import Protocol
 from im2cube.a2.target.abi import Variants
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import TensorDesc
+from im2cube.a2.target.user_kernel import UserKernel
 from im2cube.common.arrays import Array
 from im2cube.execution.device import PlanStep, Profile
 
@@ -51,7 +52,7 @@ class Placed:
 class Launch:
     """One call of a kernel by the host."""
 
-    kernel: str  # a key of `kernels()`
+    kernel: str | UserKernel  # a key of `kernels()`, or a user's
     cores: int  # Cube cores, Vector cores, or groups of one and two for a mixed kernel
     tiling: bytes
     # Indices into `Program.steps`, one for each phase. `TPipe::Reset` ends a phase.
@@ -80,6 +81,11 @@ class Program:
     inputs: Mapping[str, Placed]
     outputs: Mapping[str, Placed]
     variants: Variants = field(default_factory=dict)
+
+    @property
+    def user_kernels(self) -> list[UserKernel]:
+        launched = dict.fromkeys(launch.kernel for launch in self.launches)
+        return [kernel for kernel in launched if isinstance(kernel, UserKernel)]
 
     def nodes(self, launch: Launch) -> list[str]:
         """The ONNX nodes that a launch works on, for messages."""

@@ -10,6 +10,7 @@ from im2cube.a2.program import Placed, Region
 from im2cube.a2.target.abi import headers
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc
+from im2cube.a2.target.user_kernel import UserKernel
 from im2cube.common.arrays import PRECISION_NAMES, Array, DType
 from im2cube.common.integers import ceil_div
 from im2cube.common.options import Options
@@ -74,7 +75,7 @@ class Stored:
 class Stage:
     """One kernel's work on one tiling, whose fields may name buffers."""
 
-    kernel: str
+    kernel: str | UserKernel
     cores: int
     fields: Mapping[str, Any]
     splits: Mapping[Stored, Hashable]  # where each group of cores touches only its own part

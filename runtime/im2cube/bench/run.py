@@ -1,21 +1,23 @@
 """`bench`: times a plan on its device, and compares each step with the roofline."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from statistics import median
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from im2cube.bench.result import Benchmark, Layer, Times
+from im2cube.common.arrays import Shape
 from im2cube.common.options import switch, whole_number
-from im2cube.execution.device import Profile
-from im2cube.execution.plan import Plan
+from im2cube.execution.device import PlanStep, Profile
 from im2cube.opening import ModelSource
 from im2cube.session import Session
 from im2cube.workload import Workload, open_workload, output_shape, settled_plan
 
 MAX_RUNS = 100_000
+# A step, the shape of its first output, and the types of its nodes.
+Row: TypeAlias = tuple[PlanStep, Shape, tuple[str, ...]]
 
 
 def bench(
@@ -41,8 +43,17 @@ def bench(
         plan = settled_plan(session, checked, is_seeded=feeds is None)
         profile = plan.profile(checked, warmup=warmup, repeats=repeats, timeline=timeline)
         workload = Workload.of(session, checked)
+    op_types = plan.graph.op_types
+    rows = [(s, output_shape(plan, s), tuple(op_types[n] for n in s.nodes)) for s in plan.steps]
+    return benchmark_of(workload, profile, rows, warmup)
+
+
+def benchmark_of(
+    workload: Workload, profile: Profile, rows: Sequence[Row], warmup: int = 0
+) -> Benchmark:
+    """The result for a profile, which has a time for each row."""
     samples = np.add(profile.samples_us, profile.host_samples_us).tolist()
-    layers = tuple(_layers(plan, profile))
+    layers = tuple(_layers(rows, profile))
     result = Benchmark(
         workload=workload,
         device_timing=profile.timing,
@@ -53,7 +64,7 @@ def bench(
         launch_us=sum(layer.launch_us for layer in layers),
         wait_us=sum(layer.wait_us for layer in layers),
         copy_us=sum(layer.copy_us for layer in layers),
-        macs=sum(step.macs for step in plan.steps),
+        macs=sum(layer.step.macs for layer in layers),
         floor_us=sum(layer.floor_us or 0 for layer in layers) if profile.peaks else None,
         peaks=profile.peaks,
         warmup=warmup if any(layer.timing == "measured" for layer in layers) else 0,
@@ -63,15 +74,15 @@ def bench(
     return _with_shares(result)
 
 
-def _layers(plan: Plan, profile: Profile) -> Iterator[Layer]:
+def _layers(rows: Sequence[Row], profile: Profile) -> Iterator[Layer]:
     clock = 0.0
-    for index, (step, time) in enumerate(zip(plan.steps, profile.steps, strict=True)):
+    for index, ((step, shape, op_types), time) in enumerate(zip(rows, profile.steps, strict=True)):
         times, on_host = Times.of(time.samples_us), step.unit == "host"
         clock += time.copy_us + time.launch_us
         yield Layer(
             index=index,
             step=step,
-            shape=output_shape(plan, step),
+            shape=shape,
             start_us=clock,
             times=times,
             launch_us=time.launch_us,
@@ -84,7 +95,7 @@ def _layers(plan: Plan, profile: Profile) -> Iterator[Layer]:
             slices=time.slices,
             copy_us=time.copy_us,
             timing="measured" if on_host else profile.timing,
-            op_types=tuple(plan.graph.op_types[node] for node in step.nodes),
+            op_types=op_types,
         )
         clock += times.us
 

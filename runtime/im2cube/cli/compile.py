@@ -52,7 +52,7 @@ def compile_model(
 
     with write_folder(folder) as partial, progress("Compiling"):
         resolved = zoo.resolve(model, weights=shared.weights, untrained=shared.untrained)
-        source = Source.read(resolved, shared.shapes(), sizes)
+        source = Source.read(resolved, shared.shapes(), sizes, shared.user_operators())
         preprocessing = None if photos == PhotoFlags() else photos.preprocessing(source.model)
         prepared = source.prepared(preprocessing, uint8)
         compiled = fill_folder(partial, prepared, options, settle if inputs else None)

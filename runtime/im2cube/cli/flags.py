@@ -15,6 +15,7 @@ from im2cube.errors import InputError
 
 if TYPE_CHECKING:
     from im2cube.common.arrays import Shape
+    from im2cube.extend import CustomOp
     from im2cube.inputs import Batch, Preprocessing
     from im2cube.model import Model
     from im2cube.opening import ModelSource
@@ -100,6 +101,10 @@ class SharedFlags:
     ] = None
     weights: WeightsOption = None
     untrained: UntrainedOption = False
+    operators: Annotated[
+        list[Path] | None,
+        Option(metavar="FILE.py", help="Run this file, and use your own kernels in its OPERATORS."),
+    ] = None
     # No flag, but those that the command line names: they win over a compiled folder's values.
     named: frozenset[str] = frozenset()
 
@@ -131,6 +136,11 @@ class SharedFlags:
                 )
         return shapes
 
+    def user_operators(self) -> list[CustomOp]:
+        from im2cube.extend import read_operators
+
+        return [op for file in dict.fromkeys(self.operators or ()) for op in read_operators(file)]
+
     def load(self, model: str | bytes) -> Model:
         """The model, with `--batch` and `--shape` written into the shapes of its inputs."""
         from im2cube.inputs import with_shapes
@@ -138,7 +148,9 @@ class SharedFlags:
         from im2cube.zoo.recipes import UNTRAINED_KEY
 
         shapes = self.shapes()
-        loaded = open_model(model, weights=self.weights, untrained=self.untrained)
+        loaded = open_model(
+            model, weights=self.weights, untrained=self.untrained, operators=self.user_operators()
+        )
         if UNTRAINED_KEY in loaded.metadata:
             warnings.warn("the weights are untrained, so the classes mean nothing", stacklevel=1)
         return with_shapes(with_compiled_sizes(loaded), shapes, self.batch)

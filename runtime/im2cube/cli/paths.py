@@ -8,7 +8,17 @@ from typing import Any
 from im2cube.errors import InputError
 
 # By the names of the commands' parameters. `--compare` is left out: a new result may replace it.
-READ = ("model", "inputs", "source", "labels", "golden", "against", "weights", "calibration")
+READ = (
+    "model",
+    "inputs",
+    "source",
+    "labels",
+    "golden",
+    "against",
+    "weights",
+    "calibration",
+    "operators",
+)
 REPORTS = ("json", "csv", "html", "trace", "results")
 WRITTEN = (*REPORTS, "file", "save", "dump", "folder")
 INPUT_ENDINGS = {

@@ -23,7 +23,7 @@ from im2cube.errors import DeviceError, InputError, ModelError
 from im2cube.execution.batching import with_input_shapes
 from im2cube.execution.pipeline import Form
 from im2cube.execution.plan import Plan
-from im2cube.graph.load import load_model
+from im2cube.extend import CustomOp, load_with, operators_of
 from im2cube.inputs.preprocessing import Preprocessing
 from im2cube.inputs.shapes import default_shape, with_shapes
 from im2cube.model import Model
@@ -66,13 +66,14 @@ class Source:
         source: str | os.PathLike[str] | onnx.ModelProto,
         shapes: Mapping[str, Shape],
         batches: Sequence[int],
+        operators: Sequence[CustomOp] = (),
     ) -> "Source":
         """The model that `source` names. A folder's shapes, batches and widening carry over."""
         if manifest := manifest_of(source):
             shapes = {**manifest.shapes[0], **shapes}
             batches = batches or (manifest.batches if len(manifest.batches) > 1 else ())
         proto = read_proto(onnx_source(source))
-        model = load_model(proto)
+        model = load_with(operators, proto)
         if model.static_inputs:
             raise InputError(
                 f"input {model.static_inputs[0]!r} is a weight or a setting, so each value needs"
@@ -128,7 +129,8 @@ def fill_folder(
     `settle` runs sample inputs on the session that it is given, so that the guard may widen it.
     """
     _save_model(source.proto, folder)
-    model, sizes = load_model(folder / MODEL), source.sizes()  # as it will be read
+    model = load_with(operators_of(source.model), folder / MODEL)  # as it will be read
+    sizes = source.sizes()
     form = source.form if options.guard else Form()
     if settle:
         with Session(with_shapes(model, sizes[0], None), **asdict(options)) as session:

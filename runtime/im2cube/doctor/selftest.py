@@ -174,7 +174,7 @@ def _kernels(plan: Plan) -> tuple[str, ...]:
     programs = _programs(plan)
     lists = [step.launches for program in programs for step in program.steps]
     lists += [program.launches for program in programs]
-    return tuple(dict.fromkeys(launch.kernel for launches in lists for launch in launches))
+    return tuple(dict.fromkeys(str(launch.kernel) for launches in lists for launch in launches))
 
 
 MAX_SECONDS = 86_400

@@ -19,6 +19,7 @@ import numpy as np
 from im2cube.common.options import Options
 from im2cube.evaluate.dataset import Example
 from im2cube.evaluate.scoring import Job
+from im2cube.extend import fingerprint, operators_of
 from im2cube.inputs.preprocessing import Preprocessing
 from im2cube.model import Model
 
@@ -116,6 +117,7 @@ def _model_parts(model: Model) -> Iterator[str | bytes]:
         yield ascii((node.op_type, node.opset, inputs, outputs, list(node.attributes)))
         for value in node.attributes.values():
             yield value.tobytes() if isinstance(value, np.ndarray) else ascii(value)
+    yield from map(fingerprint, operators_of(model))
     for name, values in model.initializers.items():
         yield ascii(name)
         yield values.tobytes()

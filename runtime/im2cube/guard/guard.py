@@ -20,6 +20,7 @@ from im2cube.errors import DisagreementError, ModelError, WidenedWarning
 from im2cube.execution.device import PEAK, Device
 from im2cube.execution.pipeline import Form
 from im2cube.execution.plan import Plan
+from im2cube.graph.ops.user import UserOperator
 from im2cube.graph.ranges import Range
 from im2cube.graph.rounding import Format, peak
 from im2cube.guard.blame import drifting_nodes, nodes_around, reference_floats
@@ -185,7 +186,7 @@ class Guard:
                     else witness.objection(plan, results, is_widest)
                 )
                 if missed and is_widest:
-                    self._unmended(witness, missed)
+                    self._unmended(plan, witness, missed)
                 if not missed or is_widest:
                     break
                 reason = f"{self._precision} loses too many digits"
@@ -210,15 +211,18 @@ class Guard:
                 large.append(name)
         return nodes_around(plan, large)
 
-    def _unmended(self, witness: Witness, missed: Yardstick) -> None:
+    def _unmended(self, plan: Plan, witness: Witness, missed: Yardstick) -> None:
         """Called when the answer disagrees with `cpu`'s even with every step in fp32.
 
         That is the device's fault, unless the model amplifies even fp32's rounding.
         """
         if witness.is_reliable(missed):
+            own = [s.nodes[0] for s in plan.graph.steps if isinstance(s.op, UserOperator)]
             raise DisagreementError(
                 f"{self._options.device} and cpu disagree on {abridge(list(missed.expected), 3)},"
                 " even in fp32; `im2cube validate` with the same model and input names the step"
+                + f". Suspect your own kernel first, in {abridge(own, 3)}"
+                * bool(own)
             )
 
     def _keep(self, form: Form) -> None:

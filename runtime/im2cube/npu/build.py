@@ -11,15 +11,14 @@ from typing import TypeAlias
 
 from im2cube.a2.program import Program
 from im2cube.a2.target.abi import kernels
-from im2cube.common.files import bundled, cache_folder, write_whole
+from im2cube.a2.target.user_kernel import UserKernel, read_sources
+from im2cube.common.files import bundled, cache_folder, source_digest, write_whole
 from im2cube.errors import DeviceError
-from im2cube.npu.library import Contents
+from im2cube.npu.library import Contents, user_source
 from im2cube.npu.toolkit import SET_UP, Toolkit
 
-_FLAGS = (
-    *("-std=c++17", "-shared", "-fPIC", "-O2", "--npu-arch=dav-2201", "-DASCENDC_DUMP=0"),
-    "--cce-auto-sync=off",  # or bisheng may add barriers that the simulator never saw
-)
+_FLAGS = ("-std=c++17", "-shared", "-fPIC", "-O2", "--npu-arch=dav-2201", "-DASCENDC_DUMP=0")
+_NO_AUTO_SYNC = "--cce-auto-sync=off"  # or bisheng may add barriers that the simulator never saw
 # The vendor's cure for a kernel too large for direct jumps, as `chain` may be.
 _TOO_FAR = "out of jump/jumpc imm range"
 _LONG_JUMPS = ("-mllvm", "-cce-aicore-jump-expand=true")
@@ -41,8 +40,29 @@ def cached_library(toolkit: Toolkit, needs: Contents) -> Path:
     All models share one library of plain kernels. Mixed ones are built for the model.
     """
     contents = needs if needs.mixed else Contents.plain()
+    source = contents.source(batch_mode=toolkit.has_batch_mode)  # it holds the sources' digest
+    name = f"{'fused' if needs.mixed else 'plain'}-{_fingerprint(toolkit, source)}"
+    return _cached(name, lambda scratch: build(toolkit, contents, scratch, bisheng))
+
+
+def cached_user_library(toolkit: Toolkit, kernel: UserKernel) -> Path:
+    """The path of the library for a user's kernel, which is built if the cache has none."""
+    source = user_source(kernel)
+
+    def make(scratch: Path) -> Path:
+        built = bisheng(toolkit, source, scratch, auto_sync=kernel.auto_sync)
+        if read_sources(kernel.source)[1] != kernel.digest:  # the cache would file it wrongly
+            raise DeviceError(f"{kernel.source} changed while it was built; run this again")
+        return built
+
+    text = f"{source}{kernel.auto_sync}{source_digest()}"  # it may include the shipped headers
+    return _cached(f"user-{_fingerprint(toolkit, text)}", make)
+
+
+def _cached(name: str, make: Callable[[Path], Path]) -> Path:
+    """A library in the cache. If it is missing, `make` builds it in a scratch folder."""
     folder = cache_folder("kernels")
-    library = folder / f"{'fused' if needs.mixed else 'plain'}-{_fingerprint(toolkit, contents)}.so"
+    library = folder / f"{name}.so"
     if library.exists():
         return library
     try:
@@ -51,7 +71,7 @@ def cached_library(toolkit: Toolkit, needs: Contents) -> Path:
             fcntl.flock(lock, fcntl.LOCK_EX)  # of workers that start together, one builds
             if not library.exists():
                 with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                    build(toolkit, contents, Path(scratch), bisheng).replace(library)
+                    make(Path(scratch)).replace(library)
     except OSError as error:
         raise DeviceError(f"cannot keep the kernel library in {folder}: {error}") from error
     return library
@@ -92,11 +112,12 @@ def build(toolkit: Toolkit, contents: Contents, scratch: Path, compiler: Compile
         raise
 
 
-def bisheng(toolkit: Toolkit, text: str, scratch: Path) -> Path:
+def bisheng(toolkit: Toolkit, text: str, scratch: Path, *, auto_sync: bool = False) -> Path:
     source, library = scratch / "launch.asc", scratch / "libim2cube.so"
     source.write_text(text, encoding="utf-8")
     includes = (f"-I{bundled('ascend')}", f"-I{toolkit.home / 'include'}")
     command: list[str | Path] = [toolkit.compiler(), source, "-o", library, *_FLAGS, *includes]
+    command += [] if auto_sync else [_NO_AUTO_SYNC]
     try:
         run_compiler(command, scratch)
     except CompileError as error:
@@ -128,8 +149,7 @@ def _telling(output: str) -> str:
     return "\n".join((telling or lines)[:_SHOWN_LINES])
 
 
-def _fingerprint(toolkit: Toolkit, contents: Contents) -> str:
+def _fingerprint(toolkit: Toolkit, source: str) -> str:
     compiler = toolkit.compiler().stat()
     built_by = (toolkit.version, compiler.st_size, compiler.st_mtime_ns, platform.machine(), _FLAGS)
-    source = contents.source(batch_mode=toolkit.has_batch_mode)  # it holds the sources' digest
     return hashlib.sha256(f"{built_by}{source}".encode()).hexdigest()[:24]

@@ -15,7 +15,7 @@ from im2cube.a2.target.chips import calibrated_chip
 from im2cube.common.arrays import Array
 from im2cube.common.options import Options
 from im2cube.execution.device import Profile, StepTime
-from im2cube.npu.build import cached_library, full_library
+from im2cube.npu.build import cached_library, cached_user_library, full_library
 from im2cube.npu.card import Card
 from im2cube.npu.library import Contents, LaunchList, Library
 from im2cube.npu.pyacl import DEVICE_TO_HOST, EVENT_TIME_LINE, HOST_TO_DEVICE, start_acl
@@ -52,7 +52,10 @@ class NpuDriver:
         self.peaks = self.chip.peaks(options.precision)
 
     def load(self, program: Program) -> "NpuArena":
-        return NpuArena(self, self._library_for(Contents.of([program])), program)
+        library = self._library_for(Contents.of([program]))
+        for kernel in program.user_kernels:
+            library.add(kernel, cached_user_library(self._toolkit, kernel))
+        return NpuArena(self, library, program)
 
     def close(self) -> None:
         self._close()

@@ -7,13 +7,16 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from ctypes import sizeof
 from dataclasses import asdict, dataclass, field
+from itertools import groupby
 from pathlib import Path
+from typing import Any
 
 import jinja2
 from typing_extensions import Self
 
 from im2cube.a2.program import Launch, Program
 from im2cube.a2.target.abi import STAGES, Variants, headers, kernels
+from im2cube.a2.target.user_kernel import UserKernel
 from im2cube.common.files import bundled, source_digest
 from im2cube.errors import DeviceError
 
@@ -37,7 +40,8 @@ class Contents:
         variants: dict[str, int] = defaultdict(int)
         for program in programs:
             lists = (program.launches, *(step.launches for step in program.steps))
-            names |= {launch.kernel for launches in lists for launch in launches}
+            launched = (launch.kernel for launches in lists for launch in launches)
+            names |= {name for name in launched if isinstance(name, str)}
             for key, bits in program.variants.items():
                 variants[key] |= bits
         return cls(tuple(sorted(names)), dict(sorted(variants.items())))
@@ -66,7 +70,7 @@ class Contents:
             k.source for k in sorted(stages + launched, key=lambda k: k.name == "chain")
         )
         about = {"sources": source_digest(), "batch_mode": batch_mode, **asdict(self)}
-        return _template().render(
+        return _template("launch.asc.jinja").render(
             batch_mode=batch_mode,
             mixed=self.mixed,
             variants=[_declared(key, bits) for key, bits in self.variants.items()],
@@ -86,8 +90,13 @@ def _declared(key: str, bits: int) -> tuple[str, str, str, int]:
     return struct, enum, re.findall(rf"enum class {enum} : (\S+)", text)[0], bits
 
 
-def _template() -> jinja2.Template:
-    text = Path(__file__).with_name("launch.asc.jinja").read_text(encoding="utf-8")
+def user_source(kernel: UserKernel) -> str:
+    """The source of the library for a user's kernel. It holds the digest of the user's files."""
+    return _template("user.asc.jinja").render(kernel=kernel)
+
+
+def _template(name: str) -> jinja2.Template:
+    text = Path(__file__).with_name(name).read_text(encoding="utf-8")
     return jinja2.Environment(trim_blocks=True, lstrip_blocks=True).from_string(text)
 
 
@@ -100,27 +109,26 @@ class _Entry(ctypes.Structure):
 
 
 class LaunchList:
-    """Launches, encoded once for the library."""
+    """Launches, encoded once: each run of shipped kernels as an array, and a user's as it is."""
 
     def __init__(self, launches: Sequence[Launch]) -> None:
         numbers = {name: number for number, name in enumerate(kernels())}
         self.launches = launches
-        entries = [_Entry(numbers[each.kernel], each.cores, each.tiling) for each in launches]
-        self.entries = (_Entry * len(entries))(*entries)
+        self.parts: list[ctypes.Array[_Entry] | Launch] = []
+        for is_shipped, run in groupby(launches, lambda each: isinstance(each.kernel, str)):
+            if is_shipped:
+                entries = [_Entry(numbers[str(e.kernel)], e.cores, e.tiling) for e in run]
+                self.parts.append((_Entry * len(entries))(*entries))
+            else:
+                self.parts += run
 
 
 class Library:
     """A loaded kernel library. One call queues a whole list of launches."""
 
     def __init__(self, path: Path) -> None:
-        try:
-            native = ctypes.CDLL(str(path.absolute()))
-            self._queue, describe = native.im2cube_queue, native.im2cube_about
-        except (OSError, AttributeError) as error:
-            raise DeviceError(
-                f"the kernel library does not load ({error}); check that CANN's set_env.sh was"
-                " sourced, or delete the library to have it built again"
-            ) from error
+        self._queue, describe = _exported(path, "im2cube_queue"), _exported(path, "im2cube_about")
+        self._users: dict[str | UserKernel, Any] = {}
         describe.restype = ctypes.c_char_p
         about = json.loads(describe())
         if about["sources"] != source_digest():
@@ -131,7 +139,28 @@ class Library:
         self._queue.argtypes = (pointer, ctypes.c_uint32, pointer, pointer)
         self._queue.restype = ctypes.c_int32
 
+    def add(self, kernel: UserKernel, path: Path) -> None:
+        """Makes a user's kernel launchable, from its own library."""
+        self._users[kernel] = function = _exported(path, "im2cube_queue_user")
+        function.argtypes = (ctypes.c_uint32, *[ctypes.c_void_p] * 3)
+
     def queue(self, launches: LaunchList, arena: int, stream: int) -> int:
         """Queues the launches. Returns ACL's code, which is 0 if it took every one."""
-        code: int = self._queue(launches.entries, len(launches.entries), arena, stream)
-        return code
+        for part in launches.parts:
+            if isinstance(part, Launch):
+                code: int = self._users[part.kernel](part.cores, arena, part.tiling, stream)
+            else:
+                code = self._queue(part, len(part), arena, stream)
+            if code:
+                return code
+        return 0
+
+
+def _exported(path: Path, name: str) -> Any:
+    try:
+        return ctypes.CDLL(str(path.absolute()))[name]
+    except (OSError, AttributeError) as error:
+        raise DeviceError(
+            f"the kernel library does not load ({error}); check that CANN's set_env.sh was"
+            " sourced, or delete the library to have it built again"
+        ) from error

@@ -70,7 +70,7 @@ class ProgramRunner:
     def _first_to_fail(self, launches: Sequence[Launch], stream: int) -> list[Launch]:
         """The first launch that fails when they are replayed one at a time, if any does.
 
-        Kernels never branch on data, so a bad address comes back.
+        The shipped kernels never branch on data, so a bad address comes back.
         """
         for launch in launches:
             try:

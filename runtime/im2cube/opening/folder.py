@@ -7,7 +7,7 @@ from typing import Any
 
 from im2cube.common.arrays import Shape, Values
 from im2cube.execution.batching import mixes_items, with_input_shapes
-from im2cube.graph.load import load_model
+from im2cube.extend import CustomOp, load_with
 from im2cube.inputs.shapes import with_shapes
 from im2cube.lowering.batch_pieces import Pieces
 from im2cube.model import Model, ValueInfo
@@ -48,12 +48,13 @@ class CompiledModel(ReopenedModel):
     folder: CompiledFolder
 
 
-def open_folder(path: Path) -> CompiledModel:
+def open_folder(path: Path, operators: Iterable[CustomOp] = ()) -> CompiledModel:
     """The model in a compiled folder. Every file is checked against the manifest."""
     manifest = read_manifest(path)
     files = {name: manifest.read_file(path, name) for name in manifest.files}
     # Its shapes were checked when it was compiled.
-    model = load_model(path / MODEL if MODEL_DATA in files else files[MODEL], check_shapes=False)
+    source = path / MODEL if MODEL_DATA in files else files[MODEL]
+    model = load_with(operators, source, check_shapes=False)
     if not all(_describes(shapes, model.inputs) for shapes in manifest.shapes):
         raise damaged(path / MANIFEST, "its shapes are not those of the model's inputs")
     if manifest.is_current:

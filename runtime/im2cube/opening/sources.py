@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
@@ -14,7 +14,7 @@ from im2cube import zoo
 from im2cube.common.options import Options
 from im2cube.devices import resolve_auto
 from im2cube.errors import ModelError
-from im2cube.graph.load import load_model
+from im2cube.extend import CustomOp, load_with
 from im2cube.model import Model
 from im2cube.model.read import external_files
 from im2cube.opening.folder import CompiledModel, open_folder
@@ -27,9 +27,13 @@ ModelSource: TypeAlias = OnnxSource | Model
 def resolve(
     source: ModelSource, given: Mapping[str, Any], without_card: str = "cpu"
 ) -> tuple[Model, Options]:
-    """The loaded model, and its options as `options_for` settles them."""
-    options = options_for(source, given, without_card)  # a mistake shows before any download
-    return open_model(source), options
+    """The loaded model, and its options as `options_for` settles them.
+
+    `given` may also have the user's `operators`.
+    """
+    named = {name: value for name, value in given.items() if name != "operators"}
+    options = options_for(source, named, without_card)  # a mistake shows before any download
+    return open_model(source, operators=given.get("operators", ())), options
 
 
 def options_for(
@@ -51,7 +55,11 @@ def options_for(
 
 
 def open_model(
-    source: ModelSource, *, weights: Path | None = None, untrained: bool = False
+    source: ModelSource,
+    *,
+    weights: Path | None = None,
+    untrained: bool = False,
+    operators: Iterable[CustomOp] = (),
 ) -> Model:
     """The model that `source` names, loaded. `weights` and `untrained` are for the zoo's."""
     if isinstance(source, Model):
@@ -60,7 +68,7 @@ def open_model(
         warnings.warn(f"{source} is the zoo's model; the folder is ./{source}", stacklevel=4)
     resolved = zoo.resolve(source, weights=weights, untrained=untrained)
     folder = _folder_of(source)
-    return load_model(resolved) if folder is None else open_folder(folder)
+    return load_with(operators, resolved) if folder is None else open_folder(folder, operators)
 
 
 def onnx_source(source: OnnxSource) -> OnnxSource:

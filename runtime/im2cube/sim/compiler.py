@@ -4,10 +4,12 @@ import ctypes
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 import weakref
 from collections.abc import Mapping, Sequence
 from functools import cache
+from importlib.metadata import PackageNotFoundError, version
 from pathlib import Path
 
 from im2cube.a2.target.entries import MARKER, find_entries
@@ -21,10 +23,11 @@ _CHECKS = ("-fsanitize=kernel-address,integer-divide-by-zero", "-fno-strict-alia
 _SETTINGS = ("asan-instrumentation-with-call-threshold=0", "asan-stack=0", "asan-globals=0")
 _GCC = (*(f"--param={each}" for each in _SETTINGS), "-fpermissive")
 _CLANG = tuple(word for each in _SETTINGS for word in ("-mllvm", f"-{each}"))
-LINK = ("-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset", "-Wl,--gc-sections")
+LINK = ("-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset,--wrap=__assert_fail", "-Wl,--gc-sections")
 _LINE_MARK = re.compile(r'^# \d+ "((?:\\.|[^"\\])*)"(.*)\n', re.MULTILINE)
 _LAUNCH = re.compile(r"<<<.*?>>>", re.DOTALL)
 _SHOWN_ERRORS = 5
+_ZIGLANG = "0.10.1.post1"  # as pyproject.toml pins it
 
 
 class _Entry(ctypes.Structure):
@@ -43,6 +46,7 @@ class Build:
     def __init__(self, names: Sequence[str]) -> None:
         self.names, self.folder = list(names), Path(tempfile.mkdtemp(prefix="im2cube-"))
         self.path = self.folder / "kernel.so"
+        self.is_counted = False
         weakref.finalize(self, shutil.rmtree, self.folder, ignore_errors=True)
 
     def exports(self) -> str:
@@ -114,6 +118,31 @@ class Source:
         link(self.path, built.path, *flags, "-xc++-cpp-output", "-", text=text)
         built.load()
         return built
+
+    def build_counted(self, name: str) -> Build | str:
+        """The entry built as the shipped kernels are, with its scalar work counted; or why not."""
+        if not _has_pinned_compiler():
+            return f"that needs `pip install ziglang=={_ZIGLANG}`"
+        built = Build([name])
+        wrapper, counted = built.folder / "entry.cpp", built.folder / "kernel.o"
+        blank = ("__global__ inline", "__cube__", "__vector__", "__mix__(cubes, vectors)")
+        lines = [f"#define {each}" for each in blank]
+        lines += [f'#include "{file}"' for file in ("kernel_operator.h", self.path.absolute())]
+        wrapper.write_text("\n".join(lines) + built.exports(), "utf-8", "surrogateescape")
+        command = [sys.executable, bundled(".count") / "count.py", wrapper, counted, "--user"]
+        if subprocess.run([*map(str, command), *self.flags], capture_output=True).returncode:
+            return "the counting compiler cannot build this file, as when it has host code"
+        link(self.path, built.path, counted)
+        built.load()
+        built.is_counted = True
+        return built
+
+
+def _has_pinned_compiler() -> bool:
+    try:
+        return version("ziglang") == _ZIGLANG
+    except PackageNotFoundError:
+        return False
 
 
 def checks() -> tuple[str, ...]:

@@ -3,7 +3,7 @@
 import ctypes
 import hashlib
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import cache, cached_property, partial
 from typing import Any
@@ -14,6 +14,7 @@ from im2cube.a2.program import Launch, Program, Region
 from im2cube.a2.target.abi import kernels
 from im2cube.a2.target.chips import Chip, calibrated_chip
 from im2cube.a2.target.layouts import TensorDesc
+from im2cube.a2.target.user_kernel import UserKernel
 from im2cube.common.arrays import Array
 from im2cube.common.cache import read_cached, write_cached
 from im2cube.common.files import cache_folder, source_digest
@@ -21,12 +22,14 @@ from im2cube.common.options import Options
 from im2cube.common.wording import abridge
 from im2cube.errors import DeviceError
 from im2cube.execution.device import Peaks, Profile, StepTime
-from im2cube.sim import races, recorder, rules, timing
+from im2cube.sim import races, recorder, rules, timing, user_launch
 from im2cube.sim.execution import Machine, TraceRunner, poisoned
 from im2cube.sim.instructions.base import KernelFault
+from im2cube.sim.instructions.scalar import ScalarAccess
 from im2cube.sim.numerics import POISON, holds_poison
 from im2cube.sim.recorder import library_path
 from im2cube.sim.trace import Trace
+from im2cube.sim.user_launch import CompiledFile
 
 
 class SimDriver:
@@ -62,6 +65,10 @@ class SimArena:
         self._checked = set(program.launches if self._findings.passed else ())
         self._runners: dict[Launch, TraceRunner] = {}
         self._given = {Region(0, len(program.constants)): False}  # True if the host wrote poison
+        # Compiled now, so that a kernel that does not compile is refused with its plan.
+        self._file = cache(CompiledFile)
+        for kernel in program.user_kernels:
+            self._file(kernel.source).build(kernel.name)
         self._results: dict[Region, tuple[str, TensorDesc]] = {}
         self._last_launches: Sequence[Launch] = ()
 
@@ -82,14 +89,17 @@ class SimArena:
                 raise poisoned(name, traces, len(self._memory), self._given)
         return data
 
-    def launch(self, launches: Sequence[Launch]) -> None:
+    def launch(self, launches: Sequence[Launch], *, timed: bool = False) -> None:
         self._check_program()
         self._last_launches = launches
         for launch in launches:
-            if launch not in self._runners:
-                self._check(launch)
-                self._runners[launch] = TraceRunner(self.trace(launch), self._machine)
-            self._runners[launch].run()
+            if isinstance(launch.kernel, UserKernel):
+                self._run_users(launch, launch.kernel, timed)
+            else:
+                if launch not in self._runners:
+                    self._check(launch)
+                    self._runners[launch] = TraceRunner(self.trace(launch), self._machine)
+                self._runners[launch].run()
             for step in launch.steps:
                 outputs = self._program.steps[step].outputs.items()
                 self._results |= {
@@ -110,11 +120,13 @@ class SimArena:
         if self._findings.profile and not timeline:
             return self._findings.profile
         self._check_program()
+        if self._program.user_kernels:  # what a user's kernel does may depend on the data
+            self.launch(self._program.launches, timed=True)
         traces = [self.trace(launch) for launch in self._program.launches]
         profile = timing.profile(
             self._program, traces, self._chip, self._options, timeline=timeline
         )
-        if not timeline:
+        if not timeline and not self._program.user_kernels:
             self._findings.save(profile)
         return profile
 
@@ -130,8 +142,25 @@ class SimArena:
             self._room -= len(trace)
         return self._traces[launch]
 
+    def _run_users(self, launch: Launch, kernel: UserKernel, timed: bool) -> None:
+        """Runs a user's kernel. It is recorded and checked each time only if it reads data."""
+        machine = self._machine
+        for index, region in user_launch.buffers(kernel, launch.tiling).items():
+            if kernel.arguments[index].kind == "write":
+                self._bytes(region)[...] = POISON  # or an earlier step's values would pass for its
+        if launch in self._runners and not timed:
+            self._runners[launch].run()
+            return
+        file = self._file(kernel.source)
+        build = file.timed_build(kernel.name) if timed else file.build(kernel.name)
+        where = launch.tiling, launch.cores, self._memory, self._chip
+        with self._blaming(launch):
+            self._traces[launch] = trace = user_launch.launch(build, kernel, *where, fresh=True)
+        if not trace.is_a(ScalarAccess).any():
+            self._runners[launch] = TraceRunner(trace, machine)
+
     def _record(self, launch: Launch) -> Trace:
-        kernel = kernels()[launch.kernel]
+        kernel = kernels()[str(launch.kernel)]
         where = kernel.kind, launch.cores, self._memory, self._chip, self._room
         if kernel.name not in self.kernels:
             return recorder.record_counted(recorder.library(), kernel.name, launch.tiling, *where)
@@ -156,9 +185,10 @@ class SimArena:
         """Check the whole Program, even if its steps are only ever run one by one."""
         if not self._findings.passed:
             # Record all first, so that a Program past the limit is refused at once.
-            for launch in self._program.launches:
+            shipped = [each for each in self._program.launches if isinstance(each.kernel, str)]
+            for launch in shipped:
                 self.trace(launch)
-            for launch in self._program.launches:
+            for launch in shipped:
                 self._check(launch)
             self._findings.save(None)
 
@@ -166,18 +196,24 @@ class SimArena:
         if launch in self._checked:
             return
         trace, size, constants = self.trace(launch), len(self._memory), len(self._program.constants)
-        try:
+        with self._blaming(launch):
             rules.check(
                 trace, rules.Permissions([Region(0, size)], [Region(constants, size - constants)])
             )
             races.check(trace)
+        self._checked.add(launch)
+
+    @contextmanager
+    def _blaming(self, launch: Launch) -> Iterator[None]:
+        """Adds the kernel and its nodes to a fault."""
+        try:
+            yield
         except KernelFault as fault:
             step = self._program.steps[
                 launch.steps[min(fault.phase, len(launch.steps) - 1)]
             ].summary
             where = abridge(step.nodes) or step.operator
             raise KernelFault(f"kernel {launch.kernel}, for {where}: {fault}") from None
-        self._checked.add(launch)
 
 
 FORMAT_VERSION = 3

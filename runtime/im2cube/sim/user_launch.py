@@ -1,6 +1,7 @@
 """Launches of a user's kernel in an arena: compiled, recorded, checked and executed."""
 
 import ctypes
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -28,11 +29,22 @@ class CompiledFile:
         plain = [each.name for each in self.source.entries.values() if not each.is_template]
         is_needed = plain or not self.source.entries
         self._builds = dict.fromkeys(plain, self.source.build(plain)) if is_needed else {}
+        self._counted: dict[str, Build | str] = {}
 
     def build(self, name: str) -> Build:
         if name not in self._builds:
             self._builds[name] = self.source.build([name])
         return self._builds[name]
+
+    def timed_build(self, name: str) -> Build:
+        """The build whose trace gives the truest time. It warns if scalar work is not counted."""
+        if name not in self._counted:
+            self.build(name)  # whose messages are the ones to show
+            self._counted[name] = self.source.build_counted(name)
+        if isinstance(counted := self._counted[name], Build):
+            return counted
+        warnings.warn(f"the scalar work of {name} is not counted: {counted}", stacklevel=3)
+        return self.build(name)
 
 
 def buffers(kernel: UserKernel, packed: bytes) -> dict[int, Region]:
@@ -54,7 +66,6 @@ def launch(
     *,
     fresh: bool = False,
     execute: bool = True,
-    counted: bool = False,
 ) -> Trace:
     """Checks and executes a launch, and returns its trace.
 
@@ -77,7 +88,7 @@ def launch(
     permissions = rules.Permissions(_in_order(list(regions.values())), written)
     where = kernel.kind, blocks, arena, chip, permissions, written if fresh else ()
     with recorder.LOCK, lines_named(build):
-        live = LiveLaunch((address, pointers), *where, counted=counted)
+        live = LiveLaunch((address, pointers), *where, counted=build.is_counted)
         if reads_data := live.reads_data:
             trace = live.run()
         else:

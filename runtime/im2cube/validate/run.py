@@ -23,6 +23,7 @@ from im2cube.errors import (
 from im2cube.execution.batching import with_input_shapes
 from im2cube.execution.pipeline import build_graph
 from im2cube.execution.plan import Plan
+from im2cube.extend import operators_of
 from im2cube.graph.node_flow import has_weights
 from im2cube.graph.ops.quantize import has_quantizers
 from im2cube.graph.passes.assign_types import all_kept_nodes
@@ -80,7 +81,11 @@ def validate(
     if isinstance(golden, str | os.PathLike) and is_dump(golden):
         if dump is not None and os.path.realpath(dump) == os.path.realpath(golden):
             raise InputError(f"cannot dump to {os.fspath(dump)}: it holds the golden tensors")
-        model = model if isinstance(model, Session) else open_model(model)
+        model = (
+            model
+            if isinstance(model, Session)
+            else open_model(model, operators=options.get("operators", ()))
+        )
         loaded = model.model if isinstance(model, Session) else model
         tensors, golden = open_tensors(Path(golden), loaded), None
         feeds = feeds_among(tensors, loaded) if feeds is None else feeds
@@ -88,7 +93,7 @@ def validate(
     with ExitStack() as opened, np.errstate(all="ignore"):
         session, checked = opened.enter_context(open_workload(model, feeds, options))
         session, plan = _plan_to_check(session, checked, opened)
-        other = None if golden is None else _golden_model(golden, checked)
+        other = None if golden is None else _golden_model(golden, checked, session.model)
         # No step of a quantized model is close to the float one, so that is no judge of them.
         is_float = other and has_quantizers(plan.model) and not has_quantizers(other)
         judging = None if is_float else other
@@ -136,8 +141,8 @@ def _own_oracle(plan: Plan) -> Oracle:
     return _oracle(plan.model, plan.graph.constants, plan)
 
 
-def _golden_model(source: ModelSource, feeds: Values) -> Model:
-    model = open_model(source)
+def _golden_model(source: ModelSource, feeds: Values, own: Model) -> Model:
+    model = open_model(source, operators=operators_of(own))
     try:
         model = model_to_plan(model, feeds)
         model = with_input_shapes(model, {name: value.shape for name, value in feeds.items()})

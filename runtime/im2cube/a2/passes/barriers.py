@@ -34,7 +34,7 @@ def scopes(stages: Sequence[Stage]) -> list[str]:
 
 def entry(stage: Stage, scope: str, offsets: Mapping[Buffer, int]) -> bytes:
     """A stage's bytes in the table that `chain` reads. `scope` is of the barrier after it."""
-    kernel = kernels()[stage.kernel]
+    kernel = kernels()[str(stage.kernel)]
     head = headers().pack(
         "StageTiling",
         {"kind": kernel.stage_kind, "barrier": scope, "isCubeOnly": kernel.kind == "cube"},
@@ -43,5 +43,5 @@ def entry(stage: Stage, scope: str, offsets: Mapping[Buffer, int]) -> bytes:
 
 
 def entry_size(stage: Stage) -> int:
-    structs = headers().struct("StageTiling"), kernels()[stage.kernel].tiling
+    structs = headers().struct("StageTiling"), kernels()[str(stage.kernel)].tiling
     return sum(round_up(ctypes.sizeof(struct), _WORD) for struct in structs)

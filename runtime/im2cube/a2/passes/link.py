@@ -12,9 +12,10 @@ from im2cube.a2.builder import Builder, PendingStep
 from im2cube.a2.passes import barriers
 from im2cube.a2.program import Launch, Placed, Program, ProgramStep
 from im2cube.a2.stages import Buffer, Stage, Stored, type_code
-from im2cube.a2.target.abi import kernels, variants_of
+from im2cube.a2.target.abi import kernel_of, kernels, variants_of
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.sizes import DATABLOCK, GIB
+from im2cube.a2.target.user_kernel import UserKernel
 from im2cube.common.arena import plan_arena
 from im2cube.common.arrays import precision_name
 from im2cube.common.integers import round_up
@@ -144,12 +145,13 @@ def _launches(
         first, *rest = group
         steps = tuple(slot.step for slot in (first, *rest))
         if first.table:
-            name, cores = "chain", chip.cube_cores
+            name: str | UserKernel = "chain"
+            cores = chip.cube_cores
             fields = {"table": offsets[first.table], "stages": len(steps)}
         else:
             name, cores = first.stage.kernel, first.stage.cores
             fields = first.stage.resolved(offsets)
-        launches.append(Launch(name, cores, kernels()[name].pack(fields), steps))
+        launches.append(Launch(name, cores, kernel_of(name).pack(fields), steps))
     return tuple(launches)
 
 
@@ -210,7 +212,7 @@ def _summarise(pending: PendingStep, builder: Builder) -> PlanStep:
 
 
 def _unit(pending: PendingStep) -> Unit:
-    kinds = {kernels()[stage.kernel].kind for stage in pending.stages}
+    kinds = {kernel_of(stage.kernel).kind for stage in pending.stages}
     if kinds <= {"vector"}:
         return "vector"
     return "cube" if kinds == {"cube"} else "mixed"

@@ -106,10 +106,10 @@ class _Search:
             ranges[name] = Range(-self._limit(name), self._limit(name))
         for step in graph.steps:
             ranges |= {n: Range.of(graph.constants[n]) for n in step.inputs if n in graph.constants}
-            floats = any(map(self._is_float, step.outputs))
             inputs = [ranges[name] for name in step.inputs]
-            bounds = step.op.bounds(step, graph, inputs) if floats else Range(0.0, 0.0)
-            for name in step.outputs:
+            ranges |= dict.fromkeys(step.outputs, Range(0.0, 0.0))
+            for name in filter(self._is_float, step.outputs):
+                bounds = step.op.bounds(step, graph, inputs)
                 limit = self._limit(name)
                 # What only moves data keeps the limits that its inputs were held to.
                 if bounds.peak * (1 if step.op.moves_data else _HEADROOM) <= limit or (

@@ -13,6 +13,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+from im2cube.a2.target.user_kernel import UserKernel
 from im2cube.common.files import bundled
 from im2cube.common.headers import Headers, snake_case
 
@@ -64,19 +65,25 @@ def kernels() -> Mapping[str, Kernel]:
     }
 
 
+def kernel_of(launched: str | UserKernel) -> Kernel | UserKernel:
+    """The shipped kernel of this name, or a user's own."""
+    return launched if isinstance(launched, UserKernel) else kernels()[launched]
+
+
 # "ConvTiling.ConvVariant": a bit for each value, as in `Variants` of common/variants.h.
 Variants: TypeAlias = Mapping[str, int]
 STAGES = "StageTiling.StageKind"
 
 
-def variants_of(calls: Iterable[tuple[str, Mapping[str, Any]]]) -> Variants:
+def variants_of(calls: Iterable[tuple[str | UserKernel, Mapping[str, Any]]]) -> Variants:
     """The enum values that some calls use. A card's library has code for only these.
 
     A call is a kernel's name and its tiling's fields.
     """
     found: dict[str, int] = defaultdict(int)
     for name, fields in calls:
-        kernel = kernels()[name]
+        if isinstance(kernel := kernel_of(name), UserKernel):
+            continue
         if kernel.stage_kind:
             found[STAGES] |= 1 << headers().enum("StageKind")[kernel.stage_kind]
         for key, code in _codes(kernel.tiling, fields, ()):

@@ -32,7 +32,7 @@ _NOT_CODE = re.compile(r"""//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|'(?:\\.|[^'\\\
 _SCOPE = re.compile(r"\bnamespace\s+([\w:]+)\s*\{|[;{}]")
 _HEAD = re.compile(r"\b__global__\b.*?\bvoid\s+(\w+)\s*\((.*)\)\s*", re.DOTALL)
 _TASK_TYPE = re.compile(rf"\bKERNEL_TYPE_({'|'.join(_TASK_TYPES)})\b")
-_ON_CUBE = re.compile(r"\b(Mmad|LoadData|Fixpipe|Position::(A1|A2|B1|B2|CO1)|Hardware::L\w+)\b")
+_ON_CUBE = re.compile(r"(\bMmad|\bLoadData|\bFixpipe|Position::([AB][12]|CO1)|Hardware::L\w+)\b")
 _ON_VECTOR = re.compile(r"\b(VECIN|VECOUT|VECCALC|TBuf\s*<\s*>|Hardware::UB|Allocator\s*<\s*>)")
 
 
@@ -51,13 +51,13 @@ def find_entries(text: str) -> dict[str, Entry]:
     text = _NOT_CODE.sub(" ", text)
     heads = list(_heads(text))
     ends = [start for start, *_ in heads[1:]] + [len(text)]
-    entries = {}
+    entries, implied = {}, _implied(text, len(heads))
     for (start, scope, before, head), end in zip(heads, ends, strict=False):
         listed = re.sub(r"<[^<>]*>", "", head[2]).strip()
         parameters = [] if listed in ("", "void") else listed.split(",")
         entries[head[1]] = Entry(
             scope + head[1],
-            _marked(before) or _declared(text[start:end]) or _implied(text, len(heads)),
+            _marked(before) or _declared(text[start:end] + text[: heads[0][0]]) or implied,
             tuple("*" in each or "GM_ADDR" in each for each in parameters),
             bool(re.search(r"\btemplate\b", before)),
         )
@@ -114,10 +114,8 @@ def _declared(text: str) -> str | None:
 
 
 def _implied(text: str, entries: int) -> str | None:
-    """The kind of an unmarked kernel: the file's default, or as `bisheng` goes by its calls."""
-    if kind := _declared(text):
-        return kind
-    if not _ON_CUBE.search(text.replace("TPosition", "Position").replace("QueP", "P")):
+    """The kind of an unmarked kernel: by the calls in its file, as `bisheng` goes by its own."""
+    if not _ON_CUBE.search(text):
         return "vector"
     if not _ON_VECTOR.search(text):
         return "cube"

@@ -50,6 +50,9 @@ class UserKernel:
     arguments: tuple[Argument, ...]
     auto_sync: bool
 
+    def __str__(self) -> str:
+        return self.name
+
     def slots(self) -> Iterator[tuple[int, Argument]]:
         """Each argument, after its offset in the packed bytes."""
         offset = 0
