@@ -44,6 +44,11 @@ def grid_sample(net, plane, mode, padding, aligned):
     net.GridSample(x, grid, mode=mode, padding_mode=padding, align_corners=aligned)
 
 
+@forms(("linear",), ("nearest",))
+def one_sample(net, mode):
+    net.GridSample(net.input((3, 1, 4, 4)), net.Tanh(net.input((3, 1, 1, 2))), mode=mode)
+
+
 @forms(((5, 1), 0), ((1, 4), 1), ((2, 3, 4), 1))
 def affine_grid(net, plane, aligned):
     theta = net.input((2, len(plane), len(plane) + 1))
@@ -69,7 +74,8 @@ def deform_conv(net, kernel, plane, attributes):
     ("Conv", (2, 1, 3), {"strides": [2, 1, 2], "dilations": [2, 1, 1], "pads": [3, 0, 0, 0, 0, 1]}),
     ("Conv", (1, 3, 3), {"auto_pad": "SAME_LOWER", "strides": [1, 2, 2]}),
     ("Conv", (3, 3, 3), {"group": 4, "pads": [1, 1, 1, 1, 1, 1]}),
-    ("Conv", (3, 1, 1), {"group": 2}),
+    ("Conv", (3, 1, 1), {"group": 2, "pads": [2, 0, 0, 1, 0, 0], "strides": [2, 1, 1]}),
+    ("ConvTranspose", (3, 1, 1), {"strides": [2, 1, 1], "output_padding": [1, 0, 0]}),
     ("ConvTranspose", (2, 2, 2), {"strides": [2, 2, 2]}),
     (
         "ConvTranspose",

@@ -82,10 +82,25 @@ private:
     void project(const float* left, Index gate, Index count, const float* bias,
                  const float* shares) const {
         const Index first = (direction_ * layer_.gates + gate) * width_;
-        multiply<Float32>({left, pitch_, 1, memory_.at(layer_.weights) + first * layer_.size,
-                           layer_.size, gates_ + gate * width_, pitch_, bias,
-                           shares ? shares + gate * width_ : nullptr, layer_.shares.item},
-                          items_, count * width_ / kLanes);
+        const Product product{left,
+                              pitch_,
+                              1,
+                              memory_.at(layer_.weights) + first * layer_.size,
+                              layer_.size,
+                              gates_ + gate * width_,
+                              pitch_,
+                              bias,
+                              shares ? shares + gate * width_ : nullptr,
+                              layer_.shares.item};
+        // One row needs a wider tile than usual, to hide the latency of a multiply-add.
+        constexpr int kWide = 6;
+        const Index vectors = count * width_ / kLanes;
+        Index vector = 0;
+        for (Lookahead none{std::uintptr_t(left), 0}; items_ == 1 && vector + kWide <= vectors;
+             vector += kWide) {
+            multiply_tiles<Float32, 1, kWide>(product, 0, vector, 1, none);
+        }
+        multiply<Float32>(product, items_, vectors, vector);
     }
 
     void activate(Index which, float* values, bool clips = true) const {

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Any
 
 from im2cube.common.arrays import FLOAT32, Array, Shape
@@ -12,8 +13,16 @@ from im2cube.lowering.formulas import MemoryPass, View
 from im2cube.model.indexing import with_rank
 
 
+class _TablePass(MemoryPass):
+    """A pass whose tiles hold all of a pixel's taps, so that what those share is computed once."""
+
+    @cached_property
+    def whole(self) -> set[int]:
+        return {-2}
+
+
 def table_shape(op: Sample, output: Shape) -> Shape:
-    return output[0], *op.taps, math.prod(output[2:])
+    return output[0] * op.groups, op.taps, math.prod(output[2:])
 
 
 def table_passes(
@@ -27,7 +36,7 @@ def table_passes(
 
     `rows` are where the arranged inputs' rows lie, and `constant` stores an array of floats.
     """
-    each_pixel = (shape[0], *[1] * len(op.taps), shape[-1])
+    each_pixel = (shape[0], 1, shape[-1])
 
     def bind(term: Term) -> Term:
         if isinstance(term, Constant):
@@ -38,6 +47,6 @@ def table_passes(
         )
 
     return [
-        MemoryPass(terms.rewrite(term, bind), View.dense(table, FLOAT32, shape))
+        _TablePass(terms.rewrite(term, bind), View.dense(table, FLOAT32, shape))
         for term, table in zip((op.places, op.weights), tables, strict=True)
     ]

@@ -3,7 +3,7 @@
 import math
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.ops.formula.launcher import TILE_AXES, Launcher
+from im2cube.a2.ops.formula.launcher import Launcher
 from im2cube.a2.ops.transpose import transposed
 from im2cube.a2.stages import Stored, element_type
 from im2cube.a2.target.layouts import Layout, TensorDesc
@@ -14,28 +14,26 @@ from im2cube.common.integers import ceil_div
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.sample import Arrangement, Sample
 from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
-from im2cube.lowering.formulas import launch_passes, merge_axes
+from im2cube.lowering.formulas import launch_passes
 from im2cube.lowering.sampling import table_passes, table_shape
 
 _LONGEST_CHUNK = 20_480  # floats: UB then has over half of its room left for the tables
 # Every output is gathered from every chunk, so beyond this many the host is quicker.
 _MOST_CHUNKS = 32
-_MOST_SPATIAL_AXES = 3
 _TILE_UNIT = 16  # outputs that fill a datablock in any type
 
 
 def accepts(op: Sample, step: Step, graph: Graph) -> Verdict:
     most = _MOST_CHUNKS * _LONGEST_CHUNK
-    if math.prod(graph.tensors[step.inputs[0]].shape[2:]) > most:
-        return Refusal(f"an image of more than {most:,} pixels")
-    return len(op.taps) <= _MOST_SPATIAL_AXES or Refusal(f"{len(op.taps)}-D")
+    fits = math.prod(graph.tensors[step.inputs[0]].shape[2:]) <= most
+    return fits or Refusal(f"an image of more than {most:,} pixels")
 
 
 def lower(op: Sample, step: Step, builder: Builder) -> Lowered:
     places, weights = _tables(op, step, builder)
     source = builder.read(step.inputs[0], Layout.PLAIN, FLOAT32)
     result = builder.write(step.outputs[0], Layout.PLAIN, step.types.output)
-    (batch, channels), taps = source.desc.nchw[:2], math.prod(op.taps)
+    (batch, channels), taps = source.desc.nchw[:2], op.taps
     planes, size, count = batch * channels, source.desc.pixels, result.desc.pixels
     chunk = even_tile(size, _LONGEST_CHUNK, 8)
     # Each output has two tables and a result in the queues, and offsets, values and a sum beside.
@@ -52,7 +50,7 @@ def lower(op: Sample, step: Step, builder: Builder) -> Lowered:
         output=result,
         type=element_type(result),
         planes=planes,
-        channels=channels,
+        channels=channels // op.groups,
         inSize=size,
         outSize=count,
         taps=taps,
@@ -73,7 +71,7 @@ def _tables(op: Sample, step: Step, builder: Builder) -> list[Stored]:
         return builder.pack(value, _floats(value.size))
 
     for work in table_passes(op, shape, rows, tables, constant):
-        launch_passes(launcher, merge_axes(work, TILE_AXES)[0])
+        launch_passes(launcher, work)
     return tables
 
 

@@ -2,16 +2,19 @@
 
 import math
 from dataclasses import replace
+from itertools import pairwise
 
 from im2cube.common.arrays import FLOAT32, as_float32, dense_strides
 from im2cube.cpu.ops.accepts import floats
-from im2cube.cpu.ops.formula import launch
-from im2cube.cpu.plan.program import CpuBuffer, Image, RowAccess
+from im2cube.cpu.ops.formula.launcher import CpuLauncher
+from im2cube.cpu.plan.builder import cut
+from im2cube.cpu.plan.program import CpuBuffer, Image, Piece, Range, RowAccess, Rowwise
 from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Step
 from im2cube.graph.ops.resize import FilteredResize
 from im2cube.graph.ops.sample import Arrangement, Sample
 from im2cube.lowering import Lowered, Lowering
+from im2cube.lowering.formulas import launch_passes
 from im2cube.lowering.sampling import table_passes, table_shape
 
 
@@ -21,24 +24,35 @@ def _lower_sample(op: Sample, step: Step, tensors: Tensors) -> Lowered:
     rows = [row for name, arrangement in pairs for row in _rows(tensors, name, arrangement)]
     places, weights = (CpuBuffer(math.prod(shape) * FLOAT32.itemsize) for _ in range(2))
     for work in table_passes(op, shape, rows, (places, weights), builder.constant):
-        launch(builder, work)
+        launch_passes(CpuLauncher(builder), work)
     source, target = tensors.image(step.inputs[0]), tensors.new_image(step.outputs[0])
-    taps, count = math.prod(op.taps), shape[-1]
-    layer = builder.layer(
-        "Sample",
-        source=source.buffer,
-        target=target.buffer,
-        pitch=source.pitch,
-        out_pitch=target.pitch,
-        size=math.prod(tensors[step.inputs[0]].shape[2:]),
-        count=count,
-        pixels=1,
-        places=places,
-        weights=weights,
-        taps=taps,
-        table_pitch=taps * count,
-    )
-    builder.spread_rows(layer, target.pixels, target.channels, RowAccess.pixels(target), cost=taps)
+    (_, channels, *plane), table = tensors[step.inputs[0]].shape, op.taps * shape[-1]
+    # The last group takes the padding too, so that one group alone has whole vectors.
+    bounds = [*range(0, channels, channels // op.groups), target.channels]
+    layers = [
+        builder.layer(
+            "Sample",
+            source=source.buffer,
+            target=target.buffer,
+            pitch=source.pitch,
+            out_pitch=target.pitch,
+            size=math.prod(plane),
+            count=shape[-1],
+            pixels=1,
+            places=_from(places, group * table),
+            weights=_from(weights, group * table),
+            taps=op.taps,
+            table_pitch=op.groups * table,
+        )
+        for group in range(op.groups)
+    ]
+
+    def pieces(rows: Range, _: bool = False) -> list[Piece]:
+        return [(layer, rows, part) for layer, part in zip(layers, pairwise(bounds), strict=True)]
+
+    tasks = builder.task_count(target.pixels * channels * op.taps)
+    rowwise = Rowwise(target.pixels, pieces, RowAccess.pixels(target), ())
+    builder.add_stage(map(pieces, cut(target.pixels, tasks)), rowwise)
     return Lowered(op.title)
 
 
@@ -49,8 +63,14 @@ def _rows(tensors: Tensors, name: str, arrangement: Arrangement) -> list[CpuBuff
     tensors.builder.copy(
         view.sizes, (view.buffer, view.strides), (whole, dense_strides(view.sizes))
     )
-    size = whole.size // arrangement.rows
-    return [CpuBuffer(size, parent=whole, offset=at) for at in range(0, whole.size, size)]
+    size = tensors[name].size
+    return [_from(whole, first) for first in range(0, size, size // arrangement.rows)]
+
+
+def _from(whole: CpuBuffer, first: int) -> CpuBuffer:
+    """A buffer's floats from this one on."""
+    offset = first * FLOAT32.itemsize
+    return CpuBuffer(whole.size - offset, parent=whole, offset=offset)
 
 
 def _lower_resize(op: FilteredResize, step: Step, tensors: Tensors) -> Lowered:

@@ -11,13 +11,13 @@ from functools import reduce
 
 import numpy as np
 
-from im2cube.common.arrays import Array, Shape, as_float32, dense_strides
+from im2cube.common.arrays import Array, Shape, as_float32
 from im2cube.errors import ModelError
 from im2cube.graph import Imported, OnnxOp, Operator, Role
 from im2cube.graph.axes import BatchPlace, ShapeInput, all_axes
 from im2cube.graph.ops.weighted import terms_of
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, NodeRun, peak
-from im2cube.graph.terms import Constant, Input, Term, apply, constant
+from im2cube.graph.terms import Activate, Constant, Input, Term, apply, constant
 from im2cube.model import INNER_DOMAIN, Emit, NodeContext, Unhandled, windows
 from im2cube.model.limits import check_size
 from im2cube.model.sampling import FARTHEST
@@ -25,6 +25,7 @@ from im2cube.model.sampling import FARTHEST
 _TAPS = {"nearest": 1, "linear": 2, "cubic": 4}  # along each axis
 _PADDINGS = ("zeros", "border", "reflection")
 _MOST_PIXELS = 2**24  # places are counted in fp32
+_MOST_TAPS = 64  # a tile of the tables holds them all
 _CUBIC_A = -0.75
 _CUBIC_GAIN = 1.375  # the largest sum of the sizes of one axis's weights
 
@@ -45,15 +46,16 @@ class Arrangement:
 class Sample(Operator):
     """In each plane, out[p] = Σ weights[t, p]·x[places[t, p]]. A negative or NaN place reads 0.
 
-    The two terms have the shape [N, *taps, pixels], and are computed in fp32. `Input(i)` in them
-    is row i of the step's further inputs, once those are arranged.
+    The two terms have the shape [N·groups, taps, pixels], and are computed in fp32. `Input(i)` in
+    them is row i of the step's further inputs, once those are arranged.
     """
 
     name: str  # for reports
     places: Term
     weights: Term
-    taps: Shape
+    taps: int
     arrangements: tuple[Arrangement, ...]
+    groups: int = 1  # of channels, each with tables of its own
 
     reads_constants = True
     is_fp32_inside = True
@@ -71,7 +73,7 @@ def _cubic(distance: Term) -> Term:
 
 
 def _clamp(x: Term, low: float, high: float) -> Term:
-    return apply("min", apply("max", x, low), high)
+    return Activate("clip", low, high, operands=(x,))
 
 
 def _zeros(place: Term, size: int) -> Term:
@@ -91,20 +93,27 @@ def _sample(
     plane, count = context.shape()[2:], _TAPS[mode]
     if not 0 < math.prod(plane) <= _MOST_PIXELS or max(plane) >= FARTHEST:
         raise Unhandled(f"an image of no pixels, or of more than {_MOST_PIXELS:,}")
+    if (taps := count ** len(plane)) > _MOST_TAPS:
+        raise Unhandled(f"{len(plane)}-D")
+    offsets = np.indices([count] * len(plane)).reshape(-1, taps, 1) + 1 - count // 2
     places, weights = [], []
-    for axis, (given, stride) in enumerate(zip(positions, dense_strides(plane), strict=True)):
+    for given, offset, size in zip(positions, offsets, plane, strict=True):
         position = _clamp(given, -FARTHEST, FARTHEST)
         if mode == "nearest":
             place, weight = apply("rint", position), position * 0.0 + 1
         else:
-            offsets = np.arange(count).reshape(-1, *[1] * (len(plane) - axis)) + 1 - count // 2
-            place = apply("floor", position) + constant(offsets)
-            distance = apply("abs", place - position)
-            weight = _cubic(distance) if mode == "cubic" else -distance + 1
-        places.append(pad(place, plane[axis]) * stride)
+            whole, tap = apply("floor", position), constant(offset)
+            place, past = whole + tap, position - whole
+            if mode == "linear":
+                weight = apply("abs", past - 1 + tap)
+            else:
+                weight = _cubic(apply("abs", past - tap))
+        places.append(pad(place, size))
         weights.append(weight)
-    flat, product = reduce(Term.__add__, places), reduce(Term.__mul__, weights)
-    return Sample(name, flat, product, (count,) * len(plane), arrangements)
+    flat = places[0]
+    for place, size in zip(places[1:], plane[1:], strict=True):
+        flat = flat * size + place
+    return Sample(name, flat, reduce(Term.__mul__, weights), taps, arrangements)
 
 
 def _grid_sample(context: NodeContext) -> Imported:
@@ -151,7 +160,7 @@ def _grid_error(run: NodeRun) -> Bound:
 
 
 def _deform_columns(context: NodeContext) -> Imported:
-    """Imports the samples of a DeformConv of one offset group, from an image, offsets and a mask.
+    """Imports the samples of a DeformConv, from an image, offsets and a mask.
 
     The result is [N, C, OH·taps, OW]: each output row has a row for each tap.
     """
@@ -160,15 +169,16 @@ def _deform_columns(context: NodeContext) -> Imported:
     rows, width, rank = math.prod(plane[:-1]), plane[-1], len(slides)
     shape = (batch, channels, rows * taps, width)
     check_size("the samples", shape, context.dtype)
+    if (groups := context.attribute("offset_group", 1)) < 1 or channels % groups:
+        raise ModelError(f"offset_group must divide the {channels} channels; got {groups}")
     operands = [index for index in (1, 2) if context.has(index)]
     arrangements = []
     for index, values in zip(operands, (rank, 1), strict=False):
-        if context.shape(index) != (wanted := (batch, taps * values, *plane)):
-            raise ModelError(
-                f"the {'offset' if index == 1 else 'mask'} of each offset group must have the "
-                f"shape {list(wanted[1:])}; got {list(context.shape(index)[1:])}"
-            )
-        arrangements.append(Arrangement((batch, taps, values, rows, width), (2, 0, 3, 1, 4)))
+        if context.shape(index) != (wanted := (batch, groups * taps * values, *plane)):
+            name, found = "offset" if index == 1 else "mask", list(context.shape(index))
+            raise ModelError(f"the {name} must have the shape {list(wanted)}; got {found}")
+        by_tap = (batch * groups, taps, values, rows, width)
+        arrangements.append(Arrangement(by_tap, (2, 0, 3, 1, 4)))
     pixel = np.indices(plane).reshape(rank, rows, 1, width)
     tap = np.indices([slide.kernel for slide in slides]).reshape(rank, taps, 1)
     positions = [
@@ -177,25 +187,16 @@ def _deform_columns(context: NodeContext) -> Imported:
         for at, s in enumerate(slides)
     ]
     op = _sample(context, "Deform im2col", positions, tuple(arrangements))
-    op = replace(op, weights=op.weights * Input(rank)) if context.has(2) else op
-    return Imported(op, [shape], (0, *operands))
+    weights = op.weights * Input(rank) if context.has(2) else op.weights
+    return Imported(replace(op, weights=weights, groups=groups), [shape], (0, *operands))
 
 
 def _deform_conv(context: NodeContext, emit: Emit) -> None:
     """Emits a DeformConv as its samples, and a conv that takes each pixel's taps together."""
-    (batch, channels, *_), weight = context.shape(), context.value(1)
-    groups, slides = context.attribute("offset_group", 1), windows.conv_slides(context)
-    if groups < 1 or any(context.shape(at)[1] % groups for at in (0, 2, 4) if context.has(at)):
-        raise ModelError(f"offset_group must divide each input's channels; got {groups}")
-
-    def by_group(index: int) -> str:
-        name, shape = context.node.inputs[index], context.shape(index)
-        return name if groups == 1 else emit("Reshape", name, (shape[0] * groups, -1, *shape[2:]))
-
-    inputs = [by_group(index) for index in (0, 2, 4) if context.has(index)]
-    columns = emit("DeformColumns", *inputs, domain=INNER_DOMAIN, **windows.attributes(slides))
-    if groups > 1:
-        columns = emit("Reshape", columns, (batch, channels, -1, slides[-1].count))
+    batch, weight, slides = context.shape()[0], context.value(1), windows.conv_slides(context)
+    inputs = [context.node.inputs[index] for index in (0, 2, 4) if context.has(index)]
+    window = {**windows.attributes(slides), "offset_group": context.attribute("offset_group", 1)}
+    columns = emit("DeformColumns", *inputs, domain=INNER_DOMAIN, **window)
     taps = weight.reshape(*weight.shape[:2], -1, 1)
     bias = [context.value(3)] if context.has(3) else []
     group = context.attribute("group", 1)

@@ -45,13 +45,21 @@ def conv_by_slices(context: NodeContext, emit: Emit) -> None:
         raise Unhandled
     transposed = context.node.op_type == "ConvTranspose"
     depth, *plane = (windows.transposed_slides if transposed else windows.conv_slides)(context)
-    attributes = {**windows.attributes(plane), "group": groups}
-    if transposed:  # zeros extend the result, where the pads do not crop it
-        attributes["output_padding"] = [
-            each.count + each.before + each.after - (size - 1) * each.stride - each.span
-            for each, size in zip(plane, shape[3:], strict=True)
-        ]
+    result = context.tensors[context.node.outputs[0]].shape
+    weights, bias = (
+        np.moveaxis(context.value(1), 2, 0),
+        [context.value(2)] if context.has(2) else [],
+    )
     volume = emit("Reshape", context.node.inputs[0], (*shape[:3], -1))
+
+    def conv(x: str, sizes: Shape, slides: list[Slide], *constants: Array) -> str:
+        attributes = windows.attributes(slides)
+        if transposed:  # zeros extend the result, where the pads do not crop it
+            attributes["output_padding"] = [
+                each.count + each.before + each.after - (size - 1) * each.stride - each.span
+                for each, size in zip(slides, sizes, strict=True)
+            ]
+        return emit(context.node.op_type, x, *constants, group=groups, **attributes)
 
     def taken(indices: Array) -> str:
         if np.array_equal(indices, np.arange(shape[2])):
@@ -60,21 +68,28 @@ def conv_by_slices(context: NodeContext, emit: Emit) -> None:
         padded = emit("Pad", volume, (0, 0, 0, 0, 0, 0, 1, 0)) if has_zeros else volume
         return emit("Gather", padded, indices, axis=2)
 
-    def conv(reads: Array, weights: Array, *bias: Array) -> str:
+    def of_slices(reads: Array, *constants: Array) -> str:
         parts = [taken(indices) for indices in reads]
         stacked = emit("Concat", *parts, axis=1) if len(parts) > 1 else parts[0]
-        slices = _as_batch(
-            emit, stacked, (shape[0], len(parts) * shape[1], depth.count, *shape[3:])
-        )
-        weight = np.concatenate([*weights], axis=0 if transposed else 1)
-        return emit("ConvTranspose" if transposed else "Conv", slices, weight, *bias, **attributes)
+        own = (shape[0], len(parts) * shape[1], reads.shape[1], *shape[3:])
+        return conv(_as_batch(emit, stacked, own), shape[3:], plane, *constants)
 
-    reads, weights = _slices_read(depth, shape[2], transposed), np.moveaxis(context.value(1), 2, 0)
-    first = depth.kernel if groups == 1 else 1
-    total = conv(reads[:first], weights[:first], *map(context.value, filter(context.has, [2])))
-    others = (conv(reads[at : at + 1], weights[at : at + 1]) for at in range(first, depth.kernel))
-    total = reduce(partial(emit, "Add"), others, total)
-    _as_volume(emit, total, context.tensors[context.node.outputs[0]].shape)
+    if plane == [Slide(count=size) for size in shape[3:]]:  # then nothing need be copied
+        sizes = shape[2], shape[3] * shape[4]
+        y = conv(volume, sizes, [depth, Slide(count=sizes[1])], context.value(1)[..., 0], *bias)
+        emit("Reshape", y, result)
+        return
+    reads, taps = _slices_read(depth, shape[2], transposed), depth.kernel
+    if groups > 1:
+        parts = (of_slices(reads[at : at + 1], weights[at], *bias[at:]) for at in range(taps))
+        y = reduce(partial(emit, "Add"), parts)
+    elif transposed and depth == Slide(taps, taps, count=shape[2] * taps):
+        # Each tap makes a slice of its own, as further output channels.
+        biases = (np.tile(each, taps) for each in bias)
+        y = of_slices(np.arange(shape[2])[np.newaxis], np.concatenate(weights, axis=1), *biases)
+    else:
+        y = of_slices(reads, np.concatenate(weights, axis=0 if transposed else 1), *bias)
+    _as_volume(emit, y, result)
 
 
 def pool_by_slices(context: NodeContext, emit: Emit) -> None:
