@@ -66,7 +66,7 @@ def static_inputs(ranks: Mapping[str, int], nodes: Sequence[Node]) -> tuple[str,
             continue
         op = onnx_op(node)
         is_small = all(ranks.get(name, 0) <= 1 for name in reads)
-        if is_small and settings.issuperset(node.writes) and not node.bodies:
+        if is_small and settings.issuperset(node.writes) and _reads_values(node):
             parameters.update(reads)
             continue
         own = [name for at, name in enumerate(node.inputs) if op and at in op.data_inputs]
@@ -96,6 +96,10 @@ def _shape_settings(nodes: Sequence[Node]) -> set[str]:
         else:
             others.update(node.reads)
     return settings - others
+
+
+def _reads_values(node: Node) -> bool:
+    return node.op_type not in ("Shape", "Size") and not node.bodies
 
 
 def _to_model(proto: onnx.ModelProto, registry: Registry) -> Model:
