@@ -31,6 +31,7 @@ void recorder_vector(const char* name, Site site, int64_t operands, int64_t coun
     Take(numbers, rest, operands * kOperandFields);
     const int64_t size = va_arg(rest, int64_t);
     Registers& r = core.registers;
+    numbers.push_back(get_ctrl());
     if (counts) {
         numbers.insert(numbers.end(), {true, size, 0, 1});
         Take(numbers, rest, 2);

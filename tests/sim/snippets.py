@@ -41,8 +41,8 @@ _MARK = "// here"
 class Snippets:
     """Call it with a kernel's kind and body. The body sees `x`, `y`, `z` and integers `p[i]`."""
 
-    def __init__(self, auto_sync=False):
-        self._source, self._auto_sync = [PRELUDE], auto_sync
+    def __init__(self, auto_sync=False, prelude=""):
+        self._source, self._auto_sync = [PRELUDE + prelude], auto_sync
 
     def __call__(self, kind, body):
         name = f"kernel{len(self._source)}"

@@ -28,11 +28,14 @@ public:
     __aicore__ inline void Expand(const LocalTensor<T>& dst, const LocalTensor<T>& input,
                                   const BlockBand& band, const Interval& planes) {
         const uint32_t pixels = band.inner.inside.count * filter_.x.size;
+        // Mmad reads two rows at least, so a last tile of one pixel gets another of padding.
+        const uint32_t spare = pixels % FRACTAL_ROWS == 1;
         if (expand_.isPointwise) {
-            SetImage(1, pixels);  // Load3D is quickest within one row
+            SetImage(1, pixels, 0, spare);  // Load3D is quickest within one row
         } else {
             SetImage(band.input.inside.count, expand_.x.size, expand_.x.padBefore,
-                     expand_.x.padAfter, band.input.padBefore, band.input.padAfter);
+                     expand_.x.padAfter, band.input.padBefore,
+                     band.input.padAfter + spare * expand_.y.stride);
         }
         Tiles::SetZeroPoint(expand_.zeroPoint);
         LoadData3DParamsV2<T> window = WindowOf<T>(expand_.y, expand_.x);
@@ -52,16 +55,16 @@ public:
                 tiles_.LoadScales(constants_.Scales(planes.first * C0), columns);
             }
             window.mStartPt = first;
-            window.mExtension = count;
+            window.mExtension = spare ? rows : count;
             LoadData<T, KEEP_REGISTERS>(tiles_.NewLeft(), input, window);
             tiles_.Loaded();
-            tiles_.Multiply(sum, Tiles::Product(rows, columns, expand_.usedDepth));
+            tiles_.Multiply(sum, Tiles::Product(MaxOf(count, 2), columns, expand_.usedDepth));
             tiles_.Summed();
             Tiles::Store(dst[first * C0], pixels, sum, {count, columns, rows}, expand_.relu);
         }
     }
 
-    // The depthwise conv. The rows of `dst` are padded to the pitch, with undefined pixels.
+    // The depthwise conv. The rows of `dst` are padded to the pitch, with pixels of no use.
     __aicore__ inline void Filter(const LocalTensor<T>& dst, const LocalTensor<T>& src,
                                   const BlockBand& band, const Interval& planes, bool isOutput) {
         Tiles::SetZeroPoint(filter_.zeroPoint);

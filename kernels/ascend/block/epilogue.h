@@ -27,6 +27,18 @@ public:
                                                             tiling.project.columns
                                                       : C0) {}
 
+    // Clears the pixels that pad the residual's rows, which no load writes. Old bytes there might
+    // be a NaN, and Mmad may raise an exception for one while it saturates.
+    __aicore__ inline void ClearPadding() {
+        const FilterTiling& filter = tiling_.filter;
+        const uint32_t width = filter.x.outSize;
+        if (!Types::IS_QUANTIZED && epilogue_.hasAddend && width < filter.pitch) {
+            const uint32_t rows = filter.y.band * (tiling_.project.columns / C0);
+            InitConstValue(addendBand_.At(width * C0).template ReinterpretCast<uint16_t>(),
+                           InitConstValueParams<uint16_t>(rows, filter.pitch - width, width, 0));
+        }
+    }
+
     // Loads the band's residual, with its rows padded as the result's are.
     __aicore__ inline void LoadAddend(const BlockBand& band) {
         if (!epilogue_.hasAddend) {

@@ -95,6 +95,19 @@ __aicore__ inline LocalTensor<T> NewTile(TPipe& pipe, uint32_t size) {
     return memory.template Get<T>();
 }
 
+// Sets the registers that the kernels rely on and TPipe leaves alone. They keep whatever the core's
+// last kernel left in them, which may have been another library's. Every entry point calls this.
+__aicore__ inline void SetRegisters() {
+    // Bits of CTRL. CANN 9.0 has no call for the last, so all are set as its own calls do it.
+    constexpr uint64_t ROUNDS_TO_HF32 = 1ULL << 46;
+    constexpr uint64_t KEEPS_INFINITIES = 1ULL << 48;
+    constexpr uint64_t WRAPS_INTEGERS = 1ULL << 59;
+    set_ctrl((get_ctrl() | KEEPS_INFINITIES) & ~(ROUNDS_TO_HF32 | WRAPS_INTEGERS));
+    if ASCEND_IS_AIC {
+        SetLoadDataRepeat(LoadDataRepeatParam());  // once
+    }
+}
+
 enum class ElementType : uint32_t { FP16, BF16, FP32, INT8, UINT8 };
 
 // Builds Kernel<T> from the arguments and runs it. Every switch on a code traps on an unknown one.

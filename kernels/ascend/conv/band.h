@@ -49,6 +49,8 @@ public:
     }
 
 private:
+    static constexpr uint32_t MAX_PAD = 255;
+
     __aicore__ inline void Load(const ConvItem& item, const Interval& planes) {
         const AxisTiling& across = tiling_.x;
         Reach y = ReachOf(tiling_.y, item.Y());
@@ -64,6 +66,17 @@ private:
             y.inside.count = MaxOf(y.inside.count, 1);
             x.inside.count = MaxOf(x.inside.count, 1);
             rounding_ = FRACTAL_ROWS - 1;
+        }
+        // Mmad reads two rows at least, so a last tile of one pixel gets a second, of padding.
+        const uint32_t pixels = item.Pixels().count;
+        if (pixels % FRACTAL_ROWS == 1 && pixels % tiling_.mTile == 1) {
+            if (item.Y().count == 1) {  // Load3D is quickest within one row
+                x.padAfter = MinOf(x.padAfter + across.stride, MAX_PAD);
+                rounding_ |= 1;
+            } else {
+                y.padAfter = MinOf(y.padAfter + tiling_.y.stride, MAX_PAD);
+                rounding_ |= item.X().count < FRACTAL_ROWS ? 1 : FRACTAL_ROWS - 1;
+            }
         }
         planeSize_ = y.inside.count * x.inside.count * c0_;
         flags_.Next();

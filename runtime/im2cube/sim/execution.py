@@ -17,6 +17,7 @@ from im2cube.sim.instructions.base import (
     KernelFault,
     Memory,
     Mode,
+    UndefinedOperand,
 )
 from im2cube.sim.numerics import POISON, poison
 from im2cube.sim.rules import refuse_unsimulated
@@ -31,6 +32,7 @@ class Machine:
 
     def __init__(self, chip: Chip, arena: Array) -> None:
         self.memories = {Memory.GM: arena}
+        self.was_given_poison = False  # an input holds a NaN with the very bits of poison
         for memory, capacity in CAPACITY.items():
             cores = chip.vector_cores if memory.on_vector_core else chip.cube_cores
             self.memories[memory] = np.zeros((cores, capacity), np.uint8)
@@ -71,6 +73,8 @@ class Machine:
             try:
                 execute(*[view[core if offset is None else gm + offset] for view, offset in views])
             except BadData as error:
+                if isinstance(error, UndefinedOperand) and self.was_given_poison:
+                    return
                 (breach,) = error.args
                 refuse_unsimulated(instruction, breach)
                 raise KernelFault(f"{instruction}: {breach}") from None

@@ -97,8 +97,17 @@ def saturate(values: Array, dtype: DType) -> Array:
     return result
 
 
-def convert(values: Array, dtype: DType, rounding: RoundMode) -> Array:
-    """Values rounded as Cast does, so that `store` changes them no further. Integers saturate."""
+def to_hf32(values: Array) -> Array:
+    """fp32 values rounded to the 11 mantissa bits of the A2's HF32, with ties to even."""
+    fraction, exponent = np.frexp(values)
+    return np.ldexp(np.rint(fraction * 2**12), exponent - 12)  # type: ignore[no-any-return]
+
+
+def convert(values: Array, dtype: DType, rounding: RoundMode, *, wraps: bool = False) -> Array:
+    """Values rounded as Cast does, so that `store` changes them no further.
+
+    Integers saturate, unless it `wraps`: then they keep their low bits.
+    """
     if dtype in FLOATS and dtype != values.dtype and rounding <= RoundMode.RINT:
         return widen(values)
     exact = values.astype(np.float64)
@@ -107,6 +116,8 @@ def convert(values: Array, dtype: DType, rounding: RoundMode) -> Array:
     if dtype not in FLOATS:
         limits = np.iinfo(dtype)
         whole = values if values.dtype.kind in "iu" else _TO_WHOLE[rounding](np.nan_to_num(exact))
+        if wraps:
+            return whole.astype(INT64).astype(dtype)
         return np.where(
             whole >= limits.max, limits.max, np.maximum(whole, limits.min).astype(dtype)
         )

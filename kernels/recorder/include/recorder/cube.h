@@ -168,6 +168,22 @@ void SetLoadDataPaddingValue(T padValue, RECORDER_SITE) {
     recorder::Emit("SetLoadDataPaddingValue", site);
 }
 
+struct LoadDataRepeatParam {
+    LoadDataRepeatParam() {}
+    LoadDataRepeatParam(recorder::Field repeatStride, recorder::Field repeatTime,
+                        recorder::Field repeatMode)
+        : repeatStride(repeatStride), repeatTime(repeatTime), repeatMode(repeatMode) {}
+    recorder::Field repeatStride = 0;
+    recorder::Field repeatTime = 1;
+    recorder::Field repeatMode = 0;
+};
+
+// Only a second repeat would need the stride and the mode, and none is simulated.
+inline void SetLoadDataRepeat(const LoadDataRepeatParam& p, RECORDER_SITE) {
+    recorder::core.load3d_repeats = p.repeatTime;
+    recorder::Emit("SetLoadDataRepeat", site);
+}
+
 template <typename T, const IsResetLoad3dConfig& config = IS_RESER_LOAD3D_DEFAULT_CONFIG>
 void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData3DParamsV2<T>& p,
               RECORDER_SITE) {
@@ -204,7 +220,8 @@ void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadDa
                     p.dilationFilterW,
                     p.dilationFilterH,
                     p.enTranspose,
-                    r.pad_bits});
+                    r.pad_bits,
+                    recorder::core.load3d_repeats});
 }
 
 struct MmadParams {
@@ -231,7 +248,7 @@ template <typename T, typename U, typename S, typename V>
 void Mmad(const LocalTensor<T>& dst, const LocalTensor<U>& fm, const LocalTensor<S>& filter,
           const LocalTensor<V>& bias, const MmadParams& p, RECORDER_SITE) {
     recorder::Emit("Mmad", site, {dst, fm, filter, bias},
-                   {p.m, p.n, p.k, p.unitFlag, p.kDirectionAlign, p.cmatrixInitVal});
+                   {p.m, p.n, p.k, p.unitFlag, p.kDirectionAlign, p.cmatrixInitVal, get_ctrl()});
 }
 
 // Without a bias tensor, `cmatrixSource` reads the bias table from its start.

@@ -76,7 +76,7 @@ inline void Store(const Operand& dst, const Operand& src, const AscendC::Fixpipe
     Emit("Fixpipe", site, {dst, src},
          {Atomic(dst), p.nSize, p.mSize, p.srcStride, p.dstStride, p.quantPre, p.reluEn, row_major,
           p.ndNum, p.srcNdStride, p.dstNdStride, p.unitFlag, p.isChannelSplit, drains,
-          core.saturates, core.registers.quant_pre, core.registers.table});
+          !(core.control & kKeepsInfinities), core.registers.quant_pre, core.registers.table});
 }
 
 }  // namespace recorder
@@ -151,8 +151,8 @@ void DataCopy(const Target<T>& dst, const LocalTensor<U>& src, const DataCopyCO1
 struct AscendCUtils {
     // Bit 48 of CTRL. With 1, a float that overflows becomes infinite; with 0, it saturates.
     static void SetOverflow(uint64_t ctrlValue, RECORDER_SITE) {
-        recorder::core.saturates = ctrlValue != 1;
-        recorder::Emit("SetOverflow", site);
+        const uint64_t others = get_ctrl() & ~recorder::kKeepsInfinities;
+        set_ctrl(others | (ctrlValue == 1 ? recorder::kKeepsInfinities : 0), site);
     }
 };
 

@@ -71,6 +71,11 @@ struct Registers {
     Field dst_matrix_stride = 0;
 };
 
+// The bits of CTRL that are simulated. Python's `Control` has the same.
+constexpr uint64_t kRoundsToHf32 = 1ULL << 46;
+constexpr uint64_t kKeepsInfinities = 1ULL << 48;
+constexpr uint64_t kWrapsIntegers = 1ULL << 59;
+
 struct Core {
     bool cube;
     int64_t block;
@@ -80,7 +85,9 @@ struct Core {
     int64_t serial = 0;  // no two cores of any launches have the same
     const Segment* last_mark = nullptr;
     Registers registers = {};
-    bool saturates = false;  // InitSocState leaves this register alone
+    // InitSocState leaves these two alone.
+    uint64_t control = kKeepsInfinities;
+    Field load3d_repeats = 1;
     AscendC::TPipe* pipe = nullptr;
     uint8_t events_from_tpipe[64] = {};  // for each HardEvent, a bit an id
 };
@@ -169,6 +176,15 @@ inline void Emit(const char* name, Site site) {
 #define ASCEND_IS_AIC (::recorder::recorder_is_cube())
 #define ASCEND_IS_AIV (!::recorder::recorder_is_cube())
 #define RECORDER_SITE ::recorder::Site site = ::recorder::Site::Here()
+
+// The compiler's own calls for CTRL.
+inline int64_t get_ctrl() {
+    return recorder::core.control;
+}
+inline void set_ctrl(uint64_t value, RECORDER_SITE) {
+    recorder::core.control = value;
+    recorder::Emit("set_ctrl", site, nullptr, {static_cast<int64_t>(value)});
+}
 
 namespace AscendC {
 

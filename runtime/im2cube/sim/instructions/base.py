@@ -3,7 +3,7 @@
 import math
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass
-from enum import IntEnum
+from enum import IntEnum, IntFlag
 from functools import cached_property
 from typing import ClassVar, NamedTuple, TypeAlias
 
@@ -32,6 +32,18 @@ class Unsimulated(str):
 
 class BadData(Exception):
     """A breach that only the values in memory show, so that `execute` finds it."""
+
+
+class UndefinedOperand(BadData):
+    """An operand holds poison, where the chip may raise an exception for a NaN."""
+
+
+class Control(IntFlag):
+    """The bits of the register CTRL that are simulated."""
+
+    ROUNDS_TO_HF32 = 1 << 46  # Mmad's fp32 operands
+    KEEPS_INFINITIES = 1 << 48  # without it, 16-bit floats saturate and NaN becomes 0
+    WRAPS_INTEGERS = 1 << 59  # without it, a cast to an integer saturates
 
 
 class Pipe(IntEnum):

@@ -1,6 +1,7 @@
 """The Cube's multiply."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -13,11 +14,13 @@ from im2cube.sim import numerics
 from im2cube.sim.instructions.base import (
     Access,
     Breaches,
+    Control,
     Instruction,
     Memory,
     Mode,
     Operand,
     Pipe,
+    UndefinedOperand,
     one_of,
 )
 from im2cube.sim.numerics import INT8, INT32
@@ -47,6 +50,7 @@ class Mmad(Instruction):
     unit_flag: int
     k_aligned: bool  # a row of 32-bit A takes an even number of fractals
     from_zero: bool
+    control: Control
 
     @property
     def pipe(self) -> Pipe:
@@ -104,6 +108,8 @@ class Mmad(Instruction):
         depth = a.shape[2] * a.shape[3]
         left = numerics.widen(a).reshape(-1, depth)[: self.m, : self.k]
         right = numerics.widen(b).reshape(-1, depth)[:, : self.k]
+        if self._rounds_to_hf32:
+            left, right = numerics.to_hf32(left), numerics.to_hf32(right)
         rows = c[: self.m]
         start = bias[0] if bias else None if self.from_zero else rows
         if c.dtype == INT32:
@@ -116,6 +122,20 @@ class Mmad(Instruction):
             numerics.poison(c[self.m :])
         if self.n % SIDE:
             numerics.poison(c[:, -1, self.n % SIDE :])
+        if self._minds_nan and any(map(numerics.holds_poison, (left, right[: self.n]))):
+            raise UndefinedOperand(
+                "it multiplies undefined values while it saturates, and a NaN among them may raise"
+                " a core exception"
+            )
+
+    @cached_property
+    def _rounds_to_hf32(self) -> bool:
+        return self.a.dtype == FLOAT32 and Control.ROUNDS_TO_HF32 in self.control
+
+    @cached_property
+    def _minds_nan(self) -> bool:
+        """The manual says what Mmad makes of a NaN only in the mode that keeps infinities."""
+        return Control.KEEPS_INFINITIES not in self.control
 
 
 def _add_integers(c: Array, start: Array | int, left: Array, right: Array) -> None:

@@ -10,7 +10,7 @@ import numpy as np
 from im2cube.a2.target.sizes import DATABLOCK
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType
 from im2cube.sim import numerics
-from im2cube.sim.instructions.base import Access, Breaches, Mode, Unsimulated, one_of
+from im2cube.sim.instructions.base import Access, Breaches, Control, Mode, Unsimulated, one_of
 from im2cube.sim.instructions.vector import Masked
 from im2cube.sim.numerics import INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, RoundMode
 
@@ -97,6 +97,16 @@ class Elementwise(Masked):
                 yield "a source and the target overlap in part of a repeat"
             if self._follows(index) and not (index == 2 and self._accumulates):
                 yield "a repeat reads what an earlier repeat wrote"
+
+    @cached_property
+    def _saturates(self) -> bool:
+        is_short = self.dst.dtype in (FLOAT16, BFLOAT16)
+        return is_short and Control.KEEPS_INFINITIES not in self.control
+
+    def _within_range(self, result: Array) -> Array:
+        if not self._saturates:
+            return result
+        return numerics.saturate(result.astype(FLOAT32), self.dst.dtype)
 
     @property
     def _accumulates(self) -> bool:
@@ -215,7 +225,8 @@ class Arithmetic(Elementwise):
         yield from super().rules()
 
     def compute(self, target: Array, *sources: Array) -> Array:
-        return self._function(target, *sources) if self.updates else self._function(*sources)
+        operands = (target, *sources) if self.updates else sources
+        return self._within_range(self._function(*operands))
 
 
 _DIRECTED = (RoundMode.RINT, RoundMode.FLOOR, RoundMode.CEIL, RoundMode.ROUND, RoundMode.TRUNC)
@@ -252,7 +263,9 @@ class Cast(Elementwise):
         yield from super().rules()
 
     def compute(self, target: Array, *sources: Array) -> Array:
-        return numerics.convert(sources[0], target.dtype, RoundMode(self.option))
+        wraps = Control.WRAPS_INTEGERS in self.control
+        result = numerics.convert(sources[0], target.dtype, RoundMode(self.option), wraps=wraps)
+        return self._within_range(result)
 
 
 @dataclass(eq=False)

@@ -183,11 +183,12 @@ class Load3D(Move):
     dilation_h: int
     transpose: bool
     padding_bits: int
+    repeats: int
 
     @property
     def idle(self) -> bool:
         sizes = (self.height, self.width, self.channels, self.filter_h, self.filter_w)
-        return not (all(sizes) and self.k_extension and self.m_extension)
+        return not (all(sizes) and self.k_extension and self.m_extension and self.repeats)
 
     @cached_property
     def down(self) -> _WindowAxis:
@@ -216,6 +217,8 @@ class Load3D(Move):
         yield from self.within(0, 255, "pad_left", "pad_right", "pad_top", "pad_bottom")
         if self.idle:
             return
+        if self.repeats > 1:
+            yield Unsimulated("Load3D of more than one repeat")
         yield from self.within(1, 63, "stride_w", "stride_h")
         yield from self.within(1, 255, "dilation_w", "dilation_h")
         yield from multiple_of("k_start", self.k_start, c0)

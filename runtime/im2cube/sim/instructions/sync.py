@@ -7,10 +7,12 @@ from typing import ClassVar
 from im2cube.sim.instructions.base import (
     CAPACITY,
     Breaches,
+    Control,
     Instruction,
     Memory,
     Operand,
     Pipe,
+    Unsimulated,
     one_of,
 )
 
@@ -117,7 +119,7 @@ class SetRegister(Instruction):
         "SetFmatrix",
         "SetLoadDataPaddingValue",
         "SetPadValue",
-        "SetOverflow",
+        "SetLoadDataRepeat",
         "SetVectorMask",
         "SetMaskCount",
         "SetMaskNorm",
@@ -129,6 +131,17 @@ class SetRegister(Instruction):
         "SetFixpipePreQuantFlag",
         "SetFixpipeNz2ndFlag",
     )
+
+
+@dataclass(eq=False)
+class SetControl(SetRegister):
+    calls = ("set_ctrl",)
+
+    value: int
+
+    def rules(self) -> Breaches:
+        if self.value & ~sum(Control):
+            yield Unsimulated("a bit of CTRL other than 46, 48 and 59")
 
 
 @dataclass(eq=False)

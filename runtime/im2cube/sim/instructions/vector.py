@@ -16,6 +16,7 @@ from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions.base import (
     Access,
     Breaches,
+    Control,
     Instruction,
     Memory,
     Mode,
@@ -118,6 +119,7 @@ class Masked(VectorInstruction):
     most_repeats: ClassVar[int] = 255
 
     sources: tuple[Operand, ...]
+    control: Control
     counter_mode: bool  # the mask is a count of elements, which sets the repeats
     mask_low: int
     mask_high: int
