@@ -8,7 +8,6 @@ from im2cube.errors import InputError
 from im2cube.inputs import Preprocessing
 from im2cube.inputs.photos import read_photo
 from im2cube.inputs.shapes import input_named, input_names
-from im2cube.opening import with_compiled_sizes
 from im2cube.session import Session
 
 
@@ -26,7 +25,7 @@ def preprocess(
         "ultralytics", "raw" or a `Preprocessing`.
     input_name: which input the photo is for, if the model has several.
     """
-    model = with_compiled_sizes(session.model)
+    model = session.model
     if input_name is None and len(model.inputs) != 1:
         raise InputError(f"give input_name, since the model's inputs are {input_names(model)}")
     if not isinstance(photo, str | os.PathLike | bytes):

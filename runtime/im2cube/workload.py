@@ -14,7 +14,7 @@ from im2cube.execution.plan import Plan
 from im2cube.inputs import seeded_feeds
 from im2cube.model import Model
 from im2cube.model.feeds import check_feeds
-from im2cube.opening import ModelSource, resolve, with_compiled_sizes
+from im2cube.opening import ModelSource, resolve
 from im2cube.session import Session
 
 _MOST_SEEDED_MACS = 20_000_000
@@ -108,5 +108,5 @@ def _batch(model: Model, shapes: Mapping[str, Shape]) -> int:
 
 
 def _checked(session: Session, feeds: Mapping[str, Any] | None) -> dict[str, Array]:
-    given = seeded_feeds(with_compiled_sizes(session.model)) if feeds is None else feeds
+    given = seeded_feeds(session.model) if feeds is None else feeds
     return session.padded(check_feeds(session.model, given))

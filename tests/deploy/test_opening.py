@@ -122,6 +122,26 @@ def test_other_sides_are_planned_if_the_model_allows_them():
         assert_right(session, net, 2, side=5)
 
 
+@pytest.mark.parametrize("side", ["side", 4])
+def test_a_folder_holds_several_sizes(side):
+    net = classifier("N", side=side)
+    folder = compiled(net, "--shape", "x:1,3,6,6", "--shape", "x:1,3,4,4", "--batches", "1,4")
+    shapes = cli("compile", folder, "-o", folder, "--json", "-").json["shapes"]
+    assert [each["x"] for each in shapes] == [[n, 3, s, s] for s in (6, 4) for n in (1, 4)]
+    session = Session(folder, "sim")
+    with no_search(), warnings.catch_warnings():
+        warnings.simplefilter("error")
+        assert_right(session, net, 1, side=6)
+        assert_right(session, net, 3, side=4)
+    with pytest.warns(ReplanWarning) as caught:
+        assert_right(session, net, 1, side=5)
+        assert_right(session, net, 1, side=7)
+    assert len(caught) == 1
+    np.save("other.npy", images(1)["x"])
+    assert cli("run", folder, "other.npy").status == 0
+    assert cli("inspect", folder, "--json", "-").json["inputs"] == {"x": [1, 3, 6, 6]}
+
+
 def test_a_shape_that_overrode_the_file_is_the_folders():
     folder = compiled(classifier(), "--shape", "x:2,3,6,6")
     with no_search(), Session(folder, "sim") as session:

@@ -52,7 +52,7 @@ def compile_model(
 
     with write_folder(folder) as partial, progress("Compiling"):
         resolved = zoo.resolve(model, weights=shared.weights, untrained=shared.untrained)
-        source = Source.read(resolved, shared.shapes(), sizes, shared.user_operators())
+        source = Source.read(resolved, shared.shape_sets(), sizes, shared.user_operators())
         preprocessing = None if photos == PhotoFlags() else photos.preprocessing(source.model)
         prepared = source.prepared(preprocessing, uint8)
         compiled = fill_folder(partial, prepared, options, settle if inputs else None)
@@ -85,6 +85,7 @@ def _document(folder: Path, compiled: "Compilation") -> dict[str, Any]:
         "device": manifest.device,
         "options": manifest.options,
         "batches": manifest.batches,
+        "shapes": manifest.shapes,
         "any_batch": manifest.any_batch,
         "inputs": [
             {"name": each.name, "type": each.dtype.name, "shape": manifest.shapes[0][each.name]}
@@ -100,8 +101,10 @@ def _show(document: dict[str, Any], compiled: "Compilation", output: Output) -> 
     options, sizes = document["options"], ", ".join(map(str, document["batches"]))
     output.say(f"Wrote {document['folder']}, {format_bytes(document['bytes'])}.")
     for each in document["inputs"]:
-        shape = ["batch", *each["shape"][1:]] if document["any_batch"] else each["shape"]
-        output.say(f"Input:    {each['name']}, {each['type']} [{', '.join(map(str, shape))}]")
+        planned = (shapes[each["name"]] for shapes in document["shapes"])
+        shown = (("batch", *shape[1:]) if document["any_batch"] else shape for shape in planned)
+        listed = ", ".join(f"[{', '.join(map(str, shape))}]" for shape in dict.fromkeys(shown))
+        output.say(f"Input:    {each['name']}, {each['type']} {listed}")
     if document["widened"]:
         output.say(f"In fp32:  {abridge(list(document['widened']))}")
     if document["device"] != "npu":

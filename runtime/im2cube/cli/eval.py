@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from im2cube.evaluate.evaluation import Evaluation, Tally
     from im2cube.evaluate.scoring import Classifier, Record
     from im2cube.inputs import Preprocessing
+    from im2cube.model import Model
 
 RAY_ADDRESS = re.compile(r"auto|local|ray://.+|.+:\d+")
 LISTED = 20  # files listed of each kind; JSON lists them all
@@ -67,7 +68,7 @@ def evaluate(
     if workers is not None and ray is None:
         raise InputError("--workers needs --ray")
     count, share = _parse_allowance(max_skipped)
-    devices, loaded = [shared.options(model)], shared.load(model)
+    devices, loaded = [shared.options(model)], _at_one_size(shared.load(model))
     preprocessing, other = photos.preprocessing(loaded), None
     names = [devices[0].device]
     if against in CHOICES["device"]:
@@ -107,7 +108,7 @@ def _other_model(
     if zoo.NAME.fullmatch(source) and source not in zoo.names() and not Path(source).exists():
         devices = ", ".join(map(str, CHOICES["device"]))
         raise InputError(f"--against takes a model or a device ({devices}); got {source!r}")
-    model = replace(shared, weights=None, untrained=False).load(source)
+    model = _at_one_size(replace(shared, weights=None, untrained=False).load(source))
     return Classifier(
         model, photos.preprocessing(model) if METADATA_KEY in model.metadata else like
     )
@@ -121,6 +122,11 @@ def _parse_allowance(text: str) -> tuple[int, float]:
         if 0 <= (share := float(text.replace("%", "e-2"))) <= 1:
             return 0, share
     raise InputError(f"--max-skipped must be a count, or a share like 2% or 0.02; got {text!r}")
+
+
+def _at_one_size(model: "Model") -> "Model":
+    """The model at a folder's first size, which is part of what its stored results are of."""
+    return replace(model, inputs=tuple(each.as_usual for each in model.inputs))
 
 
 def with_ray_address(args: Sequence[str]) -> list[str]:

@@ -97,7 +97,7 @@ class SharedFlags:
     batch: Annotated[int | None, Option(metavar="N", help="The batch size.")] = None
     shape: Annotated[
         list[str] | None,
-        Option(metavar="NAME:1,3,224,224", help="An input's shape. Give one for each input."),
+        Option(metavar="NAME:1,3,224,224", help="An input's shape. `compile` takes several."),
     ] = None
     weights: WeightsOption = None
     untrained: UntrainedOption = False
@@ -127,14 +127,30 @@ class SharedFlags:
         return options_for(model, given | changes, without_card)
 
     def shapes(self) -> dict[str, Shape]:
-        shapes: dict[str, Shape] = {}
-        for name, shape in map(_parse_shape, self.shape or ()):
-            if shapes.setdefault(name, shape) != shape:
+        for name, (first, *others) in self._shapes_by_input().items():
+            if other := next((each for each in others if each != first), None):
                 raise InputError(
-                    f"--shape is given twice for input {name!r}, as {list(shapes[name])} and"
-                    f" {list(shape)}; give one shape for each input"
+                    f"--shape is given twice for input {name!r}, as {list(first)} and"
+                    f" {list(other)}; give one shape for each input"
                 )
-        return shapes
+        return self.shape_sets()[0]
+
+    def shape_sets(self) -> list[dict[str, Shape]]:
+        """Each input's first `--shape`, then each one's second, and so on. A lone one is in all."""
+        given = self._shapes_by_input()
+        if len(counts := {len(shapes) for shapes in given.values()} - {1}) > 1:
+            listed = ", ".join(f"{len(shapes)} for {name!r}" for name, shapes in given.items())
+            raise InputError(f"give each input one --shape, or as many as the others; got {listed}")
+        return [
+            {name: shapes[index % len(shapes)] for name, shapes in given.items()}
+            for index in range(max(counts, default=1))
+        ]
+
+    def _shapes_by_input(self) -> dict[str, list[Shape]]:
+        given: dict[str, list[Shape]] = {}
+        for name, shape in map(_parse_shape, self.shape or ()):
+            given.setdefault(name, []).append(shape)
+        return given
 
     def user_operators(self) -> list[CustomOp]:
         from im2cube.extend import read_operators
@@ -144,16 +160,21 @@ class SharedFlags:
     def load(self, model: str | bytes) -> Model:
         """The model, with `--batch` and `--shape` written into the shapes of its inputs."""
         from im2cube.inputs import with_shapes
-        from im2cube.opening import open_model, with_compiled_sizes
-        from im2cube.zoo.recipes import UNTRAINED_KEY
 
         shapes = self.shapes()
+        return with_shapes(self.read(model), shapes, self.batch)
+
+    def read(self, model: str | bytes) -> Model:
+        """The model, with the shapes that it declares."""
+        from im2cube.opening import open_model
+        from im2cube.zoo.recipes import UNTRAINED_KEY
+
         loaded = open_model(
             model, weights=self.weights, untrained=self.untrained, operators=self.user_operators()
         )
         if UNTRAINED_KEY in loaded.metadata:
             warnings.warn("the weights are untrained, so the classes mean nothing", stacklevel=1)
-        return with_shapes(with_compiled_sizes(loaded), shapes, self.batch)
+        return loaded
 
     def open(self, model: str | bytes, without_card: str = "cpu") -> Session:
         """A session. If the device is `auto` and there is no card, it runs on `without_card`."""

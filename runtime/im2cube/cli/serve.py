@@ -2,7 +2,6 @@
 
 import signal
 from collections.abc import Sequence
-from dataclasses import replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -70,22 +69,22 @@ def load_models(
     sources: Sequence[str], shared: SharedFlags, photos: PhotoFlags
 ) -> list["ServedModel"]:
     """The models to serve. Each takes the `--shape`s that name one of its inputs."""
-    from im2cube.opening import open_model
+    from im2cube.inputs.shapes import with_usual_shapes
     from im2cube.serve.models import ServedModel, name_of
 
     models: dict[str, ServedModel] = {}
-    unused = {*shared.shapes()}
+    shapes = shared.shapes()
+    unused = {*shapes}
     for source in sources:
         if (name := name_of(source)) in models:
             raise InputError(f"two models have the name {name!r}; rename one")
-        options = shared.options(source)
-        loaded = open_model(source, weights=shared.weights, untrained=shared.untrained)
-        inputs = {each.name for each in loaded.inputs}
-        unused -= inputs
-        own = [text for text in shared.shape or () if text.rpartition(":")[0] in inputs]
-        sized = replace(shared, batch=None, shape=own).load(loaded)  # type: ignore[arg-type]
-        preprocessing = photos.preprocessing(sized)
-        models[name] = ServedModel.of(name, loaded, sized, options, preprocessing, shared.batch)
+        options, loaded = shared.options(source), shared.read(source)
+        own = {each.name: shapes[each.name] for each in loaded.inputs if each.name in shapes}
+        unused -= own.keys()
+        model = with_usual_shapes(loaded, own)
+        models[name] = ServedModel.of(
+            name, model, options, photos.preprocessing(model), shared.batch
+        )
     if unused:
         raise InputError(f"--shape names the input {min(unused)!r}, which no model has")
     return list(models.values())

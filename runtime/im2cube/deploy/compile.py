@@ -25,7 +25,7 @@ from im2cube.execution.pipeline import Form
 from im2cube.execution.plan import Plan
 from im2cube.extend import CustomOp, load_with, operators_of
 from im2cube.inputs.preprocessing import Preprocessing
-from im2cube.inputs.shapes import default_shape, with_shapes
+from im2cube.inputs.shapes import default_shape, with_shapes, with_usual_shapes
 from im2cube.model import Model
 from im2cube.model.limits import check_size
 from im2cube.model.read import read_proto
@@ -56,7 +56,7 @@ class Source:
 
     proto: onnx.ModelProto  # with all its data, and ours to change
     model: Model  # as it was before any change
-    shapes: Mapping[str, Shape]
+    shapes: Sequence[Mapping[str, Shape]]  # of all inputs, for each size
     batches: Sequence[int]  # empty for just `shapes`
     form: Form  # that the guard starts from
 
@@ -64,14 +64,17 @@ class Source:
     def read(
         cls,
         source: str | os.PathLike[str] | onnx.ModelProto,
-        shapes: Mapping[str, Shape],
+        shapes: Sequence[Mapping[str, Shape]],
         batches: Sequence[int],
         operators: Sequence[CustomOp] = (),
     ) -> "Source":
         """The model that `source` names. A folder's shapes, batches and widening carry over."""
         if manifest := manifest_of(source):
-            shapes = {**manifest.shapes[0], **shapes}
-            batches = batches or (manifest.batches if len(manifest.batches) > 1 else ())
+            if any(shapes):
+                shapes = [{**manifest.shapes[0], **each} for each in shapes]
+                batches = batches or (manifest.batches if len(manifest.batches) > 1 else ())
+            else:
+                shapes = manifest.shapes
         proto = read_proto(onnx_source(source))
         model = load_with(operators, proto)
         if model.static_inputs:
@@ -79,11 +82,11 @@ class Source:
                 f"input {model.static_inputs[0]!r} is a weight or a setting, so each value needs"
                 " its own plan; make it an initializer to compile the model"
             )
-        inputs = with_shapes(model, shapes, None).inputs
+        sized = (with_shapes(model, each, None).inputs for each in shapes)
         return cls(
             proto,
             model,
-            {each.name: default_shape(each) for each in inputs},
+            [{each.name: default_shape(each) for each in inputs} for inputs in sized],
             batches,
             manifest.form if manifest else Form(),
         )
@@ -100,10 +103,12 @@ class Source:
 
     def sizes(self) -> tuple[Mapping[str, Shape], ...]:
         """The inputs' shapes for each plan."""
-        return tuple(
-            {name: shape and (batch, *shape[1:]) for name, shape in self.shapes.items()}
-            for batch in sorted(set(self.batches))
-        ) or (self.shapes,)
+        sizes = (
+            tuple((name, shape and (batch or shape[0], *shape[1:])) for name, shape in each.items())
+            for each in self.shapes
+            for batch in sorted(self.batches) or [0]
+        )
+        return tuple(map(dict, dict.fromkeys(sizes)))
 
 
 @dataclass(frozen=True)
@@ -133,7 +138,7 @@ def fill_folder(
     sizes = source.sizes()
     form = source.form if options.guard else Form()
     if settle:
-        with Session(with_shapes(model, sizes[0], None), **asdict(options)) as session:
+        with Session(with_usual_shapes(model, sizes[0]), **asdict(options)) as session:
             session.adopt(form)
             settle(session)
             form = session.form
@@ -148,7 +153,7 @@ def fill_folder(
     if device == "sim":
         device, options = "npu", replace(options, precision=options.precision or "fp16")
         (folder / TILINGS).write_bytes(encode_tilings(calibrated_chip(options), tilings))
-        library, why_no_library = _add_library(folder, programs, late, options.guard)
+        library, why_no_library = _add_library(folder, programs, late)
     why_not = why_not_any_batch(model, sizes)
     manifest = Manifest(
         release=release(),
@@ -186,12 +191,12 @@ def _save_model(proto: onnx.ModelProto, folder: Path) -> None:
 
 
 def _add_library(
-    folder: Path, programs: Sequence[Program], late: bool, may_widen: bool
+    folder: Path, programs: Sequence[Program], late: bool
 ) -> tuple[str | None, str | None]:
     """The library's name, or else why there is none.
 
-    Steps planned late may use any kernel. So may a widened plan, which gets a second library, since
-    the usual plans run best from the least code.
+    Steps planned late may use any kernel. So may a plan that is widened or of another size, which
+    gets a second library, since the usual plans run best from the least code.
     """
     try:
         toolkit = find_toolkit()
@@ -202,7 +207,7 @@ def _add_library(
     build_library(toolkit, None if late else programs, built)
     # A process never loads the same path twice, so other contents need another name.
     built = built.rename(folder / f"{library_prefix()}{_sha256(built)[:12]}.so")
-    if may_widen and not late:
+    if not late:
         build_library(toolkit, None, full_library(built))
     return built.name, None
 

@@ -1,6 +1,6 @@
 """A model's image inputs made NHWC bytes, by nodes that do what the host did to a photo."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,12 +17,16 @@ _TO_NHWC, _TO_NCHW = (0, 2, 3, 1), (0, 3, 1, 2)
 
 
 def take_bytes(
-    proto: onnx.ModelProto, model: Model, shapes: Mapping[str, Shape], preprocessing: Preprocessing
-) -> dict[str, Shape]:
+    proto: onnx.ModelProto,
+    model: Model,
+    sizes: Sequence[Mapping[str, Shape]],
+    preprocessing: Preprocessing,
+) -> list[dict[str, Shape]]:
     """Make the image inputs of `proto`, which `model` was loaded from, take NHWC bytes.
 
-    Each keeps its name and its order of channels. Returns the inputs' new shapes.
+    Each keeps its name and its order of channels. Returns the inputs' new shapes, at each size.
     """
+    shapes = sizes[0]
     axes = {info.name: _channels(info, shapes[info.name]) for info in model.inputs}
     if not any(axes.values()):
         given = ", ".join(f"{i.name!r} {i.dtype} {list(shapes[i.name])}" for i in model.inputs)
@@ -30,7 +34,7 @@ def take_bytes(
             "--uint8 needs a float or uint8 input, NCHW or NHWC with 1 or 3 channels;"
             f" the model has {given or 'no input'}"
         )
-    graph, changed = proto.graph, dict(shapes)
+    graph, changed = proto.graph, list(map(dict, sizes))
     _keep_node_names(graph)
     for info in model.inputs:
         if (axis := axes[info.name]) is None or (axis == -1 and info.dtype == np.uint8):
@@ -45,7 +49,8 @@ def take_bytes(
         declared = list(info.shape if info.ranked else shape)
         declared[axis] = shape[axis]
         order = _TO_NHWC if axis == -3 else range(4)
-        changed[info.name] = tuple(shape[each] for each in order)
+        for size in changed:
+            size[info.name] = tuple(size[info.name][each] for each in order)
         value = onnx.helper.make_tensor_value_info(
             info.name, onnx.TensorProto.UINT8, [declared[each] for each in order]
         )

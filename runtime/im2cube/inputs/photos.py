@@ -27,7 +27,7 @@ def read_photo(photo: Path | bytes, info: ValueInfo, preprocessing: Preprocessin
 
     A uint8 input gets the plain pixels. An int8 one gets them less 128, as TFLite's models do.
     """
-    axis = check_takes_photos(info)
+    axis = check_takes_photos(info := info.as_usual)
     images = _decode(photo, is_grey=info.shape[axis] == 1)
     height, width = (info.shape[side] for side in image_axes(axis))
     natural = images[0].size if preprocessing.crop is None else (DEFAULT_SIDE, DEFAULT_SIDE)
@@ -53,7 +53,7 @@ def read_photo(photo: Path | bytes, info: ValueInfo, preprocessing: Preprocessin
 
 def check_takes_photos(info: ValueInfo) -> int:
     """Refuse an input that cannot take a photo. Returns its channel axis."""
-    axis = channel_axis(info)
+    axis = channel_axis(info.as_usual)
     if axis is None or not (is_float(info.dtype) or info.dtype in QUANTIZED_TYPES):
         raise InputError(
             "a photo needs a float, uint8 or int8 input, NCHW or NHWC with 1 or 3 channels;"

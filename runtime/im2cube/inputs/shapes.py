@@ -21,7 +21,8 @@ def with_shapes(model: Model, shapes: Mapping[str, Shape], batch: int | None) ->
         shape: list[int | str | None] = list(shapes.get(info.name, info.shape))
         if batch is not None and shape and info.name not in model.static_inputs:
             shape[0] = batch
-        inputs.append(replace(info, shape=shape, ranked=info.ranked or info.name in shapes))
+        given = replace(info, ranked=True, usual=None) if info.name in shapes else info
+        inputs.append(replace(given, shape=shape))
         if info.name in shapes or (shape != info.shape and isinstance(info.shape[0], int)):
             refixed[info.name] = default_shape(inputs[-1])
     resized = with_input_shapes(model, refixed)
@@ -29,6 +30,16 @@ def with_shapes(model: Model, shapes: Mapping[str, Shape], batch: int | None) ->
     if class_count(model):  # keep the declared classes, so that it still counts as a classifier
         outputs[0] = replace(outputs[0], shape=outputs[0].shape[:1] + model.outputs[0].shape[1:])
     return replace(resized, inputs=tuple(inputs), outputs=tuple(outputs))
+
+
+def with_usual_shapes(model: Model, shapes: Mapping[str, Shape]) -> Model:
+    """The model with these shapes as its inputs' usual ones. Sizes that it leaves open stay so."""
+    sized = with_shapes(model, shapes, None)
+    inputs = []
+    for own, new in zip(model.inputs, sized.inputs, strict=True):
+        shape = [b if isinstance(a, int) else a for a, b in zip(own.shape, new.shape, strict=False)]
+        inputs.append(replace(own, shape=shape, usual=shapes.get(own.name, own.usual)))
+    return replace(sized, inputs=tuple(inputs))
 
 
 def input_named(model: Model, name: str) -> ValueInfo:
@@ -58,6 +69,7 @@ def image_axes(channels: int) -> tuple[int, int]:
 
 def default_shape(info: ValueInfo) -> Shape:
     """The input's shape, taking an open batch as 1 and the open sides of an image as 224."""
+    info = info.as_usual
     shape = list(info.shape)
     if len(shape) == 4 and isinstance(shape[1], int) and channel_axis(info) != -1:
         defaults = {0: 1, 2: DEFAULT_SIDE, 3: DEFAULT_SIDE}

@@ -51,6 +51,7 @@ def _read_pb(path: Path, info: ValueInfo) -> Array:
 
 def _read_bin(path: Path, info: ValueInfo) -> Array:
     """Raw values of the input's type. The file's size gives a dynamic batch size."""
+    info = info.as_usual
     item = [size for size in info.shape[1:] if isinstance(size, int)]
     if len(item) < len(info.shape[1:]) or not info.ranked:
         raise InputError(

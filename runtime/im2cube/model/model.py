@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, TypeAlias
 
-from im2cube.common.arrays import Array, DType, Values
+from im2cube.common.arrays import Array, DType, Shape, Values
 from im2cube.model.registry import Registry
 
 DOMAIN = "im2cube"
@@ -22,6 +22,19 @@ class ValueInfo:
     type: str  # such as "tensor(float)"
     dtype: DType
     ranked: bool = True  # False where the file gives no shape at all
+    # A shape that it is known to be fed, such as the first that a folder was compiled for.
+    usual: Shape | None = field(default=None, repr=False, compare=False)
+
+    @property
+    def as_usual(self) -> "ValueInfo":
+        """The input with its open sizes, the batch aside, at the `usual` ones."""
+        if self.usual is None:
+            return self
+        own = self.shape if self.ranked else self.usual
+        sides = (
+            a if isinstance(a, int) else b for a, b in zip(own[1:], self.usual[1:], strict=True)
+        )
+        return replace(self, shape=[*own[:1], *sides], ranked=True, usual=None)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,7 +8,6 @@ from im2cube.opening.folder import (
     model_to_plan,
     preferred_batch,
     why_not_any_batch,
-    with_compiled_sizes,
     with_open_batch,
 )
 from im2cube.opening.planner import FolderPlanner
@@ -33,6 +32,5 @@ __all__ = [
     "preferred_batch",
     "resolve",
     "why_not_any_batch",
-    "with_compiled_sizes",
     "with_open_batch",
 ]

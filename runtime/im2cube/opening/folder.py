@@ -85,19 +85,6 @@ def model_to_plan(model: Model, feeds: Values) -> Model:
     return model
 
 
-def with_compiled_sizes(model: Model) -> Model:
-    """A folder's model with the sizes that its file leaves open, the batch aside, as compiled."""
-    if not isinstance(model, CompiledModel):
-        return model
-    shapes = model.folder.manifest.shapes[0]
-    inputs = tuple(
-        replace(each, shape=[*(each.shape[:1] or shape[:1]), *shape[1:]], ranked=True)
-        for each in model.inputs
-        for shape in [shapes[each.name]]
-    )
-    return replace(model, inputs=inputs)
-
-
 def compiled_shapes(model: Model) -> Sequence[Mapping[str, Shape]]:
     """The inputs' shapes for each plan of a folder. Any other model has none."""
     return model.folder.manifest.shapes if isinstance(model, CompiledModel) else ()
@@ -124,16 +111,20 @@ def _as_model(model: Model, folder: CompiledFolder) -> CompiledModel:
     resized = {
         each.name: (*(size if isinstance(size, int) else 1 for size in each.shape[:1]), *sides)
         for each in model.inputs
-        for sides in [manifest.shapes[0][each.name][1:]]
+        for sides in (shapes[each.name][1:] for shapes in manifest.shapes)
         if any(isinstance(a, int) and a != b for a, b in zip(each.shape[1:], sides, strict=False))
     }
-    shaped = with_shapes(model, resized, None) if resized else model
-    inputs, outputs = [], shaped.outputs
-    for own, each in zip(model.inputs, shaped.inputs, strict=True):
-        compiled = [list(shapes[own.name][:1]) for shapes in manifest.shapes]
-        varies = folder.any_batch or any(first != own.shape[:1] for first in compiled)
-        first = (_open_batch(own) if varies else own).shape[:1]
-        inputs.append(replace(each, shape=[*first, *each.shape[1:]]))
+    inputs, outputs = [], with_shapes(model, resized, None).outputs if resized else model.outputs
+    for own in model.inputs:
+        compiled = [shapes[own.name] for shapes in manifest.shapes]
+        varies = folder.any_batch or any(list(each[:1]) != own.shape[:1] for each in compiled)
+        shape = (_open_batch(own) if varies else own).shape[:1]
+        for axis, size in enumerate(own.shape[1:], 1):
+            sizes = {each[axis] for each in compiled}
+            shape.append(
+                size if not isinstance(size, int) else None if len(sizes) > 1 else min(sizes)
+            )
+        inputs.append(replace(own, shape=shape, usual=compiled[0]))
     if folder.any_batch:
         outputs = tuple(map(_open_batch, outputs))
     content = _content(model, inputs=tuple(inputs), outputs=outputs)

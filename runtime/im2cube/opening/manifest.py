@@ -37,7 +37,7 @@ class Manifest:
     code: str  # a digest of that im2cube's code and kernels
     device: str  # "npu" if it holds tilings, which `sim` uses too
     options: Mapping[str, Any]
-    shapes: tuple[Mapping[str, tuple[int, ...]], ...]  # of the inputs, for each batch size
+    shapes: tuple[Mapping[str, tuple[int, ...]], ...]  # of the inputs, for each plan
     any_batch: bool  # as that code found; another release works it out again
     files: Mapping[str, str]  # the SHA-256 of each other file
     widened: Mapping[str, str]  # the nodes that the guard found to need fp32, each with the reason
@@ -45,7 +45,8 @@ class Manifest:
 
     @property
     def batches(self) -> tuple[int, ...]:
-        return tuple(next((s[0] for s in shapes.values() if s), 1) for shapes in self.shapes)
+        sizes = {next((s[0] for s in shapes.values() if s), 1) for shapes in self.shapes}
+        return tuple(sorted(sizes))
 
     @property
     def form(self) -> Form:

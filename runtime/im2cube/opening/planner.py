@@ -38,6 +38,7 @@ class FolderPlanner:
         self._options = options
         self._outputs = tuple(dict.fromkeys(output.name for output in model.outputs))
         self._tilings: Mapping[str, list[int]] | None = None
+        self._has_missed = False
         self.form = _stored_form(model, options)
 
     def kernel_library(self) -> Path | None:
@@ -87,12 +88,15 @@ class FolderPlanner:
         """How to run a batch that was not compiled, if nothing else sets these feeds apart."""
         if not self._folder or not self._folder.any_batch or self._asks_for_more(outputs):
             return None
-        manifest = self._folder.manifest
-        compiled, batches = manifest.shapes[0], {value.shape[:1] for value in feeds.values()}
-        alike = all(value.shape[1:] == compiled[name][1:] for name, value in feeds.items())
-        if not alike or len(batches) != 1 or not (first := batches.pop()):
+        batches = {value.shape[:1] for value in feeds.values()}
+        compiled = [
+            next(iter(shapes.values()))[0]
+            for shapes in self._folder.manifest.shapes
+            if all(value.shape[1:] == shapes[name][1:] for name, value in feeds.items())
+        ]
+        if not compiled or len(batches) != 1 or not (first := batches.pop()):
             return None
-        return None if first[0] in (0, *manifest.batches) else Pieces.of(first[0], manifest.batches)
+        return None if first[0] in (0, *compiled) else Pieces.of(first[0], compiled)
 
     def outputs_to_plan(self, outputs: Sequence[str]) -> Sequence[str]:
         """The outputs to plan for. A folder's one plan serves for any of the model's outputs."""
@@ -108,10 +112,11 @@ class FolderPlanner:
 
         shapes = {name: value.shape for name, value in feeds.items()}
         if self._asks_for_more(outputs):
-            _warn(self._folder, "its plans give only the model's outputs", stacklevel=6)
-        elif shapes not in self._folder.manifest.shapes:
+            _warn(self._folder, "its plans give only the model's outputs", stacklevel=8)
+        elif shapes not in self._folder.manifest.shapes and not self._has_missed:
+            self._has_missed = True  # a server's clients may bring sizes without end
             given = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
-            _warn(self._folder, f"it has no plan for {given}", stacklevel=6)  # `run`'s caller
+            _warn(self._folder, f"it has no plan for {given}", stacklevel=8)  # `run`'s caller
         return known_tilings(dict(self._tilings))
 
     def _asks_for_more(self, outputs: Sequence[str]) -> bool:

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from im2cube import zoo
@@ -11,7 +11,7 @@ from im2cube.common.options import Options
 from im2cube.errors import InputError
 from im2cube.inputs import Preprocessing
 from im2cube.inputs.shapes import default_shape
-from im2cube.model import Model, ValueInfo
+from im2cube.model import Model
 from im2cube.opening import compiled_shapes, preferred_batch, why_not_any_batch, with_open_batch
 
 CARD_BATCH = 32  # the largest by default
@@ -27,22 +27,18 @@ class ServedModel:
     options: Options
     batches: Sequence[int]  # the sizes that requests are gathered into; none if they must not be
     examples: Sequence[Mapping[str, Shape]]  # the inputs' shapes for each plan to warm
-    photo_inputs: Mapping[str, ValueInfo]  # the inputs, at the sizes that a photo is brought to
     preprocessing: Preprocessing
 
     @classmethod
     def of(
         cls,
         name: str,
-        loaded: Model,
-        sized: Model,
+        model: Model,
         options: Options,
         preprocessing: Preprocessing,
         largest_batch: int | None,
     ) -> "ServedModel":
-        """The model `sized`, which has the usual sizes, but as open to others as `loaded` is."""
-        model = replace(sized, inputs=tuple(map(_as_open, sized.inputs, loaded.inputs)))
-        examples = _examples(name, sized)
+        examples = _examples(name, model)
         batches: Sequence[int] = ()
         if why_not := _why_not_gathered(model, examples):
             warnings.warn(f"{name} runs each request alone: {why_not}", stacklevel=2)
@@ -55,8 +51,7 @@ class ServedModel:
                 for batch in batches
             )
             examples = list(map(dict, dict.fromkeys(resized)))
-        photo_inputs = {each.name: each for each in sized.inputs}
-        return cls(name, model, options, batches, examples, photo_inputs, preprocessing)
+        return cls(name, model, options, batches, examples, preprocessing)
 
 
 def name_of(source: str) -> str:
@@ -64,18 +59,14 @@ def name_of(source: str) -> str:
     return source if source in zoo.names() else Path(source).absolute().stem
 
 
-def _as_open(sized: ValueInfo, own: ValueInfo) -> ValueInfo:
-    if not own.ranked:
-        return own
-    pairs = zip(sized.shape, own.shape, strict=True)
-    return replace(own, shape=[size if isinstance(was, int) else was for size, was in pairs])
-
-
-def _examples(name: str, sized: Model) -> Sequence[Mapping[str, Shape]]:
+def _examples(name: str, model: Model) -> Sequence[Mapping[str, Shape]]:
     try:
-        if sized.static_inputs:
-            raise InputError(f"each value of input {sized.static_inputs[0]!r} needs its own plan")
-        return compiled_shapes(sized) or [{each.name: default_shape(each) for each in sized.inputs}]
+        if model.static_inputs:
+            raise InputError(f"each value of input {model.static_inputs[0]!r} needs its own plan")
+        usual = {each.name: default_shape(each) for each in model.inputs}
+        compiled = compiled_shapes(model)
+        is_compiled = any(all(each[n][1:] == usual[n][1:] for n in usual) for each in compiled)
+        return compiled if is_compiled else [usual]
     except InputError as error:
         warnings.warn(f"{name} is not warmed: {error}", stacklevel=3)
         return []

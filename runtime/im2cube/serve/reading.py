@@ -12,7 +12,9 @@ from starlette.requests import Request
 from im2cube.common.arrays import Array, Values
 from im2cube.common.wording import format_bytes
 from im2cube.errors import InputError
+from im2cube.inputs import Preprocessing
 from im2cube.inputs.photos import open_photo, read_photo
+from im2cube.model import ValueInfo
 from im2cube.model.feeds import check_feeds
 from im2cube.serve.access import BODIES_HELD, Access, Refusal
 from im2cube.serve.models import ServedModel
@@ -97,11 +99,12 @@ def inflate(body: memoryview, encoding: str, most: int, hold: Hold) -> memoryvie
 def feeds_for(served: ServedModel, tensors: Values, hold: Hold) -> dict[str, Array]:
     """The model's feeds. BYTES are text for an input of strings, and photos for any other."""
     feeds = dict(tensors)
-    for name, info in served.photo_inputs.items():
-        if name in feeds and feeds[name].dtype.hasobject:
-            is_text = info.dtype.hasobject
-            feeds[name] = (
-                _text(name, feeds[name]) if is_text else _photos(served, name, feeds, hold)
+    for info in served.model.inputs:
+        if (given := feeds.get(info.name)) is not None and given.dtype.hasobject:
+            feeds[info.name] = (
+                _text(info.name, given)
+                if info.dtype.hasobject
+                else _photos(info, given, served.preprocessing, hold)
             )
     feeds = check_feeds(served.model, feeds)
     hold(sum(value.nbytes for value in feeds.values()), "the input, in the model's type,")
@@ -116,15 +119,17 @@ def _text(name: str, elements: Array) -> Array:
     return np.array(texts, object).reshape(elements.shape)
 
 
-def _photos(served: ServedModel, name: str, feeds: Values, hold: Hold) -> Array:
+def _photos(info: ValueInfo, elements: Array, preprocessing: Preprocessing, hold: Hold) -> Array:
     items: list[Array] = []
     pixels = 0
-    for element in feeds[name].flat:
+    for element in elements.flat:
         with open_photo(photo := encoded_file(element)) as image:
             pixels += image.width * image.height
         hold(3 * pixels, f"a decoded photo of {image.width}x{image.height}, with any before it,")
-        items.append(read_photo(photo, served.photo_inputs[name], served.preprocessing))
+        items.append(read_photo(photo, info, preprocessing))
         hold(len(items) * items[-1].nbytes, "the tensor of the photos")
     if len({item.shape for item in items}) != 1:
-        raise InputError(f"input {name!r} takes one photo or more, which must come to one size")
+        raise InputError(
+            f"input {info.name!r} takes one photo or more, which must come to one size"
+        )
     return np.concatenate(items)
