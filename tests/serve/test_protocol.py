@@ -110,6 +110,7 @@ def as_photo(data):
         (request(parameters={"binary_data_size": 48}), "0 bytes are left"),
         (request() | {"outputs": [{"name": "conv1_out"}]}, "no output 'conv1_out'"),
         (request() | {"outputs": [{"name": "y", "parameters": {"classification": 1}}]}, "classif"),
+        (request(datatype="BYTES", shape=[1 << 17]), "65,536 elements"),
         (request(datatype="BYTES", shape=[1], data=["photo.jpg"]), "base64"),
         (as_photo(encoded("red", kind="EPS")), "none of the formats"),
         (as_photo(encoded("red", (99, 99), "BMP")[:999]), "truncated"),

@@ -4,7 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import Callable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Executor, ThreadPoolExecutor
 from typing import Any, TypeVar
 
 import anyio
@@ -43,7 +43,9 @@ class Application:
         self._models = {served.name: served for served in models}
         self._metadata = {served: _metadata(served) for served in models}
         self._access, self._budget = access, reading.Budget(access)
-        self._converter = ThreadPoolExecutor(BODIES_HELD)
+        self._decoders = ThreadPoolExecutor(BODIES_HELD)  # for photos and compressed bodies
+        # Long JSON takes many times its size as Python objects, and holds the GIL anyway.
+        self._parser = ThreadPoolExecutor(1)
         self._metrics = metrics = Metrics(replica)
         self.batcher = Batcher(
             models, cards, access.max_body, lambda x, items: metrics.count_batch(x.name, items)
@@ -62,6 +64,7 @@ class Application:
         ]
         handlers = dict.fromkeys((Error, HTTPException), lambda _, error: _error_response(error))
         self._routed = Starlette(routes=routes, exception_handlers=handlers)
+        self._routed.router.redirect_slashes = False
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         authorization = dict(scope["headers"]).get(b"authorization", b"")
@@ -86,17 +89,17 @@ class Application:
         names = [output.name for output in served.model.outputs]
         wanted = header.wanted(names)
         has_photos = any(value.dtype.hasobject for value in tensors.values())
-        job = Job(served, await self._convert(has_photos, reading.feeds_for, served, tensors, hold))
+        pool = self._decoders if has_photos else None
+        job = Job(served, await _call(pool, reading.feeds_for, served, tensors, hold))
         del tensors  # the feeds may be a copy, and only they are counted
         self.batcher.submit(job)
         results = dict(zip(names, await asyncio.wrap_future(job.outputs), strict=True))
         fields = {"model_name": served.name, "model_version": VERSION}
         if header.id is not None:
             fields["id"] = header.id
-        is_heavy = sum(results[name].size for name in wanted if not wanted[name]) > LIGHT_JSON
-        body, headers = await self._convert(
-            is_heavy, protocol.encode_response, fields, results, wanted
-        )
+        values = sum(results[name].size for name, is_binary in wanted.items() if not is_binary)
+        pool = self._parser if values > LIGHT_JSON else None
+        body, headers = await _call(pool, protocol.encode_response, fields, results, wanted)
         return Response(body, headers=headers)
 
     async def _read(
@@ -110,14 +113,10 @@ class Application:
             raise Refusal(408, f"the body did not arrive within {BODY_SECONDS} s") from None
         if encoding := request.headers.get("content-encoding", "").lower():
             most = self._access.max_body
-            body = await self._convert(True, reading.inflate, body, encoding, most, hold)
+            body = await _call(self._decoders, reading.inflate, body, encoding, most, hold)
         length = length or len(body)
-        return await self._convert(length > LIGHT_JSON, protocol.decode_request, body, length)
-
-    async def _convert(self, is_heavy: bool, function: Callable[..., T], *args: object) -> T:
-        if is_heavy:
-            return await asyncio.wrap_future(self._converter.submit(function, *args))
-        return function(*args)
+        pool = self._parser if length > LIGHT_JSON else None
+        return await _call(pool, protocol.decode_request, body, length)
 
     def _named(self, request: Request) -> ServedModel:
         name = request.path_params["name"]
@@ -148,6 +147,11 @@ class Application:
 
     async def _scrape(self, _: Request) -> Response:
         return Response(self._metrics.as_text(), headers={"content-type": CONTENT_TYPE_LATEST})
+
+
+async def _call(pool: Executor | None, function: Callable[..., T], *args: object) -> T:
+    """Calls a function on a pool, or with None at once, where a thread would cost more."""
+    return await asyncio.wrap_future(pool.submit(function, *args)) if pool else function(*args)
 
 
 def _metadata(served: ServedModel) -> dict[str, Any]:

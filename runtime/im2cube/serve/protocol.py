@@ -19,6 +19,7 @@ from im2cube.model import ValueInfo
 from im2cube.model.limits import check_size
 
 HEADER_LENGTH = "inference-header-content-length"
+MAX_BYTES_ELEMENTS = 1 << 16  # each becomes a Python object
 DATATYPES: Mapping[str, DType] = {
     "BOOL": np.dtype(bool),
     **{
@@ -152,6 +153,8 @@ def _tensor(given: _Input, binary: memoryview | None) -> Array:
         raise ValueError(f"its datatype must be one of {', '.join(DATATYPES)}")
     check_size(f"input {given.name!r}", given.shape, dtype)
     count = math.prod(given.shape)
+    if dtype.hasobject and count > MAX_BYTES_ELEMENTS:
+        raise ValueError(f"a BYTES tensor may have {MAX_BYTES_ELEMENTS:,} elements at most")
     if binary is None:
         values = _from_json(given.data, dtype)
     elif dtype.hasobject:
