@@ -94,13 +94,13 @@ void slide_along(const DepthwiseRow& row) {
     }
 }
 
-// Adds the products of some taps to the sums of neighbouring outputs, whose sources are `step`
-// apart. `seen` has a bit for each output for which the taps fall on the image.
+// Adds the products of every `skip`-th tap to the sums of neighbouring outputs, whose sources are
+// `step` apart. `seen` has a bit for each output for which the taps fall on the image.
 template <bool AllSeen, int Count>
-INLINE void add_taps(Vec (&sums)[Count], const DepthwiseTap* tap, const DepthwiseTap* end,
+INLINE void add_taps(Vec (&sums)[Count], const DepthwiseTap* tap, Index count, Index skip,
                      const float* source, Index step, const float* weights, Index seen = 0) {
     constexpr int kShared = 4;  // outputs share a pointer, or x86's registers would run out
-    for (; tap != end; ++tap) {
+    for (; count--; tap += skip) {
         const Vec weight = load(weights + tap->weight);
         const float* at = source;
         step_by(at, tap->source);
@@ -124,8 +124,8 @@ void filter_tile(const DepthwiseRow& row, Index x) {
     // The kernel's columns that fall on the image for any of the outputs, and for all of them.
     const Range any = inside(left + reach, s.dilation_x, s.kernel_width, s.width + reach);
     const Range all = inside(left, s.dilation_x, s.kernel_width, s.width - reach);
-    const Index step = s.stride_x * row.pitch,
-                turn_step = s.kernel_height * s.kernel_width * kLanes;
+    const Index step = s.stride_x * row.pitch, across = s.kernel_width;
+    const Index turn_step = s.kernel_height * across * kLanes;
     const Index rows = row.rows, group = row.group, out_pitch = row.out_pitch;
     const DepthwiseTap* taps = row.taps;
     const float* weights = row.weights;
@@ -136,15 +136,20 @@ void filter_tile(const DepthwiseRow& row, Index x) {
             sums[k] = load(row.bias + c);
         }
         for (Index turn = 1; turn <= group; ++turn, weights += turn_step) {
-            for (Index j = any.begin; j < any.end; ++j) {
-                if (LIKELY(j == all.begin && all.size())) {
-                    add_taps<true>(sums, taps + j * rows, taps + all.end * rows, source, step,
+            if (all.size() == across) {
+                add_taps<true>(sums, taps, rows * across, 1, source, step, weights);
+            } else {
+                for (Index i = 0; i < rows; ++i) {
+                    add_taps<true>(sums, taps + i * across + all.begin, all.size(), 1, source, step,
                                    weights);
-                    j = all.end - 1;
-                } else {
-                    const Range seen = inside(left + j * s.dilation_x, s.stride_x, Count, s.width);
-                    add_taps<false>(sums, taps + j * rows, taps + (j + 1) * rows, source, step,
-                                    weights, (1 << seen.end) - (1 << seen.begin));
+                }
+                for (Index j = any.begin; j < any.end; ++j) {
+                    if (j < all.begin || j >= all.end) {
+                        const Range seen =
+                            inside(left + j * s.dilation_x, s.stride_x, Count, s.width);
+                        add_taps<false>(sums, taps + j, rows, across, source, step, weights,
+                                        (1 << seen.end) - (1 << seen.begin));
+                    }
                 }
             }
             if (group > 1) {
@@ -169,8 +174,8 @@ inline void filter_in_tiles(const DepthwiseRow& row) {
     for (Index i = 0, at = row.top; i < row.rows; ++i, at = row.below(at)) {
         for (Index j = 0; j < s.kernel_width; ++j) {
             const Index column = j * s.dilation_x - s.left;
-            row.taps[j * row.rows + i] = {at + column * row.pitch,
-                                          (i * s.kernel_width + j) * kLanes};
+            row.taps[i * s.kernel_width + j] = {at + column * row.pitch,
+                                                (i * s.kernel_width + j) * kLanes};
         }
     }
     const Index width = s.out_width, tiles = ceil_div(width, kTiles.size());

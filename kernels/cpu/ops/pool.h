@@ -26,12 +26,12 @@ struct PoolWindows {
     float* out;
     Index step, out_step;
     Index rows, down, columns, across;
-    Index channels, lanes;
+    Index channels;
     float divisor;
 };
 
 // Reduces windows Count at a time, since each result waits for the one before it.
-template <bool Largest, int Count = 4>
+template <bool Largest, int Lanes, int Count = 4>
 void pool_windows(PoolWindows w, Index count) {
     for (; count >= Count;
          count -= Count, w.source += Count * w.step, w.out += Count * w.out_step) {
@@ -44,14 +44,14 @@ void pool_windows(PoolWindows w, Index count) {
                 for (Index j = 0; j < w.columns; ++j) {
                     const float* tap = w.source + i * w.down + j * w.across + c;
                     UNROLL for (int k = 0; k < Count; ++k) {
-                        const Vec value = load(tap + k * w.step, w.lanes);
+                        const Vec value = load(tap + k * w.step, Lanes);
                         results[k] = Largest ? maximum(results[k], value) : results[k] + value;
                     }
                 }
             }
             UNROLL for (int k = 0; k < Count; ++k) {
                 store(w.out + k * w.out_step + c, Largest ? results[k] : results[k] / w.divisor,
-                      w.lanes);
+                      Lanes);
             }
         }
         if (count == Count) {
@@ -59,7 +59,15 @@ void pool_windows(PoolWindows w, Index count) {
         }
     }
     if constexpr (Count > 1) {
-        pool_windows<Largest, 1>(w, count);
+        if (w.channels < Count * kLanes) {
+            return pool_windows<Largest, Lanes, 1>(w, count);
+        }
+        // In each window that is left, the vectors of channels take the place of neighbours.
+        for (; count--; w.source += w.step, w.out += w.out_step) {
+            PoolWindows vectors = w;
+            vectors.step = vectors.out_step = vectors.channels = kLanes;
+            pool_windows<Largest, Lanes>(vectors, w.channels / kLanes);
+        }
     }
 }
 
@@ -67,9 +75,11 @@ void pool_windows(PoolWindows w, Index count) {
 inline void run(const Pool& layer, const Piece& piece, const Memory& memory) {
     const Slide& s = layer.slide;
     const Index pitch = layer.source.pitch, first = piece.first_column;
-    const Index lanes = pitch == 1 ? 1 : kLanes;  // one channel has no padding
-    const auto kernel =
-        layer.reduction == Reduction::kMax ? pool_windows<true> : pool_windows<false>;
+    const bool is_max = layer.reduction == Reduction::kMax;
+    auto kernel = is_max ? pool_windows<true, kLanes> : pool_windows<false, kLanes>;
+    if (pitch == 1) {  // one channel has no padding
+        kernel = is_max ? pool_windows<true, 1> : pool_windows<false, 1>;
+    }
     for (Index row = piece.begin; row < piece.end; ++row) {
         const WindowRow window(s, row);
         const Index top = window.taps.size() ? window.pixel(s, window.taps.begin) : 0;
@@ -80,12 +90,11 @@ inline void run(const Pool& layer, const Piece& piece, const Memory& memory) {
                             s.width);
             const float count =
                 averaged(s, layer.reduction, window, x * s.stride_x - s.left, zone.taps);
-            kernel(
-                {memory.at(layer.source.buffer) + (top + zone.first) * pitch + first,
-                 locate(memory, layer.target, row * s.out_width + x) + first, s.stride_x * pitch,
-                 layer.target.pitch, window.taps.size(), s.dilation_y * s.width * pitch,
-                 zone.taps.size(), s.dilation_x * pitch, piece.last_column - first, lanes, count},
-                zone.outputs.size());
+            kernel({memory.at(layer.source.buffer) + (top + zone.first) * pitch + first,
+                    locate(memory, layer.target, row * s.out_width + x) + first, s.stride_x * pitch,
+                    layer.target.pitch, window.taps.size(), s.dilation_y * s.width * pitch,
+                    zone.taps.size(), s.dilation_x * pitch, piece.last_column - first, count},
+                   zone.outputs.size());
             x = zone.outputs.end;
         }
     }

@@ -17,8 +17,6 @@ from im2cube.graph.ops.resize import Resize, Taps
 from im2cube.lowering import Lowered, Lowering
 from im2cube.model.windows import Window
 
-_MOST_SPAN = 16  # rows of the source that a band may have to keep for the next
-
 
 def resample(op: Resize, step: Step, tensors: Tensors, fill: float = 0.0) -> Lowered:
     """Lowers a Resize. An output whose tap is negative gets the value `fill`."""
@@ -28,18 +26,18 @@ def resample(op: Resize, step: Step, tensors: Tensors, fill: float = 0.0) -> Low
     slide, images = arguments.slide(Window(), source, target), tensors.images(step)
     layer = builder.layer("Resize", **images, slide=slide, rows=rows, columns=columns, fill=fill)
     write = RowAccess.pixels(images["target"], width)
-    reads = _nearby_rows(op.rows, images["source"], slide)
-    builder.spread_rows(layer, batch * height, builder.padded(channels), write, *reads, cost=width)
+    read = _rows_read(op.rows, images["source"], slide)
+    builder.spread_rows(layer, batch * height, builder.padded(channels), write, read, cost=width)
     return Lowered(op.title)
 
 
-def _nearby_rows(taps: Taps, source: Image, slide: SimpleNamespace) -> list[RowAccess]:
-    """The access to the source, if each output row reads rows near its own number, as in a Pad."""
-    own = np.flatnonzero(taps.low >= 0)
-    offsets = np.concatenate([taps.low[own] - own, taps.high[own] - own, [0]])
-    if (span := int(np.ptp(offsets)) + 1) > _MOST_SPAN:
-        return []
-    return [replace(RowAccess.windows(source, slide), span=span, pad=-int(offsets.min()))]
+def _rows_read(taps: Taps, source: Image, slide: SimpleNamespace) -> RowAccess:
+    """The access to the source. A row is kept until no later output row reads it."""
+    lows = np.where(taps.low < 0, slide.height, taps.low)
+    firsts = np.minimum.accumulate(lows[::-1])[::-1]
+    ends = np.maximum.accumulate(np.maximum(taps.low, taps.high) + 1)
+    listed = tuple(zip(firsts.tolist(), ends.tolist(), strict=True))
+    return replace(RowAccess.windows(source, slide), listed=listed)
 
 
 def _lower_cast(cast: CastBytes, step: Step, tensors: Tensors) -> Lowered:

@@ -178,6 +178,7 @@ class RowAccess:
     span: int = 1
     pad: int = 0
     width: float = math.inf  # bytes of each pixel, if the buffer is a slice of the channels
+    listed: Sequence[Range] = ()  # the lines that each row reads, if no window describes them
 
     @classmethod
     def pixels(cls, image: Image, count: int = 1) -> "RowAccess":
@@ -199,10 +200,10 @@ class RowAccess:
 
     def begin(self, row: int) -> int:
         """The first byte that a row touches."""
-        return self._byte(row, 0)
+        return self._byte(row, is_end=False)
 
     def end(self, row: int) -> int:
-        return self._byte(row, self.span)
+        return self._byte(row, is_end=True)
 
     def row_at(self, byte: int) -> int:
         """The row that writes a byte. The rows of a write do not overlap."""
@@ -217,9 +218,11 @@ class RowAccess:
             and theirs.offset < ours.offset + self.width
         )
 
-    def _byte(self, row: int, tap: int) -> int:
+    def _byte(self, row: int, is_end: bool) -> int:
         image, row = divmod(row, self.rows)
-        line = min(max(row * self.stride - self.pad + tap, 0), self.lines)
+        first = row * self.stride - self.pad
+        bounds = self.listed[row] if self.listed else (first, first + self.span)
+        line = min(max(bounds[is_end], 0), self.lines)
         return (image * self.lines + line) * self.line
 
 
