@@ -130,6 +130,13 @@ def test_conv2d_follows_its_arguments_and_sees_changed_weights(device):
         w *= -2
 
 
+def test_conv2d_sees_one_changed_value_in_large_weights():
+    x, w = np.ones((1, 64, 1, 1), np.float32), np.ones((64, 64, 1, 1), np.float32)
+    assert ops.conv2d(x, w, device="cpu")[0, 37] == 64
+    w[37, 41] = 2
+    assert ops.conv2d(x, w, device="cpu")[0, 37] == 65
+
+
 def test_sessions_are_reused_and_few_are_kept(monkeypatch):
     opened, session = [], ops.Session
     monkeypatch.setattr(ops, "Session", lambda *a, **k: opened.append(1) or session(*a, **k))

@@ -1,6 +1,5 @@
 """A model on a device."""
 
-import hashlib
 import inspect
 import threading
 import warnings
@@ -10,6 +9,7 @@ from itertools import chain, groupby
 from typing import Any
 
 import numpy as np
+import xxhash
 from typing_extensions import Self
 
 from im2cube.common.arrays import PRECISIONS, Array, Values
@@ -32,6 +32,7 @@ from im2cube.opening import FolderPlanner, ModelSource, model_to_plan, resolve
 # A session keeps its last plans: always the fewer, and up to the more while they are small.
 MIN_PLANS, MAX_PLANS = 8, 32
 MAX_PLAN_BYTES = 2 << 30
+_UNHASHED_BYTES = 4096
 _OPTIONS = inspect.signature(Options)
 
 
@@ -276,6 +277,16 @@ def _rest_of(rest: Model, results: Values) -> tuple[Values, list[str]]:
     return feeds, [value.name for value in rest.outputs]
 
 
+def _fingerprint(value: Array) -> bytes:
+    """The bytes of a setting, or a hash of all of a large weight, which may change in place.
+
+    It is taken on every run, so the hash is one that keeps up with memory.
+    """
+    if value.nbytes <= _UNHASHED_BYTES or value.dtype.hasobject:
+        return value.tobytes()
+    return xxhash.xxh3_128_digest(value.ravel().view(np.uint8).data)
+
+
 def _plan_key(model: Model, feeds: Values) -> Hashable:
     """What sets a plan apart: the feeds' shapes and types, and the values of the static ones."""
     static = model.static_inputs
@@ -284,7 +295,7 @@ def _plan_key(model: Model, feeds: Values) -> Hashable:
             name,
             value.shape,
             value.dtype,
-            name in static and hashlib.sha256(value.tobytes()).digest(),
+            name in static and _fingerprint(value),
         )
         for name, value in feeds.items()
         if isinstance(value, np.ndarray)  # the rest of a model may be given a sequence

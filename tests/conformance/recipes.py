@@ -262,6 +262,11 @@ def recurrent(net, x, op_type):
     return net.Reshape(y, [batch, channels, height, 2 * size])
 
 
+@recipe("CumSum")
+def cumulative_sum(net, x, _):
+    return net.CumSum(x, np.array(net.int(1, 3)), exclusive=net.int(0, 1), reverse=net.int(0, 1))
+
+
 @recipe("RMSNormalization")
 def rms_normalisation(net, x, _):
     axis = net.int(1, 3)

@@ -13,7 +13,7 @@ DEVICES = ("numpy", "cpu", "sim")
 FP16_TOLERANCE = 5e-3
 
 QUANTIZERS = {"QuantizeLinear", "DequantizeLinear"}  # they have tests of their own
-CPU_ONLY = {"GRU", "LSTM", "RNN"}
+CPU_ONLY = {"CumSum", "GRU", "LSTM", "RNN"}
 DEVICE_OPS = {
     n
     for n, op in onnx_ops(Registry()).items()

@@ -22,7 +22,7 @@ def test_the_table_lists_the_operators_that_a_device_can_run():
 @pytest.mark.parametrize("device", ["cpu", "sim"])
 def test_each_listed_operator_runs_where_the_table_says(device):
     assert {op_type for op_type, units in UNITS.items() if units == "host"} == CPU_ONLY
-    unseen = set(UNITS) - CPU_ONLY  # test_recurrent.py has those
+    unseen = set(UNITS) - CPU_ONLY  # the CPU's own tests have those
     for make in VARIANTS.values():
         net, outputs = make()
         op_types = {node.name: node.op_type for node in net.nodes}

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 
+from im2cube import Session
 from im2cube.common.options import Options
 from im2cube.cpu import CpuDevice
 from im2cube.validate import validate
@@ -121,3 +122,17 @@ def test_an_einsum_with_weights_is_a_conv(machine):
     y = net.Einsum(net.input((2, 8, 3, 5)), net.random(6, 8), equation="bchw,dc->bdhw")
     assert only_step(net, y)[0].operator == "Conv 1×1"
     machine.check(net, y)
+
+
+def test_plans_for_other_sizes_keep_their_own_taps():
+    net = Case(0)
+    x, weight = net.input((1, 8, 2, 2)), net.random(8, 8, 3, 3)
+    net.Conv(x, weight, pads=[1] * 4, strides=[2, 2])
+    model = net.model()
+    for value in (*model.graph.input, *model.graph.output):
+        for axis, size in enumerate(value.type.tensor_type.shape.dim[2:]):
+            size.dim_param = f"{value.name}{axis}"
+    with Session(model, "cpu") as ours, Session(model, "numpy") as reference:
+        for plane in ((1, 2), (2, 1)):
+            feeds = {x: net.random(1, 8, *plane)}
+            np.testing.assert_allclose(ours.run(None, feeds), reference.run(None, feeds), atol=1e-5)

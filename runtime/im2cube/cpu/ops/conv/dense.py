@@ -3,7 +3,7 @@
 from im2cube.common.arrays import BFLOAT16, FLOAT32, Array, DType
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu.ops.conv.integer import CpuIntegerConv
-from im2cube.cpu.ops.conv.problem import TILE_ROWS, TILE_VECTORS, CpuConv, pack
+from im2cube.cpu.ops.conv.problem import MIN_LINE, TILE_ROWS, TILE_VECTORS, CpuConv, pack
 from im2cube.cpu.plan.builder import cut
 from im2cube.cpu.plan.program import NO_BUFFER, CpuBuffer, Image, Piece, Range, RowAccess, Rowwise
 from im2cube.cpu.plan.tensors import MAX_PLANES, Tensors
@@ -12,8 +12,7 @@ from im2cube.graph import Step
 from im2cube.graph.ops.conv import Conv
 
 STRIP_UNIT = 4 * TILE_ROWS  # pixels; also whole tiles of 4 rows, which AVX2 uses
-MIN_LINE = 10  # outputs; on a smaller plane, the border cuts tiles short, so im2col is written
-UNFOLDED_OUTPUTS = 48  # of a group; fewer do not repay the writing of im2col
+UNFOLDED_OUTPUTS = 48  # of a group; fewer do not repay writing im2col for a small plane
 LEFT_STRIP_BYTES = 256 * 1024  # of the left matrix, which stays in L2 while the weights are read
 STREAMED_STRIP_BYTES = 48 * 1024  # of one that is prefetched while the strip before it runs
 TASK_PIXELS, TASK_VECTORS = 196, 9  # a smaller task slows the micro-kernel

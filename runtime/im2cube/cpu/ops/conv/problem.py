@@ -21,6 +21,7 @@ from im2cube.model.windows import Window
 
 TILE_VECTORS = abi.constants()["kTileVectors"]  # the width of the micro-kernel's widest tile
 TILE_ROWS = abi.constants()["kTileRows"]  # the height of its tallest
+MIN_LINE = 10  # pixels; on a smaller plane, the border cuts most tiles of windows short
 
 
 def pack(matrices: Array, lanes: int, dtype: DType = FLOAT32, in_pairs: bool = False) -> Array:
@@ -84,10 +85,10 @@ class CpuConv:
 
     @property
     def is_lanewise(self) -> bool:
-        """Whether each group has the same lanes of one vector in the source and in the target."""
-        outputs, inputs = self.op.weight.shape[:2]
+        """Whether each group keeps to a few lanes of one vector, as the depthwise kernel needs."""
+        (outputs, inputs), lanes = self.op.weight.shape[:2], self.builder.lanes
         is_square = self.op.groups > 1 and outputs == self.op.groups * inputs
-        return bool(is_square and inputs < self.builder.lanes and self.builder.lanes % inputs == 0)
+        return bool(is_square and inputs < lanes and lanes % inputs == 0)
 
     @property
     def placement(self) -> Placement:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 from im2cube.common.integers import ceil_div
 from im2cube.cpu.ops import arguments
 from im2cube.cpu.ops.conv import col2im, dense, direct
-from im2cube.cpu.ops.conv.problem import CpuConv, Placement
+from im2cube.cpu.ops.conv.problem import MIN_LINE, CpuConv, Placement
 from im2cube.cpu.plan.builder import chunks, cut
 from im2cube.cpu.plan.program import Image, Piece, Range, RowAccess, Rowwise
 from im2cube.cpu.plan.tensors import Tensors
@@ -22,6 +22,7 @@ from im2cube.lowering import Lowered
 from im2cube.model.windows import Window
 
 BAND_BYTES = 256 * 1024  # of the target, which stay in L2 until every phase has been written
+MOST_PHASES = 32 * 32  # each takes time to plan
 
 
 class Phase(NamedTuple):
@@ -52,7 +53,8 @@ def lower(op: ConvTranspose, step: Step, tensors: Tensors) -> Lowered:
     conv = Conv(weight, op.bias, op.window, op.groups, op.activation)
     slide = arguments.slide(op.window, source, target)
     whole = CpuConv(tensors.builder, conv, slide, source.nchw[0], step)
-    if not (whole.is_lanewise or _suits_products(whole)):
+    suits = whole.is_lanewise or _suits_products(whole)
+    if not suits or math.prod(op.window.strides) > MOST_PHASES:
         return col2im.lower_transpose(op, step, tensors)
     rows, columns = (_axis_phases(op.window, axis, target.nchw[2 + axis]) for axis in (0, 1))
     phases = [_phase_conv(whole, *each) for each in itertools.product(rows, columns)]
@@ -62,7 +64,7 @@ def lower(op: ConvTranspose, step: Step, tensors: Tensors) -> Lowered:
 
 def _suits_products(whole: CpuConv) -> bool:
     """Whether the dense kernel would fill its tiles. Col2im fills them with taps instead."""
-    is_wide = max(whole.slide.height, whole.slide.width) >= dense.MIN_LINE
+    is_wide = max(whole.slide.height, whole.slide.width) >= MIN_LINE
     return is_wide and whole.outputs == len(whole.op.weight)
 
 
@@ -97,21 +99,27 @@ def _add_stage(whole: CpuConv, phases: list[CpuConv], source: Image, target: Ima
     least = 1 if whole.is_lanewise else ceil_div(2 * dense.STRIP_UNIT, slide.width)
     band = max(BAND_BYTES // (write.line * slide.stride_y), least)
 
-    def pieces(rows: Range, _: bool = False) -> list[Piece]:
+    def pieces(rows: Range, channels: Range = (0, whole.outputs)) -> list[Piece]:
         found = []
         for bounds in chunks(*rows, band):
             for layer, conv in zip(layers, phases, strict=True):
                 # A later phase may have one row fewer in each image.
                 own, unit = conv.slide.out_height, 1 if whole.is_lanewise else conv.slide.out_width
                 begin, end = ((at // height * own + at % height) * unit for at in bounds)
-                found += [(layer, (begin, end), (0, whole.outputs))] * (begin < end)
+                found += [(layer, (begin, end), channels)] * (begin < end)
         return found
 
-    tops = [conv.slide.top for conv in phases]
+    above = max(conv.slide.top for conv in phases)
     below = max(conv.op.window.span[0] - conv.slide.top for conv in phases)
-    read = replace(
-        RowAccess.windows(source, phases[0].slide), pad=max(tops), span=max(tops) + below
-    )
-    rowwise = Rowwise(whole.batch * height, pieces, write, [read], least)
+    read = replace(RowAccess.windows(source, phases[0].slide), pad=above, span=above + below)
+    rowwise = Rowwise(whole.batch * height, lambda rows, _: pieces(rows), write, [read], least)
     tasks = builder.task_count(whole.pixels * whole.outputs * phases[0].depth)
-    builder.add_stage(map(pieces, cut(rowwise.rows, tasks)), rowwise)
+    # With too few rows, as in 1-D, the threads divide the channels.
+    by_row = rowwise.rows >= builder.threads * least
+    row_parts, channel_parts = (
+        (min(tasks, rowwise.rows // least), 1) if by_row else (1, builder.threads)
+    )
+    shares = itertools.product(
+        cut(rowwise.rows, row_parts), cut(whole.outputs, channel_parts, builder.lanes)
+    )
+    builder.add_stage(itertools.starmap(pieces, shares), rowwise)
