@@ -1,3 +1,5 @@
+import numpy as np
+
 from tests.cli.support import cli
 from tests.models import Net
 from tests.validate.support import block
@@ -28,12 +30,13 @@ def test_a_roll_as_pytorch_exports_it_is_one_step(tmp_path):
 
 def test_it_says_which_steps_were_widened_and_why(tmp_path):
     net = Net()
-    net.conv(net.Div(net.input((1, 3, 4, 4)), 255.0, name="scale"), 3, 8)
-    model = net.save(tmp_path / "raw.onnx")
-    steps = cli("inspect", model, "--json", "-").json["steps"]
+    net.conv(net.Div(net.input((1, 3, 4, 4)), 4096.0, name="scale"), 3, 8)
+    model, raw = net.save(tmp_path / "raw.onnx"), tmp_path / "raw.npy"
+    np.save(raw, net.random(1, 3, 4, 4, scale=1e5))
+    steps = cli("inspect", model, raw, "--json", "-").json["steps"]
     [step] = [step for step in steps if step["widened"]]
     assert (step["nodes"], step["precision"]) == (["scale"], "fp32")
-    assert f"at #{step['step']}: the scaling of a raw input." in cli("inspect", model).out
+    assert f"at #{step['step']}: values overflow fp16." in cli("inspect", model, raw).out
 
 
 def test_the_graph_after_a_pass(tmp_path):

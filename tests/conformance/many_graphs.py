@@ -2,7 +2,8 @@
 
     python -m tests.conformance.many_graphs --count 2000 --device sim
 
-Any other outcome is printed with its seed, and is a fault unless `validate` warns of it.
+Each that is not right is printed with its seed. It is a fault if it is right in fp32, or if
+`validate` does not even warn of it.
 `--first SEED --count 1 --save DIR` writes that graph and its inputs, for `im2cube validate`.
 """
 
@@ -22,6 +23,8 @@ def main():
     parser.add_argument("--count", type=int, default=100)
     parser.add_argument("--device", choices=TOLERANCES, default="sim")
     parser.add_argument("--no-fuse", dest="fuse", action="store_false")
+    parser.add_argument("--no-guard", dest="guard", action="store_false")
+    parser.add_argument("--validate-every", type=int, default=4, metavar="N", help="right graph")
     parser.add_argument("--save", type=Path, metavar="DIR")
     args = parser.parse_args()
     counts = Counter()
@@ -31,10 +34,12 @@ def main():
             net.save(args.save / f"{seed}.onnx", *names)
             np.savez(args.save / f"{seed}.npz", **net.feeds)
         try:
-            found = outcome(seed, args.device, fuse=args.fuse)
+            found = outcome(
+                seed, args.device, args.validate_every, fuse=args.fuse, guard=args.guard
+            )
         except Exception as error:  # one graph's crash should not hide the others' outcomes
             found = f"FAULT: {error!r}"
-        if not found.startswith(("right", "named")):
+        if found != "right":
             print(f"seed {seed}: {found}", flush=True)
         counts["FAULT" if found.startswith("FAULT") else found] += 1
     for name, count in counts.most_common():

@@ -10,7 +10,7 @@ import numpy as np
 from onnx import TensorProto
 
 from im2cube import Session
-from im2cube.errors import HostFallbackWarning
+from im2cube.errors import HostFallbackWarning, WidenedWarning
 from im2cube.validate import validate
 from tests.conformance.recipes import DISCONTINUOUS, RECIPES, RandomNet, weights
 from tests.conformance.variants import SPELLINGS, shuffle, sliced_roll, to_nchw, to_nhwc
@@ -136,16 +136,26 @@ def error(actual, expected):
     return difference.max() / np.abs(expected[finite]).max() if difference.any() else 0.0
 
 
-def outcome(seed, device, **options):
+def outcome(seed, device, validate_every=4, **options):
     """What becomes of a harsh graph: "right", "named: REASON", a warning, or a "FAULT"."""
     net, names = random_graph(seed, harsh=True)
     with warnings.catch_warnings(), np.errstate(all="ignore"):
         warnings.simplefilter("ignore", HostFallbackWarning)
-        with Session(net.model(*names), device, **options) as session:
-            worst = max(map(error, session.run(None, net.feeds), net.expected(*names)))
-            # Validation takes most of the time, so it sees only a quarter of the right results.
-            if worst <= TOLERANCES[device] and seed % 4:
+        warnings.simplefilter("ignore", WidenedWarning)
+        model, expected = net.model(*names), net.expected(*names)
+
+        def worst_error(session):
+            return max(map(error, session.run(None, net.feeds), expected))
+
+        with Session(model, device, **options) as session:
+            worst = worst_error(session)
+            # Validation takes most of the time, so it sees only some of the right results.
+            if worst <= TOLERANCES[device] and seed % validate_every:
                 return "right"
+            if worst > TOLERANCES[device] and session.options.guard:
+                with Session(model, device, "fp32", guard=False, fuse=session.options.fuse) as wide:
+                    if worst_error(wide) <= TOLERANCES[device]:
+                        return f"FAULT: an error of {worst:.2g}, though fp32 is right"
             result = validate(session, net.feeds)
     reasons = [check.reason for check in result.failures]
     if faults := {"mismatch", "overwritten", "whole run"}.intersection(reasons):

@@ -1,6 +1,7 @@
 """`im2cube compile`, and the other commands on its folders."""
 
 import os
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -14,6 +15,7 @@ from im2cube.errors import HostFallbackWarning
 from tests.cli.support import cli
 from tests.deploy.support import classifier, compiled, contents, images, no_search
 from tests.evaluate.support import save_data_set
+from tests.guard.test_guard import offset_input
 from tests.inputs.support import save_colour_model
 from tests.models import Net
 
@@ -110,7 +112,19 @@ def test_steps_that_are_planned_late_get_every_kernel(cann, monkeypatch):
 
 def test_a_zoo_name_is_never_a_folder(monkeypatch):
     monkeypatch.setattr("im2cube.zoo.build.build_model", lambda *_: classifier().model())
-    assert cli("compile", "resnet-18", "-o", "resnet-18", "--untrained", "--uint8").status == 0
+    assert (
+        cli(
+            "compile",
+            "resnet-18",
+            "-o",
+            "resnet-18",
+            "--untrained",
+            "--uint8",
+            "--preprocess",
+            "raw",
+        ).status
+        == 0
+    )
     with pytest.warns(UserWarning, match=r"the folder is \./resnet-18"):
         assert Session("resnet-18").get_inputs()[0].type == "tensor(float)"
     assert Session("./resnet-18").get_inputs()[0].type == "tensor(uint8)"
@@ -197,3 +211,20 @@ def test_the_old_folder_outlives_a_failure(monkeypatch, failing):
     monkeypatch.setattr(Path, failing, full)
     assert "No space left" in cli("compile", "m.onnx", "-o", folder, "--batch", 2).refusal
     assert contents(folder) == before and sorted(Path().iterdir()) == [folder, Path("m.onnx")]
+
+
+@pytest.mark.filterwarnings("error::im2cube.errors.WidenedWarning")
+def test_inputs_settle_the_plan_and_the_folder_stores_it():
+    net, x = offset_input()
+    net.save("m.onnx")
+    np.save("warm.npy", net.feeds[x])
+    with warnings.catch_warnings():
+        warnings.simplefilter("default")
+        assert (
+            "first"
+            in cli("compile", "m.onnx", "warm.npy", "-o", "f", "--json", "-").json["widened"]
+        )
+    assert cli("compile", "f", "-o", "f").status == 0
+    with no_search():
+        (result,) = Session("f", "sim").run(None, net.feeds)
+    assert_allclose(result, net.expected()[0], atol=0.01)

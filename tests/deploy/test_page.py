@@ -50,8 +50,11 @@ def test_from_a_laptop_to_eight_cards(request, tmp_path, monkeypatch):
             assert card.run(None, feeds)[0].tobytes() == sim.run(None, feeds)[0].tobytes()
         run_commands(try_a_card)
     assert "launch" in acl.calls and not list(cache.glob("*/kernels"))
-    strictly = cli("validate", "classifier", "--tolerance", 1e-6)
-    assert strictly.status == 1 and "no other plan was tried" in strictly.err
+    # A wider plan finds its kernels in the folder too.
+    with pytest.warns(ReplanWarning), Session("classifier", keep_fp32="*") as wide:
+        np.testing.assert_allclose(
+            wide.run(None, feeds), Session("classifier", "cpu").run(None, feeds), atol=1e-4
+        )
 
     with pytest.raises(Error, match=r"has no kernel library.*bisheng"):
         Session("../from the laptop")
