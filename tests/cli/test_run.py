@@ -16,6 +16,7 @@ from tests.inputs.support import (
     signature,
     value,
 )
+from tests.validate.support import block
 
 
 @pytest.fixture(autouse=True)
@@ -222,3 +223,12 @@ def test_no_scaling_is_guessed_where_results_depend_on_it(tmp_path):
 def test_an_input_takes_one_shape():
     shapes = "--shape", "x:1,3,4,4", "--shape", "x:1,3,6,6"
     assert "twice for input 'x'" in cli("run", "colours.onnx", *shapes).refusal
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_an_image_of_nans_gets_no_class(tmp_path, device):
+    net = block()
+    net.Flatten(net.GlobalAveragePool(net.nodes[-1].output[0]))
+    np.save(tmp_path / "nan.npy", np.full((1, 3, 12, 12), np.nan, np.float32))
+    result = cli("run", net.save(tmp_path / "m.onnx"), tmp_path / "nan.npy", "--device", device)
+    assert result.status == 1 and "No class" in result.out and "%" not in result.out

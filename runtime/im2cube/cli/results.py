@@ -11,7 +11,7 @@ import numpy as np
 
 from im2cube.cli.output import Output, describe
 from im2cube.cli.paths import check_writable
-from im2cube.common.arrays import Array, Values
+from im2cube.common.arrays import Array, Values, has_nan
 from im2cube.common.files import write_whole
 from im2cube.common.wording import printable
 from im2cube.errors import InputError
@@ -32,6 +32,7 @@ class Results:
         self._session, self._output, self._top = session, output, top
         self._labels_file = labels_file
         self._quantization = output_quantization(session.model, session.model.outputs[0].name)
+        self.unclassified = 0  # the inputs whose class scores held NaN
         self._entries: list[dict[str, Any]] = []
         self._labels_for = cache(partial(labels_for, file=labels_file))
         if classes := class_count(session.model):
@@ -56,6 +57,9 @@ class Results:
                 {"input": title, "top": top, "outputs": summaries, "saved": saved and str(saved)}
             )
             self._output.say(f"\n{printable(title)}")
+            if scores is not None and not top:
+                self.unclassified += 1
+                self._output.say("No class: the scores hold NaN")
             for each in top:
                 line = f"{each['score']:7.1%}  {each['index']:>4}  {each['label'] or ''}"
                 self._output.say(line.rstrip())
@@ -73,7 +77,7 @@ class Results:
         return [
             [
                 {"index": i, "label": labels[i].name if labels else None, "score": float(shares[i])}
-                for i in best_classes(row, self._top)
+                for i in (() if has_nan(row) else best_classes(row, self._top))
             ]
             for row, shares in zip(scores, map(probabilities, scores), strict=True)
         ]

@@ -50,4 +50,5 @@ def run(
             f"error: finite inputs gave NaN in the output {next(iter(undefined))!r};"
             " `im2cube validate` with the same model and inputs names the step"
         )
+    if undefined or results.unclassified:
         raise Exit(CHECK_FAILED)

@@ -46,19 +46,14 @@ class Imported:
 
 
 class Role(Enum):
-    """What an operator does to the size of values, which tells `find_unsafe` where fp16 fails."""
+    """What an operator does to values, which tells `find_unsafe` of choices and coordinates."""
 
     OTHER = auto()
-    ADDS = auto()
-    MULTIPLIES = auto()
-    DIVIDES = auto()  # its last input must stay away from 0: Div, Reciprocal and Log
-    RAISES = auto()  # to the power of its second input
-    GROWS = auto()  # exponentially
-    LIMITS = auto()  # to bounds that may be constants
+    ARITHMETIC = auto()  # Add, Sub, Mul and Div
+    GROWS = auto()  # as a power or exponentially
     JUMPS = auto()  # at some values: Floor, Sign
     CLASSIFIES = auto()  # by what no rounding changes: IsNaN, IsInf
     SAMPLES = auto()  # its first input, at coordinates that the others give
-    SUMS = auto()  # over axes or a window
     BOUNDS = auto()  # its result is of order 1 whatever its input: a sigmoid, a normalisation
 
 

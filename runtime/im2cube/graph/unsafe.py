@@ -15,8 +15,6 @@ from im2cube.graph.node_flow import NodeFlow, has_weights, role
 from im2cube.graph.rounding import Format, peak
 from im2cube.model import Node
 
-_ARITHMETIC = (Role.ADDS, Role.MULTIPLIES, Role.DIVIDES)
-
 
 def find_unsafe(graph: Graph, dtype: DType) -> dict[str, str]:
     """The reason why each unsafe node needs fp32, by name. The first rule to take it gives it."""
@@ -104,8 +102,8 @@ def _decoding(flow: NodeFlow) -> Iterable[Node]:
         if has_weights(node) or not computed.isdisjoint(node.reads):
             computed.update(node.writes)
             is_folded = flow.step_of[node.name].op.weight_count > 0
-            decodes = role(node) in (Role.GROWS, Role.RAISES) or (
-                role(node) in _ARITHMETIC and flow.constants(node)
+            decodes = role(node) is Role.GROWS or (
+                role(node) is Role.ARITHMETIC and flow.constants(node)
             )
             if decodes and not is_folded and feeding.isdisjoint(node.writes):
                 seeds.append(node)

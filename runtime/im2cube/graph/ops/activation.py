@@ -149,7 +149,7 @@ _RELATIVE = ErrorBound(lambda run: 16 * SUMS.unit * np.abs(run.result) + 128 * S
 
 
 ONNX_OPS = (
-    OnnxOp("Clip", no_axes, EXACT, _importer(_clip), is_parametric=True, role=Role.LIMITS),
+    OnnxOp("Clip", no_axes, EXACT, _importer(_clip), is_parametric=True),
     OnnxOp("Elu", no_axes, _ELU, _importer(_elu)),
     OnnxOp("Erf", no_axes, _CURVE, _importer(lambda _: Activation("erf")), role=Role.BOUNDS),
     OnnxOp("Gelu", no_axes, _TIMES_CURVE, _importer(_gelu)),

@@ -73,10 +73,10 @@ def _sum_error(run: NodeRun) -> Bound:
 _SUM, _SCALING = ErrorBound(_sum_error), ErrorBound(product_error, scales_weights=True)
 
 ONNX_OPS = (
-    OnnxOp("Add", no_axes, _SUM, _importer("add"), role=Role.ADDS),
-    OnnxOp("Div", no_axes, _SCALING, _importer("div"), role=Role.DIVIDES),
-    OnnxOp("Mul", no_axes, _SCALING, _importer("mul"), role=Role.MULTIPLIES),
-    OnnxOp("Sub", no_axes, _SUM, _importer("sub"), role=Role.ADDS),
-    OnnxOp("Sum", no_axes, _SUM, _importer("add"), role=Role.ADDS),
+    OnnxOp("Add", no_axes, _SUM, _importer("add"), role=Role.ARITHMETIC),
+    OnnxOp("Div", no_axes, _SCALING, _importer("div"), role=Role.ARITHMETIC),
+    OnnxOp("Mul", no_axes, _SCALING, _importer("mul"), role=Role.ARITHMETIC),
+    OnnxOp("Sub", no_axes, _SUM, _importer("sub"), role=Role.ARITHMETIC),
+    OnnxOp("Sum", no_axes, _SUM, _importer("add"), role=Role.ARITHMETIC),
     *host_only("Mod", no_axes, Role.JUMPS),
 )

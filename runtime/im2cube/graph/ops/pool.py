@@ -8,7 +8,7 @@ from typing import Literal
 import numpy as np
 
 from im2cube.errors import ModelError
-from im2cube.graph import Graph, Imported, OnnxOp, Operator, Role, Step, host_only
+from im2cube.graph import Graph, Imported, OnnxOp, Operator, Step, host_only
 from im2cube.graph.axes import all_axes, image_axes
 from im2cube.graph.ops.volume import pool_by_slices
 from im2cube.graph.ranges import Range, hull
@@ -100,8 +100,8 @@ def _max_pool_axes(context: NodeContext, index: int) -> Iterable[int]:
 MEAN = ErrorBound(_mean_error)
 
 ONNX_OPS = (
-    OnnxOp("AveragePool", image_axes, MEAN, _pool, pool_by_slices, role=Role.SUMS),
-    OnnxOp("GlobalAveragePool", image_axes, MEAN, _pool, role=Role.SUMS),
+    OnnxOp("AveragePool", image_axes, MEAN, _pool, pool_by_slices),
+    OnnxOp("GlobalAveragePool", image_axes, MEAN, _pool),
     OnnxOp("GlobalMaxPool", image_axes, EXACT, _pool, pool_by_slices),
     OnnxOp("MaxPool", _max_pool_axes, EXACT, _pool, pool_by_slices),
     *host_only("GlobalLpPool LpPool", image_axes),

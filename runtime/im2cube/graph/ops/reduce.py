@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from im2cube.common.arrays import Shape
-from im2cube.graph import Imported, OnnxOp, Role, host_only
+from im2cube.graph import Imported, OnnxOp, host_only
 from im2cube.graph.axes import attribute_axis, data_axes
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.pool import MEAN, GlobalAverage
@@ -74,9 +74,7 @@ def _squares_error(run: NodeRun) -> Bound:
     return np.asarray(most - run.result + summing)
 
 
-def _op(
-    op_type: str, bound: ErrorBound, build: Callable[[Axes, Term], Term], role: Role = Role.SUMS
-) -> OnnxOp:
+def _op(op_type: str, bound: ErrorBound, build: Callable[[Axes, Term], Term]) -> OnnxOp:
     importer = partial(_reduction, build)
     return OnnxOp(
         op_type,
@@ -85,7 +83,6 @@ def _op(
         importer,
         is_parametric=True,
         takes_either_layout=True,
-        role=role,
     )
 
 
@@ -97,9 +94,9 @@ ONNX_OPS = (
     OnnxOp("ArgMin", attribute_axis(0), EXACT, _arg_max, takes_either_layout=True),
     _op("ReduceL1", _SUM, lambda over, x: over.sum(apply("abs", x))),
     _op("ReduceL2", _SUM, lambda over, x: apply("sqrt", over.sum(x * x))),
-    _op("ReduceMax", EXACT, Axes.max, Role.OTHER),
+    _op("ReduceMax", EXACT, Axes.max),
     _op("ReduceMean", MEAN, Axes.mean),
-    _op("ReduceMin", EXACT, lambda over, x: -over.max(-x), Role.OTHER),
+    _op("ReduceMin", EXACT, lambda over, x: -over.max(-x)),
     _op("ReduceSum", _SUM, Axes.sum),
     _op("ReduceSumSquare", _SQUARES, lambda over, x: over.sum(x * x)),
     *host_only("ReduceLogSum ReduceLogSumExp ReduceProd", _REDUCED_AXES),
