@@ -43,6 +43,8 @@ HIDERS = {
     "relu": lambda net, x: net.Relu(
         net.Conv(net.Relu(x), np.full((1, 16, 1, 1), -DOWN, np.float32), [20.0])
     ),
+    "norm": lambda net, x: net.Tanh(net.InstanceNormalization(x, [1.0] * 16, [0.0] * 16)),
+    "prelu": lambda net, x: net.Sigmoid(depthwise(net, net.PRelu(x, net.random(16, 1, 1)), DOWN)),
     "divisor": lambda net, x: net.Div(6e4, net.Add(net.Abs(x), 6e4)),
     "pool": lambda net, x: net.MaxPool(net.Tanh(depthwise(net, x, DOWN)), kernel_shape=[2, 2]),
     "host step": lambda net, x: net.Atan(depthwise(net, x, DOWN)),

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal, TypeAlias
 
 import numpy as np
 from typing_extensions import Self
@@ -18,6 +19,8 @@ from im2cube.model.indexing import with_rank
 # Kernels keep a tile of each array on chip, and a reduction that goes through memory is one more.
 MAX_ARRAYS = 8
 MAX_REDUCTIONS = 3
+# What an element is sure to be: an Inf of one sign or of either, unless it is NaN; or just NaN.
+_Infinity: TypeAlias = Literal["+", "-", "±", "NaN"]
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,12 +62,16 @@ class Formula(Operator):
         return found[self.result]
 
     def passes_on(self, step: Step, graph: Graph, index: int, given: Range, mixes: bool) -> bool:
-        carrying: set[Term] = set()
-        for term in terms.in_order(self.result):
-            is_source = isinstance(term, Input) and term.index == index
-            if is_source or not carrying.isdisjoint(_carried(term)):
-                carrying.add(term)
-        return self.result in carrying
+        def keeps(sign: _Infinity) -> bool:
+            found: dict[Term, _Infinity | None] = {}
+            for term in terms.in_order(self.result):
+                is_source = isinstance(term, Input) and term.index == index
+                found[term] = (
+                    sign if is_source else _carried(term, [found[t] for t in term.operands])
+                )
+            return found[self.result] is not None
+
+        return keeps("+") and (given.is_rectified or keeps("-"))
 
     def keeps_items_apart(self, step: Step, graph: Graph) -> bool:
         """Whether each input has the batch first, and no constant or reduction spans it."""
@@ -142,18 +149,31 @@ def _range(term: Term, operands: Sequence[Range], inputs: Sequence[Range], domai
     return UNBOUNDED
 
 
-def _carried(term: Term) -> Sequence[Term]:
-    """The operands in which an Inf or a NaN is sure to leave one in the term."""
-    match term:
-        case Apply("add" | "sub" | "mul" | "abs" | "sqrt" | "log" | "floor" | "rint") | Reduce(
-            "add"
-        ):
-            return term.operands
-        case Apply("div"):
-            return term.operands[:1]
-        case Activate(kind, alpha, beta) if survives(Activation(kind, alpha, beta)):
-            return term.operands
-    return ()
+def _carried(term: Term, operands: Sequence[_Infinity | None]) -> _Infinity | None:
+    """What is sure to be in a term where its operands hold these. None stands for anything."""
+    match term, operands:
+        case Apply(
+            "add" | "sub" | "mul" | "div" | "max" | "min" | "exp" | "abs" | "sqrt" | "log"
+        ) | Activate() | Reduce(), _ if "NaN" in operands:
+            return "NaN"
+        case Apply("sub"), (["+", "+"] | ["-", "-"]):  # as when a normalisation takes out the mean
+            return "NaN"
+        case Apply("add") | Reduce("add"), [first, *_]:
+            return first or operands[-1]
+        case Apply("mul" | "div", operands=(_, Number(factor))), [first, _] if factor > 0:
+            return first
+        case Apply("sub" | "mul" | "abs" | "sqrt" | "log"), _ if any(operands):
+            return "±"
+        case Apply("div"), [first, _] if first:
+            return "±"
+        case Apply("max") | Reduce("max"), _ if "+" in operands:
+            return "+"
+        case Apply("min"), _ if "-" in operands:
+            return "-"
+        case Activate(kind, alpha, beta), [first] if first:
+            given = Range(0.0, 1.0) if first == "+" else UNBOUNDED
+            return "±" if survives(Activation(kind, alpha, beta), given) else None
+    return None
 
 
 def import_formula(
