@@ -52,7 +52,7 @@ def test_of_several_inputs_the_failing_one_is_shown(tmp_path):
         np.save(tmp_path / name, net.feeds["x"] * scale)
     path.write_bytes(with_input(net.model(), "first", 2, np.zeros_like).SerializeToString())
     files = [tmp_path / "quiet.npy", tmp_path / "loud.npy", tmp_path / "quiet.npy"]
-    run = cli("validate", path, *files, "--json", tmp_path / "v.json")
+    run = cli("validate", path, *files, "--no-guard", "--json", tmp_path / "v.json")
     runs = json.loads((tmp_path / "v.json").read_text())["runs"]
     assert [each["first_bad"] for each in runs] == [None, "up", None]
     assert run.status == 1 and "loud.npy" in run.out

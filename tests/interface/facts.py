@@ -68,7 +68,7 @@ DOCUMENTS = {
     "run": "run good.onnx photo.ppm --preprocess raw --device cpu",
     "validate, passing": "validate good.onnx --device cpu",
     "validate, failing": "validate huge.onnx --device cpu --golden good.onnx",
-    "validate, overflowing": "validate huge.onnx --device sim",
+    "validate, overflowing": "validate huge.onnx --device sim --no-guard",
     "bench, modelled": "bench good.onnx --device sim",
     "bench, measured": "bench good.onnx --device cpu --warmup 1 --repeats 2",
     "eval": "eval good.onnx list.txt --preprocess raw --device cpu",

@@ -189,18 +189,18 @@ def test_a_nan_that_is_fed_is_followed_through_each_step(monkeypatch):
 
 def test_overflow_is_named_and_the_advice_cures_it():
     model = overflowing().model()
-    result = validate(model, device="sim")
+    result = validate(model, device="sim", guard=False)
     assert (result.first_bad, result.failures[0].reason) == ("up", "overflow")
     assert result.failures[0].overflow > 0
     assert (result.advice.keep_fp32, result.advice.works) == (("up", "mix", "down"), True)
-    cured = validate(model, device="sim", keep_fp32=result.advice.keep_fp32)
+    cured = validate(model, device="sim", keep_fp32=result.advice.keep_fp32, guard=False)
     assert cured.passed and cured.advice is None and cured.drift < 3e-3
 
 
 def test_an_input_that_overflows_is_blamed_on_its_reader():
     net = Net()
     net.Conv(net.input(net.random(1, 16, 4, 4, scale=1e5)), net.random(16, 16, 1, 1, scale=1e-3))
-    result = validate(net.model(), net.feeds, device="sim")
+    result = validate(net.model(), net.feeds, device="sim", guard=False)
     assert (result.first_bad, result.failures[0].reason) == ("conv1", "overflow")
     assert result.advice.works
 
@@ -211,12 +211,12 @@ def test_drift_is_traced_to_the_nodes_that_cause_it():
     y = net.conv(net.conv(net.input((1, 16, 6, 6)), 16, 16), 16, 16)
     y = net.Conv(net.Conv(y, identity, offset, name="raise"), identity, -offset, name="lower")
     net.conv(net.conv(y, 16, 16), 16, 16)
-    result = validate(net.model(), device="sim")
+    result = validate(net.model(), device="sim", guard=False)
     assert not result.passed and not result.failures and result.drift > 0.05
     assert result.first_bad == "lower"
     assert (result.advice.reason, result.advice.keep_fp32) == ("drift", ("raise", "lower"))
     assert result.advice.works and result.advice.drift < 3e-3
-    assert validate(net.model(), device="sim", max_drift=0.5).passed
+    assert validate(net.model(), device="sim", max_drift=0.5, guard=False).passed
 
 
 def test_a_dump_holds_each_steps_outputs(tmp_path):

@@ -15,13 +15,20 @@ pytestmark = pytest.mark.filterwarnings("ignore::im2cube.errors.HostFallbackWarn
 IDENTITY = np.eye(16, dtype=np.float32)[..., None, None]
 
 
+@pytest.fixture
+def narrow_choices(monkeypatch):
+    """Leaves choices in fp16, so that one conv is enough to tip them."""
+    monkeypatch.setattr("im2cube.graph.unsafe.chooses", lambda node, flow: False)
+
+
 def checked(net, **options):
-    """The result on `sim`, and what the report says of it."""
-    result = validate(net.model(), net.feeds, device="sim", **options)
+    """The result on `sim` without the guard, and what the report says of it."""
+    result = validate(net.model(), net.feeds, device="sim", guard=False, **options)
     lines = [*summary.findings(result), summary.verdict(result)]
     return result, " ".join(line.text for line in lines)
 
 
+@pytest.mark.usefixtures("narrow_choices")
 def test_an_output_of_another_shape_fails():
     net = Net()
     x = net.input(np.full((1, 16, 2, 2), 1.0002, np.float32))
@@ -51,7 +58,7 @@ def test_seeded_values_may_drift_further_than_the_users_own(tmp_path):
     x = net.Conv(net.input((1, 16, 4, 4)), IDENTITY, np.full(16, 300, np.float32))
     net.Conv(x, IDENTITY, np.full(16, -300, np.float32))
     assert 0.05 < (result := checked(net)[0]).drift < 0.1 and not result.passed
-    assert cli("validate", net.save(tmp_path / "m.onnx"), "--device", "sim").status == 0
+    assert cli("validate", net.save(tmp_path / "m.onnx"), "--no-guard").status == 0
 
 
 def test_subnormal_results_are_named_and_the_advice_cures_them():
@@ -93,6 +100,7 @@ def test_a_divisor_that_rounds_to_0_is_not_blamed_on_the_model():
     assert result.advice.works and {"guard", "div"} <= {*result.advice.keep_fp32}
 
 
+@pytest.mark.usefixtures("narrow_choices")
 def test_class_ids_get_the_share_that_agree():
     net = Net()
     x = net.random(1, 16, 10, 10, scale=0.1)
@@ -104,6 +112,7 @@ def test_class_ids_get_the_share_that_agree():
     assert "97% of the integers agree" in text
 
 
+@pytest.mark.usefixtures("narrow_choices")
 def test_floats_after_a_near_tie_are_compared_with_the_same_choice():
     net = Net()
     scores = net.Conv(
