@@ -140,7 +140,7 @@ def test_an_exported_model_behaves_as_its_name_does():
 
 def test_models_lists_the_zoo():
     listed = {each.pop("name"): each for each in cli("models", "--json", "-").json["models"]}
-    assert len(listed) == 6
+    assert len(listed) == 7
     assert listed["resnet-18"] == {"parameters": 11689512, "weights": "timm/resnet18.a1_in1k"}
 
 

@@ -16,6 +16,7 @@ from tests.support import relative_l2
 # From timm 1.0.32 on PyTorch 2.13: the number of parameters, a CRC of the sorted names and shapes
 # in the state dict, and the first logits of its forward pass on the seeded weights and input.
 TIMM = {
+    "efficientnet-b0": (5288548, 0x31D5CE19, [0.16336, -0.52316, -0.75490, 0.43541]),
     "mobilenet-v1": (4231976, 0x486781A3, [0.19452, -0.28381, 0.27346, 0.34178]),
     "mobilenet-v2": (3504872, 0x345169FF, [-0.66401, -0.37688, -0.15692, 0.02485]),
     "mobilenet-v3-large": (5483032, 0xF84B94C8, [-0.50202, -0.22068, -0.25573, 0.25992]),

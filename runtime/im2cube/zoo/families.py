@@ -1,4 +1,4 @@
-"""MobileNets and ResNets, with their layers named as timm names them."""
+"""MobileNets, EfficientNets and ResNets, with their layers named as timm names them."""
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -79,7 +79,10 @@ class Network:
             return self.node("Clip", name, x, self._constant("zero", 0), self._constant("six", 6))
         if activation == "hardsigmoid":
             return self.node("HardSigmoid", name, x, alpha=1 / 6, beta=0.5)
-        return self.node({"relu": "Relu", "hardswish": "HardSwish"}[activation], name, x)
+        if activation == "silu":
+            return self.node("Mul", name, x, self.node("Sigmoid", f"{name}.sigmoid", x).name)
+        op_types = {"relu": "Relu", "hardswish": "HardSwish", "sigmoid": "Sigmoid"}
+        return self.node(op_types[activation], name, x)
 
     def max_pool(self, name: str, x: FeatureMap, kernel: int, stride: int) -> FeatureMap:
         return self.node("MaxPool", name, x, **_window(kernel, stride))
@@ -163,15 +166,16 @@ def _inverted(net: Network, name: str, x: FeatureMap, block: BlockRecipe) -> Fea
 def _depthwise(net: Network, name: str, norm: str, x: FeatureMap, block: BlockRecipe) -> FeatureMap:
     x = net.conv(f"{name}.conv_dw", x, x.channels, block.kernel, block.stride, groups=x.channels)
     x = net.norm(f"{name}.{norm}", x, block.activation)
-    return _squeeze_and_excite(net, f"{name}.se", x, block.squeeze) if block.squeeze else x
+    return _squeeze_and_excite(net, f"{name}.se", x, block) if block.squeeze else x
 
 
-def _squeeze_and_excite(net: Network, name: str, x: FeatureMap, channels: int) -> FeatureMap:
+def _squeeze_and_excite(net: Network, name: str, x: FeatureMap, block: BlockRecipe) -> FeatureMap:
+    inner, gate = ("silu", "sigmoid") if block.activation == "silu" else ("relu", "hardsigmoid")
     scale = net.node("GlobalAveragePool", f"{name}.pool", x)
-    scale = net.conv(f"{name}.conv_reduce", scale, channels, typical_bias=1.0)
-    scale = net.activate(f"{name}.act1", scale, "relu")
+    scale = net.conv(f"{name}.conv_reduce", scale, block.squeeze, typical_bias=1.0)
+    scale = net.activate(f"{name}.act1", scale, inner)
     scale = net.conv(f"{name}.conv_expand", scale, x.channels, typical_bias=EXCITE_BIAS)
-    scale = net.activate(f"{name}.gate", scale, "hardsigmoid")
+    scale = net.activate(f"{name}.gate", scale, gate)
     return net.node("Mul", f"{name}.mul", x, scale.name)
 
 
