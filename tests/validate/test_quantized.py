@@ -3,14 +3,18 @@
 from dataclasses import replace
 
 import numpy as np
+import onnx
 import pytest
+from onnx import numpy_helper
 
 from im2cube.execution.plan import Plan
+from im2cube.graph.load import load_model
 from im2cube.quantize import quantize
 from im2cube.validate import validate
 from scripts.check.faults import int8
 from scripts.check.faults.target import try_fault
 from tests.cli.support import cli
+from tests.models import Net
 from tests.quantized import QdqNet
 from tests.validate.support import block
 
@@ -90,7 +94,8 @@ def test_one_step_is_allowed_but_not_often(monkeypatch, change, options, reason,
 def test_a_float_golden_model_shows_the_cost_of_each_layer(tmp_path):
     net = block()
     narrow = {"x": net.feeds["x"] / 2}
-    quantize(net.model(), narrow, tmp_path / "q.onnx")
+    with pytest.warns(UserWarning, match="none can be held out"):
+        quantize(net.model(), narrow, tmp_path / "q.onnx")
     wide, fitting = (
         validate(tmp_path / "q.onnx", feeds, golden=net.model(), device="cpu")
         for feeds in (net.feeds, narrow)
@@ -98,20 +103,42 @@ def test_a_float_golden_model_shows_the_cost_of_each_layer(tmp_path):
     assert wide.passed and fitting.passed
     assert {cost.tensor for cost in fitting.costs} >= {"clip3_out", "clip5_out", "add7_out"}
     assert all(25 < cost.snr_db < 60 and cost.saturated < 0.005 for cost in fitting.costs)
-    low, high = narrow["x"].min(), narrow["x"].max()
+    stored = load_model(tmp_path / "q.onnx").initializers
+    low, high = (np.array([-128.5, 127.5]) - stored["x_zero_point"]) * stored["x_scale"]
     outside = np.mean((net.feeds["x"] < low) | (net.feeds["x"] > high))
-    assert wide.costs[0].saturated == pytest.approx(outside, abs=0.01) and outside > 0.05
+    assert wide.costs[0].saturated == pytest.approx(outside) and outside > 0.02
     assert wide.costs[-1].snr_db < fitting.costs[-1].snr_db - 6
 
     command = ("validate", tmp_path / "q.onnx", "--device", "cpu", "--golden")
     shown = cli(*command, net.save(tmp_path / "f.onnx"), "--csv", tmp_path / "t.csv").out
     assert "SNR dB" in shown and "saturated" in shown and "Against the float model" in shown
+    assert "--preprocess" in shown
     assert "SnrDb" in (tmp_path / "t.csv").read_text(encoding="utf-8-sig")
     other = QdqNet()
     other.Abs(other.input(net.feeds["x"], name="x"))
     other.nodes[0].output[0] = "y"
     result = validate(tmp_path / "q.onnx", net.feeds, golden=other.model(), device="cpu")
     assert [cost.tensor for cost in result.costs] == ["x"]
+
+
+def test_the_layer_at_fault_has_the_lowest_snr_of_its_own_and_the_model_fails(tmp_path):
+    net = Net()
+    x = net.input((1, 8, 8, 8))
+    for name in ("first", "second", "third", "fourth", "last"):
+        x = net.conv(x, 8, 8, bias=False, name=name)
+    proto = quantize(net.model(), [net.feeds] * 2).model
+    assert validate(proto, net.feeds, golden=net.model(), device="cpu").passed
+    (weight,) = (t for t in proto.graph.initializer if t.name == "second_weight_quantized")
+    weight.CopyFrom(numpy_helper.from_array(-numpy_helper.to_array(weight), weight.name))
+    result = validate(proto, net.feeds, golden=net.model(), device="cpu")
+    assert not result.passed and not result.failures
+    assert [cost.node for cost in result.costs if cost.own_snr_db < 25] == ["second"]
+    assert sum(cost.snr_db < 0 for cost in result.costs) == 4
+    onnx.save(proto, tmp_path / "q.onnx")
+    golden = net.save(tmp_path / "f.onnx")
+    shown = cli("validate", tmp_path / "q.onnx", "--device", "cpu", "--golden", golden)
+    assert shown.status == 1 and "PASS" not in shown.out and "--preprocess" not in shown.out
+    assert "of their own: second (" in shown.out and "far from the golden" in shown.out
 
 
 def test_a_float_step_before_a_quantizer_that_was_moved():

@@ -1,10 +1,10 @@
 """`im2cube quantize`."""
 
-import shlex
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Exit, Option
 
 from im2cube.cli.flags import (
     ModelArgument,
@@ -13,12 +13,12 @@ from im2cube.cli.flags import (
     UntrainedOption,
     WeightsOption,
 )
-from im2cube.cli.output import Output, progress
+from im2cube.cli.output import CHECK_FAILED, Output, progress, tell
 from im2cube.cli.paths import check_writable
 from im2cube.common.wording import abridge, counted, format_bytes
 
 if TYPE_CHECKING:
-    from im2cube.quantize import Quantized
+    from im2cube.quantize import Quantized, Times
 
 _SHOWN = 5  # of the most sensitive layers
 
@@ -34,6 +34,14 @@ def quantize(
     ] = None,
     *,
     save: Annotated[Path, Option("--output", "-o", metavar="FILE", help="The ONNX file to write.")],
+    max_error: Annotated[
+        float | None,
+        Option(
+            metavar="ERROR",
+            help="The largest relative L2 error of an output; layers stay in float to meet it."
+            " Default: 0.1.",
+        ),
+    ] = None,
     keep_float: Annotated[
         list[str] | None,
         Option(metavar="PATTERN", help="Leave in float: a node, a glob or an operator type."),
@@ -50,34 +58,48 @@ def quantize(
     """Quantize a float model to int8, and show what that costs."""
     from im2cube import zoo
     from im2cube.opening import open_model
-    from im2cube.quantize import run
+    from im2cube.quantize import AccuracyError, run
+    from im2cube.quantize.inputs import input_files
 
     check_writable(save)
-    files = list(run.input_files(inputs or ()))
+    files = list(input_files(inputs or ()))
     resolved = zoo.resolve(model, weights=weights, untrained=untrained)
     preprocessing = None if photos == PhotoFlags() else photos.preprocessing(open_model(resolved))
-    with progress("Calibrating", len(files)) as advance:
-        result = run.quantize(
-            resolved,
-            files,
-            save,
-            keep_float=keep_float or (),
-            preprocessing=preprocessing,
-            shapes=SharedFlags(shape=shape).shapes(),
-            progress=advance,
-        )
+    try:
+        with progress("Quantizing", len(files)) as advance:
+            result = run.quantize(
+                resolved,
+                files,
+                save,
+                max_error=run.DEFAULT_MAX_ERROR if max_error is None else max_error,
+                keep_float=keep_float or (),
+                preprocessing=preprocessing,
+                shapes=SharedFlags(shape=shape).shapes(),
+                progress=advance,
+            )
+    except AccuracyError as error:
+        tell(f"error: {error}")
+        raise Exit(CHECK_FAILED) from None
+    _show_accuracy(result, save, output)
+    with progress("Timing"):
+        times = result.times
+    _show_times(times, output)
     output.write_json({"file": str(save), "bytes": result.model.ByteSize(), **result.as_dict()})
-    _show(result, save, output)
 
 
-def _show(result: "Quantized", file: Path, output: Output) -> None:
+def _show_accuracy(result: "Quantized", file: Path, output: Output) -> None:
     from im2cube.report.text import small
 
     size, done = format_bytes(result.model.ByteSize()), counted(len(result.quantized), "layer")
     output.say(f"Wrote {file}, {size}: {done} in int8, from {counted(result.inputs, 'input')}.")
     if result.kept_float:
         output.say(f"In float: {abridge(result.kept_float)}.")
-    output.say(f"\nAgainst the float model, on {result.measured_inputs} of those inputs:")
+        output.say(f"That leaves {result.int8_share:.0%} of the multiply-adds in int8.")
+    use = "held out" if result.measured_inputs < result.inputs else "calibrated on"
+    output.say(
+        f"\nAgainst the float model, on the {counted(result.measured_inputs, 'input')} {use},"
+        f" the error is {small(result.error)}, within the limit of {result.max_error:g}:"
+    )
     for each in result.outputs:
         same = each.same_top_class
         top = "" if same is None else f"; the top class is the same in {same:.0%}"
@@ -90,5 +112,15 @@ def _show(result: "Quantized", file: Path, output: Output) -> None:
         for x in result.layers[:_SHOWN]
     )
     output.table(columns, rows, right=columns[2:])
-    if weighted := [each.node for each in result.layers if each.node in result.quantized]:
-        output.say(f"To leave one out, add a flag such as --keep-float {shlex.quote(weighted[0])}")
+
+
+def _show_times(times: "Sequence[Times]", output: Output) -> None:
+    from im2cube.report.text import micros
+
+    output.say()
+    columns = ["one run", "float, µs", "int8, µs"]
+    rows = ([f"{x.device}, {x.timing}", micros(x.float_us), micros(x.int8_us)] for x in times)
+    output.table(columns, rows, right=columns[1:])
+    for each in (each for each in times if each.int8_us > each.float_us):
+        factor = f"{each.int8_us / each.float_us:.2f} times as long ({each.timing})"
+        output.say(f"On {each.device} the int8 model is slower: it takes {factor}.", "yellow")

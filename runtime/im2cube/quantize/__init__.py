@@ -2,5 +2,7 @@
 
 from im2cube.quantize.errors import LayerError, OutputError
 from im2cube.quantize.run import Quantized, quantize
+from im2cube.quantize.search import AccuracyError
+from im2cube.quantize.timing import Times
 
-__all__ = ["LayerError", "OutputError", "Quantized", "quantize"]
+__all__ = ["AccuracyError", "LayerError", "OutputError", "Quantized", "Times", "quantize"]

@@ -1,22 +1,28 @@
-"""Each tensor's 8-bit range, from one pass over the inputs in constant memory."""
+"""What the float model's tensors hold on some inputs, gathered in constant memory."""
 
-import random
+import math
 import warnings
-from collections import Counter, defaultdict
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
 
 import numpy as np
 
-from im2cube.common.arrays import FLOAT32, Array, Values
+from im2cube.common.arrays import FLOAT32, Array, Values, all_finite
 from im2cube.common.wording import abridge
 from im2cube.errors import InputError
 from im2cube.model import Quantization
-from im2cube.quantize.layers import Selection, WeightedLayer
+from im2cube.quantize.inputs import Run
+from im2cube.quantize.layers import Network, WeightedLayer
+from im2cube.quantize.rounding import Patches
 from im2cube.session import Session
+from im2cube.validate.twins import Twin
 
 _DROPPED_BITS = 18  # of a float32. Its sign, exponent and five bits of mantissa make a bin.
 _BINS = 1 << (32 - _DROPPED_BITS)
 _SHARES = 2 ** -np.linspace(0, 3, 25)  # of the lowest and the highest value: the ends to try
 _STEPS = 255
+_ROOM_FOR_SPREAD, _ROOM_FOR_FEW, _MOST_HEADROOM = 1.5, 4.0, 2.5
+_OPEN = (-math.inf, math.inf)
 _SMALLEST_SCALE = 2.0**-40  # so that the product of two is a normal float32
 
 
@@ -28,28 +34,44 @@ class Histogram:
         self.varies = False
         self._first: float | None = None
         self._counts = np.zeros(_BINS, np.int64)
+        self._ends = np.zeros((3, 2))  # sums over the runs of each end's powers 0, 1 and 2
+        self._per_channel = 0
 
-    def add(self, values: Array) -> bool:
-        """Counts the values. If one is not finite, it counts none and returns False."""
+    def add(self, values: Array) -> None:
+        """Counts one run's values."""
         if not values.size:
-            return True
+            return
         low, high = float(values.min()), float(values.max())
-        if not np.isfinite(high - low):
-            return False
         self._first = low if self._first is None else self._first
         self.varies |= not low == high == self._first
         self.low, self.high = min(self.low, low), max(self.high, high)
+        self._ends += np.array([max(-low, 0), max(high, 0)]) ** np.arange(3)[:, np.newaxis]
+        self._per_channel += values.size // math.prod(values.shape[1:2])
         bits = np.ascontiguousarray(values, FLOAT32).reshape(-1).view(np.uint32)
         self._counts += np.bincount(bits >> _DROPPED_BITS, minlength=_BINS)
-        return True
 
-    def quantization(self, *, may_clip: bool) -> Quantization:
-        """An int8 scale and zero point. With `may_clip`, those of the least mean squared error."""
-        low, high = self._best_range() if may_clip else (self.low, self.high)
+    def quantization(self, limits: tuple[float, float] = _OPEN) -> Quantization:
+        """An int8 scale and zero point: the range of least squared error, widened for new inputs.
+
+        `limits` are ones that the tensor cannot pass, unless it has been seen to.
+        """
+        low, high = map(float, self._best_range() * self._headroom())
+        low = max(low, limits[0]) if limits[0] <= self.low < 0 else low
+        high = min(high, limits[1]) if 0 < self.high <= limits[1] else high
         if low == high:
             return Quantization(2.0**-8, -128)
         scale = np.float32(max((high - low) / _STEPS, _SMALLEST_SCALE))
         return Quantization(float(scale), -128 + min(round(-low / float(scale)), _STEPS))
+
+    def _headroom(self) -> Array:
+        """A factor for each end. Saturation on an unusual input costs far more than a wider step.
+
+        It grows with how much the runs differ, and with how few values each channel has shown.
+        """
+        _, mean, square = self._ends / max(self._ends[0, 0], 1)
+        spread = np.sqrt(np.maximum(square - mean**2, 0)) / np.where(mean > 0, mean, 1)
+        rarity = _ROOM_FOR_FEW / math.sqrt(max(self._per_channel, 1))
+        return np.asarray(np.minimum(1 + _ROOM_FOR_SPREAD * spread + rarity, _MOST_HEADROOM))
 
     def _best_range(self) -> tuple[float, float]:
         (bins,) = np.nonzero(self._counts)
@@ -67,70 +89,77 @@ class Histogram:
         return float(lows[row, 0]), float(highs[column, 0])
 
 
-_MOST_SAMPLES = 16
-_MOST_SAMPLE_BYTES = 64 << 20
+class Channels:
+    """The extremes and the variance of each channel of a tensor. A range always holds 0."""
+
+    def __init__(self, count: int) -> None:
+        self.low, self.high, self._sums, self._squares = np.zeros((4, count))
+        self.runs = self._count = 0
+
+    def add(self, value: Array) -> None:
+        planes = value.reshape(*value.shape[:2], -1)
+        self.low = np.minimum(self.low, planes.min(axis=(0, 2)))
+        self.high = np.maximum(self.high, planes.max(axis=(0, 2)))
+        self._sums += np.einsum("ncp->c", planes)
+        self._squares += np.einsum("ncp,ncp->c", planes, planes)
+        self._count += planes[:, 0].size
+        self.runs += 1
+
+    @property
+    def variance(self) -> Array:
+        return np.maximum(self._squares / self._count - (self._sums / self._count) ** 2, 0)
 
 
-class Calibrator:
-    """Runs the float model on each input, and keeps statistics and a sample of the inputs."""
-
-    def __init__(self, session: Session, selection: Selection) -> None:
-        self.samples: list[Values] = []  # drawn evenly from all the runs
-        self._session, self._selection = session, selection
-        self._histograms: defaultdict[str, Histogram] = defaultdict(Histogram)
-        self._sums: dict[WeightedLayer, Array] = {}
-        self._counts: Counter[WeightedLayer] = Counter()
-        self._runs, self._random = 0, random.Random(0)
-
-    def add(self, name: str, feeds: Values) -> None:
-        """Runs one batch of feeds, which messages call `name`."""
-        names = list(self._selection.ranges)
-        values = dict(zip(names, self._session.run(names, feeds), strict=True))
-        for tensor, value in values.items():
-            if not self._histograms[self._selection.ranges[tensor]].add(value):
-                raise InputError(self._not_finite(name, tensor))
-        for layer in self._selection.layers:
-            value = np.moveaxis(values[layer.source], layer.op.channel_axis, -1)
-            total = value.sum(axis=tuple(range(value.ndim - 1))).astype(np.float64)
-            self._sums[layer] = self._sums.get(layer, 0) + total
-            self._counts[layer] += value.size // len(total)
-        self._sample(feeds)
-
-    def quantizations(self) -> dict[str, Quantization]:
-        """Each tensor's scale and zero point.
-
-        The last tensors are not clipped, since a classifier's largest score is what counts.
-        """
-        ranges = self._selection.ranges
-        if constant := [name for name in ranges if not self._histograms[ranges[name]].varies]:
-            warnings.warn(
-                f"{abridge(list(map(repr, constant)), 3)} had one value throughout, so the range is"
-                " a guess; calibrate on inputs like those that the model will be given",
-                stacklevel=3,
+def tensors_of(
+    session: Session,
+    network: Network,
+    runs: Iterable[Run],
+    progress: Callable[[int], None] = lambda inputs: None,
+) -> Iterator[Values]:
+    """Each run's values of the layers' results and of what may be quantized, all finite."""
+    names = list(dict.fromkeys([*network.tensors, *network.noisy()]))
+    for run in runs:
+        values = dict(zip(names, session.run(names, run.feeds()), strict=True))
+        if unfit := next((name for name in names if not all_finite(values[name])), None):
+            raise InputError(
+                f"with {run.names[0]}, the float model's tensor {unfit!r} holds NaN or Inf, which"
+                " no range can hold; leave that input out, or keep the layers beside that tensor"
+                " in float"
             )
-        whole = {ranges[name] for name in self._selection.last}
-        found = {
-            name: histogram.quantization(may_clip=name not in whole)
-            for name, histogram in self._histograms.items()
-        }
-        return {name: found[shared] for name, shared in ranges.items()}
+        yield values
+        progress(len(run.names))
 
-    def input_means(self, layer: WeightedLayer) -> Array:
-        """The mean of each channel of a layer's input."""
-        return self._sums[layer] / max(self._counts[layer], 1)
 
-    def _sample(self, feeds: Values) -> None:
-        size = sum(value.nbytes for value in feeds.values())
-        room = max(min(_MOST_SAMPLES, _MOST_SAMPLE_BYTES // max(size, 1)), 1)
-        self._runs += 1
-        at = len(self.samples) if len(self.samples) < room else self._random.randrange(self._runs)
-        if at < room:
-            self.samples[at : at + 1] = [{name: value.copy() for name, value in feeds.items()}]
+def find_channels(names: Collection[str], runs: Iterable[Values]) -> dict[str, Channels]:
+    """The channels of these tensors, each of which must have the same number in every run."""
+    found: dict[str, Channels] = {}
+    for values in runs:
+        for name in names:
+            if name not in found:
+                found[name] = Channels(values[name].shape[1])
+            found[name].add(values[name])
+    return found
 
-    def _not_finite(self, name: str, tensor: str) -> str:
-        if any(tensor == each.name for each in self._session.model.inputs):
-            return f"{name} holds NaN or Inf, which no range can hold; leave that input out"
-        return (
-            f"with {name}, the float model's tensor {tensor!r} holds NaN or Inf, which no range can"
-            " hold; leave that input out, or keep the layers beside that tensor in float"
+
+def calibrate(
+    network: Network, twins: Mapping[str, Twin], runs: Iterable[Values]
+) -> tuple[dict[str, Quantization], dict[WeightedLayer, Patches]]:
+    """Each tensor's scale and zero point, and what each layer reads, once they are equalized."""
+    histograms: defaultdict[str, Histogram] = defaultdict(Histogram)
+    patches = {layer: Patches(layer) for layer in network.candidates}
+    for exact in runs:
+        values = {n: twins[n].equalized(v) if n in twins else v for n, v in exact.items()}
+        for name, shared in network.range_of.items():
+            histograms[shared].add(values[name])
+        for layer, each in patches.items():
+            each.add(values[layer.source])
+    constant = [name for name, shared in network.range_of.items() if not histograms[shared].varies]
+    if network.tensors[0] in constant:  # a later one may be a gate that training has left open
+        warnings.warn(
+            f"{abridge(list(map(repr, constant)), 3)} had one value throughout, so the range is"
+            " a guess; calibrate on inputs like those that the model will be given",
+            stacklevel=3,
         )
+    limits = {network.range_of[n]: ends for n, ends in network.bounds().items()}
+    found = {name: each.quantization(limits.get(name, _OPEN)) for name, each in histograms.items()}
+    return {name: found[shared] for name, shared in network.range_of.items()}, patches

@@ -1,29 +1,29 @@
-"""Which weights and tensors of a model are quantized, and which tensors share a range.
+"""A model's layers, and which tensors are quantized if some of those layers run in 8 bits.
 
-A quantizer goes before and after each conv and matrix product, and after each fused step between
-two of them. What comes before the first or after the last, such as a detector's decoding, stays in
-float.
+A layer is a conv or a matrix product with its residual add and its activation. A quantizer goes
+before each 8-bit layer, and after each layer or fused step that leads on to one. Everything else,
+such as the logits or a detector's decoding, stays in float.
 """
 
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
-
-from im2cube.common.arrays import FLOAT32, Values
+from im2cube.common.arrays import FLOAT32, Array, Values, is_float
 from im2cube.common.disjoint_sets import DisjointSets
-from im2cube.execution.pipeline import build_graph, import_graph
+from im2cube.execution.pipeline import FUSE, build_graph, import_graph, run_passes
 from im2cube.graph import Graph, HostOperator, Step
-from im2cube.graph.editor import Editor
 from im2cube.graph.ops.activation import Activation, limits_of
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.gather import Gather
 from im2cube.graph.ops.matmul import BatchedMatMul
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.passes.fold_quantizers import keeps_values
-from im2cube.graph.passes.fuse_layers import fold_affines
 from im2cube.graph.terms import reductions
 from im2cube.model import Model, Node
+
+# These passes leave each tensor that remains as ONNX has it.
+_SIMPLIFYING = ("join_means", "find_activations", "find_softplus", "find_mish", "fold_affines")
+_CURVE_LIMITS = {"sigmoid": (0.0, 1.0), "hard_sigmoid": (0.0, 1.0), "tanh": (-1.0, 1.0)}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,96 +31,150 @@ class WeightedLayer:
     """A conv or a matrix product, with the scales and shifts after it folded in."""
 
     node: Node
-    op: Weighted
+    op: Weighted  # without its activation
     source: str
     rank: int  # of its source
-    sums: str  # the tensor that it writes
-    result: str  # what is quantized: `sums`, or the output of the Relu or Clip that alone reads it
+    sums: str  # the tensor that `op` writes
+    result: str  # what is quantized: `sums` after any residual add and activation
+    only_clips: bool  # whether no more than a Relu or a Clip lies between those two
+    macs: int
+    elements: int  # that it reads and writes, weights included
+
+    @property
+    def groups(self) -> int:
+        return getattr(self.op, "groups", 1)
+
+    def by_input(self, weight: Array) -> Array:
+        """An array of the weights' shape as [group, output, input, tap]."""
+        op, taps = self.op, weight[0, 0].size
+        return op.by_channel(weight).reshape(self.groups, len(op.bias) // self.groups, -1, taps)
 
 
-@dataclass(frozen=True)
-class Selection:
-    """The layers and tensors of a model that are to be quantized."""
+class Network:
+    """A float model as `quantize` sees it. The nodes in `kept` are to stay in float."""
 
-    layers: Sequence[WeightedLayer]
-    # Each tensor to quantize, in running order, with the name that its range goes by.
-    ranges: Mapping[str, str]
-    named_by: Mapping[str, Node]  # the node that a user would name for each computed tensor
-    # The limits of each Relu and Clip that a quantizer could stand for, by its output.
-    limits: Mapping[str, tuple[float, float]]
-    last: Collection[str]  # the tensors that reach the outputs past no further layer
-    # Where to measure a layer's error: the outputs, or `last` if a host step such as a detector's
-    # suppression follows, whose results jump.
-    watched: Sequence[str]
+    def __init__(self, model: Model, feeds: Values, kept: Collection[str]) -> None:
+        outputs = [output.name for output in model.outputs]
+        self.graph = graph = _after(_SIMPLIFYING, import_graph(model, feeds, outputs))
+        self._fused = fused = build_graph(model, feeds, outputs, fuse=True)
+        # The nodes of an If's branches are not among these: the writer leaves them as they are.
+        nodes = {node.name: node for node in model.nodes}
+        self._free = nodes.keys() - set(kept)
+        self.layers = list(_layers(_after(["fuse_epilogues"], graph), nodes))
+        free_sums = {s.outputs[0] for s in graph.steps if self._free.issuperset(s.nodes)}
+        self.candidates = [layer for layer in self.layers if layer.sums in free_sums]
+        self._between = [step for step in fused.steps if self._may_be_between(step)]
+        self.tensors = self.tensors_for(self.candidates)
+        groups = _copy_groups((*graph.steps, *fused.steps), fused.constants)
+        self.range_of = {name: groups.leader(name) for name in self.tensors}
+        feeding = _feeding(graph.steps, {layer.source for layer in self.layers})
+        jumps = any(
+            isinstance(step.op, HostOperator) and feeding.isdisjoint(step.outputs)
+            for step in fused.steps
+        ) or any(not is_float(graph.tensors[name].dtype) for name in outputs)
+        # Where to measure errors: at the outputs, or at the last layers if a choice such as a
+        # detector's suppression follows, whose results jump.
+        last = [x.result for x in self.layers if x.result not in feeding or x.result in outputs]
+        self.watched = last if jumps else outputs
+
+    def tensors_for(self, int8: Collection[WeightedLayer], spared: Iterable[str] = ()) -> list[str]:
+        """The tensors to quantize, in running order, for these layers to run in 8 bits.
+
+        Those in `spared` stay in float, unless one of the layers reads them.
+        """
+        chosen = {layer.source for layer in int8}
+        wanted = self._wanted(chosen, spared)
+        chosen |= wanted.intersection(layer.result for layer in int8)
+        for step in self._between:
+            if chosen.issuperset(set(step.inputs) - self._fused.constants.keys()):
+                chosen |= wanted.intersection(step.outputs)
+        written = (name for step in self.graph.steps for name in step.outputs)
+        return [name for name in (*self.graph.inputs, *written) if name in chosen]
+
+    def noisy(self) -> dict[str, tuple[str, str]]:
+        """Each tensor that quantization adds an error to, in running order, with the name and the
+        operator that a user would know it by. A copy within one range adds none.
+        """
+        found = {name: (name, "input") for name in self.graph.inputs if name in self.range_of}
+        heads = {layer.result: layer.node.name for layer in self.candidates}
+        for step in self.graph.steps:
+            ranges = {self.range_of.get(name) for name in step.inputs}
+            for name in step.outputs:
+                if name in heads or (name in self.range_of and ranges != {self.range_of[name]}):
+                    node = heads.get(name, step.nodes[0])
+                    found[name] = node, self.graph.op_types[node]
+        return found
+
+    def clips(self) -> dict[str, tuple[float, float]]:
+        """The limits of each Relu and Clip that a quantizer could stand for, by its output."""
+        return {
+            step.outputs[0]: limits
+            for step in self.graph.steps
+            if self.graph.onnx_name(step) in ("Clip", "Relu") and len(step.nodes) == 1
+            if step.inputs[0] not in self.range_of
+            if isinstance(step.op, Activation) and (limits := limits_of(step.op))
+        }
+
+    def bounds(self) -> dict[str, tuple[float, float]]:
+        """The limits of each tensor that may be quantized and that an activation bounds."""
+        return {
+            step.outputs[0]: limits
+            for step in self.graph.steps
+            if isinstance(step.op, Activation) and step.outputs[0] in self.range_of
+            if (limits := limits_of(step.op) or _CURVE_LIMITS.get(step.op.kind))
+        }
+
+    def _wanted(self, sources: set[str], spared: Iterable[str]) -> set[str]:
+        """The tensors that reach these sources through steps that may be in 8 bits too."""
+        wanted, barred = set(sources), {*spared, *(layer.source for layer in self.layers)}
+        passable = {node for step in self._between for node in step.nodes}
+        weighted = (step for step in self._fused.steps if isinstance(step.op, Weighted))
+        passable.update(node for step in weighted for node in step.nodes if node in self._free)
+        for step in reversed(self.graph.steps):
+            is_open = passable.issuperset(step.nodes) and not isinstance(step.op, Weighted)
+            if is_open and not wanted.isdisjoint(step.outputs):
+                wanted.update(set(step.inputs) - barred)
+        return wanted
+
+    def _may_be_between(self, step: Step) -> bool:
+        """Whether a step with no weights may run in 8 bits.
+
+        Attention and normalisations have values of all sizes, and no kernel gains by it.
+        """
+        if isinstance(step.op, Formula) and reductions(step.op.result):
+            return False
+        return (
+            self._free.issuperset(step.nodes)
+            and all(self._fused.tensors[name].dtype == FLOAT32 for name in step.outputs)
+            and not isinstance(step.op, HostOperator | BatchedMatMul | Weighted)
+        )
 
 
-def choose(model: Model, feeds: Values, kept: Collection[str]) -> Selection:
-    """Selects what to quantize, leaving the nodes in `kept` in float."""
-    outputs = [output.name for output in model.outputs]
-    plain = import_graph(model, feeds, outputs)
-    fused = build_graph(model, feeds, outputs, fuse=True)
-    # The nodes of an If's branches are not among these: the writer leaves them as they are.
-    nodes = {node.name: node for node in model.nodes if node.name not in kept}
-    layers = list(_layers(plain, nodes))
-    named_by = {layer.result: layer.node for layer in layers}
-    chosen = {*named_by, *(layer.source for layer in layers)}
-    feeding = _feeding(plain.steps, {layer.source for layer in layers})
-    for step in fused.steps:
-        reads = set(step.inputs) - fused.constants.keys()
-        if nodes.keys() >= {*step.nodes} and _suits_8_bits(step, fused) and reads <= chosen:
-            # If a conv has a residual or an activation, its own result is named already.
-            own = step.parts[1] if isinstance(step.op, Weighted) and step.parts else step
-            for name in feeding.intersection(step.outputs):
-                chosen.add(name)
-                named_by.setdefault(name, nodes[own.nodes[0]])
-    groups = _groups((*plain.steps, *fused.steps), fused.constants)
-    in_order = [*plain.inputs, *(name for step in plain.steps for name in step.outputs)]
-    limits = {
-        step.outputs[0]: limits
-        for step in plain.steps
-        if _is_clip(step, plain) and step.inputs[0] not in chosen
-        if isinstance(step.op, Activation) and (limits := limits_of(step.op))
-    }
-    ranges = {name: groups.leader(name) for name in in_order if name in chosen}
-    moved = {step.outputs[0] for step in plain.steps if keeps_values(step)}
-    named_by = {name: node for name, node in named_by.items() if name not in moved}
-    last = [name for name in ranges if name not in feeding or name in outputs]
-    jumps = any(
-        isinstance(s.op, HostOperator) and feeding.isdisjoint(s.outputs) for s in fused.steps
-    )
-    return Selection(layers, ranges, named_by, limits, last, last if jumps else outputs)
+def _after(names: Collection[str], graph: Graph) -> Graph:
+    return run_passes((each for each in FUSE if each.name in names), graph)
 
 
-def _layers(graph: Graph, nodes: Mapping[str, Node]) -> Iterator[WeightedLayer]:
-    """The float32 convs and matrix products that are made only of `nodes`."""
-    editor = Editor(graph)
-    with np.errstate(all="ignore"):
-        for step in editor:
-            fold_affines(editor, step)
-    for step in editor:
-        if isinstance(step.op, Weighted) and nodes.keys() >= {*step.nodes}:
-            (source,), (sums,) = step.inputs, step.outputs
-            reader, tensor = editor.sole_reader(sums), graph.tensors[source]
-            result = reader.outputs[0] if reader and _is_clip(reader, graph) else sums
-            if tensor.dtype == FLOAT32:
+def _layers(graph: Graph, nodes: dict[str, Node]) -> Iterator[WeightedLayer]:
+    """The float32 convs and matrix products of a graph whose epilogues are fused."""
+    for step in graph.steps:
+        head = step.parts[0] if step.parts else step
+        if isinstance(head.op, Weighted) and nodes.keys() >= {*head.nodes}:
+            assert isinstance(step.op, Weighted)
+            source, result = graph.tensors[head.inputs[0]], step.outputs[0]
+            if graph.tensors[result].dtype != source.dtype:  # a Cast counts as an activation
+                result = step.parts[-2].outputs[0]
+            if source.dtype == FLOAT32:
                 yield WeightedLayer(
-                    nodes[step.nodes[0]], step.op, source, len(tensor.shape), sums, result
+                    node=nodes[head.nodes[0]],
+                    op=head.op,
+                    source=head.inputs[0],
+                    rank=len(source.shape),
+                    sums=head.outputs[0],
+                    result=result,
+                    only_clips=len(step.inputs) == 1 and bool(limits_of(step.op.activation)),
+                    macs=graph.macs(head),
+                    elements=source.size + graph.tensors[result].size + head.op.weight_count,
                 )
-
-
-def _is_clip(step: Step, graph: Graph) -> bool:
-    return isinstance(step.op, Activation) and graph.op_types[step.nodes[0]] in ("Clip", "Relu")
-
-
-def _suits_8_bits(step: Step, graph: Graph) -> bool:
-    """Whether a step's results may be quantized.
-
-    Attention and normalisations have values of all sizes, and no kernel gains by it.
-    """
-    if isinstance(step.op, Formula) and reductions(step.op.result):
-        return False
-    is_float32 = all(graph.tensors[name].dtype == FLOAT32 for name in step.outputs)
-    return is_float32 and not isinstance(step.op, HostOperator | BatchedMatMul)
 
 
 def _feeding(steps: Sequence[Step], names: Iterable[str]) -> set[str]:
@@ -132,7 +186,7 @@ def _feeding(steps: Sequence[Step], names: Iterable[str]) -> set[str]:
     return found
 
 
-def _groups(steps: Iterable[Step], constants: Values) -> DisjointSets:
+def _copy_groups(steps: Iterable[Step], constants: Values) -> DisjointSets:
     """The groups of tensors that steps only copy between.
 
     A group shares one range, so that its bytes can be copied as they are.

@@ -1,83 +1,26 @@
 """The quantized model, in ONNX's standard QDQ form.
 
 A tensor keeps its name, which now stands for its dequantized value. Before the quantizer it is
-NAME_float, and between the two NAME_quantized.
+NAME_float, and between the two NAME_quantized. One whose channels are scaled is NAME_equalized.
 """
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from im2cube.common.arrays import FLOAT32, INT8, Array, all_finite
-from im2cube.errors import ModelError
-from im2cube.graph.integer_weights import multiplier_of
+from im2cube.common.arrays import INT8, Array
 from im2cube.graph.ops.conv import Conv, ConvTranspose
-from im2cube.lowering.requantization import short_multiplier
+from im2cube.graph.ops.weighted import Weighted
 from im2cube.model import Ancestry, Emitter, Model, Names, Node, Quantization, with_nested
 from im2cube.model.protos import from_node
-from im2cube.quantize.layers import Selection, WeightedLayer
-
-_LARGEST_WEIGHT = 127
-_LARGEST_BIAS = 2**24  # float32 holds it exactly, so a runtime may dequantize it
-_SMALLEST_MULTIPLIER = 2.0**-24
-_TRIES = 64  # attempts to find a short multiplier; about every other one succeeds
-
-
-@dataclass(frozen=True, eq=False)
-class IntegerWeights:
-    weight: Array  # int8, in the operator's shape
-    scale: Array  # float32 [O]
-    bias: Array  # int32 [O]
-
-
-def quantize_weights(
-    layer: WeightedLayer, input_scale: float, output_scale: float, input_means: Array
-) -> IntegerWeights:
-    """A layer's weights in symmetric int8, with a scale for each output that the A2 applies
-    exactly.
-
-    The bias makes up for the mean error of each sum.
-    """
-    op = layer.op
-    if not (all_finite(op.weight) and all_finite(op.bias)):
-        raise ModelError(f"{layer.node} has weights that are NaN or Inf; keep it in float")
-    least = np.maximum.reduce([
-        np.abs(op.by_channel(op.weight)).max(axis=1).astype(np.float64) / _LARGEST_WEIGHT,
-        np.abs(op.bias).astype(np.float64) / (input_scale * _LARGEST_BIAS),
-        np.full(len(op.bias), _SMALLEST_MULTIPLIER * output_scale / input_scale),
-    ])  # fmt: skip
-    if isinstance(op, ConvTranspose):  # ONNX has a scale for each index of an axis, in all groups
-        least = np.tile(least.reshape(op.groups, -1).max(axis=0), op.groups)
-    scale = _with_short_multipliers(least, input_scale, output_scale)
-    weight = np.rint(op.weight / op.along_weight(scale))
-    bias = op.bias.astype(np.float64)
-    if not isinstance(op, ConvTranspose):  # whose outputs each meet only some of the taps
-        errors = weight * op.along_weight(scale.astype(np.float64)) - op.weight
-        means = input_means.reshape(-1, 1, op.weight.shape[1])  # by group
-        by_input = errors.reshape(len(means), -1, means.shape[2], op.weight[0, 0].size).sum(axis=3)
-        bias -= (by_input * means).sum(axis=2).ravel()
-    unit = np.float32(input_scale) * scale
-    return IntegerWeights(weight.astype(np.int8), scale, np.rint(bias / unit).astype(np.int32))
-
-
-def _with_short_multipliers(least: Array, input_scale: float, output_scale: float) -> Array:
-    """Scales from `least` up whose multipliers Fixpipe holds, whether found in fp32 or in fp64."""
-    ratio = input_scale / output_scale
-    scale, is_open = least.astype(FLOAT32), np.ones(len(least), bool)
-    for step in range(1, _TRIES):
-        wanted = short_multiplier(least * ratio * (1 + step * 2.0**-11))
-        tried = (wanted.astype(np.float64) / ratio).astype(FLOAT32)
-        fits = is_open & (multiplier_of(input_scale, tried, output_scale) == wanted)
-        fits &= (tried.astype(np.float64) * ratio).astype(FLOAT32) == wanted
-        scale[fits], is_open = tried[fits], is_open & ~fits
-        if not is_open.any():
-            break
-    return scale
-
+from im2cube.quantize.equalization import Equalization
+from im2cube.quantize.layers import Network, WeightedLayer
+from im2cube.quantize.rounding import IntegerWeights
+from im2cube.validate.twins import as_metadata
 
 OLDEST_OPSET = 13  # the first with a scale for each channel
 
@@ -85,42 +28,56 @@ OLDEST_OPSET = 13  # the first with a scale for each channel
 class QdqWriter(Emitter):
     """Builds the quantized model, node by node."""
 
-    def __init__(self, model: Model, quantizations: Mapping[str, Quantization]) -> None:
-        self._model, self._quantizations = model, quantizations
+    def __init__(
+        self, model: Model, quantizations: Mapping[str, Quantization], equalization: Equalization
+    ) -> None:
+        self._model, self._quantizations, self._equalization = model, quantizations, equalization
         nested = list(with_nested(model.nodes))
         self._node_names = Names({node.name for node in nested})
         tensors = (name for node in nested for name in node.reads + node.writes)
         names = Names({*tensors, *model.initializers, *(value.name for value in model.inputs)})
         super().__init__(model.registry, names, OLDEST_OPSET)
         self.constants |= model.initializers
-        self.dequantized: dict[str, str] = {}  # what readers of each quantized tensor now read
-        self.unrounded: dict[str, str] = {}  # what each quantized tensor's quantizer reads
+        self._renamed = {name: names.new(f"{name}_equalized") for name in equalization.twins}
+        self.integers: dict[str, str] = {}  # what each quantized tensor's quantizer writes
 
     def add_all(
-        self, selection: Selection, weights: Mapping[WeightedLayer, IntegerWeights]
+        self, network: Network, layers: Mapping[WeightedLayer, IntegerWeights | Weighted]
     ) -> None:
-        layers = {layer.sums: layer for layer in selection.layers}
-        for value in self._model.inputs:
-            if value.name in self._quantizations:
-                result = self.names.new(f"{value.name}_dequantized")
-                self._add_pair(value.name, value.name, result)
+        """Adds the model's nodes, with new weights for `layers`: integers, or equalized floats."""
+        by_sums, clips = {layer.sums: layer for layer in layers}, network.clips()
+        for name in (value.name for value in self._model.inputs):
+            if name in self._quantizations:
+                self._renamed[name] = self.names.new(f"{name}_dequantized")
+                self._add_pair(name, name)
         for node in self._model.nodes:
             first = node.outputs[0] if node.outputs else ""
-            if first in selection.limits and self._saturation_clips(first, selection.limits[first]):
-                self._add_pair(first, self._read(node.inputs[0]), first)
+            if first in clips and self._saturation_clips(first, clips[first]):
+                self._add_pair(first, self.name_of(node.inputs[0]))
                 continue
             outputs = [self._unrounded(name) for name in node.outputs]
-            if first in layers:
-                self._add_layer(layers[first], weights[layers[first]], outputs[0])
+            written = list(outputs)
+            if is_multiplied := first in self._equalization.multiplied:
+                written[0] = self.names.new(f"{first}_unequal")
+            if first in by_sums:
+                self._add_layer(by_sums[first], layers[by_sums[first]], written[0])
             else:
-                inputs = tuple(map(self._read, node.inputs))
-                self._add_standard(replace(node, inputs=inputs, outputs=tuple(outputs)))
+                inputs = tuple(map(self.name_of, node.inputs))
+                self._add_standard(replace(node, inputs=inputs, outputs=tuple(written)))
+            if is_multiplied:
+                rank = len(network.graph.tensors[first].shape)
+                gains = self.constant(f"{first}_gains", 1 / self._equalization[first].factors(rank))
+                self._add("Mul", [written[0], gains], outputs[0], stem=first)
             for name, unrounded in zip(node.outputs, outputs, strict=True):
-                if name != unrounded:
-                    self._add_pair(name, unrounded, name)
+                if name in self._quantizations:
+                    self._add_pair(name, unrounded)
+
+    def name_of(self, name: str) -> str:
+        """What a tensor of the float model is called in the quantized one."""
+        return self._renamed.get(name, name)
 
     def proto(self, like: onnx.ModelProto) -> onnx.ModelProto:
-        """The model as ONNX, with the inputs, outputs and metadata of `like`, and no dead nodes."""
+        """The model as ONNX, with the inputs and outputs of `like`, and no dead nodes."""
         nodes = Ancestry(self.nodes).nodes_for(output.name for output in like.graph.output)
         read = {name for node in nodes for name in node.reads}
         read.update(output.name for output in like.graph.output)
@@ -144,50 +101,54 @@ class QdqWriter(Emitter):
             producer_name="im2cube",
             doc_string=like.doc_string,
         )
-        proto.metadata_props.extend(like.metadata_props)
+        rounded = self._equalization.twins.keys() & self._quantizations
+        twins = {self._renamed[name]: self._equalization[name] for name in sorted(rounded)}
+        helper.set_model_props(proto, {**self._model.metadata, **as_metadata(twins)})
         return proto
 
     def _saturation_clips(self, name: str, limits: tuple[float, float]) -> bool:
         quantization = self._quantizations.get(name)
         return quantization is not None and quantization.saturates_at(limits, INT8)
 
-    def _read(self, name: str) -> str:
-        return self.dequantized.get(name, name)
-
     def _unrounded(self, name: str) -> str:
-        return self.names.new(f"{name}_float") if name in self._quantizations else name
+        is_rounded = name in self._quantizations
+        return self.names.new(f"{self.name_of(name)}_float") if is_rounded else self.name_of(name)
 
-    def _add_pair(self, name: str, source: str, result: str) -> None:
-        quantization = self._quantizations[name]
-        scale = self.constant(f"{name}_scale", np.array(quantization.scale, np.float32))
-        zero_point = self.constant(f"{name}_zero_point", np.array(quantization.zero_point, INT8))
-        integers = self.names.new(f"{name}_quantized")
+    def _add_pair(self, name: str, source: str) -> None:
+        quantization, result = self._quantizations[name], self.name_of(name)
+        stem = result if name in self._equalization.twins else name
+        scale = self.constant(f"{stem}_scale", np.array(quantization.scale, np.float32))
+        zero_point = self.constant(f"{stem}_zero_point", np.array(quantization.zero_point, INT8))
+        self.integers[name] = integers = self.names.new(f"{stem}_quantized")
         self._add("QuantizeLinear", [source, scale, zero_point], integers, stem=name)
         self._add("DequantizeLinear", [integers, scale, zero_point], result, stem=name)
-        self.unrounded[name], self.dequantized[name] = source, result
 
-    def _add_layer(self, layer: WeightedLayer, weights: IntegerWeights, output: str) -> None:
-        op, node, source = layer.op, layer.node, self._read(layer.source)
-        unit = np.float32(self._quantizations[layer.source].scale) * weights.scale
-        bias = self._add_weights(f"{node.name}_bias", weights.bias, unit, 0)
-        name, weight, scale = f"{node.name}_weight", weights.weight, weights.scale
-        if isinstance(op, Conv | ConvTranspose):
-            axis = int(isinstance(op, ConvTranspose))
-            weight = weight if layer.rank == 4 else weight[:, :, 0]
-            inputs = [
-                source,
-                self._add_weights(name, weight, scale[: weight.shape[axis]], axis),
-                bias,
-            ]
-            attributes = {**node.attributes, "group": op.groups}
-            self._add(type(op).__name__, inputs, output, name=node.name, **attributes)
+    def _add_layer(
+        self, layer: WeightedLayer, weights: IntegerWeights | Weighted, output: str
+    ) -> None:
+        op, node, source = layer.op, layer.node, self.name_of(layer.source)
+        is_conv = isinstance(op, Conv | ConvTranspose)
+        weight, axis = weights.weight, int(isinstance(op, ConvTranspose))
+        if layer.rank != 2 and not is_conv:
+            weight, axis = weight.T, 1
+        elif layer.rank == 3:
+            weight = weight[:, :, 0]
+        if isinstance(weights, IntegerWeights):
+            unit = np.float32(self._quantizations[layer.source].scale) * weights.scale
+            bias = self._add_weights(f"{node.name}_bias", weights.bias, unit, 0)
+            scale = weights.scale[: weight.shape[axis]]
+            matrix = self._add_weights(f"{node.name}_weight", weight, scale, axis)
+        else:
+            bias = self.constant(f"{node.name}_bias", weights.bias)
+            matrix = self.constant(f"{node.name}_weight", weight)
+        if is_conv:
+            attributes = {**node.attributes, "group": layer.groups}
+            self._add(type(op).__name__, [source, matrix, bias], output, node.name, **attributes)
         elif layer.rank == 2:
-            inputs = [source, self._add_weights(name, weight, scale, 0), bias]
-            self._add("Gemm", inputs, output, name=node.name, transB=1)
+            self._add("Gemm", [source, matrix, bias], output, node.name, transB=1)
         else:
             products = self.names.new(f"{node.name}_products")
-            inputs = [source, self._add_weights(name, weight.T, scale, 1)]
-            self._add("MatMul", inputs, products, name=node.name)
+            self._add("MatMul", [source, matrix], products, node.name)
             self._add("Add", [products, bias], output, stem=node.name)
 
     def _add_weights(self, stem: str, integers: Array, scale: Array, axis: int) -> str:

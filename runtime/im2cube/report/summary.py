@@ -18,6 +18,8 @@ from im2cube.validate.result import Advice, QuantizationCost, StepCheck, Validat
 from im2cube.workload import IdleNodes, Workload
 
 _EXPLAINED = 3  # failures that a terminal explains in full
+_WORST_LAYERS = 3
+_SATURATED_INPUT = 0.01  # calibration leaves out a far smaller share
 _CAUSES = {
     "nan": "it gives NaN from finite inputs, and so does the reference: the model is at fault",
     "overwritten": "an input changed in memory after the step that wrote it",
@@ -115,14 +117,27 @@ def findings(result: Validation, most: int | None = _EXPLAINED) -> list[Line]:
 
 
 def _costs(costs: Sequence[QuantizationCost]) -> list[Line]:
-    noisiest, fullest = min(costs, key=lambda x: x.snr_db), max(costs, key=lambda x: x.saturated)
-    snr = f"SNR is {costs[-1].snr_db:.1f} dB at the end, and lowest at {noisiest.node}"
+    worst = sorted(costs, key=lambda x: x.own_snr_db)[:_WORST_LAYERS]
+    layers = ", ".join(f"{each.node} ({each.own_snr_db:.1f} dB)" for each in worst)
+    end = min((x.snr_db for x in costs if x.place == "end"), default=costs[-1].snr_db)
+    fullest = max(costs, key=lambda x: x.saturated)
     saturation = f"{fullest.node} saturates most, in {fullest.saturated:.2%} of its values"
-    return [
+    lines = [
+        Line(f"The layers with the lowest SNR of their own: {layers}."),
         Line(
-            f"Against the float model, {snr} ({noisiest.snr_db:.1f} dB);"
+            f"Against the float model, SNR is {end:.1f} dB at the end;"
             f" {saturation if fullest.saturated else 'no value saturates'}."
+        ),
+    ]
+    return lines + [
+        Line(
+            f"The input {cost.tensor} saturates its quantizer in {cost.saturated:.1%} of its"
+            " values, so it is not scaled as in calibration. For photos, check the photo flags:"
+            " --preprocess, --mean and --std.",
+            "yellow",
         )
+        for cost in costs
+        if cost.place == "input" and cost.saturated > _SATURATED_INPUT
     ]
 
 
@@ -155,6 +170,9 @@ def verdict(result: Validation, width: float = math.inf) -> Line:
         return Line(
             f"FAIL: the output {wrong.output} {shapes}, from node {result.blamed} on.", "red"
         )
+    if (far := result.far_from_golden) and not (result.drifted or result.peak_drifted):
+        snr = f"{far.tensor} is far from the golden model's, with an SNR of {far.snr_db:.1f} dB"
+        return Line(f"FAIL: no step is wrong, but {snr}.", "red")
     if not result.passed:
         drift, limit = (
             (drift, result.max_drift) if result.drifted else (_peak(result), result.max_peak_drift)

@@ -1,42 +1,58 @@
 """What quantization costs at each layer, against the float model that a quantized one came from."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
 
 from im2cube.common.arrays import Values, is_float, is_numeric
 from im2cube.errors import ModelError
 from im2cube.execution.plan import Plan
-from im2cube.model import Model
+from im2cube.graph import Graph, HostOperator
+from im2cube.graph.node_flow import has_weights
+from im2cube.graph.ops.quantize import Quantize
+from im2cube.model import Ancestry, Model
 from im2cube.model.feeds import check_feeds
 from im2cube.reference import Reference
 from im2cube.validate.metrics import decibels, relative_l2
-from im2cube.validate.quantized import layers_of, real
+from im2cube.validate.quantized import layers_of
 from im2cube.validate.result import QuantizationCost, Validation
+from im2cube.validate.twins import LayersAlone, find_twins
 
 
 def costs_of(plan: Plan, golden: Model, feeds: Values) -> tuple[QuantizationCost, ...]:
     """Each quantized tensor's error. The reference runs both models, so fused layers count too."""
-    graph, twins = plan.graph, dict(_twins(plan.model, golden))
-    nodes = {
-        name: step.nodes[0]
+    graph, twins = plan.graph, dict(find_twins(plan.model, golden))
+    steps = {
+        name: step
         for step in layers_of(graph)
         for name in step.outputs
         if name in twins and (graph.tensors[name].quantization or name in graph.outputs)
     }
-    ours = real(Reference(plan.model).run(feeds, list(nodes)), graph)
-    theirs = Reference(golden).run(check_feeds(golden, feeds), [twins[name] for name in nodes])
+    ours = Reference(plan.model).run(feeds, list(steps))
+    theirs = Reference(golden).run(check_feeds(golden, feeds), [twins[name].name for name in steps])
+    twins = {
+        name: twins[name]
+        for name in steps
+        if is_numeric(exact := theirs[twins[name].name]) and is_float(exact.dtype)
+        if exact.shape == ours[name].shape and twins[name].fits(exact)
+    }
+    alone = LayersAlone(plan.model, twins, graph.tensors)
+    own, ancestry, ends = alone.run(feeds, theirs), Ancestry(plan.model.nodes), _ends(graph, twins)
     costs = []
-    for name, node in nodes.items():
-        exact, tensor = theirs[twins[name]], graph.tensors[name]
-        if is_numeric(exact) and is_float(exact.dtype) and exact.shape == ours[name].shape:
-            kind = tensor.quantization
-            saturated = kind.share_outside(exact, tensor.dtype) if kind else 0.0
-            costs.append(
-                QuantizationCost(
-                    node, twins[name], decibels(relative_l2(ours[name], exact)), saturated
-                )
+    for name, twin in twins.items():
+        exact, node = theirs[twin.name], steps[name].nodes[0]
+        if isinstance(steps[name].op, Quantize):  # of a layer that runs in float, perhaps
+            before = ancestry.nodes_for(steps[name].inputs, twins)
+            node = next((each.name for each in reversed(before) if has_weights(each)), node)
+        costs.append(
+            QuantizationCost(
+                node=node,
+                tensor=twin.name,
+                snr_db=decibels(relative_l2(alone.real(name, ours[name]), exact)),
+                saturated=alone.saturated(name, exact),
+                own_snr_db=decibels(relative_l2(own[name], exact)),
+                place="input" if twin.name in feeds else "end" if name in ends else "inside",
             )
+        )
     if not costs:
         raise ModelError(
             "the golden model must be the one that was quantized, but it shares no tensor's name"
@@ -56,21 +72,16 @@ def with_costs(result: Validation, costs: Sequence[QuantizationCost]) -> Validat
     return replace(result, steps=tuple(steps), costs=tuple(costs))
 
 
-def _twins(model: Model, golden: Model) -> Iterator[tuple[str, str]]:
-    """Each tensor that the float model has too, with its name there.
+def _ends(graph: Graph, compared: Collection[str]) -> Collection[str]:
+    """The compared tensors by which to judge the whole model: its outputs, where they can be.
 
-    A tool gives that name to the dequantized tensor, to the integers with an ending, or to the
-    quantizer's input. The last comes last: it may be from before a Relu that saturation stands for.
+    After a choice such as a detector's suppression, results jump, so the last before it stands in.
     """
-    theirs = {name for node in golden.nodes for name in node.writes}
-    theirs.update(value.name for value in golden.inputs)
-    dequantized: defaultdict[str, list[str]] = defaultdict(list)
-    for node in model.nodes:
-        if node.op_type == "DequantizeLinear":
-            dequantized[node.inputs[0]] += node.writes
-    for node in model.nodes:
-        for name in node.writes:
-            names = [*dequantized[name], name.removesuffix("_quantized")]
-            names += node.inputs[:1] if node.op_type == "QuantizeLinear" else ()
-            if twin := next(filter(theirs.__contains__, names), None):
-                yield name, twin
+    chosen: set[str] = set()
+    for step in graph.steps:
+        tensors = [graph.tensors[name] for name in step.outputs]
+        chooses = any(not (is_float(each.dtype) or each.quantization) for each in tensors)
+        if (chooses and isinstance(step.op, HostOperator)) or not chosen.isdisjoint(step.inputs):
+            chosen.update(step.outputs)
+    steady = [name for name in compared if name not in chosen]
+    return [name for name in steady if name in graph.outputs] or steady[-1:]

@@ -4,9 +4,11 @@ from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal, TypeAlias
 
 from im2cube.execution.device import PlanStep
-from im2cube.validate.metrics import Metrics
+from im2cube.validate.metrics import Metrics, decibels
 from im2cube.validate.pattern import Fault
 from im2cube.workload import IdleNodes, Workload
+
+_MOST_GOLDEN_ERROR = 0.5  # relative L2, of a quantized model against the float one
 
 Status: TypeAlias = Literal["pass", "fail", "unchecked"]
 Trouble: TypeAlias = Literal["overflow", "underflow", "drift"]
@@ -88,6 +90,8 @@ class QuantizationCost:
     tensor: str  # its name in the float model
     snr_db: float  # with the noise of all the layers before it
     saturated: float  # the share of the float model's values that lie outside its range
+    own_snr_db: float  # with only this layer's noise: it is given the float model's inputs
+    place: Literal["input", "inside", "end"]  # the model is judged by the tensors at its end
 
 
 @dataclass(frozen=True)
@@ -137,8 +141,16 @@ class Validation:
         return self.max_drift is not None and self.peak_drift > self.max_drift / 2
 
     @property
+    def far_from_golden(self) -> QuantizationCost | None:
+        """The worst tensor at the model's end, if it is too noisy to be of use."""
+        least = decibels(max(_MOST_GOLDEN_ERROR, self.max_drift or 0))
+        far = (cost for cost in self.costs if cost.place == "end" and cost.snr_db < least)
+        return min(far, key=lambda cost: cost.snr_db, default=None)
+
+    @property
     def passed(self) -> bool:
-        return not (self.failures or self.drifted or self.peak_drifted or self.wrong_shape)
+        is_off = self.drifted or self.peak_drifted or self.wrong_shape or self.far_from_golden
+        return not (self.failures or is_off)
 
     @property
     def severity(self) -> tuple[bool, float]:

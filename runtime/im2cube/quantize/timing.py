@@ -1,0 +1,60 @@
+"""How long the quantized model takes, beside the float one."""
+
+import time
+import warnings
+from dataclasses import dataclass
+from statistics import median
+
+from im2cube.bench.result import Timing
+from im2cube.common.arrays import Values
+from im2cube.errors import Error, HostFallbackWarning
+from im2cube.model import Model
+from im2cube.session import Session
+
+_MOST_RUNS, _LEAST_RUNS = 30, 3
+_ENOUGH_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Times:
+    """The time of one run on a device, before and after quantization."""
+
+    device: str
+    timing: Timing
+    float_us: float
+    int8_us: float
+
+
+def time_both(exact: Model, quantized: Model, feeds: Values) -> tuple[Times, ...]:
+    """The modelled time of the A2's steps, where it can run both models, and the CPU's time."""
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", HostFallbackWarning)
+        cpu = Times("cpu", "measured", *_measured(exact, quantized, feeds))
+        try:
+            return Times("A2", "modelled", *(_modelled(x, feeds) for x in (exact, quantized))), cpu
+        except Error as error:
+            warnings.warn(f"there is no time for the A2: {error}", stacklevel=1)
+    return (cpu,)
+
+
+def _modelled(model: Model, feeds: Values) -> float:
+    with Session(model, "sim") as session:
+        profile = session.plan(feeds).profile(feeds, warmup=0, repeats=1, timeline=False)
+    return median(profile.samples_us)
+
+
+def _measured(exact: Model, quantized: Model, feeds: Values) -> tuple[float, float]:
+    """The median time of each. They take turns, so that other work slows both alike."""
+    with Session(exact, "cpu") as before, Session(quantized, "cpu") as after:
+        samples: dict[Session, list[float]] = {before: [], after: []}
+        for session in samples:
+            session.run(None, feeds)
+        deadline = time.perf_counter() + _ENOUGH_SECONDS
+        for count in range(_MOST_RUNS):
+            if count >= _LEAST_RUNS and time.perf_counter() > deadline:
+                break
+            for session, times in samples.items():
+                start = time.perf_counter()
+                session.run(None, feeds)
+                times.append((time.perf_counter() - start) * 1e6)
+    return median(samples[before]), median(samples[after])
