@@ -153,6 +153,7 @@ def gated(net, x):
 BETWEEN = {
     "relu": lambda net, x: net.MaxPool(net.Relu(x), kernel_shape=[2, 2]),
     "relu6": lambda net, x: net.Clip(x, 0.0, 600.0),
+    "hardtanh": lambda net, x: net.Clip(x, -1000.0, 1000.0),
     "hardswish": lambda net, x: net.HardSwish(x),
     "silu": lambda net, x: net.Mul(x, net.Sigmoid(x)),
     "excite": lambda net, x: gated(net, net.HardSwish(x)),

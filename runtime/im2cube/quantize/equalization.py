@@ -103,7 +103,7 @@ def _groups(network: Network) -> list[_Group]:
         for name in inputs:
             sets.join(name, step.outputs[0])
     groups: defaultdict[str, _Group] = defaultdict(_Group)
-    fixed = [*graph.inputs, *graph.outputs]
+    fixed = [*graph.inputs, *graph.outputs, *network.captured]
     for step, inputs in links:
         for name in step.outputs:
             group = groups[sets.leader(name)]
@@ -154,6 +154,7 @@ def _best_factors(group: _Group, seen: Mapping[str, Channels]) -> Twin | None:
 
 
 def _candidates(group: _Group, seen: Mapping[str, Channels]) -> Iterator[Twin]:
+    """Powers of each channel's size, in the tensor where it is largest or least."""
     least = np.max([seen[name].high / top for name, top in group.ceilings.items()] or 0, axis=0)
     runs = next(iter(seen.values())).runs
     for low_share, join in product(_LOW_SHARES, (np.max, np.min)[: len(seen)]):

@@ -72,11 +72,10 @@ class Judge:
     def layer_errors(
         self, network: Network, draft: Draft
     ) -> tuple[dict[str, LayerError], dict[str, float]]:
-        """What quantization costs at each layer of a draft, by the tensor that the layer writes;
-        and the share of that, in squares, which is due to the tensor's quantizer.
+        """What each layer of a draft costs, and its quantizer's share of the squared error.
 
-        Each layer's error is found from float inputs, and then added to the float model's tensor,
-        so one plan serves all layers.
+        Both go by the tensor that the layer writes. Each error is found from float inputs, and
+        then added to the float model's tensor, so one plan serves all layers.
         """
         nodes = network.noisy()
         tensors = list(dict.fromkeys([*network.tensors, *nodes]))

@@ -59,6 +59,7 @@ class Network:
         self._fused = fused = build_graph(model, feeds, outputs, fuse=True)
         # The nodes of an If's branches are not among these: the writer leaves them as they are.
         nodes = {node.name: node for node in model.nodes}
+        self.captured = {name for node in model.nodes for name in node.captures}
         self._free = nodes.keys() - set(kept)
         self.layers = list(_layers(_after(["fuse_epilogues"], graph), nodes))
         free_sums = {s.outputs[0] for s in graph.steps if self._free.issuperset(s.nodes)}

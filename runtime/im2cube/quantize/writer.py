@@ -52,12 +52,13 @@ class QdqWriter(Emitter):
                 self._add_pair(name, name)
         for node in self._model.nodes:
             first = node.outputs[0] if node.outputs else ""
-            if first in clips and self._saturation_clips(first, clips[first]):
+            is_multiplied = first in self._equalization.multiplied
+            if first in clips and not is_multiplied and self._saturation_clips(first, clips[first]):
                 self._add_pair(first, self.name_of(node.inputs[0]))
                 continue
             outputs = [self._unrounded(name) for name in node.outputs]
             written = list(outputs)
-            if is_multiplied := first in self._equalization.multiplied:
+            if is_multiplied:
                 written[0] = self.names.new(f"{first}_unequal")
             if first in by_sums:
                 self._add_layer(by_sums[first], layers[by_sums[first]], written[0])
