@@ -8,11 +8,13 @@ from statistics import median
 from im2cube.bench.result import Timing
 from im2cube.common.arrays import Values
 from im2cube.errors import Error, HostFallbackWarning
+from im2cube.graph.node_flow import has_weights
 from im2cube.model import Model
 from im2cube.session import Session
 
 _MOST_RUNS, _LEAST_RUNS = 30, 3
 _ENOUGH_SECONDS = 1.0
+_MOST_MODELLED_LAYERS = 300  # past this, planning for the A2 could take longer than quantizing
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,12 @@ def time_both(exact: Model, quantized: Model, feeds: Values) -> tuple[Times, ...
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", HostFallbackWarning)
         cpu = Times("cpu", "measured", *_measured(exact, quantized, feeds))
+        if sum(map(has_weights, exact.nodes)) > _MOST_MODELLED_LAYERS:
+            advice = "`im2cube bench` gives it"
+            warnings.warn(
+                f"the A2's time is slow to model for so many layers; {advice}", stacklevel=1
+            )
+            return (cpu,)
         try:
             return Times("A2", "modelled", *(_modelled(x, feeds) for x in (exact, quantized))), cpu
         except Error as error:
