@@ -10,6 +10,8 @@ import numpy as np
 import pytest
 
 from im2cube import Error, Session
+from im2cube.execution.batching import with_input_shapes
+from im2cube.graph.load import load_model
 from im2cube.validate import validate
 from tests.conformance.support import assert_close
 from tests.models import Net
@@ -182,6 +184,26 @@ def test_form(name, device):
             session.run(None, net.feeds), net.expected(), 5e-3 if device == "sim" else 2e-5
         )
         assert not validate(session, net.feeds).failures
+
+
+@pytest.mark.parametrize("name", ["affine_grid-0", "attention-1", "attention-3"])
+def test_a_decomposition_keeps_the_digits_of_its_own_constants_in_an_fp16_model(name):
+    net, (build, row) = Net(24, np.float16), FORMS[name]
+    build(net, *row)
+    assert not validate(net.model(), net.feeds, device="cpu").failures
+
+
+@pytest.mark.parametrize(
+    "name", ["grid_sample-0", "affine_grid-0", "deform_conv-0", "conv_3d-0", "attention-3"]
+)
+def test_the_batch_size_may_change(name):
+    net, (build, row) = Net(24), FORMS[name]
+    build(net, *row)
+    feeds = {name: value[[0, 1, 0]] for name, value in net.feeds.items()}
+    shapes = {name: value.shape for name, value in feeds.items()}
+    model = with_input_shapes(load_model(net.model()), shapes)
+    outputs = Session(model, "cpu", strict=True).run(None, feeds)
+    assert_close(outputs, [net.expected()[0][[0, 1, 0]]], 2e-5)
 
 
 @pytest.mark.parametrize("device", ["numpy", "cpu", "sim"])

@@ -1,8 +1,10 @@
+import tracemalloc
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
+from im2cube import Session
 from im2cube.common.arrays import BFLOAT16
 from im2cube.common.options import Options
 from im2cube.cpu import CpuDevice, device, features
@@ -168,3 +170,18 @@ def test_one_channel_is_not_padded():
     executable = compiled(net, y)
     assert executable.memory["activations"] < 3 * net.feeds["x"].nbytes
     assert relative_l2(executable.run(net.feeds)[y], net.expected()[0]) < 1e-6
+
+
+@pytest.mark.filterwarnings("ignore::im2cube.errors.HostFallbackWarning")
+def test_host_steps_cost_no_address_space():
+    net = Net()
+    x = net.input((1, 8, 4, 4))
+    for _ in range(20):
+        x = net.Atan(net.conv(x, 8, 8))
+    with Session(net.model(), "cpu") as session:
+        session.run(None, {"x": net.feeds["x"]})
+        tracemalloc.start()  # it counts what NumPy reserves, touched or not
+        session.run([net.nodes[-2].output[0]], net.feeds)
+        _, most = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert most < 8 * 2**20

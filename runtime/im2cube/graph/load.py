@@ -85,10 +85,7 @@ def _shape_settings(nodes: Sequence[Node]) -> set[str]:
     others: set[str] = set()
     for node in reversed(nodes):
         op = onnx_op(node)
-        if all(n in settings and n not in others for n in node.writes) and node.op_type not in (
-            "Shape",
-            "Size",
-        ):
+        if all(n in settings and n not in others for n in node.writes) and _reads_values(node):
             settings.update(node.reads)
         elif op and op.shape_input:
             others.update(node.reads[:1])

@@ -47,7 +47,7 @@ def offer_gathers(context: OfferContext) -> Iterator[Offer]:
 def lower(op: Gather, step: Step, builder: Builder) -> Lowered:
     dtype, is_exact = _common_type(op, step, builder)
     layout, wanted = _layout(op, step, builder, dtype)
-    operator = builder.graph.onnx_name(step)
+    operator = op.title_of(step, builder.graph)
     leaves_planes = (
         layout is Layout.PLAIN and builder.cheapest_layout(*step.inputs) is Layout.PLANAR
     )

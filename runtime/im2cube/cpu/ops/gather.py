@@ -45,7 +45,7 @@ def _lower(op: Gather, step: Step, tensors: Tensors) -> Lowered:
     else:
         _on_arrays(op, step, tensors)
     tiling = "in place" if stages == len(tensors.builder.program.stages) else ""
-    return Lowered(tensors.graph.onnx_name(step), tiling, exact=True)
+    return Lowered(op.title_of(step, tensors.graph), tiling, exact=True)
 
 
 def _on_channels(op: Gather, step: Step, tensors: Tensors) -> None:

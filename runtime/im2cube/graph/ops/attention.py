@@ -35,22 +35,19 @@ def _attention(context: NodeContext, emit: Emit) -> None:
             x = emit("Gather", x, np.arange(heads[0]) // (heads[0] // heads[index]), axis=1)
         return x
 
-    def number(value: float) -> Array:
-        return np.array(value, context.dtype)
-
     # The queries are scaled first, so that the scores stay within fp16.
     size = context.shape()[-1] // (heads[0] if is_joined else 1)
-    queries = emit("Mul", by_head(0), number(context.attribute("scale", size**-0.5)))
+    queries = emit("Mul", by_head(0), context.attribute("scale", size**-0.5))
     scores = emit("MatMul", queries, emit("Transpose", by_head(1), perm=[0, 1, 3, 2]))
     if (cap := context.attribute("softcap", 0.0)) > 0:
-        scores = emit("Mul", emit("Tanh", emit("Div", scores, number(cap))), number(cap))
+        scores = emit("Mul", emit("Tanh", emit("Div", scores, cap)), cap)
     if (bias := _bias(context, emit)) is None:
         shares = emit("Softmax", scores)
     else:
         scores = emit("Add", scores, bias)
         # A query that may attend to no key gets zeros.
         is_blind = emit("IsInf", emit("ReduceMax", bias, (-1,)), detect_positive=0)
-        shares = emit("Where", is_blind, number(0), emit("Softmax", scores))
+        shares = emit("Where", is_blind, 0.0, emit("Softmax", scores))
     result = emit("MatMul", shares, by_head(2))
     if is_joined:
         emit("Reshape", emit("Transpose", result, perm=_SWAP), (batch, context.shape()[1], -1))

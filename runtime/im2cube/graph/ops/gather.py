@@ -64,6 +64,11 @@ class Gather(Operator):
     def fills(self) -> bool:
         return any((each < 0).any() for each in (*self.indices, *self.others.values()))
 
+    def title_of(self, step: Step, graph: Graph) -> str:
+        """The step's ONNX operators, unless it is only a part of a node, such as a 3-D Conv."""
+        is_part = not graph.decomposed.keys().isdisjoint(step.nodes)
+        return self.title if is_part else graph.onnx_name(step)
+
     def by_axis(self, output: int = 0) -> dict[int, Array]:
         return {self.axis: self.indices[output], **self.others}
 

@@ -171,8 +171,8 @@ def _lrn(context: NodeContext, emit: Emit) -> None:
     padded = emit("Pad", x, ((size - 1) // 2, size // 2), np.zeros((), context.dtype), (1,))
     taps = emit("Gather", padded, np.add.outer(range(size), range(channels)).ravel(), axis=1)
     norm = emit("ReduceL2", emit("Reshape", taps, (batch, size, -1)), (1,))
-    scaled = emit("Mul", norm, np.array(math.sqrt(alpha / size), context.dtype))
-    base = emit("Add", emit("Mul", scaled, scaled), np.array(bias, context.dtype))
+    scaled = emit("Mul", norm, math.sqrt(alpha / size))
+    base = emit("Add", emit("Mul", scaled, scaled), float(bias))
     factor = emit("Pow", base, np.float32(-beta))
     emit("Reshape", emit("Mul", emit("Reshape", x, (batch, 1, -1)), factor), shape)
 

@@ -235,7 +235,7 @@ def _affine_grid(context: NodeContext, emit: Emit) -> None:
         return np.linspace(-1, 1, size) if aligned else (2 * np.arange(size) + 1) / size - 1
 
     axes = np.meshgrid(*map(along, plane), indexing="ij")[::-1]
-    points = np.array([*axes, np.ones(plane)], context.dtype).reshape(rank + 1, -1)
+    points = np.array([*axes, np.ones(plane)]).reshape(rank + 1, -1)
     theta = emit("Reshape", context.node.inputs[0], (batch, rank, rank + 1, 1))
     moved = emit("ReduceSum", emit("Mul", theta, points), (2,), keepdims=0)
     emit("Reshape", emit("Transpose", moved, perm=[0, 2, 1]), (batch, *plane, rank))

@@ -9,7 +9,9 @@ from collections import ChainMap
 from dataclasses import replace
 from typing import Any
 
-from im2cube.common.arrays import Array
+import numpy as np
+
+from im2cube.common.arrays import FLOAT32, Array
 from im2cube.graph import AFTER_UNKNOWN, Graph, HostOperator, Step
 from im2cube.graph.registry import import_or_raise, onnx_op
 from im2cube.model import Evaluate, Names, Node, NodeContext, Tensor, Unhandled, blame
@@ -76,7 +78,7 @@ class _Decomposition(Replacement):
         return name
 
     def emit(self, op_type: str, *inputs: Any, **attributes: Any) -> str:
-        output = super().emit(op_type, *inputs, **attributes)
+        output = super().emit(op_type, *map(self._operand, inputs), **attributes)
         constants = ChainMap(self.constants, self._graph_constants)
         context = NodeContext(self.nodes[-1], self._tensors, constants)
         if all(name in constants for name in context.node.reads):
@@ -89,6 +91,15 @@ class _Decomposition(Replacement):
         self._tensors.update(imported.tensors(context))
         self._steps.append(step)
         return output
+
+    def _operand(self, given: Any) -> Any:
+        """An input, in which float64 stands for the node's own type but is rounded only to fp32."""
+        dtype = self._tensors[self.original.inputs[0]].dtype
+        if isinstance(given, str) or np.asarray(given).dtype != np.float64:
+            return given
+        name = self.constant(self._next_stem(), np.asarray(given, np.result_type(dtype, FLOAT32)))
+        self._tensors[name] = Tensor(np.shape(given), dtype)
+        return name
 
     def commit(self) -> tuple[tuple[Node, ...], list[Step]]:
         """The nodes and their steps. The last now writes the original node's output."""
