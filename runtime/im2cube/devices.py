@@ -1,10 +1,15 @@
 """From a device's name to the device. Each is imported only when it is asked for."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from im2cube.common.options import Options
 from im2cube.execution.device import Device
+
+if TYPE_CHECKING:
+    from im2cube.a2.device import A2Device
 
 
 def resolve_auto(device: str, without_card: str) -> str:
@@ -48,3 +53,13 @@ def open_device(options: Options, library: Path | None = None) -> Device | None:
     from im2cube.npu import NpuDriver
 
     return A2Device(NpuDriver(options, library), options, open_host)
+
+
+def simulator_of(card: "A2Device") -> "A2Device":
+    """A device that simulates a card's chip, and makes the very Programs that the card gets."""
+    from im2cube.a2.device import A2Device
+    from im2cube.sim import SimDriver
+
+    driver = SimDriver(replace(card.options, calibration=None))
+    driver.chip = card.chip
+    return A2Device(driver, card.options, card.open_host)

@@ -30,12 +30,24 @@ class NoCompilerError(DeviceError):
     """A card needs kernels that were not built, and nothing here can build them."""
 
 
+class CardFault(DeviceError):
+    """A card did not run a plan as the simulator does, or its compiler refused the kernels."""
+
+
+class CardBusyError(DeviceError):
+    """A mixed kernel could not get its turn at a card."""
+
+
 class DisagreementError(DeviceError):
     """A device's answer is not `cpu`'s, and no widening mends it."""
 
 
 class WidenedWarning(UserWarning):
     """Some steps run in fp32, since the session's precision would have given a wrong answer."""
+
+
+class SteppedDownWarning(UserWarning):
+    """A card runs a plainer and slower form of the plan, since it cannot run the usual one."""
 
 
 class HostFallbackWarning(UserWarning):

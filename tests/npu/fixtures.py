@@ -9,7 +9,8 @@ from pathlib import Path
 
 import pytest
 
-from im2cube.common.files import bundled
+from im2cube.common.files import bundled, cache_folder
+from im2cube.npu import pyacl, turns
 from im2cube.sim.recorder import library_path
 from tests.npu.strict_acl import StrictAcl
 from tests.support import require
@@ -22,18 +23,23 @@ def set_version(home, version):
     (home / "x86_64-linux/ascend_toolkit_install.info").write_text(f"version={version}\n")
 
 
+def install_cann(home):
+    shutil.copytree(Path(__file__).with_name("cann"), home)
+    set_version(home, "9.0.0")
+    (home / "recorder").symlink_to(bundled("include"))
+    (home / "lib64").mkdir()
+    (home / "lib64" / library_path().name).symlink_to(library_path())
+    build = "c++ -std=c++17 -shared -fPIC -Iinclude -Irecorder ascendcl.cpp -o lib64/libascendcl.so"
+    link = ["-Llib64", "-lim2cube_recorder", f"-Wl,-rpath,{home}/lib64"]
+    subprocess.run([*build.split(), *link], cwd=home, check=True)
+
+
 @pytest.fixture(scope="session")
 def cann_home(tmp_path_factory):
     require(shutil.which("c++"), "the stand-in for bisheng needs c++")
     home = tmp_path_factory.getbasetemp() / "cann"
     if not home.exists():  # each conftest that imports this fixture has its own copy of it
-        shutil.copytree(Path(__file__).with_name("cann"), home)
-        set_version(home, "9.0.0")
-        (home / "recorder").symlink_to(bundled("include"))
-        (home / "lib64").mkdir()
-        (home / "lib64" / library_path().name).symlink_to(library_path())
-        build = "c++ -std=c++17 -shared -fPIC -Iinclude ascendcl.cpp -o lib64/libascendcl.so"
-        subprocess.run(build.split(), cwd=home, check=True)
+        install_cann(home)
     return home
 
 
@@ -45,7 +51,10 @@ def cann(cann_home, monkeypatch):
     for folder in (cann_home / "python", ROOT):
         monkeypatch.setenv("PYTHONPATH", str(folder), prepend=os.pathsep)
         monkeypatch.syspath_prepend(folder)
-    return cann_home
+    monkeypatch.setattr(turns, "FOLDER", cann_home)  # not the machine's own cards
+    monkeypatch.setattr(pyacl, "LOG_SECONDS", 0)
+    yield cann_home
+    shutil.rmtree(cache_folder("verdicts"), ignore_errors=True)
 
 
 @pytest.fixture

@@ -16,13 +16,16 @@ from types import SimpleNamespace
 import numpy as np
 
 from im2cube.a2.program import Launch, Program, ProgramStep, Region
+from im2cube.a2.target.abi import kernels
 from im2cube.a2.target.chips import CHIPS
 from im2cube.common.options import Options
 from im2cube.npu.socs import nearest_soc
 from im2cube.sim import SimDriver
+from tests.npu.chips import Quirks
 
 LAUNCH_MS = 0.25  # what events measure for any kernel
 INJECTED, NO_CONTEXT, CORE_EXCEPTION = 507899, 107002, 507015
+CORE_TIMEOUT, DEFAULT_TIMEOUT = 507014, 1091
 HOST_TO_DEVICE, DEVICE_TO_HOST, DEVICE_TO_DEVICE = 1, 2, 3
 SYNC, TIME_LINE = 0x1, 0x8
 _SPAN = 1 << 36  # between two handles, which the host cannot dereference
@@ -90,7 +93,10 @@ class StrictAcl:
 
     def __init__(self, soc="Ascend910B2", cards=1, computes=True):
         self.soc, self.cards, self.computes = soc, cards, computes
-        self.cube_cores = None  # fewer than the chip's, on a virtual slice
+        self.quirks = Quirks()
+        self.timeout = DEFAULT_TIMEOUT
+        self.hung_seconds = 0  # which a card would have spent, and this does not
+        self.launched = []  # the name of each kernel that has run
         self.calls = []
         self.fail_call = None  # an index into `calls`
         self.failure = Refusal(INJECTED, "EE9999: injected")
@@ -145,7 +151,7 @@ class StrictAcl:
     @api(returns=True, in_context=False)
     def get_device_info(self, device, attribute):
         assert 0 <= device < self.cards
-        cubes = self.cube_cores or CHIPS[nearest_soc(self.soc)].cube_cores
+        cubes = self.quirks.cube_cores or CHIPS[nearest_soc(self.soc)].cube_cores
         return {102: cubes, 201: 2 * cubes}[attribute]
 
     @api(in_context=False)
@@ -179,6 +185,11 @@ class StrictAcl:
     def set_context(self, context):
         assert self.held[context].kind == "context"
         self._thread.context = context
+
+    @api()
+    def set_op_execute_time_out(self, seconds):
+        assert 0 < seconds < DEFAULT_TIMEOUT
+        self.timeout = seconds
 
     @api(returns=True)
     def malloc(self, size, policy):
@@ -348,10 +359,24 @@ class StrictAcl:
     def _run(self, memory, launch, code):
         if launch.tiling in self.faulty_tilings:
             raise Refusal(CORE_EXCEPTION, "EZ9999: address out of range")
+        self.launched.append(launch.kernel)
+        kind = kernels()[launch.kernel].kind if code else launch.kernel.kind
+        if cubes := self.quirks.cube_cores:
+            assert kind != "mix" and launch.cores <= cubes * (2 if kind == "vector" else 1)
+        if self.quirks.hangs and kind == "mix":
+            self.hung_seconds += self.timeout
+            raise Refusal(CORE_TIMEOUT, "EZ9999: the kernel ran for too long")
         if self.computes:
-            memory.kernels = {launch.kernel: code and ctypes.CFUNCTYPE(None)(code)}
+            memory.kernels = {launch.kernel: code and partial(self._start_core, code)}
+            if code:
+                self.quirks.apply(memory.trace(launch))
             memory.launch([launch])
         self._clock_ms += LAUNCH_MS
+
+    def _start_core(self, code, *arguments):
+        flipped = ctypes.c_uint64(self.quirks.flipped_control)
+        self._library.leave_registers(flipped, self.quirks.load3d_repeats)
+        ctypes.CFUNCTYPE(None)(code)(*arguments)
 
     def _copy(self, target, source, count, kind):
         if kind == HOST_TO_DEVICE:

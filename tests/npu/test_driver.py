@@ -17,7 +17,6 @@ from im2cube.common.options import Options
 from im2cube.errors import DeviceError
 from im2cube.npu import NpuDriver, card_present
 from im2cube.npu.library import Library
-from im2cube.npu.toolkit import Toolkit
 from im2cube.validate import validate
 from tests.models import Net
 from tests.npu.small_net import FEEDS, expected, open_net, program_of
@@ -186,26 +185,6 @@ def test_other_chips_are_refused(acl, soc):
         open_net()
 
 
-def test_a_virtual_slice_is_refused(acl):
-    acl.cube_cores = 12
-    with pytest.raises(DeviceError, match=r"12 Cube and 24 Vector cores of the 24 and 48.*slice"):
-        open_net()
-
-
-@pytest.mark.parametrize("batch_mode", [False, True])
-def test_without_batch_mode_sessions_take_turns_at_a_card(acl, monkeypatch, batch_mode):
-    with monkeypatch.context() as patch:
-        patch.setattr(Toolkit, "has_batch_mode", batch_mode)
-        first, second = open_net(), open_net()
-    with first, second:
-        results = first.run_many(FEEDS[:2])
-        assert_array_equal(next(results), expected()[0])
-        assert_array_equal(second.run(None, FEEDS[2]), expected()[2])
-        waiting = [task.kind for stream in acl.streams() for task in stream.tasks]
-        assert ("launch" in waiting) == batch_mode
-        assert_array_equal(list(results), expected()[1:2])
-
-
 @pytest.mark.parametrize(("given", "seen"), [(None, "0"), ("500", "500")])
 def test_the_wait_for_device_logs_is_off_unless_asked_for(acl, monkeypatch, given, seen):
     name = "ASCEND_LOG_DEVICE_FLUSH_TIMEOUT"
@@ -241,7 +220,7 @@ def test_the_card_starts_on_the_next_feed_before_a_host_tail_runs(acl):
             net.feeds["x"][:] = value
             yield net.feeds
 
-    with Session(net.model(), "npu") as session:
+    with Session(net.model(), "npu", guard=False) as session:
         stream = session.run_many(refilled())
         results = [next(stream)]
         assert acl.calls.count("launch") == 2

@@ -87,7 +87,7 @@ def test_a_kernels_fault_names_its_node_and_the_session_lives_on(acl, fuse, many
     def run():
         return next(session.run_many(FEEDS)) if many else session.run(None, FEEDS[0])
 
-    with open_net(fuse=fuse) as session:
+    with open_net(fuse=fuse, guard=False) as session:
         before, program = run(), program_of(session)
         launches = [*program.launches, *(each for step in program.steps for each in step.launches)]
         acl.faulty_tilings = {each.tiling for each in launches if "y" in program.nodes(each)}

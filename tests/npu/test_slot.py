@@ -10,7 +10,7 @@ from tests.npu.small_net import FEEDS, expected, open_net, program_of
 
 @pytest.fixture
 def session(acl):
-    with open_net() as session:
+    with open_net(guard=False) as session:
         yield session
 
 

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 from im2cube import Session
+from im2cube.errors import SteppedDownWarning
 from tests.models import Net
 from tests.npu.fixtures import acl, cann, cann_home  # noqa: F401
 from tests.serve.support import image, save_net, serving, wait_until
@@ -136,8 +137,8 @@ def test_eight_cards_share_the_work_and_one_fails(tmp_path, acl):  # noqa: F811
             return answer(method, args, in_context)
 
         acl._answer = fail_on_one_card
-        with pytest.raises(Exception, match=r"\[500\]"):  # one fault is not yet a failed card
-            client.infer("m", image(0))
+        with pytest.warns(SteppedDownWarning):  # one fault is not yet a failed card
+            assert client.infer("m", image(0)).shape == (1, 8)
         assert client.send("/v2/health/ready")[0] == 200
 
         contexts[:], faults[0] = [], 99

@@ -19,6 +19,7 @@ from im2cube.a2.target.layouts import shifted
 from im2cube.common.arena import last_uses
 from im2cube.common.arrays import Array, DType, Values
 from im2cube.common.discovery import collect
+from im2cube.common.features import Feature
 from im2cube.common.locks import locked_stream
 from im2cube.common.options import Options
 from im2cube.errors import InputError
@@ -59,11 +60,11 @@ class A2Device:
         self.driver = driver
         self.chip = driver.chip  # to plan for; a compiled folder may set a relative of the card's
         self.options = options
-        self._open_host = open_host
+        self.open_host = open_host
         self._host: Device | None = None
 
     def host_kernels(self) -> Device | None:
-        self._host = self._host or self._open_host()
+        self._host = self._host or self.open_host()
         return self._host
 
     def types(self, op: Operator, working: DType) -> Types:
@@ -81,10 +82,13 @@ class A2Device:
         return max(padded) < _MAX_ELEMENTS or Refusal("too many elements")
 
     def compile(self, graph: Graph, observer: Observer = unobserved) -> Executable:
-        part = best_slice(graph, self.chip, self.options) or graph
-        if self.options.fuse:
+        options = self.options
+        if Feature.FUSION in graph.avoids:
+            options = replace(options, fuse=False)
+        part = best_slice(graph, self.chip, options) or graph
+        if options.fuse:
             observer("slice_batch", part)
-        program, limits = self._program(part, observer)
+        program, limits = self._program(part, options, observer)
         executable = A2Executable(program, part, self.driver, limits)
         return executable if part is graph else SlicedBatch(graph, part, executable)
 
@@ -93,9 +97,10 @@ class A2Device:
             self._host.close()
         self.driver.close()
 
-    def _program(self, graph: Graph, observer: Observer) -> tuple[Program, Mapping[str, float]]:
+    def _program(
+        self, graph: Graph, options: Options, observer: Observer
+    ) -> tuple[Program, Mapping[str, float]]:
         """A graph's Program, and the limits that show an overflow in it."""
-        options = self.options
         if graph.confines_nan:
             graph = separate_groups(graph)
             options = replace(options, depthwise="vector", im2col="load3d")

@@ -72,8 +72,8 @@ def _planning_options(shared: SharedFlags, model: str) -> Options:
     options = shared.options(model, without_card="sim")
     if options.device != "npu":
         return options
-    with closing(Card(start_acl(), options.device_id, take_turns=False)) as card:
-        chip = chip_of(card.acl, options.device_id)
+    with closing(Card(start_acl(), options.device_id)) as card:
+        chip = chip_of(card.acl)
     return replace(options, device="sim", soc=nearest_soc(chip.name))
 
 

@@ -9,7 +9,7 @@ from im2cube.common.options import Options
 from im2cube.cpu import CpuDevice
 from im2cube.errors import DeviceError
 from im2cube.npu.pyacl import import_acl, start_acl
-from im2cube.npu.socs import chip_of
+from im2cube.npu.socs import chip_of, slice_of
 from im2cube.npu.toolkit import find_toolkit
 
 
@@ -65,5 +65,5 @@ def _toolkit() -> str:
 def _cards() -> str:
     acl = start_acl()
     count = acl.card_count()
-    chip = chip_of(acl, 0)
+    chip = slice_of(chip_of(acl), acl, 0)
     return f"{count} × {chip.name}, {chip.cube_cores} Cube and {chip.vector_cores} Vector cores"

@@ -17,6 +17,7 @@ from typing import TypeAlias
 import numpy as np
 
 from im2cube.common.arrays import Values
+from im2cube.common.features import Feature
 from im2cube.common.options import Options
 from im2cube.execution.device import Device, Observer, unobserved
 from im2cube.execution.fallback import refuse_host_steps, why_not
@@ -71,6 +72,7 @@ class Form:
     is_watched: bool = False  # as in `Graph`
     reach: float = 0.0  # as in `Graph`
     confines_nan: bool = False  # as in `Graph`; such a plan is all in fp32, and unfused
+    avoids: Feature = Feature.NONE  # as in `Graph`
 
 
 _UNGUARDED = Form()
@@ -214,10 +216,12 @@ def plan_model(
     """The plan that computes these outputs from such feeds. With no device, it is the host's."""
     if device is None:
         return Plan(model, import_graph(model, feeds, outputs, observer), None)
-    fuse, widened = options.fuse and not form.confines_nan, form.widened
+    fuse = options.fuse and not form.confines_nan and Feature.FUSION not in form.avoids
+    widened = form.widened
     graph = build_graph(model, feeds, outputs, fuse=fuse, observer=observer)
     if form.confines_nan:
         widened = dict.fromkeys(graph.op_types, "values that are not finite")
+    graph = replace(graph, avoids=form.avoids)
     graph = type_graph(graph, device, options.keep_fp32, widened, fuse=fuse, observer=observer)
     graph = replace(
         graph, is_watched=form.is_watched, reach=form.reach, confines_nan=form.confines_nan

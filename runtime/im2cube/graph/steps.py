@@ -8,6 +8,7 @@ from typing import ClassVar
 from typing_extensions import Self
 
 from im2cube.common.arrays import Array, DType, Values
+from im2cube.common.features import Feature
 from im2cube.graph.ranges import UNBOUNDED, Range, hull
 from im2cube.model import Model, Node, Registry, Tensor, Types
 
@@ -167,6 +168,7 @@ class Graph:
     reach: float = 0.0
     # A device must let an Inf or a NaN reach no other results than ONNX does, whatever that costs.
     confines_nan: bool = False
+    avoids: Feature = Feature.NONE  # what a card has failed at
 
     def reader_counts(self) -> Counter[str]:
         """How often each tensor is read. An output counts as read once more."""

@@ -6,17 +6,19 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import count
-from typing import TypeAlias
+from typing import TYPE_CHECKING, TypeAlias, cast
 from weakref import WeakKeyDictionary
 
 import numpy as np
 
 from im2cube.common.arrays import FLOAT16, PRECISIONS, Array, Values, all_finite
+from im2cube.common.features import Feature
 from im2cube.common.locks import NO_FORK
 from im2cube.common.options import Options
 from im2cube.common.wording import abridge
-from im2cube.errors import DisagreementError, ModelError, WidenedWarning
+from im2cube.errors import DeviceError, DisagreementError, ModelError, WidenedWarning
 from im2cube.execution.device import PEAK, Device
 from im2cube.execution.pipeline import Form
 from im2cube.execution.plan import Plan
@@ -25,9 +27,13 @@ from im2cube.graph.ranges import Range
 from im2cube.graph.rounding import Format, peak
 from im2cube.guard.blame import drifting_nodes, nodes_around, reference_floats
 from im2cube.guard.coverage import Coverage, ranges_of
+from im2cube.guard.ladder import FAILURES, CardFacts, Ladder
 from im2cube.guard.witness import Witness
 from im2cube.guard.yardstick import Yardstick
 from im2cube.model import with_nested
+
+if TYPE_CHECKING:
+    from im2cube.a2.device import A2Device
 
 # Gives the plan, in any form, for one model, its outputs and the shapes of its feeds.
 Planner: TypeAlias = Callable[[Form], Plan]
@@ -78,6 +84,10 @@ class Guard:
         self._records: WeakKeyDictionary[Plan, _Record] = WeakKeyDictionary()
         self._settling = threading.RLock()
         self._has_confined = False
+        self._card = cast("A2Device", device) if device and device.name == "npu" else None
+        self._ladder = self._card and Ladder(options, cast(CardFacts, self._card.driver))
+        if self._ladder:
+            self._avoid(self._ladder.first_rung())
 
     @property
     def forms(self) -> tuple[Form, ...]:
@@ -86,10 +96,44 @@ class Guard:
 
     def adopt(self, settled: Form) -> None:
         """Starts from the form that another session of the model has settled on."""
-        self.form = replace(settled, is_watched=True) if self.is_on else self.form
+        if self.is_on:
+            self.form = replace(settled, is_watched=True, avoids=self.form.avoids)
 
     def run(self, planner: Planner, feeds: Values) -> tuple[Plan, Results]:
         """An inference's results, and the plan that gave them."""
+        avoids = self.form.avoids
+        try:
+            return self._run(planner, feeds)
+        except FAILURES as failure:
+            if not (self._ladder and self.is_on):
+                raise
+            with NO_FORK, self._settling:
+                if avoids != self.form.avoids:  # another thread has stepped down meanwhile
+                    return self.run(planner, feeds)
+                return self._step_down(self._ladder, failure, planner, feeds)
+
+    def _step_down(
+        self, ladder: Ladder, failure: DeviceError, planner: Planner, feeds: Values
+    ) -> tuple[Plan, Results]:
+        def plan_without(avoids: Feature) -> Plan:
+            self._avoid(avoids)
+            return planner(self.form)
+
+        start = self.form.avoids
+        is_finite = all(each.is_finite for each in ranges_of(feeds).values())
+        try:
+            answer = partial(self._run, planner, feeds)
+            return ladder.descend(start, failure, plan_without, answer, is_finite)
+        except BaseException:
+            self._avoid(start)
+            raise
+
+    def _avoid(self, avoids: Feature) -> None:
+        if avoids != self.form.avoids:
+            self.form = replace(self.form, avoids=avoids)
+            self._confining = replace(self._confining, avoids=avoids)
+
+    def _run(self, planner: Planner, feeds: Values) -> tuple[Plan, Results]:
         plan = planner(self.form)
         if not self.is_on:
             return plan, plan.run(feeds)
@@ -108,9 +152,7 @@ class Guard:
             return
         source = _Source(iter(feeds))
         while not source.has_ended:
-            form = self.form
-            plan = planner(form)
-            for results in _until_refused(plan.run_many(self._routine(source, plan, form))):
+            for plan, results in self._stream(planner, source):
                 again = source.unanswered.popleft()
                 yield self.run(planner, again) if _alarms(plan, results) else (plan, results)
             while source.unanswered:
@@ -118,9 +160,23 @@ class Guard:
         if source.error:
             raise source.error
 
+    def _stream(self, planner: Planner, source: _Source) -> Iterator[tuple[Plan, Results]]:
+        """The results of the next routine feeds. It leaves any that fails for `run` to judge."""
+        form = self.form
+        try:
+            plan = planner(form)
+            stream = plan.run_many(self._routine(source, plan, form))
+            yield from ((plan, results) for results in _until_refused(stream))
+        except FAILURES:
+            if not self._ladder:
+                raise
+            if not source.unanswered and (feeds := source.pull()) is not None:
+                source.unanswered.append(feeds)
+
     def _routine(self, source: _Source, plan: Plan, form: Form) -> Iterator[Values]:
         """The next feeds, up to the first that is not routine for this plan."""
         may_repeat = len(plan.executables) > 1 or not plan.limits.keys() <= {*plan.graph.inputs}
+        may_repeat |= self._card is not None
         while (feeds := source.pull()) is not None:
             is_routine = self.form is form and self._is_routine(plan, ranges_of(feeds))
             # A device reads ahead, so the caller may refill its arrays before they must run again.
@@ -137,7 +193,7 @@ class Guard:
 
     def _record(self, plan: Plan) -> _Record:
         if (record := self._records.get(plan)) is None:
-            new = _Record(Coverage() if _needs_witness(plan) else None)
+            new = _Record(Coverage() if _needs_witness(plan, self._card is not None) else None)
             record = self._records.setdefault(plan, new)
         return record
 
@@ -173,6 +229,8 @@ class Guard:
             blamed, reason = set[str](), f"values overflow {self._precision}"
             if alarms:
                 is_own = is_widest or self._record(first).makes_infinities
+                if is_widest and self._card and self._overflowing(plan, feeds) is not None:
+                    witness.check_card(self._card, plan, form)
                 if is_own or (large := self._overflowing(plan, feeds)) is None:
                     self._record(first).makes_infinities = True
                     return None
@@ -185,6 +243,8 @@ class Guard:
                     if alarms
                     else witness.objection(plan, results, is_widest)
                 )
+                if missed and self._card:
+                    witness.check_card(self._card, plan, form)
                 if missed and is_widest:
                     self._unmended(plan, witness, missed)
                 if not missed or is_widest:
@@ -235,10 +295,11 @@ class Guard:
             _warn(f"{reason}: widened {abridge(nodes, 6)} to fp32")
 
 
-def _needs_witness(plan: Plan) -> bool:
-    """Whether a plan rounds to 16 bits, and gives the same on each run."""
-    rounds = any(s.precision in ("fp16", "bf16") and s.unit != "host" for s in plan.steps)
-    return rounds and not any(node.is_random for node in with_nested(plan.model.nodes))
+def _needs_witness(plan: Plan, is_on_card: bool) -> bool:
+    """Whether a plan rounds to 16 bits or trusts a card, and gives the same on each run."""
+    steps = (step for step in plan.steps if step.unit != "host")
+    may_differ = any(is_on_card or step.precision in ("fp16", "bf16") for step in steps)
+    return may_differ and not any(node.is_random for node in with_nested(plan.model.nodes))
 
 
 def _past_limits(plan: Plan, ranges: Mapping[str, Range]) -> list[str]:

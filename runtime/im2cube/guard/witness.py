@@ -3,22 +3,30 @@
 from collections import deque
 from collections.abc import Sequence
 from contextlib import closing
+from copy import copy
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from im2cube.common.arrays import Values, is_float
 from im2cube.common.options import Options
-from im2cube.devices import open_device
-from im2cube.execution.pipeline import plan_model
+from im2cube.devices import open_device, simulator_of
+from im2cube.errors import CardFault, Error
+from im2cube.execution.pipeline import Form, plan_model
 from im2cube.execution.plan import Plan
 from im2cube.graph.choices import choosing_nodes
+from im2cube.graph.ranges import Range
 from im2cube.guard.blame import traced
 from im2cube.guard.yardstick import Yardstick
 from im2cube.reference import Reference
 
+if TYPE_CHECKING:
+    from im2cube.a2.device import A2Device
+
 # A model with fewer multiply-adds runs about as fast in fp32, so it is excused no near tie.
 _SMALL_MACS = 5e6
+_CLEARLY = 0.6  # of what is allowed. The order of a sum does not take an error from here past 1.
 _WELL_CONDITIONED = 0.01  # the share of what is allowed that fp32's own rounding may take
 
 
@@ -50,6 +58,32 @@ class Witness:
         (actual,) = deque(traced(plan, self._feeds, ends), maxlen=1)
         yardstick = self.yardstick(ends)
         return yardstick if yardstick.distance(actual) > 1 else None
+
+    def check_card(self, card: "A2Device", plan: Plan, form: Form) -> None:
+        """Raises if a plan that was wrong on a card is clearly right on the simulator.
+
+        Widening would step around such a fault too, but at a far greater cost, and in each process.
+        """
+        try:
+            with closing(simulator_of(card)) as sim:
+                outputs = plan.graph.outputs
+                twin = plan_model(self._model, self._feeds, outputs, sim, sim.options, form=form)
+                with closing(twin):
+                    is_right = self._is_clearly_right(twin)
+        except Error:  # such as a plan that is too large to simulate
+            return
+        if is_right:
+            raise CardFault("the card's answer is wrong, where the simulator's is right")
+
+    def _is_clearly_right(self, plan: Plan) -> bool:
+        results = plan.run(self._feeds)
+        known = {**self._feeds, **results}
+        if any(Range.of(known[name]).peak > limit for name, limit in plan.limits.items()):
+            return False
+        strict = copy(self)
+        l2, peak = self._limits.l2_limit, self._limits.peak_limit
+        strict._limits = replace(self._limits, l2_limit=l2 * _CLEARLY, peak_limit=peak * _CLEARLY)
+        return strict.objection(plan, results, is_widest=False) is None
 
     def is_reliable(self, yardstick: Yardstick) -> bool:
         """Whether fp32 is enough for these tensors, so that any sound device must give the same."""

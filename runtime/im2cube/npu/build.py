@@ -5,6 +5,7 @@ import hashlib
 import platform
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TypeAlias
@@ -13,7 +14,7 @@ from im2cube.a2.program import Program
 from im2cube.a2.target.abi import kernels
 from im2cube.a2.target.user_kernel import UserKernel, read_sources
 from im2cube.common.files import bundled, cache_folder, source_digest, write_whole
-from im2cube.errors import DeviceError
+from im2cube.errors import CardFault, DeviceError, SteppedDownWarning
 from im2cube.npu.library import Contents, user_source
 from im2cube.npu.toolkit import SET_UP, Toolkit
 
@@ -23,12 +24,15 @@ _NO_AUTO_SYNC = "--cce-auto-sync=off"  # or bisheng may add barriers that the si
 _TOO_FAR = "out of jump/jumpc imm range"
 _LONG_JUMPS = ("-mllvm", "-cce-aicore-jump-expand=true")
 _SHOWN_LINES = 20
+# CANN knows a kernel by the address of its symbol. If that were global, a kernel named `conv` could
+# be taken for another library's.
+_EXPORTS = "{ global: im2cube_*; local: *; };\n"
 
 # A compiler takes a source text and a folder to work in, and returns the library.
 Compiler: TypeAlias = Callable[[Toolkit, str, Path], Path]
 
 
-class CompileError(DeviceError):
+class CompileError(CardFault):
     """The compiler ran, and refused the kernels."""
 
     output = ""  # the compiler's whole output; the message has only the telling lines
@@ -50,7 +54,10 @@ def cached_user_library(toolkit: Toolkit, kernel: UserKernel) -> Path:
     source = user_source(kernel)
 
     def make(scratch: Path) -> Path:
-        built = bisheng(toolkit, source, scratch, auto_sync=kernel.auto_sync)
+        try:
+            built = bisheng(toolkit, source, scratch, auto_sync=kernel.auto_sync)
+        except CompileError as error:  # which no plainer form avoids
+            raise DeviceError(str(error)) from None
         if read_sources(kernel.source)[1] != kernel.digest:  # the cache would file it wrongly
             raise DeviceError(f"{kernel.source} changed while it was built; run this again")
         return built
@@ -80,11 +87,19 @@ def _cached(name: str, make: Callable[[Path], Path]) -> Path:
 def build_library(toolkit: Toolkit, programs: Iterable[Program] | None, target: Path) -> None:
     """Builds a library that `NpuDriver` can load elsewhere.
 
-    It holds what the programs use, or every kernel if `programs` is None.
+    It holds what the programs use, or every kernel if `programs` is None. If bisheng refuses that
+    and a mixed kernel is among them, it holds the plain kernels.
     """
     contents = Contents(tuple(kernels())) if programs is None else Contents.of(programs)
     with tempfile.TemporaryDirectory() as scratch:
-        built = build(toolkit, contents, Path(scratch), bisheng)
+        try:
+            built = build(toolkit, contents, Path(scratch), bisheng)
+        except CompileError as refusal:
+            if not contents.mixed:
+                raise
+            built = build(toolkit, Contents.plain(), Path(scratch), bisheng)
+            kept = "A library has only the plain kernels, which are slower."
+            warnings.warn(f"{refusal}\n{kept}", SteppedDownWarning, stacklevel=2)
         with write_whole(target) as file:
             file.write(built.read_bytes())
 
@@ -115,8 +130,10 @@ def build(toolkit: Toolkit, contents: Contents, scratch: Path, compiler: Compile
 def bisheng(toolkit: Toolkit, text: str, scratch: Path, *, auto_sync: bool = False) -> Path:
     source, library = scratch / "launch.asc", scratch / "libim2cube.so"
     source.write_text(text, encoding="utf-8")
+    (scratch / "exports.map").write_text(_EXPORTS, encoding="utf-8")
     includes = (f"-I{bundled('ascend')}", f"-I{toolkit.home / 'include'}")
     command: list[str | Path] = [toolkit.compiler(), source, "-o", library, *_FLAGS, *includes]
+    command += ["-Wl,--version-script=exports.map"]
     command += [] if auto_sync else [_NO_AUTO_SYNC]
     try:
         run_compiler(command, scratch)

@@ -8,34 +8,14 @@ from im2cube.errors import DeviceError
 from im2cube.npu.pyacl import HUGE_PAGES_FIRST, AclError, PyAcl
 
 
-class _Turns:
-    """Who may use a card now, and who used it last."""
-
-    def __init__(self) -> None:
-        self.lock = threading.RLock()
-        self.last: tuple[int, Resources] | None = None  # with its context
-
-
-_shared_turns: dict[tuple[PyAcl, int], _Turns] = {}
-
-
 class Card:
-    """A context of our own on one card.
+    """A context of our own on one card."""
 
-    With `take_turns`, kernels start only once the process's others on this card have ended. That is
-    needed outside batch mode, where two mixed kernels can each take some cores and wait for the
-    rest.
-    """
-
-    def __init__(self, acl: PyAcl, device_id: int, *, take_turns: bool) -> None:
+    def __init__(self, acl: PyAcl, device_id: int) -> None:
         if device_id >= (count := acl.card_count()):
             raise DeviceError(f"device_id must be below {count}, the card count; got {device_id}")
         self.acl = acl
-        self._take_turns = take_turns
-        self._turns = (
-            _shared_turns.setdefault((acl, device_id), _Turns()) if take_turns else _Turns()
-        )
-        self._lock = self._turns.lock
+        self._lock = threading.RLock()
         self._held: set[Resources] = set()
         self._closed = False
         self._context = 0
@@ -43,6 +23,7 @@ class Card:
             # ACL counts these pairs, so our reset leaves the card's other users alone.
             acl.call("rt.set_device", device_id)
             release.callback(acl.call, "rt.reset_device", device_id)
+            release.callback(acl.await_logs)
             self._context = acl.call("rt.create_context", device_id)
             release.callback(acl.call, "rt.destroy_context", self._context)
             self._release = release.pop_all()
@@ -54,8 +35,6 @@ class Card:
             if resources not in self._held:
                 raise DeviceError("the session is closed")
             with self._keep_callers_context():
-                if self._take_turns:
-                    self._take_turn(resources)
                 self.acl.call("rt.set_context", self._context)
                 yield
 
@@ -72,7 +51,6 @@ class Card:
             if resources in self._held and not self.acl.forked:
                 with self.current(resources):
                     self._held.remove(resources)
-                    self._turns.last = None
                     resources.free()
 
     def close(self) -> None:
@@ -88,14 +66,6 @@ class Card:
                     release.callback(self.release, resources)
                 with self._keep_callers_context():
                     release.close()
-
-    def _take_turn(self, resources: "Resources") -> None:
-        context, last = self._turns.last or (0, resources)
-        if last is not resources and last.kernels_done is not None:
-            with suppress(AclError):  # a fault is its owner's, who sees it in the stream
-                self.acl.call("rt.set_context", context)
-                self.acl.call("rt.synchronize_event", last.kernels_done)
-        self._turns.last = self._context, resources
 
     @contextmanager
     def _keep_callers_context(self) -> Iterator[None]:

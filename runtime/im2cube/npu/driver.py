@@ -1,9 +1,10 @@
 """The driver of a real card, and the arena in which it runs a Program."""
 
+import math
 import time
 import weakref
 from collections.abc import Iterable, Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from itertools import cycle, pairwise
 from pathlib import Path
 from statistics import median
@@ -14,14 +15,28 @@ from im2cube.a2.program import Launch, Program, Region
 from im2cube.a2.target.chips import calibrated_chip
 from im2cube.common.arrays import Array
 from im2cube.common.options import Options
+from im2cube.errors import CardBusyError
 from im2cube.execution.device import Profile, StepTime
 from im2cube.npu.build import cached_library, cached_user_library, full_library
 from im2cube.npu.card import Card
 from im2cube.npu.library import Contents, LaunchList, Library
-from im2cube.npu.pyacl import DEVICE_TO_HOST, EVENT_TIME_LINE, HOST_TO_DEVICE, start_acl
+from im2cube.npu.pyacl import DEVICE_TO_HOST, EVENT_TIME_LINE, HOST_TO_DEVICE, AclError, start_acl
 from im2cube.npu.runner import ProgramRunner, StreamSlot
-from im2cube.npu.socs import chip_of
+from im2cube.npu.socs import chip_of, slice_of
 from im2cube.npu.toolkit import find_toolkit
+from im2cube.npu.turns import end_turn, lock_path, take_turn
+
+# A kernel has these seconds, and one more for so many multiply-adds or bytes of its Program. A chip
+# is several hundred times as fast, which leaves room for a slice, and for other users of the card.
+_LEAST_SECONDS, _MACS_A_SECOND, _BYTES_A_SECOND = 4, 2e10, 1e9
+TURN_TIMEOUTS = 3  # the wait for a turn outlasts another process's hang
+
+
+def _seconds_for(program: Program) -> int:
+    """The time after which a kernel of a Program counts as hung."""
+    steps = [step.summary for step in program.steps]
+    work = sum(step.macs / _MACS_A_SECOND + step.bytes / _BYTES_A_SECOND for step in steps)
+    return _LEAST_SECONDS + math.ceil(work)
 
 
 class NpuDriver:
@@ -41,17 +56,29 @@ class NpuDriver:
         self._libraries = [] if library is None else [Library(library)]
         self._full = library and full_library(library)
         batch_mode = self._toolkit.has_batch_mode and all(e.batch_mode for e in self._libraries)
-        self.card = Card(acl, options.device_id, take_turns=not batch_mode)
+        self.lock = None if batch_mode else lock_path(options.device_id)
+        self.card = Card(acl, options.device_id)
         # Also runs for a session that is dropped, and at exit after an error or Ctrl-C.
         self._close = weakref.finalize(self, self.card.close)
         try:
-            self.chip = calibrated_chip(options, chip_of(acl, options.device_id))
+            whole = calibrated_chip(options, chip_of(acl))
+            self.chip = slice_of(whole, acl, options.device_id)
         except BaseException:
             self.close()
             raise
         self.peaks = self.chip.peaks(options.precision)
+        self.identity = {"chip": self.chip.name, "cann": self._toolkit.version}
+        self.has_users_kernels = False
+        self.why_plain: str | None = None  # why no mixed kernel can run, however sound the chip is
+        if self.chip != whole:
+            share = f"{self.chip.cube_cores} of an {whole.name}'s {whole.cube_cores} Cube cores"
+            self.why_plain = f"card {options.device_id} is a virtual slice, with {share}"
+            self.identity["slice"] = share
+        elif self._libraries and self._libraries[0].contents == Contents.plain():
+            self.why_plain = "bisheng refused the mixed kernels when the folder was compiled"
 
     def load(self, program: Program) -> "NpuArena":
+        self.has_users_kernels |= bool(program.user_kernels)
         library = self._library_for(Contents.of([program]))
         for kernel in program.user_kernels:
             library.add(kernel, cached_user_library(self._toolkit, kernel))
@@ -64,8 +91,11 @@ class NpuDriver:
         for library in self._libraries:
             if library.contents.covers(needs):
                 return library
-        path = self._full if self._full and self._full.exists() else None
-        self._libraries.append(library := Library(path or cached_library(self._toolkit, needs)))
+        if (full := self._full) and full.exists():
+            self._libraries.append(Library(full))
+            self._full = None
+            return self._library_for(needs)  # bisheng may have refused it the mixed kernels
+        self._libraries.append(library := Library(cached_library(self._toolkit, needs)))
         return library
 
 
@@ -82,8 +112,12 @@ class NpuArena:
         self._close = weakref.finalize(self, self._card.release, self._resources)
         self._idle_slots: list[StreamSlot] = []
         self._marks: list[int] = []
+        self._seconds = _seconds_for(program)
+        is_mixed = any(kernel.kind.startswith("mix") for kernel in program.user_kernels)
+        self._lock = driver.lock if is_mixed or Contents.of([program]).mixed else None
         try:
             with self._card.current(self._resources):
+                self._acl.allow(self._seconds)
                 self._stream = self._resources.stream()
                 memory = self._resources.device_memory(program.arena_bytes)
             self._runner = ProgramRunner(self._acl, library, program, memory, self._resources)
@@ -105,7 +139,7 @@ class NpuArena:
     def launch(self, launches: Sequence[Launch]) -> None:
         whole = launches is self._runner.program.launches
         queued = self._runner.inference if whole else LaunchList(launches)
-        with self._alone():
+        with self._turn(), self._alone():
             self._runner.queue(queued, self._stream)
             self._runner.wait(queued, self._stream)
 
@@ -122,8 +156,11 @@ class NpuArena:
                     raise
                 if data is None:
                     break
-                with self._using(slot.stream):
+                with self._turn(), self._using(slot.stream):
                     slot.start(data)
+                    if self._lock:  # a turn must not last while the caller has control
+                        with suppress(AclError):  # a fault shows in the slot's results
+                            self._runner.wait_for_slots()
                 yield from map(self._results, running)
                 running = [slot]
             yield from map(self._results, running)
@@ -155,6 +192,22 @@ class NpuArena:
 
     def close(self) -> None:
         self._close()
+
+    @contextmanager
+    def _turn(self) -> Iterator[None]:
+        """Keeps other mixed kernels off the card, if this Program's could be stuck with them."""
+        if self._lock is None:
+            yield
+            return
+        try:
+            turn = take_turn(self._lock, TURN_TIMEOUTS * self._seconds)
+        except OSError as error:
+            self._driver.why_plain = f"mixed kernels get no turn at the card ({error})"
+            raise CardBusyError(self._driver.why_plain) from error
+        try:
+            yield
+        finally:
+            end_turn(turn)
 
     @contextmanager
     def _using(self, stream: int) -> Iterator[None]:
@@ -204,7 +257,7 @@ class NpuArena:
 
     def _time(self, parts: Sequence[LaunchList]) -> list[float]:
         """Microseconds of each part of one inference, between events on the stream."""
-        with self._alone():
+        with self._turn(), self._alone():
             while len(self._marks) <= len(parts):
                 self._marks.append(self._resources.event(EVENT_TIME_LINE))
             marks = self._marks[: len(parts) + 1]

@@ -2,6 +2,7 @@
 
 import os
 import threading
+import time
 import weakref
 from functools import cache
 from importlib import import_module
@@ -18,7 +19,9 @@ HUGE_PAGES_FIRST = 0
 EVENT_SYNC, EVENT_TIME_LINE = 0x1, 0x8
 CUBE_CORES, VECTOR_CORES = 102, 201
 REPEATED_INIT = 100002
-CORE_EXCEPTIONS = (507015, 507035)
+CORE_EXCEPTIONS = (507015, 507016, 507035, 507036, 507049, 507050)
+_TIMEOUTS = (507014, 507034, 507048)
+LOG_SECONDS = 2.0  # what CANN allows, by default, for the card's log to reach the host
 _MEANINGS = {
     100000: "bad parameter",
     100001: "ACL is not initialised",
@@ -29,8 +32,13 @@ _MEANINGS = {
     207004: "no device",
     507014: "AI Core timeout",
     507015: "AI Core exception",
+    507016: "AI Core trap",
     507034: "Vector core timeout",
     507035: "Vector core exception",
+    507036: "Vector core trap",
+    507048: "mixed kernel timeout",
+    507049: "mixed kernel exception",
+    507050: "mixed kernel trap",
 }
 
 _starting = threading.Lock()
@@ -46,8 +54,11 @@ class PyAcl:
     def __init__(self, module: ModuleType) -> None:
         self._module = module
         self._process = os.getpid()
+        self._timeout = 0
+        self._logs_arrive = 0.0  # the time by which the log of the last kernel fault has
         code = module.init()
-        if code == 0:
+        self._is_ours = code == 0
+        if self._is_ours:
             # Finalizers run newest first, so at exit every driver has closed before this one.
             weakref.finalize(self, _finalize, module, self._process)
         elif code == REPEATED_INIT:  # whoever initialised ACL finalises it
@@ -74,11 +85,27 @@ class PyAcl:
 
         Only the thread that made the call can read that text.
         """
+        if code in (*CORE_EXCEPTIONS, *_TIMEOUTS):
+            self._logs_arrive = time.monotonic() + LOG_SECONDS
         meaning = f" ({_MEANINGS[code]})" if code in _MEANINGS else ""
         text = self._take_text().strip()
         error = AclError(f"{action} failed with error {code}{meaning}\n{text}".rstrip())
         error.code = code
         return error
+
+    def allow(self, seconds: int) -> None:
+        """Has the card end a kernel that runs for longer than this, or than any earlier limit.
+
+        The limit holds for the whole process, so it is left to whoever initialised ACL.
+        """
+        with _starting:
+            if self._is_ours and seconds > self._timeout:
+                self.call("rt.set_op_execute_time_out", seconds)
+                self._timeout = seconds
+
+    def await_logs(self) -> None:
+        """Gives the card's log time to reach the host, if a kernel has just failed."""
+        time.sleep(max(self._logs_arrive - time.monotonic(), 0))
 
     def soc_name(self) -> str | None:
         name: str | None = self._module.get_soc_name()
@@ -103,8 +130,8 @@ class PyAcl:
 
 
 def import_acl() -> ModuleType:
-    # Without this, the process waits up to 2 s at its end for the card's logs. With it they stay on
-    # the card.
+    # Without this, every process waits up to 2 s at its end for the card's log. CANN reads it only
+    # once, so after a failure `await_logs` does the waiting.
     os.environ.setdefault("ASCEND_LOG_DEVICE_FLUSH_TIMEOUT", "0")
     try:
         module = import_module("acl")

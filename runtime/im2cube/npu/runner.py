@@ -9,7 +9,7 @@ import numpy as np
 from im2cube.a2.program import Launch, Placed, Program, Region
 from im2cube.common.arrays import Array
 from im2cube.common.wording import abridge
-from im2cube.errors import DeviceError
+from im2cube.errors import CardFault
 from im2cube.npu.card import Resources
 from im2cube.npu.library import LaunchList, Library
 from im2cube.npu.pyacl import (
@@ -46,7 +46,7 @@ class ProgramRunner:
             self._queue(launches, stream)
         except AclError as error:
             suspects = self._first_to_fail(launches.launches, stream) or launches.launches
-            raise DeviceError(f"while queueing {self._describe(suspects)}: {error}") from error
+            raise CardFault(f"while queueing {self._describe(suspects)}: {error}") from error
 
     def wait(self, launches: LaunchList, stream: int) -> None:
         """Wait for a stream that holds `launches`. Only now does a kernel's fault show."""
@@ -56,7 +56,7 @@ class ProgramRunner:
             suspects = launches.launches
             if error.code in CORE_EXCEPTIONS:
                 suspects = self._first_to_fail(self._unchained(launches), stream) or suspects
-            raise DeviceError(f"while running {self._describe(suspects)}: {error}") from error
+            raise CardFault(f"while running {self._describe(suspects)}: {error}") from error
 
     def _queue(self, launches: LaunchList, stream: int) -> None:
         if code := self._library.queue(launches, self.arena, stream):

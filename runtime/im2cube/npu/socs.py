@@ -22,25 +22,29 @@ _RELATIVES = {
 _KNOWN = {**CHIPS, **_RELATIVES}
 
 
-def chip_of(acl: PyAcl, device_id: int) -> Chip:
-    """The card's chip, if this process has all of it."""
+def chip_of(acl: PyAcl) -> Chip:
+    """The card's whole chip."""
     soc = acl.soc_name()
     if soc not in _KNOWN:
         raise DeviceError(
             f"the card's chip is {soc or 'unnamed'}, and the kernels need an Atlas A2 or A3"
             f" ({', '.join(_KNOWN)}); the devices cpu and sim need no card"
         )
-    chip = replace(_KNOWN[soc], name=soc)
+    return replace(_KNOWN[soc], name=soc)
+
+
+def slice_of(chip: Chip, acl: PyAcl, device_id: int) -> Chip:
+    """The part of a chip that this process has, which is less than all of it on a virtual slice."""
     cubes, vectors = (
         acl.call("rt.get_device_info", device_id, a) for a in (CUBE_CORES, VECTOR_CORES)
     )
-    if cubes < chip.cube_cores or vectors < chip.vector_cores:
+    groups = min(cubes, vectors // 2, chip.cube_cores)
+    if groups < 1:
         raise DeviceError(
-            f"card {device_id} has {cubes} Cube and {vectors} Vector cores of the"
-            f" {chip.cube_cores} and {chip.vector_cores} of an {soc}, as a virtual slice does."
-            " The kernels would wait for ever for the others: use a whole card"
+            f"card {device_id} has {cubes} Cube and {vectors} Vector cores, and the kernels need at"
+            " least 1 and 2"
         )
-    return chip
+    return replace(chip, cube_cores=groups, l2_bytes=chip.l2_bytes * groups // chip.cube_cores)
 
 
 def nearest_soc(chip: str) -> str:

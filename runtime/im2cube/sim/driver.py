@@ -92,6 +92,7 @@ class SimArena:
     def launch(self, launches: Sequence[Launch], *, timed: bool = False) -> None:
         self._check_program()
         self._last_launches = launches
+        self._machine.was_given_poison = any(self._given.values())
         for launch in launches:
             if isinstance(launch.kernel, UserKernel):
                 self._run_users(launch, launch.kernel, timed)

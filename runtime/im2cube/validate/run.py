@@ -115,12 +115,12 @@ def validate(
 
 
 def _plan_to_check(session: Session, feeds: Values, opened: ExitStack) -> tuple[Session, Plan]:
-    """The plan that `run` settles on, unless its widening only steps around a wrong kernel."""
+    """The plan that `run` settles on, unless its form only steps around a wrong kernel."""
     try:
         plan = session.settle(feeds)
     except DisagreementError:
         return session, session.plan(feeds)
-    if not session.widened:
+    if not session.widened and not session.form.avoids:
         return session, plan
     with warnings.catch_warnings(), suppress(NoCompilerError, ModelError):
         warnings.simplefilter("ignore")

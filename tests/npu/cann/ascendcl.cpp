@@ -2,6 +2,7 @@
 #include <utility>
 
 #include "acl/acl.h"
+#include "recorder/record.h"
 
 static thread_local aclError last_error = 0;
 
@@ -13,6 +14,12 @@ int last_error_reads = 0;
 
 void set_last_error(aclError code) {
     last_error = code;
+}
+
+// Leaves the core that is about to run as another library's kernel might have.
+void leave_registers(uint64_t flipped_control, int load3d_repeats) {
+    recorder::core.control ^= flipped_control;
+    recorder::core.load3d_repeats = load3d_repeats;
 }
 
 aclError aclrtGetLastError(aclrtLastErrLevel) {

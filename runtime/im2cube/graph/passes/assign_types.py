@@ -9,6 +9,7 @@ from fnmatch import fnmatchcase
 from typing import TypeAlias
 
 from im2cube.common.arrays import FLOAT32, INT8, INT32, PRECISIONS, DType
+from im2cube.common.features import Feature
 from im2cube.errors import InputError
 from im2cube.graph import Graph, HostOperator, Operator, Step
 from im2cube.graph.ops.quantize import Dequantize, Quantize
@@ -66,6 +67,7 @@ class TypeRules:
         self._kept = all_kept_nodes(keep_fp32, graph.op_types)
         self._unsafe = {} if self._narrow == FLOAT32 else find_unsafe(graph, self._narrow)
         self._widened = widened or {}
+        self._avoids = graph.avoids
         wide = self._kept.union(self._unsafe, self._widened)
         self._wanted_wide = set(graph.outputs)  # the tensors whose reader takes them in fp32
         for step in graph.steps:
@@ -91,6 +93,8 @@ class TypeRules:
         """A new step on 8-bit tensors, with types. Raises `Unhandled` if it must stay in float."""
         if not self._kept.isdisjoint(step.nodes):
             raise Unhandled(_ASKED_FOR)
+        if Feature.INT8 in self._avoids:
+            raise Unhandled("the card has failed at INT8")
         step = self.typed(step, graph.tensors)
         if reason := self._why_not(step, graph):
             raise Unhandled(reason)

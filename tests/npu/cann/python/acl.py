@@ -1,7 +1,23 @@
-"""`import acl` for the processes that tests start."""
+"""`import acl` for the processes that tests start. STAND_IN_CHIP names the chip that it plays."""
 
+import atexit
+import json
+import os
 import sys
+from pathlib import Path
 
+from im2cube.npu import turns
+from tests.npu.chips import CHIPS
 from tests.npu.strict_acl import StrictAcl
 
-sys.modules[__name__] = StrictAcl()
+turns.FOLDER = Path(os.environ["ASCEND_HOME_PATH"])  # not the machine's own cards
+sys.modules[__name__] = card = StrictAcl()
+card.quirks = CHIPS[os.environ.get("STAND_IN_CHIP", "sound")]
+if card.quirks.refused_kernel:
+    os.environ["STAND_IN_REFUSES"] = card.quirks.refused_kernel
+if report := os.environ.get("STAND_IN_REPORT"):
+
+    @atexit.register
+    def write_report():
+        facts = {"launches": len(card.launched), "hung_seconds": card.hung_seconds}
+        Path(report).write_text(json.dumps(facts))

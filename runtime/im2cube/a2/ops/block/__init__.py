@@ -20,6 +20,7 @@ from im2cube.a2.target.layouts import Layout
 from im2cube.a2.target.sizes import FRACTAL, FRACTAL_ROWS
 from im2cube.a2.tiling.splits import Split, buffer_splits, prefetch_cycles
 from im2cube.common.arrays import Array, DType, is_float
+from im2cube.common.features import Feature
 from im2cube.common.wording import counted
 from im2cube.graph import Step
 from im2cube.graph.ops.block import Block
@@ -37,6 +38,9 @@ def offer_blocks(context: OfferContext) -> Iterator[Offer]:
         return
     for index, step in possible_blocks(context.graph):
         if not (block := block_of(step, context.graph)):
+            continue
+        needs = Feature.BLOCKS | (Feature.SATURATION if block.scaling.saturates else Feature.NONE)
+        if needs & context.graph.avoids:
             continue
         _, result = planar_descs(step, context.graph)
         mixes = mixes_groups(block.depthwise, step)
