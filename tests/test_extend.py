@@ -12,6 +12,8 @@ from PIL import Image
 
 import im2cube
 from im2cube import Session
+from im2cube.common.files import cache_folder
+from im2cube.errors import SteppedDownWarning
 from im2cube.extend import Launch, read_operators
 from im2cube.validate import validate
 from tests.cli.support import cli
@@ -188,3 +190,19 @@ def test_a_card_builds_it_apart_and_again_after_a_change(operators, acl, cann): 
     break_header(operators)
     assert_allclose(on_card(), 2 * X.reshape(1, 48) - EXPECTED, atol=2e-3)
     assert builds() == 2
+
+
+def test_its_fault_on_a_card_leaves_no_verdict(operators, acl):  # noqa: F811
+    with Session("model.onnx", "npu", operators=operators) as session:
+        program = session.plan({"x": X}).executables[0].program
+        acl.user_kernels, run = program.user_kernels, acl._run
+
+        def fail_until_it_steps_down(memory, launch, code):
+            is_faulty = not code and not session.form.avoids
+            acl.faulty_tilings = {launch.tiling} if is_faulty else set()
+            run(memory, launch, code)
+
+        acl._run = fail_until_it_steps_down
+        with pytest.warns(SteppedDownWarning):
+            assert_allclose(session.run(None, {"x": X})[0], EXPECTED, atol=2e-3)
+    assert not cache_folder("verdicts").exists()

@@ -8,9 +8,9 @@ import pytest
 
 from im2cube.common.files import bundled
 from im2cube.common.options import Options
-from im2cube.errors import DeviceError
+from im2cube.errors import DeviceError, SteppedDownWarning
 from im2cube.npu import NpuDriver, card_present
-from im2cube.npu.build import cached_library
+from im2cube.npu.build import build_library, cached_library
 from im2cube.npu.library import Contents, Library
 from im2cube.npu.toolkit import Toolkit, find_toolkit
 from tests.cli.support import cli
@@ -71,6 +71,9 @@ def test_a_refusal_of_mixed_kernels_leaves_the_plain_ones(tmp_path, cache):
     with pytest.raises(DeviceError, match="--no-fuse"):
         cached_library(toolkit, FUSED)
     assert cached_library(toolkit, PLAIN).exists()
+    with pytest.warns(SteppedDownWarning, match="only the plain kernels"):
+        build_library(toolkit, None, tmp_path / "of a folder.so")
+    assert (tmp_path / "of a folder.so").exists()
 
 
 @pytest.mark.parametrize(

@@ -117,7 +117,8 @@ def _try(case: Case, options: Options) -> Outcome:
         times = bench(session, feeds, warmup=_WARMUP, repeats=_REPEATS)
     if times.timing == "modelled":
         return _with_times(outcome, None, times)
-    modelled = bench(case.model(), feeds, **asdict(replace(options, device="sim")))
+    fuse = options.fuse and not session.form.avoids  # a slice has no fusion
+    modelled = bench(case.model(), feeds, **asdict(replace(options, device="sim", fuse=fuse)))
     return _with_times(outcome, times, modelled)
 
 
