@@ -1,6 +1,5 @@
 """The A2 as a `Device`: Programs run through a Driver, on a card or on the simulator."""
 
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace
 from functools import partial
@@ -9,12 +8,13 @@ import numpy as np
 
 from im2cube.a2.builder import Builder, PendingStep, plane_channels
 from im2cube.a2.offers import A2Lowering, Assignment, OfferContext
+from im2cube.a2.passes.arenas import Arenas
 from im2cube.a2.passes.batches import SlicedBatch, best_slice
 from im2cube.a2.passes.groups import separate_groups
 from im2cube.a2.passes.link import link
 from im2cube.a2.passes.schedule import schedule
 from im2cube.a2.passes.watch import Watches, find_watches, lower_watch, with_peaks
-from im2cube.a2.program import Driver, Placed, Program
+from im2cube.a2.program import Driver, Placed, Program, Turns
 from im2cube.a2.target.layouts import shifted
 from im2cube.common.arena import last_uses
 from im2cube.common.arrays import Array, DType, Values
@@ -60,6 +60,7 @@ class A2Device:
         self.driver = driver
         self.chip = driver.chip  # to plan for; a compiled folder may set a relative of the card's
         self.options = options
+        self._arenas = Arenas()
         self.open_host = open_host
         self._host: Device | None = None
 
@@ -120,7 +121,10 @@ class A2Device:
         }
         outputs |= {n: builder.copy_as(n, builder.model_desc(n)) for n in graph.outputs}
         observer("lower", scheduled)
-        return link(builder, outputs, lambda name: observer(name, scheduled)), watches.limits
+        # A kernel that misbehaved may have spoilt the constants that others would share.
+        arenas = None if graph.avoids else self._arenas
+        program = link(builder, outputs, lambda name: observer(name, scheduled), arenas)
+        return program, watches.limits
 
     def _schedule(self, graph: Graph, options: Options) -> tuple[list[Assignment], Watches]:
         """The best schedule that stores every tensor which must be watched in it."""
@@ -137,7 +141,7 @@ class A2Device:
 
 
 class A2Executable:
-    """A Program that a driver has loaded. Threads take turns with its one arena."""
+    """A Program that a driver has loaded. Threads and Programs take turns with its arena."""
 
     def __init__(
         self,
@@ -148,16 +152,18 @@ class A2Executable:
     ) -> None:
         self.program, self.graph = program, graph
         self.steps = [step.summary for step in program.steps]
-        self.memory: Mapping[str, int] = {
-            "weights": len(program.constants),
-            "activations": program.arena_bytes - len(program.constants),
-        }
+        self.memory = program.own_bytes
         self.limits = limits or {}
         self._chip = driver.chip
         self._arena = driver.load(program)
-        self._lock = threading.RLock()
-        self._runs = 0  # lets a paused trace see that the arena was used meanwhile
+        self._turns = program.shared.turns if program.shared else Turns()
+        self._lock = self._turns.lock
         self._closed = False
+
+    @property
+    def holdings(self) -> Mapping[int, int]:
+        constants = self.program.shared.constants if self.program.shared else self.program.constants
+        return {id(constants): len(constants), **self._arena.holdings}
 
     def run(self, feeds: Values) -> dict[str, Array]:
         with self._lock:
@@ -180,11 +186,11 @@ class A2Executable:
         saved = dict(zip(self.program.inputs.values(), self._input_bytes(feeds), strict=True))
         with self._lock:
             self._write(feeds)
-            runs = self._runs
+            runs = self._turns.runs
         for index, step in enumerate(steps):
             with self._lock:
-                if runs != self._runs:  # another run has used the arena during a pause
-                    self._runs += 1
+                if runs != self._turns.runs:  # another run has used the arena during a pause
+                    self._turns.runs += 1
                     for placed in step.inputs.values():
                         parts = np.split(saved[placed], len(placed.pieces))
                         for piece, data in zip(placed.pieces, parts, strict=True):
@@ -213,7 +219,7 @@ class A2Executable:
     def _begin_run(self) -> None:
         if self._closed:
             raise InputError("this session is closed")
-        self._runs += 1
+        self._turns.runs += 1
 
     def _input_bytes(self, feeds: Values) -> list[Array]:
         return [feeds[name].reshape(-1).view(np.uint8) for name in self.program.inputs]

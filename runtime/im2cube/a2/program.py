@@ -4,6 +4,7 @@ A Program is everything that an A2 needs to run a graph, as plain data. A driver
 tensors as flat arrays of bytes.
 """
 
+import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Protocol
@@ -70,17 +71,43 @@ class ProgramStep:
     extras: Mapping[str, Placed] = field(default_factory=dict)  # as in `StepValues`
 
 
+@dataclass(eq=False)
+class Turns:
+    """The right to use an arena, and a count of the runs that have."""
+
+    lock: threading.RLock = field(default_factory=threading.RLock)
+    runs: int = 0  # lets a paused trace see that the arena was used meanwhile
+
+
+@dataclass(eq=False)
+class SharedArena:
+    """An arena in which several Programs take turns.
+
+    Their constants come first, each once, and are only ever added to. The activations of every
+    Program begin where the room for constants ends.
+    """
+
+    constants: Array  # the bytes of that whole room
+    size: int
+    used: int = 0  # of the room
+    offsets: dict[bytes, int] = field(default_factory=dict)  # of each constant, by its digest
+    turns: Turns = field(default_factory=Turns)
+
+
 @dataclass(frozen=True)
 class Program:
     """A graph's launches, constants and memory plan, which either driver can run."""
 
     arena_bytes: int
-    constants: bytes  # at the start of the arena; kernels never write them
+    constants: bytes | memoryview  # at the start of the arena; kernels never write them
     launches: tuple[Launch, ...]  # one inference
     steps: tuple[ProgramStep, ...]
     inputs: Mapping[str, Placed]
     outputs: Mapping[str, Placed]
     variants: Variants = field(default_factory=dict)
+    # If it has this, `constants` holds those of the Programs that came before it too.
+    shared: SharedArena | None = None
+    own_bytes: Mapping[str, int] = field(default_factory=dict)  # as in `Executable.memory`
 
     @property
     def user_kernels(self) -> list[UserKernel]:
@@ -95,6 +122,10 @@ class Program:
 
 class Arena(Protocol):
     """A loaded Program: its memory, with the constants in place. One thread calls at a time."""
+
+    @property
+    def holdings(self) -> Mapping[int, int]:
+        """The memory that it keeps in use, as in `Executable`."""
 
     def write(self, region: Region, data: Array) -> None: ...
 

@@ -1,7 +1,9 @@
 """Kernel calls before memory is planned: their tilings name buffers, not yet addresses."""
 
+import hashlib
 from collections.abc import Hashable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -24,6 +26,11 @@ class Buffer:
 
     size: int
     constant: bytes | None = None
+
+    @cached_property
+    def digest(self) -> bytes:
+        """What tells a constant's contents from any other's."""
+        return hashlib.sha256(self.constant or b"").digest()
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ class Card:
             raise DeviceError(f"device_id must be below {count}, the card count; got {device_id}")
         self.acl = acl
         self._lock = threading.RLock()
-        self._held: set[Resources] = set()
+        self._held: dict[Resources, None] = {}  # the later may use the earlier, so they go first
         self._closed = False
         self._context = 0
         with self._keep_callers_context(), ExitStack() as release:
@@ -43,14 +43,14 @@ class Card:
         resources = Resources(self.acl)
         with self._lock:
             if not self._closed:
-                self._held.add(resources)
+                self._held[resources] = None
         return resources
 
     def release(self, resources: "Resources") -> None:
         with self._lock:
             if resources in self._held and not self.acl.forked:
                 with self.current(resources):
-                    self._held.remove(resources)
+                    del self._held[resources]
                     resources.free()
 
     def close(self) -> None:
@@ -110,6 +110,7 @@ class Resources:
             self._acl.call("rt.synchronize_stream", stream)
 
     def free(self) -> None:
+        self.kernels_done = None
         with self._release:
             for stream in self._streams:
                 self.drain(stream)

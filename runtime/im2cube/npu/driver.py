@@ -3,22 +3,23 @@
 import math
 import time
 import weakref
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from itertools import cycle, pairwise
 from pathlib import Path
 from statistics import median
+from weakref import WeakValueDictionary
 
 import numpy as np
 
-from im2cube.a2.program import Launch, Program, Region
+from im2cube.a2.program import Launch, Program, Region, SharedArena
 from im2cube.a2.target.chips import calibrated_chip
 from im2cube.common.arrays import Array
 from im2cube.common.options import Options
 from im2cube.errors import CardBusyError
 from im2cube.execution.device import Profile, StepTime
 from im2cube.npu.build import cached_library, cached_user_library, full_library
-from im2cube.npu.card import Card
+from im2cube.npu.card import Card, Resources
 from im2cube.npu.library import Contents, LaunchList, Library
 from im2cube.npu.pyacl import DEVICE_TO_HOST, EVENT_TIME_LINE, HOST_TO_DEVICE, AclError, start_acl
 from im2cube.npu.runner import ProgramRunner, StreamSlot
@@ -66,6 +67,7 @@ class NpuDriver:
         except BaseException:
             self.close()
             raise
+        self._shared: WeakValueDictionary[SharedArena, _Memory] = WeakValueDictionary()
         self.peaks = self.chip.peaks(options.precision)
         self.identity = {"chip": self.chip.name, "cann": self._toolkit.version}
         self.has_users_kernels = False
@@ -82,7 +84,12 @@ class NpuDriver:
         library = self._library_for(Contents.of([program]))
         for kernel in program.user_kernels:
             library.add(kernel, cached_user_library(self._toolkit, kernel))
-        return NpuArena(self, library, program)
+        if (shared := program.shared) is None:
+            memory = _Memory(self.card, program.arena_bytes)
+        else:
+            memory = self._shared.get(shared) or _Memory(self.card, shared.size)
+            self._shared[shared] = memory
+        return NpuArena(self, library, program, memory)
 
     def close(self) -> None:
         self._close()
@@ -99,17 +106,47 @@ class NpuDriver:
         return library
 
 
+class _Memory:
+    """An arena's allocation on a card, which is freed once no loaded Program refers to it."""
+
+    def __init__(self, card: Card, size: int) -> None:
+        self.size = size
+        self.filled = 0  # the bytes of constants that it has been sent
+        self.last: Resources | None = None  # of the Program that used it last
+        resources = card.hold()
+        self.close = weakref.finalize(self, card.release, resources)
+        try:
+            with card.current(resources):
+                self.address = resources.device_memory(size)
+        except BaseException:
+            self.close()
+            raise
+
+
+def _unload(card: Card, resources: Resources, memory: _Memory, is_own: bool) -> None:
+    """Frees a loaded Program's streams, and only then memory that is the Program's alone."""
+    try:
+        card.release(resources)
+    finally:
+        if is_own:
+            memory.close()
+
+
 class NpuArena:
     """A Program loaded on a card.
 
     Between calls no work is in flight, except on the slots of an unfinished `run_many`.
     """
 
-    def __init__(self, driver: NpuDriver, library: Library, program: Program) -> None:
+    def __init__(
+        self, driver: NpuDriver, library: Library, program: Program, memory: _Memory
+    ) -> None:
         self._driver = driver  # which would close the card if nothing referred to it
         self._card, self._acl = driver.card, driver.card.acl
         self._resources = self._card.hold()
-        self._close = weakref.finalize(self, self._card.release, self._resources)
+        self._memory, is_own = memory, program.shared is None
+        self._close = weakref.finalize(self, _unload, self._card, self._resources, memory, is_own)
+        self.holdings: Mapping[int, int] = {id(memory): memory.size}
         self._idle_slots: list[StreamSlot] = []
         self._marks: list[int] = []
         self._seconds = _seconds_for(program)
@@ -119,10 +156,12 @@ class NpuArena:
             with self._card.current(self._resources):
                 self._acl.allow(self._seconds)
                 self._stream = self._resources.stream()
-                memory = self._resources.device_memory(program.arena_bytes)
-            self._runner = ProgramRunner(self._acl, library, program, memory, self._resources)
-            constants = np.frombuffer(program.constants, np.uint8)
-            self.write(Region(0, constants.size), constants)
+            self._runner = ProgramRunner(
+                self._acl, library, program, memory.address, self._resources
+            )
+            new = np.frombuffer(program.constants, np.uint8)[memory.filled :]
+            self.write(Region(memory.filled, new.size), new)
+            memory.filled += new.size
         except BaseException:
             self.close()
             raise
@@ -211,11 +250,15 @@ class NpuArena:
 
     @contextmanager
     def _using(self, stream: int) -> Iterator[None]:
-        """Makes the context current, and drains the stream after an error or Ctrl-C.
+        """Makes the context current, once any other Program's kernels have left the arena.
 
-        Otherwise what was queued would run on into the next call.
+        It drains the stream after an error or Ctrl-C, or what was queued would run on.
         """
         with self._card.current(self._resources):
+            last, self._memory.last = self._memory.last, self._resources
+            if last and last is not self._resources and last.kernels_done is not None:
+                with suppress(AclError):  # a fault is the other Program's, which sees it too
+                    self._acl.call("rt.synchronize_event", last.kernels_done)
             try:
                 yield
             except BaseException:

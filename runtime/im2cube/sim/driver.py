@@ -2,7 +2,7 @@
 
 import ctypes
 import hashlib
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import asdict, replace
 from functools import cache, cached_property, partial
@@ -30,6 +30,8 @@ from im2cube.sim.numerics import POISON, holds_poison
 from im2cube.sim.recorder import library_path
 from im2cube.sim.trace import Trace
 from im2cube.sim.user_launch import CompiledFile
+
+_RECORD_BYTES = 100  # of a trace and its runner, roughly
 
 
 class SimDriver:
@@ -71,6 +73,12 @@ class SimArena:
             self._file(kernel.source).build(kernel.name)
         self._results: dict[Region, tuple[str, TensorDesc]] = {}
         self._last_launches: Sequence[Launch] = ()
+
+    @property
+    def holdings(self) -> Mapping[int, int]:
+        """Its traces, and memory that it never shares, so that unwritten bytes stay poison."""
+        records = recorder.MAX_RECORDS - self._room
+        return {id(self): len(self._memory) + records * _RECORD_BYTES}
 
     def write(self, region: Region, data: Array) -> None:
         self._bytes(region)[...] = data

@@ -1,6 +1,6 @@
 """Batches cut into slices whose activations stay in L2."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from im2cube.a2.target.chips import Chip
@@ -54,6 +54,10 @@ class SlicedBatch:
             )
             for step in executable.steps
         ]
+
+    @property
+    def holdings(self) -> Mapping[int, int]:
+        return self.executable.holdings
 
     def run(self, feeds: Values) -> dict[str, Array]:
         return self._join(list(self.executable.run_many(self._pieces.cut([feeds]))))

@@ -10,15 +10,15 @@ from itertools import accumulate, groupby
 
 from im2cube.a2.builder import Builder, PendingStep
 from im2cube.a2.passes import barriers
-from im2cube.a2.program import Launch, Placed, Program, ProgramStep
+from im2cube.a2.passes.arenas import Arenas, place
+from im2cube.a2.program import Launch, Placed, Program, ProgramStep, SharedArena
 from im2cube.a2.stages import Buffer, Stage, Stored, type_code
 from im2cube.a2.target.abi import kernel_of, kernels, variants_of
 from im2cube.a2.target.chips import Chip
-from im2cube.a2.target.sizes import DATABLOCK, GIB
+from im2cube.a2.target.sizes import GIB, padded
 from im2cube.a2.target.user_kernel import UserKernel
 from im2cube.common.arena import plan_arena
 from im2cube.common.arrays import precision_name
-from im2cube.common.integers import round_up
 from im2cube.errors import ModelError
 from im2cube.execution.device import PlanStep, Unit
 
@@ -33,14 +33,29 @@ class _Slot:
     table: Buffer | None  # its entry in the chain's table, if it runs in a chain
 
 
+@dataclass(frozen=True)
+class _Memory:
+    """Every buffer's offset in the arena, and the fields of `Program` that describe the arena."""
+
+    offsets: Mapping[Buffer, int]
+    size: int
+    constants: bytes | memoryview
+    shared: SharedArena | None
+    own: Mapping[str, int]
+
+
 def link(
-    builder: Builder, outputs: Mapping[str, Stored], done: Callable[[str], None] = lambda name: None
+    builder: Builder,
+    outputs: Mapping[str, Stored],
+    done: Callable[[str], None] = lambda name: None,
+    arenas: Arenas | None = None,
 ) -> Program:
     """The Program of a builder's steps, once all are lowered. `done` is told each pass's name."""
     slots = _running_order(builder.pending_steps, chained=builder.options.fuse)
     done("place_barriers")
     edges = [stored.buffer for stored in (*builder.inputs.values(), *outputs.values())]
-    offsets, constants, size = _plan_arena(builder.pending_steps, slots, edges)
+    memory = _plan_arena(builder, slots, edges, arenas)
+    offsets, size = memory.offsets, memory.size
     if size > builder.chip.hbm_bytes:
         raise ModelError(
             f"the plan needs {size / GIB:.1f} GiB of memory, and {builder.chip.name} has "
@@ -68,7 +83,9 @@ def link(
     variants = variants_of((slot.stage.kernel, slot.stage.fields) for slot in slots)
     ends = placed(builder.inputs), placed(outputs)
     done("link")
-    return Program(size, constants, launches(slots), steps, *ends, variants)
+    return Program(
+        size, memory.constants, launches(slots), steps, *ends, variants, memory.shared, memory.own
+    )
 
 
 def _running_order(pending_steps: list[PendingStep], chained: bool) -> list[_Slot]:
@@ -88,33 +105,39 @@ def _running_order(pending_steps: list[PendingStep], chained: bool) -> list[_Slo
 
 
 def _plan_arena(
-    pending_steps: list[PendingStep], slots: list[_Slot], edges: list[Buffer]
-) -> tuple[dict[Buffer, int], bytes, int]:
-    """Every buffer's offset, the bytes of the constants, and the arena's size."""
+    builder: Builder, slots: list[_Slot], edges: list[Buffer], arenas: Arenas | None
+) -> _Memory:
+    pending_steps = builder.pending_steps
     used = dict.fromkeys(buffer for slot in slots for buffer in slot.stage.buffers())
     used |= dict.fromkeys(t.buffer for pending in pending_steps for t in pending.outputs.values())
     entries = {slot.table: slot for slot in slots if slot.table}
     starts = list(accumulate((entry.size for entry in entries), initial=0))
     weights = [buffer for buffer in used if buffer.constant is not None]
-    table = Buffer(starts[-1])
-    offsets, constants_end = place_in_a_row([table, *weights], 0)
-    offsets |= dict(zip(entries, starts, strict=False))
-    pinned, pinned_end = place_in_a_row(
-        [b for b in dict.fromkeys(edges) if b not in offsets], constants_end
-    )
-    offsets |= pinned
-    lives = {b: life for b, life in _lives(pending_steps, slots).items() if b not in offsets}
-    shared, size = place_by_life(lives, pinned_end)
-    offsets |= shared
+    fixed = [table := Buffer(starts[-1]), *weights]
+    offsets, constants_end = place_in_a_row(fixed, 0)
+    pinned, pinned_end = place_in_a_row([b for b in dict.fromkeys(edges) if b not in offsets], 0)
+    lives = _lives(pending_steps, slots)
+    lives = {b: life for b, life in lives.items() if b not in offsets and b not in pinned}
+    living, activation_bytes = place_by_life(lives, pinned_end)
+    own = {"weights": constants_end, "activations": activation_bytes}
 
-    constants = bytearray(constants_end)
-    contents = {buffer: buffer.constant or b"" for buffer in weights}
+    shared = arenas.choose(fixed, activation_bytes, builder.chip.hbm_bytes) if arenas else None
+    if shared:
+        offsets = {buffer: place(shared, buffer) for buffer in fixed}
+    constants = shared.constants.data if shared else memoryview(bytearray(constants_end))
+    offsets |= {
+        entry: offsets[table] + start for entry, start in zip(entries, starts, strict=False)
+    }
+    offsets |= {buffer: len(constants) + at for buffer, at in (pinned | living).items()}
+
+    contents = {} if shared else {buffer: buffer.constant or b"" for buffer in weights}
     for slot, after in zip(slots, [*(slot.scope for slot in slots[1:]), "none"], strict=False):
         if slot.table:
             contents[slot.table] = barriers.entry(slot.stage, after, offsets)
     for buffer, data in contents.items():
         constants[offsets[buffer] : offsets[buffer] + len(data)] = data
-    return offsets, bytes(constants), size
+    filled = constants[: shared.used] if shared else bytes(constants)
+    return _Memory(offsets, len(constants) + activation_bytes, filled, shared, own)
 
 
 def _lives(pending_steps: list[PendingStep], slots: list[_Slot]) -> dict[Buffer, tuple[int, int]]:
@@ -153,14 +176,6 @@ def _launches(
             fields = first.stage.resolved(offsets)
         launches.append(Launch(name, cores, kernel_of(name).pack(fields), steps))
     return tuple(launches)
-
-
-ALIGNMENT = 512  # transfers are fastest from such addresses
-
-
-def padded(size: int) -> int:
-    """The room for a buffer. As the runtime's allocator does, it leaves a datablock to overread."""
-    return round_up(round_up(size, DATABLOCK) + DATABLOCK, ALIGNMENT)
 
 
 def place_in_a_row(buffers: Iterable[Buffer], start: int) -> tuple[dict[Buffer, int], int]:

@@ -1,5 +1,7 @@
 """Units of memory, and the on-chip memories that every A2 has."""
 
+from im2cube.common.integers import round_up
+
 KIB = 1024
 MIB = 1024 * KIB
 GIB = 1024 * MIB
@@ -16,3 +18,9 @@ L0C_BYTES = 128 * KIB
 BIAS_TABLE_BYTES = 1 * KIB
 FIXPIPE_BUFFER_BYTES = 2 * KIB  # its part for quantization parameters
 UB_BYTES = 184 * KIB
+ALIGNMENT = 512  # transfers are fastest from such addresses
+
+
+def padded(size: int) -> int:
+    """The room for a buffer. As the runtime's allocator does, it leaves a datablock to overread."""
+    return round_up(round_up(size, DATABLOCK) + DATABLOCK, ALIGNMENT)
