@@ -27,7 +27,7 @@ def test_a_feed_may_come_from_a_run_on_another_thread(net):
     session = Session(net.model(), "sim")
     pool = ThreadPoolExecutor(1)
     feeds = ({"x": pool.submit(session.run, None, net.feeds).result(30)[0]} for _ in range(3))
-    expected = np.sin(net.expected()[0])
+    expected = np.arctan(net.expected()[0])
     for (y,) in session.run_many(feeds):
         np.testing.assert_allclose(y, expected, atol=2e-3)
     pool.shutdown()

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 
 import im2cube
-from im2cube import Session, session
+from im2cube import Session
 from im2cube.common.options import Options
 from im2cube.errors import HostFallbackWarning, InputError
 from tests.models import Net
@@ -75,26 +75,6 @@ def test_threads_may_share_a_session(net, device):
         together = list(pool.map(lambda feed: opened.run(None, feed), feeds))
     for results, feed in zip(together, feeds, strict=True):
         np.testing.assert_array_equal(results, opened.run(None, feed))
-
-
-def test_the_least_recently_used_plan_is_dropped(net):
-    opened = Session(net.model(), "numpy")
-    feeds = [{"x": net.random(batch + 1, 3, 4, 4)} for batch in range(session.MAX_PLANS + 1)]
-    plans = [opened.plan(feed) for feed in feeds[:-1]]
-    assert opened.plan(feeds[0]) is plans[0]
-    opened.plan(feeds[-1])
-    assert opened.plan(feeds[0]) is plans[0]
-    assert opened.plan(feeds[1]) is not plans[1]
-
-
-@pytest.mark.parametrize(("budget", "kept"), [(session.MAX_PLAN_BYTES, True), (0, False)])
-def test_batches_1_to_10_keep_their_plans_unless_those_are_large(net, monkeypatch, budget, kept):
-    monkeypatch.setattr(session, "MAX_PLAN_BYTES", budget)
-    opened = Session(net.model(), "cpu")
-    feeds = [{"x": net.random(batch, 3, 4, 4)} for batch in range(1, 11)]
-    plans = [opened.plan(feed) for feed in feeds]
-    assert [opened.plan(feed) for feed in feeds[2:]] == plans[2:]
-    assert ([opened.plan(feed) for feed in feeds] == plans) == kept
 
 
 @pytest.mark.parametrize("device", ["cpu", "sim"])

@@ -1,8 +1,6 @@
 """A model on a device."""
 
 import inspect
-import threading
-import warnings
 from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import partial, reduce
 from itertools import chain, groupby
@@ -13,7 +11,7 @@ import xxhash
 from typing_extensions import Self
 
 from im2cube.common.arrays import PRECISIONS, Array, Values
-from im2cube.common.locks import NO_FORK
+from im2cube.common.callers import warn_caller
 from im2cube.common.options import Options
 from im2cube.devices import open_device
 from im2cube.errors import HostFallbackWarning, InputError
@@ -21,6 +19,7 @@ from im2cube.execution.device import Observer, unobserved
 from im2cube.execution.fallback import describe_host_means, describe_host_steps, host_steps
 from im2cube.execution.pipeline import Form, plan_model
 from im2cube.execution.plan import Plan
+from im2cube.execution.plan_cache import PlanCache
 from im2cube.extend import CustomOp
 from im2cube.graph import Graph
 from im2cube.graph.passes.assign_types import check_patterns
@@ -29,9 +28,6 @@ from im2cube.model import Model, ValueInfo
 from im2cube.model.feeds import check_feeds
 from im2cube.opening import FolderPlanner, ModelSource, model_to_plan, resolve
 
-# A session keeps its last plans: always the fewer, and up to the more while they are small.
-MIN_PLANS, MAX_PLANS = 8, 32
-MAX_PLAN_BYTES = 2 << 30
 _UNHASHED_BYTES = 4096
 _OPTIONS = inspect.signature(Options)
 
@@ -54,10 +50,8 @@ class Session:
         self._planner.prepare(self._device)
         self._guard = Guard(self.options, self._device)
         self._guard.adopt(self._planner.form)
-        self._plans: dict[tuple[Form, Hashable], Plan] = {}
-        self._lock = threading.Lock()
+        self._plans: PlanCache[tuple[Form, Hashable]] = PlanCache()
         self._named_in_warning: set[str] = set()
-        self._closed = False
 
     @property
     def device(self) -> str:
@@ -135,10 +129,14 @@ class Session:
 
     def observe_planning(self, feeds: Values, observer: Observer) -> None:
         """Makes `first_plan` afresh, for an observer of its passes. Not a public interface."""
-        with NO_FORK, self._lock:
-            self._check_open()
-            names = self._output_names(None)
-            self._make_plan(self.model, feeds, names, self._guard.form, observer).close()
+        names, form = self._output_names(None), self._guard.form
+        self._plans.make_aside(partial(self._make_plan, self.model, feeds, names, form, observer))
+
+    def has_plan(self, feeds: Values) -> bool:
+        """Whether `first_plan` is made already. Not a public interface."""
+        return (
+            _cache_key(self.model, feeds, self._output_names(None), self._guard.form) in self._plans
+        )
 
     def padded(self, feeds: dict[str, Array]) -> dict[str, Array]:
         """Checked feeds as a compiled folder's plan takes them. Not a public interface."""
@@ -166,7 +164,7 @@ class Session:
             held = {n: v.copy() if n in self.model.static_inputs else v for n, v in first.items()}
             planner = partial(self._plan, self.model, held, outputs)
             for plan, results in self._guard.run_many(planner, group):
-                self._check_open()
+                self._plans.check_open()
                 yield self._finish(plan, results, names)
 
     def _guarded(self, model: Model, feeds: Values, outputs: Sequence[str]) -> tuple[Plan, Values]:
@@ -184,37 +182,22 @@ class Session:
 
     def _plan(self, model: Model, feeds: Values, outputs: Sequence[str], form: Form) -> Plan:
         names = tuple(dict.fromkeys(outputs))
-        key = form, (model, _plan_key(model, feeds), names)
-        with NO_FORK, self._lock:
-            self._check_open()
-            # Reinsert it at the end, so that the first plan is the least recently used.
-            plan = self._plans.pop(key, None)
-            is_new = plan is None
-            if plan is None:
-                with self._planner.planning(model, feeds, names):
-                    plan = self._make_plan(model, feeds, names, form)
-                # The plans in any form that the guard has tried or left are of no more use.
-                self._plans = {k: v for k, v in self._plans.items() if k[0] in self._guard.forms}
-            self._plans[key] = plan
-            while is_new and self._keeps_too_much():
-                # Not closed, since another thread may be running it: it is garbage-collected.
-                del self._plans[next(iter(self._plans))]
-        return plan
 
-    def _keeps_too_much(self) -> bool:
-        size = sum(sum(plan.memory.values()) for plan in self._plans.values())
-        return len(self._plans) > (MIN_PLANS if size > MAX_PLAN_BYTES else MAX_PLANS)
+        def make() -> Plan:
+            with self._planner.planning(model, feeds, names):
+                return self._make_plan(model, feeds, names, form)
+
+        # The plans in any form that the guard has tried or left are of no more use.
+        key = _cache_key(model, feeds, names, form)
+        return self._plans.get(key, make, lambda other: other[0] in self._guard.forms)
 
     def close(self) -> None:
         """Release the device and its memory now."""
-        with NO_FORK, self._lock:
-            self._closed = True
-            try:
-                while self._plans:
-                    self._plans.popitem()[1].close()
-            finally:
-                if self._device:
-                    self._device.close()
+        try:
+            self._plans.close()
+        finally:
+            if self._device:
+                self._device.close()
 
     def __enter__(self) -> Self:
         return self
@@ -226,10 +209,6 @@ class Session:
         if isinstance(names, str):
             raise InputError(f"output names must be a list or None; got the string {names!r}")
         return names or [output.name for output in self.model.outputs]
-
-    def _check_open(self) -> None:
-        if self._closed:
-            raise InputError("this session is closed")
 
     def _make_plan(
         self,
@@ -254,7 +233,7 @@ class Session:
         lack = f"{self.device} cannot run {describe_host_steps(kinds)}"
         self._named_in_warning.update(nodes)
         means = describe_host_means(graph, self._device)
-        warnings.warn(f"{lack}: running on the host, {means}", HostFallbackWarning, stacklevel=8)
+        warn_caller(f"{lack}: running on the host, {means}", HostFallbackWarning)
 
 
 def _spelled_out(signature: inspect.Signature) -> inspect.Signature:
@@ -285,6 +264,12 @@ def _fingerprint(value: Array) -> bytes:
     if value.nbytes <= _UNHASHED_BYTES or value.dtype.hasobject:
         return value.tobytes()
     return xxhash.xxh3_128_digest(value.ravel().view(np.uint8).data)
+
+
+def _cache_key(
+    model: Model, feeds: Values, outputs: Sequence[str], form: Form
+) -> tuple[Form, Hashable]:
+    return form, (model, _plan_key(model, feeds), tuple(dict.fromkeys(outputs)))
 
 
 def _plan_key(model: Model, feeds: Values) -> Hashable:

@@ -141,7 +141,14 @@ class Executable(Protocol):
 
     @property
     def memory(self) -> Mapping[str, int]:
-        """The bytes of "weights" and of "activations" that it holds."""
+        """The bytes of "weights" and of "activations" that it needs."""
+
+    @property
+    def holdings(self) -> Mapping[int, int]:
+        """The bytes of each piece of memory that it keeps in use, by the `id` of that piece.
+
+        Plans that share a piece list it alike, so that it counts once.
+        """
 
     @property
     def limits(self) -> Mapping[str, float]:

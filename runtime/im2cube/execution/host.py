@@ -26,6 +26,7 @@ class HostSteps:
         # A device may have taken only some of a decomposed node's steps.
         nodes = (each for node in model.nodes for each in graph.decomposed.get(node.name, (node,)))
         self._reference = Reference(replace(model, nodes=tuple(nodes)))
+        self.holdings: Mapping[int, int] = {}
         self.steps = [replace(self._summary(step), by_reference=True) for step in graph.steps]
         self.memory: Mapping[str, int] = {"weights": 0, "activations": 0}
         self.limits: Mapping[str, float] = {}
@@ -96,7 +97,7 @@ class HostKernels:
         typed = assign_types(graph, TypeRules(graph, host.precision, policy=host.types))
         self._own = own = host.compile(replace(typed, is_watched=False))
         self.steps = [replace(row, unit="host", tiling=f"{host.name} kernels") for row in own.steps]
-        self.memory, self.limits = own.memory, own.limits
+        self.memory, self.holdings, self.limits = own.memory, own.holdings, own.limits
         self.run, self.run_many, self.trace, self.close = (
             own.run,
             own.run_many,

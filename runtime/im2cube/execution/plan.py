@@ -19,6 +19,8 @@ from im2cube.execution.host import HostKernels, HostSteps
 from im2cube.graph import Graph, Step
 from im2cube.model import Model
 
+_STEP_BYTES = 10_000  # of the Python objects that describe one step, roughly
+
 
 class _PlanPart(NamedTuple):
     graph: Graph
@@ -100,6 +102,21 @@ class Plan:
         for part in self._parts:
             total.update(part.executable.memory)
         return dict(total)
+
+    @property
+    def holdings(self) -> Mapping[int, int]:
+        """What its parts hold, with the graph's own weights and its Python objects."""
+        weights = (each for step in self.graph.steps for each in step.op.rounded_constants())
+        arrays = (*weights, *self.graph.constants.values())
+        owners = (
+            x.base if isinstance(x.base, np.ndarray) else x
+            for x in arrays
+            if isinstance(x, np.ndarray)
+        )
+        held = {id(self): len(self.steps) * _STEP_BYTES} | {id(x): x.nbytes for x in owners}
+        for executable in self.executables:
+            held |= executable.holdings
+        return held
 
     def run(self, feeds: Values) -> dict[str, Array]:
         with NO_FORK:

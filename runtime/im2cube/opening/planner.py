@@ -2,7 +2,6 @@
 
 import json
 import platform
-import warnings
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import asdict
@@ -10,6 +9,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, cast
 
 from im2cube.common.arrays import Values
+from im2cube.common.callers import warn_caller
 from im2cube.common.files import release
 from im2cube.common.options import Options
 from im2cube.errors import DeviceError, ReplanWarning
@@ -75,11 +75,11 @@ class FolderPlanner:
         if not (folder := self._folder):
             return
         if folder.tilings is None:
-            _warn(folder, _why_no_tilings(folder.manifest), stacklevel=4)  # `Session`'s caller
+            _warn(folder, _why_no_tilings(folder.manifest))
             return
         a2, (chip, tilings) = cast("A2Device", device), _decode_tilings(folder.tilings)
         if reason := _why_unfit(a2, chip, folder.manifest):
-            _warn(folder, reason, stacklevel=4)
+            _warn(folder, reason)
         else:
             # The same chip and options give the same Programs, which the kernel library covers.
             a2.chip, self._tilings = chip, tilings
@@ -112,11 +112,11 @@ class FolderPlanner:
 
         shapes = {name: value.shape for name, value in feeds.items()}
         if self._asks_for_more(outputs):
-            _warn(self._folder, "its plans give only the model's outputs", stacklevel=8)
+            _warn(self._folder, "its plans give only the model's outputs")
         elif shapes not in self._folder.manifest.shapes and not self._has_missed:
             self._has_missed = True  # a server's clients may bring sizes without end
             given = ", ".join(f"{name} {list(shape)}" for name, shape in shapes.items())
-            _warn(self._folder, f"it has no plan for {given}", stacklevel=8)  # `run`'s caller
+            _warn(self._folder, f"it has no plan for {given}")
         return known_tilings(dict(self._tilings))
 
     def _asks_for_more(self, outputs: Sequence[str]) -> bool:
@@ -176,6 +176,6 @@ def _why_unfit(device: "A2Device", compiled: "Chip", manifest: Manifest) -> str 
     return f"it was compiled with {' and '.join(differences)}" if differences else None
 
 
-def _warn(folder: CompiledFolder, reason: str, stacklevel: int) -> None:
+def _warn(folder: CompiledFolder, reason: str) -> None:
     message = f"{folder.path}: {reason}; planning again from the model inside"
-    warnings.warn(message, ReplanWarning, stacklevel=stacklevel)
+    warn_caller(message, ReplanWarning)

@@ -23,7 +23,7 @@ from im2cube.lowering.batch_pieces import Pieces
 from im2cube.opening import why_not_any_batch
 from im2cube.serve.access import Refusal
 from im2cube.serve.models import ServedModel
-from im2cube.session import MAX_PLANS, Session
+from im2cube.session import Session
 
 ItemShapes: TypeAlias = tuple[tuple[str, Shape], ...]  # of each input, without the batch axis
 PROOFS_KEPT = 4096
@@ -51,8 +51,7 @@ class Card:
         self.number = number
         self.works = False
         self.sessions: dict[ServedModel, Session] = {}
-        self.recent: deque[Hashable] = deque(maxlen=MAX_PLANS)  # batches that it has planned for
-        self.planner = ThreadPoolExecutor(1)  # runs the other batches
+        self.planner = ThreadPoolExecutor(1)  # runs the batches that have no plan yet
         self._has_run: tuple[Session, Values] | None = None
 
     def warm(self, served: ServedModel, stack: ExitStack) -> None:
@@ -69,7 +68,18 @@ class Card:
                 raise ModelError(f"cannot warm {served.name} for {listed}:", *error.args) from None
             if shapes is served.examples[0]:
                 self.run(served, feeds, None)
-            self.recent.append(_signature([Job(served, feeds)]))
+
+    def has_plans(self, batch: Sequence[Job]) -> bool:
+        first, items = batch[0], sum(job.items for job in batch)
+        session = self.sessions[first.served]
+        if len(batch) == 1 and (not items or items in first.served.batches):
+            return session.has_plan(first.feeds)
+        return all(
+            session.has_plan(
+                {n: np.broadcast_to(x[0], (size, *x.shape[1:])) for n, x in first.feeds.items()}
+            )
+            for size in {*Pieces.of(items, first.served.batches).sizes}
+        )
 
     def run(self, served: ServedModel, feeds: Values, pieces: Pieces | None) -> list[Array]:
         session = self.sessions[served]
@@ -150,7 +160,7 @@ class Batcher:
 
     def _work(self, card: Card) -> None:
         while batch := self._take(card):
-            if _signature(batch) in card.recent:
+            if card.has_plans(batch):
                 self._answer(card, batch)
             else:  # the card goes on with the shapes that it knows
                 card.planner.submit(self._answer, card, batch)
@@ -186,8 +196,6 @@ class Batcher:
                 return
             results = None
         if results:
-            if (signature := _signature(batch)) not in card.recent:
-                card.recent.append(signature)
             self._on_batch(batch[0].served, sum(job.items or 1 for job in batch))
             for job, outputs in zip(batch, results, strict=True):
                 job.outputs.set_result(outputs)
@@ -222,12 +230,6 @@ class Batcher:
             while self._waiting and not self.working_cards:
                 for job in self._waiting.popitem()[1]:
                     job.outputs.set_exception(Refusal(503, "no card works"))
-
-
-def _signature(batch: Sequence[Job]) -> Hashable:
-    """What decides the plans that a batch needs."""
-    served, items = batch[0].served, sum(job.items for job in batch)
-    return served, batch[0].shapes, items and frozenset(Pieces.of(items, served.batches).sizes)
 
 
 def _stays_apart(served: ServedModel, shapes: ItemShapes, items: int) -> bool:
