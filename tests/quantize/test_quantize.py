@@ -78,7 +78,7 @@ def test_the_file_is_standard_and_close_to_the_float_model(result):
     assert relative_l2(theirs, net.expected()[0]) < 0.03
     assert error_on_new_input(net, result.model) < 0.03
     assert 0 < result.outputs[0].relative_l2 < 0.03 and result.outputs[0].same_top_class > 0.8
-    assert (result.inputs, result.measured_inputs, result.kept_float) == (20, 5, ())
+    assert (result.inputs, result.measured_inputs, result.kept_float) == (20, 8, ())
 
 
 def test_it_is_made_for_the_chip(result):
@@ -135,14 +135,14 @@ def test_nothing_is_written_if_no_useful_model_meets_the_limit(tmp_path):
 
 def test_the_error_is_judged_on_inputs_that_were_held_out():
     model, given = offset().model(), list(inputs(4, (1, 8, 6, 6)))
-    given[2] *= 20
+    given[1] *= 20
     with pytest.raises(AccuracyError):
         quantize(model, given)
 
 
 def test_one_array_may_hold_all_the_inputs():
     result = quantize(classifier().model(), np.concatenate(list(inputs(8))))
-    assert (result.inputs, result.measured_inputs) == (8, 2)
+    assert (result.inputs, result.measured_inputs) == (8, 4)
 
 
 def gated(net, x):

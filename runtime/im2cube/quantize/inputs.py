@@ -20,7 +20,8 @@ from im2cube.model import Model
 from im2cube.model.feeds import check_feeds
 
 Input: TypeAlias = str | os.PathLike[str] | NDArray[Any] | Mapping[str, Any]
-_HELD_OUT_EVERY, _MOST_HELD_OUT = 4, 32
+# A quarter of the runs is held out, or up to half of a few: one or two would pass a model by luck.
+_FEWEST_HELD_OUT, _MOST_HELD_OUT = 8, 32
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,8 @@ def store_runs(
 
 def hold_out(runs: Sequence[Run]) -> tuple[Sequence[Run], Sequence[Run]]:
     """The runs to calibrate on, and others, evenly spread, to judge by. A lone run does both."""
-    count = min(max(len(runs) // _HELD_OUT_EVERY, 1), _MOST_HELD_OUT)
+    fewest = min(max(len(runs) // 2, 1), _FEWEST_HELD_OUT)
+    count = min(max(len(runs) // 4, fewest), _MOST_HELD_OUT)
     held = {(2 * at + 1) * len(runs) // (2 * count) for at in range(count)}
     rest = [run for at, run in enumerate(runs) if at not in held]
     return rest or runs, [runs[at] for at in sorted(held)]

@@ -83,7 +83,7 @@ def quantize(
     """Quantize a float model to int8, in ONNX's QDQ form with a weight scale for each channel.
 
     inputs: photos, tensor files or folders of them; or arrays, or dicts of them by input name.
-        They are read once, one at a time. A quarter, up to 32, is held out to judge the result.
+        They are read once, one at a time. Up to 32 are held out to judge the result.
     output: a file to write the model to. It is in the result either way.
     max_error: the largest relative L2 error of an output. Layers stay in float to meet it, and
         `AccuracyError` is raised if too many would have to.
