@@ -93,10 +93,11 @@ def test_a_kernel_too_large_for_direct_jumps_is_built_with_long_ones(tmp_path, c
     assert cached_library(toolkit_running(tmp_path, script), PLAIN).read_text() == "long\n"
 
 
-def test_a_cache_that_cannot_be_made_is_named(tmp_path, cache):
+def test_a_cache_that_cannot_be_made_only_warns(tmp_path, cache):
     cache.parents[1].touch()
-    with pytest.raises(DeviceError, match=r"cannot keep .*my cache"):
-        cached_library(toolkit_running(tmp_path, ""), PLAIN)
+    with pytest.warns(match=r"my cache.* cannot keep"):
+        library = cached_library(toolkit_running(tmp_path, 'echo built >"$3"'), PLAIN)
+    assert library.read_text() == "built\n"
 
 
 def test_a_broken_library_is_named(tmp_path):

@@ -14,7 +14,7 @@ from typing import Any
 from im2cube.common.files import write_whole
 from im2cube.errors import InputError
 
-MAX_BYTES = 64 << 20  # of each cache's folder
+MAX_BYTES = 64 << 20  # of each folder of JSON
 _BLOCK = 4096  # what the smallest file takes
 _unchecked: Counter[Path] = Counter()  # what may still go into each folder before it is trimmed
 
@@ -35,7 +35,7 @@ def write_cached(path: Path, version: int, **fields: Any) -> None:
     content = json.dumps(stored).encode()
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        make_room(path.parent, len(content))
+        make_room(path.parent, len(content), ".json", MAX_BYTES)
         with write_whole(path) as file:
             file.write(content)
     except (OSError, InputError) as error:  # a read-only home costs time, nothing more
@@ -49,7 +49,7 @@ def mark_used(path: Path) -> None:
         os.utime(path)
 
 
-def make_room(folder: Path, size: int, suffix: str = ".json") -> None:
+def make_room(folder: Path, size: int, suffix: str, most: int) -> None:
     """Removes the files that were used longest ago, so that one of this size keeps to the limit.
 
     It leaves a quarter of the limit free, and lists the folder again only when that is spent.
@@ -57,13 +57,13 @@ def make_room(folder: Path, size: int, suffix: str = ".json") -> None:
     _unchecked[folder] -= max(size, _BLOCK)
     if _unchecked[folder] >= 0:
         return
-    _unchecked[folder] = MAX_BYTES // 4
+    _unchecked[folder] = most // 4
     files = []
     for path in folder.glob(f"*{suffix}"):
         with suppress(OSError):  # another process has removed it
             status = path.stat()
             files.append((status.st_mtime_ns, max(status.st_size, _BLOCK), path))
-    room = MAX_BYTES - _unchecked[folder] - max(size, _BLOCK)
+    room = most - _unchecked[folder] - max(size, _BLOCK)
     for _, taken, path in sorted(files, reverse=True):
         if (room := room - taken) < 0:
             with suppress(OSError):

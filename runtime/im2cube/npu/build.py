@@ -7,12 +7,14 @@ import subprocess
 import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Sequence
+from functools import cache
 from pathlib import Path
 from typing import TypeAlias
 
 from im2cube.a2.program import Program
 from im2cube.a2.target.abi import kernels
 from im2cube.a2.target.user_kernel import UserKernel, read_sources
+from im2cube.common.cache import make_room, mark_used
 from im2cube.common.files import bundled, cache_folder, source_digest, write_whole
 from im2cube.errors import CardFault, DeviceError, SteppedDownWarning
 from im2cube.npu.library import Contents, user_source
@@ -24,6 +26,7 @@ _NO_AUTO_SYNC = "--cce-auto-sync=off"  # or bisheng may add barriers that the si
 _TOO_FAR = "out of jump/jumpc imm range"
 _LONG_JUMPS = ("-mllvm", "-cce-aicore-jump-expand=true")
 _SHOWN_LINES = 20
+_MOST_CACHED_BYTES = 1 << 30
 # CANN knows a kernel by the address of its symbol. If that were global, a kernel named `conv` could
 # be taken for another library's.
 _EXPORTS = "{ global: im2cube_*; local: *; };\n"
@@ -71,16 +74,36 @@ def _cached(name: str, make: Callable[[Path], Path]) -> Path:
     folder = cache_folder("kernels")
     library = folder / f"{name}.so"
     if library.exists():
+        mark_used(library)
         return library
     try:
-        folder.mkdir(parents=True, exist_ok=True)
-        with (folder / "lock").open("a") as lock:
-            fcntl.flock(lock, fcntl.LOCK_EX)  # of workers that start together, one builds
-            if not library.exists():
-                with tempfile.TemporaryDirectory(dir=folder) as scratch:
-                    make(Path(scratch)).replace(library)
+        return _kept(library, make)
     except OSError as error:
-        raise DeviceError(f"cannot keep the kernel library in {folder}: {error}") from error
+        warnings.warn(f"{folder} cannot keep kernel libraries: {error.strerror}", stacklevel=1)
+    try:
+        return _kept(Path(_until_exit().name, library.name), make)
+    except OSError as error:
+        raise DeviceError(f"there is no room to build the kernel library: {error}") from error
+
+
+@cache
+def _until_exit() -> "tempfile.TemporaryDirectory[str]":
+    return tempfile.TemporaryDirectory()
+
+
+def _kept(library: Path, make: Callable[[Path], Path]) -> Path:
+    folder = library.parent
+    folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "lock").open("a") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # of workers that start together, one builds
+        if not library.exists():
+            # Built elsewhere, since a compiler that finds the disk full blames the kernels.
+            with tempfile.TemporaryDirectory() as scratch:
+                content = make(Path(scratch)).read_bytes()
+            make_room(folder, len(content), ".so", _MOST_CACHED_BYTES)
+            with tempfile.TemporaryDirectory(dir=folder) as scratch:
+                Path(scratch, library.name).write_bytes(content)
+                Path(scratch, library.name).replace(library)
     return library
 
 
