@@ -66,6 +66,8 @@ def any_block_tiles(seed):
         chosen = rng.integers(fields[0].size)
         *cut, core_items = (int(field[chosen]) for field in fields)
         convs = 1 + bool(problem.input_planes) + bool(problem.columns)
-        return BlockTiles(problem, buffers, *cut, core_items + int(rng.integers(3))), -1e6 * convs
+        bands = -(-problem.y.out_size // cut[0])
+        core_items += int(rng.integers(3)) * (bands if problem.averages else 1)
+        return BlockTiles(problem, buffers, *cut, core_items), -1e6 * (convs**2 + problem.averages)
 
     return any_tiles

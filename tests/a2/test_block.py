@@ -63,6 +63,39 @@ def test_any_valid_tiling_gives_the_same_block(case, buffers, seed):
     assume(any(", " in step.operator for step in plan.steps))
 
 
+@st.composite
+def mixed_blocks(draw):
+    """A net that ends a block in its depthwise conv, with any activation and perhaps a mean."""
+    pair = lambda low, high: draw(st.tuples(*[st.integers(low, high)] * 2))  # noqa: E731
+    net, channels, kernel = Net(seed=draw(st.integers(0, 99))), draw(st.integers(2, 90)), pair(1, 9)
+    y = net.input((draw(st.integers(1, 3)), channels, *pair(2, 20)))
+    if draw(st.booleans()):
+        y = net.Relu(net.conv(y, channels, channels))
+    window = {"strides": pair(1, 2), "pads": [k // 2 for k in kernel] * 2}
+    y = net.conv(y, channels, channels, kernel, channels, **window)
+    y = net.node(draw(st.sampled_from(["HardSwish", "Relu", "Tanh"])), y)
+    return net, [y, net.GlobalAveragePool(net.Identity(y))][: draw(st.integers(1, 2))]
+
+
+@settings(max_examples=30)
+@given(
+    mixed_blocks(), st.sampled_from(["fp16", "bf16"]), st.sampled_from([1, 2]), st.integers(0, 999)
+)
+def test_any_valid_tiling_gives_the_same_activation_and_means(case, precision, buffers, seed):
+    net, outputs = case
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(block, "best_block_tiles", any_block_tiles(seed))
+        plan = assert_matches(net, *outputs, precision=precision, buffers=buffers, guard=False)
+    tilings = " ".join(step.tiling for step in plan.steps)
+    assume("at a time" in tilings)
+    assert ("summed by the step before" in tilings) == (len(outputs) == 2)
+
+
+def test_weights_that_scaling_would_overflow_are_added_in_shares():
+    plan = assert_matches(inverted_residual(expand=2.5, project=0.01), guard=False)
+    assert operators(plan) == ["Conv 1×1, dw 3×3, 1×1"]
+
+
 def inverted_residual(activation=("Clip", 0.0, 6.0), expand=0.25, project=0.15, bias=0.0):
     net = Net()
     x = y = net.input((1, 16, 9, 9))
@@ -105,7 +138,7 @@ def test_what_the_kernel_cannot_do_runs_as_three_convs(shape, options):
 @pytest.mark.parametrize(
     "shape",
     [
-        pytest.param({"expand": 3.0}, id="scaled weights would overflow"),
+        pytest.param({"expand": 12.0}, id="scaled weights would overflow"),
         pytest.param({"project": 1e-3, "bias": 3e4}, id="scaled weights would lose their digits"),
         pytest.param({"project": 2e3}, id="saturation might hide an overflow"),
     ],

@@ -1,5 +1,6 @@
 import ctypes
 
+import numpy as np
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
@@ -12,7 +13,7 @@ from im2cube.a2.target.chips import CHIPS
 from im2cube.a2.target.layouts import TensorDesc
 from im2cube.bench import bench
 from im2cube.bench.specs import conv_model
-from tests.a2.support import any_conv_tiles, assert_matches, program_of
+from tests.a2.support import any_conv_tiles, assert_matches, program_of, sim_session
 from tests.models import Net
 
 PRECISIONS = st.sampled_from(["fp16", "bf16", "fp32"])
@@ -191,3 +192,61 @@ def test_a_conv_reads_and_writes_slices_of_wider_tensors(monkeypatch, depthwise)
     second = net.conv(first, 24, 24, 3, 24, pads=[1] * 4)
     net.conv(net.Add(net.conv(second, 24, 24), first), 24, 8)
     assert_matches(net, depthwise=depthwise)
+
+
+def conv_step(plan):
+    return next(step for step in plan.steps if "conv1" in step.nodes)
+
+
+@pytest.mark.parametrize(
+    ("shape", "outputs", "kernel", "precision", "activation", "unit"),
+    [
+        ((2, 24, 7, 7), 40, 1, "fp16", "Relu", "cube"),
+        ((1, 16, 1, 17), 300, 3, "bf16", "Identity", "cube"),
+        ((1, 16, 5, 5), 16, 1, "fp16", "HardSwish", "mixed"),
+        ((1, 16, 5, 5), 16, 1, "fp32", "Relu", "mixed"),
+    ],
+)
+def test_the_cube_adds_a_residual_if_that_leaves_the_vector_cores_nothing(
+    shape, outputs, kernel, precision, activation, unit
+):
+    net = Net()
+    y = net.conv(net.input(shape), shape[1], outputs, kernel, pads=[kernel // 2] * 4)
+    net.node(activation, net.Add(y, net.input((shape[0], outputs, *shape[2:]))))
+    assert conv_step(assert_matches(net, precision=precision, guard=False)).unit == unit
+
+
+def test_an_infinite_residual_stays_in_its_own_channel():
+    net = Net()
+    y, residual = net.conv(net.input((1, 16, 3, 3)), 16, 16), net.input((1, 16, 3, 3))
+    net.Relu(net.Add(y, residual))
+    net.feeds[residual][0, :2, 1, 1] = np.inf, -np.inf
+    (result,) = sim_session(net).run(None, net.feeds)
+    np.testing.assert_allclose(result, net.expected()[0], atol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("size", "window", "precision"),
+    [
+        ((2, 2), {"pads": [1] * 4}, "fp16"),
+        ((4, 3), {"pads": [2, 0, 1, 3], "strides": [2, 1], "dilations": [1, 2]}, "bf16"),
+        ((1, 3), {"pads": [1] * 4}, "fp32"),
+    ],
+)
+@pytest.mark.parametrize("has_epilogue", [False, True])
+def test_many_tiny_images_are_the_rows_of_one_matrix(size, window, precision, has_epilogue):
+    net = Net()
+    y = net.conv(net.input((150, 20, *size)), 20, 27, 3, **window)
+    if has_epilogue:
+        net.HardSwish(net.Add(y, net.input(net.expected(y)[0].shape)))
+    assert "unrolled" in conv_step(assert_matches(net, precision=precision, guard=False)).tiling
+
+
+def test_a_column_is_tiled_as_a_row():
+    tilings = set()
+    for flip in (1, -1):
+        net = Net()
+        x = net.input((2, 20, *(90, 1)[::flip]))
+        net.conv(x, 20, 20, (7, 1)[::flip], pads=[*(3, 0)[::flip], *(2, 0)[::flip]])
+        tilings.add(conv_step(assert_matches(net)).tiling)
+    assert len(tilings) == 1

@@ -4,6 +4,7 @@ import pytest
 
 from im2cube.a2 import offers
 from im2cube.a2.tiling.splits import output_splits
+from im2cube.bench import bench
 from im2cube.validate import validate
 from tests.a2.support import assert_matches, plan_of
 from tests.models import Net
@@ -15,6 +16,17 @@ def gated(shape, hidden, gate="HardSigmoid"):
     net.feeds[x] += net.random(shape[0], channels, 1, 1)
     y = net.Relu(net.conv(net.GlobalAveragePool(x), channels, hidden))
     net.Mul(x, net.node(gate, net.conv(y, hidden, channels)))
+    return net
+
+
+def mobile_block(batch, channels, size, activation):
+    """A depthwise conv, a squeeze-and-excite and a projection."""
+    net = Net()
+    x = net.input((batch, channels, size, size))
+    y = net.node(activation, net.conv(x, channels, channels, 5, channels, pads=[2] * 4))
+    hidden = net.Relu(net.conv(net.GlobalAveragePool(y), channels, 10))
+    gate = net.HardSigmoid(net.conv(hidden, 10, channels))
+    net.Add(net.conv(net.Mul(y, gate), channels, channels), x)
     return net
 
 
@@ -60,3 +72,21 @@ def test_what_the_kernels_cannot_do_stays_apart(shape, options):
 @pytest.mark.parametrize("net", [gated((1, 40, 5, 7), 10), classifier((1, 50, 3, 3), 20)])
 def test_the_fused_step_validates(net):
     assert validate(net.model(), net.feeds, device="sim").passed
+
+
+@pytest.mark.parametrize("split", [0, 1], ids=["by planes", "by pixels"])
+@pytest.mark.parametrize("activation", ["HardSwish", "Softplus"])
+def test_the_squeeze_applies_the_activation_of_the_conv_before(activation, split, monkeypatch):
+    monkeypatch.setattr(offers, "output_splits", lambda *args: [output_splits(*args)[split]])
+    net = mobile_block(1, 40, 7, activation)
+    assert activation in operators(assert_matches(net, guard=False))
+    assert validate(net.model(), net.feeds, device="sim").passed
+
+
+def test_a_batch_needs_no_barrier_among_all_cores_from_the_depthwise_conv_to_the_projection():
+    net = mobile_block(5, 40, 7, "HardSwish")
+    assert_matches(net, barrier_us=20, guard=False)
+    layers = bench(net.model(), device="sim", barrier_us=20, guard=False).layers
+    assert [layer.wait_us for layer in layers if layer.step.nodes][1:] == [0] * 5
+    assert "summed by the step before" in [layer.step.tiling for layer in layers]
+    assert validate(net.model(), net.feeds, device="sim", barrier_us=20).passed

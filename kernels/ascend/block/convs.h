@@ -58,7 +58,14 @@ public:
             window.mExtension = spare ? rows : count;
             LoadData<T, KEEP_REGISTERS>(tiles_.NewLeft(), input, window);
             tiles_.Loaded();
-            tiles_.Multiply(sum, Tiles::Product(MaxOf(count, 2), columns, expand_.usedDepth));
+            const MmadParams product = Tiles::Product(MaxOf(count, 2), columns, expand_.usedDepth);
+            tiles_.Multiply(sum, product);
+            for (uint32_t i = 0; i < expand_.repeats; ++i) {
+                if (Tiles::IsSmall(count, columns)) {
+                    PipeBarrier<PIPE_M>();
+                }
+                tiles_.MultiplyAdd(sum, product);
+            }
             tiles_.Summed();
             Tiles::Store(dst[first * C0], pixels, sum, {count, columns, rows}, expand_.relu);
         }
@@ -72,7 +79,6 @@ public:
                  band.inner.padBefore, band.inner.padAfter);
         const uint32_t srcPitch = band.inner.inside.count * filter_.x.size * C0;
         const uint32_t pixels = band.output.count * filter_.pitch;
-        const uint32_t taps = filter_.y.kernel * filter_.x.kernel;
         for (uint32_t done = 0; done < planes.count; done += filter_.tilePlanes) {
             const uint32_t plane = planes.first + done;
             const uint32_t count = MinOf(filter_.tilePlanes, planes.count - done);
@@ -80,24 +86,34 @@ public:
                 const uint32_t rows = MinOf(filter_.tileRows, band.output.count - row);
                 tiles_.NextStep();
                 const LocalTensor<Sum> sums = tiles_.NextSum();
+                const uint32_t m = rows * filter_.pitch;
                 if (row == 0) {
-                    tiles_.LoadRight(constants_.weights[filter_.weights + plane * taps * C0 * C0],
-                                     count * taps * PLANE_FRACTALS);
-                    const uint32_t bias = filter_.bias + plane * FILTER_BIAS_PITCH;
-                    tiles_.LoadBias(constants_.bias[bias], count * FILTER_BIAS_PITCH);
-                    tiles_.LoadScales(constants_.Scales(bias), count * C0);
+                    tiles_.LoadScales(constants_.Scales(filter_.bias + plane * FILTER_BIAS_PITCH),
+                                      count * C0);
                 }
-                for (uint32_t k = 0;; tiles_.NextStep()) {
-                    UnfoldRows(src[done * srcPitch], srcPitch, count, {row, rows}, k);
+                // A tile of several steps' planes has all of the band's rows.
+                for (uint32_t part = 0, k = 0;; tiles_.NextStep()) {
+                    const uint32_t some = MinOf(filter_.stepPlanes, count - part);
+                    if (row == 0 || filter_.stepDepth < PassDepth()) {
+                        LoadTaps({plane + part, some}, k);
+                    }
+                    if (row + k == 0) {
+                        const uint32_t bias = filter_.bias + (plane + part) * FILTER_BIAS_PITCH;
+                        tiles_.LoadBias(constants_.bias[bias], some * FILTER_BIAS_PITCH);
+                    }
+                    UnfoldRows(src[(done + part) * srcPitch], srcPitch, some, {row, rows}, k);
                     tiles_.Loaded();
-                    SumTaps(sums, count, rows, k);
+                    SumTaps(sums[part * m * C0], some, rows, k);
                     k += filter_.stepDepth;
                     if (k == PassDepth()) {
-                        break;
+                        k = 0;
+                        part += some;
+                        if (part == count) {
+                            break;
+                        }
                     }
                 }
                 tiles_.Summed();
-                const uint32_t m = rows * filter_.pitch;
                 if (isOutput) {
                     output_.Store(sums, band.image, {plane, count}, {band.output.first + row, rows},
                                   filter_.relu);
@@ -147,6 +163,13 @@ private:
         return filter_.loadTaps * filter_.x.kernel * C0;
     }
 
+    // Loads some planes' diagonal matrices, for the taps of the step at depth `k`.
+    __aicore__ inline void LoadTaps(const Interval& planes, uint32_t k) {
+        const uint32_t first = filter_.weights + k * filter_.depthPitch;
+        tiles_.LoadRight(constants_.weights[first + planes.first * filter_.stepSize],
+                         planes.count * filter_.stepSize / (FRACTAL_ROWS * C0));
+    }
+
     // The input rows that L0A must hold for `passes` Mmads over `rows` output rows.
     __aicore__ static inline uint32_t HeldRows(uint32_t rows, uint32_t passes) {
         return passes > 0 ? rows + passes - 1 : 0;
@@ -190,28 +213,40 @@ private:
         const MmadParams product = Tiles::Product(m, C0, filter_.stepDepth);
         const uint32_t passes = filter_.evenPasses + filter_.oddPasses;
         const uint32_t rowSize = filter_.pitch * filter_.stepDepth;
-        const uint32_t passSize = PassDepth() * C0;
+        const uint32_t passSize = filter_.stepDepth * C0;
         const uint32_t leftPitch =
             (HeldRows(rows, filter_.evenPasses) + HeldRows(rows, filter_.oddPasses)) * rowSize;
-        for (uint32_t pass = 0; pass < passes; ++pass) {
+        uint32_t pass = 0;
+        if (k == 0) {
+            LocalTensor<Sum> sum = sums, bias = tiles_.Bias();
+            LocalTensor<T> left = tiles_.Left();
+            auto right = tiles_.Right();
+            uint32_t remaining = planes;
+            do {
+                Mmad(sum, left, right, bias, product);
+                sum = sum[m * C0];
+                left = left[leftPitch];
+                right = right[filter_.stepSize];
+                bias = bias[FILTER_BIAS_PITCH];
+            } while (--remaining > 0);
+            pass = 1;
+        }
+        const bool isSmall = Tiles::IsSmall(m, C0);
+        for (; pass < passes; ++pass) {
             const uint32_t row = pass < filter_.evenPasses ? pass : pass + rows - 1;
-            const bool isFirst = pass + k == 0;
-            if (!isFirst && Tiles::IsSmall(m, C0)) {
+            if (isSmall) {
                 PipeBarrier<PIPE_M>();
             }
             LocalTensor<Sum> sum = sums;
             LocalTensor<T> left = tiles_.Left()[row * rowSize];
-            auto right = tiles_.Right()[pass * passSize + k * C0];
-            for (uint32_t plane = 0; plane < planes; ++plane) {
-                if (isFirst) {
-                    Mmad(sum, left, right, tiles_.Bias()[plane * FILTER_BIAS_PITCH], product);
-                } else {
-                    Mmad(sum, left, right, product);
-                }
+            auto right = tiles_.Right()[pass * passSize];
+            uint32_t remaining = planes;
+            do {
+                Mmad(sum, left, right, product);
                 sum = sum[m * C0];
                 left = left[leftPitch];
-                right = right[passes * passSize];
-            }
+                right = right[filter_.stepSize];
+            } while (--remaining > 0);
         }
     }
 

@@ -2,6 +2,7 @@
 // Sizes and offsets are in elements unless they say otherwise.
 #pragma once
 
+#include "../common/epilogue.h"
 #include "../common/window.h"
 #include "../conv/types.h"
 
@@ -14,7 +15,8 @@ struct ExpandTiling {
     uint16_t planes;     // of the input; 0 if the block has no such conv
     uint16_t channels;   // of those planes, unused lanes included
     uint16_t usedDepth;  // Mmad stops here, before any unused lanes
-    uint16_t isPointwise;
+    uint8_t isPointwise;
+    uint8_t repeats;  // more Mmads of the same operands, for weights that would overflow whole
     uint16_t tilePixels;
     uint8_t relu;
     int8_t zeroPoint;  // of its input
@@ -26,19 +28,22 @@ struct ExpandTiling {
 // addressed in L0A. Load3D unfolds `loadTaps` rows of the window. If that is all of them, a tile is
 // one Mmad a plane. If it is one, each input row is unfolded once and serves every window that
 // holds it, and a tile is an Mmad for each row of the window: those on even input rows first.
-// L0A may hold one column of the window at a time, which leaves room for more rows.
+// A step may hold one column of the window, which leaves room for more rows, or a larger window.
 struct FilterTiling {
-    AxisTiling y;      // its band is an item's
-    AxisTiling x;      // its pad after makes up the pitch
-    uint32_t weights;  // [plane][tap], each a diagonal matrix
-    uint16_t bias;     // [plane][FILTER_BIAS_PITCH]
+    AxisTiling y;         // its band is an item's
+    AxisTiling x;         // its pad after makes up the pitch
+    uint32_t weights;     // [step][plane][pass][tap], each a diagonal matrix
+    uint32_t depthPitch;  // from one step's weights to the next, over `stepDepth`
+    uint16_t stepSize;    // of one plane's weights in a step
+    uint16_t bias;        // [plane][FILTER_BIAS_PITCH]
     uint16_t pitch;
     uint16_t loadTaps;
     uint16_t loadStride;
     uint16_t rowStep;  // Load3D's rows from one output row to the next
     uint16_t evenPasses;
     uint16_t oddPasses;
-    uint16_t tilePlanes;
+    uint16_t tilePlanes;  // of one store
+    uint16_t stepPlanes;  // that L0A and L0B hold at once
     uint16_t tileRows;
     uint16_t stepDepth;  // of one Load3D, and of one Mmad
     uint8_t relu;
@@ -74,6 +79,7 @@ struct FusedBlockTiling {
     uint64_t bias;     // in that order too; then Fixpipe's scales likewise, if quantized
     uint64_t addend;
     uint64_t output;
+    uint64_t means;  // of each plane of the output, if the block `averages`
     ConvVariant variant;
     uint32_t batch;
     uint32_t inputPitch;  // planes from one image to the next
@@ -89,12 +95,16 @@ struct FusedBlockTiling {
     uint16_t sliceCores;
     uint16_t chunkPlanes;  // planes that go through the convs together
     uint16_t sumSize;      // of a tile in L0C
-    uint16_t saturates;
-    uint16_t buffers;
+    uint8_t saturates;
+    uint8_t buffers;
+    uint8_t mixed;     // whether the Vector cores run `vector` on the depthwise conv's result
+    uint8_t averages;  // then a core's items are whole images
+    float meanScale;   // 1 / pixels
     ExpandTiling expand;
     FilterTiling filter;
     ProjectTiling project;
     BlockEpilogueTiling epilogue;
+    EpilogueTiling vector;
 };
 
 // The rows of an item in each tensor.

@@ -30,13 +30,22 @@ struct EpilogueTiling {
     QuantizedSumTiling quantized;
 };
 
-template <typename T>
+// An epilogue's observer sees each tile of results in UB. This one does nothing with them.
+struct NoObserver {
+    template <typename T>
+    __aicore__ inline void Observe(const LocalTensor<T>&, const LocalTensor<float>&, uint32_t,
+                                   const Runs&) const {}
+};
+
+template <typename T, typename Observer = NoObserver>
 class Epilogue {
 public:
     struct Tile {
         uint64_t offset;
         uint64_t addendOffset;
+        uint32_t firstRun;
         Runs runs;
+        const Observer& observer;
     };
 
     __aicore__ inline Epilogue(TPipe& pipe, GM_ADDR arena, const EpilogueTiling& tiling)
@@ -50,7 +59,8 @@ public:
 
     // Applies the epilogue to runs that start at element `offset` of the source and the output. If
     // there are several, they must be whole datablocks.
-    __aicore__ inline void Apply(uint64_t offset, uint64_t addendOffset, const Runs& runs) {
+    __aicore__ inline void Apply(uint64_t offset, uint64_t addendOffset, const Runs& runs,
+                                 const Observer& observer = {}) {
         const uint32_t length = MinOf(runs.length, tiling_.tile);
         const uint32_t atOnce =
             runs.count * length <= tiling_.tile ? runs.count : tiling_.tile / length;
@@ -59,10 +69,13 @@ public:
                 const Runs part{MinOf(atOnce, runs.count - run), MinOf(length, runs.length - at),
                                 runs.pitch};
                 const uint64_t done = run * runs.pitch + at;
-                stream_.Push(*this, Tile{offset + done, addendOffset + done, part});
+                stream_.Push(*this, Tile{offset + done, addendOffset + done, run, part, observer});
             }
         }
     }
+
+    // The scratch in fp32, which is free between two tiles.
+    __aicore__ inline LocalTensor<float> Floats() { return floats_.template Get<float>(); }
 
     __aicore__ inline void CopyIn(const LocalTensor<T>& input, const Tile& tile) {
         LoadRuns(input, source_[tile.offset], tile.runs, tile.runs.length);
@@ -79,6 +92,7 @@ public:
         } else {
             ComputeFloats(result, input, count);
         }
+        tile.observer.Observe(result, Floats(), tile.firstRun, tile.runs);
     }
 
     __aicore__ inline void CopyOut(const LocalTensor<T>& result, const Tile& tile) {
@@ -94,7 +108,7 @@ private:
                 return;
             }
         }
-        const LocalTensor<float> sum = floats_.template Get<float>();
+        const LocalTensor<float> sum = Floats();
         const LocalTensor<float> scratch = sum[tiling_.tile];
         Convert(sum, input, count);
         if (tiling_.hasAddend) {
@@ -113,7 +127,7 @@ private:
                                             const LocalTensor<T>& input, uint32_t count) {
         const QuantizedSumTiling& terms = tiling_.quantized;
         const uint32_t tile = tiling_.tile;
-        const LocalTensor<float> sum = floats_.template Get<float>();
+        const LocalTensor<float> sum = Floats();
         const LocalTensor<half> halves = sum[2 * tile].template ReinterpretCast<half>();
         Convert(halves, input, count);
         if (tiling_.hasAddend) {

@@ -2,6 +2,7 @@
 #pragma once
 
 #include "band.h"
+#include "residual.h"
 #include "weights.h"
 
 namespace im2cube {
@@ -24,6 +25,7 @@ public:
           addresses_(tiling, tiling.outputPitch),
           band_(pipe, arena, tiling),
           weights_(pipe, arena, tiling),
+          residual_(pipe, arena, tiling),
           // A tile that fills the bias table has two steps or more, so one buffer is enough.
           tiles_(pipe, tiling.buffers,
                  2 * tiling.nTile * sizeof(Sum) > BIAS_TABLE_BYTES ? 1 : tiling.buffers,
@@ -58,6 +60,7 @@ public:
     __aicore__ inline void Close() {
         band_.Close();
         weights_.Close();
+        residual_.Close();
         tiles_.Close();
     }
 
@@ -88,8 +91,16 @@ private:
                         start += tiling_.partDepth;
                     } while (HasParts() && start < tiling_.depth);
                 }
+                const SumShape shape{rows.count, MinOf(tile.count, stop - n),
+                                     RoundUp(rows.count, FRACTAL_ROWS)};
+                if constexpr (ResidualAdder<Types>::IS_POSSIBLE) {
+                    if (residual_.IsOn()) {
+                        residual_.Add(tiles_, sum, item.Image(), item.Pixels().first + m, n, shape);
+                        column_ = leftRow_ = NOTHING;
+                    }
+                }
                 tiles_.Summed();
-                Store(dst[addresses_.At(0, m, n)], sum, rows.count, MinOf(tile.count, stop - n));
+                Store(dst[addresses_.At(0, m, n)], sum, shape);
                 m += tiling_.mTile;
             } while (m < pixels);
             n += tiling_.nTile;
@@ -180,8 +191,7 @@ private:
     }
 
     __aicore__ inline void Store(const GlobalTensor<Output>& dst, const LocalTensor<Sum>& sum,
-                                 uint32_t rows, uint32_t columns) const {
-        const SumShape shape{rows, columns, RoundUp(rows, FRACTAL_ROWS)};
+                                 const SumShape& shape) const {
         if (tiling_.source == ConvSource::MATRIX) {
             Tiles::StoreMatrix(dst, addresses_.PixelPitch(), sum, shape, tiling_.relu);
         } else {
@@ -196,6 +206,7 @@ private:
     ConvAddresses<Output> addresses_;
     BandLoader<Input> band_;
     WeightLoader<Types> weights_;
+    ResidualAdder<Types> residual_;
     Tiles tiles_;
     // The last tile's first column, band and first row.
     uint32_t column_ = NOTHING;

@@ -19,6 +19,8 @@ struct ConvTiling {
     uint64_t weights;  // [group][column tile][part][depth / C0][columns of the tile][C0]
     uint64_t bias;     // [group][groupColumns]; then Fixpipe's scales likewise, if quantized
     uint64_t output;
+    uint64_t addend;    // a residual that the Cube adds,
+    uint64_t identity;  // and one fractal to multiply it by
     ConvVariant variant;
     uint32_t batch;
     AxisTiling y;  // a band is whole rows, or a piece of one row
@@ -49,6 +51,8 @@ struct ConvTiling {
     uint32_t bandPlanes;  // of each group
     uint32_t panelDepth;
     uint32_t bandSize;
+    uint16_t addendSize;    // of a tile; 0 unless the Cube adds a residual
+    uint16_t addendPlanes;  // that L0A holds at once
 
     // One Mmad.
     uint16_t mTile;

@@ -42,6 +42,7 @@ class Builder(StageList):
         self.pending_steps: list[PendingStep] = []
         self.inputs = {name: self.scratch(self.model_desc(name)) for name in graph.inputs}
         self._copies = {name: [stored] for name, stored in self.inputs.items()}
+        self.means: dict[Stored, Stored] = {}  # of each plane, where a tensor's writer found them
         self._pending = PendingStep(None)
         self._places = place_slices(graph, plane_channels(graph)) if options.fuse else {}
         self._joined: dict[tuple[str, DType], Stored] = {}  # results that hold slices

@@ -15,6 +15,9 @@ from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.tiling.splits import Split, output_splits
 from im2cube.common.options import Options
 from im2cube.graph import Graph, Operator, Step
+from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.conv import Conv
+from im2cube.graph.ops.pool import GlobalAverage
 from im2cube.lowering import Lowered, Lowering, Verdict
 
 _Op = TypeVar("_Op", bound=Operator)
@@ -82,6 +85,24 @@ class OfferContext:
         for index, step in enumerate(self.graph.steps):
             if isinstance(step.op, kinds):
                 yield index, step, step.op
+
+    def average_after(self, index: int) -> Step | None:
+        """The next step, if it is a global average of this one's result, in the same float type."""
+        step, *following = self.graph.steps[index : index + 2]
+        for pool in following:
+            is_average = isinstance(pool.op, GlobalAverage) and pool.inputs == step.outputs
+            if is_average and pool.types == step.types and not pool.is_quantized:
+                return pool
+        return None
+
+    def activation_for_squeeze(self, index: int) -> Step | None:
+        """The activation of a conv, if a squeeze of the one image that it makes could apply it."""
+        step = self.graph.steps[index]
+        if len(step.parts) != 2 or not isinstance(step.parts[-1].op, Activation):
+            return None
+        is_one_image = self.graph.tensors[step.outputs[0]].nchw[0] == 1
+        is_summed = isinstance(step.op, Conv) and self.average_after(index)
+        return step.parts[-1] if is_one_image and is_summed else None
 
     def splits(self, result: TensorDesc) -> list[Split | None]:
         """The splits worth offering for a result. None lets the kernel share the work freely."""

@@ -138,7 +138,21 @@ _RELU_BLOCK = Case(
 )
 # With no change of type or layout around it, this case launches `fused_block` alone.
 _LONE_BLOCK = replace(_RELU_BLOCK, name="block of one pixel", x=(1, 16, 1, 1)).of_type("float16")
+_LONE_MIXED_BLOCK = Case(
+    "mixed block of one pixel",
+    f"c = Conv(x, we); e = Relu(c); d = Conv<group=16, {_SAME}>(e, wd); y = Sigmoid(d)",
+    {"we": (16, 16, 1, 1), "wd": (16, 1, 3, 3)},
+    x=(1, 16, 1, 1),
+).of_type("float16")
+_RESIDUAL = Case(
+    "residual on the Cube", "c = Conv(x, w); s = Add(c, x); y = Relu(s)", {"w": (24, 24, 1, 1)}
+)
 _SQUEEZE_CASES = (
+    Case(
+        "depthwise conv and its means",
+        f"d = Conv<group=24, {_SAME}>(x, wd); h = HardSwish(d); y = GlobalAveragePool(h)",
+        {"wd": (24, 1, 3, 3)},
+    ),
     Case(
         "squeeze-and-excite",
         "p = GlobalAveragePool(x); r = Conv(p, wr, b); h = Relu(r);"
@@ -351,7 +365,8 @@ CASES = (
     *_in(["fp16"], _INT8_VECTOR_CASES + _INT8_CUBE_CASES, fuse=False),
     _LONE_MIXED,
     _LONE_BLOCK,
-    *_in(["fp16", "bf16"], [_RELU_BLOCK], fuse=True),
+    _LONE_MIXED_BLOCK,
+    *_in(["fp16", "bf16"], [_RELU_BLOCK, _RESIDUAL], fuse=True),
     *_in(["fp16"], [_SATURATING, _SUBNORMAL, *_SQUEEZE_CASES, _INT8_RELU, _INT8_BLOCK], fuse=True),
     *_in(["fp16"], _FLOAT_CASES, fuse=True),
     *_in(["bf16", "fp32"], _MIXED_CASES, fuse=True),

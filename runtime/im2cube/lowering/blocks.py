@@ -25,7 +25,7 @@ def find_blocks(
     return editor.finish()
 
 
-def possible_blocks(graph: Graph) -> Iterator[tuple[int, Step]]:
+def possible_blocks(graph: Graph, fewest_convs: int = 2) -> Iterator[tuple[int, Step]]:
     """Every block that could be made, longest first, each with the index of its first step."""
     editor, steps = Editor(graph), graph.steps
 
@@ -42,8 +42,9 @@ def possible_blocks(graph: Graph) -> Iterator[tuple[int, Step]]:
         expands = index > 0 and feeds_next(index - 1) and _expands(steps[index - 1].op)
         projects = feeds_next(index) and _projects(steps[index + 1].op)
         for first in range(index - expands, index + 1):
-            for last in range(index + projects, max(first, index - 1), -1):
-                yield first, _block(steps[first : last + 1])
+            for last in range(index + projects, index - 1, -1):
+                if last + 1 - first >= fewest_convs:
+                    yield first, as_block(steps[first : last + 1])
 
 
 def _projects(op: Operator) -> bool:
@@ -55,7 +56,7 @@ def _expands(op: Operator) -> bool:
     return is_stem or _projects(op)
 
 
-def _block(parts: Sequence[Step]) -> Step:
+def as_block(parts: Sequence[Step]) -> Step:
     first, last = parts[0].types, parts[-1].types
     weight = min((part.types.weight for part in parts), key=lambda dtype: dtype.itemsize)
     types = Types(first.input, weight, last.accumulator, last.output)

@@ -1,6 +1,7 @@
 """Global average pooling."""
 
 from collections.abc import Iterator
+from functools import partial
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.offers import Assignment, Offer, OfferContext, planar_descs
@@ -8,7 +9,7 @@ from im2cube.a2.stages import element_type
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc
-from im2cube.a2.tiling.splits import Split, buffer_splits, by_planes
+from im2cube.a2.tiling.splits import Split, buffer_splits
 from im2cube.a2.tiling.streaming import even_tile, largest_tile, stream_tile
 from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
@@ -18,29 +19,39 @@ from im2cube.lowering import Lowered, Lowering
 
 _MAX_REPEATS = constant("MAX_REPEATS")
 _REPEAT_FLOATS = constant("REPEAT_FLOATS")
-
-
-def _split(source: TensorDesc, chip: Chip) -> Split | None:
-    return by_planes(source, chip) if source.nchw[0] == 1 else None
+_PASSES = 4  # cycles for a repeat of floats, with its load
 
 
 def offer_averages(context: OfferContext) -> Iterator[Offer]:
-    for index, step, _ in context.steps_of(GlobalAverage):
+    for index, step, op in context.steps_of(GlobalAverage):
         if not step.is_quantized:  # a quantized one is a formula
             source, _result = planar_descs(step, context.graph)
-            reads = {step.inputs[0]: _split(source, context.chip)}
-            yield Offer(index, (Assignment(step),), context.small_step_cycles, reads)
+            for split in context.splits(source):
+                if not split or split.by != "pixels":
+                    size = _group_planes(source, split, context.chip) * source.pixels * source.c0
+                    cycles = context.small_step_cycles + _PASSES * size / 2 / _REPEAT_FLOATS
+                    own = Assignment(step, partial(lower, op, step, split=split))
+                    yield Offer(index, (own,), cycles, {step.inputs[0]: split}, split)
 
 
-def lower(_: GlobalAverage, step: Step, builder: Builder) -> Lowered:
+def _group_planes(source: TensorDesc, split: Split | None, chip: Chip) -> int:
+    """The planes that each group of cores averages, counted over all images."""
+    if split:
+        return split.size * (source.c1 if split.by == "images" else 1)
+    return ceil_div(source.nchw[0] * source.c1, chip.cube_cores)
+
+
+def lower(_: GlobalAverage, step: Step, builder: Builder, split: Split | None = None) -> Lowered:
     dtype = step.types.input
     source = builder.read(step.inputs[0], Layout.PLANAR, dtype)
+    if means := builder.means.get(source):
+        builder.bind(step.outputs[0], means)
+        return Lowered("GlobalAverage", "summed by the step before")
     result = builder.write(step.outputs[0], Layout.PLANAR, step.types.output)
     desc = source.desc
     planes = desc.nchw[0] * desc.c1
-    group_planes = ceil_div(planes, builder.chip.cube_cores)
+    group_planes = _group_planes(desc, split, builder.chip)
     cores = 2 * ceil_div(planes, group_planes)
-    split = _split(desc, builder.chip)
     # A plane's partial sums and its result take less room than one more repeat of input would.
     room = largest_tile(builder, dtype.itemsize, 4)
     most = min(room - _REPEAT_FLOATS, _MAX_REPEATS * _REPEAT_FLOATS)

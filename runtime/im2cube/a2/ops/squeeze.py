@@ -12,7 +12,7 @@ from typing import Any
 from im2cube.a2.builder import Builder
 from im2cube.a2.offers import Assignment, Offer, OfferContext
 from im2cube.a2.ops.conv.cube import extended
-from im2cube.a2.stages import Buffer
+from im2cube.a2.stages import Buffer, Stored
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc
@@ -24,6 +24,7 @@ from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.wording import counted
 from im2cube.graph import Graph, Step
 from im2cube.graph.editor import Editor, joined
+from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.block import Block
 from im2cube.graph.ops.conv import Conv
@@ -96,6 +97,11 @@ class SqueezeProblem:
     desc: TensorDesc
     first: Conv | MatMul
     second: Conv | MatMul | None  # none after a classifier
+    before: Activation | None = None  # what the conv that made the image has left to do
+
+    @property
+    def float_tiles(self) -> int:
+        return 1 + scratch_tiles(self.before)
 
     @classmethod
     def of(cls, step: Step, graph: Graph) -> "SqueezeProblem | None":
@@ -122,7 +128,8 @@ class SqueezeProblem:
 
     def squeeze_chunk(self, reads: CoreShare) -> int:
         """The planes of the first product that fit UB at once, or 0 if none does."""
-        others = 6 * reads.size + 4 * (self.width + reads.planes * (_REPEAT + _LANES))
+        others = (2 + 4 * self.float_tiles) * reads.size
+        others += 4 * (self.width + reads.planes * (_REPEAT + _LANES))
         chunk = _chunk(self.width // _LANES, reads.planes * _LANES, others)
         return chunk if reads.pixels <= _MOST_ROWS else 0
 
@@ -151,6 +158,10 @@ class SqueezeProblem:
         channels = reads.planes * _LANES
         cycles = load(2 * channels * self.width, reads.cores, 1) + load(2 * reads.size, reads.cores)
         cycles += 3 * reads.size / _REPEAT + product(self.width // _LANES, channels)
+        if self.before:
+            cycles += (float_passes(self.before) + 2) * (
+                reads.size / _REPEAT + model.vector_latency
+            )
         cycles += model.estimated(500) + 2 * model.latency()
         cycles += (7 + float_passes(self.first.activation)) * model.vector_latency
         if writes is None or self.second is None:
@@ -220,35 +231,66 @@ def offer_squeezes(context: OfferContext) -> Iterator[Offer]:
     for index, step in _possible_squeezes(context.graph):
         if not (problem := SqueezeProblem.of(step, context.graph)):
             continue
-        shares = [CoreShare(problem.desc, split) for split in context.splits(problem.desc) if split]
-        for reads, writes in itertools.product(shares, shares if problem.second else [None]):
-            if (cycles := problem.cycles(context.chip, reads, writes)) is not None:
-                yield Offer(
-                    index,
-                    (Assignment(step, partial(lower, problem, step, reads, writes)),),
-                    cycles + context.barrier_cycles,  # between its two stages
-                    reads={step.inputs[0]: reads.split},
-                    writes=writes.split if writes else None,
-                    span=len(step.parts),
-                )
+        yield from _offers(context, index, problem, step, None)
+        if index and (left := context.activation_for_squeeze(index - 1)):
+            assert isinstance(left.op, Activation)
+            yield from _offers(context, index, replace(problem, before=left.op), step, left)
 
 
-def lower(
-    problem: SqueezeProblem,
-    step: Step,
-    reads: CoreShare,
-    writes: CoreShare | None,
-    builder: Builder,
+def _offers(
+    context: OfferContext, index: int, problem: SqueezeProblem, step: Step, left: Step | None
+) -> Iterator[Offer]:
+    """One problem's offers. `left` is the activation that the conv before has left to it."""
+    shares = [CoreShare(problem.desc, split) for split in context.splits(problem.desc) if split]
+    for reads, writes in itertools.product(shares, shares if problem.second else [None]):
+        if (cycles := problem.cycles(context.chip, reads, writes)) is None:
+            continue
+        partials = Buffer(reads.cores * problem.width * FLOAT32.itemsize)
+        own = Assignment(step, partial(lower, problem, step, reads, writes, partials))
+        first = (
+            [Assignment(left, partial(_activate, problem, left, reads, partials))] if left else []
+        )
+        yield Offer(
+            index,
+            (*first, own),
+            cycles + context.barrier_cycles,  # between its two stages
+            reads={(left or step).inputs[0]: reads.split},
+            writes=writes.split if writes else None,
+            span=len(step.parts),
+            takes_activation=left is not None,
+        )
+
+
+def _activate(
+    problem: SqueezeProblem, step: Step, reads: CoreShare, partials: Buffer, builder: Builder
 ) -> Lowered:
+    """Lowers the activation before a `Squeeze`. Its stage is also that step's first."""
+    assert problem.before
     source = builder.read(step.inputs[0], Layout.PLANAR, FLOAT16)
-    partials = Buffer(reads.cores * problem.width * FLOAT32.itemsize)
-    weights, bias = _packed(builder, problem.first)
+    result = builder.write(step.outputs[0], Layout.PLANAR, FLOAT16)
+    if builder.lanes.get(source) == "last channel":
+        builder.lanes[result] = "last channel"
+    _launch_squeeze(builder, problem, reads, source, result, partials)
+    return Lowered(problem.before.title, "with the sums of the next step")
+
+
+def _launch_squeeze(
+    builder: Builder,
+    problem: SqueezeProblem,
+    reads: CoreShare,
+    source: Stored,
+    activated: Stored | None,
+    partials: Buffer,
+) -> None:
     builder.launch(
         "squeeze",
         reads.cores,
-        buffer_splits((source, reads.split)),
+        buffer_splits((source, reads.split), (activated, reads.split)),
         input=source,
-        weights=weights,
+        activated=activated or 0,
+        activation=activation_fields(problem.before),
+        floatTiles=problem.float_tiles,
+        weights=_packed(builder, problem.first)[0],
         partials=partials,
         shares=reads.fields(),
         scale=1 / problem.desc.pixels,
@@ -256,9 +298,22 @@ def lower(
         hiddenPlanes=problem.width // _LANES,
         chunk=problem.squeeze_chunk(reads),
     )
+
+
+def lower(
+    problem: SqueezeProblem,
+    step: Step,
+    reads: CoreShare,
+    writes: CoreShare | None,
+    partials: Buffer,
+    builder: Builder,
+) -> Lowered:
+    source = builder.read(step.inputs[0], Layout.PLANAR, FLOAT16)
+    if not problem.before:
+        _launch_squeeze(builder, problem, reads, source, None, partials)
     fields: dict[str, Any] = {
         "partials": partials,
-        "hiddenBias": bias,
+        "hiddenBias": _packed(builder, problem.first)[1],
         "hiddenActivation": activation_fields(problem.first.activation),
         "gateActivation": activation_fields(problem.second.activation if problem.second else None),
         "partialRows": reads.cores,

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from im2cube.a2.stages import StageList, Stored
-from im2cube.a2.target.abi import headers
+from im2cube.a2.target.abi import constant, headers
 from im2cube.a2.tiling.streaming import largest_tile, stream_tile
 from im2cube.common.arrays import BFLOAT16, DType
 from im2cube.common.integers import round_up
@@ -15,6 +15,7 @@ from im2cube.model import Quantization
 
 _NONE = Activation("none")
 GRAIN = 256  # elements: tiles, and the cores' shares, start on multiples of 512 bytes
+_LONGEST_SUM = constant("MAX_REPEATS") * constant("REPEAT_FLOATS")
 
 
 @dataclass(frozen=True)
@@ -85,10 +86,12 @@ def epilogue_fields(
     function: Activation | QuantizedSum | None,
     output: Stored,
     size: int | None = None,
+    summed_planes: int = 0,
 ) -> dict[str, Any]:
     """The fields of an `EpilogueTiling`.
 
-    Tiles are as large as fit, or with `size`, suit that many elements.
+    Tiles are as large as fit, or with `size`, suit that many elements. They leave room for a core
+    to sum so many planes of the output.
     """
     dtype = output.desc.dtype
     quantized, activation = (
@@ -96,8 +99,13 @@ def epilogue_fields(
     )
     scratch = max(scratch_tiles(activation), addend is not None)
     float_tiles = 3 if quantized else 0 if stays_narrow(activation, dtype) else 1 + scratch
+    float_tiles = max(float_tiles, int(summed_planes > 0))
     needs = (dtype.itemsize * (3 if addend else 2), 4 * float_tiles)
-    tile = largest_tile(stages, *needs) // GRAIN * GRAIN
+    tile = largest_tile(stages, *needs)
+    if summed_planes:
+        # A plane's sums and its mean take less room than 48 elements of the tile.
+        tile = min(tile - 48 * summed_planes, _LONGEST_SUM)
+    tile = tile // GRAIN * GRAIN
     if size is not None:
         tile = min(tile, round_up(stream_tile(stages, size, *needs), GRAIN))
     return {

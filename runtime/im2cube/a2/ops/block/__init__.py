@@ -8,57 +8,83 @@ from typing import Any
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.moves.relayout import zeroed
 from im2cube.a2.offers import Assignment, Offer, OfferContext, planar_descs
 from im2cube.a2.ops.block.problem import FusedConvs, block_of
 from im2cube.a2.ops.block.search import best_block_tiles
 from im2cube.a2.ops.block.tiles import BIAS_PITCH, BlockTiles
-from im2cube.a2.ops.conv.cube import extended, mixes_groups, variant_name
+from im2cube.a2.ops.conv.cube import extended, mixes_groups, variant_name, with_finite_lanes
 from im2cube.a2.ops.conv.integers import IntegerConv, cube_types, pad_value
+from im2cube.a2.ops.conv.problem import input_split
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.target.sizes import FRACTAL, FRACTAL_ROWS
+from im2cube.a2.tiling.epilogue import epilogue_fields
 from im2cube.a2.tiling.splits import Split, buffer_splits, prefetch_cycles
-from im2cube.common.arrays import Array, DType, is_float
+from im2cube.common.arrays import Array, DType
 from im2cube.common.features import Feature
+from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
 from im2cube.graph import Step
 from im2cube.graph.ops.block import Block
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.rounding import Rounding
 from im2cube.lowering import Lowered
-from im2cube.lowering.blocks import possible_blocks
+from im2cube.lowering.blocks import as_block, possible_blocks
 from im2cube.model import Types
 
 
 def offer_blocks(context: OfferContext) -> Iterator[Offer]:
-    """Every run of convs that the kernel can take as one, unsplit or split by images."""
-    chip, options = context.chip, context.options
+    """Every run of convs that the kernel can take as one, down to a depthwise conv alone."""
+    options = context.options
     if not options.fuse or options.depthwise == "vector" or options.im2col == "explicit":
         return
-    for index, step in possible_blocks(context.graph):
-        if not (block := block_of(step, context.graph)):
+    for index, step in possible_blocks(context.graph, fewest_convs=1):
+        yield from _offers(context, index, step)
+        last = index + len(step.parts) - 1
+        if pool := context.average_after(last):
+            for offer in _offers(context, index, step, averages=True):
+                both = (*offer.assignments, Assignment(pool))
+                yield replace(offer, assignments=both, span=offer.span + 1)
+        if context.activation_for_squeeze(last):
+            bare = as_block((*step.parts[:-1], step.parts[-1].parts[0]))
+            yield from (replace(o, leaves_activation=True) for o in _offers(context, index, bare))
+
+
+def _offers(
+    context: OfferContext, index: int, step: Step, averages: bool = False
+) -> Iterator[Offer]:
+    """A block's offers, one for each split that some tiling matches."""
+    chip, options = context.chip, context.options
+    if not (block := block_of(step, context.graph, averages)):
+        return
+    needs = Feature.BLOCKS | (Feature.SATURATION if block.scaling.saturates else Feature.NONE)
+    if needs & context.graph.avoids:
+        return
+    _, result = planar_descs(step, context.graph)
+    for split in context.splits(result):
+        by = split and split.by
+        # A projection needs every plane, and a mean every pixel.
+        if (by == "planes" and block.project) or (by == "pixels" and averages):
             continue
-        needs = Feature.BLOCKS | (Feature.SATURATION if block.scaling.saturates else Feature.NONE)
-        if needs & context.graph.avoids:
-            continue
-        _, result = planar_descs(step, context.graph)
-        mixes = mixes_groups(block.depthwise, step)
-        for split in context.splits(result):
-            if split and split.by != "images":
-                continue
-            wait = prefetch_cycles(split, chip, options)
-            if found := best_block_tiles(block.problem, chip, options.buffers, split, wait):
-                tiles, cycles = found
-                lowering = partial(lower, block, step, tiles, split)
-                own = Assignment(
-                    step,
-                    lowering,
-                    takes_image_pitch=True,
-                    mixes_groups=mixes,
-                    saturates=block.scaling.saturates,
-                )
-                yield Offer(index, (own,), cycles, {step.inputs[0]: split}, split, len(step.parts))
+        reads = _input_split(block, split)
+        wait = prefetch_cycles(reads, chip, options)
+        if found := best_block_tiles(block.problem, chip, options.buffers, split, wait):
+            tiles, cycles = found
+            own = Assignment(
+                step,
+                partial(lower, block, step, tiles, split),
+                takes_image_pitch=True,
+                mixes_groups=mixes_groups(block.depthwise, step),
+                saturates=block.scaling.saturates,
+            )
+            yield Offer(index, (own,), cycles, {step.inputs[0]: reads}, split, len(step.parts))
+
+
+def _input_split(block: FusedConvs, split: Split | None) -> Split | None:
+    """How a block's input is split when its output has `split`. None if groups share input."""
+    for conv in block.scaling.convs:
+        split = input_split(conv, split)
+    return split
 
 
 def lower(
@@ -67,15 +93,18 @@ def lower(
     problem, types = block.problem, cube_types(step)
     source = builder.read(step.inputs[0], block.layout, types.input)
     if not block.expand:
-        source = _with_finite_lanes(builder, source)
+        source = with_finite_lanes(builder, source)
     addend = None
     if problem.has_residual:
         stored = builder.read(step.parts[-1].inputs[1], Layout.PLANAR, types.output)
-        addend = _with_finite_lanes(builder, stored)
+        addend = with_finite_lanes(builder, stored)
     result = builder.write(step.outputs[0], Layout.PLANAR, types.output)
     if addend is None or builder.lanes.get(addend) == "last channel":
         builder.lanes[result] = "last channel"
-    return launch_block(builder, block, tiles, types, source, result, addend, split)
+    if problem.averages:
+        builder.means[result] = builder.scratch(result.desc.resized(2, 1).resized(3, 1))
+    means = builder.means.get(result)
+    return launch_block(builder, block, tiles, types, source, result, addend, split, means)
 
 
 def launch_block(
@@ -87,16 +116,24 @@ def launch_block(
     result: Stored,
     addend: Stored | None,
     split: Split | None = None,
+    means: Stored | None = None,
 ) -> Lowered:
+    vector = None
+    if block.problem.vector:
+        summed = ceil_div(tiles.slice_planes, 2) if means else 0
+        vector = epilogue_fields(stages, result, None, block.activation, result, None, summed)
+    own = ((tensor, split) for tensor in (addend, result, means))
     stages.launch(
-        "fused_block",
+        "fused_block_mixed" if vector else "fused_block",
         int(tiles.cores),
-        buffer_splits((source, split), (addend, split), (result, split)),
+        buffer_splits((source, _input_split(block, split)), *own),
         input=source,
         weights=stages.constant(pack_weights(block, tiles, types.weight)),
         bias=stages.constant(pack_bias(block, tiles, types.accumulator)),
         addend=addend or 0,
         output=result,
+        means=means or 0,
+        vector=vector,
         variant=variant_name(types),
         inputPitch=source.image_planes,
         addendPitch=(addend or result).image_planes,
@@ -110,15 +147,6 @@ def launch_block(
         {"L1": int(tiles.l1_bytes)},
         rounding=Rounding(weight_shrink=block.scaling.shrink),
     )
-
-
-def _with_finite_lanes(builder: Builder, tensor: Stored) -> Stored:
-    """The tensor, with its unused lanes zeroed unless they are known to be finite.
-
-    A diagonal matrix multiplies those lanes by 0 for every channel of their plane.
-    """
-    is_finite = builder.lanes.get(tensor) == "last channel" or not is_float(tensor.desc.dtype)
-    return tensor if is_finite else zeroed(builder, tensor)
 
 
 def _has_relu(conv: Conv | None) -> bool:
@@ -146,6 +174,9 @@ def _fields(block: FusedConvs, tiles: BlockTiles) -> dict[str, Any]:
         "sumSize": int(tiles.sum_fractals) * FRACTAL_ROWS**2,
         "saturates": block.scaling.saturates,
         "buffers": tiles.buffers,
+        "mixed": problem.vector is not None,
+        "averages": problem.averages,
+        "meanScale": 1 / (problem.y.out_size * problem.x.out_size),
         "expand": {
             "y": problem.input_y.fields(0),
             "x": problem.input_x.fields(0),
@@ -153,6 +184,7 @@ def _fields(block: FusedConvs, tiles: BlockTiles) -> dict[str, Any]:
             "channels": problem.input_channels,
             "usedDepth": depth,
             "isPointwise": not problem.is_stem,
+            "repeats": problem.expand_passes - 1,
             "tilePixels": int(tiles.expand_fractals) * FRACTAL_ROWS,
             "relu": _has_relu(block.expand),
             "zeroPoint": pad_value(block.expand),
@@ -161,6 +193,8 @@ def _fields(block: FusedConvs, tiles: BlockTiles) -> dict[str, Any]:
             "y": problem.y.fields(tiles.rows),
             "x": replace(problem.x, pad_after=problem.pad_to_pitch).fields(0),
             "weights": planes * problem.expand_depth * problem.c0**2,
+            "depthPitch": planes * int(sum(tiles.passes)) * problem.c0,
+            "stepSize": int(tiles.step_fractals) * fractal,
             "bias": planes * problem.c0,
             "pitch": problem.pitch,
             "loadTaps": int(tiles.load_taps),
@@ -169,6 +203,7 @@ def _fields(block: FusedConvs, tiles: BlockTiles) -> dict[str, Any]:
             "evenPasses": int(tiles.passes[0]),
             "oddPasses": int(tiles.passes[1]),
             "tilePlanes": int(tiles.filter_planes),
+            "stepPlanes": int(tiles.step_planes),
             "tileRows": int(tiles.filter_rows),
             "stepDepth": int(tiles.step_taps) * problem.c0,
             "relu": _has_relu(block.depthwise),
@@ -262,7 +297,7 @@ def _fractals(matrix: Array, c0: int) -> Array:
 
 
 def _diagonals(block: FusedConvs, tiles: BlockTiles, columns: int) -> Array:
-    """The depthwise weights as diagonal matrices: [plane][tap][column][C0].
+    """The depthwise weights as diagonal matrices: [slice][step][plane][tap][column][C0].
 
     The window's rows are in the order of the kernel's passes.
     """
@@ -273,4 +308,6 @@ def _diagonals(block: FusedConvs, tiles: BlockTiles, columns: int) -> Array:
     channel = extended(np.arange(conv.groups), columns)
     dense = np.zeros((columns, block.problem.taps, c0), weight.dtype)
     dense[np.arange(columns), :, channel % c0] = weight.reshape(conv.groups, -1)[channel]
-    return dense.reshape(-1, c0, block.problem.taps, c0).swapaxes(1, 2)
+    steps = block.problem.x.kernel if tiles.splits_taps else 1
+    shape = -1, tiles.slice_planes, c0, block.problem.taps // steps, steps, c0
+    return dense.reshape(shape).transpose(0, 4, 1, 3, 2, 5)

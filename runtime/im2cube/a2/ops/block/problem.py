@@ -1,11 +1,13 @@
 """A block as its kernel sees it, and whether the kernel can run it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache
 
 import numpy as np
 
 from im2cube.a2.ops.block.scaling import BlockEpilogue, ScaledConvs, scaled
+from im2cube.a2.ops.conv.cube import vector_cost
+from im2cube.a2.ops.conv.estimate import EpilogueCost
 from im2cube.a2.ops.conv.integers import (
     IntegerConv,
     cube_types,
@@ -21,11 +23,13 @@ from im2cube.a2.tiling.windows import Axis, window_axes
 from im2cube.common.arrays import FLOAT32, Array
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.graph import Graph, Step
+from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.conv import Conv
 from im2cube.lowering.requantization import short_multiplier
 
 _MAX_PAD = 255
 _MAX_PLANES = 65535
+_MOST_AVERAGED = 256  # planes, so that their sums leave room in UB
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,9 @@ class BlockProblem:
     columns: int  # 0 if no conv projects
     has_residual: bool
     epilogue_parts: int
+    expand_passes: int = 1
+    vector: EpilogueCost | None = None  # the Vector cores' work, if the block is mixed
+    averages: bool = False
 
     @property
     def c0(self) -> int:
@@ -92,10 +99,14 @@ class FusedConvs:
     expand: Conv | None
     depthwise: Conv
     project: Conv | None
+    activation: Activation | None  # the depthwise conv's, if the Vector cores apply it
 
 
-def block_of(step: Step, graph: Graph) -> FusedConvs | None:
-    """A `Block` step in the kernel's terms, or None if the kernel cannot run it."""
+def block_of(step: Step, graph: Graph, averages: bool = False) -> FusedConvs | None:
+    """A `Block` step in the kernel's terms, or None if the kernel cannot run it.
+
+    A block that `averages` also finds the mean of each plane of its result.
+    """
     *earlier, last = parts = step.parts
     dtype, has_residual = step.types.input, len(last.inputs) > 1
     convs = [part.op for part in parts if isinstance(part.op, Conv)]
@@ -110,8 +121,16 @@ def block_of(step: Step, graph: Graph) -> FusedConvs | None:
     ):
         return None
     scaling = _integers(step, graph) if step.is_quantized else scaled(convs, dtype, has_residual)
-    if not scaling:
-        return None
+    activation, vector = None, None
+    # A conv alone gains too little from saturation to risk a watch of its input.
+    if averages or not scaling or (scaling.saturates and not earlier):
+        activation = convs[-1].activation
+        bare = [*convs[:-1], replace(convs[-1], activation=None)]
+        scaling = None if projects or step.is_quantized else scaled(bare, dtype, False)
+        # The Vector cores undo no scale.
+        if not scaling or scaling.saturates:
+            return None
+        vector = vector_cost(activation, False, dtype, averages)
     shapes = [graph.tensors[part.inputs[0]].nchw for part in parts]
     shapes.append(graph.tensors[last.outputs[0]].nchw)
     layout = input_layout(convs[0], shapes[0], dtype)
@@ -121,6 +140,7 @@ def block_of(step: Step, graph: Graph) -> FusedConvs | None:
         input_y, input_x = window_axes(convs[0].window, shapes[0][2:], shapes[1][2:])
     else:
         input_y, input_x = (Axis(size, size) for size in shapes[0][2:])
+    y, x = window_axes(convs[at].window, shapes[at][2:], shapes[at + 1][2:])
     problem = BlockProblem(
         dtype.itemsize,
         shapes[0][0],
@@ -128,23 +148,28 @@ def block_of(step: Step, graph: Graph) -> FusedConvs | None:
         input_x,
         source.c1 if expands else 0,
         source.c1 * source.c0,
-        *window_axes(convs[at].window, shapes[at][2:], shapes[at + 1][2:]),
+        y,
+        x,
         inner.c1,
         result.c1 * result.c0 if projects else 0,
         has_residual,
         len(scaling.epilogue.parts),
+        scaling.expand_passes,
+        vector,
+        averages,
     )
     if (
         (expands and layout is not Layout.C04 and not convs[0].is_pointwise)
         # Every band must have some input, or Load3D would skip it.
-        or any(max(y.pad_before, y.pad_after) >= y.extent(1) for y in (input_y, problem.y))
+        or any(max(axis.pad_before, axis.pad_after) >= axis.extent(1) for axis in (input_y, y))
+        or (averages and inner.c1 > _MOST_AVERAGED)
         or problem.pad_to_pitch > _MAX_PAD
         or max(problem.planes, problem.input_channels) > _MAX_PLANES
     ):
         return None
     expand, depthwise, project = [None, *scaling.convs, None][at : at + 3]
     assert depthwise
-    return FusedConvs(problem, layout, scaling, expand, depthwise, project)
+    return FusedConvs(problem, layout, scaling, expand, depthwise, project, activation)
 
 
 def _integers(step: Step, graph: Graph) -> ScaledConvs | None:

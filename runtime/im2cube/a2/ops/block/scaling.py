@@ -22,6 +22,7 @@ _LARGEST = float(np.finfo(np.float16).max)
 _UNIT = 2.0**-11
 _MOST_SCALE = 2.0**14  # its reciprocal is fp16's least normal number
 _HEADROOM = 1.01  # for the rounding of weights and inputs
+_PASSES = (1, 2, 4)
 _RELU = Activation("relu")
 
 
@@ -43,6 +44,7 @@ class ScaledConvs:
     epilogue: BlockEpilogue
     saturates: bool = False
     shrink: float = 1.0  # the most that any weights were divided by
+    expand_passes: int = 1  # the first conv's weights are a share, which is added so many times
 
 
 def scaled(convs: Sequence[Conv], dtype: DType, has_residual: bool) -> ScaledConvs | None:
@@ -57,7 +59,9 @@ def scaled(convs: Sequence[Conv], dtype: DType, has_residual: bool) -> ScaledCon
     # The last Clip would come before the residual is added, instead of after.
     if dtype != FLOAT16 or kinds[0] != "clip" or (has_residual and kinds[-1] == "clip"):
         return None
-    result, scale, shrink, low, high = [], 1.0, 1.0, 0.0, 0.0
+    result: list[Conv] = []
+    scale, shrink, low, high = 1.0, 1.0, 0.0, 0.0
+    expands, passes = not convs[0].is_depthwise, 1
     for conv, kind in zip(convs, kinds, strict=True):
         activation, before, reads = conv.activation, scale, max(-low, high)
         if activation and kind == "clip" and activation.alpha == 0 < activation.beta < _LARGEST:
@@ -71,6 +75,9 @@ def scaled(convs: Sequence[Conv], dtype: DType, has_residual: bool) -> ScaledCon
         else:
             return None
         factor = scale / before
+        if not result and expands:
+            passes = next((n for n in _PASSES if _peak(conv.weight) * factor <= n * _LARGEST), 1)
+            factor /= passes
         if not (_peak(conv.weight) * factor <= _LARGEST and _peak(conv.bias) * scale < 1e30):
             return None
         if factor < 1 and _loses_precision(conv, factor, reads):
@@ -81,7 +88,7 @@ def scaled(convs: Sequence[Conv], dtype: DType, has_residual: bool) -> ScaledCon
     unscale = float(np.float16(1 / scale))
     if abs(unscale * scale - 1) > _UNIT / 2:  # the last Clip's bound has no reciprocal in fp16
         return None
-    return ScaledConvs(*_with_epilogue(result, unscale, has_residual), True, shrink)
+    return ScaledConvs(*_with_epilogue(result, unscale, has_residual), True, shrink, passes)
 
 
 def _with_epilogue(

@@ -17,6 +17,7 @@ from im2cube.common.integers import ceil_div
 _MOST_CHUNK = 16
 _SUMS = FRACTAL_ROWS * FRACTAL_ROWS
 _SPILLING = 1.6  # machine instructions for each operation of the kernel's source
+_STORING = 1.15  # pipes overlap less where each tile of the depthwise conv is stored to GM
 
 
 class _ConvCost(NamedTuple):
@@ -43,9 +44,15 @@ def candidates(
 ) -> list[Numbers]:
     """The chosen fields of every valid `BlockTiles`."""
     height = problem.y.out_size
+    lengths = sorted({ceil_div(height, bands) for bands in range(1, height + 1)})
     slices = [problem.planes] if problem.columns or split else cuts(problem.planes)
+    if split and split.by == "planes":
+        slices = [split.size]
+    elif split and split.by == "pixels":
+        height = split.size // problem.x.out_size
+        lengths = [length for length in range(1, height + 1) if height % length == 0]
     fields: list[Numbers] = cross(
-        zip(sorted({ceil_div(height, bands) for bands in range(1, height + 1)})),
+        zip(lengths),
         zip(size for size in slices if ceil_div(problem.planes, size) <= chip.cube_cores),
         zip(range(1, _MOST_CHUNK + 1)),
         ((0, 0), (1, 0), (1, 1)),
@@ -54,7 +61,12 @@ def candidates(
     rows, planes, *_ = fields
     bands = ceil_div(height, rows)
     cores = chip.cube_cores // ceil_div(problem.planes, planes)
-    fields.append(split.size * bands if split else ceil_div(problem.batch * bands, cores))
+    if split:
+        fields.append(bands * (split.size if split.by == "images" else 1))
+    elif problem.averages:
+        fields.append(ceil_div(problem.batch, cores) * bands)
+    else:
+        fields.append(ceil_div(problem.batch * bands, cores))
     is_valid = BlockTiles(problem, buffers, *fields).is_valid()
     return [field[is_valid] for field in fields]
 
@@ -94,6 +106,8 @@ def estimate_cycles(tiles: BlockTiles, chip: Chip, wait: float) -> Numbers:
     ends = waiting * np.where(chunks > 1, 0.2, 0.45) * (tiles.buffers > 1)
     if problem.columns and not problem.epilogue_parts:
         item = item + _output(model, problem, problem.columns // problem.c0, tiles.rows)
+    elif not problem.epilogue_parts:
+        item = item * _STORING
 
     size, count = requests(tiles.input_bytes, DATABLOCK)
     load = model.transfer(size, count, model.cube_read_rate) + model.latency()
@@ -110,7 +124,16 @@ def estimate_cycles(tiles: BlockTiles, chip: Chip, wait: float) -> Numbers:
     filled = problem.batch * problem.y.out_size / (tiles.items * tiles.rows)
     share = np.maximum(share * (1 + filled) / 2, 1)
     head = np.maximum(weights + model.latency(1) - wait, 0) + load + stall
-    return head + share * np.maximum(item, load) + ends + model.latency()
+    steady = share * np.maximum(item, load)
+    if problem.vector:
+        planes = tiles.slice_planes / chunks
+        # A plane that is summed stays with one Vector core.
+        halved = np.ceil(tiles.slice_planes / 2) / chunks if problem.averages else planes / 2
+        size = halved * tiles.rows * problem.x.out_size * DATABLOCK
+        each, latency = problem.vector.cycles(model, size, problem.itemsize, tiles.buffers)
+        count = share * chunks
+        steady = np.maximum(steady, (count - 1) * each + steady / count) + latency
+    return head + steady + ends + model.latency()
 
 
 def _count(tiles: BlockTiles, planes: Numbers) -> Numbers:
@@ -133,7 +156,7 @@ def _expand(model: CycleModel, tiles: BlockTiles, chunks: Numbers) -> _ConvCost:
         chunks * fractals * unfolding
         + model.load2d(columns * depth, True)
         + model.load_bias(4 * FRACTAL_ROWS * columns),
-        count * model.mmad_issue + fractals * depth * columns,
+        problem.expand_passes * (count * model.mmad_issue + fractals * depth * columns),
         count * model.convert(fractals * columns * _SUMS / count, True)
         + chunks * _scales(model, problem, tiles.chunk_planes),
         40 * count + 60 * chunks,
@@ -150,21 +173,28 @@ def _filter(model: CycleModel, tiles: BlockTiles) -> _ConvCost:
     loads, passes, count = planes * cuts * held, cuts * sum(tiles.passes), down * across
     is_small = tiles.filter_rows * problem.pitch * problem.plane_fractals < 10 * FRACTAL_ROWS
     mmads = planes * down * passes
+    groups = across * ceil_div(tiles.filter_planes, np.maximum(tiles.step_planes, 1))
+    steps = down * groups * cuts
+    reloads = np.where(cuts > 1, steps, groups)
     if problem.columns or problem.epilogue_parts:
         store = model.convert(columns * tiles.band_fractals * _SUMS / count, True)
     else:
         store = _output(model, problem, planes / across, tiles.filter_rows)
     return _ConvCost(
         count,
-        count * cuts,
+        steps,
         loads * model.load3d(problem.pitch, tiles.step_taps, problem.pitch, problem.x.stride)
-        + across * model.load2d(columns * problem.taps / across, True)
-        + across * model.load_bias(128 * planes / across),
+        + reloads * model.load2d(columns * problem.taps / (groups * cuts), True)
+        + groups * model.load_bias(128 * planes / groups),
         mmads * model.mmad_issue
         + columns * tiles.band_fractals * problem.taps
-        + is_small * count * (passes - 1) * model.mmad_latency,
+        + is_small * down * groups * (passes - 1) * model.mmad_latency,
         count * store + across * _scales(model, problem, planes / across),
-        (35 + 35 * cuts) * count + 20 * across + 5 * loads + 9 * mmads + 5 * planes * down * cuts,
+        35 * (count + steps)
+        + 10 * (groups + reloads)
+        + 5 * loads
+        + 9 * mmads
+        + 5 * planes * down * cuts,
     )
 
 

@@ -146,6 +146,11 @@ class BlockTiles:
         """The fractals that one Load3D of the depthwise conv moves."""
         return self.problem.pitch // FRACTAL_ROWS * self.step_taps
 
+    @property
+    def step_fractals(self) -> Numbers:
+        """The fractals of weights that one plane needs for a step of the depthwise conv."""
+        return sum(self.passes) * self.step_taps * self.problem.plane_fractals
+
     def held_rows(self, rows: Numbers) -> Numbers:
         """The number of Load3Ds for so many output rows of a plane."""
         return sum((passes > 0) * (rows + passes - 1) for passes in self.passes)
@@ -159,11 +164,18 @@ class BlockTiles:
 
     @cached_property
     def filter_planes(self) -> Numbers:
+        """The planes of one store. If a step has all rows of the band, several steps share it."""
+        stored = _even(self.chunk_planes, self.sum_rows // self.band_fractals)
+        is_whole = (self.filter_rows == self.rows) & (self.step_planes > 0)
+        return np.where(is_whole, stored, self.step_planes)
+
+    @cached_property
+    def step_planes(self) -> Numbers:
         rows = np.maximum(self.filter_rows, 1)
         return _even(
             self.chunk_planes,
             self.operand_fractals // (self.held_rows(rows) * self.row_fractals),
-            self.operand_fractals // (self.problem.taps * self.problem.plane_fractals),
+            self.operand_fractals // self.step_fractals,
             self.sum_rows * FRACTAL_ROWS // (rows * self.problem.pitch),
             self.table_size // BIAS_PITCH,
         )

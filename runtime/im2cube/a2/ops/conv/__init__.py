@@ -12,6 +12,7 @@ from im2cube.a2.ops.conv.cube import launch_conv, offer_cube, read_residual
 from im2cube.a2.ops.conv.depthwise import offer_depthwise
 from im2cube.a2.ops.conv.integers import accepts_residual
 from im2cube.a2.ops.conv.problem import fits_load3d
+from im2cube.a2.ops.conv.unrolled import offer_unrolled
 from im2cube.a2.ops.im2col import launch_im2col
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.tiling.epilogue import accepts_activation
@@ -79,8 +80,8 @@ def offer_convs(context: OfferContext) -> Iterator[Offer]:
         yield from vector
         if vector and context.options.depthwise == "vector":
             continue
-        cube = list(offer_cube(context, index, step))
-        if index in handovers:
+        cube = [*offer_cube(context, index, step), *offer_unrolled(context, index, step)]
+        if index in handovers or context.activation_for_squeeze(index):
             bare = offer_cube(context, index, step.parts[0])
             cube += (replace(offer, leaves_activation=True) for offer in bare)
         yield from cube or [Offer(index, (Assignment(step),))]  # an explicit im2col

@@ -22,18 +22,23 @@ from im2cube.a2.ops.conv.problem import (
 )
 from im2cube.a2.ops.conv.search import best_tiles
 from im2cube.a2.stages import StageList, Stored
-from im2cube.a2.target.layouts import Layout, c0_of
+from im2cube.a2.target.abi import constant
+from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
+from im2cube.a2.target.sizes import DATABLOCK, FRACTAL_ROWS, L0A_BYTES
 from im2cube.a2.tiling.epilogue import epilogue_fields, float_passes, stays_narrow
 from im2cube.a2.tiling.splits import Split, buffer_splits, is_vector, prefetch_cycles
-from im2cube.common.arrays import PRECISION_NAMES, Array, DType
+from im2cube.common.arrays import PRECISION_NAMES, Array, DType, is_float
 from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
 from im2cube.graph import Graph, Step
+from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.quantize import Dequantize
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.lowering import Lowered
 from im2cube.model import Types
+
+_MAX_GAP = constant("MAX_GAP_DATABLOCKS")
 
 
 @dataclass(frozen=True)
@@ -69,15 +74,33 @@ def mixes_groups(conv: Conv, step: Step) -> bool:
     return not step.is_quantized and merged > 1 and conv.groups % merged != 1
 
 
-def cube_choices(context: OfferContext, conv: Conv, step: Step) -> Iterator[CubeChoice]:
-    """The tiles under each split, for a `conv` that `on_cube` made of the step."""
+def adds_on_cube(conv: Conv, step: Step, graph: Graph) -> bool:
+    """Whether the Cube adds a step's residual, which leaves nothing for the Vector cores."""
+    _, result = planar_descs(step, graph)
+    return (
+        len(step.inputs) > 1
+        and not step.is_quantized
+        and result.dtype.itemsize == 2
+        and 1 < result.pixels <= _MAX_GAP
+        and epilogue_cost(conv, False, result.dtype) is None
+    )
+
+
+def cube_choices(
+    context: OfferContext, conv: Conv, step: Step, rows: tuple[TensorDesc, TensorDesc] | None = None
+) -> Iterator[CubeChoice]:
+    """The tiles under each split, for a `conv` that `on_cube` made of the step.
+
+    With `rows`, the conv sees the step's input and output as those matrices.
+    """
     chip, options = context.chip, context.options
     if options.im2col == "explicit" or not fits_load3d(conv.window):
         return
-    source, result = planar_descs(step, context.graph)
+    source, result = rows or planar_descs(step, context.graph)
     source = replace(source, layout=input_layout(conv, source.nchw, source.dtype))
-    problem = conv_problem(conv, source, result)
-    epilogue = epilogue_cost(conv, len(step.inputs) > 1, result.dtype)
+    adds = not rows and adds_on_cube(conv, step, context.graph)
+    problem = conv_problem(conv, source, result, adds=adds)
+    epilogue = epilogue_cost(conv, len(step.inputs) > 1 and not adds, result.dtype)
     for split in context.splits(result):
         reads = input_split(conv, split)
         wait = prefetch_cycles(reads, chip, options)
@@ -105,7 +128,17 @@ def lower(
     layout = input_layout(conv, builder.graph.tensors[name].nchw, types.input)
     source, residual = builder.read(name, layout, types.input), read_residual(step, builder)
     result = builder.write(step.outputs[0], Layout.PLANAR, types.output)
-    return launch_conv(builder, conv, types, source, result, residual, tiles, split)
+    adds = adds_on_cube(conv, step, builder.graph)
+    return launch_conv(builder, conv, types, source, result, residual, tiles, split, adds)
+
+
+def with_finite_lanes(stages: StageList, tensor: Stored) -> Stored:
+    """The tensor, with its unused lanes zeroed unless they are known to be finite.
+
+    A diagonal matrix multiplies those lanes by 0 for every channel of their plane.
+    """
+    is_finite = stages.lanes.get(tensor) == "last channel" or not is_float(tensor.desc.dtype)
+    return tensor if is_finite else zeroed(stages, tensor)
 
 
 def read_residual(step: Step, builder: Builder) -> Stored | None:
@@ -123,10 +156,18 @@ def epilogue_cost(conv: Conv, residual: bool, dtype: DType) -> EpilogueCost | No
     activation = conv.activation
     if not residual and (activation is None or activation.kind == "relu"):
         return None
-    passes = float_passes(activation) + 2 * residual
+    return vector_cost(activation, residual, dtype)
+
+
+def vector_cost(
+    activation: Activation | None, residual: bool, dtype: DType, averages: bool = False
+) -> EpilogueCost:
+    """The work of a float epilogue, which may also sum each plane of its result."""
+    passes, summing = float_passes(activation) + 2 * residual, 3 * averages
     if stays_narrow(activation, dtype):
-        return EpilogueCost(1 + residual, passes, passes * dtype.itemsize / 256)
-    passes += 2 + residual
+        each = passes * dtype.itemsize / 256 + summing / 64
+        return EpilogueCost(1 + residual, passes + summing, each)
+    passes += 2 + residual + summing
     return EpilogueCost(1 + residual, passes, passes / 64)
 
 
@@ -139,11 +180,15 @@ def launch_conv(
     residual: Stored | None = None,
     tiles: ConvTiles | None = None,
     split: Split | None = None,
+    adds: bool = False,
 ) -> Lowered:
     """Adds a conv's stage on the Cube. Tiles are searched if none are given.
 
-    `source` is planar or four-channel, and the other tensors are planar.
+    `source` is planar or four-channel, and the other tensors are planar. The Cube `adds` the
+    residual, or else the Vector cores do.
     """
+    if residual and adds:
+        residual = with_finite_lanes(stages, residual)
     has_one_tap = conv.window.kernel == (1, 1)
     # A grouped conv spreads an Inf among neighbouring channels anyway, so a copy does no more harm.
     is_clean = has_one_tap if conv.groups == 1 else stages.lanes.get(source) == "last channel"
@@ -153,10 +198,10 @@ def launch_conv(
         stages.lanes[result] = "last channel"
     # A matrix's rows share one pitch in the epilogue, and its load has a short field for it.
     is_sliced = any(tensor and tensor.whole_planes for tensor in (source, result, residual))
-    problem = conv_problem(conv, source.desc, result.desc)
+    problem = conv_problem(conv, source.desc, result.desc, adds=adds)
     if is_sliced and problem.source == "matrix":  # which an offer cannot foresee
         problem, tiles = conv_problem(conv, source.desc, result.desc, as_matrix=False), None
-    epilogue = epilogue_cost(conv, residual is not None, types.output)
+    epilogue = epilogue_cost(conv, residual is not None and not adds, types.output)
     if tiles is None:
         wait = prefetch_cycles(input_split(conv, split), stages.chip, stages.options)
         found = best_tiles(problem, stages.chip, stages.options.buffers, epilogue, split, wait)
@@ -174,6 +219,8 @@ def launch_conv(
         weights=stages.constant(pack_weights(conv, problem, tiles, types.weight)),
         bias=stages.constant(pack_bias(conv, problem, types.accumulator)),
         output=result,
+        addend=residual if adds else 0,
+        identity=stages.constant(np.eye(FRACTAL_ROWS, dtype=types.weight)) if adds else 0,
         variant=variant_name(types),
         zeroPoint=pad_value(conv),
         relu=conv.activation is not None and (isinstance(conv, IntegerConv) or not epilogue),
@@ -204,6 +251,8 @@ def launch_conv(
         bandPlanes=tiles.band_planes,
         panelDepth=tiles.panel_depth,
         bandSize=int(tiles.band_bytes(problem)) // problem.itemsize,
+        addendSize=adds * tiles.m * tiles.n,
+        addendPlanes=L0A_BYTES // tiles.buffers // (tiles.m * DATABLOCK),
         mTile=tiles.m,
         nTile=tiles.n,
         kTile=tiles.k,

@@ -24,6 +24,19 @@ class EpilogueCost:
     instructions: int  # for each tile
     cycles_each_element: float
 
+    def cycles(
+        self, model: CycleModel, size: Numbers, itemsize: int, buffers: Numbers
+    ) -> tuple[Numbers, Numbers]:
+        """A Vector core's cycles for each tile of `size` bytes, and its latency for the last."""
+        padded, count = requests(size)
+        load = self.inputs * model.transfer(padded, count, model.vector_read_rate)
+        compute = size / itemsize * self.cycles_each_element
+        compute += self.instructions * model.vector_latency
+        store = model.transfer(padded, count, model.vector_write_rate)
+        round_trip = (np.maximum(load, store) + model.latency() + compute) / buffers
+        waits = model.pair_flag_latency + 2 * model.latency()
+        return longest(load, compute, store, round_trip), load + compute + store + waits
+
 
 @dataclass(frozen=True)
 class _ItemCost:
@@ -58,7 +71,8 @@ def estimate_cycles(
     item = _item(model, problem, tiles)
     band, panel = _loads(model, problem, tiles, items)
     steps, loads = items * item.steps, np.maximum(band.count, panel.count)
-    mte2 = band.count * band.cycles + panel.count * panel.cycles
+    addend = problem.adds * items * item.out_bytes
+    mte2 = band.count * band.cycles + panel.count * panel.cycles + addend / model.cube_read_rate
 
     # A buffer makes its round trip once for each use; two buffers make two at a time.
     handover = model.mte1_latency + model.mmad_latency + 2 * model.flag_latency
@@ -79,7 +93,7 @@ def estimate_cycles(
     # The work on the last load overlaps no other.
     filling = (loads - 1) * (later_loads + model.latency() + computing / loads) / tiles.buffers
     filling = filling + computing / loads
-    moved = band.count * band.size + panel.count * panel.size + items * item.out_bytes
+    moved = band.count * band.size + panel.count * panel.size + items * item.out_bytes + addend
 
     first_step = (item.mte1 + item.mac) / item.steps + handover
     last_store = item.fixpipe / item.tiles + model.latency()
@@ -95,7 +109,9 @@ def estimate_cycles(
     )
     tail = last_store
     if epilogue:
-        each, latency = _epilogue(model, item.out_bytes / 2, problem, epilogue, tiles.buffers)
+        each, latency = epilogue.cycles(
+            model, item.out_bytes / 2, problem.out_itemsize, tiles.buffers
+        )
         steady = np.maximum(steady, (items - 1) * each + steady / items)
         tail = tail + latency
         moved = moved + items * item.out_bytes * (epilogue.inputs + 1)
@@ -118,8 +134,8 @@ def _item(model: CycleModel, problem: ConvProblem, tiles: ConvTiles) -> _ItemCos
     steps = m_tiles * n_tiles * k_steps
 
     # An operand that the step before also used stays in L0.
-    a_passes = np.where(m_tiles * k_steps == 1, tiles.panel_groups, n_tiles)
-    b_passes = np.where(k_steps == 1, 1, m_tiles)
+    a_passes = np.where(m_tiles * k_steps + problem.adds == 1, tiles.panel_groups, n_tiles)
+    b_passes = np.where(k_steps + problem.adds == 1, 1, m_tiles)
     unfolds = a_passes * k_steps * np.maximum(m_tiles, ceil_div(pixels, tiles.m_unfold))
     a_cycles = a_passes * m_fractals * k_fractals * _unfold_cycles(model, problem, tiles, pixels)
     b_loads = b_passes * n_tiles * k_steps
@@ -130,6 +146,11 @@ def _item(model: CycleModel, problem: ConvProblem, tiles: ConvTiles) -> _ItemCos
     each_fractal = model.mmad(1, 1, 1, problem.itemsize) - model.mmad_issue
     mac = steps * model.mmad_issue + m_fractals * n_fractals * k_fractals * each_fractal
     barriers = is_small * m_tiles * n_tiles * (k_steps - 1)
+    # A residual is one more step for each tile, with an Mmad for each plane.
+    added, products = problem.adds * m_tiles * n_tiles, problem.adds * m_tiles * n_fractals
+    a_cycles = a_cycles + added * model.load2d(m_fractals * n_fractals / (m_tiles * n_tiles))
+    mac = mac + products * (model.mmad_issue + m_fractals / m_tiles)
+    steps, barriers = steps + added, barriers + added
 
     m, n = pixels / m_tiles, n_fractals * FRACTAL_ROWS / n_tiles
     is_matrix = problem.source == "matrix"
@@ -153,7 +174,8 @@ def _item(model: CycleModel, problem: ConvProblem, tiles: ConvTiles) -> _ItemCos
         # As `scripts.measure.scalar_work` counts them.
         scalar=model.estimated(
             200 + 80 * n_tiles + 40 * m_tiles * n_tiles + 60 * steps + 16 * (unfolds + b_loads)
-        ),
+        )
+        + model.estimated(50 * added + 8 * products),
         queued=(unfolds + b_loads) / steps + 2,
         out_bytes=pixels * n_fractals * FRACTAL_ROWS * problem.out_itemsize,
     )
@@ -240,17 +262,3 @@ def _requests(burst: Numbers, plane_pixels: int) -> tuple[Numbers, Numbers]:
     """
     is_aligned = (plane_pixels * DATABLOCK % 512 == 0) & (burst % 512 == 0)
     return requests(burst, np.where(is_aligned, 0, 224))
-
-
-def _epilogue(
-    model: CycleModel, size: Numbers, problem: ConvProblem, epilogue: EpilogueCost, buffers: Numbers
-) -> tuple[Numbers, Numbers]:
-    """A Vector core's cycles for each item of `size` bytes, and its latency for the last one."""
-    padded, count = requests(size)
-    load = epilogue.inputs * model.transfer(padded, count, model.vector_read_rate)
-    compute = size / problem.out_itemsize * epilogue.cycles_each_element
-    compute += epilogue.instructions * model.vector_latency
-    store = model.transfer(padded, count, model.vector_write_rate)
-    round_trip = (np.maximum(load, store) + model.latency() + compute) / buffers
-    waits = model.pair_flag_latency + 2 * model.latency()
-    return longest(load, compute, store, round_trip), load + compute + store + waits

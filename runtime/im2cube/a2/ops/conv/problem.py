@@ -43,6 +43,7 @@ class ConvProblem:
     group_planes: int
     group_columns: int
     parts: int = 1
+    adds: bool = False  # whether the Cube adds a residual
 
     @property
     def c0(self) -> int:
@@ -107,7 +108,7 @@ def merged_groups(conv: Conv, c0: int) -> int:
 
 
 def conv_problem(
-    conv: Conv, source: TensorDesc, result: TensorDesc, as_matrix: bool = True
+    conv: Conv, source: TensorDesc, result: TensorDesc, as_matrix: bool = True, adds: bool = False
 ) -> ConvProblem:
     """A conv's sizes. With `as_matrix`, a batch of one-pixel images becomes one matrix's rows."""
     batch = source.nchw[0]
@@ -115,6 +116,8 @@ def conv_problem(
     merged = merged_groups(conv, c0_of(source.dtype))
     columns = result.c1 * result.c0
     kind = "four_channels" if source.layout is Layout.C04 else "planes"
+    if x == Axis(1, 1) and kind == "planes":
+        y, x = x, y  # a column lies in memory as a row does, and Load3D is quickest along rows
     if (y, x) == (Axis(y.size, y.size), Axis(x.size, x.size)):
         # Pointwise: one long row is Load3D's fastest case, and lets a band end anywhere.
         y, x = Axis(1, 1), Axis(source.pixels, source.pixels)
@@ -136,6 +139,7 @@ def conv_problem(
             merged * conv.weight.shape[0] // conv.groups, column_unit(result.c0)
         ),
         parts=len(weight_parts(conv)),
+        adds=adds,
     )
 
 
@@ -233,8 +237,10 @@ class ConvTiles:
     def memory(self, problem: ConvProblem) -> dict[str, Numbers]:
         """Bytes used of each on-chip memory."""
         bias = self.panel_groups * self.panel_columns * column_bytes(problem.itemsize)
+        held = self.band_bytes(problem) + self.panel_bytes(problem) + bias
+        addend = self.buffers * self.m * self.n * problem.itemsize
         return {
-            "L1": self.buffers * (self.band_bytes(problem) + self.panel_bytes(problem) + bias),
+            "L1": self.buffers * held + problem.adds * addend + sizes.FRACTAL,
             "L0A": self.buffers * self.m * self.k * problem.itemsize,
             "L0B": self.buffers * self.n * self.k * problem.itemsize,
             "L0C": self.l0c_buffers * self.m * self.n * 4,

@@ -52,7 +52,7 @@ def candidates(
 ) -> list[ConvTiles]:
     """Every valid tiling, in sets that are estimated one at a time. No set is empty."""
     if split and problem.source == "matrix":
-        return []
+        split = Split("pixels", split.size)  # its images are the pixels of one row
     tiles = _sizes(problem, buffers, split)
     shares = tiles.items(problem).for_each_group(split, problem.batch, chip)
     tiles = replace(tiles, core_items=shares).select(shares > 0)

@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.offers import Assignment, Offer, OfferContext
+from im2cube.a2.offers import Assignment, Offer, OfferContext, planar_descs
 from im2cube.a2.ops import elementwise
 from im2cube.a2.ops.formula.expand import expanded
 from im2cube.a2.ops.formula.launcher import TILE_AXES, Launcher, Owners, dequantized, quantized
@@ -42,6 +42,7 @@ _MAX_AXES = constant("FORMULA_AXES")
 # A reduction over planar channels cannot be cut, and this many fit UB in any formula.
 _MOST_REDUCED_CHANNELS = 1536
 _ELEMENT_CYCLES = 0.25  # of a quantized step: about sixteen passes of 64 floats
+_GATE_SHARE = 1 / 3  # of those passes, for a float step with one operation
 
 
 def accepts(_: Operator, step: Step, graph: Graph) -> Verdict:
@@ -62,6 +63,20 @@ def offer_quantized(context: OfferContext) -> Iterator[Offer]:
             if has_same_pixels or not split or split.by != "pixels":
                 own = Assignment(step, partial(lower, op, step, split=split))
                 cycles = _estimate(domain, split, context.chip)
+                yield Offer(index, (own,), cycles, dict.fromkeys(step.inputs, split), split)
+
+
+def offer_gates(context: OfferContext) -> Iterator[Offer]:
+    """Float arithmetic between a batch and a value for each of its planes, also split by images."""
+    for index, step, op in context.steps_of(Binary):
+        shapes = sorted(context.graph.tensors[name].shape for name in step.inputs)
+        if step.is_quantized or len(shapes) != 2 or len(shapes[1]) != 4 or shapes[1][0] == 1:
+            continue
+        if shapes[0] == (*shapes[1][:2], 1, 1) != shapes[1] and is_float(step.types.output):
+            _, domain = planar_descs(step, context.graph)
+            for split in context.splits(domain):
+                own = Assignment(step, partial(lower, op, step, split=split))
+                cycles = _GATE_SHARE * _estimate(domain, split, context.chip)
                 yield Offer(index, (own,), cycles, dict.fromkeys(step.inputs, split), split)
 
 
@@ -190,7 +205,7 @@ class _Views(FormulaViews):
         return self._view(self._builder.pack(value, desc), shape)
 
 
-OFFERS = (offer_quantized,)
+OFFERS = (offer_quantized, offer_gates)
 LOWERINGS = (
     *(Lowering(op, lower, accepts) for op in (Formula, Binary)),
     *(
