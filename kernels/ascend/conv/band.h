@@ -69,7 +69,7 @@ private:
         }
         // Mmad reads two rows at least, so a last tile of one pixel gets a second, of padding.
         const uint32_t pixels = item.Pixels().count;
-        if (pixels % FRACTAL_ROWS == 1 && pixels % tiling_.mTile == 1) {
+        if (pixels == 1 || (pixels % FRACTAL_ROWS == 1 && pixels % tiling_.mTile == 1)) {
             if (item.Y().count == 1) {  // Load3D is quickest within one row
                 x.padAfter = MinOf(x.padAfter + across.stride, MAX_PAD);
                 rounding_ |= 1;
