@@ -94,13 +94,13 @@ def test_operators_that_only_the_host_runs(every_case):
 
 
 @pytest.mark.parametrize("device", DEVICES)
-def test_quantized_operators_pass_in_8_bits_and_are_refused_in_other_widths(every_case, device):
+def test_quantized_operators_pass_in_any_width_and_are_refused_in_small_floats(every_case, device):
     ours = QUANTIZERS | {"QLinearConv", "QLinearMatMul"}
     chosen = [case for case in every_case if case.model.graph.node[0].op_type in ours]
-    other_width = re.compile(r"int(2|4|16)|e4m3|e5m2|e2m1|float8|blocked_symmetric")
-    wanted = [case for case in chosen if not other_width.search(case.name)]
-    assert len(wanted) > 8
+    small_float = re.compile(r"e4m3|e5m2|e2m1|float8")
+    wanted = [case for case in chosen if not small_float.search(case.name)]
+    assert len(wanted) > 16
     assert not [case.name for case in wanted if outcome(case, device) == "failed"]
-    for case in (case for case in chosen if other_width.search(case.name)):
-        with pytest.raises(Error, match="only 8-bit integers"):
+    for case in (case for case in chosen if small_float.search(case.name)):
+        with pytest.raises(Error, match="only integers"):
             backend.run_model(case.model, as_arrays(case.data_sets[0][0]), device)

@@ -2,6 +2,7 @@
 
 import json
 
+import ml_dtypes
 import numpy as np
 import onnx
 import pytest
@@ -11,9 +12,10 @@ from im2cube import Session
 from im2cube.errors import ModelError
 from im2cube.graph.load import load_model
 from im2cube.inputs import Preprocessing, read_feeds
+from im2cube.validate import validate
 from im2cube.validate.metrics import relative_l2
 from tests.cli.support import cli
-from tests.conformance.support import DEVICES, run_allowing_host
+from tests.conformance.support import DEVICES, FP16_TOLERANCE, assert_close, run_allowing_host
 from tests.quantized import QdqNet
 
 CASES = ("qdq", "qoperator", "tflite", "qat", "dynamic")
@@ -37,19 +39,53 @@ def pixels(net, *shape):
     return net.rng.integers(0, 256, shape, np.uint8)
 
 
+def stored_tensors(folder):
+    return (
+        onnx.numpy_helper.to_array(onnx.load_tensor(folder / f"test_data_set_0/{name}_0.pb"))
+        for name in ("input", "output")
+    )
+
+
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("case", CASES)
 def test_cases(shared, case, device):
     folder = shared / "cases-int8" / f"int8-{case}"
     step = json.loads((folder.parent / "cases.json").read_text())[folder.name]["step"]
-    x, expected = (
-        onnx.numpy_helper.to_array(onnx.load_tensor(folder / f"test_data_set_0/{name}_0.pb"))
-        for name in ("input", "output")
-    )
+    x, expected = stored_tensors(folder)
     (actual,), on_host = run_allowing_host(folder / "model.onnx", device, {"x": x})
     assert case == "dynamic" or not on_host
     errors = np.abs(actual.astype(np.float64) - expected) / step
     assert actual.dtype == expected.dtype and errors.max() <= 3.01 and errors.mean() <= 0.5
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("name", ["qdq-16bit", "qdq-4bit-weights", "qdq-channel-activations"])
+def test_other_widths_and_scales_for_each_channel_stay_on_the_device(shared, name, device):
+    folder = shared / "cases-quantised" / name
+    case = json.loads((folder.parent / "cases.json").read_text())[name]
+    x, expected = stored_tensors(folder)
+    with Session(folder / "model.onnx", device, strict=True) as session:
+        (actual,) = session.run(None, {"x": x})
+        assert not session.widened
+    if "step" in case:
+        errors = np.abs(actual - expected) / case["step"]
+        assert errors.max() <= 3.01 and errors.mean() <= 0.5
+    else:
+        assert_close([actual], [expected], FP16_TOLERANCE if device == "sim" else case["tolerance"])
+    assert validate(folder / "model.onnx", {"x": x}, device=device).passed
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+@pytest.mark.parametrize("dtype", [ml_dtypes.int4, np.uint8, np.int16])
+def test_a_pair_without_a_kernel_rounds_and_saturates_as_onnx_does(dtype, device):
+    net = QdqNet()
+    x = net.input(np.linspace(-9000, 9000, 72, dtype=np.float32).reshape(1, 4, 3, 6) // 64 / 4)
+    scales, zeros = np.array([0.5, 2**-11, 4], np.float32), np.array([0, 3, 5], dtype)
+    integers = net.QuantizeLinear(x, scales, zeros, axis=-2)
+    outputs = [net.DequantizeLinear(integers, scales, z, axis=2) for z in (zeros, zeros[::-1])]
+    with Session(net.model(*outputs), device, strict=True, precision="fp32", fuse=False) as session:
+        actual = session.run(None, net.feeds)
+    np.testing.assert_array_equal(actual, net.expected(*outputs, float_type=None))
 
 
 @pytest.mark.parametrize(
@@ -149,11 +185,10 @@ class TestOnnxruntimesOperators:
         assert_one_step(net, device, (real(a, *A) @ real(b, *scales) + bias * A[0] * scales[0]) / 2)
 
 
-@pytest.mark.parametrize("dtype", [np.int16, np.uint16])
-def test_other_widths_are_refused_on_opening(dtype):
-    net = QdqNet(dtype)
+def test_small_floats_are_refused_on_opening():
+    net = QdqNet(ml_dtypes.float8_e4m3fn)
     net.pair(net.input((1, 4), declared=["N", 4]), 0.1, 0)
-    with pytest.raises(ModelError, match=f"quantized to {np.dtype(dtype)}.*only 8-bit"):
+    with pytest.raises(ModelError, match=r"quantized to float8_e4m3fn.*only integers"):
         load_model(net.model())
 
 

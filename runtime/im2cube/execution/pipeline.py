@@ -32,9 +32,10 @@ from im2cube.graph.passes.defer_rest import defer_rest
 from im2cube.graph.passes.find_activations import find_activations, find_mish, find_softplus
 from im2cube.graph.passes.find_images import find_images
 from im2cube.graph.passes.find_quantization import find_quantization
-from im2cube.graph.passes.fold_quantizers import fold_quantizers
-from im2cube.graph.passes.fuse_formulas import fuse_formulas, join_means
+from im2cube.graph.passes.fold_quantizers import fold_quantizers, split_concats
+from im2cube.graph.passes.fuse_formulas import fuse_formulas, fuse_int8_formulas, join_means
 from im2cube.graph.passes.fuse_layers import fold_affines, fold_pads, fold_phases, fuse_epilogues
+from im2cube.graph.passes.join_quantizers import fold_casts, join_pairs
 from im2cube.graph.passes.simplify_moves import (
     drop_copies,
     drop_expands,
@@ -147,6 +148,7 @@ PREPARE = (
 FUSE = (
     # Patterns of ONNX nodes come first, while the nodes' attributes still describe the tensors.
     _fusion("find_rolls", _each(find_rolls), requires=[one_node_each, onnx_layout]),
+    Pass("join_pairs", edit=_each(join_pairs), requires=[onnx_layout]),  # or the host runs them
     _fusion("find_shuffles", _each(find_shuffles), requires=[onnx_layout]),
     _fusion("join_means", _each(join_means), requires=[onnx_layout]),
     _fusion("drop_expands", _each(drop_expands), requires=[onnx_layout]),
@@ -159,6 +161,7 @@ FUSE = (
     # Absorbed Transposes leave copies behind, and dropping those brings more gathers together.
     _fusion("drop_copies", _each(drop_copies), [no_epilogues], ensures=[no_double_reshapes]),
     _fusion("join_gathers_again", _each(join_gathers)),
+    _fusion("fold_casts", _each(fold_casts), requires=[no_epilogues]),
     _fusion("fold_pads", _each(fold_pads), requires=[no_epilogues]),
     _fusion("fold_phases", _each(fold_phases), requires=[no_epilogues]),
     _fusion("fold_affines", _each(fold_affines), requires=[no_epilogues]),
@@ -169,8 +172,10 @@ FUSE = (
 TYPE = (
     Pass("assign_types", assign_types, requires=[no_quantized_steps], ensures=[typed]),
     Pass("fold_quantizers", fold_quantizers, requires=[typed, scales_agree], ensures=[typed]),
+    _int8_fusion("split_int8_concats", split_concats),
     _int8_fusion("fold_int8_pads", fold_pads),
     _int8_fusion("fuse_int8_residuals", fuse_epilogues),
+    _int8_fusion("fuse_int8_formulas", fuse_int8_formulas),
 )
 
 # Separates the device's steps from the host's. Each run of them goes on as a graph of its own.

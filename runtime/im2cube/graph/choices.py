@@ -14,7 +14,7 @@ def chooses(node: Node, flow: NodeFlow) -> bool:
     types = (known[name].dtype for name in node.writes if name in known)
     # A quantizer's integers stand for floats, and are only ever off by one step.
     counts = any(not is_float(dtype) and dtype not in QUANTIZED_TYPES for dtype in types)
-    return counts or role(node) is Role.JUMPS
+    return (counts and node.op_type != "QuantizeLinear") or role(node) is Role.JUMPS
 
 
 def choosing_nodes(graph: Graph) -> set[str]:

@@ -140,7 +140,7 @@ def _check_operators(
         raise ModelError(
             f"unsupported operators: {listed}. Supported are the standard operators "
             f"of the model's opset and those of the domain {DOMAIN}."
-            + " Quantized models must use 8-bit integers."
+            + " Quantize to 8-bit integers, or use the QDQ format."
             * is_narrow
         )
 

@@ -34,7 +34,11 @@ class Yardstick:
         """The limits that rounding explains in a plan of this length, with no tensors yet."""
         graph = plan.graph
         types = {graph.tensors[name].dtype for step in graph.steps for name in step.outputs}
-        if not types.isdisjoint(QUANTIZED_TYPES):
+        # A formula may round to 8 bits or fewer, and yet write floats.
+        quantizers = (node for node in graph.nodes if node.op_type == "QuantizeLinear")
+        integers = {node.outputs[0] for node in quantizers} & graph.tensors.keys()
+        is_coarse = any(graph.tensors[n].dtype.itemsize == 1 for n in integers - {*graph.constants})
+        if is_coarse or not types.isdisjoint(QUANTIZED_TYPES):
             return cls({}, DRIFT_LIMITS["int8"], PEAK_FACTOR * DRIFT_LIMITS["int8"])
         # A model's own type may be coarser than the device's.
         used = (name for name, dtype in PRECISIONS.items() if name == precision or dtype in types)

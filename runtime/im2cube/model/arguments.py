@@ -5,7 +5,7 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
-from im2cube.common.arrays import INT32, QUANTIZED_TYPES, UINT8, DType, Shape
+from im2cube.common.arrays import UINT8, DType, Shape, is_float
 from im2cube.common.wording import counted
 from im2cube.errors import InputError, ModelError
 from im2cube.model import NodeContext
@@ -107,10 +107,10 @@ def check_own_node(
 
 
 def check_width(dtype: DType) -> None:
-    """Refuses quantized integers other than 8-bit ones, and the int32 of a bias."""
-    if dtype not in (*QUANTIZED_TYPES, INT32):
+    """Refuses a tensor that is quantized to small floats, rather than to integers."""
+    if is_float(dtype):
         raise ModelError(
-            f"it is quantized to {dtype.name}, but only 8-bit integers are supported: quantize the"
+            f"it is quantized to {dtype.name}, but only integers are supported: quantize the"
             " float model to int8 or uint8, as `im2cube quantize` does"
         )
 

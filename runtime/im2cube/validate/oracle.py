@@ -88,10 +88,13 @@ class Oracle:
         working = replace(format_of(subgraph.precision), method=subgraph.rounding)
         working = working if subnormals else replace(working, tiny=0.0)
         values = {name: _rounded(known[name], subgraph.precision) for name in subgraph.inputs}
-        quantizes = any(node.op_type == "QuantizeLinear" for node in subgraph.nodes)
         dequantized = {
             n for node in subgraph.nodes if node.op_type == "DequantizeLinear" for n in node.reads
         }
+        quantizes = any(
+            node.op_type == "QuantizeLinear" and node.outputs[0] not in dequantized
+            for node in subgraph.nodes
+        )
         for node in subgraph.nodes:
             values |= {
                 n: _constant(self._constants[n], working) for n in node.reads if n not in values

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from im2cube.common.arrays import FLOAT32, QUANTIZED_TYPES, Array, Values
+from im2cube.common.arrays import FLOAT32, QUANTIZED_TYPES, Array, Values, is_float
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.quantize import Quantize
 from im2cube.graph.ops.weighted import Weighted
@@ -100,9 +100,12 @@ def propagate_integers(
 ) -> list[Bounded]:
     """The results of one node of a step that writes 8-bit values, which need no error bounds."""
     values = [operand.value for operand in operands]
-    results = evaluate(node, values)
     if node.op_type == "QuantizeLinear":
-        return [_rounded(values, results[0], inner)]
+        # Inside a fused step, ties must fall as they do in ONNX's float32.
+        with np.errstate(over="ignore"):
+            x = values[0].astype(FLOAT32) if is_float(values[0].dtype) else values[0]
+        return [_rounded(values, evaluate(node, [x, *values[1:]])[0], inner)]
+    results = evaluate(node, values)
     if isinstance(data := operands[0], Rounded) and results[0].dtype in QUANTIZED_TYPES:
         near_tie = evaluate(node, [data.near_tie.astype(data.value.dtype), *values[1:]])[0] != 0
         return [Rounded(results[0], near_tie=near_tie, zero_point=data.zero_point)]

@@ -29,12 +29,13 @@ def propagate(node: Node, operands: Sequence[Bounded], working: Format) -> list[
     """A node's results, with bounds that allow for rounding each one to the working type."""
     results = evaluate(node, [operand.value for operand in operands])
     may_flip = results[0].dtype == BOOL and not all(operand.exact for operand in operands)
+    may_flip |= node.op_type == "QuantizeLinear"
     if not operands or not (is_float(results[0].dtype) or may_flip):
         return [Bounded(result) for result in results]
     runs = [NodeRun(node, operands, y, working, evaluate, at) for at, y in enumerate(results)]
     op = onnx_op(node)
     bound = op.error_bound if op else MEASURED
-    if may_flip:  # a bool has an error of 1 where a correct device may give the other value
+    if may_flip:  # the error is how many steps off a correct device may be: for a bool, 1
         return [Bounded(run.result, bound.own(run)) for run in runs]
     terms = max(operand.terms for operand in operands)
     underflow = max(operand.underflow for operand in operands)

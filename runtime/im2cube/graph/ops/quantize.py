@@ -2,17 +2,20 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from im2cube.common.arrays import INT32, DType
+from im2cube.common.arrays import INT32, QUANTIZED_TYPES, DType
 from im2cube.graph import Graph, Imported, OnnxOp, Operator, Step
 from im2cube.graph.axes import all_axes, attribute_axis, data_axes
 from im2cube.graph.ranges import Range
-from im2cube.graph.rounding import EXACT, SUMS, ErrorBound
+from im2cube.graph.rounding import SUMS, Bound, ErrorBound, NodeRun
+from im2cube.graph.terms import Operand, Term, apply
 from im2cube.model import Model, Node, NodeContext, Quantization
 from im2cube.model.arguments import check_width, result_type
+
+RESCALE = "Rescale"  # the name of a formula that only gives each channel's integers their scale
 
 
 @dataclass(frozen=True)
@@ -42,6 +45,11 @@ class Dequantize(Operator):
 
     def bounds(self, step: Step, graph: Graph, inputs: Sequence[Range]) -> Range:
         return Range(-255 * self.quantization.scale, 255 * self.quantization.scale)
+
+
+def rounded(steps: Term, low: Operand, high: Operand) -> Term:
+    """The term for the nearest whole number of steps from `low` to `high`."""
+    return apply("min", apply("max", apply("rint", steps), low), high)
 
 
 def has_quantizers(model: Model) -> bool:
@@ -82,7 +90,9 @@ def _import(context: NodeContext) -> Imported:
         reason = "a scale that is computed from data"
     elif max(counts) > 1:
         reason = "a scale for each channel of an activation"
-    elif integers == INT32 or context.dtype == INT32:
+    elif integers not in QUANTIZED_TYPES:
+        reason = str(integers)
+    elif context.dtype == INT32:
         reason = "int32"
     elif not SUMS.smallest <= (scale := float(context.value(1).item())) < math.inf:
         reason = f"a scale of {scale:g}"
@@ -106,17 +116,34 @@ def _scaled_axes(context: NodeContext) -> Iterable[int]:
     return attribute_axis(1)(context, 0) if len(context.shape(1)) == 1 else all_axes(context, 0)
 
 
-_PRODUCT = ErrorBound(lambda run: 2 * SUMS.unit * np.abs(run.result))
+def _quantize_error(run: NodeRun) -> Bound:
+    """The steps by which a result may differ, if its input's error carries it across a tie."""
+    x, *parameters = (operand.value for operand in run.operands)
+    error = run.data.error + 2 * SUMS.unit * np.abs(np.nan_to_num(x))
+    ends = (run.evaluate(run.node, [end, *parameters])[0] for end in (x - error, x + error))
+    low, high = (np.abs(end.astype(np.float64) - run.result.astype(np.float64)) for end in ends)
+    return np.asarray(np.maximum(low, high))
+
+
+def _dequantize_error(run: NodeRun) -> Bound:
+    steps = np.broadcast_to(run.data.error, run.result.shape).astype(INT32)
+    centred = replace(run.node, inputs=run.node.inputs[:2])
+    inherited = run.evaluate(centred, [steps, run.operands[1].value])[0]
+    return np.asarray(np.abs(inherited) + 2 * SUMS.unit * np.abs(run.result))
+
 
 ONNX_OPS = tuple(
     OnnxOp(
         op_type,
         data_axes(_scaled_axes),
-        bound,
+        ErrorBound(error, covers_inputs=True),
         _import,
         is_parametric=True,
         takes_either_layout=True,
         check_types=_check_types,
     )
-    for op_type, bound in (("DequantizeLinear", _PRODUCT), ("QuantizeLinear", EXACT))
+    for op_type, error in (
+        ("DequantizeLinear", _dequantize_error),
+        ("QuantizeLinear", _quantize_error),
+    )
 )

@@ -85,7 +85,8 @@ class _WeightScales:
         ones = np.ones(self._graph.constants[first.outputs[0]].shape, np.int8)
         scales = self._run(replace(first, inputs=first.inputs[:2]), {first.inputs[0]: ones})
         for node in others:
-            scales = self._run(node, {node.inputs[0]: scales})
+            if node.op_type != "Cast":  # it would round the scales, unlike the integers
+                scales = self._run(node, {node.inputs[0]: scales})
         return scales
 
     def _run(self, node: Node, changed: Mapping[str, Array]) -> Array:

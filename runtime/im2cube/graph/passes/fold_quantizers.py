@@ -7,14 +7,17 @@ stays as it was, and its `widened` says why.
 from contextlib import suppress
 from dataclasses import replace
 
+import numpy as np
+
 from im2cube.common.arrays import FLOAT32, QUANTIZED_TYPES
-from im2cube.graph import Graph, HostOperator, Step
+from im2cube.graph import Graph, HostOperator, Step, terms
 from im2cube.graph.editor import Editor, nodes_of
 from im2cube.graph.integer_weights import with_integers
 from im2cube.graph.ops.activation import Activation, WithEpilogue, limits_of
+from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.gather import Gather
 from im2cube.graph.ops.pool import Pool
-from im2cube.graph.ops.quantize import Dequantize, Quantize
+from im2cube.graph.ops.quantize import RESCALE, Dequantize, Quantize
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.passes.assign_types import TypeRules
 from im2cube.graph.registry import import_node
@@ -35,6 +38,31 @@ def fold_quantizers(graph: Graph, rules: TypeRules) -> Graph:
     for step in editor:
         _fold(editor, step)
     return editor.finish()
+
+
+def split_concats(editor: Editor, step: Step) -> None:
+    """Makes a Concat between scales a copy of bytes, and a formula that rescales each channel.
+
+    The copy can then be done in place, and the formula can join the next.
+    """
+    op, sources = step.op, [editor.tensors[name] for name in step.inputs]
+    if not isinstance(op, Gather) or not op.is_on_channels or op.fills or len(step.outputs) > 1:
+        return
+    kinds = [each.quantization for each in sources if each.quantization]
+    if not 1 < len(kinds) == len(sources) or len({each.dtype for each in sources}) > 1:
+        return
+    result = editor.tensors[step.outputs[0]]
+    owners = np.repeat(range(len(sources)), [each.shape[1] for each in sources])[op.indices[0]]
+    table = np.array([(kind.scale, kind.zero_point) for kind in kinds], FLOAT32)[owners]
+    scales, zero_points = map(terms.constant, table.T.reshape(2, -1, *[1] * len(result.shape[2:])))
+    joined = Names(editor.tensors).new(step.outputs[0] + ":bytes")
+    editor.tensors[joined] = Tensor(result.shape, sources[0].dtype, quantization=Quantization(1, 0))
+    formula = Formula(RESCALE, (terms.Input(0) - zero_points) * scales)
+    with suppress(Unhandled):
+        rescale = editor.accepted(replace(step, op=formula, inputs=(joined,)))
+        copy = editor.accepted(Step(op, step.inputs, (joined,), step.nodes[:1]))
+        editor.replace([step], copy)
+        editor.insert(rescale, after=copy)
 
 
 def _on_integers(editor: Editor, step: Step) -> Step | None:

@@ -8,20 +8,24 @@ import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
+
 from im2cube.common.arrays import BOOL, PRECISIONS, Shape, Values, broadcast_shapes
 from im2cube.graph import Step, terms
-from im2cube.graph.editor import Editor
+from im2cube.graph.editor import Editor, nodes_of
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.formula import MAX_ARRAYS, MAX_REDUCTIONS, Formula
 from im2cube.graph.ops.matmul import BatchedMatMul
 from im2cube.graph.ops.pool import GlobalAverage
+from im2cube.graph.ops.quantize import RESCALE, rounded
 from im2cube.graph.terms import Activate, Axes, Constant, Input, Term
 from im2cube.model import Tensor
 from im2cube.model.indexing import reduced_axes
 
 _MAX_STEPS = 24
+_GATES = ("sigmoid", "hard_sigmoid")
 
 
 def as_formula(
@@ -84,6 +88,37 @@ def fuse_formulas(editor: Editor) -> None:
             editor.merge([member.step for member in run], formula, inputs)
 
 
+def fuse_int8_formulas(editor: Editor, step: Step) -> None:
+    """Fuses into an element-wise 8-bit step a Concat's rescaling, or the gate of a product.
+
+    What lies between them is still rounded. Longer runs stay apart, since they would magnify a
+    value that fell on the other side of a tie.
+    """
+    if not (last := _member(editor, step)) or last.reduced:
+        return
+    is_product = isinstance(step.op, Binary) and step.op.kind == "mul"
+    for name in last.inputs:
+        first = _member(editor, editor.source(name))
+        if not first or not first.step.is_quantized:
+            continue
+        op, between = first.step.op, editor.tensors[name]
+        is_gate = is_product and isinstance(op, Activation) and op.kind in _GATES
+        if (is_gate or first.formula.name == RESCALE) and _fits([last, first]):
+            inner = replace(first.formula, result=_requantized(first.formula.result, between))
+            formula, inputs = _joined([last, replace(first, formula=inner)])
+            nodes = nodes_of([step, first.step])  # a quantized step lists its own operator first
+            if editor.merge([first.step, step], formula, inputs, nodes=nodes):
+                return
+
+
+def _requantized(term: Term, tensor: Tensor) -> Term:
+    """The term as it would be read back from this 8-bit tensor."""
+    kind, ends = tensor.quantization, np.iinfo(tensor.dtype)
+    assert kind
+    low, high = (float(end - kind.zero_point) for end in (ends.min, ends.max))
+    return rounded(term / kind.scale, low, high) * kind.scale
+
+
 def _member(editor: Editor, step: Step | None) -> _Member | None:
     """The step as a member of a run, or None if it can be in none.
 
@@ -91,7 +126,8 @@ def _member(editor: Editor, step: Step | None) -> _Member | None:
     """
     if not step or not isinstance(step.op, Activation | Affine | Binary | Formula | GlobalAverage):
         return None
-    if editor.tensors[step.outputs[0]].dtype not in (BOOL, *PRECISIONS.values()):
+    is_plain = editor.tensors[step.outputs[0]].dtype in (BOOL, *PRECISIONS.values())
+    if not is_plain and not step.is_quantized:
         return None
     formula, inputs = as_formula(step, editor.tensors, editor.constants)
     constants = sum(isinstance(term, Constant) for term in terms.in_order(formula.result))

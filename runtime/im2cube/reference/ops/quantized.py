@@ -6,6 +6,7 @@ Those sums are taken in float64, which holds every one of them exactly and has a
 from dataclasses import replace
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from im2cube.common.arrays import FLOAT32, INT32, UINT8, Array, DType
@@ -41,7 +42,7 @@ def _parameter(context: NodeContext, index: int) -> Array:
 
 def saturate(values: Array, dtype: DType) -> Array:
     """Whole numbers clipped to an integer type. NaN becomes the type's lowest value."""
-    limits = np.iinfo(dtype)
+    limits = ml_dtypes.iinfo(dtype)  # type: ignore[no-untyped-call]
     return np.asarray(np.fmin(np.fmax(values, limits.min), limits.max), dtype)
 
 
