@@ -246,7 +246,11 @@ void* __wrap_memset(void* target, int value, size_t bytes) {
     return std::memset(target, value, bytes);
 }
 
-// The host's processor would end the process. Python never resumes the core.
+// These two would end the process. Python never resumes the core.
+void __wrap___assert_fail(const char*, const char* file, unsigned line, const char*) {
+    Emit("its assertion fails", {file, static_cast<int>(line)});
+    Suspend();
+}
 void __ubsan_handle_divrem_overflow(const Site* site, uintptr_t, uintptr_t) {
     Emit("it divides by zero", *site);
     Suspend();

@@ -34,7 +34,12 @@ MEMORY(Fb, C2PIPE2GM)
 #define WAIT(event, id) WaitFlag<HardEvent::event>(id)
 #define SYNC(event) SET(event, 0), WAIT(event, 0)
 """
-_KINDS = {"cube": "__cube__", "vector": "__vector__", "mix": "__mix__(1, 2)"}
+_KINDS = {
+    "cube": "__cube__",
+    "vector": "__vector__",
+    "mix": "__mix__(1, 2)",
+    "pairs": "__mix__(0, 1)",
+}
 _MARK = "// here"
 
 

@@ -94,3 +94,67 @@ def test_a_file_that_is_missing_or_does_not_compile(tmp_path):
         im2cube.Error, match=r"(?s)none of the high-level API.*reads.asc:2.*SoftMax"
     ):
         KernelFile(path)
+
+
+AS_PEOPLE_WRITE = """
+#include <cassert>
+#include "acl/acl.h"
+#include "kernel_operator.h"
+struct Tiling { uint32_t first, step; };
+#define NOTE(out, value) out[16 * AscendC::GetBlockIdx()] = value
+
+__global__ __aicore__ void by_value(__gm__ int* out, Tiling t) { NOTE(out, t.first + t.step); }
+namespace mine {
+extern "C" __global__ __aicore__ void by_pointer(__gm__ int* out, GM_ADDR tiling) {
+    REGISTER_TILING_DEFAULT(Tiling);
+    GET_TILING_DATA(t, tiling);
+    assert(t.step > 0);
+    NOTE(out, t.first * t.step);
+}
+}
+template <int N>
+__global__ __aicore__ void paired(__gm__ int* out) {
+    KERNEL_TASK_TYPE_DEFAULT(KERNEL_TYPE_MIX_AIC_1_2);
+    if ASCEND_IS_AIV NOTE(out, N + EXTRA);
+}
+int main() {
+    aclInit(nullptr);
+    paired<1><<<8, nullptr,
+                nullptr>>>(nullptr);
+}
+"""
+
+
+class Tiling(ctypes.Structure):
+    _fields_ = (("first", ctypes.c_uint32), ("step", ctypes.c_uint32))
+
+
+def test_entries_as_people_write_them(tmp_path):
+    (path := tmp_path / "own.asc").write_text(AS_PEOPLE_WRITE)
+    file = KernelFile(path, defines={"EXTRA": 10})
+
+    def noted(name, *arguments):
+        out = np.zeros(64, np.int32)
+        file.run(name, 2, out, *arguments)
+        return out[::16].tolist()
+
+    assert noted("by_value", Tiling(3, 4)) == [7, 7, 0, 0]
+    assert noted("by_pointer", Tiling(3, 4)) == [12, 12, 0, 0]
+    assert noted("paired<5>") == [15] * 4
+    with pytest.raises(KernelFault, match=r"own.asc:13 .*assertion fails"):
+        noted("by_pointer", Tiling(3, 0))
+    with pytest.raises(im2cube.Error, match="is a template"):
+        noted("paired")
+
+
+def test_bench_counts_scalar_work_or_says_that_it_does_not(tmp_path, monkeypatch):
+    (path := tmp_path / "spin.asc").write_text(
+        "__global__ __aicore__ void spin(__gm__ uint32_t* data) {"
+        "  uint32_t v = 1, n = data[0]; while (n--) v = v * v + n; data[1] = v; }"
+    )
+    file, few, many = KernelFile(path), np.uint32([10, 0]), np.uint32([10_000, 0])
+    assert file.bench("spin", 1, many).device_us > file.bench("spin", 1, few).device_us + 5
+    assert many[1] == 0
+    monkeypatch.setattr("im2cube.sim.compiler._ZIGLANG", "absent")
+    with pytest.warns(UserWarning, match="scalar work of spin is not counted"):
+        assert "not counted" in KernelFile(path).bench("spin", 1, many).layers[0].step.tiling

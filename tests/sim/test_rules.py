@@ -131,7 +131,7 @@ def test_a_zero_count_does_nothing():
 GAPS = [
     snippet("vector", "DataCopy(Ub(), Gm(x), Nd2NzParams(1, 16, 16, 0, 16, 16, 1, 0));"),
     snippet("mix", "if ASCEND_IS_AIV DataCopy(L1(), Ub(), 16);"),
-    snippet("vector", "SetMaskCount(); Copy(Ub(), Ub(512), 9, 2, {1, 1, 8, 8});"),
+    snippet("vector", "Cast(Ub<int4b_t>(), Ub(512), RoundMode::CAST_NONE, 8);"),
     snippet("vector", "Cast(Ub(), Ub<int32_t>(512), RoundMode::CAST_NONE, 8);"),
 ]
 

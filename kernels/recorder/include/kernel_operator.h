@@ -11,6 +11,7 @@
 #include "recorder/entry.h"
 #include "recorder/fixpipe.h"
 #include "recorder/pipe.h"
+#include "recorder/polling.h"
 #include "recorder/reduce.h"
 #include "recorder/shuffle.h"
 #include "recorder/sort.h"

@@ -6,7 +6,7 @@ kernel ends, since nothing promises when it is evicted.
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
 from im2cube.common.arrays import Array
@@ -41,9 +41,12 @@ class DataCaches:
         self._dirty: dict[int, _Line] = {}
         self._gone: dict[Core, list[_Line]] = {}
 
-    def scalar(self, core: Core, position: int, access: ScalarAccess, address: int) -> bool:
-        """Notes an access through the cache. Returns whether all that it needs was there."""
-        held, end, hit = self._held.setdefault(core, {}), address + access.nbytes, True
+    def holds(self, core: Core, address: int) -> bool:
+        return address // LINE in self._held.get(core, ())
+
+    def scalar(self, core: Core, position: int, access: ScalarAccess, address: int) -> None:
+        """Notes an access through the cache."""
+        held, end = self._held.setdefault(core, {}), address + access.nbytes
         for number in range(address // LINE, (end - 1) // LINE + 1):
             mask = _bytes_in(number, address, end)
             if (other := self._dirty.get(number)) and other.core != core:
@@ -51,7 +54,6 @@ class DataCaches:
             now = bytes(self._arena[number * LINE : (number + 1) * LINE])
             if (line := held.get(number)) is None:
                 line = held[number] = _Line(number, core, position, now, access)
-                hit = False
             # A write makes the cache store the whole line later, and so any stale byte in it.
             needed = (~mask if access.writes else mask) & ~line.dirty
             if now != line.content and any(
@@ -67,7 +69,6 @@ class DataCaches:
             line.by = line.by if line.dirty else access
             line.dirty |= mask
             self._dirty[number] = line
-        return hit
 
     def bypass(self, access: Access, address: int) -> None:
         """Checks an access to global memory that goes through no data cache."""
@@ -81,21 +82,25 @@ class DataCaches:
                     if mask := _bytes_in(number, start, start + length):
                         _check_dirty(self._dirty[number], mask, access.mode is not Mode.READ)
 
-    def flush(self, core: Core, position: int, address: int | None = None) -> None:
-        """Drops the line of an address from a core's cache, or all its lines."""
-        held = self._held.get(core, {})
+    def flush(self, core: Core, position: int, address: int | None) -> dict[int, bytes]:
+        """Drops the line of an address from a core's cache, or with None all its lines.
+
+        Returns what global memory held before each line that is written back, by address.
+        """
+        held, replaced = self._held.get(core, {}), {}
         for number in list(held) if address is None else held.keys() & {address // LINE}:
             line = held.pop(number)
             line.flushed = position
             self._gone.setdefault(core, []).append(line)
             if line.dirty:
-                del self._dirty[number]
+                replaced[number * LINE] = self._dirty.pop(number).content
+        return replaced
 
-    def transfers(self, core: Core, written: Array) -> Iterator[Insertion]:
+    def transfers(self, core: Core, written: Array, gaps: Sequence[range]) -> Iterator[Insertion]:
         """What a core's cache moved by itself, for the race check.
 
         That finds the faults of other orders than the one that was executed. `written` tells
-        which bytes the launch wrote at all.
+        which bytes the launch wrote at all, and `gaps` which records are left out of the trace.
         """
         made: dict[tuple[str, int, bool], CacheTransfer] = {}
 
@@ -106,6 +111,8 @@ class DataCaches:
             return Insertion(at, made[key], line.number * LINE + start)
 
         for line in self._gone.get(core, ()):
+            if any(line.fetched in gap for gap in gaps):
+                continue
             if line.dirty:
                 yield transfer(line, line.fetched + 1, 0, LINE, False)
                 yield transfer(line, line.flushed, 0, LINE, True)

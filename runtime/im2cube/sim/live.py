@@ -25,12 +25,13 @@ from im2cube.sim.data_cache import DataCaches
 from im2cube.sim.execution import Action, Machine
 from im2cube.sim.instructions.base import CAPACITY, BadData, Instruction, KernelFault, Memory
 from im2cube.sim.instructions.scalar import CacheFlush, ScalarAccess
-from im2cube.sim.instructions.sync import CrossCoreSetFlag, CrossCoreWaitFlag
+from im2cube.sim.instructions.sync import CrossCoreSetFlag, CrossCoreWaitFlag, SetRegister
+from im2cube.sim.polling import SPINS, Polling
 from im2cube.sim.schedule import participants, schedule
 from im2cube.sim.trace import Core, Trace
 
 MAX_SCALAR_ACCESSES = 1_000_000
-_MAX_POLLS = 2000  # fetches of one address by one core
+_PATIENCE = 200  # rounds in which every core only waits or polls, before that is a deadlock
 _REGISTERS_AT = 1 << 19  # in the window, as `recorder_scalar` has it
 
 
@@ -88,7 +89,7 @@ class LiveLaunch:
         self._prepared: dict[tuple[int, bool], tuple[Action, Action, tuple[int, ...]]] = {}
         self._sets: Counter[tuple[int, int, int]] = Counter()  # by mode, flag and sender
         self._raised: Counter[tuple[int, int]] = Counter()  # by flag and receiver
-        self._fetches: Counter[tuple[int, int]] = Counter()  # by core and address
+        self._polling = Polling(arena, len(self._fibers))
         self._accesses = 0
 
     @property
@@ -108,17 +109,21 @@ class LiveLaunch:
 
     def run(self) -> Trace:
         """Executes the launch. Returns its trace, checked by the rules but not yet for races."""
-        running = {fiber: self._run_core(fiber) for fiber in self._fibers}
+        running, idle = {fiber: self._run_core(fiber) for fiber in self._fibers}, 0
         with np.errstate(all="ignore"):
             while running:
                 moved = {fiber: next(steps, None) for fiber, steps in running.items()}
                 running = {fiber: running[fiber] for fiber in moved if moved[fiber] is not None}
-                if all(each is False for each in moved.values()):
-                    self._refuse()
+                idle = idle + 1 if all(each is False for each in moved.values()) else 0
+                if idle > _PATIENCE:
+                    self._refuse(list(running))
         rules.check(trace := self.trace(), self._permissions)
-        written = self._written.memories[Memory.GM]
-        moves = [list(self._caches.transfers(each.core, written)) for each in self._fibers]
-        return trace.with_inserted(moves)
+        written, readers = self._written.memories[Memory.GM], self._polling.readers
+        added = [
+            [*self._caches.transfers(fiber.core, written, reader.loops), *reader.flags]
+            for fiber, reader in zip(self._fibers, readers, strict=True)
+        ]
+        return trace.with_inserted(added, [reader.loops for reader in readers])
 
     @cached_property
     def _machine(self) -> Machine:
@@ -148,30 +153,56 @@ class LiveLaunch:
         self._instructions += recorder.decode(lines)
 
     def _run_core(self, fiber: _Fiber) -> Iterator[bool]:
-        """Executes a core. While it must wait, yields whether it has moved since the last time."""
-        own = [each[0] for kind, each in self._machine.memories.items() if kind.on_vector_core]
-        for memory in own:
+        """Executes a core. To let others run, yields whether it has moved since the last time."""
+        for memory in self._shared:
             memory.fill(numerics.POISON)
-        position = 0
+        position, moved, polls = 0, True, False
         while position < len(fiber.ids) or not fiber.ended:
             if position == len(fiber.ids):
                 self._resume(fiber)
+                self._polling.restore()
                 continue
-            instruction = self._instructions[fiber.ids[position]]
+            instruction, gm = self._instructions[fiber.ids[position]], fiber.gm[position]
+            if isinstance(instruction, ScalarAccess) and not instruction.writes:
+                if instruction.place.memory is Memory.GM:
+                    count = self._polling.read(fiber.number, position, gm)
+                    # A loop on a cached line may be honest work, so it only makes room for others.
+                    is_cached = instruction.cached and self._caches.holds(fiber.core, gm)
+                    moved, polls = moved or count == 1, polls or (count > 1 and not is_cached)
+                    if count % SPINS == 0 or (count > SPINS and not is_cached):
+                        yield from self._pause(moved or not polls)
+                        moved = False
+            elif not isinstance(instruction, SetRegister):
+                self._polling.readers[fiber.number].spins.clear()
+                moved, polls = True, False
             try:
                 self._execute(fiber, position, instruction)
             except BadData as error:
                 raise KernelFault(f"{instruction} on {fiber.core}: {error}") from None
             position += 1
             if isinstance(instruction, CrossCoreWaitFlag):
-                key, saved, moved = (instruction.flag, fiber.number), [m.copy() for m in own], True
-                while not self._raised[key]:
-                    yield moved
+                while not self._raised[instruction.flag, fiber.number]:
+                    yield from self._pause(moved)
                     moved = False
-                self._raised[key] -= 1
-                for memory, content in zip(own, saved, strict=True):
-                    memory[...] = content
-        self._caches.flush(fiber.core, position)
+                self._raised[instruction.flag, fiber.number] -= 1
+                self._polling.waited(fiber.number)
+                moved = True
+        self._flush(fiber, position, None)
+
+    @cached_property
+    def _shared(self) -> list[Array]:
+        """The memories that hold whichever Vector core is running."""
+        return [each[0] for kind, each in self._machine.memories.items() if kind.on_vector_core]
+
+    def _pause(self, moved: bool) -> Iterator[bool]:
+        saved = [memory.copy() for memory in self._shared]
+        yield moved
+        for memory, content in zip(self._shared, saved, strict=True):
+            memory[...] = content
+
+    def _flush(self, fiber: _Fiber, position: int, address: int | None) -> None:
+        for start, old in self._caches.flush(fiber.core, position, address).items():
+            self._polling.wrote(fiber.number, position, start, old)
 
     def _execute(self, fiber: _Fiber, position: int, instruction: Instruction) -> None:
         core, gm = fiber.core, fiber.gm[position]
@@ -192,7 +223,7 @@ class LiveLaunch:
         if isinstance(instruction, ScalarAccess):
             self._scalar(fiber, position, instruction)
         elif isinstance(instruction, CacheFlush):
-            self._caches.flush(core, position, None if instruction.entire else gm)
+            self._flush(fiber, position, None if instruction.entire else gm)
         elif isinstance(instruction, CrossCoreSetFlag):
             self._set(fiber, instruction)
         elif instruction.accesses:
@@ -210,13 +241,8 @@ class LiveLaunch:
         values, written = (each.memories[place.memory] for each in (self._machine, self._written))
         if place.memory is not Memory.GM:
             values, written = values[0], written[fiber.core.index]
-        elif not (access.cached and self._caches.scalar(fiber.core, position, access, start)):
-            self._fetches[fiber.number, start] += not access.writes
-            if self._fetches[fiber.number, start] > _MAX_POLLS:
-                raise rules.NotSimulated(
-                    f"{access} on {fiber.core}: waiting for another core by polling global memory"
-                    " is legal, but is not simulated"
-                )
+        else:
+            self._in_global_memory(fiber, position, access, start)
         if access.writes:
             return
         where = slice(start, start + access.nbytes)
@@ -225,6 +251,17 @@ class LiveLaunch:
             not written[where].any() or numerics.holds_poison(values[where].view(place.dtype))
         ):
             raise BadData(f"byte {start} of {place.memory.name} is undefined")
+
+    def _in_global_memory(
+        self, fiber: _Fiber, position: int, access: ScalarAccess, at: int
+    ) -> None:
+        if not access.writes and not (access.cached and self._caches.holds(fiber.core, at)):
+            self._polling.fetch(fiber.number, position, at, access)
+        if access.cached:
+            self._caches.scalar(fiber.core, position, access, at)
+        elif access.writes:
+            old = self._arena[at : at + access.nbytes].tobytes()
+            self._polling.wrote(fiber.number, position + 1, at, old)
 
     def _set(self, fiber: _Fiber, flag: CrossCoreSetFlag) -> None:
         cores = [each.core for each in self._fibers]
@@ -235,9 +272,13 @@ class LiveLaunch:
             self._sets.subtract(keys)
             self._raised.update((flag.flag, receiver) for receiver in receivers)
 
-    def _refuse(self) -> NoReturn:
+    def _refuse(self, stuck: Sequence[_Fiber] = ()) -> NoReturn:
         """Raises the fault that has stopped the launch, in the words of the usual checks."""
         rules.check(trace := self.trace(), self._permissions)
+        for fiber in stuck:
+            if self._polling.readers[fiber.number].spins:
+                text = "deadlock: it polls global memory, where no core's scalar unit answers"
+                raise trace.fault(trace.streams[fiber.number], len(fiber.ids) - 1, text)
         schedule(trace)
         raise AssertionError("the launch stopped, and no check says why")
 

@@ -5,6 +5,7 @@ from enum import IntEnum
 from functools import cache
 from typing import Any
 
+import ml_dtypes
 import numpy as np
 
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType
@@ -12,6 +13,7 @@ from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType
 INT8, UINT8, INT16, UINT16, INT32, UINT32, INT64, UINT64 = (
     np.dtype(code) for code in ("i1", "u1", "i2", "u2", "i4", "u4", "i8", "u8")
 )
+INT4: DType = np.dtype(ml_dtypes.int4)
 FLOATS = (FLOAT16, BFLOAT16, FLOAT32)
 TWO_OR_FOUR_BYTES = (*FLOATS, INT16, UINT16, INT32, UINT32)
 # Each float type's mantissa bits and least exponent.
@@ -51,7 +53,8 @@ _TO_WHOLE: dict[RoundMode, Callable[[Array], Array]] = {
 def dtype_of(code: int) -> DType:
     """The type that `recorder::TypeCode` stands for."""
     kind, size = divmod(code, 256)
-    return BFLOAT16 if chr(kind) == "b" else np.dtype(f"{chr(kind)}{size}")
+    own = {"b": BFLOAT16, "n": INT4}
+    return own[chr(kind)] if chr(kind) in own else np.dtype(f"{chr(kind)}{size}")
 
 
 def bits(values: Array) -> Array:

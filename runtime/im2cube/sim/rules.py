@@ -21,6 +21,7 @@ from im2cube.sim.instructions.base import (
 )
 from im2cube.sim.instructions.copies import Move
 from im2cube.sim.instructions.sync import CrossCoreFlag, CrossCoreSetFlag, Flag
+from im2cube.sim.numerics import INT4
 from im2cube.sim.trace import Core, Trace
 
 _CUBE_PIPES = {Pipe.M, Pipe.MTE1, Pipe.FIX}
@@ -67,6 +68,8 @@ def _refuse(trace: Trace, guilty: Array, text: str, cube: bool | None = None) ->
 
 
 def _breaches(instruction: Instruction) -> Breaches:
+    if any(operand.dtype == INT4 for operand in instruction.operands):
+        yield Unsimulated("int4")
     yield from instruction.rules()
     for operand in instruction.operands:
         step = instruction.alignment(operand)

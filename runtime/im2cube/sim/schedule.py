@@ -12,6 +12,8 @@ from im2cube.sim.trace import Core, Trace
 
 # The CrossCoreSetFlag calls that together raise a counter by one, each as (segment, position).
 Signal: TypeAlias = tuple[tuple[int, int], ...]
+# The simulator's own modes, for polling: this, plus the index of the one core that is released.
+TO_ONE_CORE = 256
 
 
 class Segment(NamedTuple):
@@ -30,6 +32,8 @@ def schedule(trace: Trace) -> list[Segment]:
 
 def participants(cores: Sequence[Core], own: Core, mode: int) -> tuple[list[int], list[int]]:
     """The indices of the cores that must set a flag with `own`, and of those that it releases."""
+    if mode >= TO_ONE_CORE:
+        return [cores.index(own)], [mode - TO_ONE_CORE]
     near = [index for index, core in enumerate(cores) if mode == 0 or core.group == own.group]
     alike = [index for index in near if cores[index].cube == own.cube]
     unlike = [index for index in near if cores[index].cube != own.cube]

@@ -5,7 +5,7 @@ global memory (GM). A core's stream is indices into that table, with the GM addr
 Whatever depends on one instruction alone is therefore worked out once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -69,24 +69,35 @@ class Trace:
     def instruction(self, stream: Stream, position: int) -> Instruction:
         return self.instructions[int(stream.ids[position])]
 
-    def with_inserted(self, insertions: Sequence[Sequence[Insertion]]) -> "Trace":
-        """The trace with further records, which are listed for each stream."""
+    def with_inserted(
+        self, insertions: Sequence[Sequence[Insertion]], dropped: Sequence[Sequence[range]] = ()
+    ) -> "Trace":
+        """The trace with further records, and without some. Both are listed for each stream."""
         added = dict.fromkeys(each.instruction for listed in insertions for each in listed)
         ids = {each: index for index, each in enumerate(added, len(self.instructions))}
-        streams = []
-        for stream, listed in zip(self.streams, insertions, strict=True):
-            at = np.array([each.position for each in listed], int)
-            work = stream.scalar
-            streams.append(
-                Stream(
-                    stream.core,
-                    np.insert(stream.ids, at, [ids[each.instruction] for each in listed]),
-                    np.insert(stream.gm, at, [each.gm for each in listed]),
-                    None if work is None else np.insert(work, at, np.zeros((), SCALAR_WORK)),
-                )
-            )
+        edits = zip(self.streams, insertions, dropped or [()] * len(self.streams), strict=True)
+        streams = [_edited(*each, ids) for each in edits]
         return Trace(self.kind, [*self.instructions, *added], streams)
 
     def fault(self, stream: Stream, position: int, text: str) -> KernelFault:
         phase = int(self.is_a(EndPhase)[stream.ids[:position]].sum())
         return KernelFault(f"{self.instruction(stream, position)} on {stream.core}: {text}", phase)
+
+
+def _edited(
+    stream: Stream,
+    added: Sequence[Insertion],
+    gaps: Sequence[range],
+    ids: Mapping[Instruction, int],
+) -> Stream:
+    at, kept = np.array([each.position for each in added], int), np.ones(len(stream.ids), bool)
+    for gap in gaps:
+        kept[gap.start : gap.stop] = False
+    kept = np.insert(kept, at, True)
+    work = stream.scalar
+    return Stream(
+        stream.core,
+        np.insert(stream.ids, at, [ids[each.instruction] for each in added])[kept],
+        np.insert(stream.gm, at, [each.gm for each in added])[kept],
+        None if work is None else np.insert(work, at, np.zeros((), SCALAR_WORK))[kept],
+    )

@@ -16,6 +16,9 @@ inline const int64_t& block_num = ::recorder::core.blocks;
     ((condition)                       \
          ? void()                      \
          : ::recorder::Emit("ascendc_assert(" #condition ") fails", ::recorder::Site::Here()))
+#if defined(RECORDER_LIVE) && !defined(assert)
+#define assert ascendc_assert
+#endif
 // As on a card, these two check nothing.
 #define ASCENDC_ASSERT(...)
 #define ASSERT(...)

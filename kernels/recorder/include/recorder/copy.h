@@ -46,6 +46,17 @@ struct DataCopyPadExtParams {
 };
 using DataCopyPadParams = DataCopyPadExtParams<uint64_t>;
 
+constexpr uint32_t K_MAX_DIM = 8;
+
+// Runs of one axis: `burstLen` datablocks each on the first, and one row each on the others.
+struct SliceInfo {
+    uint32_t startIndex = 0;
+    uint32_t endIndex = ONE_BLK_SIZE - 1;
+    uint32_t stride = 0;  // from the end of a run to the start of the next
+    uint32_t burstLen = ONE_BLK_SIZE;
+    uint32_t shapeValue = 0;
+};
+
 struct Nd2NzParams {
     Nd2NzParams() {}
     Nd2NzParams(recorder::Field ndNum, recorder::Field nValue, recorder::Field dValue,
@@ -100,6 +111,32 @@ inline void Copy(const Operand& dst, const Operand& src, int64_t bytes, Site sit
          0, 0, site);
 }
 
+// A copy of slices, which CANN builds from many plain ones.
+inline void CopySlices(Operand dst, Operand src, const AscendC::SliceInfo* to,
+                       const AscendC::SliceInfo* from, uint32_t axes, Site site) {
+    const int64_t size = dst.type & 0xff, axis = axes - 1;
+    const int64_t run = axis ? 1 : from->burstLen * AscendC::ONE_BLK_SIZE / size;
+    const auto runs = [&](const AscendC::SliceInfo& s) {
+        return (int64_t{s.endIndex} - s.startIndex + 1 + s.stride) / (run + s.stride);
+    };
+    if (axes < 1 || axes > AscendC::K_MAX_DIM || run < 1 || runs(to[axis]) != runs(from[axis]) ||
+        to[axis].burstLen != from[axis].burstLen) {
+        return Emit("the source's slices and the target's do not match", site);
+    }
+    int64_t dst_pitch = size, src_pitch = size;
+    for (int64_t i = 0; i < axis; ++i) {
+        dst_pitch *= to[i].shapeValue;
+        src_pitch *= from[i].shapeValue;
+    }
+    dst.address += to[axis].startIndex * dst_pitch;
+    src.address += from[axis].startIndex * src_pitch;
+    for (int64_t i = 0; i < runs(from[axis]); ++i) {
+        axis ? CopySlices(dst, src, to, from, axis, site) : Copy(dst, src, run * size, site);
+        dst.address += (run + to[axis].stride) * dst_pitch;
+        src.address += (run + from[axis].stride) * src_pitch;
+    }
+}
+
 template <typename Params, typename T>
 void CopyPad(const Operand& dst, const Operand& src, const Params& p,
              const AscendC::DataCopyPadExtParams<T>& pad, Site site) {
@@ -132,6 +169,12 @@ RECORDER_COPY(LocalTensor, GlobalTensor)
 RECORDER_COPY(GlobalTensor, LocalTensor)
 RECORDER_COPY(LocalTensor, LocalTensor)
 #undef RECORDER_COPY
+
+template <typename T, template <typename> class Target, template <typename> class Source>
+void DataCopy(const Target<T>& dst, const Source<T>& src, const SliceInfo dstSliceInfo[],
+              const SliceInfo srcSliceInfo[], uint32_t dimValue = 1, RECORDER_SITE) {
+    recorder::CopySlices(dst, src, dstSliceInfo, srcSliceInfo, dimValue, site);
+}
 
 template <typename T, typename U>
 void DataCopy(const LocalTensor<T>& dst, const LocalTensor<U>& src, const DataCopyParams& params,

@@ -59,6 +59,20 @@ void LoadData(const LocalTensor<T>& dst, const Source<T>& src, const LoadData2DP
         {0, p.startIndex, p.repeatTimes, p.srcStride, p.dstGap, p.ifTranspose, p.addrMode});
 }
 
+// The form of later chips. CANN declares it for the A2 too, where it loads nothing.
+struct LoadData2DParamsV2 {
+    uint32_t mStartPosition, kStartPosition, mStep, kStep;
+    int32_t srcStride;
+    uint32_t dstStride;
+    bool ifTranspose;
+    uint32_t sid;
+};
+
+template <typename T, template <typename> class Source>
+void LoadData(const LocalTensor<T>&, const Source<T>&, const LoadData2DParamsV2&, RECORDER_SITE) {
+    recorder::Emit("the A2 has no LoadData with LoadData2DParamsV2", site);
+}
+
 struct LoadData2dTransposeParams {
     LoadData2dTransposeParams() {}
     LoadData2dTransposeParams(recorder::Field startIndex, recorder::Field repeatTimes,

@@ -26,14 +26,15 @@ using Field = uint32_t;
 // Numbered as `Memory` is in Python.
 enum Memory { GM, UB, L1, L0A, L0B, L0C, BT, FB, SPR, kMemories };
 
-// A type's kind, as NumPy's letter or 'b' for bfloat16, and its size.
+// A type's kind, as NumPy's letter, 'b' for bfloat16 or 'n' for int4, and its size.
 template <typename T>
 constexpr int64_t TypeCode() {
     static_assert(sizeof(T) <= 8);
-    constexpr char kind = std::is_same_v<T, bfloat16_t> ? 'b'
-                          : !std::is_integral_v<T>      ? 'f'
-                          : std::is_signed_v<T>         ? 'i'
-                                                        : 'u';
+    constexpr char kind = std::is_same_v<T, bfloat16_t>         ? 'b'
+                          : std::is_same_v<T, AscendC::int4b_t> ? 'n'
+                          : !std::is_integral_v<T>              ? 'f'
+                          : std::is_signed_v<T>                 ? 'i'
+                                                                : 'u';
     return kind << 8 | sizeof(T);
 }
 

@@ -78,6 +78,11 @@ enum QuantMode_t {
 
 namespace AscendC {
 
+// Files may name it, but a call that takes it is not simulated.
+struct int4b_t {
+    uint8_t bits;
+};
+
 template <typename T, typename U>
 struct IsSameType : std::is_same<T, U> {};
 

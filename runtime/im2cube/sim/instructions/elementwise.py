@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from im2cube.a2.target.sizes import DATABLOCK
+from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType
 from im2cube.sim import numerics
 from im2cube.sim.instructions.base import Access, Breaches, Control, Mode, Unsimulated, one_of
@@ -274,13 +274,23 @@ class Copy(Elementwise):
 
     calls = ("Copy", "Duplicate")
 
+    def __post_init__(self) -> None:
+        # Copy alone takes a count for the length of each repeat, and keeps its number of repeats.
+        self._is_long = bool(self.sources) and self.counter_mode
+        if self._is_long:
+            self.lanes, self.counter_mode = max(self.mask_low, 0), False
+
+    @property
+    def mask(self) -> int:
+        return (1 << min(self.lanes, UB_BYTES)) - 1 if self._is_long else super().mask
+
     @property
     def largest_strides(self) -> tuple[int, int]:
         return (65535, 4095) if self.sources else super().largest_strides
 
     def rules(self) -> Breaches:
-        if self.sources and self.counter_mode:
-            yield Unsimulated("Copy in counter mode")
+        if self.lanes * self.dst.dtype.itemsize > UB_BYTES:
+            yield f"the count is out of range; got {self.mask_low}"
         yield from one_of("the type", self.dst.dtype, numerics.TWO_OR_FOUR_BYTES)
         yield from super().rules()
 

@@ -79,7 +79,7 @@ class KnownProgress:
         self, signal: Signal, receiver: int, checkers: Sequence[CoreChecker]
     ) -> tuple[int, Array]:
         group, first, last = self._group[receiver], signal[0], signal[-1]
-        if self._group[self._owner[first[0]]] == self._group[self._owner[last[0]]]:
+        if group == self._group[self._owner[first[0]]] == self._group[self._owner[last[0]]]:
             near = self._sent(*first, checkers)
             if last is not first:
                 np.maximum(near, self._sent(*last, checkers), out=near)

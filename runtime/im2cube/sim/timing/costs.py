@@ -15,7 +15,7 @@ from im2cube.sim.instructions.base import Instruction, Memory, Mode, Pipe
 from im2cube.sim.instructions.compare import GatherByBits
 from im2cube.sim.instructions.copies import DataCopy, Fill, Move
 from im2cube.sim.instructions.cube import Mmad
-from im2cube.sim.instructions.elementwise import Elementwise
+from im2cube.sim.instructions.elementwise import Copy, Elementwise
 from im2cube.sim.instructions.fixpipe import Fixpipe
 from im2cube.sim.instructions.loads import Load2D, Load3D
 from im2cube.sim.instructions.reductions import Reduction
@@ -160,7 +160,7 @@ def _work(each: Instruction, model: CycleModel) -> tuple[float, float]:
         case VectorInstruction():
             size = max(operand.dtype.itemsize for operand in each.operands[:2])
             repeats = each.repeats
-            if isinstance(each, GatherMask | GatherByBits):  # one repeat may be any length
+            if isinstance(each, GatherMask | GatherByBits | Copy):  # one repeat may be any length
                 repeats *= ceil_div(each.lanes * size, REPEAT)
             if isinstance(each, MrgSort):
                 repeats *= ceil_div(each.records * 8, REPEAT)
