@@ -33,7 +33,8 @@ CALLABLES = [
     "im2cube.quantize:quantize",
     *(f"im2cube:backend.{name}" for name in ("prepare", "run_model", "run_node", "BackendRep.run")),
     *(f"im2cube:backend.{name}" for name in ("is_compatible", "supports_device")),
-    *(f"im2cube.sim:KernelFile{method}" for method in ("", ".run", ".record")),
+    *(f"im2cube.sim:KernelFile{method}" for method in ("", ".run", ".record", ".bench")),
+    *(f"im2cube.extend:{name}" for name in ("CustomOp", "Launch")),
 ]
 CLASSES = ["im2cube:Error", "im2cube.sim:KernelFault", "im2cube.sim:NotSimulated"]
 COMMANDS = [
