@@ -3,6 +3,8 @@
 import random
 from collections import Counter, defaultdict
 
+import numpy as np
+
 from im2cube.sim import KernelFault
 from tests.sim.snippets import Snippets
 
@@ -19,9 +21,12 @@ INTERPRETER = Snippets()(
     if ASCEND_IS_AIC Fill(local, InitConstValueParams<half>(1, 2, 0, 1));
     if ASCEND_IS_AIV Duplicate<half>(local, 1, 32);
     DRAIN;
-    for (const int32_t* row = p; row[1]; row += 4) {
+    int32_t all[4096];  // read at once, since each scalar read of GM stops the core
+    __builtin_memcpy(all, p + 1, 4 * p[0]);
+    for (const int32_t* row = all; row[1]; row += 4) {
         const int action = row[0] == core ? row[1] : 0, a = row[2], b = row[3];
-        if (action == 1) DataCopy(local[8 * (row - p) + 32], Gm(x)[a], DataCopyParams(2, 1, b, 0));
+        if (action == 1)
+            DataCopy(local[8 * (row - all) + 32], Gm(x)[a], DataCopyParams(2, 1, b, 0));
         if (action == 2) DataCopy(Gm(x)[a], local, DataCopyParams(2, 1, 0, b));
         if (action == 3 || action == 4)
             recorder::Emit("CrossCoreSetFlag", recorder::Site::Here(), {}, {a, b, action + 1});
@@ -82,7 +87,7 @@ def test_verdicts_agree():
     for seed in range(400):
         rows, racy = random_program(random.Random(seed))
         try:
-            INTERPRETER(p=rows, blocks=BLOCKS)
+            INTERPRETER(p=[np.size(rows), *np.ravel(rows)], blocks=BLOCKS)
             fault = ""
         except KernelFault as error:
             fault = str(error)
