@@ -28,6 +28,7 @@ from im2cube.opening import open_model, with_open_batch
 from im2cube.serve.models import name_of
 
 CLIENTS, ROUNDS, OVERLOAD = 16, 3, 10
+QUEUE = "--max-queue=64"  # short, so that it is full for nearly all of the overload
 
 
 class Served:
@@ -120,17 +121,19 @@ async def overload(served: Served, rate: float, seconds: float) -> None:
         idle.append((reader, writer))
         return head.split()[1]
 
-    start, tasks, memory = time.perf_counter(), [], [0]
+    start, memory = time.perf_counter(), [0]
+    tasks: list[asyncio.Task[str]] = []
     while (elapsed := time.perf_counter() - start) < seconds:
-        await asyncio.sleep(len(tasks) / rate - elapsed)
-        await room.acquire()
-        tasks.append(asyncio.create_task(send()))
+        while len(tasks) < elapsed * rate:
+            await room.acquire()
+            tasks.append(asyncio.create_task(send()))
+        await asyncio.sleep(0.002)
         if elapsed > len(memory) * seconds / 8:
             memory.append(served.process.memory_info().rss >> 20)
     statuses = Counter(await asyncio.gather(*tasks))
     for _, writer in idle:
         writer.close()
-    print(f"Overload: {len(tasks) / seconds:.0f} requests/s sent, {dict(statuses)}")
+    print(f"Overload: {len(tasks) / elapsed:.0f} requests/s of {rate:.0f} sent, {dict(statuses)}")
     print(f"  the server's MiB meanwhile: {', '.join(map(str, memory[1:]))}")
 
 
@@ -143,7 +146,7 @@ def main() -> None:
     flags = parser.parse_args()
     session = Session(with_open_batch(open_model(flags.model)), flags.device, threads=flags.threads)
     feeds = seeded_feeds(session.model)
-    options = [f"--device={flags.device}", f"--threads={flags.threads}", "--port=0"]
+    options = [f"--device={flags.device}", f"--threads={flags.threads}", "--port=0", QUEUE]
     command = [sys.executable, "-m", "im2cube", "serve", flags.model, *options]
     with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as process:
         try:
