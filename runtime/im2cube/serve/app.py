@@ -81,6 +81,10 @@ class Application:
                 response = await self._answer(served, request, hold)
         except Exception as error:
             response = _error_response(error)
+        if response.status_code == 503:
+            # Or each connection would keep what has come of the body until its next request.
+            with anyio.move_on_after(0.01):
+                await request.receive()
         self._metrics.count_request(served.name, response.status_code, time.perf_counter() - start)
         return response
 
