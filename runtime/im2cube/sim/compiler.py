@@ -114,7 +114,8 @@ class Source:
         text = _LAUNCH.sub(lambda match: "\n" * match[0].count("\n"), self.text)
         text = MARKER.sub("", text).replace("__global__", "")
         text += f'\n# 1 "the launch"{built.exports()}'
-        flags = "-g1", "-w", "-ffunction-sections", "-fdata-sections", *checks(), *LINK
+        lines = "-gdwarf-4", "-g1"  # addr2line misreads the file names in clang's later format
+        flags = *lines, "-w", "-ffunction-sections", "-fdata-sections", *checks(), *LINK
         link(self.path, built.path, *flags, "-xc++-cpp-output", "-", text=text)
         built.load()
         return built

@@ -111,7 +111,7 @@ class DataCaches:
             return Insertion(at, made[key], line.number * LINE + start)
 
         for line in self._gone.get(core, ()):
-            if any(line.fetched in gap for gap in gaps):
+            if not line.dirty and any(line.fetched in gap for gap in gaps):
                 continue
             if line.dirty:
                 yield transfer(line, line.fetched + 1, 0, LINE, False)
