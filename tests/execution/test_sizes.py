@@ -7,6 +7,7 @@ from im2cube import Session
 from im2cube.errors import ModelError
 from im2cube.execution.batching import with_input_shapes
 from im2cube.graph.load import load_model
+from tests.deploy.support import compiled, edit_manifest
 from tests.models import Net
 
 OLD, TURNED, LARGER = (1, 4, 16, 24), (1, 4, 24, 16), (1, 4, 32, 40)
@@ -76,3 +77,26 @@ def test_a_model_with_its_size_in_a_constant_is_refused(nodes, shape):
     Session(model, "numpy").run(None, {"x": Net().random(*OLD)})
     with pytest.raises(ModelError, match=r"'x' is fixed at \[4, 16, 24\].*node.*dynamic axes"):
         with_input_shapes(model, {"x": shape})
+
+
+def test_a_model_that_first_resizes_its_input_takes_any_size():
+    net = Net()
+    x = net.Resize(net.input(OLD), None, None, [1, 4, 8, 8])
+    net.Add(net.conv(x, 4, 6), net.random(6, 8, 8))
+    resized = with_input_shapes(load_model(net.model()), {"x": LARGER})
+    (result,) = Session(resized, "numpy").run(None, {"x": Net().random(*LARGER)})
+    assert result.shape == (1, 6, 8, 8)
+
+
+def test_a_folder_that_was_compiled_without_proof_opens_and_gives_no_wrong_answer(
+    tmp_path, monkeypatch
+):
+    monkeypatch.chdir(tmp_path)
+    net = Net()
+    net.Mul(net.Reshape(net.conv(net.input(OLD), 4, 6), [1, 6, -1]), net.random(16 * 24))
+    folder = compiled(net, "--device", "cpu")
+    edit_manifest(folder, shapes=[{"x": TURNED}], release="0.1.0")
+    with Session(folder, "cpu") as session:
+        np.testing.assert_allclose(session.run(None, net.feeds)[0], net.expected()[0], atol=1e-4)
+        with pytest.raises(ModelError, match="made for the old size"):
+            session.run(None, {"x": Net().random(*TURNED)})

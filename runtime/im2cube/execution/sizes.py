@@ -134,6 +134,8 @@ class _SizeProof:
             return
         if op and op.reshapes:
             yield from self._reshape_faults(node)
+        elif op and op.shape_input and any(node.inputs[0] == v.name for v in self._model.inputs):
+            return  # a model that first resizes its input is meant for any size
         elif len(node.writes) == 1 and node.writes[0] in data:
             yield from self._window_faults(node, [name for name in data if name in node.reads])
 

@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from im2cube.common.arrays import Shape, Values
+from im2cube.errors import ModelError
 from im2cube.execution.batching import mixes_items, with_input_shapes
 from im2cube.extend import CustomOp, load_with
 from im2cube.inputs.shapes import with_shapes
@@ -114,16 +115,21 @@ def _as_model(model: Model, folder: CompiledFolder) -> CompiledModel:
         for sides in (shapes[each.name][1:] for shapes in manifest.shapes)
         if any(isinstance(a, int) and a != b for a, b in zip(each.shape[1:], sides, strict=False))
     }
-    inputs, outputs = [], with_shapes(model, resized, None).outputs if resized else model.outputs
+    try:
+        shaped, is_proved = with_shapes(model, resized, None) if resized else model, True
+    except ModelError:
+        # Release 0.1.0 asked for no proof of a size. Such a folder opens with those axes open, so
+        # that the file's own size runs, and a run at the compiled one is refused with the cause.
+        shaped, is_proved = model, False
+    inputs, outputs = [], shaped.outputs
     for own in model.inputs:
         compiled = [shapes[own.name] for shapes in manifest.shapes]
         varies = folder.any_batch or any(list(each[:1]) != own.shape[:1] for each in compiled)
         shape = (_open_batch(own) if varies else own).shape[:1]
         for axis, size in enumerate(own.shape[1:], 1):
-            sizes = {each[axis] for each in compiled}
-            shape.append(
-                size if not isinstance(size, int) else None if len(sizes) > 1 else min(sizes)
-            )
+            sizes = {each[axis] for each in compiled} | (set() if is_proved else {size})
+            is_fixed = isinstance(size, int)
+            shape.append(size if not is_fixed else None if len(sizes) > 1 else sizes.pop())
         inputs.append(replace(own, shape=shape, usual=compiled[0]))
     if folder.any_batch:
         outputs = tuple(map(_open_batch, outputs))
