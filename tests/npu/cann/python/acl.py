@@ -3,14 +3,17 @@
 import atexit
 import json
 import os
+import shutil
 import sys
+import tempfile
 from pathlib import Path
 
 from im2cube.npu import turns
 from tests.npu.chips import CHIPS
 from tests.npu.strict_acl import StrictAcl
 
-turns.FOLDER = Path(os.environ["ASCEND_HOME_PATH"])  # not the machine's own cards
+turns.FOLDER = Path(tempfile.mkdtemp())  # each process has cards of its own
+atexit.register(shutil.rmtree, turns.FOLDER)
 sys.modules[__name__] = card = StrictAcl()
 card.quirks = CHIPS[os.environ.get("STAND_IN_CHIP", "sound")]
 if card.quirks.refused_kernel:
