@@ -71,7 +71,9 @@ def test_planning_does_not_hold_up_another_shape(monkeypatch):
     assert [each.result()[0].shape[-1] for each in new] == [9, 9] and len(calls) == 1
 
 
-def test_plans_on_a_card_take_turns_in_one_arena(acl):  # noqa: F811
+def test_plans_on_a_card_take_turns_in_one_arena(acl, monkeypatch):  # noqa: F811
+    # Without batch mode, every launch is waited for anyway.
+    monkeypatch.setattr("im2cube.npu.driver.lock_path", lambda _: None)
     net = wide_net()
     feeds = [feed(net, width) for width in (3, 4, 5, 6)]
     with Session(net.model(), "npu", guard=False) as card:
