@@ -48,7 +48,8 @@ def test_from_a_laptop_to_eight_cards(request, tmp_path, monkeypatch):
         with Session("classifier") as card, Session("classifier", "sim") as sim:
             assert card.device == "npu"
             assert card.run(None, feeds)[0].tobytes() == sim.run(None, feeds)[0].tobytes()
-        run_commands(try_a_card)
+        run_commands(try_a_card.splitlines()[-1])
+    run_commands(try_a_card)  # `validate` also plans a fused step's convs apart
     assert "launch" in acl.calls and not list(cache.glob("*/kernels"))
     # A wider plan finds its kernels in the folder too.
     with pytest.warns(ReplanWarning), Session("classifier", keep_fp32="*") as wide:
