@@ -14,8 +14,8 @@ struct IntegerProduct {
     const Index* offsets;
     const Words* right;  // [vector][depth]
     Index depth;         // in words
-    Byte* out;
-    Index out_pitch;
+    Byte* out;           // or floats, if the requantizer writes those
+    Index out_pitch;     // in elements
     Requantizer requantizer;
 };
 
@@ -63,9 +63,19 @@ void multiply_integer_tiles(const IntegerProduct& p, Range rows, Index vector, L
         UNROLL for (int v = 0; v < Vectors; ++v) {
             scales[v] = load(requantizer.multipliers + column + v * kLanes);
         }
+        const Index left_over = rows.end - row;
+        if (!LIKELY(!requantizer.writes_floats)) {
+            float* floats = reinterpret_cast<float*>(p.out) + row * out_pitch + column;
+            UNROLL for (int i = 0; i < Rows * Vectors; ++i) {
+                if (i / Vectors < left_over) {
+                    store(floats + i / Vectors * out_pitch + i % Vectors * kLanes,
+                          to_floats(sums[i]) * scales[i % Vectors]);
+                }
+            }
+            continue;
+        }
         Integers rounded[Rows * Vectors];
         requantizer.round(sums, scales, rounded);
-        const Index left_over = rows.end - row;
         UNROLL for (int r = 0; r < Rows; ++r, step_by(out, out_pitch)) {
             if (!LIKELY(r < left_over)) {
                 return;

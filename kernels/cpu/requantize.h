@@ -1,6 +1,7 @@
 // Turning sums and real values into bytes, and the epilogue of an 8-bit conv.
 #pragma once
 
+#include "gemm.h"
 #include "integers.h"
 
 namespace im2cube::INSTRUCTION_SET {
@@ -67,13 +68,16 @@ inline void combine(const Combination& how, ByteRows left, ByteRows right, ByteR
 }
 
 // How a conv turns sums into bytes: round((sum + bias)·multiplier) + zero point. A residual is
-// added to that byte.
+// added to that byte. Or it writes (sum + bias)·multiplier as a float, to which it adds any float
+// residual before the activation.
 struct IntegerEpilogue {
     Index bias, multipliers;
     Quantization result;
     Index saturates_only;  // the zero point is 0, the range is a byte's, and products fit int32
     Image residual;
     Combination sum;
+    Index writes_floats;
+    Activation activation;
 };
 
 // The part of an IntegerEpilogue that works in registers, from some channel on.
@@ -81,13 +85,14 @@ struct Requantizer {
     const std::uint32_t* bias;
     const float* multipliers;
     Quantizer result;
-    bool saturates_only;
+    bool saturates_only, writes_floats;
 
     Requantizer(const IntegerEpilogue& epilogue, const Memory& memory, Index channel)
         : bias(memory.at<std::uint32_t>(epilogue.bias) + channel),
           multipliers(memory.at(epilogue.multipliers) + channel),
           result(epilogue.result),
-          saturates_only(epilogue.saturates_only) {}
+          saturates_only(epilogue.saturates_only),
+          writes_floats(epilogue.writes_floats) {}
 
     // Requantizes `Count` vectors. `sums` has a row of N vectors for each pixel.
     template <int Count, int N>
@@ -119,6 +124,22 @@ inline void add_residual(const IntegerEpilogue& epilogue, const Memory& memory, 
                            target.pitch};
         combine(epilogue.sum, out, {addend, residual.pitch}, out, pixels.size(), channels.size());
     }
+}
+
+// The second pass of a conv that writes floats: the residual, and then the activation.
+inline void finish_floats(const IntegerEpilogue& epilogue, const Memory& memory,
+                          const Image& target, Range pixels, Range channels) {
+    const Image& residual = epilogue.residual;
+    float* out = locate<float>(memory, target, pixels.begin, channels.begin);
+    if (const float* addend = locate<float>(memory, residual, pixels.begin, channels.begin)) {
+        for (Index row = 0; row < pixels.size(); ++row) {
+            for (Index c = 0; c < channels.size(); c += kLanes) {
+                float* at = out + row * target.pitch + c;
+                store(at, load(at) + load(addend + row * residual.pitch + c));
+            }
+        }
+    }
+    Activator(epilogue.activation).in_memory(out, channels.size(), pixels.size(), target.pitch);
 }
 
 }  // namespace im2cube::INSTRUCTION_SET

@@ -35,6 +35,13 @@ def test_onnxruntimes_silu_is_one_step(device):
     assert kinds(checked_steps(net, device)) == ["Formula8"]
 
 
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_a_change_of_scale_alone_stays_in_8_bits(device):
+    net, x = start()
+    net.pair(net.pair(net.qconv(x, 32, 32)), 0.037, 3)
+    assert kinds(checked_steps(net, device)) == ["Conv8", "Formula8"]
+
+
 def test_a_gate_joins_its_product():
     net, x = start((2, 40, 6, 5))
     gate = net.pair(net.HardSigmoid(net.pair(net.GlobalAveragePool(x))))
@@ -67,3 +74,64 @@ def test_convs_run_in_8_bits_through_the_casts_of_an_fp16_model(device):
         y = net.Relu(net.Conv(*(net.Cast(each, to=onnx.TensorProto.FLOAT16) for each in operands)))
         x = net.pair(net.Cast(y, to=onnx.TensorProto.FLOAT))
     assert kinds(checked_steps(net, device)) == ["Conv8", "Conv8"]
+
+
+LAYERS = {
+    "pointwise": ((1, 40, 6, 5), {}),
+    "3x3": ((2, 48, 9, 7), {"kernel": 3, "pads": [1] * 4}),
+    "depthwise": ((1, 80, 7, 7), {"kernel": 3, "group": 80, "pads": [1] * 4}),
+    "one pixel": ((3, 40, 1, 1), {}),
+}
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_conv_whose_result_stays_float_sums_in_8_bits(layer, device):
+    """As TensorRT's files have it: a float bias, and quantizers only before convs."""
+    shape, options = LAYERS[layer]
+    net, x = start(shape, np.uint8)
+    channels = shape[1]
+    y = net.qconv(x, channels, channels, bias=False, **options)
+    y = net.Relu(net.Add(y, net.random(channels, 1, 1)))
+    net.HardSwish(net.Add(net.qconv(net.pair(y), channels, channels, **options), y))
+    in_float = ["Dequantize", "Conv"]
+    conv = in_float if (device, layer) == ("cpu", "depthwise") else ["Conv8"]
+    assert kinds(checked_steps(net, device)) == [*conv, "Quantize", *conv]
+
+
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_so_does_a_classifier(device):
+    net, x = start((3, 70))
+    net.qgemm(x, 70, 50)
+    assert kinds(checked_steps(net, device)) == ["MatMul8"]
+    steps = Session(net.model(), device).plan(net.feeds).steps
+    assert [step.precision for step in steps if step.macs] == ["int8"]
+
+
+@pytest.mark.parametrize("layer", LAYERS)
+def test_a_residual_an_activation_and_gains_before_the_quantizer_are_the_convs(layer):
+    shape, options = LAYERS[layer]
+    net, x = start(shape)
+    channels = shape[1]
+    y = net.pair(net.Relu(net.Add(net.qconv(x, channels, channels, **options), x)))
+    y = net.qconv(y, channels, channels, **options)
+    net.pair(net.Mul(net.Mul(y, net.Sigmoid(y)), net.random(channels, 1, 1)))
+    assert kinds(checked_steps(net)) == ["Conv8", "Conv8"]
+
+
+def test_such_convs_write_into_a_concat():
+    net, x = start((2, 32, 6, 5))
+    halves = (net.pair(net.HardSwish(net.qconv(x, 32, 32)), 0.02, -90) for _ in range(2))
+    net.pair(net.Concat(*halves, axis=1), 0.02, -90)
+    assert kinds(checked_steps(net)) == ["Conv8", "Conv8", "Gather"]
+
+
+@pytest.mark.filterwarnings("ignore::im2cube.errors.WidenedWarning")
+@pytest.mark.parametrize("is_quantized", [False, True])
+def test_sums_that_overflow_fp16_are_not_hidden_by_what_follows(is_quantized):
+    net = QdqNet()
+    x = net.pair(net.input(net.random(1, 32, 4, 4, scale=1e5)))
+    y = net.HardSwish(net.qconv(x, 32, 32, bias=False))
+    y = net.pair(y) if is_quantized else net.Softmax(net.Mul(y, 1e-5), axis=1)
+    (actual,), (expected,) = Session(net.model(), "sim").run(None, net.feeds), net.expected(y)
+    np.testing.assert_allclose(actual, expected, atol=expected.max() / 200)

@@ -95,6 +95,13 @@ __aicore__ inline LocalTensor<T> NewTile(TPipe& pipe, uint32_t size) {
     return memory.template Get<T>();
 }
 
+// Makes the event's second pipe wait for all that the first has been given.
+template <HardEvent EVENT>
+__aicore__ inline void Await() {
+    SetFlag<EVENT>(EVENT_ID0);
+    WaitFlag<EVENT>(EVENT_ID0);
+}
+
 // Sets the registers that the kernels rely on and TPipe leaves alone. They keep whatever the core's
 // last kernel left in them, which may have been another library's. Every entry point calls this.
 __aicore__ inline void SetRegisters() {

@@ -9,6 +9,8 @@
 namespace im2cube {
 
 // In int8: output = clip(round(source × factor + addend × addendFactor + offset) + zeroPoint).
+// From fp16: output = round(activation(source + addend × addendFactor + offset) × factor) +
+// zeroPoint.
 struct QuantizedSumTiling {
     float factor;
     float addendFactor;
@@ -21,7 +23,9 @@ struct QuantizedSumTiling {
 struct EpilogueTiling {
     uint64_t source;
     uint64_t addend;
-    uint64_t output;  // may be `source`
+    uint64_t output;   // may be `source`
+    uint64_t factors;  // one for each channel, in place of `quantized.factor`: two pixels' a plane
+    uint32_t factorPlanes;  // 0 if there are none
     uint32_t hasAddend;
     uint32_t tile;        // elements
     uint32_t floatTiles;  // scratch in fp32; 0 where the tensor's own type serves
@@ -37,8 +41,11 @@ struct NoObserver {
                                    const Runs&) const {}
 };
 
-template <typename T, typename Observer = NoObserver>
+// The source may be fp16 where the output is int8. Its elements then lie in the output's order.
+template <typename T, typename Observer = NoObserver, typename Source = T>
 class Epilogue {
+    static constexpr uint32_t SOURCE_TILES = sizeof(Source) / sizeof(T);
+
 public:
     struct Tile {
         uint64_t offset;
@@ -50,12 +57,22 @@ public:
 
     __aicore__ inline Epilogue(TPipe& pipe, GM_ADDR arena, const EpilogueTiling& tiling)
         : tiling_(tiling),
-          source_(InArena<T>(arena, tiling.source)),
+          source_(InArena<Source>(arena, tiling.source)),
           addend_(InArena<T>(arena, tiling.addend)),
           output_(InArena<T>(arena, tiling.output)),
-          stream_(pipe, tiling.buffers, (1 + tiling.hasAddend) * tiling.tile, tiling.tile) {
+          stream_(pipe, tiling.buffers, (SOURCE_TILES + tiling.hasAddend) * tiling.tile,
+                  tiling.tile) {
         pipe.InitBuffer(floats_, MaxOf(tiling.floatTiles * tiling.tile * sizeof(float), 1));
+        if (!SAME<Source, T> && tiling.factorPlanes > 0) {
+            const uint32_t size = tiling.factorPlanes * REPEAT_FLOATS;
+            factors_ = NewTile<float>(pipe, size);
+            DataCopy(factors_, InArena<float>(arena, tiling.factors), size);
+            Await<HardEvent::MTE2_V>();
+        }
     }
+
+    // Says which plane is the first of the runs that come next, for its factors.
+    __aicore__ inline void StartAt(uint32_t plane) { firstPlane_ = plane; }
 
     // Applies the epilogue to runs that start at element `offset` of the source and the output. If
     // there are several, they must be whole datablocks.
@@ -78,16 +95,20 @@ public:
     __aicore__ inline LocalTensor<float> Floats() { return floats_.template Get<float>(); }
 
     __aicore__ inline void CopyIn(const LocalTensor<T>& input, const Tile& tile) {
-        LoadRuns(input, source_[tile.offset], tile.runs, tile.runs.length);
+        LoadRuns(input.template ReinterpretCast<Source>(), source_[tile.offset], tile.runs,
+                 tile.runs.length);
         if (tiling_.hasAddend) {
-            LoadRuns(input[tiling_.tile], addend_[tile.addendOffset], tile.runs, tile.runs.length);
+            LoadRuns(input[SOURCE_TILES * tiling_.tile], addend_[tile.addendOffset], tile.runs,
+                     tile.runs.length);
         }
     }
 
     __aicore__ inline void Compute(const LocalTensor<T>& result, const LocalTensor<T>& input,
                                    const Tile& tile) {
         const uint32_t count = tile.runs.count * tile.runs.length;
-        if constexpr (SAME<T, int8_t>) {
+        if constexpr (!SAME<Source, T>) {
+            ComputeAndQuantize(result, input, tile);
+        } else if constexpr (SAME<T, int8_t>) {
             ComputeQuantized(result, input, count);
         } else {
             ComputeFloats(result, input, count);
@@ -120,6 +141,52 @@ private:
         Activate(sum, scratch, tiling_.activation, count);
         Convert(result, sum, count);
         PipeBarrier<PIPE_V>();  // the next tile writes `sum` again
+    }
+
+    // The epilogue in floats, before a quantizer. Its last float tile holds values as fp16.
+    __aicore__ inline void ComputeAndQuantize(const LocalTensor<T>& result,
+                                              const LocalTensor<T>& input, const Tile& tile) {
+        const QuantizedSumTiling& terms = tiling_.quantized;
+        const uint32_t count = tile.runs.count * tile.runs.length;
+        const LocalTensor<float> sum = Floats();
+        const LocalTensor<float> scratch = sum[tiling_.tile];
+        const LocalTensor<half> halves =
+            sum[(tiling_.floatTiles - 1) * tiling_.tile].template ReinterpretCast<half>();
+        Convert(sum, input.template ReinterpretCast<Source>(), count);
+        if (tiling_.hasAddend) {
+            Convert(halves, input[SOURCE_TILES * tiling_.tile], count);
+            PipeBarrier<PIPE_V>();
+            Convert(scratch, halves, count);
+            Adds(sum, sum, terms.offset, count);
+            PipeBarrier<PIPE_V>();
+            Axpy(sum, scratch, terms.addendFactor, count);
+        }
+        PipeBarrier<PIPE_V>();
+        Activate(sum, scratch, tiling_.activation, count);
+        if (tiling_.factorPlanes > 0) {
+            ScalePlanes(sum, tile);
+        } else {
+            Muls(sum, sum, terms.factor, count);
+        }
+        PipeBarrier<PIPE_V>();
+        RoundToHalves(halves, sum, terms.zeroPoint, count);
+        Convert(result, halves, count);
+        PipeBarrier<PIPE_V>();
+    }
+
+    // Multiplies each run by its plane's factors, which are one repeat, read again and again.
+    __aicore__ inline void ScalePlanes(const LocalTensor<float>& values, const Tile& tile) const {
+        const BinaryRepeatParams strides(1, 1, 1, REPEAT_DATABLOCKS, REPEAT_DATABLOCKS, 0);
+        SetMaskCount();
+        SetVectorMask<float, MaskMode::COUNTER>(0, tile.runs.length);
+        for (uint32_t run = 0; run < tile.runs.count; ++run) {
+            const LocalTensor<float> pixels = values[run * tile.runs.length];
+            const uint32_t plane = firstPlane_ + tile.firstRun + run;
+            Mul<float, false>(pixels, pixels, factors_[plane * REPEAT_FLOATS], MASK_PLACEHOLDER, 1,
+                              strides);
+        }
+        SetMaskNorm();
+        ResetMask();
     }
 
     // The epilogue in int8. It uses three float tiles, of which the last holds both inputs as fp16.
@@ -171,11 +238,13 @@ private:
     }
 
     const EpilogueTiling& tiling_;
-    GlobalTensor<T> source_;
+    GlobalTensor<Source> source_;
     GlobalTensor<T> addend_;
     GlobalTensor<T> output_;
     TileStream<T, T> stream_;
     TBuf<TPosition::VECCALC> floats_;
+    LocalTensor<float> factors_;
+    uint32_t firstPlane_ = 0;
 };
 
 }  // namespace im2cube

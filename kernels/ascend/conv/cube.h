@@ -14,6 +14,7 @@ class ConvCube {
     using Input = typename Types::Input;
     using Sum = typename Types::Accumulator;
     using Output = typename Types::Output;
+    using Stored = typename Types::Stored;
     using Tiles = CubeTiles<Types>;
 
 public:
@@ -21,7 +22,7 @@ public:
         : tiling_(tiling),
           isBandCut_(tiling.bandPlanes < tiling.groupPlanes),
           isPanelCut_(tiling.panelDepth < tiling.depth),
-          output_(InArena<Output>(arena, tiling.output)),
+          output_(InArena<Stored>(arena, tiling.output)),
           addresses_(tiling, tiling.outputPitch),
           band_(pipe, arena, tiling),
           weights_(pipe, arena, tiling),
@@ -46,7 +47,7 @@ public:
             weights_.Fetch(item, 0);
         }
         const Interval pixels = item.Pixels();
-        const GlobalTensor<Output> dst = output_[addresses_.At(item.Image(), pixels.first, 0)];
+        const GlobalTensor<Stored> dst = output_[addresses_.At(item.Image(), pixels.first, 0)];
         Interval columns = item.Columns();
         uint32_t plane = firstPlane;
         do {
@@ -65,7 +66,7 @@ public:
     }
 
 private:
-    __aicore__ inline void ComputeGroup(const GlobalTensor<Output>& dst, const ConvItem& item,
+    __aicore__ inline void ComputeGroup(const GlobalTensor<Stored>& dst, const ConvItem& item,
                                         const Interval& planes, uint32_t pixels,
                                         const Interval& columns) {
         const uint32_t stop = MinOf(columns.End(), tiling_.columns);
@@ -190,19 +191,21 @@ private:
                          DivUp(depth.count, C0_OF<Input>) * (columns.count / FRACTAL_ROWS));
     }
 
-    __aicore__ inline void Store(const GlobalTensor<Output>& dst, const LocalTensor<Sum>& sum,
+    __aicore__ inline void Store(const GlobalTensor<Stored>& dst, const LocalTensor<Sum>& sum,
                                  const SumShape& shape) const {
         if (tiling_.source == ConvSource::MATRIX) {
             Tiles::StoreMatrix(dst, addresses_.PixelPitch(), sum, shape, tiling_.relu);
-        } else {
+        } else if constexpr (SAME<Stored, Output>) {
             Tiles::Store(dst, addresses_.ChannelPitch(), sum, shape, tiling_.relu);
+        } else {
+            tiles_.StoreWidePlanes(dst, addresses_.ChannelPitch(), sum, shape);
         }
     }
 
     const ConvTiling& tiling_;
     bool isBandCut_;  // in depth
     bool isPanelCut_;
-    GlobalTensor<Output> output_;
+    GlobalTensor<Stored> output_;
     ConvAddresses<Output> addresses_;
     BandLoader<Input> band_;
     WeightLoader<Types> weights_;

@@ -39,13 +39,6 @@ struct ImagePart {
     uint32_t length;  // in each plane
 };
 
-// Makes the event's second pipe wait for all that the first has been given.
-template <HardEvent EVENT>
-__aicore__ inline void Await() {
-    SetFlag<EVENT>(EVENT_ID0);
-    WaitFlag<EVENT>(EVENT_ID0);
-}
-
 // A vector times a matrix. The weights lie as [planes of the result][rows][PLANE_LANES], so each
 // plane of the result is a sum down its rows, once every row is multiplied by its element of the
 // vector.

@@ -132,19 +132,25 @@ void convolve_integers(const IntegerConv& layer, const Memory& memory, Range pix
                        Range channels) {
     const Byte* windows[kIntegerStrip + kIntegerRows];
     find_windows<Form>(layer, memory, pixels, windows);
+    const bool writes_floats = layer.epilogue.writes_floats;
     for (Index first = channels.begin, last; first < channels.end; first = last) {
         last = std::min(channels.end, next_multiple(first, layer.group_outputs));
         const Index group = first / layer.group_outputs;
+        Byte* out =
+            writes_floats
+                ? reinterpret_cast<Byte*>(locate<float>(memory, layer.target, pixels.begin, first))
+                : locate<Byte>(memory, layer.target, pixels.begin, first);
         const IntegerProduct p{windows,
                                memory.at<Index>(layer.offsets) + group * layer.depth,
                                memory.at<Words>(layer.weights) + first / kLanes * layer.depth,
                                layer.depth,
-                               locate<Byte>(memory, layer.target, pixels.begin, first),
+                               out,
                                layer.target.pitch,
                                {layer.epilogue, memory, first}};
         multiply_integers<Form>(p, pixels.size(), (last - first) / kLanes);
     }
-    add_residual(layer.epilogue, memory, layer.target, pixels, channels);
+    (writes_floats ? finish_floats : add_residual)(layer.epilogue, memory, layer.target, pixels,
+                                                   channels);
 }
 
 // A piece's rows are output pixels, and its columns are output channels.

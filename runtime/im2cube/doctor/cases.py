@@ -324,6 +324,16 @@ _INT8_CUBE_CASES = (
     ),
     _quantized("padding", _CONV_INT8, {"w": (40, 24, 3, 3), "b": (40,)} | _grid("w", 0.002, 0)),
     _quantized(
+        "sums through fp16",
+        f"{_WEIGHTS}; c = Conv(a, v); s = Add(c, a); h = HardSwish(s); r = Mul(h, gains)",
+        {"w": (24, 24, 1, 1), "gains": (24, 1, 1)} | _grid("w", 0.005, 0),
+    ),
+    Case(
+        "int8 sums to fp16",
+        f"{_pair('x', 'a', 'in')}; {_WEIGHTS}; c = Conv(a, v); y = Relu(c)",
+        {"w": (40, 24, 1, 1)} | _grid("w", 0.005, 0) | _grid("in", 0.07, -11),
+    ),
+    _quantized(
         "RGB stem",
         _CONV_INT8,
         {"w": (16, 3, 3, 3), "b": (16,)} | _grid("w", 0.005, 0) | _grid("in", 0.07, 90),

@@ -47,6 +47,15 @@ def with_integers(op: Weighted, input_scale: float, output_scale: float) -> Weig
     )
 
 
+def with_integer_sums(op: Weighted, input_scale: float, output_scale: float) -> Weighted:
+    """The operator of a quantized step that `dequantizes`. With no quantizer, the scale is Inf."""
+    assert op.weight_scale is not None
+    # No result may be off by more than one unit of the coarsest channel's sums.
+    step = min(output_scale, input_scale * float(op.weight_scale.max()) / _MOST_ERROR)
+    integers = with_integers(replace(op, activation=None), input_scale, step)  # type: ignore[call-arg]
+    return replace(integers, activation=op.activation, dequantizes=True)  # type: ignore[call-arg]
+
+
 def multiplier_of(input_scale: float, weight_scale: Array, output_scale: float) -> Array:
     """The factor from sums to output steps, computed in fp32 in the order that runtimes use."""
     unit = np.float32(input_scale) * weight_scale.astype(FLOAT32)

@@ -24,12 +24,14 @@ class Rounding:
 
     winograd: int = 0  # the width of the tiles in which convs of three taps are transformed
     weight_shrink: float = 1.0  # weights may be divided by this much, which makes more subnormal
+    bias_error: float = 0.0  # of a bias that is rounded to join integer sums
 
     @classmethod
     def worst(cls, roundings: Sequence["Rounding"]) -> "Rounding":
         """The rounding whose error bounds cover those of all the given ones."""
         winograd = max(each.winograd for each in roundings)
-        return cls(winograd, max(each.weight_shrink for each in roundings))
+        shrink = max(each.weight_shrink for each in roundings)
+        return cls(winograd, shrink, max(each.bias_error for each in roundings))
 
 
 @dataclass(frozen=True)

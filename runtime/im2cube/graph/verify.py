@@ -12,6 +12,7 @@ from im2cube.graph.editor import Editor
 from im2cube.graph.node_flow import has_weights
 from im2cube.graph.ops.quantize import Dequantize, Quantize
 from im2cube.graph.ops.reshape import Reshape
+from im2cube.graph.ops.weighted import dequantizes
 from im2cube.model.inference import UNKNOWN
 
 Check: TypeAlias = Callable[[Graph], Iterator[str]]
@@ -64,9 +65,13 @@ def whole_parts(graph: Graph) -> Iterator[str]:
 
 
 def quantized_on_integers(graph: Graph) -> Iterator[str]:
-    """A quantized step reads and writes 8-bit tensors whose scales are known."""
+    """A quantized step reads and writes 8-bit tensors whose scales are known.
+
+    One that dequantizes may have a residual and a result in floats.
+    """
     for step in _with_parts(graph):
-        for name in step.inputs + step.outputs if step.is_quantized else ():
+        names = step.inputs + step.outputs if step.is_quantized else ()
+        for name in names[:1] if dequantizes(step) else names:
             tensor = graph.tensors[name]
             has_scale = tensor.dtype in QUANTIZED_TYPES and tensor.quantization
             if not has_scale and name not in graph.constants:

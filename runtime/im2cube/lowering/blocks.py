@@ -8,6 +8,7 @@ from im2cube.graph import Graph, Operator, Step
 from im2cube.graph.editor import Editor, joined
 from im2cube.graph.ops.block import Block
 from im2cube.graph.ops.conv import Conv
+from im2cube.graph.ops.weighted import dequantizes
 from im2cube.model import Types
 
 _STEM_CHANNELS = 4  # a conv of any window may expand a photo
@@ -34,10 +35,12 @@ def possible_blocks(graph: Graph, fewest_convs: int = 2) -> Iterator[tuple[int, 
         after = next(editor.run_from(step), None)
         if not (after and isinstance(step.op, Conv) and isinstance(after.op, Conv)):
             return False
+        if dequantizes(step) or dequantizes(after):
+            return False
         return after.inputs[0] == step.outputs[0] and after.is_quantized == step.is_quantized
 
     for index, middle in enumerate(steps):
-        if not (isinstance(middle.op, Conv) and middle.op.is_depthwise):
+        if not (isinstance(middle.op, Conv) and middle.op.is_depthwise) or dequantizes(middle):
             continue
         expands = index > 0 and feeds_next(index - 1) and _expands(steps[index - 1].op)
         projects = feeds_next(index) and _projects(steps[index + 1].op)

@@ -8,6 +8,7 @@ from im2cube.common.arrays import FLOAT32, Array
 from im2cube.graph import Graph, Step
 from im2cube.graph.integer_weights import multiplier_of
 from im2cube.graph.ops.weighted import Weighted
+from im2cube.graph.rounding import Rounding
 
 _SHORT_BITS = 11  # the leading 1, and Fixpipe's 10
 
@@ -37,6 +38,13 @@ class Requantization:
         multiplier = multiplier_of(before.scale, op.weight_scale, after.scale)
         low, high = after.quantize(op.limits, result.dtype).tolist()
         return cls(before.zero_point, multiplier, after.zero_point, low, high)
+
+
+def rounding_of(step: Step, graph: Graph) -> Rounding:
+    """How a conv or a matrix product rounds, if it turns integer sums into floats."""
+    if not (isinstance(step.op, Weighted) and step.op.dequantizes):
+        return Rounding()
+    return Rounding(bias_error=float(step.op.units(graph.tensors[step.inputs[0]]).max()))
 
 
 def short_multiplier(multiplier: Array) -> Array:

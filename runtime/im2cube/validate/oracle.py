@@ -85,9 +85,12 @@ class Oracle:
 
         Without `subnormals`, the bounds are those of a type that loses no digits near 0.
         """
-        working = replace(format_of(subgraph.precision), method=subgraph.rounding)
+        precision = subgraph.precision
+        if subgraph.rounding.bias_error:  # its integer sums become the device's floats
+            precision = "fp16" if subgraph.on_cube else "fp32"
+        working = replace(format_of(precision), method=subgraph.rounding)
         working = working if subnormals else replace(working, tiny=0.0)
-        values = {name: _rounded(known[name], subgraph.precision) for name in subgraph.inputs}
+        values = {name: _rounded(known[name], precision) for name in subgraph.inputs}
         dequantized = {
             n for node in subgraph.nodes if node.op_type == "DequantizeLinear" for n in node.reads
         }

@@ -53,7 +53,7 @@ def inner_roundings(graph: Graph) -> dict[str, InnerRounding]:
     return {
         step.outputs[0]: InnerRounding(Requantization.of(step, graph), step.op.limits)
         for step in layers_of(graph)
-        if step.is_quantized and isinstance(step.op, Weighted)
+        if step.is_quantized and isinstance(step.op, Weighted) and not step.op.dequantizes
     }
 
 

@@ -110,9 +110,7 @@ def test_a_bias_at_the_end_of_int32_cannot_overflow():
     [
         (lambda net, x: net.pair(net.conv(x, 4, 4)), "weights that are not quantized"),
         (lambda net, x: net.pair(net.Conv(x, *net.weights(x, (4, 4, 1, 1), 1))), "not quantized"),
-        (lambda net, x: net.qconv(x, 4, 4), "its result is not quantized"),
-        (lambda net, x: net.pair(net.Add(net.qconv(x, 4, 4), x)), "a residual"),
-        (lambda net, x: net.pair(net.Sigmoid(net.qconv(x, 4, 4))), "an activation"),
+        (lambda net, x: net.Conv(net.Sin(x), *net.weights(x, (4, 4, 1, 1))), "its input is not"),
         (
             lambda net, x: net.pair(net.Add(net.qconv(x, 4, 4), 0.1234), 1e-6, 0),
             "a bias or a sum that int32 cannot hold",
@@ -141,14 +139,14 @@ def test_nor_are_they_across_a_copy_or_beside_a_step_on_the_integers(beside_a_po
         integers if beside_a_pool else net.Identity(integers), 0.5, np.array(3, np.int8)
     )
     outputs = [y, net.MaxPool(integers, kernel_shape=[2, 2])] if beside_a_pool else [y]
-    assert "Conv8" not in kinds(folded(net, *outputs))
+    assert kinds(folded(net, *outputs))[:3] == ["Quantize", "Conv8", "Quantize"]
 
 
 def test_a_tensor_that_is_asked_for_is_still_computed():
     net, x = start()
     y = net.pair(sums := net.qconv(x, 4, 4))
     assert kinds(folded(net, x, y)) == ["Quantize", "Dequantize", "Conv8", "Dequantize"]
-    assert "Conv8" not in kinds(folded(net, sums, y))
+    assert kinds(folded(net, sums, y)) == ["Quantize", "Conv8", "Quantize", "Dequantize"]
 
 
 def test_copies_around_a_conv_move_bytes():

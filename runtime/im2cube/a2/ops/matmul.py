@@ -16,6 +16,7 @@ from im2cube.a2.tiling.splits import Split
 from im2cube.graph import Step
 from im2cube.graph.ops.matmul import MatMul
 from im2cube.lowering import Lowered, Lowering
+from im2cube.lowering.requantization import rounding_of
 
 
 def offer_vector_products(context: OfferContext) -> Iterator[Offer]:
@@ -51,11 +52,11 @@ def lower(
     if nchw != result.desc.nchw:
         result = convert(builder, result, TensorDesc(Layout.PLAIN, types.output, nchw))
     builder.bind(output, result)
-    return replace(lowered, operator="MatMul")
+    return replace(lowered, operator="MatMul", rounding=rounding_of(step, builder.graph))
 
 
 OFFERS = (offer_vector_products,)
 LOWERINGS = (
     Lowering(MatMul, lower, accepts_activation),
-    Lowering(MatMul, lower, accepts_activation, quantized=True),
+    Lowering(MatMul, lower, integers.accepts_integers, quantized=True),
 )

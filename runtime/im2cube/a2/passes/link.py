@@ -210,6 +210,8 @@ def _summarise(pending: PendingStep, builder: Builder) -> PlanStep:
     lowered = pending.lowered
     # A fused classifier stores fp32, but its weights are no wider for that.
     working = step.types.output if step and step.parts else result.dtype
+    if step and step.is_quantized:
+        working = step.types.weight
     if step:
         moved += step.op.weight_bytes(step)
     elif not lowered.operator:

@@ -52,7 +52,7 @@ class Watches:
 def find_watches(graph: Graph, assignments: Sequence[Assignment]) -> Watches:
     """The watches for a graph, given the way that each of its steps is to be lowered."""
     computes = (step for step in graph.steps if not step.op.moves_data)
-    if graph.is_watched and any(step.types.input == FLOAT16 for step in computes):
+    if graph.is_watched and any(map(_narrows, computes)):
         best = _Search(graph, assignments, _FP16_LIMIT).watches()
         for limit in _INPUT_LIMITS:
             if best.on_device and limit >= graph.reach:
@@ -63,6 +63,11 @@ def find_watches(graph: Graph, assignments: Sequence[Assignment]) -> Watches:
     spreads = graph.is_watched and any(step.op.weight_count for step in graph.steps)
     edges = (n for n in (*graph.inputs, *graph.outputs) if is_float(graph.tensors[n].dtype))
     return Watches(dict.fromkeys(edges if spreads else (), _FP32_LIMIT), {})
+
+
+def _narrows(step: Step) -> bool:
+    """Whether a step takes floats in fp16. A quantized one may take its residual so."""
+    return (step.types.output if step.is_quantized else step.types.input) == FLOAT16
 
 
 class _Search:
@@ -126,7 +131,7 @@ class _Search:
 
     def _narrowing(self, name: str) -> list[Step]:
         """The readers that take a tensor in fp16."""
-        return [step for step in self._readers[name] if step.types.input == FLOAT16]
+        return [step for step in self._readers[name] if _narrows(step)]
 
     def _limit(self, name: str) -> float:
         is_rounded = name in self._narrow or self._narrowing(name)

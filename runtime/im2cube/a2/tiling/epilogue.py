@@ -3,10 +3,13 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+import numpy as np
+
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.abi import constant, headers
+from im2cube.a2.target.sizes import DATABLOCK
 from im2cube.a2.tiling.streaming import largest_tile, stream_tile
-from im2cube.common.arrays import BFLOAT16, DType
+from im2cube.common.arrays import BFLOAT16, FLOAT32, Array, DType
 from im2cube.common.integers import round_up
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.activation import Activation, WithEpilogue
@@ -48,6 +51,34 @@ class QuantizedSum:
         return {**factors, "offset": offset, **ends}
 
 
+@dataclass(frozen=True, eq=False)
+class Quantizing:
+    """The epilogue from fp16 to int8: it adds any int8 residual, activates, and quantizes."""
+
+    result: Quantization
+    residual: Quantization | None
+    activation: Activation | None
+    gains: Array | None  # a factor for each channel, after the activation
+
+    def fields(self) -> dict[str, Any]:
+        """The fields of a `QuantizedSumTiling`."""
+        added = self.residual or Quantization(0.0, 0)
+        return {
+            "factor": 1 / self.result.scale,
+            "addendFactor": added.scale,
+            "offset": -added.zero_point * added.scale,
+            "zeroPoint": self.result.zero_point,
+            "low": -128,
+            "high": 127,
+        }
+
+    def factors(self) -> Array:
+        """For each plane, the factors of two pixels, which fill a repeat. Empty without gains."""
+        gains = np.zeros(0) if self.gains is None else self.gains
+        planes = np.pad(gains / self.result.scale, (0, -len(gains) % DATABLOCK))
+        return np.tile(planes.reshape(-1, DATABLOCK), 2).astype(FLOAT32)
+
+
 def has_kernel(activation: Activation) -> bool:
     return activation.kind in headers().enum("ActivationKind")
 
@@ -83,7 +114,7 @@ def epilogue_fields(
     stages: StageList,
     source: Stored,
     addend: Stored | None,
-    function: Activation | QuantizedSum | None,
+    function: Activation | QuantizedSum | Quantizing | None,
     output: Stored,
     size: int | None = None,
     summed_planes: int = 0,
@@ -94,14 +125,19 @@ def epilogue_fields(
     to sum so many planes of the output.
     """
     dtype = output.desc.dtype
-    quantized, activation = (
-        (function, None) if isinstance(function, QuantizedSum) else (None, function)
-    )
+    quantized = function if isinstance(function, QuantizedSum | Quantizing) else None
+    activation = function if isinstance(function, Activation) else None
+    factors = np.zeros(0)
+    if isinstance(function, Quantizing):
+        activation, factors = function.activation, function.factors()
     scratch = max(scratch_tiles(activation), addend is not None)
-    float_tiles = 3 if quantized else 0 if stays_narrow(activation, dtype) else 1 + scratch
-    float_tiles = max(float_tiles, int(summed_planes > 0))
-    needs = (dtype.itemsize * (3 if addend else 2), 4 * float_tiles)
-    tile = largest_tile(stages, *needs)
+    if quantized:
+        float_tiles = 2 + max(scratch, 1)
+    else:
+        float_tiles = max(0 if stays_narrow(activation, dtype) else 1 + scratch, summed_planes > 0)
+    queued = source.desc.dtype.itemsize + dtype.itemsize * (2 if addend else 1)
+    needs = (queued, 4 * float_tiles)
+    tile = largest_tile(stages, *needs) - factors.nbytes // sum(needs)
     if summed_planes:
         # A plane's sums and its mean take less room than 48 elements of the tile.
         tile = min(tile - 48 * summed_planes, _LONGEST_SUM)
@@ -112,6 +148,8 @@ def epilogue_fields(
         "source": source,
         "addend": addend or 0,
         "output": output,
+        "factors": stages.constant(factors) if len(factors) else 0,
+        "factorPlanes": len(factors),
         "hasAddend": addend is not None,
         "tile": tile,
         "floatTiles": float_tiles,

@@ -2,11 +2,12 @@
 
 from collections.abc import Callable
 
-from im2cube.common.arrays import PRECISION_NAMES, DType
+from im2cube.common.arrays import FLOAT32, PRECISION_NAMES, DType
 from im2cube.cpu import abi
 from im2cube.cpu.ops import arguments
 from im2cube.graph import Graph, Operator, Step
 from im2cube.graph.ops.activation import Activation, WithEpilogue
+from im2cube.graph.ops.weighted import Weighted
 from im2cube.lowering import Refusal, Verdict
 
 
@@ -37,6 +38,10 @@ def clips_only(activation: Activation | None) -> Verdict:
 
 def integers(op: Operator, step: Step, graph: Graph) -> Verdict:
     """Accepts a quantized conv or matrix product. Its last part is the Add of any residual."""
+    if isinstance(op, Weighted) and op.dequantizes:
+        if step.types.output != FLOAT32:
+            return Refusal("no kernel that quantizes after floats")
+        return (not op.activation or has_kernel(op.activation.kind)) and any_type(op, step, graph)
     last = step.parts[-1].op if len(step.inputs) > 1 else None
     activation = last.activation if isinstance(last, WithEpilogue) else None
     return clips_only(activation) and any_type(op, step, graph)

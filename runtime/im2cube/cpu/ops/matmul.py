@@ -14,6 +14,7 @@ from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Step
 from im2cube.graph.ops.matmul import BatchedMatMul, MatMul, Products
 from im2cube.lowering import Lowered, Lowering
+from im2cube.lowering.requantization import rounding_of
 from im2cube.model import Tensor
 from im2cube.model.windows import Window
 
@@ -85,15 +86,16 @@ def _lower(op: MatMul, step: Step, tensors: Tensors) -> Lowered:
     else:
         left = Image(tensors.plain(source).buffer, depth, rows, depth)
     multiply = partial(multiply_rows, op, step, tensors, left)
+    rounding = rounding_of(step, tensors.graph)
     if len(tensors[target].shape) == 2:
-        return Lowered(op.title, multiply(tensors.new_image(target)))
+        return Lowered(op.title, multiply(tensors.new_image(target)), rounding=rounding)
     out = builder.image(rows, outputs, tensors[target].dtype)
     if outputs == out.channels and not step.is_quantized:  # then it can write ONNX's layout
         out = Image(tensors.new_plain(target).buffer, outputs, rows, outputs)
         return Lowered(op.title, multiply(out))
     tiling = multiply(out)
     tensors.from_image(target, out, (rows, outputs, 1, 1))
-    return Lowered(op.title, tiling)
+    return Lowered(op.title, tiling, rounding=rounding)
 
 
 LOWERINGS = (

@@ -16,6 +16,7 @@ from im2cube.graph.ops.affine import Linear
 from im2cube.graph.ranges import Range, applied, hull
 from im2cube.graph.rounding import SUMS, Bound, ErrorBound, NodeRun
 from im2cube.graph.winograd import rounded_magnitudes
+from im2cube.model import Tensor
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +25,9 @@ class Weighted(Linear):
 
     In a quantized step the weights are int16 from −255 to 255, with no zero point. The bias is
     int32, in units of the input's scale times the weights', and `limits` stands for any activation.
+
+    One that `dequantizes` turns its sums into floats instead, and goes on as a float step does,
+    with its residual and its `activation`. An 8-bit result is multiplied by any `gains` first.
     """
 
     weight: Array
@@ -31,6 +35,8 @@ class Weighted(Linear):
     # [O], where the file's weights are quantized: each channel's are whole multiples of it.
     weight_scale: Array | None = field(default=None, kw_only=True)
     limits: tuple[float, float] = field(default=(-math.inf, math.inf), kw_only=True)
+    dequantizes: bool = field(default=False, kw_only=True)
+    gains: Array | None = field(default=None, kw_only=True)  # [O]
 
     @property
     def weight_count(self) -> int:
@@ -43,15 +49,32 @@ class Weighted(Linear):
         return (self.weight,)
 
     def bounds(self, step: Step, graph: Graph, inputs: Sequence[Range]) -> Range:
-        if not inputs[0].is_finite:
+        if step.is_quantized:
+            sums = self.real_sums(graph.tensors[step.inputs[0]])
+        elif inputs[0].is_finite:
+            sums = self._sums(inputs[0])
+        else:
             return inputs[0]
-        low, high = hull((inputs[0], Range(0.0, 0.0)))  # padding is 0
+        return self.activated(applied("add", sums, inputs[1]) if inputs[1:] else sums)
+
+    def units(self, source: Tensor) -> Array:
+        """What 1 stands for in each channel's sums, in a quantized step with this input."""
+        assert source.quantization and self.weight_scale is not None
+        return np.asarray(np.float32(source.quantization.scale) * self.weight_scale)
+
+    def real_sums(self, source: Tensor) -> Range:
+        """The range of the numbers that a quantized step's sums stand for."""
+        assert source.quantization
+        ends, zero_point = np.iinfo(source.dtype), source.quantization.zero_point
+        return self._sums(Range(ends.min - zero_point, ends.max - zero_point), self.units(source))
+
+    def _sums(self, given: Range, units: Array | float = 1.0) -> Range:
+        low, high = hull((given, Range(0.0, 0.0)))  # padding is 0
         rows = self.by_channel(self.weight)
         with np.errstate(all="ignore"):
             middle = rows.sum(axis=1, dtype=np.float64) * (high + low) / 2 + self.bias
             reach = np.abs(rows).sum(axis=1, dtype=np.float64) * (high - low) / 2
-            sums = Range.of(np.stack((middle - reach, middle + reach)))
-        return self.activated(applied("add", sums, inputs[1]) if inputs[1:] else sums)
+            return Range.of(np.stack((middle - reach, middle + reach)) * units)
 
     def passes_on(self, step: Step, graph: Graph, index: int, given: Range, mixes: bool) -> bool:
         if index:  # the residual
@@ -84,8 +107,9 @@ class Weighted(Linear):
     def taking(self, channels: Array) -> Self:
         """The operator with only these output channels, which must be its weights' first axis."""
         steps = None if self.weight_scale is None else self.weight_scale[channels]
+        gains = None if self.gains is None else self.gains[channels]
         weight, bias = self.weight[channels], self.bias[channels]
-        return replace(self, weight=weight, bias=bias, weight_scale=steps)
+        return replace(self, weight=weight, bias=bias, weight_scale=steps, gains=gains)
 
     def weight_parts(self) -> list[Array]:
         """The int8 arrays that sum to a quantized step's weights: one, if those fit."""
@@ -103,6 +127,11 @@ class Weighted(Linear):
     def by_channel(self, weight: Array) -> Array:
         """An array of the weights' shape, with a row for each output channel."""
         return weight.reshape(len(weight), -1)
+
+
+def dequantizes(step: Step) -> bool:
+    """Whether a step sums integers, and then goes on in floats."""
+    return isinstance(step.op, Weighted) and step.op.dequantizes
 
 
 def terms_of(run: NodeRun) -> int:
@@ -131,7 +160,8 @@ def _error(run: NodeRun) -> Bound:
     spread = run.evaluate(
         replace(run.node, attributes={**run.node.attributes, **scales}), magnitudes
     )[0]
-    return spread + summing * np.abs(run.result) + _winograd_error(run)
+    own = summing * np.abs(run.result) + run.working.method.bias_error
+    return spread + own + _winograd_error(run)
 
 
 def _winograd_error(run: NodeRun) -> Bound:

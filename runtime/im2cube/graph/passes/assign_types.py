@@ -8,7 +8,7 @@ from dataclasses import replace
 from fnmatch import fnmatchcase
 from typing import TypeAlias
 
-from im2cube.common.arrays import FLOAT32, INT8, INT32, PRECISIONS, DType
+from im2cube.common.arrays import FLOAT32, INT8, INT32, PRECISIONS, DType, is_float
 from im2cube.common.features import Feature
 from im2cube.errors import InputError
 from im2cube.graph import Graph, HostOperator, Operator, Step
@@ -104,7 +104,10 @@ class TypeRules:
         source, result = tensors[step.inputs[0]], tensors[step.outputs[0]]
         if step.is_quantized:
             sums = INT32 if isinstance(step.op, Weighted) else FLOAT32
-            return Types(source.dtype, INT8, sums, result.dtype)
+            output = (
+                self._policy(step.op, requested).output if is_float(result.dtype) else result.dtype
+            )
+            return Types(source.dtype, INT8, sums, output)
         if isinstance(step.op, Dequantize) and step.outputs[0] in self._wanted_wide:
             requested = FLOAT32
         given = self._policy(step.op, step.op.working_type(requested, source))

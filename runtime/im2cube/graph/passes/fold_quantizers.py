@@ -1,25 +1,30 @@
 """A pass that folds the Dequantizes before a step, and the Quantize after it, into the step.
 
-Each step that the device has an integer kernel for then reads and writes 8-bit tensors. Any other
-stays as it was, and its `widened` says why.
+Each step that the device has an integer kernel for then reads and writes 8-bit tensors. A conv or
+a matrix product may also just read them. Any other step stays as it was, and `widened` says why.
 """
 
+import math
 from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
 
-from im2cube.common.arrays import FLOAT32, QUANTIZED_TYPES
+from im2cube.common.arrays import FLOAT32, QUANTIZED_TYPES, Array
 from im2cube.graph import Graph, HostOperator, Step, terms
 from im2cube.graph.editor import Editor, nodes_of
-from im2cube.graph.integer_weights import with_integers
+from im2cube.graph.integer_weights import with_integer_sums, with_integers
 from im2cube.graph.ops.activation import Activation, WithEpilogue, limits_of
+from im2cube.graph.ops.binary import Binary
+from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.gather import Gather
+from im2cube.graph.ops.matmul import MatMul
 from im2cube.graph.ops.pool import Pool
 from im2cube.graph.ops.quantize import RESCALE, Dequantize, Quantize
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.passes.assign_types import TypeRules
+from im2cube.graph.passes.fuse_layers import as_affine
 from im2cube.graph.registry import import_node
 from im2cube.model import Names, NodeContext, Quantization, Tensor, Unhandled
 
@@ -37,6 +42,8 @@ def fold_quantizers(graph: Graph, rules: TypeRules) -> Graph:
         _quantize_earlier(editor, step)
     for step in editor:
         _fold(editor, step)
+    for step in editor:
+        _fold_rescaling(editor, step)
     return editor.finish()
 
 
@@ -101,26 +108,105 @@ def _quantize_earlier(editor: Editor, step: Step) -> None:
 
 
 def _fold(editor: Editor, step: Step) -> None:
+    """Replaces a step with the first of its 8-bit forms that the device takes, or says why not."""
     if isinstance(step.op, HostOperator | Quantize | Dequantize):
         return
+    forms = [_fold_whole]
+    if (
+        isinstance(step.op, Conv | MatMul)
+        and _has_integer_weights(step)
+        and _integers(editor, step.inputs[0])
+    ):
+        forms += [_fold_around_floats, _fold_input]
+    for fold in forms:
+        try:
+            fold(editor, step)
+            return
+        except Unhandled as unhandled:
+            reasons = filter(None, (unhandled.reason, step.widened))
+    editor.replace([step], replace(step, widened="; ".join(dict.fromkeys(reasons))))
+
+
+def _fold_whole(editor: Editor, step: Step) -> None:
+    """Folds a step that goes from 8 bits to 8 bits with nothing in floats between."""
     inputs = tuple(_integers(editor, name) for name in step.inputs)
     whole, clips = _with_clip(editor, step)
     quantizers = [each for name in whole.outputs if (each := _quantizer(editor, name))]
     has_inputs, has_outputs = all(inputs), len(quantizers) == len(step.outputs)
-    try:
-        if has_inputs and has_outputs:
-            outputs = tuple(quantizer.outputs[0] for quantizer in quantizers)
-            folded = _in_8_bits(editor, whole, inputs, outputs)
-            editor.replace([step, *clips, *quantizers], folded)
-            nodes = nodes_of([whole, *_drop_dequantizers(editor, step), *quantizers])
-            editor.replace([folded], replace(folded, nodes=nodes))
-        elif has_inputs and keeps_values(step):
-            _dequantize_later(editor, step, inputs[0])
-        elif isinstance(step.op, Weighted) and step.op.weight_scale is not None:
-            raise Unhandled(f"its {'result' if has_inputs else 'input'} is not quantized")
-    except Unhandled as unhandled:
-        reasons = filter(None, (unhandled.reason, step.widened))
-        editor.replace([step], replace(step, widened="; ".join(dict.fromkeys(reasons))))
+    if has_inputs and has_outputs:
+        outputs = tuple(quantizer.outputs[0] for quantizer in quantizers)
+        _put(editor, _in_8_bits(editor, whole, inputs, outputs), step, *clips, *quantizers)
+    elif has_inputs and keeps_values(step):
+        _dequantize_later(editor, step, inputs[0])
+    elif _has_integer_weights(step):
+        raise Unhandled(f"its {'result' if inputs[0] else 'input'} is not quantized")
+
+
+def _fold_rescaling(editor: Editor, step: Step) -> None:
+    """Makes one step of a Quantize that reads a Dequantize, as where a copy was dropped."""
+    if not isinstance(step.op, Quantize) or not _agrees(editor, step.op, step.outputs[0]):
+        return
+    if source := _integers(editor, step.inputs[0]):
+        op = Formula(RESCALE, terms.Input(0))
+        with suppress(Unhandled):
+            _put(editor, _in_8_bits(editor, replace(step, op=op), (source,), step.outputs), step)
+
+
+def _fold_around_floats(editor: Editor, step: Step) -> None:
+    """Folds a layer that has a residual, an activation or gains before its quantizer."""
+    assert isinstance(step.op, Weighted)
+    inputs = tuple(_integers(editor, name) for name in step.inputs)
+    scaling, gains = _gains_after(editor, step)
+    quantizer = _quantizer(editor, (scaling or [step])[0].outputs[0])
+    if not quantizer or not isinstance(quantizer.op, Quantize) or not all(inputs):
+        raise Unhandled
+    largest = 1.0 if gains is None else float(np.abs(gains).max())
+    scale = quantizer.op.quantization.scale / (largest or 1.0)
+    op = replace(_with_integer_sums(editor, step.op, inputs[0], scale), gains=gains)
+    folded = Step(op, inputs, quantizer.outputs, nodes_of([step, *scaling]), is_quantized=True)
+    _put(editor, editor.accepted(folded), step, *scaling, quantizer)
+
+
+def _fold_input(editor: Editor, step: Step) -> None:
+    """Folds only the Dequantize before a layer, whose result then stays in floats."""
+    assert isinstance(step.op, Weighted)
+    inputs = (_integers(editor, step.inputs[0]), *step.inputs[1:])
+    readers = (reader.op for reader in editor.readers(step.outputs[0]))
+    scales = (op.quantization.scale for op in readers if isinstance(op, Quantize))
+    op = _with_integer_sums(editor, step.op, inputs[0], min(scales, default=math.inf))
+    _put(
+        editor, editor.accepted(Step(op, inputs, step.outputs, step.nodes, is_quantized=True)), step
+    )
+
+
+def _put(editor: Editor, folded: Step, step: Step, *later: Step) -> None:
+    """Runs a folded step in place of these, and of the Dequantizes that only the first read."""
+    editor.replace([step, *later], folded)
+    nodes = nodes_of([folded, *_drop_dequantizers(editor, step), *later])
+    editor.replace([folded], replace(folded, nodes=nodes))
+
+
+def _has_integer_weights(step: Step) -> bool:
+    return isinstance(step.op, Weighted) and step.op.weight_scale is not None
+
+
+def _with_integer_sums(editor: Editor, op: Weighted, source: str, scale: float) -> Weighted:
+    kind = editor.tensors[source].quantization
+    if not kind:  # a constant
+        raise Unhandled("its input is not quantized")
+    return with_integer_sums(op, kind.scale, scale)
+
+
+def _gains_after(editor: Editor, step: Step) -> tuple[list[Step], Array | None]:
+    """The step that multiplies each channel of a layer's result by a constant, and those."""
+    assert isinstance(step.op, Weighted)
+    if reader := editor.sole_reader(step.outputs[0]):
+        axis = step.op.channel_axis % len(editor.tensors[step.outputs[0]].shape)
+        affine = as_affine(editor, reader, axis)
+        is_bare = isinstance(reader.op, Binary) and reader.op.activation is None
+        if affine and is_bare and not affine.shift.any() and np.isfinite(affine.scale).all():
+            return [reader], affine.scale
+    return [], None
 
 
 def _with_clip(editor: Editor, step: Step) -> tuple[Step, list[Step]]:

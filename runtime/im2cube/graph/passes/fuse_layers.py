@@ -39,7 +39,8 @@ def fold_pads(editor: Editor, step: Step) -> None:
         is_copy = not source.is_quantized and before.quantization == scale
         if isinstance(op, Conv) and is_copy and scale and pad.fill == scale.zero_point:
             nodes = step.nodes + source.nodes  # a quantized step lists its own operator first
-            editor.merge([source, step], replace(op, window=window), source.inputs, nodes=nodes)
+            inputs = (*source.inputs, *step.inputs[1:])
+            editor.merge([source, step], replace(op, window=window), inputs, nodes=nodes)
     elif isinstance(op, Conv):
         if pad.fill == 0:
             editor.merge([source, step], replace(op, window=window), source.inputs)
@@ -178,7 +179,7 @@ def _fuse_residual(editor: Editor, add: Step) -> None:
     names = sorted(add.inputs, key=editor.rank, reverse=True) if add.is_quantized else add.inputs
     for name, residual in (names, names[::-1]):
         conv = editor.source(name)
-        if not conv or not isinstance(conv.op, Conv) or conv.parts:
+        if not conv or not isinstance(conv.op, Conv) or conv.parts or conv.op.dequantizes:
             continue
         is_alike = conv.is_quantized == add.is_quantized
         if is_alike and editor.merge([conv, add], conv.op, (*conv.inputs, residual), (conv, add)):

@@ -18,7 +18,7 @@ from im2cube.a2.ops.conv.integers import (
 from im2cube.a2.ops.conv.problem import fits_load3d, input_layout
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.target.sizes import DATABLOCK, FRACTAL_ROWS
-from im2cube.a2.tiling.epilogue import QuantizedSum
+from im2cube.a2.tiling.epilogue import QuantizedSum, Quantizing
 from im2cube.a2.tiling.windows import Axis, window_axes
 from im2cube.common.arrays import FLOAT32, Array
 from im2cube.common.integers import ceil_div, round_up
@@ -178,6 +178,7 @@ def _integers(step: Step, graph: Graph) -> ScaledConvs | None:
     *earlier, last = convs = tuple(conv for conv in made if isinstance(conv, IntegerConv))
     if any(len(weight_parts(conv)) > 1 for conv in convs) or any(c.epilogue for c in earlier):
         return None
+    assert not isinstance(last.epilogue, Quantizing), "no block has a conv that dequantizes"
     epilogue = as_product(last.epilogue) if last.epilogue else BlockEpilogue()
     return ScaledConvs(convs, epilogue) if epilogue else None
 

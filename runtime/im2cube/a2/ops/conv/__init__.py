@@ -10,7 +10,7 @@ from im2cube.a2.moves.relayout import convert
 from im2cube.a2.offers import A2Lowering, Assignment, Offer, OfferContext
 from im2cube.a2.ops.conv.cube import launch_conv, offer_cube, read_residual
 from im2cube.a2.ops.conv.depthwise import offer_depthwise
-from im2cube.a2.ops.conv.integers import accepts_residual
+from im2cube.a2.ops.conv.integers import accepts_integers
 from im2cube.a2.ops.conv.problem import fits_load3d
 from im2cube.a2.ops.conv.unrolled import offer_unrolled
 from im2cube.a2.ops.im2col import launch_im2col
@@ -65,7 +65,7 @@ def _columns_desc(conv: Conv, step: Step, builder: Builder) -> TensorDesc:
 def accepts_quantized(conv: Conv, step: Step, graph: Graph) -> Verdict:
     if not fits_load3d(conv.window):
         return Refusal("its window is too large for Load3D")
-    return accepts_activation(conv, step, graph) and accepts_residual(conv, step, graph)
+    return accepts_integers(conv, step, graph)
 
 
 def allows_quantized(options: Options) -> Verdict:

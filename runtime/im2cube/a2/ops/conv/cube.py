@@ -10,7 +10,14 @@ from im2cube.a2.builder import Builder
 from im2cube.a2.moves.relayout import zeroed
 from im2cube.a2.offers import Assignment, Offer, OfferContext, planar_descs
 from im2cube.a2.ops.conv.estimate import EpilogueCost
-from im2cube.a2.ops.conv.integers import IntegerConv, cube_types, on_cube, pad_value, weight_parts
+from im2cube.a2.ops.conv.integers import (
+    IntegerConv,
+    cube_types,
+    integer_epilogue,
+    on_cube,
+    pad_value,
+    weight_parts,
+)
 from im2cube.a2.ops.conv.problem import (
     ConvProblem,
     ConvTiles,
@@ -25,9 +32,9 @@ from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
 from im2cube.a2.target.sizes import DATABLOCK, FRACTAL_ROWS, L0A_BYTES
-from im2cube.a2.tiling.epilogue import epilogue_fields, float_passes, stays_narrow
+from im2cube.a2.tiling.epilogue import Quantizing, epilogue_fields, float_passes, stays_narrow
 from im2cube.a2.tiling.splits import Split, buffer_splits, is_vector, prefetch_cycles
-from im2cube.common.arrays import PRECISION_NAMES, Array, DType, is_float
+from im2cube.common.arrays import FLOAT16, PRECISION_NAMES, Array, DType, is_float
 from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
 from im2cube.graph import Graph, Step
@@ -36,6 +43,7 @@ from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.quantize import Dequantize
 from im2cube.graph.ops.reshape import Reshape
 from im2cube.lowering import Lowered
+from im2cube.lowering.requantization import rounding_of
 from im2cube.model import Types
 
 _MAX_GAP = constant("MAX_GAP_DATABLOCKS")
@@ -129,7 +137,8 @@ def lower(
     source, residual = builder.read(name, layout, types.input), read_residual(step, builder)
     result = builder.write(step.outputs[0], Layout.PLANAR, types.output)
     adds = adds_on_cube(conv, step, builder.graph)
-    return launch_conv(builder, conv, types, source, result, residual, tiles, split, adds)
+    lowered = launch_conv(builder, conv, types, source, result, residual, tiles, split, adds)
+    return replace(lowered, rounding=rounding_of(step, builder.graph))
 
 
 def with_finite_lanes(stages: StageList, tensor: Stored) -> Stored:
@@ -150,9 +159,11 @@ def read_residual(step: Step, builder: Builder) -> Stored | None:
 
 def epilogue_cost(conv: Conv, residual: bool, dtype: DType) -> EpilogueCost | None:
     """The work that a conv leaves to the Vector cores, if any. Fixpipe can do a plain ReLU."""
-    if isinstance(conv, IntegerConv):
+    if last := integer_epilogue(conv):
         passes = 12 if residual else 4
-        return EpilogueCost(1 + residual, passes, passes / 80) if conv.epilogue else None
+        if isinstance(last, Quantizing):
+            passes = 6 + 4 * residual + float_passes(last.activation)
+        return EpilogueCost(1 + residual, passes, passes / 80)
     activation = conv.activation
     if not residual and (activation is None or activation.kind == "relu"):
         return None
@@ -210,7 +221,11 @@ def launch_conv(
     items = tiles.bands(problem) * tiles.panels(problem)
     core_items = tiles.core_items or ceil_div(items, stages.chip.cube_cores)
     cores = ceil_div(items, core_items)
-    function = conv.epilogue if isinstance(conv, IntegerConv) else conv.activation
+    function, sums, variant = integer_epilogue(conv) or conv.activation, result, variant_name(types)
+    if isinstance(function, Quantizing):
+        # Fixpipe stores fp16 in the order of the result's elements, with the same pitch of images.
+        shape = result.desc.resized(1, result.image_planes * result.desc.c0).nchw
+        sums, variant = stages.scratch(TensorDesc(Layout.PLAIN, FLOAT16, shape)), f"{variant}_fp16"
     stages.launch(
         "conv_mixed" if epilogue else "conv",
         cores,
@@ -218,15 +233,15 @@ def launch_conv(
         input=source,
         weights=stages.constant(pack_weights(conv, problem, tiles, types.weight)),
         bias=stages.constant(pack_bias(conv, problem, types.accumulator)),
-        output=result,
+        output=sums,
         addend=residual if adds else 0,
         identity=stages.constant(np.eye(FRACTAL_ROWS, dtype=types.weight)) if adds else 0,
-        variant=variant_name(types),
+        variant=variant,
         zeroPoint=pad_value(conv),
-        relu=conv.activation is not None and (isinstance(conv, IntegerConv) or not epilogue),
+        relu=conv.activation is not None and not (epilogue and function is conv.activation),
         coreItems=core_items,
         mixed=epilogue is not None,
-        epilogue=epilogue and epilogue_fields(stages, result, residual, function, result),
+        epilogue=epilogue and epilogue_fields(stages, sums, residual, function, result),
         source=problem.source,
         batch=problem.batch,
         y=problem.y.fields(tiles.band_rows),

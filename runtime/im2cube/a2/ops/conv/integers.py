@@ -5,32 +5,53 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from im2cube.a2.target.layouts import as_int8
-from im2cube.a2.tiling.epilogue import QuantizedSum
-from im2cube.common.arrays import INT8, INT32, Array
+from im2cube.a2.tiling.epilogue import QuantizedSum, Quantizing, accepts_activation
+from im2cube.common.arrays import FLOAT16, INT8, INT32, Array
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.activation import Activation, WithEpilogue, limits_of
 from im2cube.graph.ops.conv import Conv
-from im2cube.graph.ops.weighted import Weighted
+from im2cube.graph.ops.weighted import Weighted, dequantizes
+from im2cube.graph.rounding import Format
 from im2cube.lowering import Refusal, Verdict
 from im2cube.lowering.requantization import Requantization, short_multiplier
 from im2cube.model import Tensor, Types
 
 _OFFSET_SHIFT, _OFFSET_MASK, _SIGNED = 37, 0x1FF, 1 << 46
+_MOST_GAINS = 4096  # channels, so that their factors leave room in UB
 
 
 @dataclass(frozen=True, eq=False)
 class IntegerConv(Conv):
     """A quantized conv whose bias makes up for the input's zero point.
 
-    Its activation is at most Fixpipe's ReLU.
+    Its activation is at most Fixpipe's ReLU, unless it `dequantizes` and its result is fp16.
     """
 
     input_zero_point: int = field(kw_only=True)
     scales: Array = field(kw_only=True)  # Fixpipe's parameter for each output channel
-    epilogue: QuantizedSum | None = field(kw_only=True)  # a residual, or a Clip inside the range
+    # What Fixpipe cannot do on the way to an 8-bit result.
+    epilogue: QuantizedSum | Quantizing | None = field(kw_only=True)
 
 
-def accepts_residual(op: Weighted, step: Step, graph: Graph) -> Verdict:
+def accepts_integers(op: Weighted, step: Step, graph: Graph) -> Verdict:
+    """Whether Fixpipe and the epilogue can make a quantized step's result of its sums."""
+    check = _accepts_floats if op.dequantizes else _accepts_residual
+    return accepts_activation(op, step, graph) and check(op, step, graph)
+
+
+def _accepts_floats(op: Weighted, step: Step, graph: Graph) -> Verdict:
+    """Fixpipe turns sums only into fp16. Before a quantizer they go unwatched, so must fit."""
+    result = graph.tensors[step.outputs[0]].quantization
+    if not result:
+        return step.types.output == FLOAT16 or Refusal("integer sums can become only fp16")
+    half = Format.of(FLOAT16)
+    gain = 1.0 if op.gains is None else float(np.abs(op.gains).max())
+    fits = op.real_sums(graph.tensors[step.inputs[0]]).peak < half.largest / 2
+    is_fine = 64 * half.tiny * gain < result.scale
+    return fits and is_fine and (op.gains is None or len(op.gains) <= _MOST_GAINS)
+
+
+def _accepts_residual(op: Weighted, step: Step, graph: Graph) -> Verdict:
     """Refuses a quantized conv that clips both before and after an Add: the epilogue clips once."""
     if len(step.inputs) == 1:
         return True
@@ -41,16 +62,48 @@ def accepts_residual(op: Weighted, step: Step, graph: Graph) -> Verdict:
 
 def cube_types(step: Step) -> Types:
     """The types that the Cube kernels work in for a step."""
-    return Types(INT8, INT8, INT32, INT8) if step.is_quantized else step.types
+    if not step.is_quantized:
+        return step.types
+    return Types(INT8, INT8, INT32, FLOAT16 if step.types.output == FLOAT16 else INT8)
 
 
 def on_cube(conv: Conv, step: Step, graph: Graph) -> Conv:
     """A step's conv as the Cube computes it: an `IntegerConv` if the step is quantized.
 
-    `conv` has the step's weights. A quantized conv rounds before any residual is added.
+    `conv` has the step's weights.
     """
     if not step.is_quantized:
         return conv
+    zero_point = as_int8(graph.tensors[step.inputs[0]]).zero_point
+    bias = conv.bias - zero_point * conv.by_channel(conv.weight).sum(axis=1, dtype=np.int64)
+    activation, scales, epilogue = (_through_fp16 if dequantizes(step) else _rounding)(step, graph)
+    return IntegerConv(
+        conv.weight,
+        bias.astype(INT32),
+        conv.window,
+        conv.groups,
+        activation,
+        dequantizes=dequantizes(step),
+        input_zero_point=zero_point,
+        scales=scales,
+        epilogue=epilogue,
+    )
+
+
+def _through_fp16(step: Step, graph: Graph) -> tuple[Activation | None, Array, Quantizing | None]:
+    """The activation, the scales and the epilogue of a conv whose sums Fixpipe dequantizes."""
+    op, result = step.op, graph.tensors[step.outputs[0]]
+    assert isinstance(op, Weighted)
+    source, *added = (graph.tensors[name] for name in step.inputs)
+    scales = short_multiplier(op.units(source)).view(np.uint32).astype(np.uint64)
+    if not result.quantization:
+        return op.activation, scales, None
+    residual = as_int8(added[0]) if added else None
+    return None, scales, Quantizing(as_int8(result), residual, op.activation, op.gains)
+
+
+def _rounding(step: Step, graph: Graph) -> tuple[Activation | None, Array, QuantizedSum | None]:
+    """The same for a conv whose sums Fixpipe rounds to 8 bits, before any residual is added."""
     has_residual = len(step.inputs) > 1
     own = step.parts[0] if has_residual else step
     assert isinstance(own.op, Weighted)
@@ -62,18 +115,12 @@ def on_cube(conv: Conv, step: Step, graph: Graph) -> Conv:
         assert limits
         terms = as_int8(result), as_int8(graph.tensors[step.inputs[1]])
         epilogue = replace(_clip(limits, graph.tensors[step.outputs[0]]), terms=terms)
-    zero_point = as_int8(graph.tensors[step.inputs[0]]).zero_point
-    bias = conv.bias - zero_point * conv.by_channel(conv.weight).sum(axis=1, dtype=np.int64)
-    return IntegerConv(
-        conv.weight,
-        bias.astype(INT32),
-        conv.window,
-        conv.groups,
-        Activation("relu") if clip.has_relu else None,
-        input_zero_point=zero_point,
-        scales=fixpipe_scales(Requantization.of(own, graph).multiplier, clip.result.zero_point),
-        epilogue=epilogue,
-    )
+    scales = fixpipe_scales(Requantization.of(own, graph).multiplier, clip.result.zero_point)
+    return Activation("relu") if clip.has_relu else None, scales, epilogue
+
+
+def integer_epilogue(conv: Conv) -> QuantizedSum | Quantizing | None:
+    return conv.epilogue if isinstance(conv, IntegerConv) else None
 
 
 def weight_parts(conv: Conv) -> list[Conv]:

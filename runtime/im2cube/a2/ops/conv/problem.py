@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 from typing_extensions import Self
 
-from im2cube.a2.ops.conv.integers import weight_parts
+from im2cube.a2.ops.conv.integers import integer_epilogue, weight_parts
 from im2cube.a2.target import sizes
 from im2cube.a2.target.cycles import Numbers
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
 from im2cube.a2.target.sizes import DATABLOCK, FRACTAL_ROWS, L1_BYTES
+from im2cube.a2.tiling.epilogue import Quantizing
 from im2cube.a2.tiling.splits import Items, Split
 from im2cube.a2.tiling.windows import Axis, window_axes
 from im2cube.common.arrays import DType, Shape
@@ -122,6 +123,10 @@ def conv_problem(
         # Pointwise: one long row is Load3D's fastest case, and lets a band end anywhere.
         y, x = Axis(1, 1), Axis(source.pixels, source.pixels)
         is_matrix = source.pixels == 1 and batch > 1 and columns % FRACTAL_ROWS == 0
+        # An epilogue's gains go by planes, which a matrix does not have.
+        is_matrix &= not (
+            isinstance(last := integer_epilogue(conv), Quantizing) and last.gains is not None
+        )
         if as_matrix and is_matrix and source.c1 * source.c0 <= _MAX_PITCH:
             kind, x, batch = "matrix", Axis(batch, batch), 1
     return ConvProblem(
@@ -167,9 +172,10 @@ def is_channelwise(conv: Conv) -> bool:
 
 def input_split(conv: Conv, split: Split | None) -> Split | None:
     """How a conv's input is split when its output has `split`. None if groups share input."""
+    changes_planes = conv.dequantizes and not integer_epilogue(conv)  # from 32 channels to 16
     is_local = {
         "images": True,
-        "planes": is_channelwise(conv),
+        "planes": is_channelwise(conv) and not changes_planes,
         "pixels": conv.window == Window(),
     }
     return split if split and is_local[split.by] else None

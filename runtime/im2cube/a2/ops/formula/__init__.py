@@ -53,8 +53,8 @@ def accepts(_: Operator, step: Step, graph: Graph) -> Verdict:
 
 def offer_quantized(context: OfferContext) -> Iterator[Offer]:
     """Each quantized step that treats each channel alone, under each split that suits it."""
-    for index, step, op in context.steps_of(Activation, Binary, GlobalAverage):
-        if not step.is_quantized:
+    for index, step, op in context.steps_of(Activation, Affine, Binary, Formula, GlobalAverage):
+        if not step.is_quantized or (isinstance(op, Formula) and terms.reductions(op.result)):
             continue
         tensors = [context.graph.tensors[name] for name in (*step.inputs, *step.outputs)]
         domain = TensorDesc(Layout.PLANAR, INT8, max(tensors, key=lambda t: t.size).nchw)

@@ -171,7 +171,7 @@ def _sizes(programs: list[TileProgram]) -> list[int]:
 def dequantized(integers: Term, quantization: Quantization) -> Term:
     """The term for the real values of integers. It follows ONNX's order, so ties stay ties."""
     steps = integers - quantization.zero_point if quantization.zero_point else integers
-    return steps * quantization.scale
+    return steps if quantization.scale == 1 else steps * quantization.scale
 
 
 def quantized(values: Term, quantization: Quantization) -> Term:

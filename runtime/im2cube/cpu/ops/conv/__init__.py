@@ -11,7 +11,8 @@ from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.block import Block
 from im2cube.graph.ops.conv import Conv, ConvTranspose
 from im2cube.graph.rounding import Rounding
-from im2cube.lowering import Lowered, Lowering, Verdict
+from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
+from im2cube.lowering.requantization import rounding_of
 
 
 def _lower_floats(op: Conv, step: Step, tensors: Tensors) -> Lowered:
@@ -32,7 +33,14 @@ def _lower_integers(op: Conv, step: Step, tensors: Tensors) -> Lowered:
     source, target = dense.source_of(op, step, tensors), tensors.new_image(step.outputs[0])
     if isinstance(source, Image) and is_direct(op):
         return Lowered(op.brief_title, direct.add_depthwise_stage(conv, source, target))
-    return Lowered(op.brief_title, dense.add_stage(conv, source, target))
+    tiling = dense.add_stage(conv, source, target)
+    return Lowered(op.brief_title, tiling, rounding=rounding_of(step, tensors.graph))
+
+
+def _accepts_integers(op: Conv, step: Step, graph: Graph) -> Verdict:
+    if op.dequantizes and op.is_depthwise:
+        return Refusal("a depthwise conv whose sums become floats")
+    return integers(op, step, graph)
 
 
 def _accepts_affine(op: Affine, step: Step, graph: Graph) -> Verdict:
@@ -50,7 +58,7 @@ LOWERINGS = (
     Lowering(Conv, _lower_floats, floats),
     Lowering(ConvTranspose, transposed.lower, floats),
     Lowering(Block, block.lower, block.accepts),
-    Lowering(Conv, _lower_integers, integers, quantized=True),
+    Lowering(Conv, _lower_integers, _accepts_integers, quantized=True),
     Lowering(ConvTranspose, phases.lower, phases.accepts, quantized=True),
     Lowering(Block, block.lower, block.accepts, quantized=True),
 )

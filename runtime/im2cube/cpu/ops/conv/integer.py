@@ -144,31 +144,19 @@ class CpuIntegerConv(CpuConv):
 
     def _fields(self, source: Image, target: Image, in_quads: bool) -> dict[str, Any]:
         """The fields that the dense and the depthwise kernel share."""
-        builder, op, step = self.builder, self.op, self.step
-        conv, *add = step.parts if len(step.inputs) > 1 else (step,)
-        requantization = Requantization.of(conv, self.graph)
-        zero_point = requantization.input_zero_point + flip(self._source.dtype)
+        builder, op, kind = self.builder, self.op, self._source.quantization
+        assert kind
+        zero_point = kind.zero_point + flip(self._source.dtype)
         taken_off = 128 * (in_quads and builder.target.instruction_set.dot_is_signed)
         weights = op.weight.reshape(len(op.weight), -1)
         bias = op.bias - (zero_point - taken_off) * weights.sum(axis=1, dtype=np.int64)
-        result = arguments.quantization(
-            self.graph.tensors[conv.outputs[0]], cast(Weighted, conv.op).limits
-        )
-        largest = (np.abs(op.bias * 1.0) + 255.0 * 255 * self.depth) * requantization.multiplier
-        is_byte = (result["zero_point"], result["low"], result["high"]) == (0, 0, 255)
-
-        def padded(name: str, values: Array) -> CpuBuffer:
-            whole = np.zeros(self.outputs, values.dtype)
-            whole[: len(values)] = values
-            return builder.weights((step.nodes, name), whole)
-
+        is_float = cast(Weighted, self.step.op).dequantizes
         epilogue = {
-            "bias": padded("bias", bias.astype(INT32)),
-            "multipliers": padded("multipliers", requantization.multiplier),
-            "result": result,
-            "saturates_only": bool(is_byte and largest.max() < 2**30),
+            "bias": self._padded("bias", bias.astype(INT32)),
             "residual": self.residual,
-            "sum": arguments.combination(add[0], self.graph, conv.outputs[0]) if add else None,
+            "writes_floats": is_float,
+            "activation": arguments.activation(op.activation),
+            **(self._to_floats() if is_float else self._to_bytes()),
         }
         padding = np.full(builder.padded(self._inputs), zero_point, UINT8)
         return {
@@ -178,6 +166,31 @@ class CpuIntegerConv(CpuConv):
             "dot": "quads" if in_quads else "pairs",
             "padding": builder.constant(padding),
         }
+
+    def _to_floats(self) -> dict[str, Any]:
+        units = cast(Weighted, self.step.op).units(self._source)
+        unused = {"result": None, "saturates_only": False, "sum": None}
+        return {"multipliers": self._padded("multipliers", units), **unused}
+
+    def _to_bytes(self) -> dict[str, Any]:
+        conv, *add = self.step.parts if len(self.step.inputs) > 1 else (self.step,)
+        multiplier = Requantization.of(conv, self.graph).multiplier
+        result = arguments.quantization(
+            self.graph.tensors[conv.outputs[0]], cast(Weighted, conv.op).limits
+        )
+        largest = (np.abs(self.op.bias * 1.0) + 255.0 * 255 * self.depth) * multiplier
+        is_byte = (result["zero_point"], result["low"], result["high"]) == (0, 0, 255)
+        return {
+            "multipliers": self._padded("multipliers", multiplier),
+            "result": result,
+            "saturates_only": bool(is_byte and largest.max() < 2**30),
+            "sum": arguments.combination(add[0], self.graph, conv.outputs[0]) if add else None,
+        }
+
+    def _padded(self, name: str, values: Array) -> CpuBuffer:
+        whole = np.zeros(self.outputs, values.dtype)
+        whole[: len(values)] = values
+        return self.builder.weights((self.step.nodes, name), whole)
 
 
 def _as_words(matrix: Array, per_word: int) -> tuple[Array, Array]:
