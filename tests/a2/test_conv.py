@@ -6,7 +6,7 @@ from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.ops.conv import cube
+from im2cube.a2.ops.conv import cube, interleaved
 from im2cube.a2.stages import Stored
 from im2cube.a2.target.abi import headers, kernels
 from im2cube.a2.target.chips import CHIPS
@@ -240,6 +240,24 @@ def test_many_tiny_images_are_the_rows_of_one_matrix(size, window, precision, ha
     if has_epilogue:
         net.HardSwish(net.Add(y, net.input(net.expected(y)[0].shape)))
     assert "unrolled" in conv_step(assert_matches(net, precision=precision, guard=False)).tiling
+
+
+@pytest.mark.parametrize(
+    ("kernel", "groups", "window", "precision"),
+    [
+        (1, 1, {}, "bf16"),
+        (3, 1, {"pads": [2, 3, 1, 0], "strides": [2, 1], "dilations": [1, 2]}, "fp16"),
+        (3, 4, {"pads": [1] * 4}, "fp32"),
+    ],
+)
+def test_interleaved_images_give_the_same_conv(kernel, groups, window, precision, monkeypatch):
+    monkeypatch.setattr(interleaved, "_MOST_IMAGES", 7)
+    monkeypatch.setattr(interleaved, "_DATABLOCK_CYCLES", -1e6)
+    net = Net()
+    y = net.conv(net.input((18, 20, 4, 3)), 20, 28, kernel, groups, **window)
+    net.Relu(net.Add(y, net.input(net.expected(y)[0].shape)))
+    plan = assert_matches(net, precision=precision, guard=False)
+    assert conv_step(plan).tiling.startswith("6 interleaved")
 
 
 def test_a_column_is_tiled_as_a_row():

@@ -11,6 +11,7 @@ from im2cube.a2.offers import A2Lowering, Assignment, Offer, OfferContext
 from im2cube.a2.ops.conv.cube import launch_conv, offer_cube, read_residual
 from im2cube.a2.ops.conv.depthwise import offer_depthwise
 from im2cube.a2.ops.conv.integers import accepts_integers
+from im2cube.a2.ops.conv.interleaved import offer_interleaved
 from im2cube.a2.ops.conv.problem import fits_load3d
 from im2cube.a2.ops.conv.unrolled import offer_unrolled
 from im2cube.a2.ops.im2col import launch_im2col
@@ -80,7 +81,8 @@ def offer_convs(context: OfferContext) -> Iterator[Offer]:
         yield from vector
         if vector and context.options.depthwise == "vector":
             continue
-        cube = [*offer_cube(context, index, step), *offer_unrolled(context, index, step)]
+        ways = offer_cube, offer_unrolled, offer_interleaved
+        cube = [offer for way in ways for offer in way(context, index, step)]
         if index in handovers or context.activation_for_squeeze(index):
             bare = offer_cube(context, index, step.parts[0])
             cube += (replace(offer, leaves_activation=True) for offer in bare)

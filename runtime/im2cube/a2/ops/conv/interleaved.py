@@ -1,0 +1,97 @@
+"""A conv of many small images, interleaved column by column so that a tile spans them.
+
+A transpose puts column x of image i at x·count + i of one wide image. The conv is then the same
+with its dilation and pads along x times `count`, and Load3D has long rows. Another transpose parts
+the results. Unlike unrolling, this adds no weights and no products, but it adds two stages.
+"""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+
+from im2cube.a2.builder import Builder
+from im2cube.a2.offers import Assignment, Offer, OfferContext, planar_descs
+from im2cube.a2.ops.conv.cube import cube_choices, launch_conv, mixes_groups, read_residual
+from im2cube.a2.ops.conv.problem import ConvTiles, fits_load3d, input_layout
+from im2cube.a2.ops.transpose import transposed
+from im2cube.a2.stages import StageList, Stored
+from im2cube.a2.target.layouts import Layout, TensorDesc
+from im2cube.a2.target.sizes import DATABLOCK, FRACTAL_ROWS
+from im2cube.graph import Step
+from im2cube.graph.ops.conv import Conv
+from im2cube.lowering import Lowered
+
+_MOST_PIXELS = 64  # of an output image; larger ones fill their own tiles
+_MOST_IMAGES = 64
+_DATABLOCK_CYCLES = 5  # for a Vector core to move one by itself
+
+
+def offer_interleaved(context: OfferContext, index: int, step: Step) -> Iterator[Offer]:
+    """A float conv's offer on interleaved images, if they are small and its stride along x is 1."""
+    conv = step.op
+    assert isinstance(conv, Conv)
+    source, result = planar_descs(step, context.graph)
+    batch = source.nchw[0]
+    if (
+        step.is_quantized
+        or not context.options.fuse
+        or batch < FRACTAL_ROWS
+        or not 1 < result.pixels <= _MOST_PIXELS
+        or conv.window.strides[1] > 1
+        or input_layout(conv, source.nchw, source.dtype) is not Layout.PLANAR
+    ):
+        return
+    counts = (n for n in range(_MOST_IMAGES, 1, -1) if batch % n == 0)
+    if not (count := next((n for n in counts if fits_load3d(_widened(conv, n).window)), 0)):
+        return
+    descs = _wide(source, count), _wide(result, count)
+    choice = next(cube_choices(context, _widened(conv, count), step, descs), None)
+    if choice and not choice.split:
+        moved = [source, *[result] * len(step.inputs)]
+        cycles = len(moved) * (context.barrier_cycles + context.small_step_cycles)
+        datablocks = sum(desc.nbytes for desc in moved) / DATABLOCK
+        cycles += _DATABLOCK_CYCLES * datablocks / context.chip.vector_cores
+        lowering = partial(_lower, conv, step, count, choice.tiles)
+        own = Assignment(step, lowering, mixes_groups=mixes_groups(conv, step))
+        yield Offer(index, (own,), choice.cycles + cycles)
+
+
+def _lower(conv: Conv, step: Step, count: int, tiles: ConvTiles, builder: Builder) -> Lowered:
+    types = step.types
+    source = builder.read(step.inputs[0], Layout.PLANAR, types.input)
+    stored = read_residual(step, builder)
+    residual = stored and _interleaved(builder, stored, count)
+    _, desc = planar_descs(step, builder.graph)
+    wide = builder.scratch(_wide(desc, count))
+    source = _interleaved(builder, source, count)
+    lowered = launch_conv(builder, _widened(conv, count), types, source, wide, residual, tiles)
+    shape = wide.desc.nchw[0], desc.c1 * desc.pixels, count, desc.c0
+    builder.bind(step.outputs[0], _swapped(builder, wide, shape, desc))
+    return replace(lowered, operator=conv.title, tiling=f"{count} interleaved; {lowered.tiling}")
+
+
+def _interleaved(stages: StageList, tensor: Stored, count: int) -> Stored:
+    desc = tensor.desc
+    shape = desc.nchw[0] // count, count, desc.c1 * desc.pixels, desc.c0
+    return _swapped(stages, tensor, shape, _wide(desc, count))
+
+
+def _swapped(stages: StageList, tensor: Stored, shape: tuple[int, ...], desc: TensorDesc) -> Stored:
+    """A copy with the middle two of four axes swapped. Its lanes hold what the tensor's do."""
+    result = replace(transposed(stages, tensor, shape, (0, 2, 1, 3))[0], desc=desc)
+    if tensor in stages.lanes:
+        stages.lanes[result] = stages.lanes[tensor]
+    return result
+
+
+def _wide(desc: TensorDesc, count: int) -> TensorDesc:
+    batch, channels, height, width = desc.nchw
+    return replace(desc, nchw=(batch // count, channels, height, width * count))
+
+
+def _widened(conv: Conv, count: int) -> Conv:
+    window = conv.window
+    top, bottom, left, right = window.pads
+    dilations = window.dilations[0], window.dilations[1] * (count if window.kernel[1] > 1 else 1)
+    pads = top, bottom, left * count, right * count
+    return replace(conv, window=replace(window, dilations=dilations, pads=pads))
