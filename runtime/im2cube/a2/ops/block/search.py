@@ -17,7 +17,6 @@ from im2cube.common.integers import ceil_div
 _MOST_CHUNK = 16
 _SUMS = FRACTAL_ROWS * FRACTAL_ROWS
 _SPILLING = 1.6  # machine instructions for each operation of the kernel's source
-_STORING = 1.15  # pipes overlap less where each tile of the depthwise conv is stored to GM
 
 
 class _ConvCost(NamedTuple):
@@ -106,8 +105,6 @@ def estimate_cycles(tiles: BlockTiles, chip: Chip, wait: float) -> Numbers:
     ends = waiting * np.where(chunks > 1, 0.2, 0.45) * (tiles.buffers > 1)
     if problem.columns and not problem.epilogue_parts:
         item = item + _output(model, problem, problem.columns // problem.c0, tiles.rows)
-    elif not problem.epilogue_parts:
-        item = item * _STORING
 
     size, count = requests(tiles.input_bytes, DATABLOCK)
     load = model.transfer(size, count, model.cube_read_rate) + model.latency()
@@ -176,10 +173,13 @@ def _filter(model: CycleModel, tiles: BlockTiles) -> _ConvCost:
     groups = across * ceil_div(tiles.filter_planes, np.maximum(tiles.step_planes, 1))
     steps = down * groups * cuts
     reloads = np.where(cuts > 1, steps, groups)
+    operations = 35 * (count + steps) + 10 * (groups + reloads) + 5 * loads + 9 * mmads
     if problem.columns or problem.epilogue_parts:
         store = model.convert(columns * tiles.band_fractals * _SUMS / count, True)
     else:
         store = _output(model, problem, planes / across, tiles.filter_rows)
+        # Each row is a store. And no projection hides the work between two chunks.
+        operations += 9 * across * tiles.rows + 130 * ceil_div(planes, tiles.chunk_planes)
     return _ConvCost(
         count,
         steps,
@@ -190,11 +190,7 @@ def _filter(model: CycleModel, tiles: BlockTiles) -> _ConvCost:
         + columns * tiles.band_fractals * problem.taps
         + is_small * down * groups * (passes - 1) * model.mmad_latency,
         count * store + across * _scales(model, problem, planes / across),
-        35 * (count + steps)
-        + 10 * (groups + reloads)
-        + 5 * loads
-        + 9 * mmads
-        + 5 * planes * down * cuts,
+        operations + 5 * planes * down * cuts,
     )
 
 
