@@ -63,6 +63,7 @@ public:
     }
 
     __aicore__ inline LocalTensor<T> At(uint32_t offset = 0) const { return current_[offset]; }
+    __aicore__ inline LocalTensor<T> AfterSwap() const { return other_; }
 
 private:
     LocalTensor<T> current_;

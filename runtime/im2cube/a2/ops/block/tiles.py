@@ -204,7 +204,8 @@ class BlockTiles:
             np.maximum(result * has, DATABLOCK) for has in (has_epilogue, problem.has_residual)
         )
         constants = self.weight_fractals * FRACTAL + self.bias_size * column_bytes(problem.itemsize)
-        return constants + self.input_bytes + self.buffers * chunk + ends
+        inputs = self.input_bytes * (1 if problem.input_planes else self.buffers)
+        return constants + inputs + self.buffers * chunk + ends
 
     def is_valid(self) -> Numbers:
         """Whether the tiles fit the chip and satisfy the kernel's assumptions."""
