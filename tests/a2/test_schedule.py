@@ -30,8 +30,9 @@ def test_a_step_with_no_offer_goes_to_its_own_lowering():
 
 
 @pytest.mark.parametrize(("more", "expected"), [(-1, ["fused", None]), (1, [None] * 3)])
-def test_a_fusion_may_cost_as_much_as_the_barrier_that_it_saves(more, expected):
-    assert chosen(offer("fused", 0, BARRIER + more, span=2)) == expected
+def test_a_fusion_may_cost_as_much_as_the_barrier_and_the_start_that_it_saves(more, expected):
+    saved = BARRIER + CONTEXT.small_step_cycles
+    assert chosen(offer("fused", 0, saved + more, span=2)) == expected
 
 
 @pytest.mark.parametrize(("tensor", "expected"), [("b", "split"), ("a", "free")])

@@ -253,7 +253,7 @@ def _offers(
         yield Offer(
             index,
             (*first, own),
-            cycles + context.barrier_cycles,  # between its two stages
+            cycles + context.barrier_cycles + context.small_step_cycles,  # for its second stage
             reads={(left or step).inputs[0]: reads.split},
             writes=writes.split if writes else None,
             span=len(step.parts),

@@ -19,10 +19,12 @@ class _Path:
     last: Offer
     earlier: "_Path | None"
 
-    def extended(self, offer: Offer, barrier_cycles: float) -> "_Path":
+    def extended(self, offer: Offer, context: OfferContext) -> "_Path":
         waits = offer.launches and not _stays_in_groups(self.last, offer)
-        waiting = max(barrier_cycles - offer.prefetch, 0) if waits else 0
-        return _Path(self.cycles + offer.cycles + waiting, offer, self)
+        waiting = max(context.barrier_cycles - offer.prefetch, 0) if waits else 0
+        # No estimate has a stage's set-up, or the time that its slowest core ends after the rest.
+        start = offer.launches * context.small_step_cycles
+        return _Path(self.cycles + start + offer.cycles + waiting, offer, self)
 
 
 def schedule(context: OfferContext, sources: Iterable[Offers]) -> list[Assignment]:
@@ -32,7 +34,7 @@ def schedule(context: OfferContext, sources: Iterable[Offers]) -> list[Assignmen
     paths: defaultdict[int, list[_Path]] = defaultdict(list, {0: [_Path(0, Offer(0, ()), None)]})
     for offer in _in_order(context, sources):
         ways = [
-            path.extended(offer, context.barrier_cycles)
+            path.extended(offer, context)
             for path in paths[offer.first]
             if path.last.leaves_activation == offer.takes_activation
         ]

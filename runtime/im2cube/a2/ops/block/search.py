@@ -179,7 +179,7 @@ def _filter(model: CycleModel, tiles: BlockTiles) -> _ConvCost:
     else:
         store = _output(model, problem, planes / across, tiles.filter_rows)
         # Each row is a store. And no projection hides the work between two chunks.
-        operations += 9 * across * tiles.rows + 130 * ceil_div(planes, tiles.chunk_planes)
+        operations += 9 * across * tiles.rows + 220 * ceil_div(planes, tiles.chunk_planes)
     return _ConvCost(
         count,
         steps,
