@@ -91,6 +91,12 @@ def test_any_valid_tiling_gives_the_same_activation_and_means(case, precision, b
     assert ("summed by the step before" in tilings) == (len(outputs) == 2)
 
 
+def test_a_window_with_more_taps_than_l0b_holds_goes_through_by_columns():
+    net = Net()
+    net.conv(net.input((2, 24, 14, 14)), 24, 24, 13, 24, pads=[6] * 4)
+    assert any("at a time" in step.tiling for step in assert_matches(net, guard=False).steps)
+
+
 def test_weights_that_scaling_would_overflow_are_added_in_shares():
     plan = assert_matches(inverted_residual(expand=2.5, project=0.01), guard=False)
     assert operators(plan) == ["Conv 1×1, dw 3×3, 1×1"]

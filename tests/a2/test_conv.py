@@ -13,6 +13,7 @@ from im2cube.a2.target.chips import CHIPS
 from im2cube.a2.target.layouts import TensorDesc
 from im2cube.bench import bench
 from im2cube.bench.specs import conv_model
+from im2cube.errors import WidenedWarning
 from tests.a2.support import any_conv_tiles, assert_matches, program_of, sim_session
 from tests.models import Net
 
@@ -221,7 +222,8 @@ def test_an_infinite_residual_stays_in_its_own_channel():
     y, residual = net.conv(net.input((1, 16, 3, 3)), 16, 16), net.input((1, 16, 3, 3))
     net.Relu(net.Add(y, residual))
     net.feeds[residual][0, :2, 1, 1] = np.inf, -np.inf
-    (result,) = sim_session(net).run(None, net.feeds)
+    with pytest.warns(WidenedWarning):
+        (result,) = sim_session(net).run(None, net.feeds)
     np.testing.assert_allclose(result, net.expected()[0], atol=1e-2)
 
 
