@@ -91,7 +91,8 @@ def test_any_valid_tiling_gives_the_same_activation_and_means(case, precision, b
     assert ("summed by the step before" in tilings) == (len(outputs) == 2)
 
 
-def test_a_window_with_more_taps_than_l0b_holds_goes_through_by_columns():
+def test_a_window_with_more_taps_than_l0b_holds_goes_through_by_columns(monkeypatch):
+    monkeypatch.setattr(block, "best_block_tiles", any_block_tiles(0))
     net = Net()
     net.conv(net.input((2, 24, 14, 14)), 24, 24, 13, 24, pads=[6] * 4)
     assert any("at a time" in step.tiling for step in assert_matches(net, guard=False).steps)
