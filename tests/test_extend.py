@@ -18,6 +18,8 @@ from im2cube.extend import Launch, read_operators
 from im2cube.validate import validate
 from tests.cli.support import cli
 from tests.npu.fixtures import acl, cann, cann_home  # noqa: F401
+from tests.serve.support import require_extra
+from tests.serve.test_command import started
 
 pytestmark = pytest.mark.filterwarnings("ignore::im2cube.errors.HostFallbackWarning")
 
@@ -103,6 +105,15 @@ def break_header(operators):
 @pytest.mark.parametrize("device", ["numpy", "cpu", "sim"])
 def test_it_runs(operators, device):
     assert_allclose(result(pickle.loads(pickle.dumps(operators)), device), EXPECTED, atol=2e-3)
+
+
+def test_it_is_served(operators):
+    require_extra()
+    assert "AddScaled" in cli("serve", "model.onnx", "--port", 0, "--device", "cpu").refusal
+    flags = "--operators", "my ops/ops.py", "--device", "cpu", "--port", 0, "--batch", 2
+    with started("model.onnx", *flags) as (_, client):
+        for items in (1, 3):
+            assert_allclose(client.infer("model", X.repeat(items, 0)), EXPECTED.repeat(items, 0))
 
 
 def test_a_changed_header_is_seen_and_named(operators):

@@ -108,13 +108,15 @@ def test_a_results_file_cut_anywhere_resumes_to_the_same_bytes():
         assert results.read_bytes() == whole
 
 
-def test_a_killed_run_resumes_with_no_flag_and_none_lost_or_doubled():
+def test_a_killed_run_resumes_with_no_flag_and_none_lost_or_doubled(monkeypatch):
     Path("list.txt").write_text("data/1/0.png 1\ndata/2/0.png 5\n" * 1000)
     with subprocess.Popen(command("eval", "m.onnx", "list.txt", "--batch", 1)) as process:
         while not any(path.stat().st_size > 999 for path in cache_folder("eval").glob("*")):
             assert process.poll() is None
             time.sleep(0.005)
         process.kill()
+    monkeypatch.setattr("im2cube.evaluate.evaluation.MOST_CACHED_BYTES", 0)  # it spares its own
+    (cache_folder("eval") / "abandoned.jsonl").write_text("{}")
     result = cli("eval", "m.onnx", "list.txt", "--json", "out.json")
     assert result.out.startswith("Resumed after")
     document = json.loads(Path("out.json").read_text())

@@ -11,6 +11,7 @@ import pytest
 
 from im2cube.common import cache
 from im2cube.common.memo import once
+from im2cube.zoo import hub
 
 
 def test_the_files_used_longest_ago_make_room(tmp_path, monkeypatch):
@@ -21,6 +22,26 @@ def test_the_files_used_longest_ago_make_room(tmp_path, monkeypatch):
         assert cache.read_cached(tmp_path / "0.json", 1) == {"answer": 0}
         assert len(list(tmp_path.iterdir())) <= 16
     assert (tmp_path / "50.json").exists() and not (tmp_path / "1.json").exists()
+
+
+def test_downloads_make_room_but_spare_what_is_in_use(tmp_path, monkeypatch):
+    def download(_, file, folder, __):
+        (folder / file).write_bytes(b"\xff" * 100_000)
+        return folder / file
+
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+    monkeypatch.setattr(hub, "_download", download)
+    monkeypatch.setattr(hub, "MOST_CACHED_BYTES", 350_000)
+    owner = hub.download_onnx("a/used/m.onnx").parents[1]
+    for age, name in enumerate(["used", "old", "older", "oldest"]):
+        (owner / name).mkdir(exist_ok=True)
+        download(None, "m.onnx", owner / name, None)
+        os.utime(owner / name, (0, 9 - age if age else 0))
+    hub.download_onnx("a/used/m.onnx")
+    assert len(list(owner.iterdir())) == 4  # nothing new has come
+    os.utime(owner / "used", (0, 0))
+    hub.download_onnx("a/new/m.onnx")
+    assert {each.name for each in owner.iterdir()} == {"used", "old", "new"}
 
 
 def test_a_full_disk_only_warns(tmp_path, monkeypatch):

@@ -13,6 +13,7 @@ import numpy as np
 
 from im2cube import cpu
 from im2cube.common.arrays import is_float
+from im2cube.common.cache import mark_used, trim
 from im2cube.common.files import cache_folder
 from im2cube.common.options import Options
 from im2cube.errors import InputError
@@ -33,6 +34,7 @@ from im2cube.model import Model
 from im2cube.opening import model_to_plan, preferred_batch
 
 DEFAULT_BATCHES = {"npu": 32, "cpu": 4}  # for a model that leaves it open; elsewhere 1
+MOST_CACHED_BYTES = 1 << 30  # of unfinished runs
 
 
 @dataclass
@@ -133,6 +135,8 @@ class Evaluation:
         tally = Tally([Accuracy() for _ in self.job.devices])
         place = nullcontext(results) if results else _cache_file(f"{self._run.name}.jsonl")
         with place as path, open_journal(path, self._run) as journal:
+            if results is None:  # only now is this run's own file locked, and so safe
+                trim(path.parent, "*.jsonl", MOST_CACHED_BYTES)
             for record in journal.resume(self.dataset, len(self.job.devices), self.classes.count):
                 tally.add(record)
             self.resumed = tally.seen
@@ -170,6 +174,7 @@ def _cache_file(name: str) -> Iterator[Path]:
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         path.open("ab").close()
+        mark_used(path)
         TemporaryFile(dir=path.parent).close()  # removing the file will need the folder too
     except OSError as error:
         warnings.warn(

@@ -10,10 +10,12 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
 
+from im2cube.common.cache import bytes_taken, hold_folder, trim
 from im2cube.common.files import cache_folder
 from im2cube.errors import InputError, ModelError
 
 WEIGHTS_FILE = "model.safetensors"
+MOST_CACHED_BYTES = 8 << 30
 
 
 def download_weights(repository: str, patience: float | None = None) -> Path:
@@ -61,9 +63,13 @@ def download_onnx(address: str) -> Path:
     # The hub's own cache holds links, which ONNX refuses as external data.
     folder = cache_folder("hub") / repository
     advice = "download it yourself and pass its path"
+    hold_folder(folder)
+    before = bytes_taken(folder)
     path = _download(repository, file, folder, advice)
     for location in filter(_stays_inside, _external_files(path)):
         _download(repository, posixpath.join(posixpath.dirname(file), location), folder, advice)
+    if bytes_taken(folder) > before:  # offline, what is removed could not be fetched again
+        trim(cache_folder("hub"), "*/*", MOST_CACHED_BYTES)
     return path
 
 
