@@ -7,7 +7,11 @@ The tables are models, plans, int8, assumptions, vendor and depthwise.
 
 import sys
 import warnings
+from functools import cache
 from pathlib import Path
+
+import numpy as np
+import onnx
 
 from im2cube import Session, zoo
 from im2cube.bench import bench
@@ -19,7 +23,18 @@ from im2cube.inputs.shapes import with_shapes
 
 MODELS = ("mobilenet-v1", "mobilenet-v2", "mobilenet-v3-large", "resnet-18", "resnet-50")
 SHARED = Path(__file__).parents[3] / "shared"
-INT8_MODELS = SHARED / "models-int8"
+# Quantized files in SHARED, each with its float form in SHARED/models if that has one.
+QUANTIZED = {
+    "models-int8/mobilenet-v1-0.75-qdq-s8": "mobilenet-v1-0.75",
+    "models-int8/mobilenet-v2-qdq-s8": "mobilenet-v2",
+    "models-int8/mobilenet-v2-qdq-u8": "mobilenet-v2",
+    "models-int8/mobilenet-v2-qoperator": "mobilenet-v2",
+    "models-int8/mobilenet-v2-tflite-qdq": "mobilenet-v2",
+    "models-int8/mobilenet-v3-large-untrained-qdq-s8": "mobilenet-v3-large-untrained",
+    "untuned/efficientnet-b0-untrained-qdq": "efficientnet-b0-untrained",
+    "untuned/squeezenet-untrained-qdq": None,
+    "untuned/densenet121-untrained-qdq": None,
+}
 # Names in the zoo, with seeded weights, and files in SHARED.
 PLANS = (
     "mobilenet-v2",
@@ -101,12 +116,35 @@ def plans():
         row(f"`{spec}`", conv.us, conv.us / conv.floor_us)
 
 
+def without_quantizers(path):
+    """A QDQ model's float form. A ReLU takes the place of a pair that saturates at 0 for one."""
+    model = onnx.load(path)
+    nodes, constants = model.graph.node, {each.name: each for each in model.graph.initializer}
+    writers = {node.output[0]: node.op_type for node in nodes}
+    for node in nodes:
+        if node.op_type.endswith("uantizeLinear") and node.input[0] not in constants:
+            zero_point = onnx.numpy_helper.to_array(constants[node.input[2]])
+            is_lowest = zero_point == np.iinfo(zero_point.dtype).min
+            clips = is_lowest and writers.get(node.input[0]) in ("Conv", "BatchNormalization")
+            node.op_type = "Relu" if clips else "Identity"
+            del node.input[1:], node.attribute[:]
+    return model
+
+
 def int8():
-    head("Quantized model", "Batch 1, modelled µs", "Batch 32, modelled µs", "Images/s")
-    for name in ("v1-0.75-qdq-s8", "v2-qdq-s8", "v2-tflite-qdq", "v3-large-untrained-qdq-s8"):
-        model = load_model(INT8_MODELS / f"mobilenet-{name}.onnx")
-        one, many = (modelled(with_shapes(model, {}, batch)).latency_us for batch in (1, 32))
-        row(f"mobilenet-{name}", one, many, f"{32 / many * 1e6:,.0f}")
+    @cache
+    def microseconds(path, batch, in_float=False):
+        model = load_model(without_quantizers(path) if in_float else path)
+        return bench(with_shapes(model, {}, batch), device="sim").latency_us
+
+    head("Modelled µs", "Batch 1, int8", "fp16", "Ratio", "Batch 32, int8", "fp16", "Ratio")
+    for name, original in QUANTIZED.items():
+        path, cells = SHARED / f"{name}.onnx", []
+        plain = SHARED / f"models/{original}.onnx" if original else path
+        for batch in (1, 32):
+            ours, theirs = microseconds(path, batch), microseconds(plain, batch, not original)
+            cells += ours, theirs, f"{ours / theirs:.2f}"
+        row(path.stem, *cells)
 
 
 def assumptions():

@@ -119,6 +119,18 @@ def test_a_residual_an_activation_and_gains_before_the_quantizer_are_the_convs(l
     assert kinds(checked_steps(net)) == ["Conv8", "Conv8"]
 
 
+@pytest.mark.parametrize("integer_type", [np.int8, np.uint8])
+@pytest.mark.parametrize("is_silu", [False, True])
+def test_an_activation_between_quantizers_is_the_convs_epilogue(is_silu, integer_type):
+    net, x = start((2, 40, 9, 7), integer_type)
+    y = net.pair(net.qconv(x, 40, 72))
+    gate = is_silu and net.pair(net.Sigmoid(y), 1 / 255, np.iinfo(integer_type).min)
+    net.pair(net.Mul(y, gate) if is_silu else net.HardSwish(y))
+    checked_steps(net)
+    steps = Session(net.model(), "sim").plan(net.feeds).steps
+    assert [step.unit for step in steps] == ["vector", "mixed", "vector"]
+
+
 def test_such_convs_write_into_a_concat():
     net, x = start((2, 32, 6, 5))
     halves = (net.pair(net.HardSwish(net.qconv(x, 32, 32)), 0.02, -90) for _ in range(2))

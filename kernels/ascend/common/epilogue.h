@@ -9,12 +9,16 @@
 namespace im2cube {
 
 // In int8: output = clip(round(source × factor + addend × addendFactor + offset) + zeroPoint).
-// From fp16: output = round(activation(source + addend × addendFactor + offset) × factor) +
-// zeroPoint.
+// From fp16, or with an activation, the source is taken as real numbers, and then
+// output = round(activation(source + addend × addendFactor + offset) × factor) + zeroPoint.
 struct QuantizedSumTiling {
     float factor;
     float addendFactor;
     float offset;
+    float sourceScale;  // of an int8 source that is activated
+    float gateScale;    // if not 0, the activation is quantized to this, and multiplies its input
+    int8_t sourceZeroPoint;
+    int8_t gateZeroPoint;
     int8_t zeroPoint;
     int8_t low;
     int8_t high;
@@ -109,7 +113,11 @@ public:
         if constexpr (!SAME<Source, T>) {
             ComputeAndQuantize(result, input, tile);
         } else if constexpr (SAME<T, int8_t>) {
-            ComputeQuantized(result, input, count);
+            if (tiling_.activation.kind == ActivationKind::None) {
+                ComputeQuantized(result, input, count);
+            } else {
+                ComputeAndQuantize(result, input, tile);
+            }
         } else {
             ComputeFloats(result, input, count);
         }
@@ -152,7 +160,16 @@ private:
         const LocalTensor<float> scratch = sum[tiling_.tile];
         const LocalTensor<half> halves =
             sum[(tiling_.floatTiles - 1) * tiling_.tile].template ReinterpretCast<half>();
-        Convert(sum, input.template ReinterpretCast<Source>(), count);
+        if constexpr (SAME<Source, int8_t>) {
+            Convert(halves, input, count);
+            PipeBarrier<PIPE_V>();
+            AddWhole(halves, halves, -terms.sourceZeroPoint, count);
+            Convert(sum, halves, count);
+            PipeBarrier<PIPE_V>();
+            Muls(sum, sum, terms.sourceScale, count);
+        } else {
+            Convert(sum, input.template ReinterpretCast<Source>(), count);
+        }
         if (tiling_.hasAddend) {
             Convert(halves, input[SOURCE_TILES * tiling_.tile], count);
             PipeBarrier<PIPE_V>();
@@ -162,7 +179,11 @@ private:
             Axpy(sum, scratch, terms.addendFactor, count);
         }
         PipeBarrier<PIPE_V>();
-        Activate(sum, scratch, tiling_.activation, count);
+        if (SAME<Source, int8_t> && terms.gateScale != 0.0f) {
+            GateItself(sum, scratch, halves.template ReinterpretCast<float>(), count);
+        } else {
+            Activate(sum, scratch, tiling_.activation, count);
+        }
         if (tiling_.factorPlanes > 0) {
             ScalePlanes(sum, tile);
         } else {
@@ -171,6 +192,27 @@ private:
         PipeBarrier<PIPE_V>();
         RoundToHalves(halves, sum, terms.zeroPoint, count);
         Convert(result, halves, count);
+        PipeBarrier<PIPE_V>();
+    }
+
+    // x = x × the steps of activation(x), as in a SiLU whose Sigmoid has a quantizer of its own. It
+    // divides, as ONNX does, since a sigmoid of 0 often lies on a tie.
+    __aicore__ inline void GateItself(const LocalTensor<float>& x,
+                                      const LocalTensor<float>& scratch,
+                                      const LocalTensor<float>& gate, uint32_t count) const {
+        const QuantizedSumTiling& terms = tiling_.quantized;
+        Convert(gate, x, count);
+        PipeBarrier<PIPE_V>();
+        Activate(gate, scratch, tiling_.activation, count);
+        Duplicate(scratch, terms.gateScale, count);
+        PipeBarrier<PIPE_V>();
+        Div(gate, gate, scratch, count);
+        PipeBarrier<PIPE_V>();
+        Cast(gate, gate, RoundMode::CAST_RINT, count);
+        PipeBarrier<PIPE_V>();
+        ClampTo(gate, gate, static_cast<float>(-128 - terms.gateZeroPoint),
+                static_cast<float>(127 - terms.gateZeroPoint), count);
+        Mul(x, x, gate, count);
         PipeBarrier<PIPE_V>();
     }
 

@@ -17,6 +17,7 @@ from im2cube.lowering import Refusal, Verdict
 from im2cube.model import Quantization
 
 _NONE = Activation("none")
+_UNUSED = Quantization(0.0, 0)
 GRAIN = 256  # elements: tiles, and the cores' shares, start on multiples of 512 bytes
 _LONGEST_SUM = constant("MAX_REPEATS") * constant("REPEAT_FLOATS")
 
@@ -48,25 +49,32 @@ class QuantizedSum:
         offset = -sum(term.zero_point * term.scale for term in self.terms) / self.result.scale
         factors = dict(zip(("factor", "addendFactor"), self.ratios or (0, 0), strict=True))
         ends = {"zeroPoint": self.result.zero_point, "low": self.low, "high": self.high}
-        return {**factors, "offset": offset, **ends}
+        unused = dict.fromkeys(("sourceScale", "gateScale", "sourceZeroPoint", "gateZeroPoint"), 0)
+        return {**factors, "offset": offset, **ends, **unused}
 
 
 @dataclass(frozen=True, eq=False)
 class Quantizing:
-    """The epilogue from fp16 to int8: it adds any int8 residual, activates, and quantizes."""
+    """The epilogue in floats to int8: it adds any int8 residual, activates, and quantizes."""
 
     result: Quantization
-    residual: Quantization | None
     activation: Activation | None
-    gains: Array | None  # a factor for each channel, after the activation
+    residual: Quantization | None = None
+    gains: Array | None = None  # a factor for each channel, after the activation
+    source: Quantization | None = None  # None if it is fp16
+    gate: Quantization | None = None  # of the activation, if that then multiplies its own input
 
     def fields(self) -> dict[str, Any]:
         """The fields of a `QuantizedSumTiling`."""
-        added = self.residual or Quantization(0.0, 0)
+        added, source, gate = (each or _UNUSED for each in (self.residual, self.source, self.gate))
         return {
-            "factor": 1 / self.result.scale,
+            "factor": (gate.scale or 1) / self.result.scale,
             "addendFactor": added.scale,
             "offset": -added.zero_point * added.scale,
+            "sourceScale": source.scale,
+            "gateScale": gate.scale,
+            "sourceZeroPoint": source.zero_point,
+            "gateZeroPoint": gate.zero_point,
             "zeroPoint": self.result.zero_point,
             "low": -128,
             "high": 127,

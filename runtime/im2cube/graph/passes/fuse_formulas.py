@@ -107,7 +107,8 @@ def fuse_int8_formulas(editor: Editor, step: Step) -> None:
             inner = replace(first.formula, result=_requantized(first.formula.result, between))
             formula, inputs = _joined([last, replace(first, formula=inner)])
             nodes = nodes_of([step, first.step])  # a quantized step lists its own operator first
-            if editor.merge([first.step, step], formula, inputs, nodes=nodes):
+            parts = (first.step, step) if is_gate else ()
+            if editor.merge([first.step, step], formula, inputs, parts, nodes=nodes):
                 return
 
 

@@ -162,7 +162,8 @@ def epilogue_cost(conv: Conv, residual: bool, dtype: DType) -> EpilogueCost | No
     if last := integer_epilogue(conv):
         passes = 12 if residual else 4
         if isinstance(last, Quantizing):
-            passes = 6 + 4 * residual + float_passes(last.activation)
+            passes = 6 + 4 * residual + 2 * bool(last.source) + 8 * bool(last.gate)
+            passes += float_passes(last.activation)
         return EpilogueCost(1 + residual, passes, passes / 80)
     activation = conv.activation
     if not residual and (activation is None or activation.kind == "relu"):
@@ -222,7 +223,7 @@ def launch_conv(
     core_items = tiles.core_items or ceil_div(items, stages.chip.cube_cores)
     cores = ceil_div(items, core_items)
     function, sums, variant = integer_epilogue(conv) or conv.activation, result, variant_name(types)
-    if isinstance(function, Quantizing):
+    if isinstance(function, Quantizing) and not function.source:
         # Fixpipe stores fp16 in the order of the result's elements, with the same pitch of images.
         shape = result.desc.resized(1, result.image_planes * result.desc.c0).nchw
         sums, variant = stages.scratch(TensorDesc(Layout.PLAIN, FLOAT16, shape)), f"{variant}_fp16"

@@ -1,14 +1,16 @@
 """A quantized conv in the Cube's terms: all is int8, and Fixpipe requantizes the sums."""
 
 from dataclasses import dataclass, field, replace
+from typing import TypeAlias
 
 import numpy as np
 
 from im2cube.a2.target.layouts import as_int8
-from im2cube.a2.tiling.epilogue import QuantizedSum, Quantizing, accepts_activation
+from im2cube.a2.tiling.epilogue import QuantizedSum, Quantizing, accepts_activation, has_kernel
 from im2cube.common.arrays import FLOAT16, INT8, INT32, Array
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.activation import Activation, WithEpilogue, limits_of
+from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.weighted import Weighted, dequantizes
 from im2cube.graph.rounding import Format
@@ -18,6 +20,7 @@ from im2cube.model import Tensor, Types
 
 _OFFSET_SHIFT, _OFFSET_MASK, _SIGNED = 37, 0x1FF, 1 << 46
 _MOST_GAINS = 4096  # channels, so that their factors leave room in UB
+_Epilogue: TypeAlias = QuantizedSum | Quantizing | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +33,7 @@ class IntegerConv(Conv):
     input_zero_point: int = field(kw_only=True)
     scales: Array = field(kw_only=True)  # Fixpipe's parameter for each output channel
     # What Fixpipe cannot do on the way to an 8-bit result.
-    epilogue: QuantizedSum | Quantizing | None = field(kw_only=True)
+    epilogue: _Epilogue = field(kw_only=True)
 
 
 def accepts_integers(op: Weighted, step: Step, graph: Graph) -> Verdict:
@@ -99,27 +102,51 @@ def _through_fp16(step: Step, graph: Graph) -> tuple[Activation | None, Array, Q
     if not result.quantization:
         return op.activation, scales, None
     residual = as_int8(added[0]) if added else None
-    return None, scales, Quantizing(as_int8(result), residual, op.activation, op.gains)
+    return None, scales, Quantizing(as_int8(result), op.activation, residual, op.gains)
 
 
-def _rounding(step: Step, graph: Graph) -> tuple[Activation | None, Array, QuantizedSum | None]:
-    """The same for a conv whose sums Fixpipe rounds to 8 bits, before any residual is added."""
-    has_residual = len(step.inputs) > 1
-    own = step.parts[0] if has_residual else step
+def _rounding(step: Step, graph: Graph) -> tuple[Activation | None, Array, _Epilogue]:
+    """The same for a conv whose sums Fixpipe rounds to 8 bits, before any second part."""
+    own = step.parts[0] if step.parts else step
     assert isinstance(own.op, Weighted)
     result = graph.tensors[own.outputs[0]]
     clip = _clip(own.op.limits, result)
-    epilogue = None if clip.is_free else clip
-    if has_residual:
+    epilogue: _Epilogue = None if clip.is_free else clip
+    if len(step.inputs) > 1:
         limits = _limits(step.parts[1])
         assert limits
         terms = as_int8(result), as_int8(graph.tensors[step.inputs[1]])
         epilogue = replace(_clip(limits, graph.tensors[step.outputs[0]]), terms=terms)
+    elif step.parts:
+        epilogue = _activating(step.parts[1], graph)
     scales = fixpipe_scales(Requantization.of(own, graph).multiplier, clip.result.zero_point)
     return Activation("relu") if clip.has_relu else None, scales, epilogue
 
 
-def integer_epilogue(conv: Conv) -> QuantizedSum | Quantizing | None:
+def takes_activation(conv: Step, after: Step, graph: Graph) -> bool:
+    """Whether the epilogue of a conv that rounds to 8 bits can also run the step after it."""
+    if not conv.is_quantized or dequantizes(conv) or conv.parts or not after.is_quantized:
+        return False
+    return _rounding(conv, graph)[2] is None and _activating(after, graph) is not None
+
+
+def _activating(step: Step, graph: Graph) -> Quantizing | None:
+    """The epilogue for an 8-bit activation, or for x times its own gate. None for other steps."""
+    first, *product = step.parts or (step,)
+    if len(step.inputs) > 1 or not isinstance(first.op, Activation) or not has_kernel(first.op):
+        return None
+    if product and (product[0].op, {*product[0].inputs}) != (
+        Binary("mul"),
+        {*step.inputs, *first.outputs},
+    ):
+        return None
+    source, gate, result = (
+        as_int8(graph.tensors[n]) for n in (*step.inputs, *first.outputs, *step.outputs)
+    )
+    return Quantizing(result, first.op, source=source, gate=gate if product else None)
+
+
+def integer_epilogue(conv: Conv) -> _Epilogue:
     return conv.epilogue if isinstance(conv, IntegerConv) else None
 
 

@@ -62,7 +62,7 @@ def offer_quantized(context: OfferContext) -> Iterator[Offer]:
         for split in context.splits(domain):
             if has_same_pixels or not split or split.by != "pixels":
                 own = Assignment(step, partial(lower, op, step, split=split))
-                cycles = _estimate(domain, split, context.chip)
+                cycles = context.small_step_cycles + _estimate(domain, split, context.chip)
                 yield Offer(index, (own,), cycles, dict.fromkeys(step.inputs, split), split)
 
 
