@@ -127,6 +127,14 @@ def test_a_changed_header_is_seen_and_named(operators):
     ).passed
 
 
+def test_a_kernel_in_fp32_is_held_to_its_reference_and_its_tolerance(operators):
+    operators[0].source.with_name("sign.h").write_text("#define SIGN 1.02f")
+    with pytest.raises(im2cube.Error, match="your own kernel first, in mine"):
+        result(operators, precision="fp32")
+    rough = [replace(operators[0], tolerance=0.01)]
+    assert_allclose(result(rough, precision="fp32"), EXPECTED, rtol=0.01)
+
+
 def test_outputs_of_two_types_from_data_that_changes(operators):
     model = onnx.parser.parse_model(
         f"""{HEAD} net (float16[3, 5] x) => (float16[3] top, int64[3] at) {{

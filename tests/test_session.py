@@ -2,6 +2,7 @@ import gc
 import tracemalloc
 import warnings
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -189,3 +190,13 @@ def test_an_option_of_the_wrong_type_is_refused_by_name(given):
 def test_options_are_held_in_plain_types():
     given = Options(buffers=np.int64(1), fuse=np.False_, launch_us=3, keep_fp32=iter(["a"]))
     assert repr(given) == repr(Options(buffers=1, fuse=False, launch_us=3.0, keep_fp32=("a",)))
+
+
+def test_an_exporters_program_is_a_model():
+    net = Net()
+    net.Relu(net.input((1, 3), name="x"))
+    program = SimpleNamespace(model_proto=net.model())
+    with Session(program, "cpu") as session:
+        assert session.run(None, {"x": np.float32([[-1, 0, 2]])})[0].tolist() == [[0, 0, 2]]
+    with pytest.raises(im2cube.Error, match=r"torch\.onnx\.export"):
+        Session(SimpleNamespace(state_dict=dict))

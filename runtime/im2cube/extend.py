@@ -224,7 +224,8 @@ class _Bound:
             raise ModelError("a kernel takes only tensors of numbers")
         present = tuple(index for index, name in enumerate(inputs) if name)
         call = partial(self._call_of, replace(context, tensors=_inputs(context), constants={}))
-        op = UserOperator(self.op.op_type, call, tuple(map(bool, inputs)), results)
+        tolerance = self.op.tolerance or 0.0
+        op = UserOperator(self.op.op_type, call, tuple(map(bool, inputs)), results, tolerance)
         return _Outputs(op, [each.shape for each in results], present, results=results)
 
     def evaluate(self, context: NodeContext) -> list[Array]:

@@ -232,3 +232,36 @@ def test_an_image_of_nans_gets_no_class(tmp_path, device):
     np.save(tmp_path / "nan.npy", np.full((1, 3, 12, 12), np.nan, np.float32))
     result = cli("run", net.save(tmp_path / "m.onnx"), tmp_path / "nan.npy", "--device", device)
     assert result.status == 1 and "No class" in result.out and "%" not in result.out
+
+
+def save_skip_net(stride, tail=()):
+    """Adds an image to its own pooled and enlarged copy, which only some sizes allow."""
+    nodes = [
+        make_node("MaxPool", ["x"], ["small"], kernel_shape=[stride] * 2, strides=[stride] * 2),
+        make_node("Resize", ["small", "", "scales"], ["large"]),
+        make_node("Add", ["x", "large"], ["sum" if tail else "y"], "skip"),
+        *tail,
+    ]
+    constants = {"scales": np.float32([1, 1, stride, stride]), "row": np.zeros(300, np.float32)}
+    save_model("skip.onnx", nodes, {"x": [1, 3, "H", "W"]}, {"y": [1, 3, "H", "W"]}, constants)
+
+
+@pytest.mark.parametrize("command", ["run", "validate", "bench"])
+@pytest.mark.parametrize(("stride", "shape"), [(8, "x:1,3,64,96"), (64, "x:1,3,64,128")])
+def test_a_photo_of_an_unsuited_size_is_named_with_a_shape_that_works(
+    tmp_path, command, stride, shape
+):
+    save_skip_net(stride)
+    save_photo(tmp_path / "odd.png", "red", (101, 75))
+    words = command, "skip.onnx", "odd.png", "--preprocess", "raw", "--device", "cpu"
+    refusal = cli(*words).refusal
+    assert "photo odd.png at 101×75" in refusal and f"--shape {shape}" in refusal
+    assert "Add" not in refusal
+    assert cli(*words, "--shape", shape).status == 0
+
+
+def test_the_node_is_named_too_where_no_usual_size_works(tmp_path):
+    save_skip_net(2, [make_node("Add", ["sum", "row"], ["y"], "table")])
+    result = cli("run", "skip.onnx", "red.png", "--preprocess", "raw")
+    assert result.status == 2
+    assert all(word in result.err for word in ("photo red.png at 24×20", "--shape x:", "table"))

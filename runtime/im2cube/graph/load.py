@@ -1,6 +1,5 @@
 """Loading a model, and checking it against the operators of a registry."""
 
-import os
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 
@@ -23,7 +22,7 @@ from im2cube.model import (
 from im2cube.model.limits import check_size
 from im2cube.model.node_reader import NodeReader
 from im2cube.model.protos import domain_of, nested_nodes, to_value_info
-from im2cube.model.read import read_proto
+from im2cube.model.read import OnnxSource, read_proto
 from im2cube.model.rewrites import find_rewrite
 
 OLDEST_OPSET = 7
@@ -31,7 +30,7 @@ _BELOW_8_BITS = ("NBits", "Bnb4", "FpQ4")  # in the names of onnxruntime's opera
 
 
 def load_model(
-    source: str | os.PathLike[str] | bytes | onnx.ModelProto | Model,
+    source: OnnxSource | Model,
     *,
     check_shapes: bool = True,
     registry: Registry | None = None,

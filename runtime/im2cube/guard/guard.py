@@ -296,9 +296,13 @@ class Guard:
 
 
 def _needs_witness(plan: Plan, is_on_card: bool) -> bool:
-    """Whether a plan rounds to 16 bits or trusts a card, and gives the same on each run."""
+    """Whether a plan may differ from `cpu`, and gives the same on each run.
+
+    It may if it rounds to 16 bits, or trusts a card or a user's kernel.
+    """
     steps = (step for step in plan.steps if step.unit != "host")
     may_differ = any(is_on_card or step.precision in ("fp16", "bf16") for step in steps)
+    may_differ |= any(isinstance(step.op, UserOperator) for step in plan.graph.steps)
     return may_differ and not any(node.is_random for node in with_nested(plan.model.nodes))
 
 

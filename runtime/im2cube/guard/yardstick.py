@@ -8,6 +8,7 @@ import numpy as np
 
 from im2cube.common.arrays import PRECISIONS, QUANTIZED_TYPES, Array, Values, is_float, is_numeric
 from im2cube.execution.plan import Plan
+from im2cube.graph.ops.user import UserOperator
 from im2cube.graph.rounding import Format, peak
 
 # The relative L2 error past which an output is wrong, however deep the model. fp32's is wide, for
@@ -46,7 +47,10 @@ class Yardstick:
         count = _ROUNDINGS + _STEP_ROUNDINGS * sum(not step.op.moves_data for step in graph.steps)
         explained = max(count * Format.of(PRECISIONS[coarsest]).unit, DRIFT_LIMITS["fp32"])
         most = DRIFT_LIMITS[coarsest]
-        return cls({}, min(explained, most), min(explained, PEAK_FACTOR * most))
+        # A user's kernel may say that it only approximates its reference.
+        users = (step.op for step in graph.steps if isinstance(step.op, UserOperator))
+        stated = PEAK_FACTOR * sum(op.tolerance for op in users)
+        return cls({}, min(explained, most) + stated, min(explained, PEAK_FACTOR * most) + stated)
 
     def distance(self, actual: Values) -> float:
         """The largest error among the tensors, where 1 is all that is allowed."""

@@ -9,6 +9,7 @@ import numpy as np
 
 from im2cube.common.arrays import QUANTIZED_TYPES, Array, Shape, Values, is_float
 from im2cube.errors import InputError
+from im2cube.inputs.photo_sizes import check_photo_sizes, open_sides
 from im2cube.inputs.photos import read_photo
 from im2cube.inputs.preprocessing import Preprocessing
 from im2cube.inputs.shapes import default_shape, input_named, input_names, with_shapes
@@ -104,19 +105,28 @@ def _read_items(
         raise InputError(f"the model has no inputs; got {files[0]}")
     feeds: dict[str, Array] = {}
     names: list[str] = []
+    sized: dict[str, str] = {}  # the photos that decide their inputs' sizes
+    checked: set[tuple[Shape, ...]] = set()
     for argument in files:
         info, file = _split_argument(model, argument)
         waiting = [each for each in model.inputs if each.name not in feeds]
         if info is None and Path(file).suffix.lower() == ".npz":
             feeds |= read_npz(Path(file), waiting)
         elif (info := info or waiting[0]) in waiting:
-            feeds[info.name] = _read_file(Path(file), info, preprocessing)
+            if reader := READERS.get(Path(file).suffix.lower()):
+                feeds[info.name] = reader(Path(file), info)
+            else:
+                feeds[info.name] = read_photo(Path(file), info, preprocessing)
+                sized |= {info.name: file} if open_sides(info) else {}
         else:
             raise InputError(f"input {info.name!r} is given twice, and {waiting[0].name!r} is not")
         names.append(file)
         if len(feeds) == len(model.inputs):
+            if sized and (shapes := tuple(each.shape for each in feeds.values())) not in checked:
+                check_photo_sizes(model, feeds, sized)
+                checked.add(shapes)
             yield names[0], feeds
-            feeds, names = {}, []
+            feeds, names, sized = {}, [], {}
     if feeds:
         raise InputError(
             f"the model's inputs are {input_names(model)}, but the files from {names[0]} on feed"
@@ -130,8 +140,3 @@ def _split_argument(model: Model, argument: str) -> tuple[ValueInfo | None, str]
     if not equals or Path(argument).exists() or not (names_an_input or Path(file).exists()):
         return None, argument
     return input_named(model, name), file
-
-
-def _read_file(path: Path, info: ValueInfo, preprocessing: Preprocessing) -> Array:
-    reader = READERS.get(path.suffix.lower())
-    return reader(path, info) if reader else read_photo(path, info, preprocessing)

@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Iterator
 from itertools import chain
 from pathlib import Path
+from typing import Protocol, TypeAlias
 
 import onnx
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
@@ -22,7 +23,17 @@ _IMPOSTORS = {
 }
 
 
-def read_proto(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> onnx.ModelProto:
+class Exported(Protocol):
+    """What an exporter returns in place of a file, such as PyTorch's `ONNXProgram`."""
+
+    @property
+    def model_proto(self) -> onnx.ModelProto: ...
+
+
+OnnxSource: TypeAlias = str | os.PathLike[str] | bytes | onnx.ModelProto | Exported
+
+
+def read_proto(source: OnnxSource) -> onnx.ModelProto:
     """Reads a model, with its external data and its functions inlined.
 
     A caller's own ModelProto is never changed.
@@ -36,8 +47,14 @@ def read_proto(source: str | os.PathLike[str] | bytes | onnx.ModelProto) -> onnx
     elif isinstance(source, str | os.PathLike):
         label, path = str(source), Path(source)
         proto = _parse(label, _read_file(path))
+    elif isinstance(exported := getattr(source, "model_proto", None), onnx.ModelProto):
+        label, proto = "the model", exported
     else:
-        raise ModelError(f"a model is a path, bytes or a ModelProto; got {type(source).__name__}")
+        hint = "; export it with torch.onnx.export" * hasattr(source, "state_dict")
+        raise ModelError(
+            "a model is a path, bytes, a ModelProto or an ONNXProgram;"
+            f" got {type(source).__name__}{hint}"
+        )
     if not proto.HasField("graph") or not proto.opset_import:
         raise ModelError(f"{label} has no graph or no opset: it is truncated, or not an ONNX model")
     # Protobuf hands over bytes where a string is not valid text.

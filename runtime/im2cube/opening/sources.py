@@ -8,19 +8,16 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from onnx import ModelProto
-
 from im2cube import zoo
 from im2cube.common.options import Options
 from im2cube.devices import resolve_auto
 from im2cube.errors import ModelError
 from im2cube.extend import CustomOp, load_with
 from im2cube.model import Model
-from im2cube.model.read import external_files
+from im2cube.model.read import OnnxSource, external_files
 from im2cube.opening.folder import CompiledModel, open_folder
 from im2cube.opening.manifest import MANIFEST, MODEL, MODEL_DATA, Manifest, read_manifest
 
-OnnxSource: TypeAlias = str | os.PathLike[str] | bytes | ModelProto
 ModelSource: TypeAlias = OnnxSource | Model
 
 

@@ -17,6 +17,7 @@ from im2cube.errors import HostFallbackWarning, InputError, ModelError
 from im2cube.graph.node_flow import has_weights
 from im2cube.graph.passes.assign_types import all_kept_nodes, check_patterns
 from im2cube.inputs import Preprocessing, with_shapes
+from im2cube.model.read import OnnxSource
 from im2cube.opening import model_files
 from im2cube.quantize.calibration import calibrate, tensors_of
 from im2cube.quantize.drafts import Drafter
@@ -70,7 +71,7 @@ class Quantized:
 
 
 def quantize(
-    model: str | os.PathLike[str] | bytes | onnx.ModelProto,
+    model: OnnxSource,
     inputs: Input | Iterable[Input],
     output: str | os.PathLike[str] | None = None,
     *,

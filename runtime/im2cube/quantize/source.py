@@ -1,7 +1,5 @@
 """The float model as `quantize` needs it: in float32 inside, and in an opset that is new enough."""
 
-import os
-
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
@@ -10,7 +8,7 @@ from im2cube.errors import ModelError
 from im2cube.graph.load import load_model
 from im2cube.model import Model, Names
 from im2cube.model.protos import domain_of, nested_nodes, subgraphs
-from im2cube.model.read import read_proto
+from im2cube.model.read import OnnxSource, read_proto
 from im2cube.opening import onnx_source
 from im2cube.quantize.writer import OLDEST_OPSET
 
@@ -18,9 +16,7 @@ _QUANTIZERS = {"QuantizeLinear", "DequantizeLinear", "DynamicQuantizeLinear"}
 _HALVES = (TensorProto.FLOAT16, TensorProto.BFLOAT16)
 
 
-def read_float_model(
-    source: str | os.PathLike[str] | bytes | onnx.ModelProto,
-) -> tuple[onnx.ModelProto, Model]:
+def read_float_model(source: OnnxSource) -> tuple[onnx.ModelProto, Model]:
     """The float model and its proto, converted to an opset that has all that will be written."""
     proto = read_proto(onnx_source(source))
     model = load_model(proto)

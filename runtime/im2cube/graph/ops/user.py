@@ -34,6 +34,7 @@ class UserOperator(Operator):
     call: Callable[[], Call]  # runs the user's code, so only a device with the kernel asks
     has_input: tuple[bool, ...]  # for each of the node's
     results: tuple[Tensor, ...]  # all that the kernel writes
+    tolerance: float = 0.0  # as in `CustomOp`
     wanted: tuple[int, ...] = (0,)  # which of those are the step's outputs
 
     @property
