@@ -11,7 +11,9 @@ from im2cube.doctor.selftest import ALL_CASES, try_case
 from im2cube.doctor.worker import TimedWorker
 from im2cube.execution.pipeline import build_graph
 from im2cube.graph.load import load_model
+from im2cube.graph.ops.user import UserOperator
 from tests.cli.support import cli
+from tests.npu.chips import Quirks
 from tests.npu.strict_acl import LAUNCH_MS
 
 SIM = Options(device="sim")
@@ -24,7 +26,8 @@ def test_every_operator_has_a_case():
         for fuse in {False, c.options.get("fuse", True)}
     )
     operators = {type(step.op) for graph in graphs for step in graph.steps}
-    assert operators == {each.operator for each in collect("im2cube.a2.ops", "LOWERINGS")}
+    lowered = {each.operator for each in collect("im2cube.a2.ops", "LOWERINGS")}
+    assert operators == lowered - {UserOperator}
 
 
 def test_every_case_passes_on_sim_and_every_kernel_has_a_case(no_cann, tmp_path, monkeypatch):
@@ -61,6 +64,13 @@ def test_a_card_that_computes_nothing_fails(acl):
     acl.computes = False
     outcome = try_case(Case("relu", "y = Relu(x)"), replace(SIM, device="npu"))
     assert outcome.status == "fail" and outcome.detail
+
+
+@pytest.mark.parametrize(("keeps_nan", "status"), [(True, "pass"), (False, "fail")])
+def test_a_card_whose_relu_drops_a_nan_fails(acl, keeps_nan, status):
+    acl.quirks = Quirks(relu_keeps_nan=keeps_nan)
+    (case,) = (each for each in CASES if each.name == "NaN through a ReLU, fused fp16")
+    assert try_case(case, replace(SIM, device="npu")).status == status
 
 
 def test_a_case_with_no_kernel_is_skipped_with_the_reason():

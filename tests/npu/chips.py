@@ -15,6 +15,7 @@ from im2cube.sim.instructions.fixpipe import Fixpipe, Parameters
 class Quirks:
     saturates: bool = True
     keeps_subnormals: bool = True
+    relu_keeps_nan: bool = True  # in Fixpipe
     round_int8: Callable | None = None  # in Fixpipe, in place of ties to even
     flipped_control: int = 0  # the bits of CTRL that an earlier kernel left changed
     load3d_repeats: int = 1  # likewise
@@ -27,6 +28,8 @@ class Quirks:
         for each in trace.instructions:
             if isinstance(each, Fixpipe):
                 each.saturates &= self.saturates
+                if each.relu and not self.relu_keeps_nan:
+                    each.execute = partial(_dropping_nan, each)
                 if self.round_int8:
                     each._read = partial(self._parameters, each)
             elif isinstance(each, Mmad) and not self.keeps_subnormals:
@@ -36,6 +39,11 @@ class Quirks:
         parameters = Fixpipe._read(store, table)
         parameters.to_bytes = lambda x: Parameters.to_bytes(parameters, self.round_int8(x))
         return parameters
+
+
+def _dropping_nan(store, *views):
+    pairs = zip(views[::2], views[1::2], strict=True)
+    Fixpipe.execute(store, *(v for target, values in pairs for v in (target, np.fmax(values, 0))))
 
 
 def _flushing(product, c, a, b, *bias):

@@ -33,6 +33,7 @@ class Case:
     dtype: DType = FLOAT32
     options: Mapping[str, Any] = field(default_factory=dict)
     reads_pixels: bool = False  # x is uint8
+    has_nan: bool = False  # in the first element of x
     is_exact: bool = False  # must equal the reference; `validate` lets a tie round either way
 
     def feeds(self) -> dict[str, Array]:
@@ -40,10 +41,13 @@ class Case:
         if self.reads_pixels:
             return {"x": random.integers(0, 256, self.x, np.uint8)}
         shapes = {"x": self.x} | ({"z": self.z} if self.z else {})
-        return {
+        feeds = {
             name: (3 * random.standard_normal(shape)).astype(self.dtype)
             for name, shape in shapes.items()
         }
+        if self.has_nan:
+            feeds["x"].flat[0] = np.nan
+        return feeds
 
     def model(self) -> onnx.ModelProto:
         nodes = [onnx.parser.parse_node(text) for text in self.nodes.split(";")]
@@ -147,6 +151,8 @@ _LONE_MIXED_BLOCK = Case(
 _RESIDUAL = Case(
     "residual on the Cube", "c = Conv(x, w); s = Add(c, x); y = Relu(s)", {"w": (24, 24, 1, 1)}
 )
+# The guard needs no watch before a ReLU, if a NaN comes through it.
+_NAN = Case("NaN through a ReLU", "c = Conv(x, w); y = Relu(c)", {"w": (8, 24, 1, 1)}, has_nan=True)
 _SQUEEZE_CASES = (
     Case(
         "depthwise conv and its means",
@@ -376,7 +382,7 @@ CASES = (
     _LONE_MIXED,
     _LONE_BLOCK,
     _LONE_MIXED_BLOCK,
-    *_in(["fp16", "bf16"], [_RELU_BLOCK, _RESIDUAL], fuse=True),
+    *_in(["fp16", "bf16"], [_RELU_BLOCK, _RESIDUAL, _NAN], fuse=True),
     *_in(["fp16"], [_SATURATING, _SUBNORMAL, *_SQUEEZE_CASES, _INT8_RELU, _INT8_BLOCK], fuse=True),
     *_in(["fp16"], _FLOAT_CASES, fuse=True),
     *_in(["bf16", "fp32"], _MIXED_CASES, fuse=True),
