@@ -71,3 +71,10 @@ def any_block_tiles(seed):
         return BlockTiles(problem, buffers, *cut, core_items), -1e6 * (convs**2 + problem.averages)
 
     return any_tiles
+
+
+def paired_block_tiles(problem, chip, buffers, split, wait):
+    """A stand-in for `best_block_tiles` that gives a core two pairs of images at most."""
+    parts = 1 + bool(problem.input_planes) + bool(problem.columns) + problem.averages
+    tiles = BlockTiles(problem, buffers, problem.y.out_size, problem.planes, 2, 1, 0, 0, 2, 2)
+    return None if split else (tiles, -1e6 * parts**2)

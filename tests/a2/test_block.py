@@ -10,7 +10,13 @@ from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES
 from im2cube.doctor.selftest import try_case
 from im2cube.sim import numerics
-from tests.a2.support import any_block_tiles, assert_matches, plan_of, sim_session
+from tests.a2.support import (
+    any_block_tiles,
+    assert_matches,
+    paired_block_tiles,
+    plan_of,
+    sim_session,
+)
 from tests.models import Net
 
 
@@ -68,7 +74,7 @@ def mixed_blocks(draw):
     """A net that ends a block in its depthwise conv, with any activation and perhaps a mean."""
     pair = lambda low, high: draw(st.tuples(*[st.integers(low, high)] * 2))  # noqa: E731
     net, channels, kernel = Net(seed=draw(st.integers(0, 99))), draw(st.integers(2, 90)), pair(1, 9)
-    y = net.input((draw(st.integers(1, 3)), channels, *pair(2, 20)))
+    y = net.input((draw(st.integers(1, 4)), channels, *pair(2, 20)))
     if draw(st.booleans()):
         y = net.Relu(net.conv(y, channels, channels))
     window = {"strides": pair(1, 2), "pads": [k // 2 for k in kernel] * 2}
@@ -89,6 +95,23 @@ def test_any_valid_tiling_gives_the_same_activation_and_means(case, precision, b
     tilings = " ".join(step.tiling for step in plan.steps)
     assume("at a time" in tilings)
     assert ("summed by the step before" in tilings) == (len(outputs) == 2)
+
+
+@pytest.mark.parametrize(
+    ("size", "kernel", "stride", "ending"),
+    [(7, 5, 1, "means"), (14, 5, 2, "activation"), (8, 3, 1, "residual"), (5, 3, 1, "residual")],
+)
+def test_narrow_images_go_through_in_pairs(size, kernel, stride, ending, monkeypatch):
+    monkeypatch.setattr(block, "best_block_tiles", paired_block_tiles)
+    net = Net()
+    x = y = net.input((6, 40, size, size))
+    if ending != "activation":
+        y = net.Relu(net.conv(y, 40, 40))
+    y = net.conv(y, 40, 40, kernel, 40, strides=[stride] * 2, pads=[kernel // 2] * 4)
+    y = net.Add(net.conv(y, 40, 40), x) if ending == "residual" else net.HardSwish(y)
+    outputs = [y, net.GlobalAveragePool(y)] if ending == "means" else [y]
+    plan = assert_matches(net, *outputs, guard=False)
+    assert sum("pairs of images" in step.tiling for step in plan.steps) == 1
 
 
 def test_a_window_with_more_taps_than_l0b_holds_goes_through_by_columns(monkeypatch):

@@ -11,7 +11,7 @@ from im2cube.a2.ops.conv import cube
 from im2cube.a2.target.chips import CHIPS
 from im2cube.bench import bench
 from im2cube.lowering.requantization import short_multiplier
-from tests.a2.support import any_block_tiles, any_conv_tiles, sim_session
+from tests.a2.support import any_block_tiles, any_conv_tiles, paired_block_tiles, sim_session
 from tests.quantized import QdqNet
 
 SIGNS = st.sampled_from([np.int8, np.uint8])
@@ -151,6 +151,15 @@ def test_any_valid_tiling_gives_the_same_block(case, buffers, seed):
         steps = assert_matches(*case, buffers=buffers)
     assert {step.precision for step in steps} == {"int8"}
     assume(any(", " in step.operator for step in steps))
+
+
+def test_narrow_images_go_through_a_block_in_pairs(monkeypatch):
+    monkeypatch.setattr(block, "best_block_tiles", paired_block_tiles)
+    net = ExactNet()
+    x = net.pair(net.input((6, 40, 7, 7)))
+    y = net.pair(net.qconv(net.pair(net.qconv(x, 40, 70)), 70, 70, 3, 70, pads=[1] * 4))
+    y = net.pair(net.Add(net.pair(net.qconv(y, 70, 40)), x))
+    assert any("pairs of images" in step.tiling for step in assert_matches(net, y))
 
 
 @pytest.mark.parametrize(

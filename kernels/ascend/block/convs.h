@@ -27,7 +27,7 @@ public:
     // The expanding conv. The planes of `dst` are packed, as Load3D needs them.
     __aicore__ inline void Expand(const LocalTensor<T>& dst, const LocalTensor<T>& input,
                                   const BlockBand& band, const Interval& planes) {
-        const uint32_t pixels = band.inner.inside.count * filter_.x.size;
+        const uint32_t pixels = band.inner.inside.count * filter_.rowPixels;
         // Mmad reads two rows at least, so a last tile of one pixel gets another of padding.
         const uint32_t spare = pixels % FRACTAL_ROWS == 1;
         if (expand_.isPointwise) {
@@ -75,9 +75,10 @@ public:
     __aicore__ inline void Filter(const LocalTensor<T>& dst, const LocalTensor<T>& src,
                                   const BlockBand& band, const Interval& planes, bool isOutput) {
         Tiles::SetZeroPoint(filter_.zeroPoint);
-        SetImage(band.inner.inside.count, filter_.x.size, filter_.x.padBefore, filter_.x.padAfter,
-                 band.inner.padBefore, band.inner.padAfter);
-        const uint32_t srcPitch = band.inner.inside.count * filter_.x.size * C0;
+        const uint32_t paired = filter_.paired;
+        SetImage(band.inner.inside.count << paired, filter_.x.size, filter_.x.padBefore,
+                 filter_.x.padAfter, band.inner.padBefore << paired, band.inner.padAfter << paired);
+        const uint32_t srcPitch = band.inner.inside.count * filter_.rowPixels * C0;
         const uint32_t pixels = band.output.count * filter_.pitch;
         for (uint32_t done = 0; done < planes.count; done += filter_.tilePlanes) {
             const uint32_t plane = planes.first + done;

@@ -32,10 +32,11 @@ public:
     __aicore__ inline void ClearPadding() {
         const FilterTiling& filter = tiling_.filter;
         const uint32_t width = filter.x.outSize;
-        if (!Types::IS_QUANTIZED && epilogue_.hasAddend && width < filter.pitch) {
-            const uint32_t rows = filter.y.band * (tiling_.project.columns / C0);
+        const uint32_t pitch = filter.pitch >> filter.paired;
+        if (!Types::IS_QUANTIZED && epilogue_.hasAddend && width < pitch) {
+            const uint32_t rows = filter.y.band * (tiling_.project.columns / C0) << filter.paired;
             InitConstValue(addendBand_.At(width * C0).template ReinterpretCast<uint16_t>(),
-                           InitConstValueParams<uint16_t>(rows, filter.pitch - width, width, 0));
+                           InitConstValueParams<uint16_t>(rows, pitch - width, width, 0));
         }
     }
 
@@ -49,13 +50,17 @@ public:
         const FilterTiling& filter = tiling_.filter;
         const uint32_t width = filter.x.outSize;
         const uint64_t planePixels = filter.y.outSize * width;
-        const uint64_t corner =
-            RowOffset<T>(filter, tiling_.addendPitch, band.image, 0, band.output.first);
         const DataCopyParams rows(band.output.count, width, 0, filter.pitch - width);
-        for (uint32_t channel = 0; channel < tiling_.project.columns; channel += C0) {
-            DataCopy(addendBand_.At(channel * band.output.count * filter.pitch),
-                     addend_[corner + channel * planePixels], rows);
-        }
+        uint32_t side = 0;
+        do {
+            const LocalTensor<T> dst = addendBand_.At(side * PAIR_PITCH * C0);
+            const uint64_t corner =
+                RowOffset<T>(filter, tiling_.addendPitch, band.image + side, 0, band.output.first);
+            for (uint32_t channel = 0; channel < tiling_.project.columns; channel += C0) {
+                DataCopy(dst[channel * band.output.count * filter.pitch],
+                         addend_[corner + channel * planePixels], rows);
+            }
+        } while (side++ < filter.paired);
         SetFlag<HardEvent::MTE2_MTE1>(ADDEND);
     }
 

@@ -29,17 +29,47 @@ public:
         const FilterTiling& filter = tiling_.filter;
         const uint32_t width = filter.x.outSize;
         const uint32_t pixels = rows.count * filter.pitch;
-        const uint32_t run = width == filter.pitch ? pixels : width;
-        const uint32_t step = width == filter.pitch ? pixels : filter.pitch;
-        GlobalTensor<T> dst = output_[RowOffset<T>(filter, tiling_.outputPitch, image,
-                                                   firstPlane_ + planes.first, rows.first)];
-        for (uint32_t first = 0; first < pixels; first += step, dst = dst[run * C0_OF<T>]) {
-            CubeTiles<Types>::Store(dst, filter.y.outSize * width, sums[first * FRACTAL_ROWS],
-                                    {run, planes.count * C0_OF<T>, pixels}, relu);
+        // A store takes evenly spaced runs of pixels. Those are the planes, or one row of each.
+        Spacing runs{planes.count, pixels, filter.y.outSize * width};
+        Spacing stores{rows.count, filter.pitch, width};
+        uint32_t length = width;
+        if (width == filter.pitch) {
+            stores.count = 1;
+            length = pixels;
+        } else if constexpr (!Types::IS_QUANTIZED) {
+            // Floats have no scale for each column, so a padded row can pass for a plane too.
+            if (rows.count == filter.y.outSize) {
+                runs = {planes.count * rows.count, filter.pitch, width};
+                stores.count = 1;
+            } else if (planes.count < rows.count) {
+                const Spacing eachPlane = runs;
+                runs = stores;
+                stores = eachPlane;
+            }
         }
+        uint32_t side = 0;
+        do {
+            GlobalTensor<T> dst = output_[RowOffset<T>(filter, tiling_.outputPitch, image + side,
+                                                       firstPlane_ + planes.first, rows.first)];
+            auto src = sums[side * PAIR_PITCH * FRACTAL_ROWS];
+            uint32_t left = stores.count;
+            do {
+                CubeTiles<Types>::Store(dst, runs.target, src,
+                                        {length, runs.count * C0_OF<T>, runs.source}, relu);
+                dst = dst[stores.target * C0_OF<T>];
+                src = src[stores.source * FRACTAL_ROWS];
+            } while (--left > 0);
+        } while (side++ < filter.paired);
     }
 
 private:
+    // So many things, and the pixels from one to the next in L0C and in GM.
+    struct Spacing {
+        uint32_t count;
+        uint32_t source;
+        uint32_t target;
+    };
+
     const FusedBlockTiling& tiling_;
     GlobalTensor<T> output_;
     uint32_t firstPlane_;

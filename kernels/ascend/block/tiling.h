@@ -29,6 +29,9 @@ struct ExpandTiling {
 // one Mmad a plane. If it is one, each input row is unfolded once and serves every window that
 // holds it, and a tile is an Mmad for each row of the window: those on even input rows first.
 // A step may hold one column of the window, which leaves room for more rows, or a larger window.
+//
+// Rows of up to half a fractal may be `paired`. An item is then two whole images, whose rows take
+// turns on chip, so that a fractal holds the same row of both.
 struct FilterTiling {
     AxisTiling y;         // its band is an item's
     AxisTiling x;         // its pad after makes up the pitch
@@ -37,6 +40,7 @@ struct FilterTiling {
     uint16_t stepSize;    // of one plane's weights in a step
     uint16_t bias;        // [plane][FILTER_BIAS_PITCH]
     uint16_t pitch;
+    uint16_t rowPixels;  // of its input, in both images if they are paired
     uint16_t loadTaps;
     uint16_t loadStride;
     uint16_t rowStep;  // Load3D's rows from one output row to the next
@@ -46,9 +50,13 @@ struct FilterTiling {
     uint16_t stepPlanes;  // that L0A and L0B hold at once
     uint16_t tileRows;
     uint16_t stepDepth;  // of one Load3D, and of one Mmad
+    uint8_t paired;
     uint8_t relu;
     int8_t zeroPoint;
 };
+
+// Where the second image of a pair starts in a padded row.
+constexpr uint32_t PAIR_PITCH = 8;
 
 // Mmad wants its bias on a multiple of 128 bytes.
 constexpr uint32_t FILTER_BIAS_PITCH = 32;
@@ -81,7 +89,7 @@ struct FusedBlockTiling {
     uint64_t output;
     uint64_t means;  // of each plane of the output, if the block `averages`
     ConvVariant variant;
-    uint32_t batch;
+    uint32_t items;
     uint32_t inputPitch;  // planes from one image to the next
     uint32_t addendPitch;
     uint32_t outputPitch;
@@ -109,7 +117,7 @@ struct FusedBlockTiling {
 
 // The rows of an item in each tensor.
 struct BlockBand {
-    uint32_t image;
+    uint32_t image;  // the first, if they are paired
     Interval output;
     Reach inner;  // what the depthwise conv reads, halo included
     Reach input;

@@ -35,9 +35,9 @@ public:
         }
     }
 
-    // Ends an image. The core's planes are every other one of `means`.
-    __aicore__ inline void Store(const GlobalTensor<T>& means, const LocalTensor<float>& floats,
-                                 float scale) {
+    // Ends an image. The core's planes lie `step` apart in `means`.
+    __aicore__ inline void Store(const GlobalTensor<T>& means, uint32_t step,
+                                 const LocalTensor<float>& floats, float scale) {
         if (planes_ == 0) {
             return;
         }
@@ -48,7 +48,7 @@ public:
         Convert(result, floats, planes_ * C0);
         results_.EnQue(result);
         result = results_.template DeQue<T>();
-        StoreRuns(means, result, {planes_, C0, 2 * C0}, C0);
+        StoreRuns(means, result, {planes_, C0, step * C0}, C0);
         results_.FreeTensor(result);
         Clear();
     }
@@ -67,21 +67,24 @@ private:
     TQue<TPosition::VECOUT, 1> results_;
 };
 
-// Each Vector core takes every other plane. Where that is uneven and no plane is summed, each takes
-// half of the pixels.
+// Each Vector core takes one image of a pair, or else every other plane. Where that is uneven and
+// no plane is summed, each takes half of the pixels.
 template <typename T>
 __aicore__ inline void BlockOnVector(TPipe& pipe, GM_ADDR arena, const FusedBlockTiling& tiling,
                                      const Interval& planes, const Interval& items,
                                      BarrierScope scope) {
     constexpr uint32_t C0 = C0_OF<T>;
     const AxisTiling& y = tiling.filter.y;
-    const uint32_t side = GetSubBlockIdx();
+    const uint32_t paired = tiling.filter.paired;
+    const uint32_t sharing = 1 - paired;  // of an image, with the other core
+    const uint32_t side = GetSubBlockIdx() & sharing;
     const uint32_t width = tiling.filter.x.outSize;
     const uint64_t planeSize = static_cast<uint64_t>(y.outSize) * width * C0;
-    PlaneMeans<T> means(pipe, tiling.averages ? (planes.count + 1 - side) / 2 : 0);
+    PlaneMeans<T> means(pipe, tiling.averages ? (planes.count + sharing - side) >> sharing : 0);
     Epilogue<T, PlaneMeans<T>> epilogue(pipe, arena, tiling.vector);
     uint32_t image = items.first / BandCount(y);
     uint32_t row = (items.first - image * BandCount(y)) * y.band;
+    image = (image << paired) + (GetSubBlockIdx() & paired);
     uint32_t left = items.count * DivUp(planes.count, tiling.chunkPlanes);
     Barrier(scope);
     while (left > 0) {
@@ -90,15 +93,15 @@ __aicore__ inline void BlockOnVector(TPipe& pipe, GM_ADDR arena, const FusedBloc
             RowOffset<T>(tiling.filter, tiling.outputPitch, image, planes.first, row);
         for (uint32_t first = 0; first < planes.count; first += tiling.chunkPlanes, --left) {
             const uint32_t count = MinOf(tiling.chunkPlanes, planes.count - first);
-            const uint32_t skipped = (first ^ side) & 1;
+            const uint32_t skipped = (first ^ side) & sharing;
             uint64_t offset = corner + (first + skipped) * planeSize;
-            Runs runs{(count + 1 - skipped) / 2, pixels * C0, 2 * planeSize};
-            if (!tiling.averages && count % 2 == 1) {
+            Runs runs{(count + sharing - skipped) >> sharing, pixels * C0, planeSize << sharing};
+            if (!tiling.averages && (count & sharing)) {
                 const Interval mine = Share(pixels, 2, side);
                 offset = corner + first * planeSize + mine.first * C0;
                 runs = {count, mine.count * C0, planeSize};
             }
-            means.StartAt((first + skipped) / 2);
+            means.StartAt((first + skipped) >> sharing);
             TakeOver(left);
             if (runs.count > 0 && runs.length > 0) {
                 epilogue.Apply(offset, 0, runs, means);
@@ -107,10 +110,10 @@ __aicore__ inline void BlockOnVector(TPipe& pipe, GM_ADDR arena, const FusedBloc
         row += y.band;
         if (row >= y.outSize) {
             const uint64_t plane = static_cast<uint64_t>(image) * tiling.planes + planes.first;
-            means.Store(InArena<T>(arena, tiling.means)[(plane + side) * C0], epilogue.Floats(),
-                        tiling.meanScale);
+            means.Store(InArena<T>(arena, tiling.means)[(plane + side) * C0], 1 + sharing,
+                        epilogue.Floats(), tiling.meanScale);
             row = 0;
-            ++image;
+            image += 1 + paired;
         }
     }
 }

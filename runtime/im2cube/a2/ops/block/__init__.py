@@ -22,7 +22,6 @@ from im2cube.a2.tiling.epilogue import epilogue_fields
 from im2cube.a2.tiling.splits import Split, buffer_splits, prefetch_cycles
 from im2cube.common.arrays import Array, DType
 from im2cube.common.features import Feature
-from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
 from im2cube.graph import Step
 from im2cube.graph.ops.block import Block
@@ -120,7 +119,7 @@ def launch_block(
 ) -> Lowered:
     vector = None
     if block.problem.vector:
-        summed = ceil_div(tiles.slice_planes, 2) if means else 0
+        summed = int(tiles.summed_planes)
         vector = epilogue_fields(stages, result, None, block.activation, result, None, summed)
     own = ((tensor, split) for tensor in (addend, result, means))
     stages.launch(
@@ -141,9 +140,10 @@ def launch_block(
         **_fields(block, tiles),
     )
     chunk = counted(tiles.chunk_planes, "plane")
+    items = "pairs of images" if tiles.images > 1 else f"{tiles.rows}-row bands"
     return Lowered(
         Block.join_titles(*(conv.title for conv in block.scaling.convs)),
-        f"{tiles.rows}-row bands, {chunk} at a time, {counted(int(tiles.cores), 'core')}",
+        f"{items}, {chunk} at a time, {counted(int(tiles.cores), 'core')}",
         {"L1": int(tiles.l1_bytes)},
         rounding=Rounding(weight_shrink=block.scaling.shrink),
     )
@@ -161,7 +161,7 @@ def _fields(block: FusedConvs, tiles: BlockTiles) -> dict[str, Any]:
     if block.expand and not problem.is_stem:
         depth = block.expand.weight.shape[1]
     return {
-        "batch": problem.batch,
+        "items": tiles.items,
         "coreItems": tiles.core_items,
         "weightSize": tiles.weight_fractals * fractal,
         "earlySize": tiles.early_fractals * fractal,
@@ -191,12 +191,16 @@ def _fields(block: FusedConvs, tiles: BlockTiles) -> dict[str, Any]:
         },
         "filter": {
             "y": problem.y.fields(tiles.rows),
-            "x": replace(problem.x, pad_after=problem.pad_to_pitch).fields(0),
+            "x": replace(problem.x, pad_after=problem.pad_to(problem.pitch // tiles.images)).fields(
+                0
+            ),
             "weights": planes * problem.expand_depth * problem.c0**2,
             "depthPitch": planes * int(sum(tiles.passes)) * problem.c0,
             "stepSize": int(tiles.step_fractals) * fractal,
             "bias": planes * problem.c0,
             "pitch": problem.pitch,
+            "rowPixels": problem.x.size * tiles.images,
+            "paired": tiles.images > 1,
             "loadTaps": int(tiles.load_taps),
             "loadStride": 1 if tiles.shares_rows else problem.y.stride,
             "rowStep": problem.y.stride if tiles.shares_rows else 1,

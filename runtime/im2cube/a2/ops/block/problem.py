@@ -16,6 +16,7 @@ from im2cube.a2.ops.conv.integers import (
     weight_parts,
 )
 from im2cube.a2.ops.conv.problem import fits_load3d, input_layout
+from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.target.sizes import DATABLOCK, FRACTAL_ROWS
 from im2cube.a2.tiling.epilogue import QuantizedSum, Quantizing
@@ -28,8 +29,8 @@ from im2cube.graph.ops.conv import Conv
 from im2cube.lowering.requantization import short_multiplier
 
 _MAX_PAD = 255
+_PAIR_PITCH = constant("PAIR_PITCH")
 _MAX_PLANES = 65535
-_MOST_AVERAGED = 256  # planes, so that their sums leave room in UB
 
 
 @dataclass(frozen=True)
@@ -84,9 +85,17 @@ class BlockProblem:
         return round_up(self.x.out_size, FRACTAL_ROWS)
 
     @property
-    def pad_to_pitch(self) -> int:
-        """The pad after each row that makes Load3D's rows as long as the pitch."""
-        return max(self.x.extent(self.pitch) - self.x.pad_before - self.x.size, 0)
+    def can_pair(self) -> bool:
+        """Whether one fractal can hold the same row of two images, each of them loaded whole."""
+        y = self.y
+        is_read = y.extent(y.out_size) >= y.pad_before + y.size
+        is_narrow = self.x.out_size <= _PAIR_PITCH
+        fits = 2 * max(y.pad_before, y.pad_after) <= _MAX_PAD
+        return self.batch % 2 == 0 and is_narrow and is_read and fits and not self.is_stem
+
+    def pad_to(self, pitch: int) -> int:
+        """The pad after each row that makes Load3D's rows as long as a pitch."""
+        return max(self.x.extent(pitch) - self.x.pad_before - self.x.size, 0)
 
 
 @dataclass(frozen=True)
@@ -162,8 +171,7 @@ def block_of(step: Step, graph: Graph, averages: bool = False) -> FusedConvs | N
         (expands and layout is not Layout.C04 and not convs[0].is_pointwise)
         # Every band must have some input, or Load3D would skip it.
         or any(max(axis.pad_before, axis.pad_after) >= axis.extent(1) for axis in (input_y, y))
-        or (averages and inner.c1 > _MOST_AVERAGED)
-        or problem.pad_to_pitch > _MAX_PAD
+        or problem.pad_to(problem.pitch) > _MAX_PAD
         or max(problem.planes, problem.input_channels) > _MAX_PLANES
     ):
         return None

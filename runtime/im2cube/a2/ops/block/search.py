@@ -50,22 +50,24 @@ def candidates(
     elif split and split.by == "pixels":
         height = split.size // problem.x.out_size
         lengths = [length for length in range(1, height + 1) if height % length == 0]
+    pairs = problem.can_pair and not (split and split.size % 2)
     fields: list[Numbers] = cross(
         zip(lengths),
         zip(size for size in slices if ceil_div(problem.planes, size) <= chip.cube_cores),
         zip(range(1, _MOST_CHUNK + 1)),
         ((0, 0), (1, 0), (1, 1)),
         zip((0, 1) if problem.columns else (0,)),
+        zip((1, 2) if pairs else (1,)),
     )
-    rows, planes, *_ = fields
+    rows, planes, *_, images = fields
     bands = ceil_div(height, rows)
     cores = chip.cube_cores // ceil_div(problem.planes, planes)
     if split:
-        fields.append(bands * (split.size if split.by == "images" else 1))
+        fields.append(bands * (split.size // images if split.by == "images" else 1))
     elif problem.averages:
-        fields.append(ceil_div(problem.batch, cores) * bands)
+        fields.append(ceil_div(problem.batch // images, cores) * bands)
     else:
-        fields.append(ceil_div(problem.batch * bands, cores))
+        fields.append(ceil_div(problem.batch // images * bands, cores))
     is_valid = BlockTiles(problem, buffers, *fields).is_valid()
     return [field[is_valid] for field in fields]
 
@@ -104,7 +106,7 @@ def estimate_cycles(tiles: BlockTiles, chip: Chip, wait: float) -> Numbers:
     item = apart + waiting * (chunks if tiles.buffers == 1 else 0.05)
     ends = waiting * np.where(chunks > 1, 0.2, 0.45) * (tiles.buffers > 1)
     if problem.columns and not problem.epilogue_parts:
-        item = item + _output(model, problem, problem.columns // problem.c0, tiles.rows)
+        item = item + _output(model, tiles, problem.columns // problem.c0, tiles.rows)
 
     size, count = requests(tiles.input_bytes, DATABLOCK)
     load = model.transfer(size, count, model.cube_read_rate) + model.latency()
@@ -118,15 +120,13 @@ def estimate_cycles(tiles: BlockTiles, chip: Chip, wait: float) -> Numbers:
     stall = tiles.is_late * (np.maximum(late + model.latency(1) - lead, 0) + model.estimated(30))
     share = np.minimum(tiles.core_items, tiles.items)
     # The last band of an image may be short, but it loads as many weights into L0B as any.
-    filled = problem.batch * problem.y.out_size / (tiles.items * tiles.rows)
+    filled = problem.batch * problem.y.out_size / (tiles.items * tiles.images * tiles.rows)
     share = np.maximum(share * (1 + filled) / 2, 1)
     head = np.maximum(weights + model.latency(1) - wait, 0) + load + stall
     steady = share * np.maximum(item, load)
     if problem.vector:
-        planes = tiles.slice_planes / chunks
-        # A plane that is summed stays with one Vector core.
-        halved = np.ceil(tiles.slice_planes / 2) / chunks if problem.averages else planes / 2
-        size = halved * tiles.rows * problem.x.out_size * DATABLOCK
+        planes = np.maximum(tiles.summed_planes, tiles.slice_planes * tiles.images / 2)
+        size = planes / chunks * tiles.rows * problem.x.out_size * DATABLOCK
         each, latency = problem.vector.cycles(model, size, problem.itemsize, tiles.buffers)
         count = share * chunks
         steady = np.maximum(steady, (count - 1) * each + steady / count) + latency
@@ -177,13 +177,16 @@ def _filter(model: CycleModel, tiles: BlockTiles) -> _ConvCost:
     if problem.columns or problem.epilogue_parts:
         store = model.convert(columns * tiles.band_fractals * _SUMS / count, True)
     else:
-        store = _output(model, problem, planes / across, tiles.filter_rows)
-        # Each row is a store. And no projection hides the work between two chunks.
-        operations += 9 * across * tiles.rows + 220 * ceil_div(planes, tiles.chunk_planes)
+        store = _output(model, tiles, planes / across, tiles.filter_rows)
+        stores = count * _stores(tiles, planes / across, tiles.filter_rows)
+        # No projection hides the work between two chunks.
+        between = 220 * ceil_div(planes, tiles.chunk_planes)
+        operations = operations + 20 * count + 9 * stores + between
+    width = problem.pitch // tiles.images
     return _ConvCost(
         count,
         steps,
-        loads * model.load3d(problem.pitch, tiles.step_taps, problem.pitch, problem.x.stride)
+        loads * model.load3d(problem.pitch, tiles.step_taps, width, problem.x.stride)
         + reloads * model.load2d(columns * problem.taps / (groups * cuts), True)
         + groups * model.load_bias(128 * planes / groups),
         mmads * model.mmad_issue
@@ -222,19 +225,29 @@ def _epilogue(model: CycleModel, tiles: BlockTiles) -> _ConvCost:
         count,
         count * terms * model.load2d(planes / count * tiles.band_fractals),
         problem.epilogue_parts * (planes * model.mmad_issue + terms * sums),
-        to_l1 + count * _output(model, problem, planes / count, tiles.rows),
-        (70 + 12 * tiles.rows) * count + 10 * planes * terms,
+        to_l1 + count * _output(model, tiles, planes / count, tiles.rows),
+        (90 + 12 * _stores(tiles, planes / count, tiles.rows)) * count + 10 * planes * terms,
     )
 
 
-def _output(model: CycleModel, problem: BlockProblem, planes: Numbers, rows: Numbers) -> Numbers:
-    """The cycles of a tile's store to GM, with its latency."""
+def _stores(tiles: BlockTiles, planes: Numbers, rows: Numbers) -> Numbers:
+    """The number of instructions that store a tile to GM, as in `BlockOutput`."""
+    problem = tiles.problem
+    if problem.pitch == problem.x.out_size:
+        return 1
+    fewest = np.where(rows == problem.y.out_size, 1, np.minimum(planes, rows))
+    return tiles.images * (rows if problem.is_quantized else fewest)
+
+
+def _output(model: CycleModel, tiles: BlockTiles, planes: Numbers, rows: Numbers) -> Numbers:
+    """The cycles of a tile's stores to GM, with their latency."""
+    problem, stores = tiles.problem, _stores(tiles, planes, rows)
     is_dense = problem.pitch == problem.x.out_size
-    runs = 1 if is_dense else rows
-    pixels = rows * problem.x.out_size // runs
+    pixels = problem.x.out_size * (rows if is_dense else 1)
+    runs = tiles.images * planes * (1 if is_dense else rows) / stores
     size, asked = requests(pixels * DATABLOCK, 0 if is_dense else 128)
-    store = model.fixpipe(planes * pixels * problem.c0, planes * size, planes * asked)
-    return runs * store + model.latency()
+    store = model.fixpipe(runs * pixels * problem.c0, runs * size, runs * asked)
+    return stores * store + model.latency()
 
 
 def _scales(model: CycleModel, problem: BlockProblem, planes: Numbers) -> Numbers:

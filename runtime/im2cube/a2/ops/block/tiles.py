@@ -16,6 +16,8 @@ from im2cube.common.integers import ceil_div, round_up
 BIAS_PITCH = constant("FILTER_BIAS_PITCH")
 _SUM_FRACTAL = FRACTAL_ROWS * FRACTAL_ROWS * 4
 _MAX_LOAD3D_PIXELS = 32767
+_MAX_BURSTS = constant("MAX_BURSTS")
+_MOST_SUMMED = 128  # planes of a Vector core, so that their sums leave room in UB
 
 
 @dataclass(frozen=True)
@@ -30,12 +32,13 @@ class BlockTiles:
     shares_rows: Numbers  # whether the depthwise conv unfolds each input row once
     splits_taps: Numbers  # whether it then does so for one column of the window at a time
     is_late: Numbers  # whether the projection's weights load behind the first band
+    images: Numbers  # of an item: 2 if they are paired
     core_items: Numbers
 
     @property
     def items(self) -> Numbers:
         """The number of bands in the batch, each of which every slice computes."""
-        return self.problem.batch * ceil_div(self.problem.y.out_size, self.rows)
+        return self.problem.batch // self.images * ceil_div(self.problem.y.out_size, self.rows)
 
     @property
     def slice_cores(self) -> Numbers:
@@ -51,12 +54,12 @@ class BlockTiles:
 
     @property
     def inner_pixels(self) -> Numbers:
-        return self.inner_rows * self.problem.x.size
+        return self.inner_rows * self.problem.x.size * self.images
 
     @property
     def input_pixels(self) -> Numbers:
         y, x = self.problem.input_y, self.problem.input_x
-        return np.minimum(y.extent(self.inner_rows), y.size) * x.size
+        return np.minimum(y.extent(self.inner_rows), y.size) * x.size * self.images
 
     @property
     def input_bytes(self) -> Numbers:
@@ -192,6 +195,11 @@ class BlockTiles:
         return _even(planes, most // self.band_fractals) if self.problem.epilogue_parts else planes
 
     @property
+    def summed_planes(self) -> Numbers:
+        """The planes that a Vector core averages. Each stays with one core."""
+        return self.problem.averages * ceil_div(self.slice_planes * self.images, 2)
+
+    @property
     def l1_bytes(self) -> Numbers:
         problem = self.problem
         has_epilogue, plane = problem.epilogue_parts > 0, self.band_fractals * FRACTAL
@@ -224,6 +232,16 @@ class BlockTiles:
             & (np.maximum(self.chunk_planes * problem.c0, problem.columns) <= self.table_size)
             & ((self.shares_rows == 0) | (y.kernel > 1 and y.stride <= 2 and y.dilation == 1))
             & (self.splits_taps <= self.shares_rows * (problem.x.kernel > 1))
+            & (self.summed_planes <= _MOST_SUMMED)
+            & ((self.images == 1) | self._can_pair())
+        )
+
+    def _can_pair(self) -> Numbers:
+        problem, y = self.problem, self.problem.y
+        return (
+            (self.shares_rows == 1)
+            & (self.rows == y.out_size)
+            & ((problem.input_planes or self.slice_planes) * y.size <= _MAX_BURSTS)
         )
 
 
