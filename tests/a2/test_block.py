@@ -79,7 +79,7 @@ def mixed_blocks(draw):
         y = net.Relu(net.conv(y, channels, channels))
     window = {"strides": pair(1, 2), "pads": [k // 2 for k in kernel] * 2}
     y = net.conv(y, channels, channels, kernel, channels, **window)
-    y = net.node(draw(st.sampled_from(["HardSwish", "Relu", "Tanh"])), y)
+    y = net.node(draw(st.sampled_from(["HardSwish", "Relu", "Tanh", "Identity"])), y)
     return net, [y, net.GlobalAveragePool(net.Identity(y))][: draw(st.integers(1, 2))]
 
 

@@ -48,8 +48,8 @@ def nine_bits(parameters):
 def wrapping_cast(patch):
     convert = numerics.convert
 
-    def wrap(values, dtype, rounding):
-        return values.astype(dtype) if dtype == np.int8 else convert(values, dtype, rounding)
+    def wrap(values, dtype, rounding, wraps=False):
+        return convert(values, dtype, rounding, wraps=wraps or dtype == np.int8)
 
     patch.setattr(numerics, "convert", wrap)
 

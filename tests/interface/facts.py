@@ -76,7 +76,7 @@ DOCUMENTS = {
     "eval --against": "eval good.onnx list.txt --preprocess raw --device cpu --against numpy",
     "inspect, sim": "inspect good.onnx --device sim",
     "inspect, cpu": "inspect good.onnx --device cpu",
-    "quantize": "quantize good.onnx photo.ppm -o int8.onnx",
+    "quantize": "quantize good.onnx photo.ppm --preprocess raw -o int8.onnx",
     "compile": "compile good.onnx -o folder",
     "models": "models",
     "doctor": "doctor",

@@ -268,14 +268,17 @@ private:
 
     __aicore__ inline void AddAndClamp(const LocalTensor<T>& result, const LocalTensor<T>& input,
                                        uint32_t count) {
-        if (!tiling_.hasAddend) {
+        const bool clamps = tiling_.activation.kind != ActivationKind::None;
+        if (tiling_.hasAddend) {
+            Add(result, input, input[tiling_.tile], count);
+            if (clamps) {
+                PipeBarrier<PIPE_V>();
+                Clamp(result, result, tiling_.activation, count);
+            }
+        } else if (clamps) {
             Clamp(result, input, tiling_.activation, count);
-            return;
-        }
-        Add(result, input, input[tiling_.tile], count);
-        if (tiling_.activation.kind != ActivationKind::None) {
-            PipeBarrier<PIPE_V>();
-            Clamp(result, result, tiling_.activation, count);
+        } else {
+            Convert(result, input, count);  // only the observer has work to do
         }
     }
 

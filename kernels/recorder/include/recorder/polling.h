@@ -11,8 +11,7 @@ namespace recorder {
 inline void TurnOver(const AscendC::GlobalTensor<int32_t>& words, bool vectors_only, int32_t block,
                      int32_t event, int32_t from, Site site) {
     if ASCEND_IS_AIV {
-        int32_t* word =
-            words.GetPhyAddr(8 * (core.blocks * (vectors_only ? 1 : 2) * event + block));
+        auto* word = words.GetPhyAddr(8 * (core.blocks * (vectors_only ? 1 : 2) * event + block));
         AscendC::PipeBarrier<PIPE_ALL>(site);
         while (AscendC::ReadGmByPassDCache(word, site) != from) {
         }

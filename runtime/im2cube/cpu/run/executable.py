@@ -58,6 +58,11 @@ class CpuExecutable:
         buffers = (*compiled.inputs.values(), *compiled.outputs.values())
         external = dict(zip(buffers, arrays, strict=True))
         whole: dict[CpuBuffer, Array] = {}  # what passes through line buffers
+        last_reader = {
+            each.buffer.root: step
+            for step, held in zip(compiled.steps, compiled.descriptors, strict=True)
+            for each in held.values()
+        }
         with runner.workspace(arrays) as workspace:
 
             def contents(buffer: CpuBuffer) -> Array:
@@ -78,6 +83,9 @@ class CpuExecutable:
                 read = {
                     name: decode(descriptor, self._tensors[name], contents(descriptor.buffer))
                     for name, descriptor in held.items()
+                }
+                whole = {
+                    b: each for b, each in whole.items() if last_reader.get(b, step) is not step
                 }
                 values = ChainMap(read, constants)
                 yield StepValues(
