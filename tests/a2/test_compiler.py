@@ -88,6 +88,22 @@ def test_layers_that_agree_on_a_split_pay_no_barrier():
     assert 3 <= round(paid) <= stages - 6
 
 
+def test_branches_advance_together_and_share_their_barriers():
+    def barriers_paid(branches):
+        net = Net()
+        x, ends = net.input((1, 16, 24, 24)), []
+        for _ in range(branches):
+            y = x
+            for _ in range(3):
+                y = net.conv(y, 16, 16, 3, pads=[1] * 4)
+            ends.append(y)
+        net.Concat(*ends, axis=1)
+        assert_matches(net)
+        return round(modelled_us(net, barrier_us=21.0) - modelled_us(net, barrier_us=20.0))
+
+    assert barriers_paid(3) == barriers_paid(1) == 4
+
+
 def test_a_long_run_of_local_stages_still_reuses_memory():
     def arena(convs):
         net = Net()

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from im2cube.a2.moves.relayout import convert
 from im2cube.a2.stages import Stage, StageList, Stored
@@ -26,6 +26,12 @@ class PendingStep:
     inputs: dict[str, Stored] = field(default_factory=dict)
     outputs: dict[str, Stored] = field(default_factory=dict)
     extras: dict[str, Stored] = field(default_factory=dict)
+
+    def only_read(self) -> frozenset[Stored]:
+        """Its inputs, but for those that share bytes with a result."""
+        results = [stored for name, stored in self.outputs.items() if name not in self.inputs]
+        inputs = set(self.inputs.values())
+        return frozenset(each for each in inputs if not any(map(each.overlaps, results)))
 
 
 def plane_channels(graph: Graph) -> int:
@@ -130,5 +136,7 @@ class Builder(StageList):
         outer = self._pending, self.stages
         self._pending, self.stages = pending, pending.stages
         yield pending
+        reads = pending.only_read()
+        pending.stages[:] = (replace(stage, reads=reads) for stage in pending.stages)
         self.pending_steps.append(pending)
         self._pending, self.stages = outer

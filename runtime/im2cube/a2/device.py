@@ -12,6 +12,7 @@ from im2cube.a2.passes.arenas import Arenas
 from im2cube.a2.passes.batches import SlicedBatch, best_slice
 from im2cube.a2.passes.groups import separate_groups
 from im2cube.a2.passes.link import link
+from im2cube.a2.passes.order import order_steps
 from im2cube.a2.passes.schedule import schedule
 from im2cube.a2.passes.watch import Watches, find_watches, lower_watch, with_peaks
 from im2cube.a2.program import Driver, Placed, Program, Turns
@@ -121,6 +122,9 @@ class A2Device:
         }
         outputs |= {n: builder.copy_as(n, builder.model_desc(n)) for n in graph.outputs}
         observer("lower", scheduled)
+        if options.fuse:
+            builder.pending_steps = order_steps(builder.pending_steps)
+            observer("order_steps", scheduled)
         # A kernel that misbehaved may have spoilt the constants that others would share.
         arenas = None if graph.avoids else self._arenas
         program = link(builder, outputs, lambda name: observer(name, scheduled), arenas)

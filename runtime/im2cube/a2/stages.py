@@ -86,7 +86,7 @@ class Stage:
     cores: int
     fields: Mapping[str, Any]
     splits: Mapping[Stored, Hashable]  # where each group of cores touches only its own part
-    is_aside: bool = False  # no later stage reads its result
+    reads: frozenset[Stored] = frozenset()  # the tensors that it is known not to write
 
     def buffers(self) -> list[Buffer]:
         return list(dict.fromkeys(tensor.buffer for tensor in self.tensors()))

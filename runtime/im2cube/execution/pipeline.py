@@ -194,6 +194,7 @@ A2 = (
     # Then finds the tensors to watch for an overflow.
     Pass("schedule", requires=[typed], ensures=[typed]),
     _LOWER,  # makes each step's stages, and the changes of layout or type between steps
+    Pass("order_steps", fuses=True),  # lets steps that are independent share a barrier
     Pass("place_barriers"),  # finds which cores each stage waits for
     Pass("plan_memory"),  # gives each buffer its place in the arena
     Pass("link"),  # packs the tilings, and chains the stages into launches

@@ -2,6 +2,9 @@
 
 import ctypes
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import accumulate
+from typing import NamedTuple
 
 from im2cube.a2.stages import Buffer, Stage, Stored
 from im2cube.a2.target.abi import headers, kernels
@@ -12,24 +15,49 @@ _WORD = 8
 _MOST_STAGES_APART = 32
 
 
+class Use(NamedTuple):
+    """A stage's use of a tensor that is not a constant."""
+
+    tensor: Stored
+    split: Hashable  # None if any core may touch any of it
+    writes: bool
+
+    def conflicts(self, other: "Use") -> bool:
+        """Whether the order of the two matters."""
+        return (self.writes or other.writes) and self.tensor.overlaps(other.tensor)
+
+
+def uses_of(stage: Stage) -> list[Use]:
+    tensors = (each for each in dict.fromkeys(stage.tensors()) if each.buffer.constant is None)
+    return [Use(each, stage.splits.get(each), each not in stage.reads) for each in tensors]
+
+
+@dataclass(frozen=True)
+class Wave:
+    """The stages since the last barrier among all cores."""
+
+    uses: tuple[Use, ...] = ()
+    stages: int = 0
+
+    def admits(self, uses: Sequence[Use]) -> bool:
+        """Whether a stage can follow with no such barrier: no data crosses between groups."""
+        return 0 < self.stages <= _MOST_STAGES_APART and all(
+            now.split is not None and now.split == before.split
+            for now in uses
+            for before in self.uses
+            if now.conflicts(before)
+        )
+
+    def after(self, uses: Sequence[Use]) -> "Wave":
+        """The wave that a next stage is in: this one, or a new one."""
+        earlier = self if self.admits(uses) else Wave()
+        return Wave((*earlier.uses, *uses), earlier.stages + 1)
+
+
 def scopes(stages: Sequence[Stage]) -> list[str]:
     """The `BarrierScope` before each stage, if they all run in one launch."""
-    result = []
-    touched: dict[Stored, Hashable] = {}  # each tensor's split, since the last full barrier
-    apart = 0
-    for stage in stages:
-        splits = {t: stage.splits.get(t) for t in stage.tensors() if t.buffer.constant is None}
-        shared = [(splits[t], touched[u]) for t in splits for u in touched if t.overlaps(u)]
-        is_alike = all(now is not None and now == before for now, before in shared)
-        is_local = is_alike if shared else stage.is_aside and bool(touched)
-        if is_local and apart < _MOST_STAGES_APART:
-            result.append("group")
-            apart += 1
-        else:
-            result.append("all_cores")
-            touched, apart = {}, 0
-        touched |= splits
-    return result
+    _, *waves = accumulate(map(uses_of, stages), Wave.after, initial=Wave())
+    return ["group" if wave.stages > 1 else "all_cores" for wave in waves]
 
 
 def entry(stage: Stage, scope: str, offsets: Mapping[Buffer, int]) -> bytes:

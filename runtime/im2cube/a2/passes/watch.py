@@ -209,5 +209,4 @@ def lower_watch(name: str, builder: Builder, lowerings: Lowerings[Builder]) -> S
             "Watch", lowerings.lower(step, builder.graph, builder).tiling, exact=True
         )
         pending.outputs = pending.inputs
-        pending.stages[:] = (replace(stage, is_aside=True) for stage in pending.stages)
     return builder.stored(name + PEAK)
