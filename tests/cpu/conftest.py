@@ -3,7 +3,7 @@ from contextlib import ExitStack
 import pytest
 
 from im2cube.cpu import features
-from im2cube.cpu.run.runner import Arenas
+from im2cube.cpu.run.runner import ArenaPool
 from tests.cpu.machines import SMALL_BUDGETS, Machine
 
 
@@ -21,13 +21,13 @@ def pytest_generate_tests(metafunc):
 @pytest.fixture(autouse=True)
 def used_arenas(monkeypatch):
     """Plans share their arena, so no result may depend on what it held: here, NaNs."""
-    take = Arenas.take
+    take = ArenaPool.take
 
     def take_used(self, size):
         (arena := take(self, size))[:size] = 0xFF
         return arena
 
-    monkeypatch.setattr(Arenas, "take", take_used)
+    monkeypatch.setattr(ArenaPool, "take", take_used)
 
 
 @pytest.fixture

@@ -12,7 +12,7 @@ import numpy as np
 
 from im2cube.cli.flags import PhotoFlags, SharedFlags
 from im2cube.cli.serve import EXTRA, cards_for, load_models
-from im2cube.serve.access import Access
+from im2cube.serve.access import AccessRules
 from tests.models import Net
 from tests.support import require
 
@@ -87,7 +87,7 @@ def serving(*models, token=None, max_body=1 << 20, max_queue=64, preprocess=None
 
     shared = SharedFlags(**{"device": "cpu", "threads": 1} | flags)
     loaded = load_models(list(map(str, models)), shared, PhotoFlags(preprocess=preprocess))
-    access = Access("127.0.0.1", 0, token, max_body, max_queue)
+    access = AccessRules("127.0.0.1", 0, token, max_body, max_queue)
     server, url = Server(loaded, cards_for(loaded, shared), access), Future()
     thread = threading.Thread(target=server.run, args=[url.set_result])
     thread.start()

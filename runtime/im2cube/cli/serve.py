@@ -45,10 +45,10 @@ def serve(
     shared: SharedFlags,
 ) -> None:
     """Answer requests over HTTP, in batches, by the Open Inference Protocol."""
-    from im2cube.serve.access import Access, address_and_token
+    from im2cube.serve.access import AccessRules, address_and_token
 
     address, token = address_and_token(host, token_file, no_auth)
-    access = Access(address, port, token, max_body << 20, max_queue)
+    access = AccessRules(address, port, token, max_body << 20, max_queue)
     if not all(map(find_spec, EXTRA)):
         raise InputError("serving needs an extra; install it with: pip install 'im2cube[serve]'")
     from im2cube.serve.replicas import RayServer

@@ -10,7 +10,7 @@ from im2cube.cpu.plan.builder import CpuBuilder
 from im2cube.cpu.plan.program import CpuBuffer
 from im2cube.cpu.run.executable import CpuExecutable
 from im2cube.cpu.run.native import ThreadPool, features, has_dot
-from im2cube.cpu.run.runner import Arenas, CpuRunner
+from im2cube.cpu.run.runner import ArenaPool, CpuRunner
 from im2cube.cpu.target import INSTRUCTION_SETS, InstructionSet, Target
 from im2cube.errors import DeviceError
 from im2cube.execution.device import Observer, Peaks, unobserved
@@ -60,7 +60,7 @@ class CpuDevice:
             self.precision,
             has_dot=has_dot(instruction_set),
         )
-        self._pool, self._arenas = ThreadPool(threads), Arenas()
+        self._pool, self._arenas = ThreadPool(threads), ArenaPool()
         self._peaks = functools.cache(functools.partial(measure_peaks, self._target))
 
     @property

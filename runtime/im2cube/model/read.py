@@ -70,11 +70,11 @@ def read_proto(source: OnnxSource) -> onnx.ModelProto:
     return proto
 
 
-def external_files(path: Path) -> set[Path]:
-    """The files in which a model keeps its weights, apart from itself."""
+def external_locations(path: Path) -> set[str]:
+    """The other files in which a model keeps its weights, as paths from its own folder."""
     proto = _parse(str(path), _read_file(path))
     return {
-        path.parent / entry.value
+        entry.value
         for tensor in _tensors(proto.graph, *proto.functions)
         for entry in tensor.external_data
         if entry.key == "location"

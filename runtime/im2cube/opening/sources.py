@@ -14,7 +14,7 @@ from im2cube.devices import resolve_auto
 from im2cube.errors import ModelError
 from im2cube.extend import CustomOp, load_with
 from im2cube.model import Model
-from im2cube.model.read import OnnxSource, external_files
+from im2cube.model.read import OnnxSource, external_locations
 from im2cube.opening.folder import CompiledModel, open_folder
 from im2cube.opening.manifest import MANIFEST, MODEL, MODEL_DATA, Manifest, read_manifest
 
@@ -90,7 +90,8 @@ def model_files(source: object) -> list[Path]:
     """The files that opening a model would read: its own and its weights', or a folder's."""
     if isinstance(source, str | os.PathLike) and os.path.isfile(source):  # noqa: PTH113
         with suppress(ModelError):  # opening it will say so
-            return [Path(source), *external_files(Path(source))]
+            path = Path(source)
+            return [path, *(path.parent / each for each in external_locations(path))]
     if (folder := _folder_of(source)) is None or not (folder / MANIFEST).exists():
         return []
     return [folder / name for name in (MANIFEST, *read_manifest(folder).files)]

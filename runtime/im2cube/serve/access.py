@@ -14,7 +14,7 @@ TOKEN_VARIABLE = "IM2CUBE_TOKEN"
 BODIES_HELD = 8  # all open requests together may hold as much as this many of the largest bodies
 
 
-class Refusal(Error):
+class Rejection(Error):
     """An answer other than 200, with its HTTP status."""
 
     def __init__(self, status: int, cause: str) -> None:
@@ -23,7 +23,7 @@ class Refusal(Error):
 
 
 @dataclass(frozen=True)
-class Access:
+class AccessRules:
     """Where a server listens, the token that it demands, and its limits."""
 
     address: str  # numeric, so that what was checked is what is bound

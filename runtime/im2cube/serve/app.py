@@ -21,9 +21,9 @@ from im2cube.common.files import release
 from im2cube.common.wording import printable
 from im2cube.errors import Error, InputError, ModelError
 from im2cube.serve import protocol, reading
-from im2cube.serve.access import BODIES_HELD, Access, Refusal
-from im2cube.serve.batcher import LOG, Batcher, Job
-from im2cube.serve.metrics import Metrics
+from im2cube.serve.access import BODIES_HELD, AccessRules, Rejection
+from im2cube.serve.batcher import LOG, Batcher, QueuedRequest
+from im2cube.serve.metrics import ServerMetrics
 from im2cube.serve.models import ServedModel
 
 T = TypeVar("T")
@@ -38,7 +38,11 @@ class Application:
     """Serves the models on these cards, between `batcher.start` and `batcher.close`."""
 
     def __init__(
-        self, models: Sequence[ServedModel], cards: Sequence[int], access: Access, replica: str = ""
+        self,
+        models: Sequence[ServedModel],
+        cards: Sequence[int],
+        access: AccessRules,
+        replica: str = "",
     ) -> None:
         self._models = {served.name: served for served in models}
         self._metadata = {served: _metadata(served) for served in models}
@@ -46,7 +50,7 @@ class Application:
         self._decoders = ThreadPoolExecutor(BODIES_HELD)  # for photos and compressed bodies
         # Long JSON takes many times its size as Python objects, and holds the GIL anyway.
         self._parser = ThreadPoolExecutor(1)
-        self._metrics = metrics = Metrics(replica)
+        self._metrics = metrics = ServerMetrics(replica)
         self.batcher = Batcher(
             models, cards, access.max_body, lambda x, items: metrics.count_batch(x.name, items)
         )
@@ -71,7 +75,7 @@ class Application:
         if scope["path"] in OPEN_PATHS or self._access.allows(authorization):
             await self._routed(scope, receive, send)
         else:
-            refusal = Refusal(401, "send the server's token, as `Authorization: Bearer TOKEN`")
+            refusal = Rejection(401, "send the server's token, as `Authorization: Bearer TOKEN`")
             await _error_response(refusal)(scope, receive, send)
 
     async def _infer(self, request: Request) -> Response:
@@ -94,7 +98,7 @@ class Application:
         wanted = header.wanted(names)
         has_photos = any(value.dtype.hasobject for value in tensors.values())
         pool = self._decoders if has_photos else None
-        job = Job(served, await _call(pool, reading.feeds_for, served, tensors, hold))
+        job = QueuedRequest(served, await _call(pool, reading.feeds_for, served, tensors, hold))
         del tensors  # the feeds may be a copy, and only they are counted
         self.batcher.submit(job)
         results = dict(zip(names, await asyncio.wrap_future(job.outputs), strict=True))
@@ -114,7 +118,7 @@ class Application:
             with anyio.fail_after(BODY_SECONDS):
                 body = await reading.read_body(request, length, hold)
         except (TimeoutError, ClientDisconnect):
-            raise Refusal(408, f"the body did not arrive within {BODY_SECONDS} s") from None
+            raise Rejection(408, f"the body did not arrive within {BODY_SECONDS} s") from None
         if encoding := request.headers.get("content-encoding", "").lower():
             most = self._access.max_body
             body = await _call(self._decoders, reading.inflate, body, encoding, most, hold)
@@ -125,9 +129,9 @@ class Application:
     def _named(self, request: Request) -> ServedModel:
         name = request.path_params["name"]
         if name not in self._models:
-            raise Refusal(404, f"no model is named {name!r}; there are {', '.join(self._models)}")
+            raise Rejection(404, f"no model is named {name!r}; there are {', '.join(self._models)}")
         if request.path_params.get("version", VERSION) != VERSION:
-            raise Refusal(404, f"each model has only the version {VERSION}")
+            raise Rejection(404, f"each model has only the version {VERSION}")
         return self._models[name]
 
     async def _live(self, _: Request) -> Response:
@@ -176,7 +180,7 @@ def _json(
 
 def _error_response(error: Exception) -> Response:
     cause = str(error)
-    if isinstance(error, Refusal):
+    if isinstance(error, Rejection):
         status = error.status
     elif isinstance(error, HTTPException):
         status, cause = error.status_code, error.detail

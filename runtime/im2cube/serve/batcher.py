@@ -21,7 +21,7 @@ from im2cube.common.wording import printable
 from im2cube.errors import DeviceError, ModelError
 from im2cube.lowering.batch_pieces import Pieces
 from im2cube.opening import why_not_any_batch
-from im2cube.serve.access import Refusal
+from im2cube.serve.access import Rejection
 from im2cube.serve.models import ServedModel
 from im2cube.session import Session
 
@@ -30,7 +30,7 @@ PROOFS_KEPT = 4096
 LOG = logging.getLogger("im2cube.serve")
 
 
-class Job:
+class QueuedRequest:
     """One request's checked feeds, and the future of the model's outputs for them."""
 
     def __init__(self, served: ServedModel, feeds: Values) -> None:
@@ -44,7 +44,7 @@ class Job:
         self.outputs.set_running_or_notify_cancel()  # a client that leaves cannot cancel a batch
 
 
-class Card:
+class CardWorker:
     """A session of each model on one card. Any other device counts as a single card."""
 
     def __init__(self, number: int) -> None:
@@ -69,7 +69,7 @@ class Card:
             if shapes is served.examples[0]:
                 self.run(served, feeds, None)
 
-    def has_plans(self, batch: Sequence[Job]) -> bool:
+    def has_plans(self, batch: Sequence[QueuedRequest]) -> bool:
         first, items = batch[0], sum(job.items for job in batch)
         session = self.sessions[first.served]
         if len(batch) == 1 and (not items or items in first.served.batches):
@@ -112,9 +112,11 @@ class Batcher:
         max_bytes: int,
         on_batch: Callable[[ServedModel, int], None],
     ) -> None:
-        self.cards = [Card(number) for number in cards]
+        self.cards = [CardWorker(number) for number in cards]
         self._models, self._max_bytes, self._on_batch = models, max_bytes, on_batch
-        self._waiting: dict[Hashable, deque[Job]] = {}  # by model and shape, which take turns
+        self._waiting: dict[
+            Hashable, deque[QueuedRequest]
+        ] = {}  # by model and shape, which take turns
         self._changed = threading.Condition()
         self._stays_apart = lru_cache(PROOFS_KEPT)(_stays_apart)
         self._opening = threading.Lock()
@@ -149,16 +151,16 @@ class Batcher:
     def working_cards(self) -> int:
         return sum(card.works for card in self.cards)
 
-    def submit(self, job: Job) -> None:
+    def submit(self, job: QueuedRequest) -> None:
         with self._changed:
             if self._closing or not self.working_cards:
                 state = "no card works" if self.is_warm else "the server is still warming up"
-                raise Refusal(503, state)
+                raise Rejection(503, state)
             key = (job.served, job.shapes) if job.items else job
             self._waiting.setdefault(key, deque()).append(job)
             self._changed.notify()
 
-    def _work(self, card: Card) -> None:
+    def _work(self, card: CardWorker) -> None:
         while batch := self._take(card):
             if card.has_plans(batch):
                 self._answer(card, batch)
@@ -166,7 +168,7 @@ class Batcher:
                 card.planner.submit(self._answer, card, batch)
             del batch  # or an idle card would hold on to it
 
-    def _take(self, card: Card) -> list[Job]:
+    def _take(self, card: CardWorker) -> list[QueuedRequest]:
         """The next batch, as soon as one job waits. It is empty when the card is to stop."""
         with self._changed:
             self._changed.wait_for(lambda: self._waiting or self._closing or not card.works)
@@ -184,7 +186,7 @@ class Batcher:
                 self._waiting[key] = alike
             return batch
 
-    def _answer(self, card: Card, batch: Sequence[Job]) -> None:
+    def _answer(self, card: CardWorker, batch: Sequence[QueuedRequest]) -> None:
         """Gives each job its outputs, or an error that is its own or the card's."""
         try:
             results = self._run(card, batch) if card.works else None
@@ -204,9 +206,9 @@ class Batcher:
             if card.works:
                 self._answer(card, [job])
             else:
-                job.outputs.set_exception(Refusal(503, f"card {card.number} has failed"))
+                job.outputs.set_exception(Rejection(503, f"card {card.number} has failed"))
 
-    def _run(self, card: Card, batch: Sequence[Job]) -> list[list[Array]] | None:
+    def _run(self, card: CardWorker, batch: Sequence[QueuedRequest]) -> list[list[Array]] | None:
         """Each job's outputs, or None if the jobs cannot be shown to stay apart."""
         first, counts = batch[0], [job.items for job in batch]
         served, items = first.served, sum(counts)
@@ -220,7 +222,7 @@ class Batcher:
         spans = zip(accumulate(counts), counts, strict=True)
         return [[value[end - count : end] for value in outputs] for end, count in spans]
 
-    def _retire(self, card: Card, error: DeviceError) -> None:
+    def _retire(self, card: CardWorker, error: DeviceError) -> None:
         LOG.error(
             "card %d has failed, and takes no more requests: %s", card.number, printable(str(error))
         )
@@ -229,7 +231,7 @@ class Batcher:
             self._changed.notify_all()
             while self._waiting and not self.working_cards:
                 for job in self._waiting.popitem()[1]:
-                    job.outputs.set_exception(Refusal(503, "no card works"))
+                    job.outputs.set_exception(Rejection(503, "no card works"))
 
 
 def _stays_apart(served: ServedModel, shapes: ItemShapes, items: int) -> bool:

@@ -16,7 +16,7 @@ from im2cube.inputs import Preprocessing
 from im2cube.inputs.photos import open_photo, read_photo
 from im2cube.model import ValueInfo
 from im2cube.model.feeds import check_feeds
-from im2cube.serve.access import BODIES_HELD, Access, Refusal
+from im2cube.serve.access import BODIES_HELD, AccessRules, Rejection
 from im2cube.serve.models import ServedModel
 from im2cube.serve.protocol import encoded_file
 
@@ -29,7 +29,7 @@ _ALIGNMENT = 16  # which the content of a `bytes` has
 class Budget:
     """The requests that are open, and the bytes that they hold."""
 
-    def __init__(self, access: Access) -> None:
+    def __init__(self, access: AccessRules) -> None:
         self.requests = self._bytes = 0
         self._access = access
         self._lock = threading.Lock()
@@ -42,7 +42,7 @@ class Budget:
         def hold(size: int, what: str) -> None:
             nonlocal held
             if size > most:
-                raise Refusal(413, f"{what} is over the limit of {format_bytes(most)}")
+                raise Rejection(413, f"{what} is over the limit of {format_bytes(most)}")
             if size > held:
                 self._add(0, size - held)
                 held = size
@@ -57,7 +57,7 @@ class Budget:
         with self._lock:
             requests, size = self.requests + requests, self._bytes + size
             if requests > self._access.max_queue or size > BODIES_HELD * self._access.max_body:
-                raise Refusal(503, "the queue is full; try again shortly")
+                raise Rejection(503, "the queue is full; try again shortly")
             self.requests, self._bytes = requests, size
 
 

@@ -17,7 +17,7 @@ from starlette.types import Receive, Scope, Send
 
 from im2cube.cluster import actor_needs, assigned_card, connected, worker_count
 from im2cube.errors import DeviceError, InputError
-from im2cube.serve.access import Access
+from im2cube.serve.access import AccessRules
 from im2cube.serve.app import BODY_SECONDS, Application
 from im2cube.serve.models import ServedModel
 from im2cube.serve.server import tune_process
@@ -40,7 +40,7 @@ class _Handover(Response):
 class Replica:
     """The application on the one card that Ray assigned. Ray replaces it if the card fails."""
 
-    def __init__(self, models: Sequence[ServedModel], access: Access) -> None:
+    def __init__(self, models: Sequence[ServedModel], access: AccessRules) -> None:
         _keep_grpc_on(import_module("ray").util.get_node_ip_address())
         tune_process()
         name = import_module("ray.serve").get_replica_context().replica_id.unique_id
@@ -62,7 +62,7 @@ class Replica:
 class RayServer:
     """A server on a Ray cluster, with the interface of `Server`."""
 
-    def __init__(self, models: Sequence[ServedModel], address: str, access: Access) -> None:
+    def __init__(self, models: Sequence[ServedModel], address: str, access: AccessRules) -> None:
         if not access.port:
             raise InputError("with --ray every machine listens on one port, so --port cannot be 0")
         self._models = [

@@ -11,7 +11,7 @@ import numpy as np
 import uvicorn
 
 from im2cube.errors import InputError
-from im2cube.serve.access import Access
+from im2cube.serve.access import AccessRules
 from im2cube.serve.app import Application
 from im2cube.serve.models import ServedModel
 
@@ -31,7 +31,9 @@ def tune_process() -> None:
 class Server:
     """A server that listens from the start, and says that it is ready once its cards are warm."""
 
-    def __init__(self, models: Sequence[ServedModel], cards: Sequence[int], access: Access) -> None:
+    def __init__(
+        self, models: Sequence[ServedModel], cards: Sequence[int], access: AccessRules
+    ) -> None:
         self._application = Application(models, cards, access)
         family = socket.AF_INET6 if ":" in access.address else socket.AF_INET
         try:

@@ -86,7 +86,7 @@ class Build:
         return re.sub(r"@:(\d+)", line, message)
 
 
-class Source:
+class KernelSource:
     """A file after the preprocessor. It may include the headers of the shipped kernels."""
 
     def __init__(self, path: Path, defines: Mapping[str, object]) -> None:

@@ -13,7 +13,7 @@ from im2cube.common.arrays import Array
 from im2cube.errors import Error, InputError
 from im2cube.sim import races, recorder, rules
 from im2cube.sim.auto_sync import synchronised
-from im2cube.sim.compiler import Build, Source
+from im2cube.sim.compiler import Build, KernelSource
 from im2cube.sim.execution import Machine, TraceRunner
 from im2cube.sim.live import LiveLaunch
 from im2cube.sim.trace import Trace
@@ -25,7 +25,7 @@ class CompiledFile:
     """A user's file on the simulator. An instance of a template is compiled at its first launch."""
 
     def __init__(self, path: Path, defines: Mapping[str, object] = {}) -> None:
-        self.source = Source(path, defines)
+        self.source = KernelSource(path, defines)
         plain = [each.name for each in self.source.entries.values() if not each.is_template]
         is_needed = plain or not self.source.entries
         self._builds = dict.fromkeys(plain, self.source.build(plain)) if is_needed else {}

@@ -13,7 +13,7 @@ from im2cube.errors import InputError, ModelError
 from im2cube.inputs.labels import IMAGENET_CLASSES
 from im2cube.inputs.reading import reading
 from im2cube.inputs.shapes import DEFAULT_SIDE
-from im2cube.zoo.families import INPUT, Network, Parameter, build_network
+from im2cube.zoo.families import INPUT, Layers, Parameter, build_network
 from im2cube.zoo.hub import download_weights
 from im2cube.zoo.recipes import UNTRAINED_KEY, Recipe, read_recipe
 
@@ -47,11 +47,11 @@ def parameter_count(recipe: Recipe) -> int:
     return sum(math.prod(parameter.shape) for parameter in parameters if parameter.learned)
 
 
-def _last_bias(net: Network) -> str:
+def _last_bias(net: Layers) -> str:
     return next(reversed(net.parameters))
 
 
-def _assemble(name: str, net: Network, weights: Values) -> ModelProto:
+def _assemble(name: str, net: Layers, weights: Values) -> ModelProto:
     image = ("batch", INPUT.channels, DEFAULT_SIDE, DEFAULT_SIDE)
     logits = ("batch", weights[_last_bias(net)].size)
     graph = helper.make_graph(

@@ -25,7 +25,7 @@ class FeatureMap:
 
 
 @dataclass
-class Network:
+class Layers:
     """An ONNX graph under construction, layer by layer, whose weights are only declared.
 
     Nodes and their outputs are named after their layer, and parameters as in PyTorch.
@@ -111,13 +111,13 @@ BRANCH_SCALE = 0.4
 EXCITE_BIAS = 2.5
 
 
-def build_network(architecture: Architecture, classes: int) -> Network:
-    net = Network()
+def build_network(architecture: Architecture, classes: int) -> Layers:
+    net = Layers()
     FAMILIES[architecture.family](net, architecture, classes)
     return net
 
 
-def _mobilenet(net: Network, architecture: Architecture, classes: int) -> None:
+def _mobilenet(net: Layers, architecture: Architecture, classes: int) -> None:
     activation = architecture.activation
     x = net.norm("bn1", net.conv("conv_stem", INPUT, architecture.stem, 3, 2), activation)
     for stage, blocks in enumerate(architecture.stages):
@@ -132,7 +132,7 @@ def _mobilenet(net: Network, architecture: Architecture, classes: int) -> None:
     net.classify("classifier", x, classes)
 
 
-def _resnet(net: Network, architecture: Architecture, classes: int) -> None:
+def _resnet(net: Layers, architecture: Architecture, classes: int) -> None:
     x = net.norm("bn1", net.conv("conv1", INPUT, architecture.stem, 7, 2), architecture.activation)
     x = net.max_pool("maxpool", x, 3, 2)
     for stage, blocks in enumerate(architecture.stages, 1):
@@ -141,16 +141,16 @@ def _resnet(net: Network, architecture: Architecture, classes: int) -> None:
     net.classify("fc", net.node("GlobalAveragePool", "global_pool", x), classes)
 
 
-def _pointwise(net: Network, name: str, x: FeatureMap, block: BlockRecipe) -> FeatureMap:
+def _pointwise(net: Layers, name: str, x: FeatureMap, block: BlockRecipe) -> FeatureMap:
     return net.norm(f"{name}.bn1", net.conv(f"{name}.conv", x, block.out), block.activation)
 
 
-def _separable(net: Network, name: str, x: FeatureMap, block: BlockRecipe) -> FeatureMap:
+def _separable(net: Layers, name: str, x: FeatureMap, block: BlockRecipe) -> FeatureMap:
     x = _depthwise(net, name, "bn1", x, block)
     return net.norm(f"{name}.bn2", net.conv(f"{name}.conv_pw", x, block.out), block.activation)
 
 
-def _inverted(net: Network, name: str, x: FeatureMap, block: BlockRecipe) -> FeatureMap:
+def _inverted(net: Layers, name: str, x: FeatureMap, block: BlockRecipe) -> FeatureMap:
     """An inverted residual block: widen to `mid` channels if there are any, filter, and project."""
     if block.mid:
         y = net.norm(f"{name}.bn1", net.conv(f"{name}.conv_pw", x, block.mid), block.activation)
@@ -163,13 +163,13 @@ def _inverted(net: Network, name: str, x: FeatureMap, block: BlockRecipe) -> Fea
     return net.node("Add", f"{name}.add", net.norm(norm, y, scale=BRANCH_SCALE), x.name)
 
 
-def _depthwise(net: Network, name: str, norm: str, x: FeatureMap, block: BlockRecipe) -> FeatureMap:
+def _depthwise(net: Layers, name: str, norm: str, x: FeatureMap, block: BlockRecipe) -> FeatureMap:
     x = net.conv(f"{name}.conv_dw", x, x.channels, block.kernel, block.stride, groups=x.channels)
     x = net.norm(f"{name}.{norm}", x, block.activation)
     return _squeeze_and_excite(net, f"{name}.se", x, block) if block.squeeze else x
 
 
-def _squeeze_and_excite(net: Network, name: str, x: FeatureMap, block: BlockRecipe) -> FeatureMap:
+def _squeeze_and_excite(net: Layers, name: str, x: FeatureMap, block: BlockRecipe) -> FeatureMap:
     inner, gate = ("silu", "sigmoid") if block.activation == "silu" else ("relu", "hardsigmoid")
     scale = net.node("GlobalAveragePool", f"{name}.pool", x)
     scale = net.conv(f"{name}.conv_reduce", scale, block.squeeze, typical_bias=1.0)
@@ -179,14 +179,14 @@ def _squeeze_and_excite(net: Network, name: str, x: FeatureMap, block: BlockReci
     return net.node("Mul", f"{name}.mul", x, scale.name)
 
 
-def _basic(net: Network, name: str, x: FeatureMap, block: BlockRecipe) -> FeatureMap:
+def _basic(net: Layers, name: str, x: FeatureMap, block: BlockRecipe) -> FeatureMap:
     y = net.conv(f"{name}.conv1", x, block.out, block.kernel, block.stride)
     y = net.norm(f"{name}.bn1", y, block.activation)
     y = net.conv(f"{name}.conv2", y, block.out, block.kernel)
     return _rejoin(net, name, x, net.norm(f"{name}.bn2", y, scale=BRANCH_SCALE), block)
 
 
-def _bottleneck(net: Network, name: str, x: FeatureMap, block: BlockRecipe) -> FeatureMap:
+def _bottleneck(net: Layers, name: str, x: FeatureMap, block: BlockRecipe) -> FeatureMap:
     y = net.norm(f"{name}.bn1", net.conv(f"{name}.conv1", x, block.mid), block.activation)
     y = net.conv(f"{name}.conv2", y, block.mid, block.kernel, block.stride)
     y = net.conv(f"{name}.conv3", net.norm(f"{name}.bn2", y, block.activation), block.out)
@@ -194,7 +194,7 @@ def _bottleneck(net: Network, name: str, x: FeatureMap, block: BlockRecipe) -> F
 
 
 def _rejoin(
-    net: Network, name: str, trunk: FeatureMap, branch: FeatureMap, block: BlockRecipe
+    net: Layers, name: str, trunk: FeatureMap, branch: FeatureMap, block: BlockRecipe
 ) -> FeatureMap:
     if not _keeps_shape(trunk, block):
         trunk = net.conv(f"{name}.downsample.0", trunk, block.out, 1, block.stride)
@@ -207,11 +207,11 @@ def _keeps_shape(x: FeatureMap, block: BlockRecipe) -> bool:
     return block.stride == 1 and x.channels == block.out
 
 
-FAMILIES: Mapping[str, Callable[[Network, Architecture, int], None]] = {
+FAMILIES: Mapping[str, Callable[[Layers, Architecture, int], None]] = {
     "mobilenet": _mobilenet,
     "resnet": _resnet,
 }
-BLOCKS: Mapping[str, Callable[[Network, str, FeatureMap, BlockRecipe], FeatureMap]] = {
+BLOCKS: Mapping[str, Callable[[Layers, str, FeatureMap, BlockRecipe], FeatureMap]] = {
     "pointwise": _pointwise,
     "separable": _separable,
     "inverted": _inverted,

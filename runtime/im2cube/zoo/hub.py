@@ -7,12 +7,10 @@ import time
 from contextlib import suppress
 from pathlib import Path
 
-import onnx
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped, unused-ignore]
-
 from im2cube.common.cache import bytes_taken, hold_folder, trim
 from im2cube.common.files import cache_folder
 from im2cube.errors import InputError, ModelError
+from im2cube.model.read import external_locations
 
 WEIGHTS_FILE = "model.safetensors"
 MOST_CACHED_BYTES = 8 << 30
@@ -66,7 +64,7 @@ def download_onnx(address: str) -> Path:
     hold_folder(folder)
     before = bytes_taken(folder)
     path = _download(repository, file, folder, advice)
-    for location in filter(_stays_inside, _external_files(path)):
+    for location in filter(_stays_inside, map(posixpath.normpath, external_locations(path))):
         _download(repository, posixpath.join(posixpath.dirname(file), location), folder, advice)
     if bytes_taken(folder) > before:  # offline, what is removed could not be fetched again
         trim(cache_folder("hub"), "*/*", MOST_CACHED_BYTES)
@@ -75,16 +73,6 @@ def download_onnx(address: str) -> Path:
 
 def _stays_inside(path: str) -> bool:
     return not {"", ".."} & set(path.split("/"))
-
-
-def _external_files(path: Path) -> set[str]:
-    try:
-        graph = onnx.load_model(path, "protobuf", load_external_data=False).graph
-    except DecodeError:
-        return set()  # the loader will say what is wrong
-    constants = (attribute.t for node in graph.node for attribute in node.attribute)
-    entries = (entry for t in (*graph.initializer, *constants) for entry in t.external_data)
-    return {posixpath.normpath(entry.value) for entry in entries if entry.key == "location"}
 
 
 def _download(repository: str, file: str, folder: Path | None, advice: str) -> Path:

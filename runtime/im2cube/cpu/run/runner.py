@@ -30,7 +30,7 @@ class RunTimes(NamedTuple):
     durations: Array  # of each piece
 
 
-class Arenas:
+class ArenaPool:
     """The memory for activations that a device's programs share: an arena for each run under way.
 
     A program finds in it whatever the last one left.
@@ -93,14 +93,14 @@ class CpuRunner:
         external: Sequence[CpuBuffer],
         instruction_set: str,
         pool: native.ThreadPool,
-        arenas: Arenas | None = None,
+        arenas: ArenaPool | None = None,
     ) -> None:
         self.program = program
         self._external = [program.buffers[buffer] for buffer in external]
         threaded = pool.threads > 1 and any(len(stage.tasks) > 1 for stage in program.stages)
         self._pool = pool if threaded else None
         self._plan_memory(set(external), pool.threads)
-        self._arenas = arenas or Arenas()
+        self._arenas = arenas or ArenaPool()
         self._arenas.serve(self, self.workspace_size)
         self._idle: list[Workspace] = []
         self._tables = program.tables()
