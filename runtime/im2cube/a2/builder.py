@@ -117,6 +117,10 @@ class Builder(StageList):
         """Lets a trace read a buffer that lies between the current step's stages."""
         self._pending.extras[name] = stored
 
+    def keep_inside(self, name: str) -> None:
+        """Makes a tensor that the current step wrote and read no input or output of the step."""
+        del self._pending.inputs[name], self._pending.outputs[name]
+
     def copy_as(self, name: str, desc: TensorDesc, any_pitch: bool = False) -> Stored:
         """A tensor with this descriptor: a copy that exists, or a new step that converts it."""
         copies = self._copies[name]

@@ -8,6 +8,7 @@ import numpy as np
 
 from im2cube.a2.builder import Builder, PendingStep, plane_channels
 from im2cube.a2.offers import A2Lowering, Assignment, OfferContext
+from im2cube.a2.passes.absorb_moves import absorb_moves
 from im2cube.a2.passes.arenas import Arenas
 from im2cube.a2.passes.batches import SlicedBatch, best_slice
 from im2cube.a2.passes.groups import separate_groups
@@ -107,6 +108,8 @@ class A2Device:
             graph = separate_groups(graph)
             options = replace(options, depthwise="vector", im2col="load3d")
         if options.fuse:
+            graph = absorb_moves(graph)
+            observer("absorb_moves", graph)
             graph = align_channels(graph, plane_channels(graph))
             observer("align_channels", graph)
         assignments, watches = self._schedule(graph, options)

@@ -78,6 +78,14 @@ class Stored:
         return Placed(region, self.desc, pitch, channels)
 
 
+@dataclass(frozen=True)
+class Within:
+    """A byte of a tensor. In a tiling it becomes the arena offset of that byte."""
+
+    tensor: Stored
+    offset: int
+
+
 @dataclass(frozen=True, eq=False)
 class Stage:
     """One kernel's work on one tiling, whose fields may name buffers."""
@@ -176,6 +184,8 @@ def _tensors(value: Any) -> Iterator[Stored]:
             yield Stored(value, TensorDesc(Layout.PLAIN, np.dtype(np.uint8), (1, value.size, 1, 1)))
         case Stored():
             yield value
+        case Within():
+            yield value.tensor
         case Mapping() | list() | tuple():
             for item in value.values() if isinstance(value, Mapping) else value:
                 yield from _tensors(item)
@@ -187,6 +197,8 @@ def _resolve(value: Any, offsets: Mapping[Buffer, int]) -> Any:
             return offsets[value]
         case Stored():
             return offsets[value.buffer] + value.offset
+        case Within():
+            return _resolve(value.tensor, offsets) + value.offset
         case Mapping():
             return {name: _resolve(item, offsets) for name, item in value.items()}
         case list() | tuple():

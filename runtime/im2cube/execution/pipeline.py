@@ -189,6 +189,8 @@ _LOWER = Pass("lower", requires=[typed, no_host_steps])
 A2 = (
     # Cuts the batch, so that activations stay in L2.
     Pass("slice_batch", requires=[typed], fuses=True),
+    # Gives transposes and slices to the strides of a product, and joins those that are left.
+    Pass("absorb_moves", requires=[typed, no_gaps], ensures=[typed], fuses=True),
     _ALIGN,  # leaves gaps in the channels, so that Concat and Split move whole planes
     # Chooses for all steps at once: alone or in a block, Cube or Vector, and their tiles.
     # Then finds the tensors to watch for an overflow.

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass, replace
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -10,7 +12,7 @@ import numpy as np
 from im2cube.a2.builder import Builder
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.abi import constant
-from im2cube.a2.target.layouts import Layout
+from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.target.sizes import DATABLOCK, KIB
 from im2cube.a2.tiling.search import best, cross, cuts
 from im2cube.a2.tiling.streaming import (
@@ -27,8 +29,13 @@ from im2cube.common.arrays import Shape, coalesce, dense_strides
 from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
 from im2cube.graph import Graph, Step
+from im2cube.graph.ops.conv import Conv
+from im2cube.graph.ops.formula import Formula
+from im2cube.graph.ops.strided import ReshapedTranspose
 from im2cube.graph.ops.transpose import Transpose
+from im2cube.graph.strides import Strided
 from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
+from im2cube.model import Unhandled
 
 _MAX_AXES = constant("TRANSPOSE_OUTER_AXES") + 1  # that move: the outer axes, and the rows
 _SMALLEST_TILE = 4 * KIB
@@ -213,22 +220,73 @@ def _passes(stages: StageList, source: Stored, axes: list[_MovedAxis]) -> list[_
     return min([direct], *detours, key=lambda way: sum(each.cycles(stages, source) for each in way))
 
 
+def has_few_axes(shape: Shape, perm: Shape) -> bool:
+    return len(_axes(shape, perm, 1)) - 1 <= _MAX_AXES
+
+
 def fits_kernel(transpose: Transpose, step: Step, graph: Graph) -> Verdict:
-    tensor = graph.tensors[step.inputs[0]]
-    axes = _axes(tensor.shape, transpose.perm, tensor.dtype.itemsize)
-    if len(axes) - 1 > _MAX_AXES:
+    if not has_few_axes(graph.tensors[step.inputs[0]].shape, transpose.perm):
         return Refusal(f"more than {_MAX_AXES} axes")
     return fits_bytes(transpose, step, graph)
 
 
-def lower(transpose: Transpose, step: Step, builder: Builder) -> Lowered:
-    dtype = builder.desc_of(step.inputs[0]).dtype
-    source = builder.read(step.inputs[0], Layout.PLAIN, dtype)
-    shape = builder.graph.tensors[step.inputs[0]].shape
-    result, tiling = transposed(builder, source, shape, transpose.perm)
-    desc = replace(result.desc, nchw=builder.graph.tensors[step.outputs[0]].nchw)
-    builder.bind(step.outputs[0], replace(result, desc=desc))
+def lower(op: Transpose | ReshapedTranspose, step: Step, builder: Builder) -> Lowered:
+    """Lowers a Transpose. A change of layout on either side is one more, so it may join in."""
+    (name,), (output,), tensors = step.inputs, step.outputs, builder.graph.tensors
+    written = builder.desc_of(name)
+    plain = replace(written, layout=Layout.PLAIN, nchw=tensors[name].nchw)
+    layout = Layout.PLANAR if _feeds_conv(output, builder.graph) else Layout.PLAIN
+    wanted = TensorDesc(layout, written.dtype, tensors[output].nchw)
+    shape = op.shape if isinstance(op, ReshapedTranspose) else tensors[name].shape
+    ways = {(plain, replace(wanted, layout=Layout.PLAIN)): (shape, op.perm)}
+    if builder.options.fuse:
+        for ends in product((plain, written), (replace(wanted, layout=Layout.PLAIN), wanted)):
+            with suppress(Unhandled):
+                ways[ends] = _between_layouts(*ends, shape, op.perm)
+
+    def cycles(ends: tuple[TensorDesc, TensorDesc]) -> float:
+        sample = builder.scratch(ends[0])
+
+        def moving(shape: Shape, perm: Shape) -> float:
+            passes = _passes(builder, sample, _axes(shape, perm, written.dtype.itemsize))
+            return sum(each.cycles(builder, sample) for each in passes)
+
+        changes = (ends[0].layout is not written.layout) + (ends[1] != wanted)
+        own = moving(*ways[ends]) if len(ways[ends][0]) > 1 else 0
+        return own + changes * moving((plain.size,), (0,))  # each takes as long as a copy, at least
+
+    ends = min(ways, key=cycles) if len(ways) > 1 else next(iter(ways))
+    result, tiling = builder.read(name, ends[0].layout, written.dtype), "a view"
+    if len(ways[ends][0]) > 1:
+        result, tiling = transposed(builder, result, *ways[ends])
+    builder.bind(output, replace(result, desc=ends[1]))
     return Lowered("Transpose", tiling, exact=True)
+
+
+def _feeds_conv(name: str, graph: Graph, through_formula: bool = True) -> bool:
+    """Whether a tensor's readers are convs, or formulas that keep its layout for convs."""
+    readers = [step for step in graph.steps if name in step.inputs]
+    return bool(readers) and all(
+        _feeds_conv(step.outputs[0], graph, through_formula=False)
+        if through_formula and isinstance(step.op, Formula)
+        else isinstance(step.op, Conv)
+        for step in readers
+    )
+
+
+def _between_layouts(
+    source: TensorDesc, result: TensorDesc, shape: Shape, perm: Shape
+) -> tuple[Shape, Shape]:
+    """The shape and the `perm` that do a transposition between tensors as they are stored."""
+    if source.unused_lanes or result.unused_lanes:
+        raise Unhandled("a plane is not full")
+    swap = 0, 2, 1
+    view = Strided.dense((source.nchw[0] * source.c1, source.pixels, source.c0)).transposed(swap)
+    view = view.reshaped(shape).transposed(perm)
+    view = view.reshaped((result.nchw[0] * result.c1, result.c0, result.pixels)).transposed(swap)
+    if not has_few_axes(*view.as_transpose()):
+        raise Unhandled("too many axes")
+    return view.as_transpose()
 
 
 def transposed(stages: StageList, source: Stored, shape: Shape, perm: Shape) -> tuple[Stored, str]:
@@ -241,4 +299,4 @@ def transposed(stages: StageList, source: Stored, shape: Shape, perm: Shape) -> 
     return source, "; then ".join(tilings)
 
 
-LOWERINGS = (Lowering(Transpose, lower, fits_kernel),)
+LOWERINGS = (Lowering(Transpose, lower, fits_kernel), Lowering(ReshapedTranspose, lower))

@@ -4,6 +4,7 @@ Where one layer writes a tensor under the split that the next reads it under, no
 between groups, and the barrier among all cores can be left out.
 """
 
+import math
 from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import Literal
@@ -14,7 +15,8 @@ from im2cube.a2.stages import Stored
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.cycles import Numbers
 from im2cube.a2.target.layouts import Layout, TensorDesc
-from im2cube.common.integers import ceil_div
+from im2cube.common.arrays import Shape
+from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.options import Options
 
 
@@ -22,15 +24,25 @@ from im2cube.common.options import Options
 class Split:
     """A division of a tensor: group g owns the indices from g·size up to (g + 1)·size.
 
-    A batch is only ever split by images.
+    A batch of images is only ever split by images. The rows of a plain tensor are the indices of
+    all its axes but the last.
     """
 
-    by: Literal["images", "planes", "pixels"]
+    by: Literal["images", "planes", "pixels", "rows"]
     size: int
+    rows: int = 0  # of the whole tensor, in a split by them
 
 
 def by_planes(desc: TensorDesc, chip: Chip) -> Split:
     return Split("planes", ceil_div(desc.c1, chip.cube_cores))
+
+
+def by_rows(shape: Shape, chip: Chip) -> Split:
+    """The split of a plain tensor. Many rows are shared in round numbers, which tiles divide."""
+    rows = math.prod(shape[:-1])
+    size = ceil_div(rows, chip.cube_cores)
+    unit = 1 << max(size.bit_length() - 4, size > 8)
+    return Split("rows", round_up(size, unit), rows)
 
 
 def is_vector(desc: TensorDesc) -> bool:
@@ -40,6 +52,8 @@ def is_vector(desc: TensorDesc) -> bool:
 
 def output_splits(result: TensorDesc, chip: Chip) -> list[Split]:
     batch, _, height, width = result.nchw
+    if batch > 1 and result.pixels == 1:  # the rows of a matrix
+        return [Split("images", by_rows(result.nchw[:2], chip).size)]
     if batch > 1:
         return [Split("images", ceil_div(batch, chip.cube_cores))]
     rows = ceil_div(height, chip.cube_cores)
@@ -59,9 +73,19 @@ def buffer_splits(*uses: tuple[Stored | None, Split | None]) -> dict[Stored, Has
     found: dict[Stored, Hashable] = {}
     for tensor, split in uses:
         if tensor:
-            owners = (split, tensor.offset) if split and split.by == "planes" else split
+            owners = split and _owners(tensor, split)
             found[tensor] = owners if found.get(tensor, owners) == owners else None
     return found
+
+
+def _owners(tensor: Stored, split: Split) -> Hashable:
+    """What is equal for two uses of the same bytes only if the same groups own them."""
+    if split.by == "rows":
+        return split.size * tensor.desc.nbytes // split.rows, tensor.offset
+    if split.by == "images":
+        within_image = tensor.offset % tensor.image_pitch if tensor.whole_planes else 0
+        return split.size * tensor.image_pitch, tensor.offset - within_image
+    return (split, tensor.offset) if split.by == "planes" else split
 
 
 @dataclass(frozen=True)

@@ -19,6 +19,7 @@ from im2cube.model.indexing import with_rank
 # Kernels keep a tile of each array on chip, and a reduction that goes through memory is one more.
 MAX_ARRAYS = 8
 MAX_REDUCTIONS = 3
+_TINY = 1e-30  # an ε that no square which fp32 flushes to 0 comes near
 # What an element is sure to be: an Inf of one sign or of either, unless it is NaN; or just NaN.
 _Infinity: TypeAlias = Literal["+", "-", "±", "NaN"]
 
@@ -132,6 +133,8 @@ class Formula(Operator):
 
 
 def _range(term: Term, operands: Sequence[Range], inputs: Sequence[Range], domain: Shape) -> Range:
+    if (peak := _standard_peak(term)) and all(each.is_finite for each in operands):
+        return Range(-peak, peak)
     match term:
         case Input(index):
             return inputs[index]
@@ -147,6 +150,27 @@ def _range(term: Term, operands: Sequence[Range], inputs: Sequence[Range], domai
             count = math.prod(domain[axis] for axis in axes) if kind == "add" else 1
             return applied("mul", operands[0], Range(count, count))
     return UNBOUNDED
+
+
+def _standard_peak(term: Term) -> float | None:
+    """The largest that a term can be if it is x / √(Σx² / count + ε), as in a normalisation."""
+    match term:
+        case Apply("mul", operands=(x, Apply("div", operands=(Number(1.0), deviation)))):
+            pass
+        case Apply("div", operands=(x, deviation)):
+            pass
+        case _:
+            return None
+    match deviation:
+        case Apply("sqrt", operands=(Apply("add", operands=(variance, Number(epsilon))),)):
+            pass
+        case _:
+            return None
+    match variance:
+        case Apply("div", operands=(Reduce("add", operands=(square,)), Number(count))):
+            is_own = isinstance(square, Apply) and (square.kind, square.operands) == ("mul", (x, x))
+            return math.sqrt(count) if is_own and min(epsilon, count) >= _TINY else None
+    return None
 
 
 def _carried(term: Term, operands: Sequence[_Infinity | None]) -> _Infinity | None:

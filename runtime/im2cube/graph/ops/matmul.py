@@ -72,7 +72,7 @@ class Products:
 
     @classmethod
     def of(cls, step: Step, graph: Graph) -> "Products":
-        left, right = _matrices(*(graph.tensors[name].shape for name in step.inputs))
+        left, right = matrix_shapes(*(graph.tensors[name].shape for name in step.inputs))
 
         def stride(shape: Shape, axis: int) -> int:
             return math.prod(shape[axis + 1 :]) if shape[axis] > 1 else 0
@@ -89,7 +89,7 @@ class Products:
         return math.prod(size for size, _, _ in self.stack)
 
 
-def _matrices(left: Shape, right: Shape) -> tuple[Shape, Shape]:
+def matrix_shapes(left: Shape, right: Shape) -> tuple[Shape, Shape]:
     """The operands' shapes with one rank, of 2 or more. A vector becomes a row or a column."""
     rank = max(len(left), len(right), 2)
     return with_rank(left, rank), with_rank(right if len(right) > 1 else (*right, 1), rank)
@@ -132,7 +132,7 @@ def _matmul(context: NodeContext) -> Imported:
     left, right = context.shape(0), context.shape(1)
     if not left or not right:
         raise ModelError(f"cannot multiply {list(left)} by {list(right)}: expected matrices")
-    (*left_stack, _, depth), (*right_stack, right_depth, columns) = _matrices(left, right)
+    (*left_stack, _, depth), (*right_stack, right_depth, columns) = matrix_shapes(left, right)
     _check_depths(context, depth, right_depth)
     stack = np.broadcast_shapes(tuple(left_stack), tuple(right_stack))
     shape = (*stack, *left[-2:-1], *right[1:][-1:])

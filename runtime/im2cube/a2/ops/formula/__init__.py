@@ -15,7 +15,7 @@ from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc, as_int8, c0_of
 from im2cube.a2.tiling.epilogue import has_kernel
-from im2cube.a2.tiling.splits import Split
+from im2cube.a2.tiling.splits import Split, by_rows
 from im2cube.common.arrays import FLOAT32, INT8, Array, DType, Shape, is_float
 from im2cube.common.integers import ceil_div
 from im2cube.graph import Graph, Operator, Step, terms
@@ -41,8 +41,8 @@ from im2cube.model.indexing import with_rank
 _MAX_AXES = constant("FORMULA_AXES")
 # A reduction over planar channels cannot be cut, and this many fit UB in any formula.
 _MOST_REDUCED_CHANNELS = 1536
-_ELEMENT_CYCLES = 0.25  # of a quantized step: about sixteen passes of 64 floats
-_GATE_SHARE = 1 / 3  # of those passes, for a float step with one operation
+_QUANTIZED_PASSES = 16  # about, of 64 floats a cycle
+_SPLIT_CYCLES = 200  # about what a split costs in smaller tiles, or in the lack of a leaner kernel
 
 
 def accepts(_: Operator, step: Step, graph: Graph) -> Verdict:
@@ -66,18 +66,41 @@ def offer_quantized(context: OfferContext) -> Iterator[Offer]:
                 yield Offer(index, (own,), cycles, dict.fromkeys(step.inputs, split), split)
 
 
-def offer_gates(context: OfferContext) -> Iterator[Offer]:
-    """Float arithmetic between a batch and a value for each of its planes, also split by images."""
-    for index, step, op in context.steps_of(Binary):
-        shapes = sorted(context.graph.tensors[name].shape for name in step.inputs)
-        if step.is_quantized or len(shapes) != 2 or len(shapes[1]) != 4 or shapes[1][0] == 1:
+def offer_floats(context: OfferContext) -> Iterator[Offer]:
+    """Each float step shared freely, and under each split that cuts across no reduction."""
+    graph = context.graph
+    for index, step, op in context.steps_of(Activation, Binary, Formula):
+        if step.is_quantized or not is_float(graph.tensors[step.outputs[0]].dtype):
             continue
-        if shapes[0] == (*shapes[1][:2], 1, 1) != shapes[1] and is_float(step.types.output):
-            _, domain = planar_descs(step, context.graph)
-            for split in context.splits(domain):
-                own = Assignment(step, partial(lower, op, step, split=split))
-                cycles = _GATE_SHARE * _estimate(domain, split, context.chip)
-                yield Offer(index, (own,), cycles, dict.fromkeys(step.inputs, split), split)
+        yield Offer(index, (Assignment(step),), estimate(step, context, None))
+        for split in _float_splits(step, context):
+            own = Assignment(step, partial(lower, op, step, split=split))
+            cycles = estimate(step, context, split) + _SPLIT_CYCLES
+            yield Offer(index, (own,), cycles, dict.fromkeys(step.inputs, split), split)
+
+
+def _float_splits(step: Step, context: OfferContext) -> Iterator[Split]:
+    tensors = context.graph.tensors
+    op, inputs = as_formula(step, tensors, context.graph.constants)
+    domain, result = op.domain(inputs, tensors), tensors[step.outputs[0]]
+    if not context.options.fuse or result.shape != domain or len(domain) < 2:
+        return
+    reduced = {axis + len(domain) for term in terms.reductions(op.result) for axis in term.axes}
+    if reduced <= {len(domain) - 1}:
+        yield by_rows(domain, context.chip)
+    cut = {"images": {0}, "planes": {1}, "pixels": {*range(2, len(domain))}}
+    for split in context.splits(planar_descs(step, context.graph)[1]):
+        if split and result.nchw[:2] == domain[:2] and not reduced & cut[split.by]:
+            yield split
+
+
+def estimate(step: Step, context: OfferContext, split: Split | None) -> float:
+    """The cycles of a float step's busiest core, without those that every split has."""
+    graph = context.graph
+    op, _ = as_formula(step, graph.tensors, graph.constants)
+    domain = TensorDesc(Layout.PLANAR, step.types.output, graph.tensors[step.outputs[0]].nchw)
+    passes = len(terms.in_order(op.result)) + 2
+    return passes / _QUANTIZED_PASSES * _estimate(domain, split, context.chip)
 
 
 def _estimate(domain: TensorDesc, split: Split | None, chip: Chip) -> float:
@@ -85,8 +108,8 @@ def _estimate(domain: TensorDesc, split: Split | None, chip: Chip) -> float:
     share = 1 / chip.cube_cores
     if split:
         whole = {"images": domain.nchw[0], "planes": domain.c1, "pixels": domain.pixels}
-        share = split.size / whole[split.by]
-    return _ELEMENT_CYCLES * domain.size * share / 2
+        share = split.size / whole.get(split.by, split.rows)
+    return _QUANTIZED_PASSES / 64 * domain.size * share / 2
 
 
 def lower(op: Operator, step: Step, builder: Builder, split: Split | None = None) -> Lowered:
@@ -94,7 +117,7 @@ def lower(op: Operator, step: Step, builder: Builder, split: Split | None = None
     if (
         isinstance(op, Binary)
         and op.kind == "add"
-        and not step.is_quantized
+        and not (step.is_quantized or split)
         and len({tensors[n].shape for n in step.inputs}) == 1
     ):
         return elementwise.lower(op, step, builder)
@@ -104,14 +127,27 @@ def lower(op: Operator, step: Step, builder: Builder, split: Split | None = None
     if step.is_quantized:
         result = quantized(result, as_int8(tensors[step.outputs[0]]))
     work = MemoryPass(result, views.target())
-    planes = -len(work.shape) + 1
-    split = split if views.c0 else None
-    images = (planes - 1,) if split and split.by == "images" else ()
-    work, moved = merge_axes(work, TILE_AXES, (*images, planes, -1) if views.c0 else ())
-    owners = _owners(split, moved[images[0] if images else planes]) if split else None
-    channels = (moved[planes], (views.domain[1] - 1) % views.c0 + 1) if views.c0 else None
+    channels = owners = None
+    if views.c0:
+        planes = -len(work.shape) + 1
+        images = (planes - 1,) if split and split.by == "images" else ()
+        work, moved = merge_axes(work, TILE_AXES, (*images, planes, -1))
+        channels = moved[planes], (views.domain[1] - 1) % views.c0 + 1
+        if split and split.by != "rows":
+            owners = _owners(split, moved[images[0] if images else planes])
+    else:
+        work, owners = _plain(work, split)
     tiles = launch_passes(Launcher(builder, channels, owners), work)
     return Lowered(formula.name, describe(tiles), exact=work.target.dtype.itemsize == 8)
+
+
+def _plain(work: MemoryPass, split: Split | None) -> tuple[MemoryPass, Owners | None]:
+    """A plain pass on few axes. It follows a split by rows if those can be one axis."""
+    if split and split.by == "rows":
+        rows, _ = merge_axes(work, TILE_AXES, (-1,))
+        if rows.shape[-2] == split.rows > 1:
+            return rows, Owners(split, -2)
+    return merge_axes(work, TILE_AXES)[0], None
 
 
 def _owners(split: Split, axis: int) -> Owners | None:
@@ -205,7 +241,7 @@ class _Views(FormulaViews):
         return self._view(self._builder.pack(value, desc), shape)
 
 
-OFFERS = (offer_quantized, offer_gates)
+OFFERS = (offer_quantized, offer_floats)
 LOWERINGS = (
     *(Lowering(op, lower, accepts) for op in (Formula, Binary)),
     *(
