@@ -8,7 +8,7 @@ import numpy as np
 
 from im2cube.a2.builder import Builder, PendingStep, plane_channels
 from im2cube.a2.offers import A2Lowering, Assignment, OfferContext
-from im2cube.a2.passes.absorb_moves import absorb_moves
+from im2cube.a2.ops.absorb_moves import absorb_moves
 from im2cube.a2.passes.arenas import Arenas
 from im2cube.a2.passes.batches import SlicedBatch, best_slice
 from im2cube.a2.passes.groups import separate_groups
