@@ -17,7 +17,7 @@ from im2cube.model.feeds import check_feeds
 from im2cube.opening import ModelSource, resolve
 from im2cube.session import Session
 
-_MOST_SEEDED_MACS = 20_000_000
+MOST_SEEDED_MACS = 20_000_000
 
 
 @dataclass(frozen=True)
@@ -89,7 +89,7 @@ def settled_plan(session: Session, feeds: Values, is_seeded: bool) -> Plan:
     """The plan that `run` settles on. A large model is not simulated for the sake of mere noise."""
     if is_seeded and session.device == "sim":
         plan = session.plan(feeds)
-        if sum(step.macs for step in plan.steps) > _MOST_SEEDED_MACS:
+        if sum(step.macs for step in plan.steps) > MOST_SEEDED_MACS:
             return plan
     return session.settle(feeds)
 

@@ -19,14 +19,17 @@ def test_the_floor_is_the_longer_of_compute_and_memory():
     assert (heavy.floor_us, heavy.bound) == (8, "memory")
 
 
+def test_a_step_that_runs_nothing_has_no_floor():
+    assert replace(LAYER, times=Times(0, 0, 0)).floor_us == 0
+
+
 @pytest.mark.parametrize(
     ("changes", "bound"),
     [
-        ({"pipes": {"mac": 0.4, "mte2": 0.9}}, "mte2"),
-        ({"pipes": {"mac": 0.1, "mte2": 0.2}}, "latency"),
-        ({"pipes": {"mac": 0.9}, "launch_us": 11}, "launch"),
-        ({"pipes": {"mte2": 0.4}, "wait_us": 6}, "barrier"),
-        ({"pipes": {"mte2": 0.2}, "wait_us": 4}, "mte2"),
+        ({"pipes": {"mte2": 0.9}, "critical_path": {"mte1": 0.6, "mte2": 0.4}}, "mte1"),
+        ({"critical_path": {"mac": 1}, "launch_us": 11}, "launch"),
+        ({"critical_path": {"mte2": 1}, "wait_us": 6}, "barrier"),
+        ({"critical_path": {"mte2": 1}, "wait_us": 4}, "mte2"),
         ({"peaks": None}, None),
     ],
 )

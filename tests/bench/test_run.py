@@ -3,6 +3,9 @@ import pytest
 import im2cube
 from im2cube.bench import bench
 from im2cube.bench.result import PIPES
+from im2cube.bench.run import benchmark_of
+from im2cube.execution.device import Profile, StepTime
+from im2cube.report import timing
 from tests.models import Net
 from tests.validate.support import block
 
@@ -44,6 +47,30 @@ def test_shares_and_the_costs_between_steps_make_up_the_whole():
     assert sum(total.share for total in totals) + between == pytest.approx(1)
     assert [total.own_us for total in totals] == sorted(x.own_us for x in totals)[::-1]
     assert {"Conv", "Clip", "Add"} == {kind for total in totals for kind in total.fused}
+
+
+@pytest.mark.parametrize(("latency", "whole", "row"), [(10.0, 10, [4]), (5.0, 6, [])])
+def test_measured_steps_and_the_rest_make_up_the_latency(latency, whole, row):
+    measured = bench(block().model(), device="cpu", warmup=0, repeats=1)
+    profile = Profile("measured", (latency,), (StepTime((2.0,)), StepTime((4.0,))), None)
+    result = benchmark_of(measured.workload, profile, [(measured.layers[0].step, (), ())] * 2)
+    assert [layer.share for layer in result.layers] == [2 / whole, 4 / whole]
+    assert result.other_us == latency - 6
+    totals = timing.by_operator(result).rows
+    assert [total.us for total in totals if total.name == "(between steps)"] == row
+    assert sum(total.share for total in totals) == pytest.approx(1)
+    assert any("Timed apart" in line.text for line in timing.notes(result)) == (not row)
+
+
+def test_a_copy_is_not_charged_for_what_it_leaves_alone():
+    net = Net()
+    wide = net.conv(net.input((1, 16, 16, 16)), 16, 48)
+    narrow = net.conv(wide, 48, 16)
+    twice = net.conv(net.Concat(wide, narrow, narrow, axis=1, name="concat"), 80, 16)
+    net.Slice(twice, [0], [1], [3], name="slice")
+    moved = {x.step.nodes: x.step.bytes for x in bench(net.model()).layers}
+    plane = 2 * 16 * 16 * 16
+    assert 0 < moved["concat",] <= 2 * plane and moved["slice",] <= 2 * 2 * plane / 16
 
 
 def around_a_host_step(size):

@@ -35,7 +35,7 @@ def test_json_csv_and_table_agree(model, tmp_path, device, timing):
 
 def test_the_screen_ends_with_the_slowest_steps_and_what_was_fused(model):
     layers = cli("bench", model, "--json", "-").json["layers"]
-    *_, legend, _, slowest, totals, _ = cli("bench", model).out.split("\n\n")
+    *_, legend, _, slowest, totals, _ = cli("bench", model, "--no-advice").out.split("\n\n")
     order = sorted(layers, key=lambda layer: -layer["own_us"])[:5]
     assert [int(row.split()[0]) for row in slowest.splitlines()[2:]] == [x["step"] for x in order]
     shares = re.findall(r"([\d.]+)%", totals)

@@ -71,6 +71,7 @@ DOCUMENTS = {
     "validate, failing": "validate huge.onnx --device cpu --golden good.onnx",
     "validate, overflowing": "validate huge.onnx --device sim --no-guard",
     "bench, modelled": "bench good.onnx --device sim",
+    "bench, with advice": "bench good.onnx --device sim --batch 256 --advice",
     "bench, measured": "bench good.onnx --device cpu --warmup 1 --repeats 2",
     "eval": "eval good.onnx list.txt --preprocess raw --device cpu",
     "eval --against": "eval good.onnx list.txt --preprocess raw --device cpu --against numpy",

@@ -4,7 +4,7 @@ import json
 import os
 import shutil
 import subprocess
-from itertools import count
+from itertools import count, product
 from select import select
 from subprocess import PIPE
 
@@ -22,6 +22,13 @@ _HELPERS = """
     const column = (name) => all("th").find((cell) => cell.textContent === name);
     const cells = (name) => all("tbody tr").map((row) => row.cells[column(name).cellIndex]);
     const click = (element) => element.dispatchEvent(new MouseEvent("click", { bubbles: true }));
+    const filter = (text) => {
+        one("#filter").value = text;
+        one("#filter").dispatchEvent(new Event("input"));
+        return all("tbody tr").filter((row) => row.offsetHeight).map((row) => +row.dataset.step);
+    };
+    const textsOf = (row) => [...row.children].map((cell) => cell.textContent);
+    const listed = (id) => all(`#${id} [data-step]`).map(textsOf);
     const inView = (element) => {
         const { left, right, top, bottom } = element.getBoundingClientRect();
         const at = (x) => element.contains(document.elementFromPoint(x, (top + bottom) / 2));
@@ -66,11 +73,20 @@ class Browser:
         assert "result" in answer, answer
         return answer["result"]
 
-    def open(self, page, width=1280, scheme="light"):
+    def open(self, page, width=1280, scheme="light", *, media="screen", scripts=True):
         self.resize(width)
+        self.call("Emulation.setScriptExecutionDisabled", value=not scripts)
         features = [{"name": "prefers-color-scheme", "value": scheme}]
-        self.call("Emulation.setEmulatedMedia", features=features)
+        self.call("Emulation.setEmulatedMedia", media=media, features=features)
         self._load("Page.navigate", url=page.as_uri())
+        self.call("Emulation.setScriptExecutionDisabled", value=False)  # for `ask`
+
+    def press(self, *keys):
+        codes = {"Tab": 9, "Enter": 13, "End": 35, "ArrowUp": 38, "ArrowDown": 40}
+        for key, kind in product(keys, ("rawKeyDown", "keyUp")):
+            self.call(
+                "Input.dispatchKeyEvent", type=kind, key=key, windowsVirtualKeyCode=codes[key]
+            )
 
     def resize(self, width, height=800):
         size = {"width": width, "height": height, "deviceScaleFactor": 1, "mobile": False}

@@ -1,14 +1,19 @@
 import re
 from contextlib import closing
+from dataclasses import replace
 
 import numpy as np
 import pytest
 
+from im2cube.bench import bench
+from im2cube.common.files import release
+from im2cube.quantize import quantize
+from im2cube.report.html import write_page
 from tests.bench.test_run import around_a_host_step
 from tests.cli.support import cli
 from tests.models import Net
 from tests.report.support import NAMES, Browser, named_model
-from tests.validate.support import with_input, zero_channel
+from tests.validate.support import block, with_input, zero_channel
 
 PHONE = 390
 LOOK = """
@@ -61,6 +66,16 @@ def failing(tmp_path_factory):
     return folder / "page.html"
 
 
+@pytest.fixture(scope="module")
+def quantized(tmp_path_factory):
+    """The page of an int8 model against its float form, and its result. Some values saturate."""
+    folder, net = tmp_path_factory.mktemp("quantized"), block()
+    quantize(net.model(), [{"x": net.feeds["x"] / 2}] * 2, folder / "q.onnx")
+    flags = ["--device", "cpu", "--golden", net.save(folder / "f.onnx"), "--json", "-"]
+    run = cli("validate", folder / "q.onnx", *flags, "--html", folder / "page.html")
+    return folder / "page.html", run.json
+
+
 def test_the_page_draws_sorts_and_keeps_names_as_text(browser, passing):
     page, steps = passing
     assert not re.search(r"""(src|href)=["']|https?:""", page.read_text(encoding="utf-8"))
@@ -75,7 +90,9 @@ def test_the_page_draws_sorts_and_keeps_names_as_text(browser, passing):
     assert not found["undefinedNumbers"]
     down, up = found["orders"]
     assert up == sorted(up) == down[::-1] != down
-    assert found["chosen"] == "2" and {"mte2", "mte1", "mac", "fixpipe"} <= {*found["tracks"]}
+    assert found["chosen"] == "2" and {"scalar", "mte2", "mte1", "mac", "fixpipe"} <= {
+        *found["tracks"]
+    }
 
 
 def test_a_measured_page_has_no_errors_and_no_timeline(browser, tmp_path):
@@ -89,7 +106,8 @@ def test_a_measured_page_has_no_errors_and_no_timeline(browser, tmp_path):
 
 def test_the_pipeline_spans_its_own_step_and_draws_the_wait(browser, tmp_path):
     # The conv asks for its weights while the much longer change of layout still runs.
-    flags = ["--layer", "conv", "--buffers", 1, "--html", tmp_path / "page.html", "--json", "-"]
+    flags = ["--layer", "conv", "--buffers", 1, "--batch", 1]
+    flags += ["--html", tmp_path / "page.html", "--json", "-"]
     [layer] = cli("bench", "--conv", "c=16,h=256,stride=4", *flags).json["layers"]
     browser.open(tmp_path / "page.html")
     found = browser.ask("""
@@ -104,7 +122,8 @@ def test_the_pipeline_spans_its_own_step_and_draws_the_wait(browser, tmp_path):
     assert wait[1] == pytest.approx(layer["wait_us"] / layer["us"], abs=1e-3) and wait[1] > 0
     assert all(-0.06 < start < start + width < 1.01 for start, width in bars)
     assert max(start + width for start, width in bars) > 0.9 and "ran ahead" in found["about"]
-    assert "Run with --buffers 1 --layer conv" in found["header"]
+    assert "Run with --buffers 1 --batch 1 --layer conv" in found["header"]
+    assert re.search(rf"im2cube {release()} on\s+20\d\d-\d\d-\d\d", found["header"])
 
 
 def test_host_time_stays_out_of_the_modelled_figures(browser, tmp_path):
@@ -177,12 +196,148 @@ def test_on_a_phone_a_name_stays_beside_its_figures(browser, failing):
 
 def test_the_filter_keeps_the_rows_with_every_word(browser, failing):
     browser.open(failing)
+    shown = browser.ask('return [filter("fail BLOCK.4"), one("#count").value]')
+    assert shown == [[48], "1 of 50 steps"]
+
+
+def test_the_filter_takes_globs_and_an_x_and_narrows_the_charts(browser, failing):
+    browser.open(failing)
+    words = ["1x1", "1×1", "conv*", "*/block.4?/conv", "block.4*", "*.4/*v", "nothing("]
+    counts = browser.ask(f"""return {words}.map((text) => [
+        filter(text).length,
+        ...["#times g", "#errors g", "#roofline .dot"].map((q) => all(q).length),
+    ]);""")
+    assert counts == [[count] * 4 for count in (50, 50, 50, 10, 0, 1, 0)]
+    assert not browser.ask("return all('svg').some((svg) => /NaN|Infinity/.test(svg.innerHTML))")
+
+
+def test_the_filter_shows_the_name_that_it_matched(browser, quantized):
+    browser.open(quantized[0], PHONE)
     assert browser.ask("""
-        one("#filter").value = "fail BLOCK.4";
-        one("#filter").dispatchEvent(new Event("input"));
-        const shown = all("tbody tr").filter((row) => row.offsetHeight);
-        return [shown.map((row) => row.dataset.step), one("#count").value];
-    """) == [["48"], "1 of 50 steps"]
+        one("tr.marked").classList.remove("marked");
+        const box = (element) => element.getBoundingClientRect();
+        const isClipped = (x) => box(x).bottom > box(x.parentNode).bottom + 1;
+        const name = all(".name").findLast(isClipped);
+        filter(name.textContent);
+        one("tr.marked").classList.remove("marked");
+        return [isClipped(name), name.classList.contains("match")];
+    """) == [False, True]
+
+
+def test_every_column_sorts_with_its_empty_cells_last(browser, quantized):
+    browser.open(quantized[0])
+    orders = browser.ask("""
+        const sorted = (name) => (click(column(name)), cells(name).map((x) => x.textContent));
+        const names = all("th").map((cell) => cell.textContent);
+        return Object.fromEntries(names.map((name) => [name, [sorted(name), sorted(name)]]));
+    """)
+    for cells in (order for both in orders.values() for order in both):
+        assert cells == sorted(cells, key=lambda cell: not cell)
+    for name in ("saturated", "off by 1", "SNR dB"):
+        down, up = ([float(x.rstrip("%")) for x in order if x] for order in orders[name])
+        assert up == sorted(up) == down[::-1]
+    assert "" in orders["saturated"][0] and orders["saturated"][0] != orders["saturated"][1]
+    assert browser.ask("return all('td.number').every((x) => !Number.isNaN(+x.dataset.key))")
+
+
+def test_an_int8_page_names_the_layers_that_lose_most(browser, quantized):
+    page, result = quantized
+    browser.open(page)
+    title, listed, dots, owners = browser.ask("""return [
+        one("h1").textContent,
+        listed("lossiest").map(([name]) => name),
+        all("#losses circle").length,
+        cells("SNR at").map((cell) => cell.textContent),
+    ];""")
+    costs = result["costs"]
+    assert ", int8, " in title and dots == len(costs)
+    assert listed == [cost["node"] for cost in sorted(costs, key=lambda x: x["own_snr_db"])[:5]]
+    snr_of = {cost["node"]: cost["snr_db"] for cost in costs}
+    named = [(step, node) for step, node in zip(result["steps"], owners, strict=True) if node]
+    assert all(node in step["nodes"] and snr_of[node] == step["snr_db"] for step, node in named)
+    assert any(len(snr_of.keys() & step["nodes"]) > 1 for step, _ in named)
+
+
+def test_the_slowest_steps_come_first_and_lead_to_their_pipeline(browser, passing):
+    browser.open(passing[0])
+    first, listed, slowest, chosen = browser.ask("""
+        const first = one("section").id;
+        click(column("own"));
+        const slowest = ["#", "bound"].map((name) => cells(name).map((x) => x.textContent));
+        click(all("#slowest [data-step]")[3]);
+        return [first, listed("slowest"), slowest, one("#choice").value];
+    """)
+    assert first == "slowest" and chosen == listed[3][0]
+    assert [(row[0], row[-1]) for row in listed][:2] == [*zip(*slowest, strict=True)][:2]
+
+
+def test_a_cards_page_accounts_for_its_latency(browser, acl, tmp_path):
+    net, page = Net(), tmp_path / "page.html"
+    net.conv(net.input((1, 16, 4, 4)), 16, 16)
+    flags = ["--device", "npu", "--no-guard", "--warmup", 0, "--repeats", 1, "--html", page]
+    layers = cli("bench", net.save(tmp_path / "m.onnx"), *flags, "--json", "-").json["layers"]
+    browser.open(page)
+    title, listed, totals = browser.ask("""return [
+        one("#slowest h2").textContent,
+        listed("slowest").length,
+        one("[aria-label^=Totals]").textContent,
+    ];""")
+    assert (title, listed) == ("Slowest steps, in measured µs", len(layers))
+    assert sum(map(float, re.findall(r"([\d.]+)%", totals))) == pytest.approx(100, abs=0.3)
+
+
+def test_many_steps_and_a_long_copy_leave_the_bars_visible(browser, tmp_path):
+    result = bench(block().model(), guard=False)
+    kernel, host = result.layers[1], replace(result.layers[0], timing="measured", launch_us=0)
+    layers = [kernel] * 150 + [replace(host, copy_us=1000)] + [host] * 50
+    layers[77] = replace(kernel, times=replace(kernel.times, us=2 * kernel.us))
+    many = tuple(replace(layer, index=index) for index, layer in enumerate(layers))
+    write_page(tmp_path / "page.html", "many", None, replace(result, layers=many))
+    browser.open(tmp_path / "page.html", PHONE)
+    sizes, drawn, said = browser.ask(f"""return [
+        all("#times rect.{kernel.step.unit}").map((x) => x.getBBox()).filter((box) => box.height)
+            .map((box) => [box.width, box.height]),
+        all("#times g").map((group) => +group.dataset.step),
+        all("#times text").map((text) => text.textContent),
+    ];""")
+    assert len(sizes) > 40 and all(across >= 2 and up >= 10 for across, up in sizes)
+    assert {77, 150} <= {*drawn} and "copy: 1,000 µs" in said
+
+
+def test_the_keyboard_reaches_and_chooses_rows(browser, passing):
+    browser.open(passing[0])
+    browser.ask("all('th button').at(-1).focus()")
+    browser.press("Tab", "ArrowDown", "ArrowDown", "ArrowDown", "ArrowUp", "Enter")
+    where = "return [document.activeElement.dataset.step, one('#choice').value]"
+    assert browser.ask(where) == ["2", "2"]
+    browser.press("End")
+    assert browser.ask(where) == [str(len(passing[1]) - 1), "2"]
+    browser.press("Tab")
+    assert browser.ask("return document.activeElement.tagName") == "SUMMARY"
+
+
+WHOLE = """
+    const box = (element) => element.getBoundingClientRect();
+    const isCut = (x) => x.scrollHeight > x.clientHeight + 1;
+    return {
+        cutNames: all("td > span").some(isCut),
+        scrolls: all(".scroll, .findings").some(isCut),
+        spills: box(one("table")).right > innerWidth,
+        emptyCharts: all("svg").some((svg) => box(svg).height && !svg.children.length),
+    };
+"""
+
+
+def test_the_whole_table_reads_on_paper_and_without_scripts(browser, quantized, failing):
+    browser.open(quantized[0], PHONE)
+    assert browser.ask(WHOLE)["cutNames"]
+    for page in (quantized[0], failing):
+        browser.open(page, 980, media="print")  # Letter, on its side
+        assert not any(browser.ask(WHOLE).values())
+    browser.open(quantized[0], PHONE, scripts=False)
+    found = browser.ask(WHOLE)
+    assert not found["cutNames"] and not found["emptyCharts"]
+    assert not browser.ask("return one('#filter').offsetHeight")
 
 
 def test_a_sort_or_a_click_brings_its_result_into_view(browser, passing, failing):

@@ -2,22 +2,24 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from fnmatch import fnmatchcase
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
 from im2cube.common.arrays import Shape
+from im2cube.common.wording import counted
 from im2cube.errors import InputError
 from im2cube.execution.device import Peaks, PlanStep, Span
 from im2cube.workload import Workload
 
 PIPES = ("mac", "mte1", "mte2", "mte3", "fixpipe", "vec", "scalar")  # as msprof names them
-# With no pipe busier than this, a step mostly waits: for memory, for flags or for other cores.
-_IDLE = 0.3
 
 Timing: TypeAlias = Literal["modelled", "measured"]
+AdviceKind: TypeAlias = Literal[
+    "activation", "squeeze_and_excite", "channels", "input_type", "host_step"
+]
 
 
 @dataclass(frozen=True)
@@ -47,7 +49,7 @@ class Layer:
     launches: int
     pipes: Mapping[str, float]  # busy ratios
     peaks: Peaks | None
-    timeline: Sequence[Span] = ()  # from `start_us`
+    timeline: Sequence[Span] = field(default=(), repr=False)  # from `start_us`
     wait_us: float = 0.0  # the part of `us` that all-core barriers take
     waits: Sequence[tuple[float, float]] = ()  # with a timeline: each barrier's start and length
     slices: int = 1  # of the batch; a timeline shows the first
@@ -56,6 +58,7 @@ class Layer:
     share: float | None = None  # its own time over the whole; None if only the whole is modelled
     op_types: tuple[str, ...] = ()  # of its nodes
     old_us: float | None = None  # in the result that this one is compared with
+    critical_path: Mapping[str, float] = field(default_factory=dict)  # shares of `own_us`
 
     @property
     def us(self) -> float:
@@ -76,14 +79,12 @@ class Layer:
 
     @property
     def bound(self) -> str | None:
-        """What limits the step: its busiest pipe, or without pipes its side of the roofline."""
+        """What to make faster: the most of its critical path, or if measured, of its floor."""
         if self.us == 0:
             return None
         if max(self.launch_us, self.wait_us) > self.own_us:
             return "launch" if self.launch_us > self.wait_us else "barrier"
-        limits = self.pipes or self._limits()
-        if self.pipes and max(self.pipes.values()) * self.us < _IDLE * self.own_us:
-            return "latency"
+        limits = self.critical_path or self._limits()
         return max(limits, key=limits.__getitem__, default=None)
 
     def as_dict(self) -> dict[str, Any]:
@@ -108,6 +109,7 @@ class Layer:
             "floor_us": self.floor_us,
             "floor_share": self.floor_share,
             "bound": self.bound,
+            "critical_path": dict(self.critical_path),
             "pipes": dict(self.pipes),
             "old_us": self.old_us,
         }
@@ -116,6 +118,8 @@ class Layer:
         """The least µs that the step's bytes allow, and that its MACs allow."""
         if self.peaks is None:
             return {}
+        if not self.us:  # it runs nothing: its result already lies in its input
+            return {"memory": 0.0}
         return {
             "memory": self.step.bytes / self.peaks.bytes_per_us,
             "compute": self.step.macs / self.peaks.macs_per_us,
@@ -150,6 +154,17 @@ class OperatorTotal:
 
 
 @dataclass(frozen=True)
+class Advice:
+    """A change to the model, and the modelled time that it would save on its own."""
+
+    kind: AdviceKind
+    text: str  # for people: what to do, and why it helps
+    names: tuple[str, ...]  # of the nodes or inputs that it touches
+    saving_us: float
+    in_latency: bool = True  # False if it shortens the copy of an input instead
+
+
+@dataclass(frozen=True, repr=False)
 class Benchmark:
     """The times of a plan and its steps. Totals are of a whole inference, even after `select`."""
 
@@ -162,6 +177,8 @@ class Benchmark:
     launch_us: float
     wait_us: float
     copy_us: float
+    # A measured latency, less its steps and copies. It is below 0 if steps take longer when apart.
+    other_us: float
     macs: int
     floor_us: float | None
     peaks: Peaks | None
@@ -171,6 +188,18 @@ class Benchmark:
     old_latency_us: float | None = None
     patterns: tuple[str, ...] = ()  # that the layers were selected by
     sweep: tuple["Benchmark", ...] = ()  # the same model at several batch sizes
+    advice: tuple[Advice, ...] = ()  # the largest saving of latency first
+    untried: tuple[AdviceKind, ...] = ()  # changes that might save, but are slow to time
+
+    def __repr__(self) -> str:
+        where = f"on {self.workload.device} at batch {self.workload.batch}"
+        steps = counted(len(self.layers), "step")
+        return f"<Benchmark: {self.latency_us:,.1f} µs, {self.timing}, {where}; {steps}>"
+
+    def _repr_html_(self) -> str:
+        from im2cube.report.notebook import benchmark_html
+
+        return benchmark_html(self)
 
     @property
     def latency_us(self) -> float:
@@ -229,6 +258,7 @@ class Benchmark:
             "launch_us": self.launch_us,
             "wait_us": self.wait_us,
             "copy_us": self.copy_us,
+            "other_us": self.other_us,
             "macs": self.macs,
             "floor_us": self.floor_us,
             "peaks": self.peaks and asdict(self.peaks),
@@ -237,6 +267,8 @@ class Benchmark:
             "layers": [layer.as_dict() for layer in self.layers],
             "operators": [asdict(total) for total in self.by_operator()],
             "sweep": [{"batch": each.workload.batch, **each._totals()} for each in self.sweep],
+            "advice": [asdict(each) for each in self.advice],
+            "untried": self.untried,
         }
 
     def _totals(self) -> dict[str, float]:

@@ -48,6 +48,13 @@ def bench(
     ] = None,
     warmup: Annotated[int, Option(metavar="N", help="Untimed runs first.")] = 5,
     repeats: Annotated[int, Option(metavar="N", help="Timed runs.")] = 30,
+    advice: Annotated[
+        bool | None,
+        Option(
+            "--advice/--no-advice",
+            help="On sim, time changes to the model that may save. Default: if that is quick.",
+        ),
+    ] = None,
     compare: Annotated[
         Path | None, Option(metavar="OLD.json", help="Show the change from an earlier --json file.")
     ] = None,
@@ -70,14 +77,19 @@ def bench(
     baseline = Baseline.read(compare) if compare else None
     first, *others = batch_sizes(batches, shared.batch) or (None,)
 
-    def timed(batch: int | None, timeline: bool = False) -> "Benchmark":
+    def timed(
+        batch: int | None, timeline: bool = False, advice: bool | None = False
+    ) -> "Benchmark":
         with replace(shared, batch=batch).open(source, without_card="sim") as session:
             feeds = settle_on(session, photos, inputs) if inputs else None
             plan_for(session, feeds or seeded_feeds(session.model))
             with progress(f"Timing batch {batch}" if batches else "Timing"):
-                return measure(session, feeds, warmup=warmup, repeats=repeats, timeline=timeline)
+                runs = {"warmup": warmup, "repeats": repeats}
+                return measure(session, feeds, **runs, timeline=timeline, advice=advice)
 
-    result = timed(first, timeline=bool(trace or reports.html))
+    if advice is None and (layer or not model):  # the question is about one layer
+        advice = False
+    result = timed(first, bool(trace or reports.html), advice)
     if layer:
         result = result.select(layer)
     if batches:
@@ -91,8 +103,8 @@ def bench(
     if reports.csv:
         sheets.write_benchmark(reports.csv, result)
     if reports.html:
-        flags = {"layer": layer, "batches": batches, "compare": compare, "weights": shared.weights}
-        html.write_page(reports.html, name, None, result, **flags)
+        flags = {"layer": layer, "batches": batches, "compare": compare}
+        html.write_page(reports.html, name, None, result, **shared.model_flags(), **flags)
     output.write_json(result.as_dict())
     show(output, terminal.benchmark_screen(name, result, terminal_width()))
 

@@ -60,7 +60,7 @@ def demo(*, html: HtmlOption = None, shared: SharedFlags, output: Output) -> Non
             timed = bench(session, batch.feeds, timeline=html is not None)
     name = f"{'untrained ' if untrained else ''}{MODEL}"
     if html:
-        write_page(html, name, checked, timed)
+        write_page(html, name, checked, timed, **shared.model_flags())
     parts = {"run": results.document(), "validate": checked.as_dict(), "bench": timed.as_dict()}
     output.write_json({"model": MODEL, "untrained": untrained, "device": device, **parts})
     top = parts["run"]["results"][0]["top"]

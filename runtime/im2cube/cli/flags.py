@@ -126,6 +126,10 @@ class SharedFlags:
         }
         return options_for(model, given | changes, without_card)
 
+    def model_flags(self) -> dict[str, object]:
+        """The flags that shape the model, which a session's options do not hold."""
+        return {"batch": self.batch, "shape": self.shape, "weights": self.weights}
+
     def shapes(self) -> dict[str, Shape]:
         for name, (first, *others) in self._shapes_by_input().items():
             if other := next((each for each in others if each != first), None):

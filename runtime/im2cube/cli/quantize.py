@@ -20,8 +20,6 @@ from im2cube.common.wording import abridge, counted, format_bytes
 if TYPE_CHECKING:
     from im2cube.quantize import Quantized, Times
 
-_SHOWN = 5  # of the most sensitive layers
-
 
 def quantize(
     model: ModelArgument,
@@ -88,6 +86,7 @@ def quantize(
 
 
 def _show_accuracy(result: "Quantized", file: Path, output: Output) -> None:
+    from im2cube.report.quantization import most_sensitive
     from im2cube.report.text import small
 
     size, done = format_bytes(result.model.ByteSize()), counted(len(result.quantized), "layer")
@@ -105,13 +104,10 @@ def _show_accuracy(result: "Quantized", file: Path, output: Output) -> None:
         top = "" if same is None else f"; the top class is the same in {same:.0%}"
         error = f"relative L2 error {small(each.relative_l2)}, SNR {each.snr_db:.1f} dB"
         output.say(f"  {each.name}: {error}{top}")
-    output.say("\nThe most sensitive layers, each quantized alone:")
-    columns = ["node", "operator", "output error", "own SNR, dB", "saturated"]
-    rows = (
-        [x.node, x.operator, small(x.output_error), f"{x.snr_db:.1f}", f"{x.saturated:.3%}"]
-        for x in result.layers[:_SHOWN]
-    )
-    output.table(columns, rows, right=columns[2:])
+    heading, columns, layers = most_sensitive(result)
+    output.say(f"\n{heading}:")
+    rows = ([column.text(layer) for column in columns] for layer in layers)
+    output.table([x.header for x in columns], rows, right=[x.header for x in columns if x.numeric])
 
 
 def _show_times(times: "Sequence[Times]", output: Output) -> None:

@@ -83,7 +83,7 @@ def validate(
         if reports.html:
             with progress("Timing"):
                 timed = bench(session, batch.feeds, timeline=True)
-            flags = {"golden": golden, **limits, **asdict(photos), "weights": shared.weights}
+            flags = {"golden": golden, **limits, **asdict(photos), **shared.model_flags()}
             given = {key: value for key, value in flags.items() if value is not False}
             given["tolerance"] = None if tolerance == 1 else tolerance
             html.write_page(reports.html, name, result, timed, **given)

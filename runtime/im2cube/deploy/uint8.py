@@ -9,7 +9,7 @@ import onnx
 from im2cube.common.arrays import Array, Shape, is_float
 from im2cube.errors import InputError
 from im2cube.inputs.preprocessing import Preprocessing
-from im2cube.inputs.shapes import CHANNEL_COUNTS, channel_axis
+from im2cube.inputs.shapes import photo_axis
 from im2cube.model import Emitter, Model, Names, ValueInfo
 from im2cube.model.protos import nested_nodes, subgraphs
 
@@ -27,7 +27,7 @@ def take_bytes(
     Each keeps its name and its order of channels. Returns the inputs' new shapes, at each size.
     """
     shapes = sizes[0]
-    axes = {info.name: _channels(info, shapes[info.name]) for info in model.inputs}
+    axes = {info.name: photo_axis(info, shapes[info.name]) for info in model.inputs}
     if not any(axes.values()):
         given = ", ".join(f"{i.name!r} {i.dtype} {list(shapes[i.name])}" for i in model.inputs)
         raise InputError(
@@ -60,14 +60,6 @@ def take_bytes(
     if not any(entry.domain in ("", "ai.onnx") for entry in proto.opset_import):
         proto.opset_import.append(onnx.helper.make_opsetid("", 13))
     return changed
-
-
-def _channels(info: ValueInfo, shape: Shape) -> int | None:
-    """The channel axis, if the input is a batch of images."""
-    if len(shape) != 4 or not (is_float(info.dtype) or info.dtype == np.uint8):
-        return None
-    axis = channel_axis(ValueInfo(info.name, list(shape), info.type, info.dtype))
-    return axis if axis and shape[axis] in CHANNEL_COUNTS else None
 
 
 def _prologue(

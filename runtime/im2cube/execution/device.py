@@ -20,6 +20,16 @@ def unobserved(name: str, graph: Graph) -> None:
     """The `Observer` of ordinary planning, which does nothing."""
 
 
+def least_bytes(step: Step, read: int, written: int) -> int:
+    """The bytes that a step must move, given those of its inputs and outputs.
+
+    One that only copies, such as a Slice, need read no more than it writes.
+    """
+    return (
+        step.op.weight_bytes(step) + (min(read, written) if step.op.moves_data else read) + written
+    )
+
+
 @dataclass(frozen=True)
 class PlanStep:
     """A row of `inspect`, `validate` and `bench`: work whose inputs and outputs can be read.
@@ -34,7 +44,7 @@ class PlanStep:
     outputs: tuple[str, ...]
     precision: str  # what weights and results are rounded to: fp16, bf16, fp32 or "exact"
     macs: int = 0
-    bytes: int = 0  # inputs, weights and outputs, once each
+    bytes: int = 0  # inputs, weights and outputs, once each, less what a copy leaves alone
     tiling: str = ""
     buffers: Mapping[str, int] = field(default_factory=dict)  # bytes of each on-chip memory
     rounding: Rounding = field(default_factory=Rounding)  # for the error bounds of `validate`
@@ -107,6 +117,8 @@ class StepTime:
     waits: Sequence[tuple[float, float]] = ()  # with a timeline: each barrier's start and length
     slices: int = 1  # of the batch, which run in turn; a timeline shows the first
     copy_us: float = 0.0  # copies between host and device, just before this step
+    # The share of its time, without the wait, that each pipe or other cause holds it up for.
+    critical_path: Mapping[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from im2cube.common.arrays import Shape
+import numpy as np
+
+from im2cube.common.arrays import Shape, is_float
 from im2cube.errors import InputError
 from im2cube.execution.batching import with_input_shapes
 from im2cube.model import Model, ValueInfo, with_nested
@@ -102,3 +104,11 @@ def class_count(model: Model) -> int | None:
         return None
     sizes = [size for size in shape[1:] if size != 1]
     return sizes[0] if len(sizes) == 1 and isinstance(sizes[0], int) else None
+
+
+def photo_axis(info: ValueInfo, shape: Shape) -> int | None:
+    """The channel axis, if the input is a batch of images."""
+    if len(shape) != 4 or not (is_float(info.dtype) or info.dtype == np.uint8):
+        return None
+    axis = channel_axis(ValueInfo(info.name, list(shape), info.type, info.dtype))
+    return axis if axis and shape[axis] in CHANNEL_COUNTS else None

@@ -13,6 +13,7 @@ import onnx
 
 from im2cube.common.arrays import Shape
 from im2cube.common.files import check_not_read, write_whole
+from im2cube.common.wording import counted
 from im2cube.errors import HostFallbackWarning, InputError, ModelError
 from im2cube.graph.node_flow import has_weights
 from im2cube.graph.passes.assign_types import all_kept_nodes, check_patterns
@@ -33,11 +34,11 @@ from im2cube.session import Session
 DEFAULT_MAX_ERROR = 0.1
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Quantized:
     """What `quantize` returns: the model, and what quantization costs it."""
 
-    model: onnx.ModelProto = field(repr=False)
+    model: onnx.ModelProto
     inputs: int  # how many were given
     measured_inputs: int  # how many of those were held out, to find the errors from
     quantized: tuple[str, ...]  # the nodes whose weights are now 8-bit
@@ -47,7 +48,16 @@ class Quantized:
     max_error: float
     outputs: tuple[OutputError, ...]
     layers: tuple[LayerError, ...]  # the most sensitive first, whether quantized or not
-    _time: Callable[[], tuple[Times, ...]] = field(repr=False, compare=False)
+    _time: Callable[[], tuple[Times, ...]] = field(compare=False)
+
+    def __repr__(self) -> str:
+        layers = f"{counted(len(self.quantized), 'layer')} in int8, {len(self.kept_float)} in float"
+        return f"<Quantized: {layers}; error {self.error:.2g}>"
+
+    def _repr_html_(self) -> str:
+        from im2cube.report.notebook import quantized_html
+
+        return quantized_html(self)
 
     @cached_property
     def times(self) -> tuple[Times, ...]:

@@ -1,16 +1,18 @@
 """The columns of every table, in the terminal and on the page."""
 
+from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from typing import Any, Generic, TypeAlias, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 from im2cube.bench.result import PIPES, Benchmark, Layer
 from im2cube.common.arrays import Shape
 from im2cube.execution.device import PlanStep
 from im2cube.report import text
-from im2cube.validate.result import StepCheck, Validation
+from im2cube.validate.result import QuantizationCost, StepCheck, Validation
 
 T = TypeVar("T")
+_CAUSES_SHOWN = 3
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,7 @@ class Row:
     check: StepCheck | None = None
     layer: Layer | None = None
     last: int | None = None  # the index of its last step, if the row merges several
+    costs: Sequence[QuantizationCost] = ()  # of its layers
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,12 +45,23 @@ class ColumnOf(Generic[T]):
 Column: TypeAlias = ColumnOf[Row]
 
 
+class Table(NamedTuple):
+    """Rows of any one type, with their columns and a heading."""
+
+    heading: str
+    columns: Sequence[ColumnOf[Any]]
+    rows: Sequence[Any]
+
+
 def rows_of(validation: Validation | None, benchmark: Benchmark | None) -> list[Row]:
     """The steps of either result, or of both where they come from one plan."""
     checks = dict(enumerate(validation.steps)) if validation else {}
     if benchmark:
-        return [Row(x.index, x.step, x.shape, checks.get(x.index), x) for x in benchmark.layers]
-    return [Row(index, check.step, check.shape, check) for index, check in checks.items()]
+        rows = [Row(x.index, x.step, x.shape, checks.get(x.index), x) for x in benchmark.layers]
+    else:
+        rows = [Row(index, check.step, check.shape, check) for index, check in checks.items()]
+    costs = {cost.node: cost for cost in validation.costs} if validation else {}
+    return [replace(row, costs=[costs[n] for n in row.step.nodes if n in costs]) for row in rows]
 
 
 def filled(columns: Sequence[ColumnOf[T]], rows: Sequence[T]) -> list[ColumnOf[T]]:
@@ -107,6 +121,24 @@ def _worst(share: float) -> str:
     return f"{text.large(share)}×" if share < 1e12 else "inf"
 
 
+def _critical_path(row: Row) -> str | None:
+    shares = Counter(row.layer.critical_path if row.layer else {}).most_common(_CAUSES_SHOWN)
+    return ", ".join(f"{cause} {share:.0%}" for cause, share in shares) or None
+
+
+def _owner(row: Row, figure: str) -> str | None:
+    """The layer of a fused step that its figure of this name was taken at."""
+    value = getattr(row.check, figure, None)
+    if value is None or len(row.step.nodes) < 2 or (figure == "saturated" and not value):
+        return None
+    return next((cost.node for cost in row.costs if getattr(cost, figure) == value), None)
+
+
+def _bad_node(row: Row) -> str | None:
+    fails = row.check and row.check.status == "fail" and len(row.step.nodes) > 1
+    return row.check.bad_node if row.check and fails else None
+
+
 def _buffers(row: Row) -> str | None:
     sizes = row.step.buffers.items()
     return ", ".join(f"{name} {-(-size // 1024)}" for name, size in sizes if size) or None
@@ -121,11 +153,11 @@ LIMITS = {
     "fixpipe": "the Cube's stores",
     "vec": "Vector arithmetic",
     "scalar": "issuing instructions",
-    "latency": "no pipe is kept busy",
+    "latency": "waiting for results, flags and memory to answer",
     "barrier": "the wait is longer than the work",
     "launch": "the launch is longer than the work",
-    "compute": "MACs set its floor",
-    "memory": "bytes set its floor",
+    "compute": "its multiply-adds",
+    "memory": "the bandwidth that all cores share",
 }
 
 INDEX = Column(
@@ -166,6 +198,13 @@ SNR = _checked("SNR dB", "against the float model", lambda c: c.snr_db, "{:.1f}"
 SATURATED = _checked(
     "saturated", "values outside the 8-bit range", lambda c: c.saturated, "{:.2%}".format
 )
+SNR_AT = _words(
+    "SNR at", "the layer with that SNR, the step's lowest", lambda r: _owner(r, "snr_db")
+)
+SATURATED_AT = _words(
+    "saturated at", "the layer that saturates most", lambda r: _owner(r, "saturated")
+)
+BAD_NODE = _words("bad node", "the node that a failing step is blamed on", _bad_node)
 STATUS = _words("status", "whether the step is within its tolerance", _status)
 
 TIME = _timed("µs", "the kernel's time, with any wait", lambda layer: layer.us)
@@ -199,8 +238,12 @@ FLOOR = _timed("floor", "the least µs that MACs and bytes allow", lambda layer:
 OF_PEAK = _timed(
     "of peak", "floor over µs; 100% is the roofline", lambda layer: layer.floor_share, text.percent
 )
-BOUND = _words("bound", "what limits the step", lambda row: row.layer and row.layer.bound)
+BOUND = _words("bound", "what would have to be faster", lambda row: row.layer and row.layer.bound)
+CRITICAL = _words("critical path", "what most of its own time is spent waiting for", _critical_path)
 BUSY = [_pipe(name) for name in PIPES]
 
 CHECK_COLUMNS = [ERROR, DRIFT, COSINE, MAX_ABS, OFF_BY_ONE, SNR, SATURATED, WORST, STATUS]
+# For tables with room to say which node of a fused step a figure belongs to.
+NAMED_CHECK_COLUMNS = [ERROR, DRIFT, COSINE, MAX_ABS, OFF_BY_ONE, SNR, SNR_AT, SATURATED]
+NAMED_CHECK_COLUMNS += [SATURATED_AT, WORST, STATUS, BAD_NODE]
 QUANTIZED_COLUMNS = [OFF_BY_ONE, SNR, SATURATED]

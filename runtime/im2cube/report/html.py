@@ -4,22 +4,26 @@ import math
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import asdict
+from datetime import datetime
 from pathlib import Path
 from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from im2cube.bench.result import Benchmark, Layer
-from im2cube.common.files import write_whole
+from im2cube.common.files import release, write_whole
 from im2cube.common.wording import counted, printable
 from im2cube.execution.device import Span
 from im2cube.report import columns as c
 from im2cube.report import summary, text, timing
 from im2cube.report.columns import Column, Row
-from im2cube.validate.result import Validation
+from im2cube.report.quantization import lossiest
+from im2cube.report.table import short_nodes
+from im2cube.validate.result import QuantizationCost, Validation
 
 _FLOW = ("scalar", "mte2", "mte1", "mac", "vec", "fixpipe", "mte3")  # in the order of data flow
 _BARS = 400  # on a track, over the step's length; more would be too thin to see
+_NAMES_WIDTH = 30  # characters, in the list of the slowest steps
 
 
 def write_page(
@@ -30,8 +34,8 @@ def write_page(
     times = c.time_columns(timed)
     # On a phone, only the first few columns are in view beside the names.
     first = [c.INDEX, c.NODES, c.STATUS, *times[: times.index(c.P90)], c.SHARE]
-    rest = [c.OPERATOR, c.SHAPE, c.UNIT, *c.types_of(rows), *c.CHECK_COLUMNS, *times, *c.BUSY]
-    columns = c.filled([*dict.fromkeys([*first, *rest, c.TILING])], rows)
+    rest = [c.OPERATOR, c.SHAPE, c.UNIT, *c.types_of(rows), *c.NAMED_CHECK_COLUMNS, *times]
+    columns = c.filled([*dict.fromkeys([*first, *rest, c.CRITICAL, *c.BUSY, c.TILING])], rows)
     headlines, findings = timing.latency(timed), []
     notes = [summary.settings(timed.workload.options, flags), *timing.notes(timed)]
     if checked:
@@ -40,12 +44,45 @@ def write_page(
         if checked.advice:
             findings[:0] = summary.advice(checked.advice, checked.workload.precision)
         notes.insert(1, summary.accounts([check.step for check in checked.steps], checked.idle))
-    tables = {
-        f"Totals by operator, {timed.device_timing}": timing.by_operator(timed),
-        f"By batch size, {timed.timing}": timing.by_batch(timed),
+    costs = checked.costs if checked else ()
+    step_of = {node: row.index for row in rows for node in row.step.nodes}
+    data = {
+        "peaks": timed.peaks and asdict(timed.peaks),
+        "steps": [_step(row, columns, timed) for row in rows],
+        "losses": [_loss(cost, step_of[cost.node]) for cost in costs if cost.node in step_of],
     }
-    steps = [_step(row, columns, timed) for row in rows]
+    page = render(
+        "page.html",
+        title=summary.title(name, timed.workload, (row.step for row in rows)),
+        headlines=headlines,
+        findings=findings,
+        notes=notes,
+        written=datetime.now().astimezone(),
+        release=release(),
+        checked=checked is not None,
+        timing=timed.device_timing,
+        has_roofline=timed.peaks is not None and timed.macs > 0,
+        has_timeline=any(layer.timeline for layer in timed.layers),
+        slowest=timing.slowest(timed),
+        advice=timing.advice(timed),
+        lossiest=lossiest(costs),
+        step_of=step_of,
+        columns=columns,
+        names=c.NODES,
+        few_names=short_nodes(_NAMES_WIDTH),
+        rows=rows,
+        totals=[timing.by_operator(timed), timing.by_batch(timed)],
+        limits=c.LIMITS,
+        is_mixed=timed.timing == "mixed",
+        data=data,
+        sort_key=_sort_key,
+    )
+    with write_whole(path) as file:
+        file.write(page.encode())
 
+
+def render(template: str, **values: Any) -> str:
+    """A template of the folder `page`, filled in. Every value is escaped."""
     environment = Environment(
         loader=PackageLoader("im2cube.report", "page"),
         autoescape=True,
@@ -54,31 +91,26 @@ def write_page(
         lstrip_blocks=True,
     )
     environment.filters["printable"] = printable
-    page = environment.get_template("page.html").render(
-        title=summary.title(name, timed.workload),
-        headlines=headlines,
-        findings=findings,
-        notes=notes,
-        checked=checked is not None,
-        timing=timed.device_timing,
-        has_roofline=timed.peaks is not None and timed.macs > 0,
-        has_timeline=any(layer.timeline for layer in timed.layers),
-        columns=columns,
-        rows=rows,
-        tables=tables,
-        limits=c.LIMITS,
-        is_mixed=timed.timing == "mixed",
-        data={"peaks": timed.peaks and asdict(timed.peaks), "steps": steps},
-        sort_key=_sort_key,
-    )
-    with write_whole(path) as file:
-        file.write(page.encode())
+    return environment.get_template(template).render(**values)
 
 
 def _sort_key(column: Column, row: Row) -> str:
-    """What JavaScript reads as the cell's number. NaN sorts with the worst."""
-    value = column.value(row)
-    return "-Infinity" if value is None else repr(value) if math.isfinite(value) else "Infinity"
+    """What JavaScript reads as the cell's number. NaN sorts with the largest."""
+    if (value := column.value(row)) is None:
+        return ""
+    return repr(float(value)) if math.isfinite(value) else "-Infinity" if value < 0 else "Infinity"
+
+
+def _loss(cost: QuantizationCost, index: int) -> dict[str, Any]:
+    """A quantized layer as its chart draws it: by its errors, so that the worst is the highest."""
+    own, drift = (10 ** (-snr_db / 20) for snr_db in (cost.own_snr_db, cost.snr_db))
+    return {
+        "index": index,
+        "label": printable(f"{cost.node}, in step {index}"),
+        "error": own if math.isfinite(own) else 0,
+        "drift": drift if math.isfinite(drift) else 0,
+        "checked": f"own SNR {cost.own_snr_db:.1f} dB, SNR {cost.snr_db:.1f} dB",
+    }
 
 
 def _step(row: Row, columns: list[Column], timed: Benchmark) -> dict[str, Any]:
@@ -95,7 +127,7 @@ def _step(row: Row, columns: list[Column], timed: Benchmark) -> dict[str, Any]:
         drawn |= {"own": layer.own_us, "wait": layer.wait_us, "floor": layer.floor_us}
     drawn |= {"launch": layer.launch_us, "copy": layer.copy_us}
     keys = ("error", "drift", "own", "wait", "launch", "copy", "floor")
-    parts = said(c.OWN, c.WAIT, c.LAUNCH, c.COPY, c.FLOOR, c.SHARE, c.BOUND)
+    parts = said(c.OWN, c.WAIT, c.LAUNCH, c.COPY, c.FLOOR, c.SHARE, c.BOUND, c.CRITICAL)
     return {
         "index": row.index,
         "label": printable(f"{row.index}: {c.NODES.text(row)} ({row.step.operator})"),
@@ -118,13 +150,15 @@ def _pipeline(layer: Layer) -> dict[str, Any]:
     length = layer.us / layer.slices
     # A core may run ahead. Before a barrier it only fetches weights, which may be much earlier.
     lead = length * (0.05 if layer.waits else 0.25)
-    last = {span.core.split()[0]: span.core for span in sorted(layer.timeline, key=_end)}
+    # A core with no work still issues instructions, and is of no interest.
+    work = [span for span in layer.timeline if span.pipe != "scalar"] or layer.timeline
+    last = {span.core.split()[0]: span.core for span in sorted(work, key=_end)}
     tracks, ahead = defaultdict(list), []
     for span in sorted(layer.timeline, key=lambda span: span.start_us):
         if span.core not in last.values():
             continue
         if span.start_us < -lead and _end(span) < 0:
-            ahead.append(span)
+            ahead += [span] * (span.pipe != "scalar")
         else:
             tracks[span.core, span.pipe].append(span)
     notes = []

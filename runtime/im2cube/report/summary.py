@@ -3,7 +3,7 @@
 import math
 import shlex
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import asdict
 from itertools import groupby
 
@@ -12,6 +12,7 @@ from im2cube.common.options import Options
 from im2cube.common.wording import abridge, counted
 from im2cube.execution.device import PlanStep
 from im2cube.report import text
+from im2cube.report.quantization import lossiest
 from im2cube.report.text import Line
 from im2cube.validate.drift import first_differing_choice
 from im2cube.validate.result import Advice, QuantizationCost, StepCheck, Validation
@@ -32,11 +33,14 @@ _UNCHECKED = {
 }
 
 
-def title(name: str, workload: Workload) -> str:
+def title(name: str, workload: Workload, steps: Iterable[PlanStep]) -> str:
+    """The model, the device, the input, and the type that the layers multiply in."""
+    types = workload.precision
+    multiplied = {step.precision for step in steps if step.macs}
+    if "int8" in multiplied:
+        types = "int8" if len(multiplied) == 1 else f"int8 and {types}"
     inputs = abridge([text.shape(shape) for shape in workload.inputs.values()], 3) or "none"
-    return (
-        f"{name} on {workload.device} ({workload.hardware}), {workload.precision}, input {inputs}"
-    )
+    return f"{name} on {workload.device} ({workload.hardware}), {types}, input {inputs}"
 
 
 def settings(options: Options, flags: Mapping[str, object]) -> Line:
@@ -117,7 +121,7 @@ def findings(result: Validation, most: int | None = _EXPLAINED) -> list[Line]:
 
 
 def _costs(costs: Sequence[QuantizationCost]) -> list[Line]:
-    worst = sorted(costs, key=lambda x: x.own_snr_db)[:_WORST_LAYERS]
+    worst = lossiest(costs).rows[:_WORST_LAYERS]
     layers = ", ".join(f"{each.node} ({each.own_snr_db:.1f} dB)" for each in worst)
     end = min((x.snr_db for x in costs if x.place == "end"), default=costs[-1].snr_db)
     fullest = max(costs, key=lambda x: x.saturated)

@@ -1,7 +1,6 @@
 """The screens of `validate`, `bench`, `inspect` and `demo`. A width of None has no limit."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 
 from im2cube.bench.result import Benchmark
 from im2cube.common.wording import format_bytes, printable
@@ -18,14 +17,15 @@ SCREEN_WIDTH = 100
 _UNLIMITED = 10_000
 _FEW_ROWS = 16  # up to this many rows, columns that do not fit get a second table
 _FOLDED = "Steps that do not fail may share a row, at their worst; --all lists each."
-_EXPLAINED = (c.OWN, c.WAIT, c.HOST, c.COPY, c.SPREAD, c.SHARE, c.FLOOR, c.OF_PEAK)
+_EXPLAINED = (c.OWN, c.WAIT, c.HOST, c.COPY, c.SPREAD, c.SHARE, c.FLOOR, c.OF_PEAK, c.CRITICAL)
 _LEGEND = "error: the step's own. drift: accumulated. worst: an element's error over its tolerance."
 
 
 def validation_screen(name: str, result: Validation, width: int | None, fold: bool) -> list[Line]:
     width = width or SCREEN_WIDTH
-    head = wrapped([Line(summary.title(name, result.workload))], width)
-    notes = [Line(), Line(_LEGEND), summary.accounts([x.step for x in result.steps], result.idle)]
+    steps = [check.step for check in result.steps]
+    head = wrapped([Line(summary.title(name, result.workload, steps))], width)
+    notes = [Line(), Line(_LEGEND), summary.accounts(steps, result.idle)]
     foot = wrapped(notes, width) + _conclusion(result, width)
     rows = c.rows_of(result, None)
     room = SCREEN_LINES - len(head) - len(foot) - 1
@@ -44,15 +44,26 @@ def validation_screen(name: str, result: Validation, width: int | None, fold: bo
 def benchmark_screen(name: str, result: Benchmark, width: int | None) -> list[Line]:
     rows = c.rows_of(None, result)
     columns = [c.INDEX, c.NODES, c.OPERATOR, c.SHAPE, c.UNIT, *c.types_of(rows)]
-    columns += [*c.time_columns(result), *c.BUSY, c.TILING]
-    spare = [[c.TILING], c.BUSY, [c.SPREAD], [c.BYTES], [c.FLOOR], [c.P90], [c.SHAPE], [c.MACS]]
+    columns += [*c.time_columns(result), c.CRITICAL, *c.BUSY, c.TILING]
+    spare = [
+        [c.TILING],
+        c.BUSY,
+        [c.CRITICAL],
+        [c.SPREAD],
+        [c.BYTES],
+        [c.FLOOR],
+        [c.P90],
+        [c.SHAPE],
+        [c.MACS],
+    ]
     spare += [[c.UNIT], [c.OF_PEAK], [c.OPERATOR], [c.PRECISION], [c.OLD], [c.BOUND]]
     spare += [[c.LAUNCH, c.COPY], [c.OWN], [c.SHARE], [c.WAIT]]
-    head = Line(f"{summary.title(name, result.workload)}; times are {result.device_timing}")
+    title = summary.title(name, result.workload, (row.step for row in rows))
+    head = Line(f"{title}; times are {result.device_timing}")
     lines = _screen([head], columns, spare, rows, [Line(), *timing.notes(result)], width)
     room = width or _UNLIMITED
     if len(rows) > 1:
-        totals = grid(*timing.by_operator(result), room)
+        totals = grid(*timing.by_operator(result)[1:], room)
         lines += [
             Line(),
             *slowest_steps(result, width),
@@ -61,21 +72,20 @@ def benchmark_screen(name: str, result: Benchmark, width: int | None) -> list[Li
             *totals,
         ]
     if result.sweep:
-        sweep = grid(*timing.by_batch(result), room)
+        sweep = grid(*timing.by_batch(result)[1:], room)
         lines += [Line(), Line(f"By batch size, {result.timing}:"), *sweep]
+    if advice := timing.advice(result):
+        lines += [Line(), *wrapped(advice, width or SCREEN_WIDTH)]
     return [*lines, Line(), *wrapped(timing.latency(result), width or SCREEN_WIDTH)]
 
 
-def slowest_steps(result: Benchmark, width: int | None, count: int = 5) -> list[Line]:
+def slowest_steps(result: Benchmark, width: int | None) -> list[Line]:
     """A heading, and a table of the steps with the most time of their own."""
     width = width or SCREEN_WIDTH
-    rows = c.rows_of(None, replace(result, layers=tuple(result.slowest(count))))
-    times = [c.OWN, c.WAIT] if result.wait_us else [c.TIME]
-    columns = [c.INDEX, c.NODES, c.OPERATOR, *c.types_of(rows), *times, c.SHARE, c.BOUND]
+    heading, columns, rows = timing.slowest(result)
     spare = [[c.BOUND], [c.PRECISION], [c.OPERATOR], [c.WAIT]]
-    columns = fitting(c.filled(columns, rows), rows, width, spare)
-    heading = wrapped([Line(f"Slowest steps, in {result.device_timing} µs:")], width)
-    return heading + table(columns, rows, width) if rows else []
+    columns = fitting(columns, rows, width, spare)
+    return wrapped([Line(f"{heading}:")], width) + table(columns, rows, width) if rows else []
 
 
 def _legend(columns: Sequence[Column], rows: Sequence[Row]) -> list[Line]:
@@ -108,7 +118,7 @@ def plan_screen(
         summary.accounts([row.step for row in rows], idle),
         Line(f"{text.large(sum(row.step.macs for row in rows))} MACs; {sizes}."),
     ]
-    head = [Line(summary.title(name, workload))]
+    head = [Line(summary.title(name, workload, (row.step for row in rows)))]
     return _screen(head, [*columns, c.TILING, c.BUFFERS], spare, rows, foot, width)
 
 
@@ -116,7 +126,8 @@ def demo_screen(
     name: str, answer: str | None, checked: Validation, timed: Benchmark, width: int | None
 ) -> list[Line]:
     width = width or SCREEN_WIDTH
-    head = [Line(summary.title(name, timed.workload)), Line(), *[Line(answer or "")] * bool(answer)]
+    title = summary.title(name, timed.workload, (layer.step for layer in timed.layers))
+    head = [Line(title), Line(), *[Line(answer or "")] * bool(answer)]
     return [
         *wrapped(head, width),
         *_conclusion(checked, width),

@@ -1,15 +1,19 @@
 """What sums up a benchmark, shared by the terminal and the HTML page."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from im2cube.bench.result import Benchmark
 from im2cube.common.wording import counted
+from im2cube.report import columns as c
 from im2cube.report import text
-from im2cube.report.columns import ColumnOf, filled
+from im2cube.report.columns import ColumnOf, Table, filled
 from im2cube.report.text import Line
 
 _NOISY = 0.25  # a spread above this gets a warning
+_SLOWEST = 5
+_ROUGHLY = 0.01  # medians of the parts never add up to exactly the median of the whole
 
 
 class TotalRow(NamedTuple):
@@ -88,6 +92,9 @@ def notes(result: Benchmark) -> list[Line]:
             f" {text.micros(result.floor_us or 0)} µs, {text.percent(share)} of the time."
         )
     lines = [Line(work), *_fusion(result), *_parts(result)]
+    if result.other_us < -_ROUGHLY * result.latency_us:
+        apart = f"Timed apart, the steps take {text.micros(result.latency_us - result.other_us)} µs"
+        lines.append(Line(f"{apart}, which is more than the latency. Shares are of that sum."))
     if result.patterns:
         lines.append(Line("--layer chose the steps shown. The latency is the whole model's."))
     if result.calibration:
@@ -102,7 +109,31 @@ def notes(result: Benchmark) -> list[Line]:
     return lines
 
 
-def by_operator(result: Benchmark) -> tuple[list[ColumnOf[TotalRow]], list[TotalRow]]:
+def advice(result: Benchmark) -> list[Line]:
+    """The changes to the model that would save most, under a heading; or nothing."""
+    lines = [Line("Changes to the model, each with its modelled saving:")]
+    for each in result.advice:
+        share = (
+            f"{each.saving_us / result.device_us:.0%}" if each.in_latency else "not in the latency"
+        )
+        lines.append(Line(f"{text.micros(each.saving_us)} µs ({share}): {each.text}."))
+    if result.untried:
+        kinds = ", ".join(kind.replace("_", " ") for kind in result.untried)
+        lines.append(
+            Line(f"Not tried, as each takes about as long as this run: {kinds}. Add --advice.")
+        )
+    return lines if lines[1:] else []
+
+
+def slowest(result: Benchmark) -> Table:
+    """The steps with the most time of their own."""
+    rows = c.rows_of(None, replace(result, layers=tuple(result.slowest(_SLOWEST))))
+    times = [c.OWN, c.WAIT] if result.wait_us else [c.TIME]
+    columns = [c.INDEX, c.NODES, c.OPERATOR, *c.types_of(rows), *times, c.SHARE, c.BOUND]
+    return Table(f"Slowest steps, in {result.device_timing} µs", filled(columns, rows), rows)
+
+
+def by_operator(result: Benchmark) -> Table:
     """The totals of the steps shown. If those are all, the costs between them make up 100%."""
     rows = []
     for total in result.by_operator():
@@ -115,11 +146,12 @@ def by_operator(result: Benchmark) -> tuple[list[ColumnOf[TotalRow]], list[Total
         costs = _costs(result)
         whole = sum(row.us or 0 for row in rows) + sum(costs.values())
         rows += [TotalRow(f"({name})", None, us, us / whole) for name, us in costs.items()]
-    return filled(_TOTAL_COLUMNS, rows), rows
+    return Table(f"Totals by operator, {result.device_timing}", filled(_TOTAL_COLUMNS, rows), rows)
 
 
-def by_batch(result: Benchmark) -> tuple[list[ColumnOf[Benchmark]], Sequence[Benchmark]]:
-    return filled(_SWEEP_COLUMNS, result.sweep), result.sweep
+def by_batch(result: Benchmark) -> Table:
+    columns = filled(_SWEEP_COLUMNS, result.sweep)
+    return Table(f"By batch size, {result.timing}", columns, result.sweep)
 
 
 def _kinds(op_types: Sequence[str]) -> str:
@@ -143,6 +175,7 @@ def _of_peak(result: Benchmark) -> float | None:
 def _costs(result: Benchmark) -> dict[str, float]:
     """The device's time between steps, by its cause."""
     costs = {"barriers": result.wait_us, "launches": result.launch_us, "copies": result.copy_us}
+    costs["between steps"] = max(result.other_us, 0.0)
     return {name: us for name, us in costs.items() if us}
 
 
@@ -155,7 +188,7 @@ def _fusion(result: Benchmark) -> list[Line]:
 def _parts(result: Benchmark) -> list[Line]:
     """A sentence on how the device's time divides, with what the cycle model assumes."""
     costs = _costs(result)
-    own = {"steps": result.device_us - sum(costs.values())}
+    own = {"steps": max(result.device_us - sum(costs.values()), 0.0)}
     if result.host_us and result.timing == "measured":
         costs["host steps"] = result.host_us
     if not costs or not result.device_us:

@@ -3,6 +3,7 @@
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal, TypeAlias
 
+from im2cube.common.wording import counted
 from im2cube.execution.device import PlanStep
 from im2cube.validate.metrics import Metrics, decibels
 from im2cube.validate.pattern import Fault
@@ -107,7 +108,7 @@ class WrongShape:
     expected: tuple[int, ...]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, repr=False)
 class Validation:
     workload: Workload
     steps: tuple[StepCheck, ...]
@@ -122,6 +123,18 @@ class Validation:
     max_peak_drift: float | None = None
     costs: tuple[QuantizationCost, ...] = ()  # of quantization, if the golden model is in float
     golden: GoldenTensors | None = None
+
+    def __repr__(self) -> str:
+        verdict = "passed" if self.passed else "failed"
+        if not self.passed and self.first_bad:
+            verdict += f" at {self.first_bad!r}"
+        steps = counted(len(self.steps), "step")
+        return f"<Validation: {verdict} on {self.workload.device}; {steps}, drift {self.drift:.2g}>"
+
+    def _repr_html_(self) -> str:
+        from im2cube.report.notebook import validation_html
+
+        return validation_html(self)
 
     @property
     def failures(self) -> list[StepCheck]:

@@ -42,6 +42,14 @@ def test_each_step_has_the_ratios_of_its_own_phases(record):
     assert load.pipes["mte2"] > 0.8 > load.pipes["vec"] == 0
 
 
+def test_a_critical_path_has_each_delay_that_led_to_the_end(record):
+    spin, _ = run([((0, 1), record("phases"))]).steps
+    cycles = {"scalar": MODEL.scalar_instruction, "vec": 100, "latency": MODEL.vector_latency}
+    assert spin.critical_path == pytest.approx(
+        {cause: each / sum(cycles.values()) for cause, each in cycles.items()}
+    )
+
+
 def test_l2_starts_empty_and_lasts_from_launch_to_launch(record):
     trace = record("load", 0, 1, 8192, 0, 0, 0)
     first, second = (step.samples_us[0] for step in run([((0,), trace), ((1,), trace)]).steps)
@@ -54,7 +62,9 @@ def test_a_timeline_runs_from_the_start_of_its_step(record):
     assert not run(launches).steps[0].timeline
     result = run(launches, timeline=True)
     first, second = result.steps
-    assert len(first.timeline) == 8 * 3
+    issuing = [span.us for span in first.timeline if span.pipe == "scalar"]
+    assert len(first.timeline) - len(issuing) == 8 * 3
+    assert sum(issuing) == pytest.approx(first.pipes["scalar"] * first.samples_us[0])
     assert all(0 < step.timeline[0].start_us < 0.1 for step in (first, second))
     loads = [span for span in first.timeline if (span.core, span.pipe) == ("AIV 0", "mte2")]
     assert len(loads) == 8

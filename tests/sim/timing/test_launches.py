@@ -6,8 +6,10 @@ import pytest
 
 from im2cube.a2.target.chips import CHIPS
 from im2cube.a2.target.cycles import CycleModel
+from im2cube.sim.instructions.base import Pipe
 from im2cube.sim.timing import time_trace
 from im2cube.sim.timing.banks import L1Banks, L1Use
+from im2cube.sim.timing.critical_path import Cause
 from im2cube.sim.timing.memory import Cache
 
 MHZ = 1800
@@ -177,8 +179,17 @@ def test_load3d_by_stride_and_width(record, width, stride, each_fractal, faster_
 
 @pytest.mark.parametrize(("count", "start"), [(33, 34 * 10), (40, 10 + 7 * 330 + 2 * 10)])
 def test_a_full_queue_holds_up_other_pipes(record, count, start):
-    _, last = timing(record("backlog", count), timeline=True).spans[-1]
+    spans = timing(record("backlog", count), timeline=True).spans
+    *_, last = (span for _, span in spans if span.pipe != "scalar")
     assert (last.pipe, last.start_us * MHZ) == ("mte2", pytest.approx(start))
+
+
+def test_a_critical_path_crosses_cores_and_has_no_gap(record):
+    timed = timing(record("barrier", 0, blocks=3))
+    assert timed.critical_us.sum(axis=1) == pytest.approx(timed.phase_us)
+    # One core is late for the barrier, and then each does a little more.
+    assert timed.critical_us[:, Pipe.V].sum() * MHZ == pytest.approx(100 + 50)
+    assert timed.critical_us[:, Cause.BARRIER].sum() == pytest.approx(2)
 
 
 def test_a_barrier_costs_the_same_however_it_is_written(record):

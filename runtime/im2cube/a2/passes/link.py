@@ -20,7 +20,7 @@ from im2cube.a2.target.user_kernel import UserKernel
 from im2cube.common.arena import plan_arena
 from im2cube.common.arrays import precision_name
 from im2cube.errors import ModelError
-from im2cube.execution.device import PlanStep, Unit
+from im2cube.execution.device import PlanStep, Unit, least_bytes
 
 
 @dataclass(frozen=True)
@@ -202,19 +202,13 @@ def _summarise(pending: PendingStep, builder: Builder) -> PlanStep:
     """A step of an A2 plan as a row of a report."""
     graph, step = builder.graph, pending.step
     tensors = [*pending.inputs.items(), *pending.outputs.items()]
-    moved = sum(
-        graph.tensors[name].without_gaps.size * stored.desc.dtype.itemsize
-        for name, stored in tensors
-    )
     result = tensors[-1][1].desc
     lowered = pending.lowered
     # A fused classifier stores fp32, but its weights are no wider for that.
     working = step.types.output if step and step.parts else result.dtype
     if step and step.is_quantized:
         working = step.types.weight
-    if step:
-        moved += step.op.weight_bytes(step)
-    elif not lowered.operator:
+    if not step and not lowered.operator:
         lowered = replace(lowered, operator=f"To {result.layout.value} {type_code(result.dtype)}")
     return PlanStep.of(
         step,
@@ -224,8 +218,22 @@ def _summarise(pending: PendingStep, builder: Builder) -> PlanStep:
         inputs=pending.inputs,
         outputs=pending.outputs,
         precision=precision_name(working),
-        moved_bytes=moved if pending.stages else 0,
+        moved_bytes=_moved_bytes(pending, builder) if pending.stages else 0,
     )
+
+
+def _moved_bytes(pending: PendingStep, builder: Builder) -> int:
+    inputs, outputs = (
+        [
+            (stored, builder.graph.tensors[name].without_gaps.size * stored.desc.dtype.itemsize)
+            for name, stored in side.items()
+        ]
+        for side in (pending.inputs, pending.outputs)
+    )
+    # A part of a Concat or a Split that already lies in its place is not copied.
+    in_place = sum(min(m, n) for one, m in inputs for other, n in outputs if one.overlaps(other))
+    read, written = (max(sum(n for _, n in side) - in_place, 0) for side in (inputs, outputs))
+    return least_bytes(pending.step, read, written) if pending.step else read + written
 
 
 def _unit(pending: PendingStep) -> Unit:

@@ -8,7 +8,7 @@ from im2cube.cpu.plan.builder import CpuBuilder
 from im2cube.cpu.plan.program import CpuBuffer, CpuProgram
 from im2cube.cpu.plan.tensors import Descriptor, Tensors
 from im2cube.cpu.target import MACS_PER_ELEMENT, Target
-from im2cube.execution.device import Observer, PlanStep, unobserved
+from im2cube.execution.device import Observer, PlanStep, least_bytes, unobserved
 from im2cube.graph import Graph, Step
 from im2cube.lowering import Lowered, Lowerings
 from im2cube.lowering.blocks import find_blocks
@@ -75,8 +75,10 @@ def _describe(graph: Graph, step: Step, lowered: Lowered, names: Collection[str]
     `names` are the tensors of the graph as it was given: a pass may have added constants.
     """
     inputs = tuple(name for name in dict.fromkeys(step.inputs) if name in names)
-    edges = [graph.tensors[name].without_gaps for name in (*inputs, *step.outputs)]
-    weights = step.op.weight_bytes(step)
+    read, written = (
+        sum(graph.tensors[n].without_gaps.size * graph.tensors[n].dtype.itemsize for n in side)
+        for side in (inputs, step.outputs)
+    )
     return PlanStep.of(
         step,
         graph,
@@ -85,5 +87,5 @@ def _describe(graph: Graph, step: Step, lowered: Lowered, names: Collection[str]
         inputs=inputs,
         outputs=step.outputs,
         precision=step.types.precision,
-        moved_bytes=weights + sum(tensor.size * tensor.dtype.itemsize for tensor in edges),
+        moved_bytes=least_bytes(step, read, written),
     )

@@ -4,6 +4,7 @@
 // A chart is drawn in its element's own pixels, so text has one size at any width.
 function boxOf(svg, left = 44) {
   const { width, height } = svg.getBoundingClientRect();
+  svg.setAttribute("viewBox", `0 0 ${width} ${height}`); // so that it shrinks to fit on paper
   return { height, left, right: width - 14, top: 22, bottom: height - 34 };
 }
 
@@ -64,6 +65,17 @@ function frame(svg, box, { xName, yName = "", xTicks, y, legend = [] }) {
   for (const name of legend) add(keys, "span", { class: name }, name);
 }
 
+const NARROWEST = 3; // pixels of a column; a thinner one fades to nothing
+
+// The steps that get a column. With too many, each is the one of its neighbours that `weighs` most.
+function thinned(steps, box, weighs) {
+  const size = Math.max(Math.ceil((NARROWEST * steps.length) / Math.max(box.right - box.left, 1)), 1);
+  const shown = Array.from({ length: Math.ceil(steps.length / size) }, (_, at) =>
+    steps.slice(at * size, (at + 1) * size).reduce((a, b) => (weighs(b) > weighs(a) ? b : a)),
+  );
+  return [shown, size > 1 ? `step: the highest of each ${size}` : "step"];
+}
+
 // A chart with one column a step. `draw` fills each, and returns its tooltip.
 function byStep(svg, box, steps, options, draw) {
   const width = (box.right - box.left) / steps.length;
@@ -71,7 +83,7 @@ function byStep(svg, box, steps, options, draw) {
   const xTicks = linear(0, steps.length, box.left, box.right)
     .ticks.filter((at) => at in steps)
     .map((at) => [middle(at), steps[at].index]);
-  frame(svg, box, { xName: "step", xTicks, ...options });
+  frame(svg, box, { xTicks, ...options });
   steps.forEach((step, at) => {
     const group = add(svg, "g", { "data-step": step.index });
     const column = { x: middle(at) - width / 2, y: box.top, width, height: box.bottom - box.top };
@@ -81,10 +93,11 @@ function byStep(svg, box, steps, options, draw) {
   return middle;
 }
 
-function drawErrors(svg, steps) {
+function drawErrors(svg, every) {
   const box = boxOf(svg);
+  const [steps, xName] = thinned(every, box, (step) => (step.failed ? Infinity : step.error));
   const y = logarithmic(steps.flatMap((step) => [step.error, step.drift]), box.bottom, box.top);
-  const middle = byStep(svg, box, steps, { y, legend: ["error", "drift"] }, (group, step, x) => {
+  const middle = byStep(svg, box, steps, { y, xName, legend: ["error", "drift"] }, (group, step, x) => {
     if (step.error) add(group, "circle", { class: "error", cx: x, cy: y(step.error), r: 2.6 });
     return step.checked;
   });
@@ -92,18 +105,29 @@ function drawErrors(svg, steps) {
   add(svg, "polyline", { class: "curve", points });
 }
 
-function drawTimes(svg, steps) {
+function drawTimes(svg, every) {
   const box = boxOf(svg);
-  const costs = ["wait", "launch", "copy"].filter((cost) => steps.some((step) => step[cost]));
+  const costs = ["wait", "launch", "copy"].filter((cost) => every.some((step) => step[cost]));
   const total = (step) => costs.reduce((sum, cost) => sum + step[cost], step.own);
-  const y = linear(0, 1.05 * largest(steps.map(total)), box.bottom, box.top);
+  const isCrowded = NARROWEST * every.length > box.right - box.left;
+  const [steps, xName] = thinned(isCrowded ? every.filter(total) : every, box, total);
+  // A long copy would flatten every kernel, so it is cut off, and its length is written beside it.
+  const kernels = largest(steps.map((step) => total(step) - step.copy)) || Infinity;
+  const most = 1.05 * Math.min(largest(steps.map(total)), 2 * kernels);
+  const y = linear(0, most, box.bottom, box.top);
+  const longest = steps.find((step) => total(step) > most && total(step) === largest(steps.map(total)));
   const legend = new Set([...steps.filter((step) => step.own).map((step) => step.unit), ...costs]);
-  byStep(svg, box, steps, { y, yName: "µs", legend }, (group, step, middle, room) => {
+  byStep(svg, box, steps, { y, xName, yName: "µs", legend }, (group, step, middle, room) => {
     const [x, width] = [middle - 0.4 * room, 0.8 * room];
     let low = 0;
     for (const [name, us] of [[step.unit, step.own], ...costs.map((cost) => [cost, step[cost]])]) {
-      add(group, "rect", { class: name, x, width, y: y(low + us), height: y(0) - y(us) });
-      low += us;
+      const high = Math.min(low + us, most);
+      add(group, "rect", { class: name, x, width, y: y(high), height: y(low) - y(high) });
+      low = high;
+    }
+    if (step === longest) {
+      const anchor = middle > box.right / 2 ? "end" : "start";
+      add(group, "text", { x: middle, y: box.top - 4, "text-anchor": anchor }, `copy: ${plain(step.copy)} µs`);
     }
     if (step.floor) add(group, "path", { class: "floor", d: `M${x} ${y(step.floor)}h${width}` });
     return step.timed;

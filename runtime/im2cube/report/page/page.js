@@ -1,9 +1,10 @@
 "use strict";
 
 const find = (id) => document.getElementById(id);
-const { steps, peaks } = JSON.parse(find("data").textContent);
+const { steps, losses, peaks } = JSON.parse(find("data").textContent);
 const rows = [...document.querySelectorAll("tbody tr")];
 const stepAt = (index) => steps.find((step) => String(step.index) === String(index));
+const shownRows = () => rows.filter((row) => !row.hidden);
 let marked;
 
 function mark(step) {
@@ -34,16 +35,58 @@ function reveal(clicked) {
   (chart?.parentNode ?? row).scrollIntoView({ block: "nearest" });
 }
 
+const plainly = (text) => text.toLowerCase().replaceAll("×", "x");
+
+// A word with * or ? must match a whole name or cell, as with --layer. Any other may be a part.
+function matcher(word) {
+  if (!/[*?]/.test(word)) return (text) => text.includes(word);
+  const fits = (part, text, at) => [...part].every((c, i) => c === text[at + i] || c === "?");
+  const parts = word.split("*");
+  return (text) => {
+    let at = 0;
+    return parts.every((part, index) => {
+      const [isFirst, isLast] = [index === 0, index === parts.length - 1];
+      const room = text.length - part.length;
+      if (isLast && !isFirst) at = Math.max(at, room);
+      while (!isFirst && at <= room && !fits(part, text, at)) at += 1;
+      if (at > room || !fits(part, text, at)) return false;
+      at += part.length;
+      return !isLast || at === text.length;
+    });
+  };
+}
+
 function filterBy(text) {
-  const words = text.toLowerCase().split(/\s+/);
+  const words = plainly(text).split(/\s+/).filter(Boolean).map(matcher);
   for (const row of rows) {
-    const cells = [...row.querySelectorAll("td:not(.number)")];
-    const said = cells.map((cell) => cell.textContent.toLowerCase()).join("\n");
-    row.hidden = !words.every((word) => said.includes(word));
+    const parts = [...row.querySelectorAll(".name, td:not(.number, :has(.name))")];
+    const found = words.map((fits) => parts.filter((part) => fits(plainly(part.textContent))));
+    row.hidden = !found.every((some) => some.length);
+    for (const name of row.querySelectorAll(".name")) {
+      name.classList.toggle("match", found.flat().includes(name));
+    }
   }
-  const shown = rows.filter((row) => !row.hidden).length;
-  find("count").value = shown < rows.length ? `${shown} of ${rows.length} steps` : "";
+  const count = shownRows().length;
+  find("count").value = count < rows.length ? `${count} of ${rows.length} steps` : "";
   find("steps").scrollTop = 0;
+  draw();
+}
+
+// Tab stops at one row only, so that a long table is no trap. The arrow keys reach the others.
+function tabTo(stop) {
+  for (const row of rows) row.tabIndex = row === stop ? 0 : -1;
+}
+
+function onKey(event) {
+  const row = event.target.closest("[data-step]");
+  if (!row) return;
+  const shown = shownRows();
+  const at = shown.indexOf(row);
+  const next = { ArrowDown: at + 1, ArrowUp: at - 1, Home: 0, End: shown.length - 1 }[event.key];
+  if (event.key === "Enter" || event.key === " ") row.click();
+  else if (at >= 0 && next !== undefined) shown[next]?.focus();
+  else return;
+  event.preventDefault();
 }
 
 function sortBy(heading) {
@@ -60,24 +103,44 @@ function sortBy(heading) {
       : a.textContent.localeCompare(b.textContent, "en", { numeric: true });
   const sign = order === "ascending" ? 1 : -1;
   const cell = (row) => row.cells[heading.cellIndex];
-  rows.sort((a, b) => sign * compare(cell(a), cell(b)));
+  const isEmpty = (row) => !cell(row).textContent;
+  rows.sort((a, b) => isEmpty(a) - isEmpty(b) || sign * compare(cell(a), cell(b)));
+  tabTo(shownRows()[0]);
   document.querySelector("tbody").append(...rows);
   find("steps").scrollTop = 0;
   find("steps").scrollIntoView({ block: "nearest" });
 }
 
 function draw() {
-  if (find("errors")) drawErrors(find("errors"), steps);
-  if (find("roofline")) drawRoofline(find("roofline"), steps, peaks);
-  drawTimes(find("times"), steps);
+  const indices = new Set(shownRows().map((row) => Number(row.dataset.step)));
+  const shown = (items) => items.filter((item) => indices.has(item.index));
+  if (find("losses")) drawErrors(find("losses"), shown(losses));
+  if (find("errors")) drawErrors(find("errors"), shown(steps));
+  if (find("roofline")) drawRoofline(find("roofline"), shown(steps), peaks);
+  drawTimes(find("times"), shown(steps));
   if (marked) mark(marked);
+  tabTo(shownRows()[0]);
 }
 
+// Sections stand in pairs. One that is left over takes the whole width.
+function pairSections() {
+  let single;
+  for (const section of [...document.querySelectorAll("section"), null]) {
+    const breaks = !section || section.classList.contains("wide");
+    if (breaks) single?.classList.add("alone");
+    single = breaks || single ? null : section;
+  }
+}
+
+document.documentElement.classList.add("scripted");
+pairSections();
 if (find("choice")) {
   for (const step of steps) find("choice").add(new Option(step.label, step.index));
   find("choice").addEventListener("change", (event) => choose(event.target.value));
 }
 find("filter").addEventListener("input", (event) => filterBy(event.target.value));
+document.addEventListener("keydown", onKey);
+document.querySelector("tbody").addEventListener("focusin", ({ target }) => tabTo(target));
 document.addEventListener("click", ({ target }) => {
   const [heading, step] = [target.closest("th"), target.closest("[data-step]")];
   if (heading) sortBy(heading);

@@ -7,6 +7,7 @@ import heapq
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 
 import numpy as np
 
@@ -17,11 +18,12 @@ from im2cube.common.options import Options
 from im2cube.execution.device import Profile, Span, StepTime
 from im2cube.sim.instructions.base import Pipe
 from im2cube.sim.timing.costs import cost_of
+from im2cube.sim.timing.critical_path import Cause, critical_path
 from im2cube.sim.timing.memory import Cache, GlobalMemory
 from im2cube.sim.timing.pipes import CoreTimer, CrossCoreSync
 from im2cube.sim.trace import Trace
 
-MSPROF_NAMES = {
+MSPROF_NAMES: dict[int, str] = {
     Pipe.M: "mac",
     Pipe.MTE1: "mte1",
     Pipe.MTE2: "mte2",
@@ -30,6 +32,8 @@ MSPROF_NAMES = {
     Pipe.V: "vec",
     Pipe.S: "scalar",
 }
+# What a step's own time can go on. Barriers are counted apart, as its wait.
+_OWN_CAUSES = {**MSPROF_NAMES, Cause.LATENCY: "latency", Cause.MEMORY: "memory"}
 
 
 @dataclass(frozen=True)
@@ -38,6 +42,7 @@ class LaunchTime:
 
     phase_us: Array  # each phase's length; a phase ends when its last core is done
     busy_us: Array  # [phase][Vector cores, Cube cores][pipe]: the mean over the launched cores
+    critical_us: Array  # [phase][pipe or cause]: on the phase's critical path
     mean_core_us: float
     spans: list[tuple[int, Span]]  # each with its phase
     barriers_us: list[tuple[float, float]]  # each all-core barrier's last arrival and release
@@ -97,27 +102,46 @@ def time_trace(
 
 
 def _summarise(trace: Trace, cores: list[CoreTimer], sync: CrossCoreSync, mhz: int) -> LaunchTime:
-    ends = np.zeros(max(len(each.phases) for each in cores))
+    lasts = [
+        max((phase.end for phase in alike if phase), key=lambda end: end.time)
+        for alike in zip_longest(*(each.phases for each in cores))
+    ]
+    ends = np.maximum.accumulate([last.time for last in lasts])
+    starts = [0.0, *ends[:-1].tolist()]
+    critical = [critical_path(*each, sync.last_sets) for each in zip(lasts, starts, strict=True)]
     busy = np.zeros((len(ends), 2, len(Pipe)))
     cubes = sum(each.core.cube for each in cores)
     spans = []
     for each in cores:
         count, peers = len(each.phases), cubes if each.core.cube else len(cores) - cubes
-        ends[:count] = np.maximum(ends[:count], [phase.end for phase in each.phases])
         busy[:count, int(each.core.cube)] += np.array([phase.busy for phase in each.phases]) / peers
         for phase, index, start, end in each.intervals or ():
             instruction = trace.instructions[index]
             where = str(each.core), MSPROF_NAMES[instruction.pipe], instruction.name
             spans.append((phase, Span(*where, start / mhz, (end - start) / mhz)))
-    phases = np.diff(np.maximum.accumulate(ends), prepend=0)
-    mean_core = sum(each.phases[-1].end for each in cores) / len(cores)
+        for phase, start, end in () if each.intervals is None else each.issuing():
+            where = str(each.core), MSPROF_NAMES[Pipe.S], "issue"
+            spans.append((phase, Span(*where, start / mhz, (end - start) / mhz)))
+    mean_core = sum(each.phases[-1].end.time for each in cores) / len(cores)
     barriers = [(start / mhz, end / mhz) for start, end in sync.barriers]
-    return LaunchTime(phases / mhz, busy / mhz, mean_core / mhz, spans, barriers)
+    return LaunchTime(
+        (ends - starts) / mhz,
+        busy / mhz,
+        np.array(critical) / mhz,
+        mean_core / mhz,
+        spans,
+        barriers,
+    )
 
 
 # Assumptions for a blocking copy between host and device, over PCIe 4.0 × 16.
 _COPY_US = 10.0
 _COPY_BYTES_PER_US = 20_000
+
+
+def copy_us(size: int) -> float:
+    """The time to copy so many bytes between host and device."""
+    return _COPY_US + size / _COPY_BYTES_PER_US
 
 
 @dataclass
@@ -127,10 +151,12 @@ class _Tally:
     us: float = 0.0
     launches: int = 0
     busy_us: Array = field(default_factory=lambda: np.zeros((2, len(Pipe))))
+    critical_us: Array = field(default_factory=lambda: np.zeros(Cause.OTHER_CORE))
     spans: list[Span] = field(default_factory=list)
     waits: list[tuple[float, float]] = field(default_factory=list)
 
     def step_time(self, launch_us: float) -> StepTime:
+        own = {name: float(self.critical_us[cause]) for cause, name in _OWN_CAUSES.items()}
         return StepTime(
             (self.us,),
             self.launches * launch_us,
@@ -139,6 +165,7 @@ class _Tally:
             tuple(self.spans),
             wait_us=min(sum((us for _, us in self.waits), 0.0), self.us),
             waits=tuple(self.waits) if self.spans else (),
+            critical_path={name: us / sum(own.values()) for name, us in own.items() if us},
         )
 
 
@@ -158,21 +185,22 @@ def profile(
         owners = [tallies[launch.steps[min(phase, last)]] for phase in range(len(timed.phase_us))]
         owners[0].launches += 1
         start, shifts = 0.0, []  # from the launch's clock to the owner's, for each phase
-        for owner, us, busy_us in zip(owners, timed.phase_us.tolist(), timed.busy_us, strict=True):
+        for phase, (owner, us) in enumerate(zip(owners, timed.phase_us.tolist(), strict=True)):
             shifts.append(owner.us - start)
             for arrival, release in timed.barriers_us:
                 if start < release <= start + us and release > arrival:
                     begin = max(arrival, start)
                     owner.waits.append((begin + shifts[-1], release - begin))
             owner.us += us
-            owner.busy_us += busy_us
+            owner.busy_us += timed.busy_us[phase]
+            owner.critical_us += timed.critical_us[phase]
             start += us
         for phase, span in timed.spans:
             owners[phase].spans.append(replace(span, start_us=span.start_us + shifts[phase]))
         now += options.launch_us + timed.us
     steps = tuple(tally.step_time(options.launch_us) for tally in tallies)
     copies = {
-        name: _COPY_US + placed.region.size / _COPY_BYTES_PER_US
+        name: copy_us(placed.region.size)
         for name, placed in (*program.inputs.items(), *program.outputs.items())
     }
     return Profile("modelled", (now,), steps, chip.peaks(options.precision), copies_us=copies)

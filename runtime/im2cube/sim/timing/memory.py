@@ -13,6 +13,7 @@ from im2cube.a2.target.cycles import CycleModel, requests
 from im2cube.common.arrays import Array
 from im2cube.sim.instructions.base import Access, Memory, Mode
 from im2cube.sim.instructions.copies import Move, Nd2Nz
+from im2cube.sim.timing.critical_path import Cause
 from im2cube.sim.trace import Core
 
 SECTOR = 128  # bytes: what L2 counts hits and misses in
@@ -150,14 +151,20 @@ class GlobalMemory:
 
     def move(
         self, transfer: Transfer, address: int, start: float, core: Core, phase: int
-    ) -> tuple[float, float]:
-        """Times a transfer: when the core's pipe is free again, and how much later data arrive."""
+    ) -> tuple[float, float, Cause | None]:
+        """Times a transfer.
+
+        Returns when the core's pipe is free again, how much later the data arrive, and what held
+        it below its pipe's rate, if anything did.
+        """
         demand, write = transfer.demand(address), transfer.mode is not Mode.READ
         absent, pushed_out = self._cache.touch(
             address // SECTOR, demand.sectors, write=write, keep=not transfer.bypass_l2
         )
         miss = transfer.miss_share(absent)
         cycles = demand.hit_cycles + miss * (demand.miss_cycles - demand.hit_cycles)
+        # Only so many requests are in flight, so their latency can set the rate.
+        is_late = cycles > self._model.transfer_issue + demand.size / transfer.rate
         reader, fetched = self._first_reads.get((phase, address), (core, 0.0))
         if reader is not core and not write:
             cycles *= self._model.shared_read_factor
@@ -167,4 +174,9 @@ class GlobalMemory:
         latency = self._model.latency(miss)
         if not write:
             self._first_reads.setdefault((phase, address), (core, end + latency if miss else 0.0))
-        return max(end, fetched - latency), latency
+        end = max(end, fetched - latency)
+        return (
+            end,
+            latency,
+            Cause.MEMORY if end > start + cycles else Cause.LATENCY if is_late else None,
+        )

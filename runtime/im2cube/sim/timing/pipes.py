@@ -1,5 +1,6 @@
 """Times one core: the scalar unit issues in program order, and the pipes run side by side."""
 
+from array import array
 from collections import defaultdict, deque
 from collections.abc import Iterator, Sequence
 from functools import cache, partial
@@ -12,6 +13,7 @@ from im2cube.sim.instructions.base import Pipe
 from im2cube.sim.schedule import participants
 from im2cube.sim.timing.banks import L1Banks
 from im2cube.sim.timing.costs import CostKind, InstructionCost
+from im2cube.sim.timing.critical_path import Cause, Delays, Moment, stretches
 from im2cube.sim.timing.memory import GlobalMemory
 from im2cube.sim.trace import Core, Stream
 
@@ -21,11 +23,12 @@ class CrossCoreSync:
 
     def __init__(self, cores: Sequence[Core], barrier_cycles: float, pair_cycles: float) -> None:
         self.barriers: list[tuple[float, float]] = []  # among all cores: last arrival, release
+        self.last_sets: dict[float, tuple[Moment, Cause]] = {}  # by the time of the release
         self._cores = cores
         self._barrier_cycles, self._pair_cycles = barrier_cycles, pair_cycles
         self._participants = cache(partial(participants, cores))
         self._rounds: defaultdict[tuple[Core, int, int], int] = defaultdict(int)
-        self._arrivals: defaultdict[tuple[int, int, int, int], list[float]] = defaultdict(list)
+        self._arrivals: defaultdict[tuple[int, int, int, int], list[Moment]] = defaultdict(list)
         self._counters: defaultdict[tuple[Core, int], deque[float]] = defaultdict(deque)
         self._changed = False
 
@@ -38,15 +41,17 @@ class CrossCoreSync:
         """A flag's counter on one core: the arrival time of each set not yet waited for."""
         return self._counters[core, flag]
 
-    def set(self, core: Core, mode: int, flag: int, time: float) -> None:
+    def set(self, core: Core, mode: int, flag: int, moment: Moment) -> None:
         senders, receivers = self._participants(core, mode)
         self._rounds[core, mode, flag] += 1
         key = senders[0], mode, flag, self._rounds[core, mode, flag]
-        self._arrivals[key].append(time)
+        self._arrivals[key].append(moment)
         if len(self._arrivals[key]) < len(senders):
             return
         delay = self._pair_cycles if mode else self._barrier_cycles
-        released = max(self._arrivals.pop(key)) + delay
+        last = max(self._arrivals.pop(key), key=lambda each: each.time)
+        released = last.time + delay
+        self.last_sets.setdefault(released, (last, Cause.LATENCY if mode else Cause.BARRIER))
         if mode == 0:
             self.barriers.append((released - delay, released))
         for receiver in receivers:
@@ -100,7 +105,7 @@ class DataCache:
 
 
 class Phase(NamedTuple):
-    end: float
+    end: Moment
     busy: list[float]  # for each pipe, cycles with an instruction under way
 
 
@@ -118,6 +123,15 @@ class CoreTimer:
         self.intervals: list[Interval] | None = [] if timeline else None
         self._stream, self._model = stream, model
 
+    def issuing(self) -> Iterator[tuple[int, float, float]]:
+        """Each stretch in which the scalar unit never waits: its phase, its start and its end."""
+        known = 0
+        for phase, (last, _) in enumerate(self.phases):
+            yield from (
+                (phase, *each) for each in stretches(last.delays[known : last.known], Pipe.S)
+            )
+            known = last.known
+
     def run(
         self,
         costs: Sequence[InstructionCost],
@@ -132,6 +146,8 @@ class CoreTimer:
         core, intervals, flag_latency = self.core, self.intervals, self._model.flag_latency
         depth = int(self._model.queue_depth)
         work, transfer, set_flag, wait_flag, drain, scalar, *_ = CostKind
+        delays: Delays = array("d")
+        note, late = delays.fromlist, float(Cause.LATENCY)
         clock = issued = 0.0  # the scalar unit's time, and how much of it went on issuing
         free = [0.0] * len(Pipe)  # when each pipe can start an instruction
         done = [0.0] * len(Pipe)  # when all that it has started is finished
@@ -144,26 +160,35 @@ class CoreTimer:
         for index, address, issue in zip(*(each.tolist() for each in records), strict=True):
             kind, pipe, _, cycles, latency, after, detail, l1 = costs[index]
             queue = queues[pipe]
-            clock = (clock if clock > queue[0] else queue[0]) + issue
+            start = clock if clock > queue[0] else queue[0]
+            clock = start + issue
+            note([clock, start, 0.0])
             issued += issue
             start = clock if clock > free[pipe] else free[pipe]
             if kind is work or kind is transfer:
                 for other in after:
                     start = max(start, done[other])
+                cause: float = pipe
                 if kind is transfer:
                     yield start
-                    until, latency = memory.move(detail, address, start, core, len(self.phases))
+                    until, latency, held = memory.move(
+                        detail, address, start, core, len(self.phases)
+                    )
+                    cause = held if held and until - start > cycles else pipe
                     cycles = max(cycles, until - start)
                 if l1 is not None and cycles:
                     cycles += use_l1(l1, pipe, start, cycles)
                 free[pipe], end = start + cycles, start + cycles + latency
+                note([free[pipe], start, cause, end, free[pipe], late])
                 if intervals is not None:
                     intervals.append(Interval(len(self.phases), index, start, free[pipe]))
                 if end > done[pipe]:
                     busy[pipe] += end - (start if start > done[pipe] else done[pipe])
                     done[pipe] = end
             elif kind is set_flag:
-                flags[detail].append((start if start > done[pipe] else done[pipe]) + flag_latency)
+                end = start if start > done[pipe] else done[pipe]
+                flags[detail].append(end + flag_latency)
+                note([end + flag_latency, end, late])
             elif kind is wait_flag:
                 free[pipe] = start = max(start, flags[detail].popleft())
                 if not pipe:
@@ -176,17 +201,22 @@ class CoreTimer:
                 clock = max(clock, *free, *done)
             elif kind is CostKind.CROSS_SET:
                 mode, flag = detail
-                sync.set(core, mode, flag, max(start, done[pipe]))
+                sync.set(core, mode, flag, Moment(max(start, done[pipe]), delays, len(delays)))
             elif kind is CostKind.CROSS_WAIT:
                 if not (counter := sync.counter(core, detail)):
                     yield counter
-                clock = max(clock, counter.popleft())
+                if (end := counter.popleft()) > clock:
+                    clock = end
+                    note([end, end, Cause.OTHER_CORE])
             elif kind is CostKind.SCALAR_LOAD or kind is CostKind.PRELOAD:
                 start = clock
                 clock = (cache.preload if kind is CostKind.PRELOAD else cache.load)(address, clock)
                 issued += clock - start
+                note([clock, start, late])
             else:
-                self.phases.append(Phase(max(clock, *done), [issued, *busy[1:]]))
+                last = Moment(max(clock, *done), delays, len(delays))
+                self.phases.append(Phase(last, [issued, *busy[1:]]))
                 issued, busy = 0.0, [0.0] * len(Pipe)
             queue.append(start)
-        self.phases.append(Phase(max(clock, *free, *done), [issued, *busy[1:]]))
+        last = Moment(max(clock, *free, *done), delays, len(delays))
+        self.phases.append(Phase(last, [issued, *busy[1:]]))
