@@ -10,18 +10,20 @@ from PIL import Image
 from im2cube import zoo
 from tests.cli.support import cli
 from tests.models import Net
+from tests.support import require
 
 ROOT = Path(__file__).resolve().parents[1]
 READMES = [ROOT / "README.md", ROOT / "README.zh-CN.md"]
+TUTORIALS = [ROOT / "docs/tutorial.md", ROOT / "docs/one-conv.md"]
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 BLOCK = re.compile(r"^(<!-- not run: [^\n]+ -->\n+)?```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 LINK = re.compile(r"\]\((?!https?:)([^)#]*)(?:#([^)]*))?\)")
 
 
 def examples(page):
-    """Python blocks, and the `im2cube` lines of shell blocks, in order."""
+    """Python blocks, the `im2cube` lines of shell blocks, and a tutorial's output, in order."""
     for skipped, language, text in BLOCK.findall(page.read_text(encoding="utf-8")):
-        if not skipped and language == "python":
+        if (not skipped and language == "python") or (language == "text" and page in TUTORIALS):
             yield language, text
         if not skipped and language == "sh":
             lines = text.replace("\\\n", " ").splitlines()
@@ -47,16 +49,31 @@ def scratch_folder(fresh_clone, tmp_path):
     Image.open(zoo.sample_photo()).convert("RGB").save(tmp_path / "photo.jpg")
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if any(examples(p))], ids=lambda p: p.name)
-def test_examples_run(page, request):
-    request.getfixturevalue("fresh_clone" if page in READMES else "scratch_folder")
-    namespace = {}
+def without_figures(text):
+    """The lines of some output, less what may change with the processor or the next tuning."""
+    lines = (re.sub(r"\d[\d.,]*(e-?\d+|[kM])?", "0", line).split() for line in text.splitlines())
+    return [" ".join(words) for words in lines if words and words != ["…"]]
+
+
+# Another test holds the Chinese README to the commands of the English one.
+RUN = [page for page in PAGES if any(examples(page)) and page != READMES[1]]
+
+
+@pytest.mark.parametrize("page", RUN, ids=lambda page: page.name)
+def test_examples_run(page, request, capsys):
+    request.getfixturevalue("fresh_clone" if page in READMES + TUTORIALS else "scratch_folder")
+    namespace, printed = {}, ""
     for language, text in examples(page):
         if language == "python":
             exec(compile(text, page.name, "exec"), namespace)
+            printed = capsys.readouterr().out
+        elif language == "text":
+            assert {*without_figures(text)} <= {*without_figures(printed)}, printed
         else:
             result = cli(*shlex.split(text, comments=True)[1:])
-            assert result.status == 0, f"{text}\n{result.err}"
+            require("cannot download" not in result.err, f"the hub is out of reach: {result.err}")
+            assert result.status == text.endswith("# exits with 1"), f"{text}\n{result.err}"
+            printed = result.out
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
