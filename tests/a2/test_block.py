@@ -177,7 +177,8 @@ def test_a_conv_that_cannot_be_scaled_stays_out_of_the_block(shape):
     assert "Conv 1×1" in operators(plan_of(inverted_residual(**shape)))
 
 
-def test_saturation_gives_the_clips_own_bound_and_ends_with_the_block():
+def test_saturation_gives_the_clips_own_bound_and_ends_with_the_block(monkeypatch):
+    monkeypatch.setattr(block, "best_block_tiles", any_block_tiles(0))
     net = Net()
     y = net.Clip(net.conv(net.input((1, 16, 9, 9)), 16, 16), 0.0, 6.0)
     y = net.Clip(net.Conv(y, np.full((16, 1, 1, 1), 2, np.float32), group=16), 0.0, 6.0)

@@ -3,17 +3,20 @@
 import numpy as np
 import pytest
 
-from im2cube.a2.offers import Assignment, Offer, OfferContext
+from im2cube.a2.offers import Assignment, Code, Offer, OfferContext
 from im2cube.a2.passes.schedule import schedule
 from im2cube.a2.target.chips import CHIPS
 from im2cube.a2.tiling.search import best
 from im2cube.a2.tiling.splits import Split
+from im2cube.common.arrays import FLOAT16
 from im2cube.common.options import Options
 from im2cube.graph import Graph, Operator, Step
 
 STEPS = tuple(Step(Operator(), (x,), (y,), (y,)) for x, y in ("ab", "bc", "cd"))
 CONTEXT = OfferContext(Graph(STEPS, ("a",), ("d",), {}, {}, {}), CHIPS["Ascend910B2"], Options())
 BARRIER = CONTEXT.barrier_cycles
+CODE = Code("conv", FLOAT16, 1000)
+COLD = CODE.instructions * CONTEXT.chip.model.first_run_operation
 
 
 def offer(name, first, cycles, **fields):
@@ -53,6 +56,23 @@ def test_an_activation_that_one_step_leaves_is_taken_by_the_next():
         assert (
             chosen(*whole, bare, offer("taking", 1, cycles, takes_activation=True))[:2] == expected
         )
+
+
+@pytest.mark.parametrize(("loss", "expected"), [(0.9, "warm"), (1.1, "wider")])
+def test_a_stage_takes_cold_cores_only_if_they_save_more_than_they_fetch(loss, expected):
+    offers = (
+        offer("first", 0, 0, groups={CODE: 20}),
+        offer("warm", 2, loss * COLD, groups={CODE: 20}),
+        offer("wider", 2, 0, groups={CODE: 21}),
+    )
+    assert chosen(*offers)[2] == expected
+
+
+@pytest.mark.parametrize(("gain", "expected"), [(0.3, "plain"), (0.4, "new")])
+def test_code_is_fetched_if_several_stages_together_pay_for_it(gain, expected):
+    plain = (offer("plain", index, gain * COLD) for index in range(3))
+    new = (offer("new", index, 0, groups={CODE: 1}) for index in range(3))
+    assert chosen(*plain, *new) == [expected] * 3
 
 
 def test_a_tiler_takes_the_fastest_candidate_that_is_valid():

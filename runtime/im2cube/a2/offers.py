@@ -13,6 +13,7 @@ from im2cube.a2.builder import Builder
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.tiling.splits import Split, output_splits
+from im2cube.common.arrays import DType
 from im2cube.common.options import Options
 from im2cube.graph import Graph, Operator, Step
 from im2cube.graph.ops.activation import Activation
@@ -45,6 +46,15 @@ class Assignment:
 
 
 @dataclass(frozen=True)
+class Code:
+    """A large kernel's instructions, which each core fetches the first time that it runs them."""
+
+    kernel: str
+    dtype: DType  # each type has its own copy
+    instructions: int  # that a stage must fetch after its barrier
+
+
+@dataclass(frozen=True)
 class Offer:
     """One way to run the graph's steps from `first` on, `span` of them."""
 
@@ -60,6 +70,8 @@ class Offer:
     # An offer that leaves its activation to the next step is followed by one that takes it.
     leaves_activation: bool = False
     takes_activation: bool = False
+    groups: Mapping[Code, int] = field(default_factory=dict)  # of cores, that run each
+    ends_on_cube: bool = False  # no Vector core has work after the Cube's
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """Conv on the Cube, through Load3D: its offers, its launch, and the packing of its weights."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -8,7 +8,7 @@ import numpy as np
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.moves.relayout import zeroed
-from im2cube.a2.offers import Assignment, Offer, OfferContext, planar_descs
+from im2cube.a2.offers import Assignment, Code, Offer, OfferContext, planar_descs
 from im2cube.a2.ops.conv.estimate import EpilogueCost
 from im2cube.a2.ops.conv.integers import (
     IntegerConv,
@@ -35,7 +35,6 @@ from im2cube.a2.target.sizes import DATABLOCK, FRACTAL_ROWS, L0A_BYTES
 from im2cube.a2.tiling.epilogue import Quantizing, epilogue_fields, float_passes, stays_narrow
 from im2cube.a2.tiling.splits import Split, buffer_splits, is_vector, prefetch_cycles
 from im2cube.common.arrays import FLOAT16, PRECISION_NAMES, Array, DType, is_float
-from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.activation import Activation
@@ -47,6 +46,7 @@ from im2cube.lowering.requantization import rounding_of
 from im2cube.model import Types
 
 _MAX_GAP = constant("MAX_GAP_DATABLOCKS")
+_INSTRUCTIONS = 750
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,21 @@ class CubeChoice:
     input_split: Split | None
     cycles: float
     prefetch: float
+    groups: Mapping[Code, int]
+    is_mixed: bool
 
     def offer(self, index: int, assignment: Assignment) -> Offer:
         reads = {assignment.step.inputs[0]: self.input_split}
-        return Offer(index, (assignment,), self.cycles, reads, self.split, prefetch=self.prefetch)
+        return Offer(
+            index,
+            (assignment,),
+            self.cycles,
+            reads,
+            self.split,
+            prefetch=self.prefetch,
+            groups=self.groups,
+            ends_on_cube=not self.is_mixed,
+        )
 
 
 def offer_cube(context: OfferContext, index: int, step: Step) -> Iterator[Offer]:
@@ -120,7 +131,11 @@ def cube_choices(
             is_local = split is not None and split.by == "planes"
             cycles += round(context.small_step_cycles + (0 if is_local else context.barrier_cycles))
         first_panel = tiles.panel_bytes(problem) / chip.model.cube_read_rate
-        yield CubeChoice(tiles, split, reads, cycles, 0 if wait else first_panel)
+        cores, _ = tiles.shares(problem, chip.cube_cores)
+        groups = {Code("conv", source.dtype, _INSTRUCTIONS): cores}
+        yield CubeChoice(
+            tiles, split, reads, cycles, 0 if wait else first_panel, groups, bool(epilogue)
+        )
 
 
 def _ends_model(step: Step, graph: Graph) -> bool:
@@ -219,9 +234,7 @@ def launch_conv(
         found = best_tiles(problem, stages.chip, stages.options.buffers, epilogue, split, wait)
         assert found, "a conv that fits Load3D has a tiling"
         tiles = found[0]
-    items = tiles.bands(problem) * tiles.panels(problem)
-    core_items = tiles.core_items or ceil_div(items, stages.chip.cube_cores)
-    cores = ceil_div(items, core_items)
+    cores, core_items = tiles.shares(problem, stages.chip.cube_cores)
     function, sums, variant = integer_epilogue(conv) or conv.activation, result, variant_name(types)
     if isinstance(function, Quantizing) and not function.source:
         # Fixpipe stores fp16 in the order of the result's elements, with the same pitch of images.

@@ -217,6 +217,12 @@ class ConvTiles:
         whole = ceil_div(problem.groups, self.panel_groups) - 1
         return whole * each + ceil_div(last_columns, self.panel_columns)
 
+    def shares(self, problem: ConvProblem, most_cores: int) -> tuple[int, int]:
+        """The number of cores that have items, and the most items of one."""
+        items = self.bands(problem) * self.panels(problem)
+        core_items = self.core_items or ceil_div(items, most_cores)
+        return ceil_div(items, core_items), core_items
+
     def items(self, problem: ConvProblem) -> Items:
         planes = self.panel_groups * self.panel_columns // problem.out_c0
         bands = self.bands(problem) // problem.batch
