@@ -262,6 +262,31 @@ def test_interleaved_images_give_the_same_conv(kernel, groups, window, precision
     assert conv_step(plan).tiling.startswith("6 interleaved")
 
 
+@pytest.mark.parametrize(
+    ("shape", "kernel", "window", "precision"),
+    [
+        ((4, 20, 19, 6), (9, 3), {"pads": [4, 2, 1, 0], "dilations": [1, 2]}, "fp16"),
+        (
+            (3, 5, 35, 9),
+            (8, 4),
+            {"pads": [7, 1, 9, 2], "strides": [2, 2], "dilations": [2, 1]},
+            "bf16",
+        ),
+        ((1, 16, 9, 1), (9, 1), {}, "fp16"),
+    ],
+)
+def test_banded_matrices_give_the_same_depthwise_conv(
+    shape, kernel, window, precision, monkeypatch
+):
+    monkeypatch.setattr(interleaved, "_MOST_IMAGES", 3)
+    monkeypatch.setattr(interleaved, "_DATABLOCK_CYCLES", -1e6)
+    net, channels = Net(), shape[1]
+    y = net.conv(net.input(shape), channels, channels, kernel, channels, **window)
+    if precision == "bf16":
+        net.HardSwish(net.Add(y, net.input(net.expected(y)[0].shape)))
+    assert "banded" in conv_step(assert_matches(net, precision=precision, guard=False)).tiling
+
+
 def test_a_column_is_tiled_as_a_row():
     tilings = set()
     for flip in (1, -1):

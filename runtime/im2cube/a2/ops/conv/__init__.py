@@ -8,6 +8,7 @@ from itertools import pairwise
 from im2cube.a2.builder import Builder
 from im2cube.a2.moves.relayout import convert
 from im2cube.a2.offers import A2Lowering, Assignment, Offer, OfferContext
+from im2cube.a2.ops.conv.banded import offer_banded
 from im2cube.a2.ops.conv.cube import launch_conv, offer_cube, read_residual
 from im2cube.a2.ops.conv.depthwise import offer_depthwise
 from im2cube.a2.ops.conv.integers import accepts_integers
@@ -81,7 +82,7 @@ def offer_convs(context: OfferContext) -> Iterator[Offer]:
         yield from vector
         if vector and context.options.depthwise == "vector":
             continue
-        ways = offer_cube, offer_unrolled, offer_interleaved
+        ways = offer_cube, offer_unrolled, offer_interleaved, offer_banded
         cube = [offer for way in ways for offer in way(context, index, step)]
         if index in handovers or context.activation_for_squeeze(index):
             bare = offer_cube(context, index, step.parts[0])

@@ -37,23 +37,31 @@ def offer_interleaved(context: OfferContext, index: int, step: Step) -> Iterator
         or not context.options.fuse
         or batch < FRACTAL_ROWS
         or not 1 < result.pixels <= _MOST_PIXELS
-        or conv.window.strides[1] > 1
         or input_layout(conv, source.nchw, source.dtype) is not Layout.PLANAR
+        or (count := most_interleaved(conv, batch)) == 1
     ):
         return
-    counts = (n for n in range(_MOST_IMAGES, 1, -1) if batch % n == 0)
-    if not (count := next((n for n in counts if fits_load3d(_widened(conv, n).window)), 0)):
-        return
     descs = _wide(source, count), _wide(result, count)
-    choice = next(cube_choices(context, _widened(conv, count), step, descs), None)
+    choice = next(cube_choices(context, widened(conv, count), step, descs), None)
     if choice and not choice.split:
-        moved = [source, *[result] * len(step.inputs)]
-        cycles = len(moved) * (context.barrier_cycles + context.small_step_cycles)
-        datablocks = sum(desc.nbytes for desc in moved) / DATABLOCK
-        cycles += _DATABLOCK_CYCLES * datablocks / context.chip.vector_cores
+        cycles = moving_cycles(context, source, *[result] * len(step.inputs))
         lowering = partial(_lower, conv, step, count, choice.tiles)
         own = Assignment(step, lowering, mixes_groups=mixes_groups(conv, step))
-        yield Offer(index, (own,), choice.cycles + cycles)
+        yield Offer(index, (own,), choice.cycles + cycles, groups=choice.groups)
+
+
+def most_interleaved(conv: Conv, batch: int) -> int:
+    """The most images of a batch that can be interleaved for a conv, or 1."""
+    counts = (n for n in range(_MOST_IMAGES, 1, -1) if batch % n == 0)
+    fitting = (n for n in counts if fits_load3d(widened(conv, n).window))
+    return next(fitting, 1) if conv.window.strides[1] == 1 else 1
+
+
+def moving_cycles(context: OfferContext, *moved: TensorDesc) -> float:
+    """The time of a stage for each tensor, which moves it a datablock at a time."""
+    datablocks = sum(desc.nbytes for desc in moved) / DATABLOCK
+    starts = len(moved) * (context.barrier_cycles + context.small_step_cycles)
+    return starts + _DATABLOCK_CYCLES * datablocks / context.chip.vector_cores
 
 
 def _lower(conv: Conv, step: Step, count: int, tiles: ConvTiles, builder: Builder) -> Lowered:
@@ -64,7 +72,7 @@ def _lower(conv: Conv, step: Step, count: int, tiles: ConvTiles, builder: Builde
     _, desc = planar_descs(step, builder.graph)
     wide = builder.scratch(_wide(desc, count))
     source = _interleaved(builder, source, count)
-    lowered = launch_conv(builder, _widened(conv, count), types, source, wide, residual, tiles)
+    lowered = launch_conv(builder, widened(conv, count), types, source, wide, residual, tiles)
     shape = wide.desc.nchw[0], desc.c1 * desc.pixels, count, desc.c0
     builder.bind(step.outputs[0], _swapped(builder, wide, shape, desc))
     return replace(lowered, operator=conv.title, tiling=f"{count} interleaved; {lowered.tiling}")
@@ -89,7 +97,8 @@ def _wide(desc: TensorDesc, count: int) -> TensorDesc:
     return replace(desc, nchw=(batch // count, channels, height, width * count))
 
 
-def _widened(conv: Conv, count: int) -> Conv:
+def widened(conv: Conv, count: int) -> Conv:
+    """The conv that does the same to so many interleaved images."""
     window = conv.window
     top, bottom, left, right = window.pads
     dilations = window.dilations[0], window.dilations[1] * (count if window.kernel[1] > 1 else 1)

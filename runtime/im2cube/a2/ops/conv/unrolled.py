@@ -26,7 +26,7 @@ from im2cube.lowering import Lowered
 from im2cube.model.windows import Window
 
 _MOST_PIXELS = 2 * FRACTAL_ROWS  # of an output image; larger ones fill their own tiles
-_MOST_WEIGHTS = 1 << 25
+MOST_WEIGHTS = 1 << 25
 
 
 def offer_unrolled(context: OfferContext, index: int, step: Step) -> Iterator[Offer]:
@@ -43,7 +43,7 @@ def offer_unrolled(context: OfferContext, index: int, step: Step) -> Iterator[Of
         or source.nchw[0] < FRACTAL_ROWS
         or source.pixels == 1
         or result.pixels > _MOST_PIXELS
-        or depth * columns > _MOST_WEIGHTS
+        or depth * columns > MOST_WEIGHTS
     ):
         return
     zeros = np.broadcast_to(np.float32(0), (columns, depth, 1, 1))  # tiles need only the shape
@@ -83,7 +83,7 @@ def _unrolled(conv: Conv, source: TensorDesc, result: TensorDesc) -> Conv:
     # The tap after the last is the 0 for pixels outside a window.
     padding = (0, 0), (0, source.unused_lanes), (0, 1), (0, 1)
     weight = np.pad(extended(conv.weight, outputs), padding)
-    y, x = map(_taps, window_axes(conv.window, source.nchw[2:], result.nchw[2:]))
+    y, x = map(taps_between, window_axes(conv.window, source.nchw[2:], result.nchw[2:]))
     spread = weight[:, :, y[:, None, :, None], x[None, :, None, :]]
     planes = spread.reshape(result.c1, result.c0, source.c1, source.c0, result.pixels, -1)
     bias = extended(conv.bias, outputs).reshape(result.c1, 1, -1).repeat(result.pixels, 1).ravel()
@@ -91,7 +91,7 @@ def _unrolled(conv: Conv, source: TensorDesc, result: TensorDesc) -> Conv:
     return replace(conv, weight=matrix, bias=bias, window=Window())
 
 
-def _taps(axis: Axis) -> Array:
+def taps_between(axis: Axis) -> Array:
     """The tap by which each output position reads each input position, or `kernel` for none."""
     starts = np.arange(axis.out_size)[:, None] * axis.stride - axis.pad_before
     tap, between = np.divmod(np.arange(axis.size) - starts, axis.dilation)
