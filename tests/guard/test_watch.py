@@ -7,6 +7,7 @@ from im2cube import Session
 from im2cube.a2.device import A2Executable
 from im2cube.errors import WidenedWarning
 from im2cube.guard.coverage import Coverage
+from im2cube.validate import validate
 from tests.conformance.random_graphs import error
 from tests.models import Net
 from tests.validate.support import block
@@ -171,3 +172,17 @@ def test_a_stream_mends_feeds_in_order_though_the_caller_refills_one_array(monke
     results = list(Session(net.model(), "sim").run_many(feeds()))
     for (result,), _ in zip(results, feeds(), strict=True):
         assert error(result, net.expected()[0]) < 5e-3
+
+
+@pytest.mark.parametrize("shape", [(2, 20, 40, 40), (1, 1, 40, 40), (1, 16, 1, 1031)])
+def test_a_watch_in_pieces_sees_the_last_element(shape):
+    net, x = Net(), np.ones(shape, np.float32)
+    large = net.Conv(net.input(x), np.full((shape[1], 1, 1, 1), 1e4, np.float32), group=shape[1])
+    net.Div(1.0, large)
+    session = Session(net.model(), "sim")
+    session.run(None, net.feeds)
+    assert "Watch" in [step.operator for step in session.plan(net.feeds).steps]
+    assert validate(net.model(), net.feeds, device="sim").passed
+    x.flat[-1] = 10
+    with pytest.warns(WidenedWarning):
+        assert session.run(None, {"x": x})[0].flat[-1] == pytest.approx(1e-5, rel=1e-2)

@@ -92,6 +92,17 @@ class Builder(StageList):
         self._pending.inputs[name] = self.copy_as(name, desc, self._pending.takes_image_pitch)
         return self._pending.inputs[name]
 
+    def read_into(self, name: str, whole: Stored, first: int) -> Stored:
+        """An input of the current step, converted straight into channels of a plain tensor.
+
+        One that needs no change of layout may lie elsewhere.
+        """
+        desc = replace(whole.desc, nchw=self.graph.tensors[name].nchw)
+        if self.desc_of(name).layout is not Layout.PLANAR or len(self._copies[name]) > 1:
+            return self.read(name, desc.layout, desc.dtype)
+        self._pending.inputs[name] = self._converted(name, desc, whole.planes(first, desc))
+        return self._pending.inputs[name]
+
     def write(self, name: str, layout: Layout, dtype: DType) -> Stored:
         """Room for an output of the current step: its slice of a later Concat's, or a buffer."""
         desc = TensorDesc(layout, dtype, self.graph.tensors[name].nchw)
@@ -127,12 +138,16 @@ class Builder(StageList):
         usable = (copy for copy in copies if any_pitch or not copy.whole_planes)
         if found := next((copy for copy in usable if copy.desc == desc), None):
             return found
+        copies.append(self._converted(name, desc))
+        return copies[-1]
+
+    def _converted(self, name: str, desc: TensorDesc, room: Stored | None = None) -> Stored:
         with self.adding(PendingStep(None)) as pending:
-            copies.append(convert(self, copies[0], desc))
-            pending.inputs[name], pending.outputs[name] = copies[0], copies[-1]
+            pending.inputs[name] = self.stored(name)
+            pending.outputs[name] = convert(self, self.stored(name), desc, room=room)
         if not pending.stages:
             self.pending_steps.pop()
-        return copies[-1]
+        return pending.outputs[name]
 
     @contextmanager
     def adding(self, pending: PendingStep) -> Iterator[PendingStep]:

@@ -56,6 +56,11 @@ class Stored:
     def contiguous_bytes(self) -> int:
         return self.desc.nbytes // (self.desc.nchw[0] if self.whole_planes else 1)
 
+    @property
+    def extent(self) -> Hashable:
+        """What is equal for two views of the same bytes, whatever their shapes."""
+        return self.buffer, self.offset, self.desc.nbytes, self.whole_planes
+
     def planes(self, first: int, desc: TensorDesc) -> "Stored":
         """A tensor that lies in this one's planes from `first` on. One image is contiguous."""
         is_contiguous = desc.nchw[0] == 1 or desc.c1 == self.image_planes

@@ -36,7 +36,7 @@ def align_channels(graph: Graph, lanes: int, copy_macs: float = math.inf) -> Gra
     Copying an element takes as long as `copy_macs` multiply-adds. A tensor gets no gaps that cost
     its convs more than the copies that they spare.
     """
-    gathers = list(filter(_copies_channels, graph.steps))
+    gathers = list(filter(_copies_channels, _before_convs(graph)))
     requests = [_runs(step, graph) for step in gathers]
     is_aligned = [all(r.start % lanes == r.to % lanes == 0 for r in runs) for runs in requests]
     if all(is_aligned):
@@ -47,6 +47,16 @@ def align_channels(graph: Graph, lanes: int, copy_macs: float = math.inf) -> Gra
             if aligned == wanted:
                 cuts.try_to_align(runs)
     return _Widener(graph, cuts.gaps()).graph()
+
+
+def _before_convs(graph: Graph) -> list[Step]:
+    """The steps that lead to a conv. Others, such as a detector's last, gain nothing by gaps."""
+    needed, found = set[str](), []
+    for step in reversed(graph.steps):
+        if isinstance(step.op, Conv) or not needed.isdisjoint(step.outputs):
+            needed.update(step.inputs)
+            found.append(step)
+    return found[::-1]
 
 
 class _Run(NamedTuple):

@@ -116,6 +116,27 @@ def gather_rectangles(
     _launch(stages, [source], table, result, len(columns) * pixel, fill)
 
 
+def enlarge(stages: StageList, source: Stored, result: Stored) -> None:
+    """Repeats each pixel of a planar tensor, to fill a result of a multiple of its size."""
+    batch, _, height, width = source.desc.nchw
+    down, across = result.desc.nchw[2] // height, result.desc.nchw[3] // width
+    rows, length = source.desc.c1 * height, width * DATABLOCK
+    most = even_tile(rows, stream_tile(stages, result.desc.nbytes // down, 2) // (across * length))
+    pitch = down * across * length
+    table = [
+        _GatherPiece(
+            image * source.image_pitch + row * length,
+            length,
+            image * result.image_pitch + row * pitch,
+            0,
+            min(most, rows - row),
+            length,
+        )
+        for image, row in product(range(batch), range(0, rows, most))
+    ]
+    _launch(stages, [source], table, result, pitch, 0, down, across)
+
+
 def _tile(stages: StageList, result: Stored) -> int:
     return round_up(
         max(stream_tile(stages, result.desc.nbytes, 2) - DATABLOCK, _SMALLEST_TILE), DATABLOCK
@@ -129,6 +150,8 @@ def _launch(
     result: Stored,
     pitch: int,
     fill: float,
+    down: int = 1,
+    across: int = 1,
 ) -> None:
     stages.launch_tiles(
         "gather",
@@ -139,7 +162,9 @@ def _launch(
         pieces=stages.table("PieceTiling", table),
         pieceCount=len(table),
         fill=_four_bytes(fill, result.desc.dtype),
-        tileBytes=_tile(stages, result),
+        across=across,
+        down=down,
+        tileBytes=across * max(each.rows * round_up(each.length, DATABLOCK) for each in table),
     )
 
 

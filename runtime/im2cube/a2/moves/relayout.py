@@ -17,11 +17,16 @@ _MOST_OWN = 4096  # elements of a vector that one core converts
 
 
 def convert(
-    stages: StageList, source: Stored, desc: TensorDesc, quantization: Quantization | None = None
+    stages: StageList,
+    source: Stored,
+    desc: TensorDesc,
+    quantization: Quantization | None = None,
+    room: Stored | None = None,
 ) -> Stored:
     """Converts a tensor to another descriptor. If the shape changes, row-major order is kept.
 
-    Between floats and integers it needs the `quantization` of the integers as they are held.
+    Between floats and integers it needs the `quantization` of the integers as they are held. Planes
+    that become plain in one stage are written into any `room`: some channels of a wider tensor.
     """
     old = source.desc
     if source.whole_planes:
@@ -42,7 +47,7 @@ def convert(
     if can_cast and old.layout is Layout.PLAIN:
         return _note_zeros(stages, change.across(planar=desc))
     if can_cast and desc.layout is Layout.PLAIN:
-        return change.across(planar=old)
+        return replace(change, room=room if old.pixels > 1 else None).across(planar=old)
     if {old.c0, desc.c0} == {16, 32} and can_cast and old.nchw == desc.nchw:
         return change.relayout("regroup", old.nchw, 32, 16)
     through = FLOAT32 if floats and len(types) > 1 else old.dtype
@@ -73,6 +78,7 @@ class _Change:
     source: Stored
     desc: TensorDesc
     quantization: Quantization | None = None
+    room: Stored | None = None
 
     def across(self, planar: TensorDesc) -> Stored:
         """Converts between the plain layout and `planar`, the source's or the result's."""
@@ -110,6 +116,7 @@ class _Change:
             direction=direction,
             batch=batch,
             channels=channels,
+            outputChannels=self.room.image_planes if self.room else channels,
             pixels=height * width,
             tileChannels=tile_channels,
             tilePixels=pixels,
@@ -157,7 +164,8 @@ class _Change:
     def _launch(
         self, kernel: str, tiles: int, split: Split | None = None, **fields: int | str
     ) -> Stored:
-        result, given = self.stages.scratch(self.desc), Quantization(1.0, -shift(*self._types))
+        result = self.room or self.stages.scratch(self.desc)
+        given = Quantization(1.0, -shift(*self._types))
         if len({*map(is_float, self._types)}) > 1:
             assert self.quantization, "only a quantizer goes between floats and integers"
             given = self.quantization

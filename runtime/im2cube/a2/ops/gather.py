@@ -2,11 +2,18 @@
 
 import math
 from collections.abc import Iterator
+from itertools import accumulate, repeat
 
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.moves.pieces import contiguous, gather, gather_rectangles, has_few_rectangles
+from im2cube.a2.moves.pieces import (
+    contiguous,
+    enlarge,
+    gather,
+    gather_rectangles,
+    has_few_rectangles,
+)
 from im2cube.a2.moves.shuffle import can_shuffle, shuffle
 from im2cube.a2.offers import Assignment, Offer, OfferContext
 from im2cube.a2.ops.formula.launcher import requantize
@@ -22,6 +29,8 @@ from im2cube.model import Tensor
 from im2cube.model.indexing import with_size
 
 _MOST_RUNS = 65_536  # on one axis: each is a row of a table, and a copy of its own
+_LONGEST_ENLARGED_ROW = 1024  # pixels, so that a tile holds one
+_MOST_COPIES_ACROSS = 16  # so that an instruction's strides hold eight times as many datablocks
 
 
 def accepts(op: Gather, step: Step, graph: Graph) -> Verdict:
@@ -39,9 +48,36 @@ def _count_runs(indices: Array) -> int:
 
 
 def offer_gathers(context: OfferContext) -> Iterator[Offer]:
-    """A gather of channels alone can read and write some planes of a wider tensor."""
+    """A gather of channels, or one that enlarges, can use some planes of a wider tensor."""
     for index, step, op in context.steps_of(Gather):
-        yield Offer(index, (Assignment(step, takes_image_pitch=op.is_on_channels),))
+        takes_pitch = op.is_on_channels or _enlarges(op, step, context.graph)
+        yield Offer(index, (Assignment(step, takes_image_pitch=takes_pitch),))
+
+
+def _enlarges(op: Gather, step: Step, graph: Graph) -> bool:
+    """Whether a gather only repeats each pixel of a small image, as a nearest Resize may."""
+    if len(step.inputs + step.outputs) > 2 or not {*op.by_axis()} <= {2, 3}:
+        return False
+    old, new = (graph.tensors[name].shape for name in step.inputs + step.outputs)
+    if len(old) != 4 or new[3] > min(_LONGEST_ENLARGED_ROW, _MOST_COPIES_ACROSS * old[3]):
+        return False
+    return all(
+        np.array_equal(indices, np.arange(old[axis]).repeat(new[axis] // old[axis]))
+        for axis, indices in op.by_axis().items()
+    )
+
+
+def _joins_planes(op: Gather, step: Step, builder: Builder) -> bool:
+    """Whether a gather is a float Concat of channels, of which some are planar."""
+    sizes = {name: builder.desc_of(name).nchw[1] for name in step.inputs}
+    return (
+        builder.options.fuse
+        and op.is_on_channels
+        and not step.is_quantized
+        and len(sizes) == len(step.inputs) > len(step.outputs) == 1
+        and np.array_equal(op.indices[0], np.arange(sum(sizes.values())))
+        and any(builder.desc_of(name).layout is Layout.PLANAR for name in step.inputs)
+    )
 
 
 def lower(op: Gather, step: Step, builder: Builder) -> Lowered:
@@ -51,11 +87,18 @@ def lower(op: Gather, step: Step, builder: Builder) -> Lowered:
     leaves_planes = (
         layout is Layout.PLAIN and builder.cheapest_layout(*step.inputs) is Layout.PLANAR
     )
-    if leaves_planes and can_shuffle(op, step, dtype):
+    is_wanted_plain = {*step.outputs} <= {*builder.graph.outputs}
+    if leaves_planes and not is_wanted_plain and can_shuffle(op, step, dtype):
         inputs = [builder.read(name, Layout.PLANAR, dtype) for name in step.inputs]
         results = [builder.write(name, Layout.PLANAR, dtype) for name in step.outputs]
         shuffle(builder, inputs, results, op.indices)
         return Lowered(operator, "by lane", exact=is_exact)
+    if layout is Layout.PLAIN and _joins_planes(op, step, builder):
+        result = builder.write(step.outputs[0], layout, dtype)
+        firsts = accumulate((builder.desc_of(name).nchw[1] for name in step.inputs), initial=0)
+        inputs = list(map(builder.read_into, step.inputs, repeat(result), firsts))
+        gather(builder, inputs, op.indices[0], result.desc.nchw[0], result)
+        return Lowered(operator, "by channel" if builder.stages else "in place", exact=is_exact)
     inputs = [_read(name, layout, dtype, step, builder) for name in step.inputs]
     for output, (name, by_axis) in enumerate(zip(step.outputs, wanted, strict=True)):
         result = _output(builder, step, inputs, name, by_axis, _fill(op, step, builder, dtype))
@@ -76,6 +119,10 @@ def _output(
 ) -> Stored:
     tensors, layout, dtype = builder.graph.tensors, sources[0].desc.layout, sources[0].desc.dtype
     shape = tensors[step.inputs[0]].shape
+    assert isinstance(step.op, Gather)
+    if layout is Layout.PLANAR and _enlarges(step.op, step, builder.graph):
+        enlarge(builder, sources[0], result := builder.write(name, layout, dtype))
+        return result
     is_of_pixels = len(sources) == 1 and len(shape) == 4 and {*by_axis} == {2, 3}
     if is_of_pixels and has_few_rectangles(builder, sources[0], by_axis[2], by_axis[3]):
         result = builder.write(name, layout, dtype)

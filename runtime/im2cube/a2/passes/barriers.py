@@ -29,7 +29,8 @@ class Use(NamedTuple):
 
 def uses_of(stage: Stage) -> list[Use]:
     tensors = (each for each in dict.fromkeys(stage.tensors()) if each.buffer.constant is None)
-    return [Use(each, stage.splits.get(each), each not in stage.reads) for each in tensors]
+    reads = {each.extent for each in stage.reads}
+    return [Use(each, stage.splits.get(each), each.extent not in reads) for each in tensors]
 
 
 @dataclass(frozen=True)

@@ -18,6 +18,7 @@ import numpy as np
 from im2cube.a2.builder import Builder, PendingStep
 from im2cube.a2.offers import Assignment
 from im2cube.a2.stages import Stored
+from im2cube.a2.target.layouts import Layout
 from im2cube.common.arrays import FLOAT16, FLOAT32, is_float
 from im2cube.execution.device import PEAK
 from im2cube.graph import Graph, Step
@@ -33,6 +34,8 @@ _FP32_LIMIT = Format.of(FLOAT32).largest
 # Lower limits to try for the inputs. Under them, more of the later tensors are proved safe.
 _INPUT_LIMITS = (4096.0, 256.0, 16.0)
 _MOST_MOVED = 1 << 16  # elements. A watch on so few takes no longer than one on fewer.
+_LONGEST_PIECE = 512  # pixels of a plane. A tile holds them, so a watch is one pass.
+_PIECES = ":pieces"
 _HEADROOM = 1.01  # for the rounding of weights and inputs
 
 
@@ -191,22 +194,32 @@ class _Search:
 
 
 def with_peaks(graph: Graph, watches: Watches) -> Graph:
-    """The graph, with a tensor for the largest magnitude in each plane of each watched one."""
+    """The graph, with each watched tensor seen in pieces, and the largest magnitude in each."""
     tensors = dict(graph.tensors)
     for name in watches.on_device:
-        shape = graph.tensors[name].shape
-        tensors[name + PEAK] = Tensor((*shape[:2], *[1] * len(shape[2:])), FLOAT32)
+        batch, channels, height, width = tensors[name].nchw
+        pixels = height * width
+        length = max(n for n in range(1, _LONGEST_PIECE + 1) if pixels % n == 0)
+        length = length if length > _LONGEST_PIECE // 16 else pixels  # or the host reads too many
+        shape = batch, channels, pixels // length
+        tensors[name + _PIECES] = Tensor((*shape, length), tensors[name].dtype)
+        tensors[name + PEAK] = Tensor((*shape, 1), FLOAT32)
     return replace(graph, tensors=tensors)
 
 
 def lower_watch(name: str, builder: Builder, lowerings: Lowerings[Builder]) -> Stored:
     """Adds the step that finds a tensor's peaks. To a trace, it leaves the tensor as it is."""
-    shape, stored = builder.graph.tensors[name].shape, builder.stored(name)
-    op = Formula("Watch", Axes(shape, range(2, len(shape))).max(apply("abs", Input(0))))
-    step = Step(op, (name,), (name + PEAK,), (), assigned_types=Types.of(stored.desc.dtype))
+    desc, pieces = builder.desc_of(name), name + _PIECES
+    # Any conversion comes first, since a trace knows only the tensor's own name.
+    is_planar = desc.layout is Layout.PLANAR and desc.nchw[1] > 1
+    stored = builder.copy_as(name, desc if is_planar else replace(desc, layout=Layout.PLAIN))
+    nchw = builder.graph.tensors[pieces].nchw
+    op = Formula("Watch", Axes(nchw, [3]).max(apply("abs", Input(0))))
+    step = Step(op, (pieces,), (name + PEAK,), (), assigned_types=Types.of(stored.desc.dtype))
     with builder.adding(PendingStep(None)) as pending:
+        builder.bind(pieces, replace(stored, desc=replace(stored.desc, nchw=nchw)))
         pending.lowered = Lowered(
             "Watch", lowerings.lower(step, builder.graph, builder).tiling, exact=True
         )
-        pending.outputs = pending.inputs
+        pending.outputs = pending.inputs = {name: stored}
     return builder.stored(name + PEAK)
