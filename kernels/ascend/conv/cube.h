@@ -9,12 +9,13 @@ namespace im2cube {
 
 constexpr uint32_t L0C_BYTES = 128 * 1024;
 
+// The variants that sum integers differ only in their store. They share all other code, so that a
+// core which runs several fetches it once.
 template <typename Types>
 class ConvCube {
     using Input = typename Types::Input;
     using Sum = typename Types::Accumulator;
     using Output = typename Types::Output;
-    using Stored = typename Types::Stored;
     using Tiles = CubeTiles<Types>;
 
 public:
@@ -22,8 +23,10 @@ public:
         : tiling_(tiling),
           isBandCut_(tiling.bandPlanes < tiling.groupPlanes),
           isPanelCut_(tiling.panelDepth < tiling.depth),
-          output_(InArena<Stored>(arena, tiling.output)),
-          addresses_(tiling, tiling.outputPitch),
+          output_(InArena<Output>(arena, tiling.output)),
+          halves_(InArena<half>(arena, tiling.output)),
+          addresses_(tiling, tiling.outputPitch,
+                     IsVariant(ConvVariant::INT8_INT8_INT32_FP16) ? C0_OF<half> : C0_OF<Output>),
           band_(pipe, arena, tiling),
           weights_(pipe, arena, tiling),
           residual_(pipe, arena, tiling),
@@ -47,12 +50,12 @@ public:
             weights_.Fetch(item, 0);
         }
         const Interval pixels = item.Pixels();
-        const GlobalTensor<Stored> dst = output_[addresses_.At(item.Image(), pixels.first, 0)];
+        const uint64_t corner = addresses_.At(item.Image(), pixels.first, 0);
         Interval columns = item.Columns();
         uint32_t plane = firstPlane;
         do {
             const Interval planes{plane, MinOf(tiling_.groupPlanes, lastPlane - plane)};
-            ComputeGroup(dst, item, planes, pixels.count, columns);
+            ComputeGroup(corner, item, planes, pixels.count, columns);
             plane += tiling_.groupPlanes;
             columns.first += tiling_.groupColumns;
         } while (plane < lastPlane);
@@ -66,7 +69,7 @@ public:
     }
 
 private:
-    __aicore__ inline void ComputeGroup(const GlobalTensor<Stored>& dst, const ConvItem& item,
+    __aicore__ inline void ComputeGroup(uint64_t corner, const ConvItem& item,
                                         const Interval& planes, uint32_t pixels,
                                         const Interval& columns) {
         const uint32_t stop = MinOf(columns.End(), tiling_.columns);
@@ -101,7 +104,7 @@ private:
                     }
                 }
                 tiles_.Summed();
-                Store(dst[addresses_.At(0, m, n)], sum, shape);
+                Store(corner + addresses_.At(0, m, n), sum, shape);
                 m += tiling_.mTile;
             } while (m < pixels);
             n += tiling_.nTile;
@@ -191,22 +194,41 @@ private:
                          DivUp(depth.count, C0_OF<Input>) * (columns.count / FRACTAL_ROWS));
     }
 
-    __aicore__ inline void Store(const GlobalTensor<Stored>& dst, const LocalTensor<Sum>& sum,
+    __aicore__ inline bool IsVariant(ConvVariant integers) const {
+        return Types::IS_QUANTIZED && tiling_.variant == integers;
+    }
+
+    __aicore__ inline void Store(uint64_t offset, const LocalTensor<Sum>& sum,
                                  const SumShape& shape) const {
+        if constexpr (Types::IS_QUANTIZED) {
+            if (!IsVariant(ConvVariant::INT8_INT8_INT32_INT8)) {
+                if (IsVariant(ConvVariant::INT8_INT8_INT32_FP16) ||
+                    tiling_.source == ConvSource::MATRIX) {
+                    return StoreAs<CubeTiles<Int8ToHalfTypes>>(halves_[offset], sum, shape);
+                }
+                return tiles_.StoreWidePlanes(halves_[offset], addresses_.ChannelPitch(), sum,
+                                              shape);
+            }
+        }
+        StoreAs<Tiles>(output_[offset], sum, shape);
+    }
+
+    template <typename Storer, typename T>
+    __aicore__ inline void StoreAs(const GlobalTensor<T>& dst, const LocalTensor<Sum>& sum,
+                                   const SumShape& shape) const {
         if (tiling_.source == ConvSource::MATRIX) {
-            Tiles::StoreMatrix(dst, addresses_.PixelPitch(), sum, shape, tiling_.relu);
-        } else if constexpr (SAME<Stored, Output>) {
-            Tiles::Store(dst, addresses_.ChannelPitch(), sum, shape, tiling_.relu);
+            Storer::StoreMatrix(dst, addresses_.PixelPitch(), sum, shape, tiling_.relu);
         } else {
-            tiles_.StoreWidePlanes(dst, addresses_.ChannelPitch(), sum, shape);
+            Storer::Store(dst, addresses_.ChannelPitch(), sum, shape, tiling_.relu);
         }
     }
 
     const ConvTiling& tiling_;
     bool isBandCut_;  // in depth
     bool isPanelCut_;
-    GlobalTensor<Stored> output_;
-    ConvAddresses<Output> addresses_;
+    GlobalTensor<Output> output_;
+    GlobalTensor<half> halves_;  // the same, where integer sums become fp16
+    ConvAddresses addresses_;
     BandLoader<Input> band_;
     WeightLoader<Types> weights_;
     ResidualAdder<Types> residual_;

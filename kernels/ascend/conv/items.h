@@ -94,14 +94,13 @@ private:
 };
 
 // Where the pixels and channels of an output, or of its residual, lie. All is in elements.
-template <typename T>
 class ConvAddresses {
 public:
-    __aicore__ inline ConvAddresses(const ConvTiling& tiling, uint32_t imagePlanes) {
+    __aicore__ inline ConvAddresses(const ConvTiling& tiling, uint32_t imagePlanes, uint32_t c0) {
         const bool isMatrix = tiling.source == ConvSource::MATRIX;
         channelPitch_ = isMatrix ? 1 : tiling.y.outSize * tiling.x.outSize;
-        imagePitch_ = static_cast<uint64_t>(imagePlanes) * C0_OF<T> * channelPitch_;
-        pixelPitch_ = isMatrix ? imagePlanes * C0_OF<T> : C0_OF<T>;
+        imagePitch_ = static_cast<uint64_t>(imagePlanes) * c0 * channelPitch_;
+        pixelPitch_ = isMatrix ? imagePlanes * c0 : c0;
     }
 
     // `channel` must be the first of a plane.

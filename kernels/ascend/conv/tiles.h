@@ -172,7 +172,7 @@ public:
     }
 
     // Stores sums to the rows of a matrix, which lie `rowPitch` elements apart.
-    __aicore__ static inline void StoreMatrix(const GlobalTensor<typename Types::Stored>& dst,
+    __aicore__ static inline void StoreMatrix(const GlobalTensor<typename Types::Output>& dst,
                                               uint32_t rowPitch, const LocalTensor<Sum>& sum,
                                               const SumShape& shape, bool relu) {
         DataCopyCO12DstParams params = Storing(shape, rowPitch, relu);
@@ -183,14 +183,15 @@ public:
 
     // Stores sums to planes that are as wide as the output's, and so wider than a datablock. Each
     // is a matrix, and a store always starts from the first of the scales that it is shown.
-    __aicore__ inline void StoreWidePlanes(const GlobalTensor<typename Types::Stored>& dst,
-                                           uint64_t planePitch, const LocalTensor<Sum>& sum,
+    __aicore__ inline void StoreWidePlanes(const GlobalTensor<half>& dst, uint64_t planePitch,
+                                           const LocalTensor<Sum>& sum,
                                            const SumShape& shape) const {
         constexpr uint32_t C0 = C0_OF<typename Types::Output>;
         for (uint32_t column = 0; column < shape.columns; column += C0) {
             SetFixPipeConfig(scales_[column]);
-            StoreMatrix(dst[column * planePitch], C0, sum[column * shape.pitch],
-                        {shape.rows, C0, shape.pitch}, false);
+            CubeTiles<Int8ToHalfTypes>::StoreMatrix(dst[column * planePitch], C0,
+                                                    sum[column * shape.pitch],
+                                                    {shape.rows, C0, shape.pitch}, false);
         }
     }
 

@@ -6,15 +6,12 @@
 namespace im2cube {
 
 // What the kernel reads, multiplies by, sums in and stores. The bias has the accumulator's type.
-// If Fixpipe stores another type than the output's, the epilogue makes the output of that.
-template <typename InputT, typename WeightT, typename AccumulatorT, typename OutputT,
-          typename StoredT = OutputT>
+template <typename InputT, typename WeightT, typename AccumulatorT, typename OutputT>
 struct ConvTypes {
     using Input = InputT;
     using Weight = WeightT;
     using Accumulator = AccumulatorT;
     using Output = OutputT;
-    using Stored = StoredT;
 
     // Fixpipe multiplies integer sums by a scale for each column. A scale takes the room of two
     // sums, and they all follow the biases.
@@ -22,16 +19,18 @@ struct ConvTypes {
     static constexpr uint32_t SCALE_SIZE = IS_QUANTIZED ? 2 : 0;
 
     // How Fixpipe turns a sum into what it stores.
-    static constexpr QuantMode_t NARROWING = SAME<Stored, int8_t>       ? QuantMode_t::VREQ8
+    static constexpr QuantMode_t NARROWING = SAME<Output, int8_t>       ? QuantMode_t::VREQ8
                                              : IS_QUANTIZED             ? QuantMode_t::VDEQF16
-                                             : SAME<Stored, half>       ? QuantMode_t::F322F16
-                                             : SAME<Stored, bfloat16_t> ? QuantMode_t::F322BF16
+                                             : SAME<Output, half>       ? QuantMode_t::F322F16
+                                             : SAME<Output, bfloat16_t> ? QuantMode_t::F322BF16
                                                                         : QuantMode_t::NoQuant;
 };
 
 using Int8Types = ConvTypes<int8_t, int8_t, int32_t, int8_t>;
+using Int8ToHalfTypes = ConvTypes<int8_t, int8_t, int32_t, half>;
 
-// The ConvTypes that are built, each named by its types.
+// The ConvTypes that are built, each named by its types. In the last, Fixpipe stores fp16, and the
+// epilogue makes the output of that.
 enum class ConvVariant : uint32_t {
     FP16_FP16_FP32_FP16,
     BF16_BF16_FP32_BF16,
