@@ -94,7 +94,8 @@ def _decoding(flow: NodeFlow) -> Iterable[Node]:
     """
     feeding: set[str] = set()  # the tensors that a node with weights still depends on
     for node in reversed(flow.nodes):
-        if has_weights(node) or any(n in feeding and flow.is_float(n) for n in node.writes):
+        values = (n for n in node.writes if flow.is_float(n) or node.op_type == "QuantizeLinear")
+        if has_weights(node) or not feeding.isdisjoint(values):
             feeding.update(_data_inputs(flow, node))
     computed: set[str] = set()  # and those that depend on one
     seeds = []
