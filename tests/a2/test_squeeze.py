@@ -1,13 +1,16 @@
 """A global average and the products after it, in two stages."""
 
+import numpy as np
 import pytest
 
 from im2cube.a2 import offers
+from im2cube.a2.offers import OfferContext
 from im2cube.a2.tiling.splits import output_splits
 from im2cube.bench import bench
 from im2cube.validate import validate
-from tests.a2.support import assert_matches, plan_of
+from tests.a2.support import assert_matches, plan_of, sim_session
 from tests.models import Net
+from tests.quantized import QdqNet
 
 
 def gated(shape, hidden, gate="HardSigmoid"):
@@ -90,3 +93,58 @@ def test_a_batch_needs_no_barrier_among_all_cores_from_the_depthwise_conv_to_the
     assert [layer.wait_us for layer in layers if layer.step.nodes][1:] == [0] * 5
     assert "summed by the step before" in [layer.step.tiling for layer in layers]
     assert validate(net.model(), net.feeds, device="sim", barrier_us=20).passed
+
+
+def quantized_gate(shape, gate="HardSigmoid", gain=1.0, dtype=np.int8):
+    """A squeeze-and-excite in floats, a factor for each channel, and a quantizer that saturates."""
+    net, channels = QdqNet(dtype), shape[1]
+    x = net.HardSwish(net.conv(net.input(shape), channels, channels))
+    if gate:
+        hidden = net.Relu(net.conv(net.GlobalAveragePool(x), channels, 10))
+        x = net.Mul(x, net.node(gate, net.conv(hidden, 10, channels)))
+    gains = gain * net.rng.uniform(1, 4, (channels, 1, 1)).astype(np.float32)
+    y = net.pair(net.Mul(x, gains), 0.02, 31)
+    return net, net.integers[y], net.qconv(y, channels, 8)
+
+
+def assert_rounds_alike(net, *outputs, **options):
+    session = sim_session(net, *outputs, **options)
+    (actual, _), (expected, _) = (
+        session.run(None, net.feeds),
+        net.expected(*outputs, float_type=None),
+    )
+    errors = np.abs(actual.astype(int) - expected)
+    assert errors.max() <= 1 and errors.mean() < 0.05 and np.ptp(expected.astype(int)) > 100
+    return operators(session.plan(net.feeds))
+
+
+@pytest.mark.parametrize("split", [0, 1], ids=["by planes", "by pixels"])
+@pytest.mark.parametrize("shape", [(1, 40, 5, 7), (1, 70, 29, 1), (1, 801, 1, 3)])
+@pytest.mark.parametrize(
+    ("gate", "last"), [("Sigmoid", "Squeeze-and-excite"), ("", "Mul, Quantize")]
+)
+def test_a_quantizer_joins_the_product_before_it(gate, last, shape, split, monkeypatch):
+    monkeypatch.setattr(
+        OfferContext, "splits", lambda c, desc: [output_splits(desc, c.chip)[split]]
+    )
+    assert assert_rounds_alike(*quantized_gate(shape, gate), barrier_us=20)[-2] == last
+
+
+@pytest.mark.parametrize(("shape", "dtype"), [((3, 40, 5, 7), np.uint8), ((26, 9, 2, 2), np.int8)])
+def test_a_batch_is_gated_and_quantized_in_one_stage(shape, dtype):
+    net, *outputs = quantized_gate(shape, dtype=dtype)
+    assert assert_rounds_alike(net, *outputs, barrier_us=20)[-2] == "Mul, Quantize"
+    assert validate(net.model(), net.feeds, device="sim").passed
+
+
+@pytest.mark.parametrize(
+    ("changes", "options"),
+    [
+        ({"gate": "Relu"}, {}),
+        ({"gain": 1e3}, {}),
+        ({}, {"precision": "fp32"}),
+        ({}, {"fuse": False}),
+    ],
+)
+def test_a_quantizer_stays_apart_where_fp16_may_not_hold_its_factors(changes, options):
+    assert "Quantize" in operators(plan_of(*quantized_gate((1, 16, 4, 4), **changes), **options))

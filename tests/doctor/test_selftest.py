@@ -37,9 +37,9 @@ def test_every_case_passes_on_sim_and_every_kernel_has_a_case(no_cann, tmp_path,
     ran = report["cases"]
     assert [(case["name"], case["detail"]) for case in ran if case["status"] != "pass"] == []
     launched = {kernel for case in ran for kernel in case["kernels"]}
-    assert set(kernels()) - launched == {"squeeze", "excite"}  # only ever stages of a chain
+    assert set(kernels()) - launched == {"squeeze", "excite", "gate"}  # only ever in a chain
     steps = {step["operator"] for case in ran for step in case["steps"]}
-    assert {"Squeeze-and-excite", "GlobalAverage, MatMul"} <= steps
+    assert {"Squeeze-and-excite", "GlobalAverage, MatMul", "Mul, Quantize"} <= steps
     assert all(case["measured_us"] is None and case["modelled_us"] > 0 for case in ran)
     assert (result.status, report["format_version"], report["device"]) == (0, 1, "sim")
     assert len({case["name"] for case in ran}) == len(ALL_CASES)

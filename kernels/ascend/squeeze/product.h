@@ -10,23 +10,32 @@ namespace im2cube {
 
 constexpr uint32_t PLANE_LANES = 16;
 
-// Each group of cores takes some planes, or some pixels of every plane.
+// Each group of cores takes some planes, or some pixels of every plane. Its Vector cores halve
+// those pixels if `corePixels` says so, and otherwise the planes.
 struct ImageShares {
     uint16_t planes;
     uint16_t groupPlanes;
     uint32_t pixels;
     uint16_t groupPixels;
+    uint16_t corePlanes;
+    uint16_t corePixels;
     uint16_t cores;
 };
 
-// A Vector core's part of the image: half of its group's planes.
+// A Vector core's part of the image.
 struct ImagePart {
     __aicore__ inline explicit ImagePart(const ImageShares& shares)
         : pitch(shares.pixels * PLANE_LANES) {
         const uint32_t group = GetBlockIdx() / 2;
         const bool byPixels = shares.groupPixels < shares.pixels;
-        planes = HalfOfGroup(Piece(byPixels ? 0 : group, shares.groupPlanes, shares.planes));
-        const Interval pixels = Piece(byPixels ? group : 0, shares.groupPixels, shares.pixels);
+        planes = Piece(byPixels ? 0 : group, shares.groupPlanes, shares.planes);
+        pixels = Piece(byPixels ? group : 0, shares.groupPixels, shares.pixels);
+        if (shares.corePixels < shares.groupPixels) {
+            pixels = HalfOfGroup(pixels);
+        } else {
+            const Interval mine = Piece(GetBlockIdx() % 2, shares.corePlanes, planes.count);
+            planes = {planes.first + mine.first, mine.count};
+        }
         start = planes.first * pitch + pixels.first * PLANE_LANES;
         length = pixels.count * PLANE_LANES;
     }
@@ -34,6 +43,7 @@ struct ImagePart {
     __aicore__ inline Runs AsRuns() const { return {planes.count, length, pitch}; }
 
     Interval planes;
+    Interval pixels;
     uint32_t pitch;  // in elements, as are the rest
     uint32_t start;
     uint32_t length;  // in each plane

@@ -357,6 +357,12 @@ _INT8_RELU = _quantized(
     f"{_WEIGHTS}; c = Conv(a, v); r = Relu(c)",
     {"w": (32, 24, 1, 1)} | _grid("w", 0.005, 0),
 )
+_INT8_GATE = Case(
+    "int8 from a gate",
+    "c = Conv(x, w); p = GlobalAveragePool(c); e = Conv(p, w); g = Sigmoid(e);"
+    f"r = Mul(c, g); {_pair('r', 'y', 'out')}",
+    {"w": (24, 24, 1, 1)} | _grid("out", 0.06, 17),
+)
 _INT8_BLOCK = _quantized(
     "inverted residual",
     f"{_pair('we', 've', 'w')}; {_pair('wd', 'vd', 'w')}; {_pair('wp', 'vp', 'w')};"
@@ -383,7 +389,8 @@ CASES = (
     _LONE_BLOCK,
     _LONE_MIXED_BLOCK,
     *_in(["fp16", "bf16"], [_RELU_BLOCK, _RESIDUAL, _NAN], fuse=True),
-    *_in(["fp16"], [_SATURATING, _SUBNORMAL, *_SQUEEZE_CASES, _INT8_RELU, _INT8_BLOCK], fuse=True),
+    *_in(["fp16"], [_SATURATING, _SUBNORMAL, *_SQUEEZE_CASES], fuse=True),
+    *_in(["fp16"], [_INT8_RELU, _INT8_GATE, _INT8_BLOCK], fuse=True),
     *_in(["fp16"], _FLOAT_CASES, fuse=True),
     *_in(["bf16", "fp32"], _MIXED_CASES, fuse=True),
 )

@@ -12,6 +12,7 @@ from typing import Any
 from im2cube.a2.builder import Builder
 from im2cube.a2.offers import Assignment, Offer, OfferContext
 from im2cube.a2.ops.conv.cube import extended
+from im2cube.a2.ops.gate import Gating, float_split, gating_from
 from im2cube.a2.stages import Buffer, Stored
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
@@ -19,7 +20,7 @@ from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.target.sizes import KIB, UB_BYTES
 from im2cube.a2.tiling.epilogue import activation_fields, float_passes, scratch_tiles
 from im2cube.a2.tiling.splits import Split, buffer_splits
-from im2cube.common.arrays import FLOAT16, FLOAT32
+from im2cube.common.arrays import FLOAT16, FLOAT32, INT8
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.wording import counted
 from im2cube.graph import Graph, Step
@@ -45,7 +46,7 @@ class Squeeze(Block):
     """A global average and the small products after it, which are the step's `parts`.
 
     After the average comes a classifier, or the rest of a squeeze-and-excite: two products, and a
-    Mul of the average's input. Reshapes may lie between.
+    Mul of the average's input, and perhaps a Quantize. Reshapes may lie between.
     """
 
     is_fp32_inside = True
@@ -57,18 +58,28 @@ class CoreShare:
 
     desc: TensorDesc
     split: Split
+    in_pairs: bool = False  # of planes, which make one of int8
 
     @property
     def group_planes(self) -> int:
         return self.split.size if self.split.by == "planes" else self.desc.c1
 
     @property
+    def group_pixels(self) -> int:
+        return self.split.size if self.split.by == "pixels" else self.desc.pixels
+
+    @property
+    def halves_pixels(self) -> bool:
+        return self.in_pairs and ceil_div(self.group_planes, 2) % 2 == 1 < self.group_pixels
+
+    @property
     def planes(self) -> int:
-        return ceil_div(self.group_planes, 2)
+        whole = round_up(self.group_planes, 1 + self.in_pairs)
+        return whole if self.halves_pixels else round_up(ceil_div(whole, 2), 1 + self.in_pairs)
 
     @property
     def pixels(self) -> int:
-        return self.split.size if self.split.by == "pixels" else self.desc.pixels
+        return ceil_div(self.group_pixels, 1 + self.halves_pixels)
 
     @property
     def size(self) -> int:
@@ -76,8 +87,8 @@ class CoreShare:
 
     @property
     def cores(self) -> int:
-        groups = ceil_div(self.desc.c1, self.group_planes) * ceil_div(self.desc.pixels, self.pixels)
-        return 2 * groups
+        panels = ceil_div(self.desc.c1, self.group_planes)
+        return 2 * panels * ceil_div(self.desc.pixels, self.group_pixels)
 
     def fields(self) -> dict[str, int]:
         """The fields of the kernels' `ImageShares`."""
@@ -85,7 +96,9 @@ class CoreShare:
             "planes": self.desc.c1,
             "groupPlanes": self.group_planes,
             "pixels": self.desc.pixels,
-            "groupPixels": self.pixels,
+            "groupPixels": self.group_pixels,
+            "corePlanes": self.planes,
+            "corePixels": self.pixels,
             "cores": self.cores,
         }
 
@@ -98,21 +111,23 @@ class SqueezeProblem:
     first: Conv | MatMul
     second: Conv | MatMul | None  # none after a classifier
     before: Activation | None = None  # what the conv that made the image has left to do
+    gating: Gating | None = None  # if the result is quantized
 
     @property
     def float_tiles(self) -> int:
         return 1 + scratch_tiles(self.before)
 
     @classmethod
-    def of(cls, step: Step, graph: Graph) -> "SqueezeProblem | None":
+    def of(cls, step: Step, gating: Gating | None, graph: Graph) -> "SqueezeProblem | None":
         """The problem of a `Squeeze` step, or None if the kernels do not take its types."""
         first, *rest = (part.op for part in step.parts if isinstance(part.op, Conv | MatMul))
-        if any(part.types != Types.of(FLOAT16) for part in step.parts):
+        floats = step.parts[:-1] if gating else step.parts
+        if any(part.types != Types.of(FLOAT16) for part in floats):
             return None
         if not rest and graph.tensors[step.outputs[0]].dtype != FLOAT32:
             return None
         desc = TensorDesc(Layout.PLANAR, FLOAT16, graph.tensors[step.inputs[0]].nchw)
-        return cls(desc, first, rest[0] if rest else None)
+        return cls(desc, first, rest[0] if rest else None, gating=gating)
 
     @property
     def hidden(self) -> int:
@@ -136,8 +151,9 @@ class SqueezeProblem:
     def excite_chunk(self, reads: CoreShare, writes: CoreShare) -> int:
         """The planes of the second product that fit UB at once, or 0 if none does."""
         rows = 1 + max(reads.cores, self.scratch_tiles)
-        gates = writes.planes * _LANES * (6 + 4 * self.scratch_tiles)
-        chunk = _chunk(writes.planes, self.hidden, 2 * writes.size + 4 * rows * self.width + gates)
+        gates = writes.planes * _LANES * (8 + 4 * self.scratch_tiles)
+        image = (4 if self.gating else 2) * writes.size
+        chunk = _chunk(writes.planes, self.hidden, image + 4 * rows * self.width + gates)
         return chunk if writes.pixels <= 2 * _MOST_ROWS else 0
 
     def cycles(self, chip: Chip, reads: CoreShare, writes: CoreShare | None) -> float | None:
@@ -184,8 +200,11 @@ def _chunk(planes: int, rows: int, other_bytes: int) -> int:
     return max(min((_ROOM - other_bytes - held) // (4 * rows * _LANES), planes), 0)
 
 
-def _possible_squeezes(graph: Graph) -> Iterator[tuple[int, Step]]:
-    """Every `Squeeze` that could be made of one image's steps, with the index of its first."""
+def _possible_squeezes(graph: Graph) -> Iterator[tuple[int, Step, Gating | None]]:
+    """Every `Squeeze` that could be made of one image's steps.
+
+    Each comes with the index of its first step, and with its last steps if they quantize.
+    """
     editor = Editor(graph)
     for index, pool in enumerate(graph.steps):
         if not isinstance(pool.op, GlobalAverage) or graph.tensors[pool.inputs[0]].nchw[0] != 1:
@@ -193,14 +212,17 @@ def _possible_squeezes(graph: Graph) -> Iterator[tuple[int, Step]]:
         parts, products = [pool], 0
         for step in editor.run_from(pool):
             if products == 2 and _gates(step, pool.inputs[0], parts[-1].outputs[0], graph):
-                yield index, _squeeze([*parts, step])
+                yield index, _squeeze([*parts, step]), None
+            gating = gating_from(editor, step) if products == 2 else None
+            if gating and (gating.image, gating.gate) == (pool.inputs[0], parts[-1].outputs[0]):
+                yield index, _squeeze([*parts, *gating.steps]), gating
             if _is_product(step, graph):
                 products += 1
             elif not isinstance(step.op, Reshape):
                 break
             parts.append(step)
             if products == 1 and step.outputs[0] in graph.outputs:
-                yield index, _squeeze(parts)
+                yield index, _squeeze(parts), None
 
 
 def _is_product(step: Step, graph: Graph) -> bool:
@@ -221,15 +243,16 @@ def _gates(step: Step, image: str, gate: str, graph: Graph) -> bool:
 
 
 def _squeeze(parts: Sequence[Step]) -> Step:
-    return replace(joined(parts, Squeeze()), assigned_types=parts[0].types)
+    types = replace(parts[0].types, output=parts[-1].types.output)
+    return replace(joined(parts, Squeeze()), assigned_types=types)
 
 
 def offer_squeezes(context: OfferContext) -> Iterator[Offer]:
     """Every `Squeeze`, under each pair of a split for summing the image and one for gating it."""
     if not context.options.fuse:
         return
-    for index, step in _possible_squeezes(context.graph):
-        if not (problem := SqueezeProblem.of(step, context.graph)):
+    for index, step, gating in _possible_squeezes(context.graph):
+        if not (problem := SqueezeProblem.of(step, gating, context.graph)):
             continue
         yield from _offers(context, index, problem, step, None)
         if index and (left := context.activation_for_squeeze(index - 1)):
@@ -242,11 +265,17 @@ def _offers(
 ) -> Iterator[Offer]:
     """One problem's offers. `left` is the activation that the conv before has left to it."""
     shares = [CoreShare(problem.desc, split) for split in context.splits(problem.desc) if split]
-    for reads, writes in itertools.product(shares, shares if problem.second else [None]):
+    ends: dict[Split | None, CoreShare | None] = {share.split: share for share in shares}
+    if not problem.second:
+        ends = {None: None}
+    elif problem.gating:
+        splits = filter(None, context.splits(replace(problem.desc, dtype=INT8)))
+        ends = {each: CoreShare(problem.desc, float_split(each), True) for each in splits}
+    for reads, (split, writes) in itertools.product(shares, ends.items()):
         if (cycles := problem.cycles(context.chip, reads, writes)) is None:
             continue
         partials = Buffer(reads.cores * problem.width * FLOAT32.itemsize)
-        own = Assignment(step, partial(lower, problem, step, reads, writes, partials))
+        own = Assignment(step, partial(lower, problem, step, reads, writes, split, partials))
         first = (
             [Assignment(left, partial(_activate, problem, left, reads, partials))] if left else []
         )
@@ -255,7 +284,7 @@ def _offers(
             (*first, own),
             cycles + context.barrier_cycles + context.small_step_cycles,  # for its second stage
             reads={(left or step).inputs[0]: reads.split},
-            writes=writes.split if writes else None,
+            writes=split,
             span=len(step.parts),
             takes_activation=left is not None,
         )
@@ -305,10 +334,11 @@ def lower(
     step: Step,
     reads: CoreShare,
     writes: CoreShare | None,
+    split: Split | None,
     partials: Buffer,
     builder: Builder,
 ) -> Lowered:
-    source = builder.read(step.inputs[0], Layout.PLANAR, FLOAT16)
+    source, gating = builder.read(step.inputs[0], Layout.PLANAR, FLOAT16), problem.gating
     if not problem.before:
         _launch_squeeze(builder, problem, reads, source, None, partials)
     fields: dict[str, Any] = {
@@ -320,6 +350,9 @@ def lower(
         "hidden": problem.hidden,
         "scratchTiles": problem.scratch_tiles,
         "isClassifier": problem.second is None,
+        "factors": gating.packed_factors(builder) if gating else 0,
+        "quantizes": gating is not None,
+        "zeroPoint": gating.zero_point if gating else 0,
     }
     tiling = f"summed by {reads.split.by} on {counted(reads.cores, 'core')}"
     if writes is None or problem.second is None:
@@ -330,14 +363,14 @@ def lower(
         builder.launch("excite", cores, output=scores, shares=shares, **unused, **fields)
         return Lowered("GlobalAverage, MatMul", tiling)
 
-    result = builder.write(step.outputs[0], Layout.PLANAR, FLOAT16)
-    if builder.lanes.get(source) == "last channel":
+    result = builder.write(step.outputs[0], Layout.PLANAR, INT8 if gating else FLOAT16)
+    if builder.lanes.get(source) == "last channel" and not gating:
         builder.lanes[result] = "last channel"
     weights, bias = _packed(builder, problem.second)
     builder.launch(
         "excite",
         writes.cores,
-        buffer_splits((source, writes.split), (result, writes.split)),
+        buffer_splits((source, writes.split), (result, split)),
         input=source,
         output=result,
         weights=weights,

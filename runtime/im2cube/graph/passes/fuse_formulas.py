@@ -19,13 +19,13 @@ from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.formula import MAX_ARRAYS, MAX_REDUCTIONS, Formula
 from im2cube.graph.ops.matmul import BatchedMatMul
 from im2cube.graph.ops.pool import GlobalAverage
-from im2cube.graph.ops.quantize import RESCALE, rounded
+from im2cube.graph.ops.quantize import RESCALE, Quantize, rounded
 from im2cube.graph.terms import Activate, Axes, Constant, Input, Term
 from im2cube.model import Tensor
 from im2cube.model.indexing import reduced_axes
 
 _MAX_STEPS = 24
-_GATES = ("sigmoid", "hard_sigmoid")
+GATES = ("sigmoid", "hard_sigmoid")
 
 
 def as_formula(
@@ -102,7 +102,7 @@ def fuse_int8_formulas(editor: Editor, step: Step) -> None:
         if not first or not first.step.is_quantized:
             continue
         op, between = first.step.op, editor.tensors[name]
-        is_gate = is_product and isinstance(op, Activation) and op.kind in _GATES
+        is_gate = is_product and isinstance(op, Activation) and op.kind in GATES
         if (is_gate or first.formula.name == RESCALE) and _fits([last, first]):
             inner = replace(first.formula, result=_requantized(first.formula.result, between))
             formula, inputs = _joined([last, replace(first, formula=inner)])
@@ -148,12 +148,20 @@ def _grow(editor: Editor, last: _Member) -> list[_Member]:
             continue
         if not (member := _member(editor, editor.writer(name))):
             continue
+        if isinstance(member.step.op, GlobalAverage) and _scales_for_quantizer(editor, last):
+            continue  # each of the two has a faster kernel than a formula's
         keeps_axes = member.formula.shape(member.inputs, editor.tensors)
         if keeps_axes == editor.tensors[name].shape and _fits([*run, member]):
             run.append(member)
             inside.add(name)
             pending += member.inputs
     return run
+
+
+def _scales_for_quantizer(editor: Editor, last: _Member) -> bool:
+    reader = editor.sole_reader(last.step.outputs[0])
+    is_scaling = last.step.op == Binary("mul") and len(last.inputs) == 1
+    return is_scaling and reader is not None and isinstance(reader.op, Quantize)
 
 
 def _fits(run: Sequence[_Member]) -> bool:
