@@ -87,14 +87,14 @@ def test_it_is_made_for_the_chip(result):
         step.nodes[0]: (step.parts or (step,))[0] for step in graph.steps if step.op.weight_count
     }
     assert list(convs) == list(result.quantized) and len(convs) == 6
-    for step in map(convs.get, ("stem", "expand", "dw", "side")):
+    for step in map(convs.get, ("stem", "expand", "dw", "project", "side")):
         rule = Requantization.of(step, graph)
         assert (rule.low, rule.high) == (-128, 127) and len(step.op.weight_parts()) == 1
         assert (rule.multiplier == short_multiplier(rule.multiplier)).all()
         assert np.abs(step.op.by_channel(step.op.weight)).max(axis=1).min() >= 120
     readers = {name: node.op_type for node in result.model.graph.node for name in node.input}
     after = {node.name: readers.get(node.output[0]) for node in result.model.graph.node}
-    assert (after["project"], after["head"]) == ("Add", "Softmax")
+    assert (after["project"], after["head"]) == ("QuantizeLinear", "Softmax")
 
 
 def offset(*loud):
@@ -356,3 +356,22 @@ def test_the_command_reads_folders_and_keeps_the_photo_flags(tmp_path):
         ("A2", True),
         ("cpu", True),
     ]
+
+
+def test_squeeze_and_excite_stays_in_float_and_its_product_quantizes():
+    net = Net()
+    x = net.Relu(net.conv(net.input(SHAPE), 3, 16, name="stem"))
+    y = net.HardSwish(net.conv(x, 16, 48, name="expand"))
+    sizes = np.geomspace(0.1, 3, 48, dtype=np.float32).reshape(-1, 1, 1, 1)
+    y = net.HardSwish(net.Conv(y, net.random(48, 1, 3, 3) * sizes, group=48, pads=[1] * 4))
+    gate = net.Sigmoid(net.conv(net.Relu(net.conv(net.GlobalAveragePool(y), 48, 8)), 8, 48))
+    weight = net.random(16, 48, 1, 1, scale=0.1) / sizes.reshape(1, -1, 1, 1)
+    net.conv(net.Add(x, net.Conv(net.Mul(y, gate), weight, name="project")), 16, 4, name="last")
+    result = quantize(net.model(), inputs(20))
+    assert result.quantized == ("stem", "expand", "project", "last")
+    assert error_on_new_input(net, result.model) < 0.03
+    assert Counter(node.op_type for node in result.model.graph.node)["Mul"] == 2
+    plans = (Session(x, "sim", guard=False).plan(net.feeds) for x in (net.model(), result.model))
+    before, after = ([step.operator for step in plan.steps if step.nodes] for plan in plans)
+    assert after == ["Quantize", *before]
+    assert validate(result.model, net.feeds, device="sim", golden=net.model()).passed

@@ -105,6 +105,10 @@ class Channels:
         self._count += planes[:, 0].size
         self.runs += 1
 
+    def sizes(self, low_share: float) -> Array:
+        """The larger end of each channel, where the negative one counts so many times."""
+        return np.asarray(np.maximum(self.high, -low_share * self.low))
+
     @property
     def variance(self) -> Array:
         return np.maximum(self._squares / self._count - (self._sums / self._count) ** 2, 0)
@@ -117,7 +121,7 @@ def tensors_of(
     progress: Callable[[int], None] = lambda inputs: None,
 ) -> Iterator[Values]:
     """Each run's values of the layers' results and of what may be quantized, all finite."""
-    names = list(dict.fromkeys([*network.tensors, *network.noisy()]))
+    names = list(dict.fromkeys([*network.tensors, *network.noisy(), *network.gated.values()]))
     for run in runs:
         values = dict(zip(names, session.run(names, run.feeds()), strict=True))
         if unfit := next((name for name in names if not all_finite(values[name])), None):

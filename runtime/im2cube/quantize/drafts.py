@@ -56,7 +56,10 @@ class Drafter:
     def draft(self, kept: Collection[WeightedLayer | str] = ()) -> Draft:
         """The model with these layers and tensors in float, and all else in 8 bits."""
         int8 = [layer for layer in self.network.candidates if layer not in kept]
-        spared = (each for each in kept if isinstance(each, str))
+        spared = [each for each in kept if isinstance(each, str)]
+        # Sums in 8 bits would need a quantizer before them, and then leave for floats at once.
+        rounded = {"", *self.network.tensors_for(int8, spared)}
+        int8 = [x for x in int8 if x.residual in rounded or x.source in self.network.gated]
         ranges = {name: self.ranges[name] for name in self.network.tensors_for(int8, spared)}
         equalization, chosen = self.equalization.of_use_to(ranges), set(int8)
         weights: dict[WeightedLayer, IntegerWeights | Weighted] = {}
@@ -75,8 +78,8 @@ class Drafter:
         self, layer: WeightedLayer, ranges: Mapping[str, Quantization], equalization: Equalization
     ) -> IntegerWeights:
         input_scale = ranges[layer.source].scale
-        if layer.only_clips and layer.result in ranges:
-            output_scale = ranges[layer.result].scale
+        if layer.only_clips and layer.rounded in ranges:
+            output_scale = ranges[layer.rounded].scale
         else:  # The sums become floats, and any power of two keeps their multiplier short.
             output_scale = 2.0 ** round(math.log2(input_scale) - 16)
         key = layer, output_scale, layer.sums in equalization.twins

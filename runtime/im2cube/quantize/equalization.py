@@ -2,8 +2,8 @@
 
 Each channel is divided by its factor, and the layers that read it multiply their weights by the
 same. The division goes into the weights of the layers before, if all that lies between commutes
-with it: Relu, a pool, a residual add, or the product of squeeze-and-excite. After HardSwish, SiLU
-or another curve it is a Mul of its own.
+with it: Relu, a pool, a residual add, or a product with a gate. After HardSwish, SiLU or another
+curve it is a Mul of its own, as it is after squeeze-and-excite, whose own Mul it joins.
 """
 
 from collections import defaultdict
@@ -15,7 +15,7 @@ import numpy as np
 
 from im2cube.common.arrays import Array, Values
 from im2cube.common.disjoint_sets import DisjointSets
-from im2cube.graph import Graph, Step
+from im2cube.graph import Step
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.conv import ConvTranspose
@@ -41,6 +41,7 @@ class _Group:
     tensors: list[str] = field(default_factory=list)
     readers: list[WeightedLayer] = field(default_factory=list)
     multiplied: list[str] = field(default_factory=list)  # those that a Mul has to divide
+    costs_time: bool = False  # whether such a Mul is one more pass over its tensor
     ceilings: dict[str, float] = field(default_factory=dict)  # of those that a Clip writes
     is_fixed: bool = False
 
@@ -52,6 +53,7 @@ class Equalization:
     twins: Mapping[str, Twin]
     multiplied: Collection[str]  # the tensors that a Mul divides
     groups: Sequence[Collection[str]]
+    ends: Collection[str]  # the tensors that only layers read, other than as a residual
 
     def __getitem__(self, name: str) -> Twin:
         return self.twins.get(name) or Twin(name)
@@ -71,34 +73,47 @@ class Equalization:
         return op
 
     def of_use_to(self, quantized: Collection[str]) -> "Equalization":
-        """The part that bears on these tensors. In float, factors gain nothing."""
-        wanted = set(quantized)
-        groups = [group for group in self.groups if not wanted.isdisjoint(group)]
+        """The part that bears on these tensors. In float, factors gain nothing.
+
+        A Mul moves up to the quantizers where it can, since there it takes no time of its own.
+        """
+        wanted, groups, multiplied = set(quantized), [], set[str]()
+        for group in self.groups:
+            rounded, starts = wanted.intersection(group), set(self.multiplied).intersection(group)
+            moves = starts and rounded.issubset(self.ends)
+            if rounded:
+                groups.append(rounded if moves else group)
+                multiplied |= rounded if moves else starts
         twins = {name: self.twins[name] for group in groups for name in group}
-        return Equalization(twins, twins.keys() & self.multiplied, groups)
+        return Equalization(twins, multiplied, groups, self.ends)
 
 
 def equalize(network: Network, runs: Iterable[Values]) -> Equalization:
     """The factors that pay, given the values of each tensor that may be quantized."""
     free = [group for group in _groups(network) if group.readers and not group.is_fixed]
     names = [name for group in free for name in group.tensors if name in network.range_of]
-    channels = find_channels(names, runs)
+    channels = find_channels({*names, *network.gated.values()}, runs)
     twins: dict[str, Twin] = {}
     multiplied, groups = set(), []
     for group in free:
-        seen = {name: channels[name] for name in group.tensors if name in channels}
-        if seen and (best := _best_factors(group, seen)):
+        seen = {name: channels[name] for name in group.tensors if name in network.range_of}
+        ungated = {name: channels[network.gated[name]] for name in seen if name in network.gated}
+        if seen and (best := _best_factors(group, seen, ungated)):
             twins |= {name: Twin(name, best.exponents) for name in group.tensors}
             multiplied.update(group.multiplied)
             groups.append(group.tensors)
-    return Equalization(twins, multiplied, groups)
+    sums = {layer.sums for layer in network.layers}
+    passed_on = (
+        n for step in network.graph.steps if step.outputs[0] not in sums for n in step.inputs
+    )
+    return Equalization(twins, multiplied, groups, twins.keys() - set(passed_on))
 
 
 def _groups(network: Network) -> list[_Group]:
     graph, sets = network.graph, DisjointSets()
     layers = {x.sums: x for x in network.layers if x.op.channel_axis % x.rank == 1}
     results = {layer.result for layer in layers.values()}
-    links = [(step, _commuting_inputs(step, graph, network.range_of)) for step in graph.steps]
+    links = [(step, _commuting_inputs(step, network)) for step in graph.steps]
     for step, inputs in links:
         for name in inputs:
             sets.join(name, step.outputs[0])
@@ -112,8 +127,9 @@ def _groups(network: Network) -> list[_Group]:
                 groups[sets.leader(layers[name].source)].readers.append(layers[name])
             elif inputs and isinstance(step.op, Activation) and step.op.kind == "clip":
                 group.ceilings[name] = step.op.beta
-            elif not inputs and name in results:
+            elif not inputs and (name in results or name in network.gated):
                 group.multiplied.append(name)
+                group.costs_time |= name in results
             elif not inputs:
                 fixed.append(name)
         if step.outputs[0] not in layers:
@@ -123,9 +139,12 @@ def _groups(network: Network) -> list[_Group]:
     return list(groups.values())
 
 
-def _commuting_inputs(step: Step, graph: Graph, quantized: Collection[str]) -> Sequence[str]:
+def _commuting_inputs(step: Step, network: Network) -> Sequence[str]:
     """The inputs whose channels, if each is scaled, scale the channels of the result alike."""
+    graph = network.graph
     if not step.inputs or any(name in graph.constants for name in step.inputs):
+        return ()
+    if step.outputs[0] in network.gated:  # so the floats before it need no factors
         return ()
     result, *shapes = (graph.tensors[name].shape for name in (step.outputs[0], *step.inputs))
     if len(result) < 2 or all(shape[:2] != result[:2] for shape in shapes):
@@ -134,7 +153,7 @@ def _commuting_inputs(step: Step, graph: Graph, quantized: Collection[str]) -> S
         case Activation("relu" | "leaky_relu") | Pool() | GlobalAverage() | Reshape() | Resize():
             return step.inputs
         # The factors keep each channel under the ceiling, where its quantizer saturates anyway.
-        case Activation("clip", 0.0) if step.outputs[0] in quantized:
+        case Activation("clip", 0.0) if step.outputs[0] in network.range_of:
             return step.inputs
         case Binary("add" | "sub") if shapes[0] == shapes[1]:
             return step.inputs
@@ -145,24 +164,35 @@ def _commuting_inputs(step: Step, graph: Graph, quantized: Collection[str]) -> S
     return ()
 
 
-def _best_factors(group: _Group, seen: Mapping[str, Channels]) -> Twin | None:
+def _best_factors(
+    group: _Group, seen: Mapping[str, Channels], ungated: Mapping[str, Channels]
+) -> Twin | None:
     """The factors with the least noise, unless they gain too little."""
     noise = _Noise(group.readers, seen)
-    best = min(_candidates(group, seen), key=lambda twin: noise(twin.factors()))
-    gain = _LEAST_GAIN_OF_MUL if group.multiplied else _LEAST_GAIN
+    best = min(_candidates(group, seen, ungated), key=lambda twin: noise(twin.factors()))
+    gain = _LEAST_GAIN_OF_MUL if group.costs_time else _LEAST_GAIN
     return best if gain * noise(best.factors()) < noise(np.ones_like(best.factors())) else None
 
 
-def _candidates(group: _Group, seen: Mapping[str, Channels]) -> Iterator[Twin]:
-    """Powers of each channel's size, in the tensor where it is largest or least."""
+def _candidates(
+    group: _Group, seen: Mapping[str, Channels], ungated: Mapping[str, Channels]
+) -> Iterator[Twin]:
+    """Powers of each channel's size, in the tensor where it is largest or least.
+
+    A gate that these inputs keep shut may open for others. So a gated channel's size is taken
+    halfway to what it is before its gate, and is never evened out in full.
+    """
     least = np.max([seen[name].high / top for name, top in group.ceilings.items()] or 0, axis=0)
     runs = next(iter(seen.values())).runs
     for low_share, join in product(_LOW_SHARES, (np.max, np.min)[: len(seen)]):
-        sizes = [np.maximum(each.high, -low_share * each.low) for each in seen.values()]
+        sizes = [
+            np.sqrt(each.sizes(low_share) * ungated.get(name, each).sizes(low_share))
+            for name, each in seen.items()
+        ]
         size = join([each / (each.max() + _TINY) for each in sizes], axis=0)
         # A channel that these inputs hardly stir may be far larger on others.
         size += np.median(size) + runs**-2.0
-        for strength in _STRENGTHS:
+        for strength in _STRENGTHS[: -1 if ungated else None]:
             factors = np.maximum((size / size.max()) ** strength, least)
             yield Twin.rounding_up("", np.minimum(factors, 1))
 

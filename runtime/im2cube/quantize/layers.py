@@ -2,7 +2,7 @@
 
 A layer is a conv or a matrix product with its residual add and its activation. A quantizer goes
 before each 8-bit layer, and after each layer or fused step that leads on to one. Everything else,
-such as the logits or a detector's decoding, stays in float.
+such as the logits or a detector's decoding, stays in float, and so does squeeze-and-excite.
 """
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
@@ -12,10 +12,14 @@ from im2cube.common.arrays import FLOAT32, Array, Values, is_float
 from im2cube.common.disjoint_sets import DisjointSets
 from im2cube.execution.pipeline import FUSE, build_graph, import_graph, run_passes
 from im2cube.graph import Graph, HostOperator, Step
+from im2cube.graph.editor import Editor, nodes_of
 from im2cube.graph.ops.activation import Activation, limits_of
+from im2cube.graph.ops.binary import Binary
+from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.gather import Gather
 from im2cube.graph.ops.matmul import BatchedMatMul
+from im2cube.graph.ops.pool import GlobalAverage
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.graph.passes.fold_quantizers import keeps_values
 from im2cube.graph.terms import reductions
@@ -36,9 +40,18 @@ class WeightedLayer:
     rank: int  # of its source
     sums: str  # the tensor that `op` writes
     result: str  # what is quantized: `sums` after any residual add and activation
-    only_clips: bool  # whether no more than a Relu or a Clip lies between those two
+    residual: str  # what is added to the sums, or ""
+    only_clips: bool  # whether its activation is no more than a Relu or a Clip
     macs: int
     elements: int  # that it reads and writes, weights included
+
+    @property
+    def rounded(self) -> str:
+        """The first of its tensors that may be quantized.
+
+        An Add between quantizers can stay on the Cube, in a block. One of bare sums cannot.
+        """
+        return self.sums if self.residual and self.only_clips else self.result
 
     @property
     def groups(self) -> int:
@@ -60,8 +73,12 @@ class Network:
         # The nodes of an If's branches are not among these: the writer leaves them as they are.
         nodes = {node.name: node for node in model.nodes}
         self.captured = {name for node in model.nodes for name in node.captures}
-        self._free = nodes.keys() - set(kept)
-        self.layers = list(_layers(_after(["fuse_epilogues"], graph), nodes))
+        whole_layers = _after(["fuse_epilogues"], graph)
+        excitations = list(_excitations(whole_layers))
+        # The input of each squeeze-and-excite, by its result.
+        self.gated = {steps[-1].outputs[0]: image for image, steps in excitations}
+        self._free = nodes.keys() - set(kept).union(*(nodes_of(x) for _, x in excitations))
+        self.layers = list(_layers(whole_layers, nodes))
         free_sums = {s.outputs[0] for s in graph.steps if self._free.issuperset(s.nodes)}
         self.candidates = [layer for layer in self.layers if layer.sums in free_sums]
         self._between = [step for step in fused.steps if self._may_be_between(step)]
@@ -89,6 +106,8 @@ class Network:
         for step in self._between:
             if chosen.issuperset(set(step.inputs) - self._fused.constants.keys()):
                 chosen |= wanted.intersection(step.outputs)
+        adding = (layer for layer in int8 if chosen.issuperset((layer.residual, layer.result)))
+        chosen |= wanted.intersection([layer.rounded for layer in adding])
         written = (name for step in self.graph.steps for name in step.outputs)
         return [name for name in (*self.graph.inputs, *written) if name in chosen]
 
@@ -97,7 +116,7 @@ class Network:
         operator that a user would know it by. A copy within one range adds none.
         """
         found = {name: (name, "input") for name in self.graph.inputs if name in self.range_of}
-        heads = {layer.result: layer.node.name for layer in self.candidates}
+        heads = {layer.rounded: layer.node.name for layer in self.candidates}
         for step in self.graph.steps:
             ranges = {self.range_of.get(name) for name in step.inputs}
             for name in step.outputs:
@@ -172,10 +191,31 @@ def _layers(graph: Graph, nodes: dict[str, Node]) -> Iterator[WeightedLayer]:
                     rank=len(source.shape),
                     sums=head.outputs[0],
                     result=result,
-                    only_clips=len(step.inputs) == 1 and bool(limits_of(step.op.activation)),
+                    residual="".join(step.inputs[1:]),
+                    only_clips=bool(limits_of(step.op.activation)),
                     macs=graph.macs(head),
                     elements=source.size + graph.tensors[result].size + head.op.weight_count,
                 )
+
+
+def _excitations(graph: Graph) -> Iterator[tuple[str, list[Step]]]:
+    """The input and the steps of each squeeze-and-excite, after any depthwise conv before it.
+
+    These have few multiply-adds and wide ranges. In 8 bits, each would add more time for its
+    quantizer than it saves.
+    """
+    editor = Editor(graph)
+    for pool in (step for step in graph.steps if isinstance(step.op, GlobalAverage)):
+        steps, (image,) = [pool], pool.inputs
+        while (step := editor.sole_reader(steps[-1].outputs[0])) and len(step.outputs) == 1:
+            steps.append(step)
+            if len(step.inputs) > 1:
+                break
+        if step and step.op == Binary("mul") and image in step.inputs:
+            before = editor.writer(image)
+            if before and isinstance(before.op, Conv) and before.op.is_depthwise:
+                steps.insert(0, before)
+            yield image, steps
 
 
 def _feeding(steps: Sequence[Step], names: Iterable[str]) -> set[str]:

@@ -80,7 +80,7 @@ def _gains(
     readers: defaultdict[str, list[WeightedLayer | str]] = defaultdict(list)
     for layer in network.candidates:
         readers[network.range_of[layer.source]].append(layer)
-    writers = {layer.result: layer for layer in network.candidates}
+    writers = {layer.rounded: layer for layer in network.candidates}
     gains: defaultdict[WeightedLayer | str, float] = defaultdict(float)
     for name, error in errors.items():
         squared = min(error.output_error, _LARGEST_ERROR) ** 2
