@@ -248,6 +248,7 @@ def test_many_tiny_images_are_the_rows_of_one_matrix(size, window, precision, ha
     ("kernel", "groups", "window", "precision"),
     [
         (1, 1, {}, "bf16"),
+        (1, 1, {"strides": [3, 2]}, "fp16"),
         (3, 1, {"pads": [2, 3, 1, 0], "strides": [2, 1], "dilations": [1, 2]}, "fp16"),
         (3, 4, {"pads": [1] * 4}, "fp32"),
     ],

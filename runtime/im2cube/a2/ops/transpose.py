@@ -1,7 +1,7 @@
 """Transpose: reduced to the fewest axes, then run as a batch of matrix transposes."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from itertools import product
@@ -65,8 +65,12 @@ class _Tile:
 def _axes(shape: Shape, perm: Shape, itemsize: int) -> list[_MovedAxis]:
     """The axes in the output's order, neighbours merged. The last is bytes that stay together."""
     shape, perm = (*shape, itemsize), (*perm, len(perm))
-    sizes, strides = [shape[axis] for axis in perm], dense_strides(shape)
-    merged = coalesce(sizes, [strides[axis] for axis in perm], dense_strides(sizes))
+    strides = dense_strides(shape)
+    return _merged([shape[axis] for axis in perm], [strides[axis] for axis in perm])
+
+
+def _merged(sizes: Sequence[int], in_strides: Sequence[int]) -> list[_MovedAxis]:
+    merged = coalesce(sizes, in_strides, dense_strides(sizes))
     axes = [_MovedAxis(size, *each) for size, each in merged]
     return axes if axes and axes[-1].in_stride == 1 else [*axes, _MovedAxis(1, 1, 1)]
 
@@ -297,6 +301,12 @@ def transposed(stages: StageList, source: Stored, shape: Shape, perm: Shape) -> 
         tilings.append(_launch(stages, source, result, each))
         source = result
     return source, "; then ".join(tilings)
+
+
+def pick(stages: StageList, source: Stored, sizes: Shape, strides: Shape, result: Stored) -> None:
+    """Fills `result` with some datablocks of `source`, which lie `strides` apart on each axis."""
+    axes = _merged((*sizes, DATABLOCK), (*(DATABLOCK * each for each in strides), 1))
+    _launch(stages, source, result, _plan(stages, result, axes))
 
 
 LOWERINGS = (Lowering(Transpose, lower, fits_kernel), Lowering(ReshapedTranspose, lower))

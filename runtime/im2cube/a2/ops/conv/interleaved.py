@@ -3,6 +3,7 @@
 A transpose puts column x of image i at x·count + i of one wide image. The conv is then the same
 with its dilation and pads along x times `count`, and Load3D has long rows. Another transpose parts
 the results. Unlike unrolling, this adds no weights and no products, but it adds two stages.
+A pointwise conv loses its stride on the way, since only the pixels that it reads are moved.
 """
 
 from collections.abc import Iterator
@@ -13,13 +14,16 @@ from im2cube.a2.builder import Builder
 from im2cube.a2.offers import Assignment, Offer, OfferContext, planar_descs
 from im2cube.a2.ops.conv.cube import cube_choices, launch_conv, mixes_groups, read_residual
 from im2cube.a2.ops.conv.problem import ConvTiles, fits_load3d, input_layout
-from im2cube.a2.ops.transpose import transposed
+from im2cube.a2.ops.transpose import pick
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.target.sizes import DATABLOCK, FRACTAL_ROWS
+from im2cube.common.arrays import Shape
+from im2cube.common.integers import ceil_div
 from im2cube.graph import Step
 from im2cube.graph.ops.conv import Conv
 from im2cube.lowering import Lowered
+from im2cube.model.windows import Pair, Window
 
 _MOST_PIXELS = 64  # of an output image; larger ones fill their own tiles
 _MOST_IMAGES = 64
@@ -27,22 +31,23 @@ _DATABLOCK_CYCLES = 5  # for a Vector core to move one by itself
 
 
 def offer_interleaved(context: OfferContext, index: int, step: Step) -> Iterator[Offer]:
-    """A float conv's offer on interleaved images, if they are small and its stride along x is 1."""
+    """A float conv's offer on interleaved images, if they are small."""
     conv = step.op
     assert isinstance(conv, Conv)
     source, result = planar_descs(step, context.graph)
-    batch = source.nchw[0]
+    batch, (dense, steps) = source.nchw[0], _without_skips(conv)
     if (
         step.is_quantized
         or not context.options.fuse
         or batch < FRACTAL_ROWS
         or not 1 < result.pixels <= _MOST_PIXELS
         or input_layout(conv, source.nchw, source.dtype) is not Layout.PLANAR
-        or (count := most_interleaved(conv, batch)) == 1
+        or (count := most_interleaved(dense, batch)) == 1
     ):
         return
+    source = _sampled(source, steps)
     descs = _wide(source, count), _wide(result, count)
-    choice = next(cube_choices(context, widened(conv, count), step, descs), None)
+    choice = next(cube_choices(context, widened(dense, count), step, descs), None)
     if choice and not choice.split:
         cycles = moving_cycles(context, source, *[result] * len(step.inputs))
         lowering = partial(_lower, conv, step, count, choice.tiles)
@@ -71,25 +76,44 @@ def _lower(conv: Conv, step: Step, count: int, tiles: ConvTiles, builder: Builde
     residual = stored and _interleaved(builder, stored, count)
     _, desc = planar_descs(step, builder.graph)
     wide = builder.scratch(_wide(desc, count))
-    source = _interleaved(builder, source, count)
-    lowered = launch_conv(builder, widened(conv, count), types, source, wide, residual, tiles)
-    shape = wide.desc.nchw[0], desc.c1 * desc.pixels, count, desc.c0
-    builder.bind(step.outputs[0], _swapped(builder, wide, shape, desc))
+    dense, steps = _without_skips(conv)
+    source = _interleaved(builder, source, count, steps)
+    lowered = launch_conv(builder, widened(dense, count), types, source, wide, residual, tiles)
+    each = desc.c1 * desc.pixels
+    sizes = wide.desc.nchw[0], count, each
+    builder.bind(step.outputs[0], _picked(builder, wide, sizes, (count * each, 1, count), desc))
     return replace(lowered, operator=conv.title, tiling=f"{count} interleaved; {lowered.tiling}")
 
 
-def _interleaved(stages: StageList, tensor: Stored, count: int) -> Stored:
-    desc = tensor.desc
-    shape = desc.nchw[0] // count, count, desc.c1 * desc.pixels, desc.c0
-    return _swapped(stages, tensor, shape, _wide(desc, count))
+def _without_skips(conv: Conv) -> tuple[Conv, Pair]:
+    """The conv to run on only the pixels that this one reads, and the steps between those."""
+    if conv.window.kernel == (1, 1) and not any(conv.window.pads):
+        return replace(conv, window=Window()), conv.window.strides
+    return conv, (1, 1)
 
 
-def _swapped(stages: StageList, tensor: Stored, shape: tuple[int, ...], desc: TensorDesc) -> Stored:
-    """A copy with the middle two of four axes swapped. Its lanes hold what the tensor's do."""
-    result = replace(transposed(stages, tensor, shape, (0, 2, 1, 3))[0], desc=desc)
+def _interleaved(stages: StageList, tensor: Stored, count: int, steps: Pair = (1, 1)) -> Stored:
+    desc, kept = tensor.desc, _sampled(tensor.desc, steps)
+    image = desc.c1 * desc.pixels
+    sizes = desc.nchw[0] // count, desc.c1, *kept.nchw[2:], count
+    strides = count * image, desc.pixels, steps[0] * desc.nchw[3], steps[1], image
+    return _picked(stages, tensor, sizes, strides, _wide(kept, count))
+
+
+def _picked(
+    stages: StageList, tensor: Stored, sizes: Shape, strides: Shape, desc: TensorDesc
+) -> Stored:
+    """A copy of some datablocks. Its lanes hold what the tensor's do."""
+    result = stages.scratch(desc)
+    pick(stages, tensor, sizes, strides, result)
     if tensor in stages.lanes:
         stages.lanes[result] = stages.lanes[tensor]
     return result
+
+
+def _sampled(desc: TensorDesc, steps: Pair) -> TensorDesc:
+    height, width = map(ceil_div, desc.nchw[2:], steps)
+    return desc.resized(2, height).resized(3, width)
 
 
 def _wide(desc: TensorDesc, count: int) -> TensorDesc:
