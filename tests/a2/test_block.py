@@ -5,6 +5,7 @@ import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
+from im2cube import Session
 from im2cube.a2.ops import block
 from im2cube.common.options import Options
 from im2cube.doctor.cases import CASES
@@ -112,6 +113,12 @@ def test_narrow_images_go_through_in_pairs(size, kernel, stride, ending, monkeyp
     outputs = [y, net.GlobalAveragePool(y)] if ending == "means" else [y]
     plan = assert_matches(net, *outputs, guard=False)
     assert sum("pairs of images" in step.tiling for step in plan.steps) == 1
+
+
+def test_the_self_test_has_a_pair():
+    (case,) = (case for case in CASES if "paired" in case.name)
+    plan = Session(case.model(), "sim", guard=False, **case.options).plan(case.feeds())
+    assert any("pairs of images" in step.tiling for step in plan.steps)
 
 
 def test_a_window_with_more_taps_than_l0b_holds_goes_through_by_columns(monkeypatch):

@@ -5,6 +5,7 @@ import pytest
 
 from im2cube.a2 import offers
 from im2cube.a2.offers import OfferContext
+from im2cube.a2.ops import block
 from im2cube.a2.tiling.splits import output_splits
 from im2cube.bench import bench
 from im2cube.validate import validate
@@ -86,7 +87,10 @@ def test_the_squeeze_applies_the_activation_of_the_conv_before(activation, split
     assert validate(net.model(), net.feeds, device="sim").passed
 
 
-def test_a_batch_needs_no_barrier_among_all_cores_from_the_depthwise_conv_to_the_projection():
+def test_a_batch_needs_no_barrier_among_all_cores_from_the_depthwise_conv_to_the_projection(
+    monkeypatch,
+):
+    monkeypatch.setattr(block, "_INSTRUCTIONS", 0)  # one small block would not pay for its code
     net = mobile_block(5, 40, 7, "HardSwish")
     assert_matches(net, barrier_us=20, guard=False)
     layers = bench(net.model(), device="sim", barrier_us=20, guard=False).layers

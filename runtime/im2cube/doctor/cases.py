@@ -140,6 +140,8 @@ _RELU_BLOCK = Case(
     {"wd": (16, 1, 3, 3), "wp": (16, 16, 1, 1)},
     x=(2, 16, 13, 11),
 )
+# Fixpipe reads the second image of a pair from the middle of a fractal.
+_PAIRED = replace(_RELU_BLOCK, name="block of paired images", x=(48, 16, 5, 7))
 # With no change of type or layout around it, this case launches `fused_block` alone.
 _LONE_BLOCK = replace(_RELU_BLOCK, name="block of one pixel", x=(1, 16, 1, 1)).of_type("float16")
 _LONE_MIXED_BLOCK = Case(
@@ -389,7 +391,7 @@ CASES = (
     _LONE_BLOCK,
     _LONE_MIXED_BLOCK,
     *_in(["fp16", "bf16"], [_RELU_BLOCK, _RESIDUAL, _NAN], fuse=True),
-    *_in(["fp16"], [_SATURATING, _SUBNORMAL, *_SQUEEZE_CASES], fuse=True),
+    *_in(["fp16"], [_SATURATING, _SUBNORMAL, _PAIRED, *_SQUEEZE_CASES], fuse=True),
     *_in(["fp16"], [_INT8_RELU, _INT8_GATE, _INT8_BLOCK], fuse=True),
     *_in(["fp16"], _FLOAT_CASES, fuse=True),
     *_in(["bf16", "fp32"], _MIXED_CASES, fuse=True),

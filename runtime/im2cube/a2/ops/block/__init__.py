@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from im2cube.a2.builder import Builder
-from im2cube.a2.offers import Assignment, Offer, OfferContext, planar_descs
+from im2cube.a2.offers import Assignment, Code, Offer, OfferContext, planar_descs
 from im2cube.a2.ops.block.problem import FusedConvs, block_of
 from im2cube.a2.ops.block.search import best_block_tiles
 from im2cube.a2.ops.block.tiles import BIAS_PITCH, BlockTiles
@@ -30,6 +30,8 @@ from im2cube.graph.rounding import Rounding
 from im2cube.lowering import Lowered
 from im2cube.lowering.blocks import as_block, possible_blocks
 from im2cube.model import Types
+
+_INSTRUCTIONS = 1100
 
 
 def offer_blocks(context: OfferContext) -> Iterator[Offer]:
@@ -76,7 +78,17 @@ def _offers(
                 mixes_groups=mixes_groups(block.depthwise, step),
                 saturates=block.scaling.saturates,
             )
-            yield Offer(index, (own,), cycles, {step.inputs[0]: reads}, split, len(step.parts))
+            groups = {Code("fused_block", step.types.input, _INSTRUCTIONS): int(tiles.cores)}
+            yield Offer(
+                index,
+                (own,),
+                cycles,
+                {step.inputs[0]: reads},
+                split,
+                len(step.parts),
+                groups=groups,
+                ends_on_cube=not block.problem.vector,
+            )
 
 
 def _input_split(block: FusedConvs, split: Split | None) -> Split | None:
