@@ -6,6 +6,7 @@ from im2cube import Error, Session
 from im2cube.bench import advice, bench
 from im2cube.bench.changes import whole_planes
 from im2cube.inputs import seeded_feeds
+from im2cube.quantize import quantize
 from tests.cli.support import cli
 from tests.models import Net
 
@@ -60,6 +61,16 @@ def saved(before, after, kind):
 def test_a_tried_change_saves_what_it_says(kind, before, after, said):
     given, saving_us = saved(before, after, kind)
     assert given.saving_us == pytest.approx(saving_us, rel=0.02) and said in given.text
+
+
+def test_a_quantized_model_saves_no_less_once_it_is_quantized_anew():
+    x = Net().random(1, 16, 8, 8)
+    before, after = (
+        quantize(mobile_block(excites=each), [x, x], max_error=1e9).model for each in (True, False)
+    )
+    given, saving_us = saved(before, after, "squeeze_and_excite")
+    # The trial keeps the quantizer that followed the gate, which a new calibration leaves out.
+    assert saving_us / 2 < given.saving_us < 1.02 * saving_us
 
 
 @pytest.mark.filterwarnings("ignore::im2cube.errors.HostFallbackWarning")

@@ -30,6 +30,7 @@ def test_a_step_that_runs_nothing_has_no_floor():
         ({"critical_path": {"mac": 1}, "launch_us": 11}, "launch"),
         ({"critical_path": {"mte2": 1}, "wait_us": 6}, "barrier"),
         ({"critical_path": {"mte2": 1}, "wait_us": 4}, "mte2"),
+        ({"times": Times(50, 50, 0)}, "overhead"),
         ({"peaks": None}, None),
     ],
 )

@@ -236,7 +236,7 @@ def test_every_column_sorts_with_its_empty_cells_last(browser, quantized):
     for name in ("saturated", "off by 1", "SNR dB"):
         down, up = ([float(x.rstrip("%")) for x in order if x] for order in orders[name])
         assert up == sorted(up) == down[::-1]
-    assert "" in orders["saturated"][0] and orders["saturated"][0] != orders["saturated"][1]
+    assert "" in orders["MACs"][0] and orders["saturated"][0] != orders["saturated"][1]
     assert browser.ask("return all('td.number').every((x) => !Number.isNaN(+x.dataset.key))")
 
 
@@ -322,7 +322,7 @@ WHOLE = """
     return {
         cutNames: all("td > span").some(isCut),
         scrolls: all(".scroll, .findings").some(isCut),
-        spills: box(one("table")).right > innerWidth,
+        spills: all("td").some((cell) => box(cell).right > innerWidth),
         emptyCharts: all("svg").some((svg) => box(svg).height && !svg.children.length),
     };
 """
@@ -332,8 +332,10 @@ def test_the_whole_table_reads_on_paper_and_without_scripts(browser, quantized, 
     browser.open(quantized[0], PHONE)
     assert browser.ask(WHOLE)["cutNames"]
     for page in (quantized[0], failing):
-        browser.open(page, 980, media="print")  # Letter, on its side
+        browser.open(page, 700, media="print")  # as wide as A4
         assert not any(browser.ask(WHOLE).values())
+    label = browser.ask('return getComputedStyle(cells("error")[0], "::before").content')
+    assert label == '"error "'
     browser.open(quantized[0], PHONE, scripts=False)
     found = browser.ask(WHOLE)
     assert not found["cutNames"] and not found["emptyCharts"]

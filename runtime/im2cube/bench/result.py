@@ -15,6 +15,8 @@ from im2cube.execution.device import Peaks, PlanStep, Span
 from im2cube.workload import Workload
 
 PIPES = ("mac", "mte1", "mte2", "mte3", "fixpipe", "vec", "scalar")  # as msprof names them
+# Under this share of its roofline, a step would gain little from faster arithmetic or memory.
+_FAR_FROM_PEAK = 0.1
 
 Timing: TypeAlias = Literal["modelled", "measured"]
 AdviceKind: TypeAlias = Literal[
@@ -85,6 +87,8 @@ class Layer:
         if max(self.launch_us, self.wait_us) > self.own_us:
             return "launch" if self.launch_us > self.wait_us else "barrier"
         limits = self.critical_path or self._limits()
+        if not self.critical_path and 0 < (self.floor_share or 0) < _FAR_FROM_PEAK:
+            return "overhead"
         return max(limits, key=limits.__getitem__, default=None)
 
     def as_dict(self) -> dict[str, Any]:

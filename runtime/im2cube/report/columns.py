@@ -156,6 +156,7 @@ LIMITS = {
     "latency": "waiting for results, flags and memory to answer",
     "barrier": "the wait is longer than the work",
     "launch": "the launch is longer than the work",
+    "overhead": "far from the peaks of both arithmetic and memory",
     "compute": "its multiply-adds",
     "memory": "the bandwidth that all cores share",
 }

@@ -18,12 +18,10 @@ from im2cube.report import columns as c
 from im2cube.report import summary, text, timing
 from im2cube.report.columns import Column, Row
 from im2cube.report.quantization import lossiest
-from im2cube.report.table import short_nodes
 from im2cube.validate.result import QuantizationCost, Validation
 
 _FLOW = ("scalar", "mte2", "mte1", "mac", "vec", "fixpipe", "mte3")  # in the order of data flow
 _BARS = 400  # on a track, over the step's length; more would be too thin to see
-_NAMES_WIDTH = 30  # characters, in the list of the slowest steps
 
 
 def write_page(
@@ -69,7 +67,6 @@ def write_page(
         step_of=step_of,
         columns=columns,
         names=c.NODES,
-        few_names=short_nodes(_NAMES_WIDTH),
         rows=rows,
         totals=[timing.by_operator(timed), timing.by_batch(timed)],
         limits=c.LIMITS,

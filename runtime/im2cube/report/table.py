@@ -32,18 +32,13 @@ def fitting(
 def table(columns: Sequence[Column], rows: Sequence[Row], width: int) -> list[Line]:
     """A table of steps: a header, then a line a step. Node names are shortened to fit."""
     room = min(max(_room_for_nodes(columns, rows, width), _NARROWEST_NODES), _WIDEST_NODES)
-    short = short_nodes(room)
+    short = replace(NODES, value=lambda row: _nodes(row, room))
     header, *lines = grid([short if column is NODES else column for column in columns], rows)
     colours = {"fail": "red", "unchecked": "yellow"}
     return [header] + [
         Line(line.text, colours.get(row.check.status) if row.check else None)
         for line, row in zip(lines, rows, strict=True)
     ]
-
-
-def short_nodes(width: int) -> Column:
-    """The column of nodes, with each cell shortened to this width."""
-    return replace(NODES, value=lambda row: _nodes(row, width))
 
 
 def grid(columns: Sequence[ColumnOf[T]], rows: Sequence[T], width: float = math.inf) -> list[Line]:
