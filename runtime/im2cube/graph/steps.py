@@ -66,6 +66,10 @@ class Operator:
         """Whether an Inf in input `index` gives the same as any number past fp16's range."""
         return False
 
+    def magnifies(self, step: "Step", graph: "Graph") -> bool:
+        """Whether each result is one element of an input, times a constant of size 1 or more."""
+        return self.moves_data
+
     def bounds(self, step: "Step", graph: "Graph", inputs: Sequence[Range]) -> Range:
         """The range of its results, from those of its inputs.
 

@@ -160,7 +160,7 @@ class _Search:
             return False
         return all(
             all(map(self._is_harmless, step.outputs))
-            if step.op.moves_data
+            if step.op.magnifies(step, self._graph)
             else step.op.saturates(step.inputs.index(name))
             for step in self._readers[name]
         )

@@ -32,6 +32,10 @@ class Binary(WithEpilogue):
     def title(self) -> str:
         return self.kind.title()
 
+    def magnifies(self, step: Step, graph: Graph) -> bool:
+        factors = (graph.constants[name] for name in step.inputs if name in graph.constants)
+        return self == Binary("mul") and any((np.abs(each) >= 1).all() for each in factors)
+
     def bounds(self, step: Step, graph: Graph, inputs: Sequence[Range]) -> Range:
         return self.activated(applied(self.kind, *inputs))
 
