@@ -58,12 +58,13 @@ def offer_quantized(context: OfferContext) -> Iterator[Offer]:
             continue
         tensors = [context.graph.tensors[name] for name in (*step.inputs, *step.outputs)]
         domain = TensorDesc(Layout.PLANAR, INT8, max(tensors, key=lambda t: t.size).nchw)
-        has_same_pixels = len({tensor.shape for tensor in tensors}) == 1
-        for split in context.splits(domain):
-            if has_same_pixels or not split or split.by != "pixels":
-                own = Assignment(step, partial(lower, op, step, split=split))
-                cycles = context.small_step_cycles + _estimate(domain, split, context.chip)
-                yield Offer(index, (own,), cycles, dict.fromkeys(step.inputs, split), split)
+        # An average has its own kernel. As a formula it cuts large planes, and takes two stages.
+        averages = isinstance(op, GlobalAverage)
+        second = averages * (context.barrier_cycles + context.small_step_cycles)
+        for split in [None] if averages else context.splits(domain):
+            own = Assignment(step, partial(lower, op, step, split=split))
+            cycles = context.small_step_cycles + second + _estimate(domain, split, context.chip)
+            yield Offer(index, (own,), cycles, dict.fromkeys(step.inputs, split), split)
 
 
 def offer_floats(context: OfferContext) -> Iterator[Offer]:
