@@ -147,3 +147,43 @@ def test_sums_that_overflow_fp16_are_not_hidden_by_what_follows(is_quantized):
     y = net.pair(y) if is_quantized else net.Softmax(net.Mul(y, 1e-5), axis=1)
     (actual,), (expected,) = Session(net.model(), "sim").run(None, net.feeds), net.expected(y)
     np.testing.assert_allclose(actual, expected, atol=expected.max() / 200)
+
+
+@pytest.mark.parametrize(("batch", "integer_type"), [(1, np.int8), (2, np.uint8)])
+def test_a_conv_gives_its_result_the_scale_of_the_concat_after_it(batch, integer_type):
+    net, x = start((batch, 32, 6, 5), integer_type)
+    halves = (net.pair(net.qconv(x, 32, 32), scale, 9) for scale in (0.02, 0.037))
+    net.pair(net.Concat(*halves, axis=1), 0.037, 9)
+    assert kinds(checked_steps(net)) == ["Conv8", "Formula8", "Conv8", "Gather"]
+    steps = Session(net.model(), "sim").plan(net.feeds).steps
+    assert [step.unit for step in steps if step.macs] == ["mixed", "cube"]
+    assert not any(step.operator == "Rescale" for step in steps)
+
+
+@pytest.mark.parametrize(
+    ("shape", "is_formula"),
+    [((3, 70, 5, 7), False), ((1, 40, 30, 30), False), ((1, 8, 150, 150), True)],
+)
+def test_an_average_is_one_stage_unless_its_planes_are_large_and_few(shape, is_formula):
+    net = QdqNet(np.uint8)
+    net.pair(
+        net.GlobalAveragePool(
+            net.pair(net.input(net.random(*shape) + net.random(*shape[:2], 1, 1)))
+        )
+    )
+    assert kinds(checked_steps(net)) == ["GlobalAverage8"]
+    steps = Session(net.model(), "sim").plan(net.feeds).steps
+    assert (
+        any("a tile" in step.tiling for step in steps if step.operator == "GlobalAverage")
+        == is_formula
+    )
+
+
+@pytest.mark.parametrize(("least", "watches"), [(1.0, 0), (0.5, 1)])
+def test_an_overflow_needs_no_watch_if_it_only_grows_until_a_quantizer(least, watches):
+    net = QdqNet()
+    x = net.HardSwish(net.Conv(net.input((1, 16, 4, 4)), net.random(16, 16, 1, 1, scale=1e3)))
+    gains = np.linspace(least, 2, 16, dtype=np.float32).reshape(-1, 1, 1)
+    net.qconv(net.pair(net.Mul(x, gains), 100.0, 0), 16, 16)
+    steps = Session(net.model(), "sim").plan(net.feeds).steps
+    assert sum(step.operator == "Watch" for step in steps) == watches

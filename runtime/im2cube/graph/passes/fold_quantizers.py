@@ -50,7 +50,8 @@ def fold_quantizers(graph: Graph, rules: TypeRules) -> Graph:
 def split_concats(editor: Editor, step: Step) -> None:
     """Makes a Concat between scales a copy of bytes, and a formula that rescales each channel.
 
-    The copy can then be done in place, and the formula can join the next.
+    The copy can then be done in place, and the formula can join the next. If only convs' results
+    need another scale, they get it before the copy, so that those convs can do it.
     """
     op, sources = step.op, [editor.tensors[name] for name in step.inputs]
     if not isinstance(op, Gather) or not op.is_on_channels or op.fills or len(step.outputs) > 1:
@@ -59,6 +60,8 @@ def split_concats(editor: Editor, step: Step) -> None:
     if not 1 < len(kinds) == len(sources) or len({each.dtype for each in sources}) > 1:
         return
     result = editor.tensors[step.outputs[0]]
+    if sources[0].dtype == result.dtype and _rescale_convs(editor, step):
+        return
     owners = np.repeat(range(len(sources)), [each.shape[1] for each in sources])[op.indices[0]]
     table = np.array([(kind.scale, kind.zero_point) for kind in kinds], FLOAT32)[owners]
     scales, zero_points = map(terms.constant, table.T.reshape(2, -1, *[1] * len(result.shape[2:])))
@@ -70,6 +73,32 @@ def split_concats(editor: Editor, step: Step) -> None:
         copy = editor.accepted(Step(op, step.inputs, (joined,), step.nodes[:1]))
         editor.replace([step], copy)
         editor.insert(rescale, after=copy)
+
+
+def _rescale_convs(editor: Editor, concat: Step) -> bool:
+    """Moves a Concat's quantizer to each input with another scale, if convs write all of those."""
+    nodes = filter(None, (editor.node(replace(concat, nodes=(name,))) for name in concat.nodes))
+    dequantizers = {node.inputs[0]: node for node in nodes if node.op_type == "DequantizeLinear"}
+    kind = editor.tensors[concat.outputs[0]].quantization
+    convs = {n: editor.source(n) for n in concat.inputs if editor.tensors[n].quantization != kind}
+    op, rescalings = Formula(RESCALE, terms.Input(0)), {}
+    with suppress(Unhandled):
+        for name, conv in convs.items():
+            is_bare = conv and isinstance(conv.op, Conv) and not (conv.parts or conv.op.dequantizes)
+            if not (conv and is_bare and (node := dequantizers.get(name))):
+                raise Unhandled
+            twin = Names(editor.tensors).new(node.outputs[0] + TWIN)
+            editor.tensors[twin] = replace(editor.tensors[name], quantization=kind)
+            rescale = Step(op, (name,), (twin,), (node.name,), is_quantized=True)
+            rescalings[name] = conv, editor.accepted(rescale)
+        inputs = tuple(rescalings[n][1].outputs[0] if n in convs else n for n in concat.inputs)
+        editor.replace(
+            [concat], editor.accepted(replace(concat, inputs=inputs, is_quantized=False))
+        )
+        for conv, rescale in rescalings.values():
+            editor.insert(rescale, after=conv)
+        return True
+    return False
 
 
 def _on_integers(editor: Editor, step: Step) -> Step | None:

@@ -1,5 +1,6 @@
 """A quantized conv in the Cube's terms: all is int8, and Fixpipe requantizes the sums."""
 
+import math
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -12,8 +13,10 @@ from im2cube.graph import Graph, Step
 from im2cube.graph.ops.activation import Activation, WithEpilogue, limits_of
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.conv import Conv
+from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.weighted import Weighted, dequantizes
 from im2cube.graph.rounding import Format
+from im2cube.graph.terms import Input
 from im2cube.lowering import Refusal, Verdict
 from im2cube.lowering.requantization import Requantization, short_multiplier
 from im2cube.model import Tensor, Types
@@ -131,8 +134,13 @@ def takes_activation(conv: Step, after: Step, graph: Graph) -> bool:
 
 
 def _activating(step: Step, graph: Graph) -> Quantizing | None:
-    """The epilogue for an 8-bit activation, or for x times its own gate. None for other steps."""
+    """The epilogue for an 8-bit activation, a change of scale, or x times its own gate.
+
+    None for other steps.
+    """
     first, *product = step.parts or (step,)
+    if isinstance(first.op, Formula) and isinstance(first.op.result, Input):
+        first = replace(first, op=Activation("clip", -math.inf, math.inf))
     if len(step.inputs) > 1 or not isinstance(first.op, Activation) or not has_kernel(first.op):
         return None
     if product and (product[0].op, {*product[0].inputs}) != (
