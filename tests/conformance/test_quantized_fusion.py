@@ -62,8 +62,9 @@ def test_a_concat_between_scales_is_a_copy_and_joins_the_norm_after_it(
     gain, shift, mean = (net.random(channels + 32) for _ in range(3))
     net.pair(net.BatchNormalization(y, gain, shift, mean, np.ones_like(mean)))
     assert kinds(checked_steps(net)) == ["Conv8", "Conv8", "Gather", "Formula8"]
-    tilings = [step.tiling for step in Session(net.model(), "sim").plan(net.feeds).steps]
-    assert ("in place" in tilings) == (channels == 32)
+    steps = Session(net.model(), "sim").plan(net.feeds).steps
+    assert "in place" in [step.tiling for step in steps]
+    assert all(step.nodes for step in steps) == (channels == 32)  # else the layout changes
 
 
 @pytest.mark.parametrize("device", ["cpu", "sim"])
