@@ -63,6 +63,8 @@ def offer_banded(context: OfferContext, index: int, step: Step) -> Iterator[Offe
     if choice and not choice.split:
         cycles = 2 * moving_cycles(context, descs[0], *[descs[1]] * len(step.inputs))
         cycles += zeros.size * source.dtype.itemsize / context.chip.hbm_rate
+        if count > 1:  # interleaving takes each transpose a second pass
+            cycles += 2 * (context.barrier_cycles + context.small_step_cycles)
         own = Assignment(step, partial(_lower, conv, step, count, choice.tiles))
         yield Offer(index, (own,), choice.cycles + cycles, groups=choice.groups)
 
