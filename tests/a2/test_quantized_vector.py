@@ -118,7 +118,7 @@ def test_under_a_split_only_a_group_of_cores_waits(by, shape, monkeypatch):
         y = net.pair(net.Mul(y, net.pair(net.GlobalAveragePool(y))))
     offered, scopes, seen = OfferContext.splits, barriers.scopes, []
     monkeypatch.setattr(
-        OfferContext, "splits", lambda *a: [s for s in offered(*a) if s and s.by == by]
+        OfferContext, "splits", lambda *a, **k: [s for s in offered(*a, **k) if s and s.by == by]
     )
     monkeypatch.setattr(barriers, "scopes", lambda stages: seen.append(scopes(stages)) or seen[-1])
     plan = compare(net, net.integers[y], off_by_one=0.002)

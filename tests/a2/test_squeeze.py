@@ -129,7 +129,7 @@ def assert_rounds_alike(net, *outputs, **options):
 )
 def test_a_quantizer_joins_the_product_before_it(gate, last, shape, split, monkeypatch):
     monkeypatch.setattr(
-        OfferContext, "splits", lambda c, desc: [output_splits(desc, c.chip)[split]]
+        OfferContext, "splits", lambda c, desc, **_: [output_splits(desc, c.chip)[split]]
     )
     assert assert_rounds_alike(*quantized_gate(shape, gate), barrier_us=20)[-2] == last
 

@@ -30,7 +30,8 @@ struct EpilogueTiling {
     uint64_t output;   // may be `source`
     uint64_t factors;  // one for each channel, in place of `quantized.factor`: two pixels' a plane
     uint32_t factorPlanes;  // 0 if there are none
-    uint32_t hasAddend;
+    uint16_t hasAddend;
+    uint16_t addsLast;    // in floats: output = activation(source) + addend
     uint32_t tile;        // elements
     uint32_t floatTiles;  // scratch in fp32; 0 where the tensor's own type serves
     uint32_t buffers;
@@ -140,15 +141,25 @@ private:
         const LocalTensor<float> sum = Floats();
         const LocalTensor<float> scratch = sum[tiling_.tile];
         Convert(sum, input, count);
-        if (tiling_.hasAddend) {
-            Convert(scratch, input[tiling_.tile], count);
-            PipeBarrier<PIPE_V>();
-            Add(sum, sum, scratch, count);
+        if (tiling_.hasAddend && !tiling_.addsLast) {
+            AddAddend(sum, scratch, input, count);
         }
         PipeBarrier<PIPE_V>();
         Activate(sum, scratch, tiling_.activation, count);
+        if (tiling_.addsLast) {
+            AddAddend(sum, scratch, input, count);
+            PipeBarrier<PIPE_V>();
+        }
         Convert(result, sum, count);
         PipeBarrier<PIPE_V>();  // the next tile writes `sum` again
+    }
+
+    __aicore__ inline void AddAddend(const LocalTensor<float>& sum,
+                                     const LocalTensor<float>& scratch, const LocalTensor<T>& input,
+                                     uint32_t count) const {
+        Convert(scratch, input[tiling_.tile], count);
+        PipeBarrier<PIPE_V>();
+        Add(sum, sum, scratch, count);
     }
 
     // The epilogue in floats, before a quantizer. Its last float tile holds values as fp16.
@@ -269,7 +280,11 @@ private:
     __aicore__ inline void AddAndClamp(const LocalTensor<T>& result, const LocalTensor<T>& input,
                                        uint32_t count) {
         const bool clamps = tiling_.activation.kind != ActivationKind::None;
-        if (tiling_.hasAddend) {
+        if (tiling_.addsLast) {
+            Clamp(result, input, tiling_.activation, count);
+            PipeBarrier<PIPE_V>();
+            Add(result, result, input[tiling_.tile], count);
+        } else if (tiling_.hasAddend) {
             Add(result, input, input[tiling_.tile], count);
             if (clamps) {
                 PipeBarrier<PIPE_V>();

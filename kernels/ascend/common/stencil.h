@@ -144,10 +144,13 @@ private:
         const uint32_t right = Datablocks(x.padBefore + x.inside.count);
         const uint32_t width = Datablocks(x.padBefore + x.inside.count + x.padAfter);
         const Interval middle{y.padBefore, y.inside.count};
-        Fill(input, {0, y.padBefore}, {0, width});
-        Fill(input, middle, {0, Datablocks(x.padBefore)});
-        Fill(input, middle, {right, width - right});
-        Fill(input, {middle.End(), y.padAfter}, {0, width});
+        const Interval rows[] = {{0, y.padBefore}, middle, middle, {middle.End(), y.padAfter}};
+        const Interval columns[] = {
+            {0, width}, {0, Datablocks(x.padBefore)}, {right, width - right}, {0, width}};
+#pragma unroll 1  // a core must fetch each copy of the code
+        for (uint32_t side = 0; side < 4; ++side) {
+            Fill(input, rows[side], columns[side]);
+        }
         PipeBarrier<PIPE_V>();
     }
 

@@ -8,6 +8,7 @@ from im2cube.a2.moves.relayout import convert
 from im2cube.a2.stages import Stage, StageList, Stored
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
+from im2cube.a2.target.sizes import DATABLOCK
 from im2cube.common.arrays import DType
 from im2cube.common.options import Options
 from im2cube.graph import Graph, Step
@@ -50,8 +51,9 @@ class Builder(StageList):
         self._copies = {name: [stored] for name, stored in self.inputs.items()}
         self.means: dict[Stored, Stored] = {}  # of each plane, where a tensor's writer found them
         self._pending = PendingStep(None)
-        self._places = place_slices(graph, plane_channels(graph)) if options.fuse else {}
-        self._joined: dict[tuple[str, DType], Stored] = {}  # results that hold slices
+        lanes = {Layout.PLANAR: plane_channels(graph), Layout.PLAIN: 1} if options.fuse else {}
+        self._places = {layout: place_slices(graph, each) for layout, each in lanes.items()}
+        self._joined: dict[tuple[str, Layout, DType], Stored] = {}  # results that hold slices
 
     def model_desc(self, name: str) -> TensorDesc:
         """The descriptor of a tensor as the caller passes or receives it."""
@@ -106,16 +108,18 @@ class Builder(StageList):
     def write(self, name: str, layout: Layout, dtype: DType) -> Stored:
         """Room for an output of the current step: its slice of a later Concat's, or a buffer."""
         desc = TensorDesc(layout, dtype, self.graph.tensors[name].nchw)
-        if layout is not Layout.PLANAR:
-            return self.bind(name, self.scratch(desc))
-        whole, first = self._places.get(name, Place(name))
-        if (whole, dtype) not in self._joined:
+        whole, first = self._places.get(layout, {}).get(name, Place(name))
+        if (whole, layout, dtype) not in self._joined:
             wide = desc.resized(1, self.graph.tensors[whole].nchw[1])
-            self._joined[whole, dtype] = self.scratch(wide)
-        joined, plane = self._joined[whole, dtype], first // desc.c0
+            self._joined[whole, layout, dtype] = self.scratch(wide)
+        joined, plane = self._joined[whole, layout, dtype], first // desc.c0
         stored = joined.planes(plane, desc)
-        fits = plane + desc.c1 <= joined.desc.c1
-        fits &= self._pending.takes_image_pitch or not stored.whole_planes
+        spare = joined.desc.c1 - plane - desc.c1
+        # A kernel may touch the whole of its first and last datablocks.
+        fits = spare >= 0 and stored.offset % DATABLOCK == 0
+        fits &= not spare or stored.contiguous_bytes % DATABLOCK == 0
+        if stored.whole_planes:
+            fits &= self._pending.takes_image_pitch and layout is Layout.PLANAR
         return self.bind(name, stored if fits else self.scratch(desc))
 
     def bind(self, name: str, stored: Stored) -> Stored:

@@ -67,6 +67,7 @@ class Offer:
     span: int = 1
     prefetch: float = 0  # the cycles of its own that a barrier among all cores would hide
     launches: bool = True  # a view launches nothing, and so waits at no barrier
+    keeps: tuple[str, ...] = ()  # the kinds of split that a view's results have if its inputs do
     # An offer that leaves its activation to the next step is followed by one that takes it.
     leaves_activation: bool = False
     takes_activation: bool = False
@@ -116,9 +117,9 @@ class OfferContext:
         is_summed = isinstance(step.op, Conv) and self.average_after(index)
         return step.parts[-1] if is_one_image and is_summed else None
 
-    def splits(self, result: TensorDesc) -> list[Split | None]:
+    def splits(self, result: TensorDesc, cuts_row: bool = False) -> list[Split | None]:
         """The splits worth offering for a result. None lets the kernel share the work freely."""
-        return [None, *(output_splits(result, self.chip) if self.options.fuse else ())]
+        return [None, *(output_splits(result, self.chip, cuts_row) if self.options.fuse else ())]
 
 
 def planar_descs(step: Step, graph: Graph) -> tuple[TensorDesc, TensorDesc]:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from itertools import accumulate, repeat
 
 import numpy as np
@@ -51,7 +52,18 @@ def offer_gathers(context: OfferContext) -> Iterator[Offer]:
     """A gather of channels, or one that enlarges, can use some planes of a wider tensor."""
     for index, step, op in context.steps_of(Gather):
         takes_pitch = op.is_on_channels or _enlarges(op, step, context.graph)
-        yield Offer(index, (Assignment(step, takes_image_pitch=takes_pitch),))
+        offer = Offer(index, (Assignment(step, takes_image_pitch=takes_pitch),))
+        is_view = context.options.fuse and _may_be_in_place(op, step, context.graph)
+        yield replace(offer, launches=False, keeps=("images", "pixels")) if is_view else offer
+
+
+def _may_be_in_place(op: Gather, step: Step, graph: Graph) -> bool:
+    """Whether a gather joins or splits whole planes, which then seldom have to move."""
+    if not op.is_on_channels or step.is_quantized or op.fills:
+        return False
+    sizes, c0 = [graph.tensors[name].shape[1] for name in step.inputs], c0_of(step.types.output)
+    runs = (run for indices in op.indices for run in find_runs(indices, sizes))
+    return all(run.start % c0 == run.to % c0 == 0 for run in runs)
 
 
 def _enlarges(op: Gather, step: Step, graph: Graph) -> bool:

@@ -11,12 +11,12 @@ from im2cube.a2.offers import Assignment, Offer, OfferContext
 from im2cube.a2.ops.conv import integers
 from im2cube.a2.ops.conv.cube import cube_choices, launch_conv
 from im2cube.a2.ops.conv.problem import ConvTiles
+from im2cube.a2.ops.late_residual import with_next_add
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.tiling.epilogue import accepts_activation
 from im2cube.a2.tiling.splits import Split, by_rows
 from im2cube.graph import Graph, Step
-from im2cube.graph.editor import Editor, nodes_of
-from im2cube.graph.ops.binary import Binary
+from im2cube.graph.editor import Editor
 from im2cube.graph.ops.matmul import MatMul
 from im2cube.lowering import Lowered, Lowering
 from im2cube.lowering.requantization import rounding_of
@@ -53,21 +53,6 @@ def offer_rows(context: OfferContext) -> Iterator[Offer]:
                 offer = choice.offer(index, Assignment(each, lowering))
                 reads = {step.inputs[0]: rows}
                 yield replace(offer, reads=reads, writes=rows, span=1 + (each is added))
-
-
-def with_next_add(editor: Editor, step: Step) -> Step | None:
-    """A float step joined with the next, if that only adds another tensor of the same kind."""
-    add = next(editor.run_from(step), None)
-    if not add or not isinstance(add.op, Binary) or add.op != Binary("add"):
-        return None
-    shapes = {editor.tensors[name].shape for name in add.inputs}
-    if add.is_quantized or len(shapes) > 1 or not editor.constants.keys().isdisjoint(add.inputs):
-        return None
-    if {add.types.input, add.types.output} != {step.types.output}:
-        return None
-    (residual,) = {*add.inputs} - {*step.outputs}
-    nodes = nodes_of((step, add))
-    return replace(step, inputs=(*step.inputs, residual), outputs=add.outputs, nodes=nodes)
 
 
 def _matrices(matmul: MatMul, step: Step, graph: Graph) -> tuple[TensorDesc, TensorDesc]:

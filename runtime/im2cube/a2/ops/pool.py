@@ -17,6 +17,8 @@ from im2cube.graph.ops.pool import Pool
 from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
 from im2cube.model import Quantization
 
+_TILE_OPERATIONS, _TAP_OPERATIONS = 600, 100  # of the scalar unit, about
+
 
 @dataclass(frozen=True)
 class PoolStencil(Stencil):
@@ -37,7 +39,10 @@ class PoolStencil(Stencil):
             out_pitch=x.band * desc.c0,
             out_rows=y.band,
             work_bytes=(widened, totals + folded),
-            cycles=passed / 256 + (y.taps + x.taps + 2) * model.vector_latency,
+            cycles=np.maximum(
+                passed / 256 + (y.taps + x.taps + 2) * model.vector_latency,
+                model.estimated(_TILE_OPERATIONS + _TAP_OPERATIONS * (y.taps + x.taps)),
+            ),
         )
 
 

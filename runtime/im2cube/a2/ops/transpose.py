@@ -239,9 +239,10 @@ def lower(op: Transpose | ReshapedTranspose, step: Step, builder: Builder) -> Lo
     (name,), (output,), tensors = step.inputs, step.outputs, builder.graph.tensors
     written = builder.desc_of(name)
     plain = replace(written, layout=Layout.PLAIN, nchw=tensors[name].nchw)
-    layout = Layout.PLANAR if _feeds_conv(output, builder.graph) else Layout.PLAIN
-    wanted = TensorDesc(layout, written.dtype, tensors[output].nchw)
     shape = op.shape if isinstance(op, ReshapedTranspose) else tensors[name].shape
+    wanted = TensorDesc(Layout.PLANAR, written.dtype, tensors[output].nchw)
+    if not _feeds_conv(output, builder.graph) and not _is_view(written, wanted, shape, op.perm):
+        wanted = replace(wanted, layout=Layout.PLAIN)
     ways = {(plain, replace(wanted, layout=Layout.PLAIN)): (shape, op.perm)}
     if builder.options.fuse:
         for ends in product((plain, written), (replace(wanted, layout=Layout.PLAIN), wanted)):
@@ -276,6 +277,14 @@ def _feeds_conv(name: str, graph: Graph, through_formula: bool = True) -> bool:
         else isinstance(step.op, Conv)
         for step in readers
     )
+
+
+def _is_view(source: TensorDesc, result: TensorDesc, shape: Shape, perm: Shape) -> bool:
+    """Whether planes already hold their transposition, as those of YOLO's distances do."""
+    with suppress(Unhandled):
+        stored, _ = _between_layouts(source, result, shape, perm)
+        return source.layout is Layout.PLANAR and len(stored) <= 1
+    return False
 
 
 def _between_layouts(

@@ -1,5 +1,6 @@
 """A user's kernel: one launch of its own, on plain tensors in the model's types."""
 
+from dataclasses import replace
 from typing import Any
 
 from im2cube.a2.builder import Builder
@@ -44,7 +45,10 @@ def _tensors(
     names = dict(zip(op.wanted, step.outputs, strict=True))
     for index, result in enumerate(op.results):
         nbytes = result.size * result.dtype.itemsize
-        room = builder.write(names[index], Layout.PLAIN, result.dtype) if index in names else None
+        room = None
+        if index in names:  # never a part of a Concat's buffer, since the kernel may overrun it
+            desc = replace(builder.model_desc(names[index]), dtype=result.dtype)
+            room = builder.bind(names[index], builder.scratch(desc))
         found.append((_pointer("write", nbytes), room or Buffer(nbytes)))
     if call.workspace is not None:
         found.append((_pointer("write", call.workspace), Buffer(call.workspace)))

@@ -7,7 +7,7 @@ as a shortest path over estimated cycles.
 
 from collections import defaultdict
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from im2cube.a2.offers import Assignment, Code, Offer, OfferContext, Offers
 
@@ -25,6 +25,10 @@ class _Path:
     cached: Mapping[Code, int] = field(default_factory=dict)  # by so many groups, from the first
 
     def extended(self, offer: Offer, context: OfferContext) -> "_Path":
+        if (split := self.last.writes) and split.by in offer.keeps:
+            reads = dict.fromkeys(offer.assignments[0].step.inputs, split)
+            if _stays_in_groups(self.last, replace(offer, reads=reads)):
+                offer = replace(offer, writes=split, ends_on_cube=self.last.ends_on_cube)
         waits = offer.launches and not _stays_in_groups(self.last, offer)
         waiting = max(context.barrier_cycles - offer.prefetch, 0) if waits else 0
         # No estimate has a stage's set-up, or the time that its slowest core ends after the rest.
@@ -52,7 +56,9 @@ def schedule(context: OfferContext, sources: Iterable[Offers]) -> list[Assignmen
             for path in paths[offer.first]
             if path.last.leaves_activation == offer.takes_activation
         ]
-        paths[offer.first + offer.span] += _worth_keeping(ways, context)
+        for split in dict.fromkeys(way.last.writes for way in ways):  # a view may have several
+            alike = [way for way in ways if way.last.writes == split]
+            paths[offer.first + offer.span] += _worth_keeping(alike, context)
 
     chosen: list[Assignment] = []
     last: _Path | None = min(paths[len(steps)], key=lambda path: path.cycles)
@@ -87,4 +93,5 @@ def _stays_in_groups(before: Offer, after: Offer) -> bool:
     """Whether each group of cores reads only the part of a result that it wrote itself."""
     if before.writes is None:
         return False
-    return after.reads.get(before.assignments[-1].step.outputs[0]) == before.writes
+    read = {after.reads[n] for n in before.assignments[-1].step.outputs if n in after.reads}
+    return read == {before.writes}

@@ -159,6 +159,7 @@ def epilogue_fields(
         "factors": stages.constant(factors) if len(factors) else 0,
         "factorPlanes": len(factors),
         "hasAddend": addend is not None,
+        "addsLast": False,
         "tile": tile,
         "floatTiles": float_tiles,
         "buffers": stages.options.buffers,

@@ -15,6 +15,7 @@ from im2cube.a2.stages import Stored
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.cycles import Numbers
 from im2cube.a2.target.layouts import Layout, TensorDesc
+from im2cube.a2.target.sizes import FRACTAL_ROWS
 from im2cube.common.arrays import Shape
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.options import Options
@@ -50,14 +51,17 @@ def is_vector(desc: TensorDesc) -> bool:
     return desc.layout is Layout.PLANAR and desc.nchw[0] == desc.pixels == 1
 
 
-def output_splits(result: TensorDesc, chip: Chip) -> list[Split]:
+def output_splits(result: TensorDesc, chip: Chip, cuts_row: bool = False) -> list[Split]:
+    """The splits of a planar result. With `cuts_row`, a kernel can share an image's only row."""
     batch, _, height, width = result.nchw
     if batch > 1 and result.pixels == 1:  # the rows of a matrix
         return [Split("images", by_rows(result.nchw[:2], chip).size)]
     if batch > 1:
         return [Split("images", ceil_div(batch, chip.cube_cores))]
-    rows = ceil_div(height, chip.cube_cores)
-    return [by_planes(result, chip), Split("pixels", rows * width)]
+    pixels = ceil_div(height, chip.cube_cores) * width
+    if height == 1 and cuts_row:
+        pixels = min(round_up(ceil_div(width, chip.cube_cores), FRACTAL_ROWS), width)
+    return [by_planes(result, chip), Split("pixels", pixels)]
 
 
 def prefetch_cycles(split: Split | None, chip: Chip, options: Options) -> float:

@@ -16,6 +16,7 @@ from im2cube.graph.editor import Editor, nodes_of
 from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.binary import Binary
+from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.formula import MAX_ARRAYS, MAX_REDUCTIONS, Formula
 from im2cube.graph.ops.matmul import BatchedMatMul
 from im2cube.graph.ops.pool import GlobalAverage
@@ -47,8 +48,11 @@ def as_formula(
     shape = tensors[names[0]].shape
     if isinstance(op, GlobalAverage):
         return Formula("GlobalAverage", Axes(shape, range(2, len(shape))).mean(Input(0))), names
-    assert isinstance(op, Affine)
     along = (-1, *[1] * (len(shape) - 2))
+    if isinstance(op, Conv):
+        sums = Axes(shape, [1]).sum(Input(0) * terms.constant(op.weight.reshape(along)))
+        return Formula("Conv", activated(sums + op.bias.item(), op.activation)), names
+    assert isinstance(op, Affine)
     scale, shift = (terms.constant(values.reshape(along)) for values in (op.scale, op.shift))
     return Formula("Affine", activated(Input(0) * scale + shift, op.activation)), names
 
@@ -125,7 +129,8 @@ def _member(editor: Editor, step: Step | None) -> _Member | None:
 
     An ArgMax cannot, since rounding its input less could change the winner.
     """
-    if not step or not isinstance(step.op, Activation | Affine | Binary | Formula | GlobalAverage):
+    kinds = Activation | Affine | Binary | Formula | GlobalAverage
+    if not step or not (isinstance(step.op, kinds) or _weighs_channels(editor, step)):
         return None
     is_plain = editor.tensors[step.outputs[0]].dtype in (BOOL, *PRECISIONS.values())
     if not is_plain and not step.is_quantized:
@@ -135,6 +140,20 @@ def _member(editor: Editor, step: Step | None) -> _Member | None:
     reduced = tuple(term.axes for term in terms.reductions(formula.result))
     domain = formula.domain(inputs, editor.tensors)
     return _Member(step, formula, inputs, domain, constants, reduced)
+
+
+def _weighs_channels(editor: Editor, step: Step) -> bool:
+    """Whether a conv is one weighted sum of the channels that a formula has just normalised.
+
+    So YOLO turns each Softmax over distances into its mean.
+    """
+    if not isinstance(conv := step.op, Conv) or not conv.is_pointwise or len(conv.weight) > 1:
+        return False
+    source = len(step.inputs) == 1 and not step.is_quantized and editor.source(step.inputs[0])
+    if not source or not isinstance(source.op, Formula):
+        return False
+    channels = (1 - len(editor.tensors[step.inputs[0]].shape),)
+    return {term.axes for term in terms.reductions(source.op.result)} == {channels}
 
 
 def _grow(editor: Editor, last: _Member) -> list[_Member]:

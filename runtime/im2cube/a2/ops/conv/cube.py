@@ -49,6 +49,10 @@ _MAX_GAP = constant("MAX_GAP_DATABLOCKS")
 _INSTRUCTIONS = 750
 
 
+class AddsLast(Conv):
+    """A float conv whose residual is added after its activation."""
+
+
 @dataclass(frozen=True)
 class CubeChoice:
     """A conv's best tiles under one split, and what the schedule weighs them by."""
@@ -99,6 +103,7 @@ def adds_on_cube(conv: Conv, step: Step, graph: Graph) -> bool:
     return (
         len(step.inputs) > 1
         and not step.is_quantized
+        and not isinstance(conv, AddsLast)
         and result.dtype.itemsize == 2
         and 1 < result.pixels <= _MAX_GAP
         and epilogue_cost(conv, False, result.dtype) is None
@@ -120,7 +125,7 @@ def cube_choices(
     adds = not rows and adds_on_cube(conv, step, context.graph)
     problem = conv_problem(conv, source, result, adds=adds)
     epilogue = epilogue_cost(conv, len(step.inputs) > 1 and not adds, result.dtype)
-    for split in context.splits(result):
+    for split in context.splits(result, cuts_row=not rows and source.layout is Layout.PLANAR):
         reads = input_split(conv, split)
         wait = prefetch_cycles(reads, chip, options)
         if not (found := best_tiles(problem, chip, options.buffers, epilogue, split, wait)):
@@ -255,7 +260,9 @@ def launch_conv(
         relu=conv.activation is not None and not (epilogue and function is conv.activation),
         coreItems=core_items,
         mixed=epilogue is not None,
-        epilogue=epilogue and epilogue_fields(stages, sums, residual, function, result),
+        epilogue=epilogue
+        and epilogue_fields(stages, sums, residual, function, result)
+        | {"addsLast": isinstance(conv, AddsLast)},
         source=problem.source,
         batch=problem.batch,
         y=problem.y.fields(tiles.band_rows),

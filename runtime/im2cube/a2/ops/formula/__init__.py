@@ -61,7 +61,7 @@ def offer_quantized(context: OfferContext) -> Iterator[Offer]:
         # An average has its own kernel. As a formula it cuts large planes, and takes two stages.
         averages = isinstance(op, GlobalAverage)
         second = averages * (context.barrier_cycles + context.small_step_cycles)
-        for split in [None] if averages else context.splits(domain):
+        for split in [None] if averages else context.splits(domain, cuts_row=True):
             own = Assignment(step, partial(lower, op, step, split=split))
             cycles = context.small_step_cycles + second + _estimate(domain, split, context.chip)
             yield Offer(index, (own,), cycles, dict.fromkeys(step.inputs, split), split)
@@ -90,7 +90,7 @@ def _float_splits(step: Step, context: OfferContext) -> Iterator[Split]:
     if reduced <= {len(domain) - 1}:
         yield by_rows(domain, context.chip)
     cut = {"images": {0}, "planes": {1}, "pixels": {*range(2, len(domain))}}
-    for split in context.splits(planar_descs(step, context.graph)[1]):
+    for split in context.splits(planar_descs(step, context.graph)[1], cuts_row=True):
         if split and result.nchw[:2] == domain[:2] and not reduced & cut[split.by]:
             yield split
 
