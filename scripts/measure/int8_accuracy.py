@@ -4,7 +4,7 @@
 
 PHOTOS has one photo for each of ImageNet's classes, in their order by name, as
 github.com/EliSchwartz/imagenet-sample-images has. Every tenth goes to `quantize`, from the one
-that `--split` gives, and the rest are scored.
+that `--split` gives, and the rest are scored. Last come both models' modelled times on the A2.
 """
 
 import argparse
@@ -15,7 +15,8 @@ from pathlib import Path
 import numpy as np
 
 from im2cube import Session
-from im2cube.inputs import Preprocessing, read_feeds
+from im2cube.bench import bench
+from im2cube.inputs import Preprocessing, read_feeds, with_shapes
 from im2cube.inputs.reading import files_under
 from im2cube.opening import open_model
 from im2cube.quantize import quantize
@@ -53,6 +54,12 @@ def main():
     print(f"The two give the same class for {same:.1%}.")
     print(f"In int8: {result.int8_share:.1%} of the multiply-adds. In float: {result.kept_float}.")
     print(f"Quantizing took {seconds:.0f} s of CPU time, and found an error of {result.error:.3f}.")
+    for batch in (1, 32):
+        forms = (with_shapes(each, {}, batch) for each in (open_model(quantized), model))
+        ours, theirs = (bench(each, device="sim").latency_us for each in forms)
+        print(
+            f"Modelled at batch {batch}: {ours:,.1f} µs, {ours / theirs:.2f} of fp16's {theirs:,.1f}."
+        )
 
 
 if __name__ == "__main__":

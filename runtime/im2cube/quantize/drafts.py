@@ -57,9 +57,10 @@ class Drafter:
         """The model with these layers and tensors in float, and all else in 8 bits."""
         int8 = [layer for layer in self.network.candidates if layer not in kept]
         spared = [each for each in kept if isinstance(each, str)]
-        # Sums in 8 bits would need a quantizer before them, and then leave for floats at once.
+        # Between a float depthwise conv and a float residual, a projection is faster in float too.
+        filtered = {x.result for x in kept if not isinstance(x, str) and x.groups > 1}
         rounded = {"", *self.network.tensors_for(int8, spared)}
-        int8 = [x for x in int8 if x.residual in rounded or x.source in self.network.gated]
+        int8 = [x for x in int8 if x.residual in rounded or x.source not in filtered]
         ranges = {name: self.ranges[name] for name in self.network.tensors_for(int8, spared)}
         equalization, chosen = self.equalization.of_use_to(ranges), set(int8)
         weights: dict[WeightedLayer, IntegerWeights | Weighted] = {}
