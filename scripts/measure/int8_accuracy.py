@@ -57,9 +57,7 @@ def main():
     for batch in (1, 32):
         forms = (with_shapes(each, {}, batch) for each in (open_model(quantized), model))
         ours, theirs = (bench(each, device="sim").latency_us for each in forms)
-        print(
-            f"Modelled at batch {batch}: {ours:,.1f} µs, {ours / theirs:.2f} of fp16's {theirs:,.1f}."
-        )
+        print(f"Modelled µs at batch {batch}: {ours:,.1f} in int8, {theirs:,.1f} in fp16.")
 
 
 if __name__ == "__main__":
