@@ -6,14 +6,15 @@ steps. A step with no offer of its own goes to its `Lowering`, and counts as tak
 """
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import TypeAlias, TypeVar
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.tiling.splits import Split, output_splits
-from im2cube.common.arrays import DType
+from im2cube.common.arrays import FLOAT16, DType
 from im2cube.common.options import Options
 from im2cube.graph import Graph, Operator, Step
 from im2cube.graph.ops.activation import Activation
@@ -119,7 +120,15 @@ class OfferContext:
 
     def splits(self, result: TensorDesc, cuts_row: bool = False) -> list[Split | None]:
         """The splits worth offering for a result. None lets the kernel share the work freely."""
-        return [None, *(output_splits(result, self.chip, cuts_row) if self.options.fuse else ())]
+        found = output_splits(result, self.chip, cuts_row) if self.options.fuse else []
+        if self._has_integers and result.dtype == FLOAT16:  # two of its planes make one of int8
+            odd = [each for each in found if each.by == "planes" and each.size % 2]
+            found += (replace(each, size=each.size + 1) for each in odd)
+        return [None, *found]
+
+    @cached_property
+    def _has_integers(self) -> bool:
+        return any(step.is_quantized for step in self.graph.steps)
 
 
 def planar_descs(step: Step, graph: Graph) -> tuple[TensorDesc, TensorDesc]:
