@@ -220,7 +220,8 @@ class Session:
     ) -> Plan:
         model = model_to_plan(model, feeds)
         plan = plan_model(model, feeds, outputs, self._device, self.options, observer, form)
-        self._announce_host_steps(plan.graph)
+        if plan.has_host_steps:
+            self._announce_host_steps(plan.graph)
         return plan
 
     def _announce_host_steps(self, graph: Graph) -> None:

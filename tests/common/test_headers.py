@@ -20,6 +20,12 @@ struct Tiling {
     float scale;
 };
 
+struct Padded {
+    uint8_t flag;
+    Tiling tiling;
+    int16_t last;
+};
+
 struct Clip : Base {
     static constexpr int32_t LOW = -1;
     static constexpr bool EXACT = true;
@@ -45,6 +51,11 @@ def test_a_struct_is_packed_as_c_lays_it_out(headers):
     assert headers.pack("Tiling", FIELDS) == struct.pack("Q5If", 2**40, 2, 5, 6, 0, 0, 0.5)
 
 
+def test_gaps_between_fields_are_zeros_and_a_vast_float_is_infinite(headers):
+    packed = headers.pack("Padded", {"flag": 1, "tiling": FIELDS | {"scale": 1e300}, "last": -2})
+    assert packed == struct.pack("=B7xQ5Ifh6x", 1, 2**40, 2, 5, 6, 0, 0, float("inf"), -2)
+
+
 @pytest.mark.parametrize(
     ("change", "error", "words"),
     [
@@ -52,6 +63,8 @@ def test_a_struct_is_packed_as_c_lays_it_out(headers):
         ({"kind": 1}, ValueError, "got 1"),
         ({"input": -1}, OverflowError, "Tiling.input"),
         ({"axes": [{"size": 5}]}, TypeError, "step"),
+        ({"axes": [{"size": 2**32, "step": 0}]}, OverflowError, "Tiling.axes.size"),
+        ({"axes": [None] * 3}, IndexError, "Tiling.axes holds at most 2"),
         ({"extra": 1}, TypeError, "extra"),
     ],
 )

@@ -3,6 +3,8 @@
 import math
 from collections.abc import Mapping, Sequence
 from functools import cache, lru_cache
+from itertools import accumulate
+from operator import mul
 from typing import Any, NamedTuple, TypeAlias
 
 import ml_dtypes
@@ -55,7 +57,7 @@ def has_nan(value: Array) -> bool:
 
 def dense_strides(shape: Sequence[int]) -> tuple[int, ...]:
     """The strides of a row-major array, in elements."""
-    return tuple(math.prod(shape[axis + 1 :]) for axis in range(len(shape)))
+    return tuple(accumulate(shape[:0:-1], mul, initial=1))[::-1][: len(shape)]
 
 
 class StridedAxis(NamedTuple):

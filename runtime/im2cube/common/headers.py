@@ -3,7 +3,8 @@
 import ctypes
 import json
 import re
-from collections.abc import Callable, Iterable, Mapping
+import struct
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -14,6 +15,7 @@ _ENUM = re.compile(r"enum class (\w+) : ([\w:]+) \{(.*?)\};", re.DOTALL)
 _CONSTANT = re.compile(r"constexpr \w+ (\w+) = (-?\d+|true|false);")
 _DECLARATION = re.compile(r"\s*(\w+) (\w+(?:\[\w+\])?(?:,\s+\w+(?:\[\w+\])?)*)")
 _FIELD = re.compile(r"(\w+)(?:\[(\w+)\])?")
+_FLOATS = (ctypes.c_float, ctypes.c_double)
 _SCALARS: dict[str, Any] = {
     "Index": ctypes.c_int64,
     "double": ctypes.c_double,
@@ -26,6 +28,7 @@ _SCALARS: dict[str, Any] = {
 }
 
 Resolve: TypeAlias = Callable[[Any], Any]
+_Flatten: TypeAlias = Callable[[Any, Resolve, list[Any]], None]
 
 
 class Headers:
@@ -77,7 +80,15 @@ class Headers:
         zeros. An enum is the name of an enumerator. Where an int or a dict is expected, any other
         object goes through `resolve` first.
         """
-        return bytes(_filler(self.struct(name), name)(fields, resolve))
+        c_type, numbers = self.struct(name), list[Any]()
+        _flattener(c_type, name)(fields, resolve, numbers)
+        try:
+            return _format(c_type).pack(*numbers)
+        except struct.error:
+            for (where, scalar, _), value in zip(_scalars(c_type, name), numbers, strict=True):
+                if scalar not in _FLOATS and scalar(value).value != value:
+                    raise OverflowError(f"{where} cannot hold {value}") from None
+            raise
 
     def _number(self, text: str) -> int:
         return int(text) if text.isdigit() else self.constants()[text]
@@ -87,37 +98,72 @@ def snake_case(name: str) -> str:
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", re.sub(r"^k(?=[A-Z])", "", name)).lower()
 
 
-@cache
-def _filler(c_type: Any, where: str) -> Callable[[Any, Resolve], Any]:
-    """A function that checks and converts one field's value. Cached, as a plan packs thousands."""
+def _scalars(c_type: Any, where: str = "", offset: int = 0) -> Iterator[tuple[str, Any, int]]:
+    """The name, type and offset of each number in a type, in order."""
     if issubclass(c_type, ctypes.Structure):
-        fields = {name: _filler(kind, f"{where}.{name}") for name, kind, *_ in c_type._fields_}
+        for name, kind, *_ in c_type._fields_:
+            yield from _scalars(kind, f"{where}.{name}", offset + getattr(c_type, name).offset)
+    elif hasattr(c_type, "_length_"):
+        for index in range(c_type._length_):
+            yield from _scalars(c_type._type_, where, offset + index * ctypes.sizeof(c_type._type_))
+    else:
+        yield where, c_type, offset
 
-        def struct(value: Any, resolve: Resolve) -> Any:
+
+@cache
+def _format(c_type: Any) -> struct.Struct:
+    """What packs all the numbers of a type in one call, and checks that they fit."""
+    codes, end = "", 0
+    for _, scalar, offset in _scalars(c_type):
+        codes += f"{offset - end}x{scalar._type_}"
+        end = offset + ctypes.sizeof(scalar)
+    return struct.Struct(f"{codes}{ctypes.sizeof(c_type) - end}x")
+
+
+@cache
+def _flattener(c_type: Any, where: str) -> _Flatten:
+    """A function that appends a field's numbers to a list. Cached, as a plan packs thousands."""
+    zeros = [0 for _ in _scalars(c_type)]
+    if issubclass(c_type, ctypes.Structure):
+        fields = {name: _flattener(kind, f"{where}.{name}") for name, kind, *_ in c_type._fields_}
+
+        def nested(value: Any, resolve: Resolve, numbers: list[Any]) -> None:
             if value is None:
-                return c_type()
+                numbers += zeros
+                return
             value = value if type(value) is dict else resolve(value)
             if fields.keys() != value.keys():
                 odd = sorted(fields.keys() ^ value.keys())
                 raise TypeError(f"{where}: missing or unknown fields {odd}")
-            return c_type(*[fill(value[name], resolve) for name, fill in fields.items()])
+            for name, flatten in fields.items():
+                if type(each := value[name]) is int and flatten is _integer:  # most are
+                    numbers.append(each)
+                else:
+                    flatten(each, resolve, numbers)
 
-        return struct
+        return nested
     if hasattr(c_type, "_length_"):
-        fill = _filler(c_type._type_, where)
-        return lambda value, resolve: c_type(*[fill(item, resolve) for item in value])
-    if c_type in (ctypes.c_float, ctypes.c_double):
-        return lambda value, resolve: value
+        flatten = _flattener(c_type._type_, where)
 
-    def enum(value: Any, resolve: Resolve) -> Any:
+        def array(value: Any, resolve: Resolve, numbers: list[Any]) -> None:
+            end = len(numbers) + len(zeros)
+            for item in value:
+                flatten(item, resolve, numbers)
+            if len(numbers) > end:
+                raise IndexError(f"{where} holds at most {c_type._length_} items")
+            numbers += zeros[: end - len(numbers)]
+
+        return array
+    if c_type in _FLOATS:  # ctypes makes Inf of a number that is too large
+        return lambda value, resolve, numbers: numbers.append(c_type(value).value)
+
+    def enum(value: Any, resolve: Resolve, numbers: list[Any]) -> None:
         if value not in c_type.codes:
             raise ValueError(f"{where} must be one of {', '.join(c_type.codes)}; got {value!r}")
-        return c_type.codes[value]
+        numbers.append(c_type.codes[value])
 
-    def integer(value: Any, resolve: Resolve) -> Any:
-        value = value if type(value) is int else resolve(value)
-        if not 0 <= value < 128 and c_type(value).value != value:  # small values fit any type
-            raise OverflowError(f"{where} cannot hold {value}")
-        return value
+    return enum if hasattr(c_type, "codes") else _integer
 
-    return enum if hasattr(c_type, "codes") else integer
+
+def _integer(value: Any, resolve: Resolve, numbers: list[Any]) -> None:
+    numbers.append(value if type(value) is int else resolve(value))

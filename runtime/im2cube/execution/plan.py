@@ -97,6 +97,10 @@ class Plan:
         }
 
     @property
+    def has_host_steps(self) -> bool:
+        return any(isinstance(each, HostSteps | HostKernels) for each in self.executables)
+
+    @property
     def memory(self) -> Mapping[str, int]:
         total = Counter({"weights": 0, "activations": 0})
         for part in self._parts:

@@ -27,6 +27,7 @@ from im2cube.model import (
 )
 from im2cube.model.inference import UNKNOWN, Inference
 from im2cube.model.limits import MAX_FOLDED_BYTES
+from im2cube.model.tensors import plain_tensor
 
 
 def import_nodes(model: Model, feeds: Values, outputs: Sequence[str], evaluate: Evaluate) -> Graph:
@@ -188,7 +189,7 @@ def _only_output(evaluate: Evaluate, node: Node, *inputs: Array | None) -> Array
 
 def _tensor_of(value: object) -> Tensor:
     """The shape and type of a value, which are unknown if it is a sequence."""
-    return Tensor(value.shape, value.dtype) if isinstance(value, np.ndarray) else UNKNOWN
+    return plain_tensor(value.shape, value.dtype) if isinstance(value, np.ndarray) else UNKNOWN
 
 
 def _prune(steps: Sequence[Step], outputs: Sequence[str]) -> tuple[list[Step], set[str]]:

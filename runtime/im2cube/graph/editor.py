@@ -56,8 +56,9 @@ class Editor:
         node = self.node(step)
         if node is None or node.op_type not in op_types:
             return None
-        if any(self.tensors[name].dtype.hasobject for name in node.reads):
-            return None
+        for name in node.reads:
+            if self.tensors[name].dtype.hasobject:
+                return None
         return NodeContext(node, self.tensors, self.constants)
 
     def rank(self, name: str) -> tuple[int, ...]:
@@ -86,8 +87,8 @@ class Editor:
         reader, writer = self.sole_reader(name), self.writer(name)
         if reader is None or writer is None or reader.inputs.count(name) > 1:
             return None
-        ends = {writer.nodes[-1], reader.nodes[0]}
-        if len(ends) > 1 and ends <= self._graph.decomposed.keys():
+        before, after, decomposed = writer.nodes[-1], reader.nodes[0], self._graph.decomposed
+        if before in decomposed and after in decomposed and before != after:
             return None  # in a run of such nodes, `validate` would find no tensor of the model's
         return writer if len(writer.outputs) == 1 and len(writer.nodes) < _MOST_NODES else None
 

@@ -13,6 +13,7 @@ from im2cube.graph.rounding import MEASURED, ErrorBound
 from im2cube.graph.steps import Operator, Step
 from im2cube.model import Emit, Node, NodeContext, Registry, Tensor, Unhandled, blame
 from im2cube.model.limits import check_size
+from im2cube.model.tensors import plain_tensor
 
 
 @dataclass(frozen=True)
@@ -34,14 +35,14 @@ class Imported:
     def tensors(self, context: NodeContext) -> dict[str, Tensor]:
         pairs = zip(context.node.outputs, self.shapes, strict=False)
         dtype = context.dtype if self.dtype is None else self.dtype
-        return {name: Tensor(shape, dtype) for name, shape in pairs if name}
+        return {name: plain_tensor(shape, dtype) for name, shape in pairs if name}
 
     def step(self, node: Node, outputs: Sequence[str]) -> Step | None:
         """The step that writes these of the node's outputs."""
         if self.op is None:
             return None
-        op = self.op.with_outputs([node.outputs.index(name) for name in outputs])
-        inputs = tuple(node.inputs[index] for index in self.operands)
+        op = self.op.with_outputs([*map(node.outputs.index, outputs)])
+        inputs = tuple(map(node.inputs.__getitem__, self.operands))
         return Step(op, inputs, tuple(outputs), (node.name,))
 
 

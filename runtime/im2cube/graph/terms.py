@@ -6,7 +6,7 @@ right when an operand is broadcast to a higher rank.
 
 import math
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Literal, TypeAlias
 
@@ -36,6 +36,10 @@ class Term:
             else:
                 seen[path.pop()[0]] = None
         return tuple(seen)[:-1]
+
+    def with_operands(self, operands: tuple["Term", ...]) -> "Term":
+        """The same function of other operands. `replace` would take three times as long."""
+        return type(self)(*map(self.__getattribute__, self.__match_args__), operands=operands)
 
     def __add__(self, other: Operand) -> "Term":
         return apply("add", self, other)
@@ -164,7 +168,7 @@ def rewrite(result: Term, change: Callable[[Term], Term]) -> Term:
     for term in in_order(result):
         operands = tuple(map(changed.__getitem__, term.operands))
         same = operands == term.operands
-        changed[term] = change(term if same else replace(term, operands=operands))
+        changed[term] = change(term if same else term.with_operands(operands))
     return changed[result]
 
 

@@ -9,7 +9,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
-from functools import cache, cached_property
+from functools import cache, cached_property, lru_cache
 from typing import Any, Protocol
 
 from im2cube.common.arrays import BOOL, FLOAT32, Array, DType, Shape, contiguous_runs, dense_strides
@@ -41,6 +41,11 @@ class View(Term):
     def spans(self, axis: int) -> bool:
         return self.shape[axis] > 1 and axis != self.partial_axis
 
+    @property
+    def walk(self) -> tuple[int, ...]:
+        """Its strides, with 0 along the axes that it does not span."""
+        return tuple([self.strides[a] * self.spans(a) for a in range(-len(self.shape), 0)])
+
 
 @dataclass(frozen=True)
 class MemoryPass:
@@ -62,8 +67,12 @@ class MemoryPass:
 
     @cached_property
     def shape(self) -> Shape:
-        views = [*self.sources, self.target]
-        return tuple(max((v.shape[a] for v in views if v.spans(a)), default=1) for a in self.axes)
+        shape = [1] * len(self.target.shape)
+        for view in (*self.sources, self.target):
+            for axis, size in enumerate(view.shape, -len(view.shape)):
+                if size > shape[axis] and axis != view.partial_axis:
+                    shape[axis] = size
+        return tuple(shape)
 
     @cached_property
     def reduced(self) -> set[int]:
@@ -180,30 +189,42 @@ def merge_axes(
 
     The axes in `apart` stay as they are.
     """
-    # Axes merge where every array is contiguous. Each reduction's axes, and each axis that stays
-    # apart, count as one more array, which spans only those axes.
-    sizes = [max(work.shape[axis], 2) if axis in apart else work.shape[axis] for axis in work.axes]
-    dense = dense_strides(sizes)
-    spans = [*(term.axes for term in terms.reductions(work.result)), *([axis] for axis in apart)]
-    runs = contiguous_runs(
-        sizes,
-        *([v.strides[a] * v.spans(a) for a in work.axes] for v in (*work.sources, work.target)),
-        *([dense[axis] * (axis in span) for axis in work.axes] for span in spans),
-    )
-    groups = [[work.axes[index] for index in run] for run in runs]
-    groups[:0] = [[]] * (least - len(groups))
+    reduced = tuple(term.axes for term in terms.reductions(work.result))
+    walks = frozenset(view.walk for view in (*work.sources, work.target))
+    groups = _merged_axes(work.shape, walks, reduced, tuple(apart), least)
     moved = {axis: new for new, group in enumerate(groups, -len(groups)) for axis in group}
 
     def change(term: Term) -> Any:
         if isinstance(term, View):
-            shape = tuple(math.prod(term.shape[axis] for axis in group) for group in groups)
-            strides = tuple(term.strides[group[-1]] if group else 0 for group in groups)
-            return replace(term, shape=shape, strides=strides)
+            shape = tuple([math.prod(map(term.shape.__getitem__, group)) for group in groups])
+            strides = tuple([term.strides[group[-1]] if group else 0 for group in groups])
+            return View(term.place, term.dtype, shape, strides, term.partial_axis)
         if isinstance(term, Reduce):
             return replace(term, axes=tuple(sorted({moved[axis] for axis in term.axes})))
         return term
 
     return MemoryPass(terms.rewrite(work.result, change), change(work.target)), moved
+
+
+@lru_cache(1024)  # a net repeats its shapes
+def _merged_axes(
+    shape: Shape,
+    walks: frozenset[tuple[int, ...]],
+    reduced: tuple[tuple[int, ...], ...],
+    apart: tuple[int, ...],
+    least: int,
+) -> tuple[tuple[int, ...], ...]:
+    """The runs of axes along which every array is contiguous. Empty runs make up the `least`."""
+    axes = range(-len(shape), 0)
+    sizes = [max(shape[axis], 2) if axis in apart else shape[axis] for axis in axes]
+    dense = dense_strides(sizes)
+    # Each reduction's axes, and each axis that stays apart, count as one more array, which spans
+    # only those axes.
+    spans = [*reduced, *([axis] for axis in apart)]
+    runs = contiguous_runs(
+        sizes, *walks, *([dense[axis] * (axis in span) for axis in axes] for span in spans)
+    )
+    return ((),) * (least - len(runs)) + tuple(tuple(axes[i] for i in run) for run in runs)
 
 
 def launch_passes(backend: PassLauncher, work: MemoryPass) -> list[Shape]:

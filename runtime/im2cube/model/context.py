@@ -1,7 +1,6 @@
 """A node together with what is known of its inputs: what an importer or the reference reads."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
@@ -11,6 +10,7 @@ from im2cube.model.model import Node
 from im2cube.model.tensors import Tensor
 
 T = TypeVar("T")
+_OF_BAD_NODES = (ArithmeticError, AttributeError, LookupError, TypeError, ValueError)
 
 
 class Unhandled(Exception):
@@ -99,14 +99,21 @@ class NodeContext:
         return self.node.inputs[index]
 
 
-@contextmanager
-def blame(node: Node) -> Iterator[None]:
+class blame:  # a class, as a generator would add to the import of every node
     """Turns an error that bad attributes or inputs cause into a ModelError that names the node."""
-    try:
-        yield
-    except Error as error:
-        raise ModelError(f"{node}: {error}") from None
-    except (ArithmeticError, AttributeError, LookupError, TypeError, ValueError) as error:
-        raise ModelError(f"{node} has invalid inputs or attributes: {error}") from error
-    except MemoryError as error:
-        raise ModelError(f"{node} needs more memory than there is: {error}") from None
+
+    def __init__(self, node: Node) -> None:
+        self._node = node
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, kind: object, error: BaseException | None, trace: object) -> None:
+        if error is None:
+            return
+        if isinstance(error, Error):
+            raise ModelError(f"{self._node}: {error}") from None
+        if isinstance(error, _OF_BAD_NODES):
+            raise ModelError(f"{self._node} has invalid inputs or attributes: {error}") from error
+        if isinstance(error, MemoryError):
+            raise ModelError(f"{self._node} needs more memory than there is: {error}") from None

@@ -16,7 +16,7 @@ MAX_FILE_BYTES = 2**31 - 1  # protobuf's own limit; external data does not count
 def check_size(what: str, shape: Sequence[int], dtype: DType) -> None:
     """Refuse a tensor that is too large. `what` is like "input 'image'"."""
     # An empty tensor is refused too if its other axes are too long to loop over.
-    if (elements := math.prod(max(size, 1) for size in shape)) > MAX_ELEMENTS:
+    if (elements := math.prod([size for size in shape if size > 1])) > MAX_ELEMENTS:
         raise InputError(
             f"{what} of shape {list(shape)} is too large: it needs "
             f"{format_bytes(elements * dtype.itemsize)} of memory, "

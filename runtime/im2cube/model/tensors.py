@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -80,6 +81,12 @@ class Tensor:
         if self.axes is None:
             return value
         return value.transpose([self.axes.index(axis) for axis in range(len(self.axes))])
+
+
+@lru_cache(4096)
+def plain_tensor(shape: Shape, dtype: DType) -> Tensor:
+    """A tensor as ONNX has it. Equal ones are one object, since each plan keeps hundreds."""
+    return Tensor(tuple(map(int, shape)), dtype)
 
 
 @dataclass(frozen=True)

@@ -32,6 +32,8 @@ MOST_STRIPS = 16_384  # of one copy: each is a row of the program's table
 
 def cut(size: int, parts: int, unit: int = 1) -> list[Range]:
     """At most `parts` ranges that cover `size` evenly, and begin on multiples of `unit`."""
+    if parts <= 1:
+        return [(0, size)] if size > 0 else []
     units = ceil_div(size, unit)
     parts = max(1, min(parts, units))
     bounds = [min(size, ceil_div(units * part, parts) * unit) for part in range(parts + 1)]
@@ -99,7 +101,8 @@ class CpuBuilder:
         )
 
     def constant(self, array: Array) -> CpuBuffer:
-        return CpuBuffer(array.nbytes, np.require(array, requirements=["C", "ALIGNED"]))
+        array = np.asarray(array, order="C")
+        return CpuBuffer(array.nbytes, array if array.flags.aligned else array.copy())
 
     def weights(self, owner: Hashable, packed: Array) -> CpuBuffer:
         return self.constant(self._weights.store(owner, packed))

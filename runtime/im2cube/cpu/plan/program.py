@@ -90,12 +90,12 @@ class CpuProgram:
 
     def add_layer(self, kernel: str, **fields: Any) -> int:
         """Fills the kernel's struct by field name. Returns the number that its pieces carry."""
-        layer, uses = len(self._layers) // 8, set()
+        layer, uses, no_buffer = len(self._layers) // 8, set(), abi.constants()["kNoBuffer"]
 
         def resolve(value: object) -> Any:
             """A field's native value: a buffer's number, or the fields of an Image or a slide."""
             if value is NO_BUFFER:
-                return abi.constants()["kNoBuffer"]
+                return no_buffer
             if isinstance(value, CpuBuffer):
                 uses.add(value)
                 return self.use(value)
@@ -181,29 +181,35 @@ class RowAccess:
     listed: Sequence[Range] = ()  # the lines that each row reads, if no window describes them
 
     @classmethod
-    def pixels(cls, image: Image, count: int = 1) -> "RowAccess":
+    def pixels(cls, image: Image, count: int = 1, **window: Any) -> "RowAccess":
         """The access of a stage that takes `count` pixels of an image for each row."""
         size = image.dtype.itemsize
-        return cls(image.buffer, count * image.pitch * size, width=image.channels * size)
+        return cls(image.buffer, count * image.pitch * size, width=image.channels * size, **window)
 
     @classmethod
     def windows(cls, image: Image, slide: SimpleNamespace) -> "RowAccess":
         """The access of a sliding window to its source, where a row is one row of outputs."""
         span = (slide.kernel_height - 1) * slide.dilation_y + 1
         sizes = {"lines": slide.height, "rows": slide.out_height, "stride": slide.stride_y}
-        return replace(cls.pixels(image, slide.width), **sizes, span=span, pad=slide.top)
+        return cls.pixels(image, slide.width, **sizes, span=span, pad=slide.top)
 
     def in_tiles(self, side: int) -> "RowAccess":
         """This access for a stage that takes `side` rows at a time, and counts them as one."""
+        if side == 1:
+            return self
         span = self.span + (side - 1) * self.stride
         return replace(self, rows=-(-self.rows // side), stride=side * self.stride, span=span)
 
     def begin(self, row: int) -> int:
         """The first byte that a row touches."""
-        return self._byte(row, is_end=False)
+        image, row = divmod(row, self.rows)
+        line = self.listed[row][0] if self.listed else row * self.stride - self.pad
+        return self._byte(image, line)
 
     def end(self, row: int) -> int:
-        return self._byte(row, is_end=True)
+        image, row = divmod(row, self.rows)
+        line = self.listed[row][1] if self.listed else row * self.stride - self.pad + self.span
+        return self._byte(image, line)
 
     def row_at(self, byte: int) -> int:
         """The row that writes a byte. The rows of a write do not overlap."""
@@ -218,11 +224,9 @@ class RowAccess:
             and theirs.offset < ours.offset + self.width
         )
 
-    def _byte(self, row: int, is_end: bool) -> int:
-        image, row = divmod(row, self.rows)
-        first = row * self.stride - self.pad
-        bounds = self.listed[row] if self.listed else (first, first + self.span)
-        line = min(max(bounds[is_end], 0), self.lines)
+    def _byte(self, image: int, line: int) -> int:
+        if not 0 <= line <= self.lines:  # in the padding
+            line = 0 if line < 0 else self.lines
         return (image * self.lines + line) * self.line
 
 

@@ -56,10 +56,12 @@ class Binary(WithEpilogue):
 
 
 def _importer(kind: Kind) -> Callable[[NodeContext], Imported]:
+    op = Binary(kind)
+
     def read(context: NodeContext) -> Imported:
         if len(context.node.inputs) != 2 and context.node.op_type == "Sum":
             return fold_inputs(context, kind)
-        return Imported(Binary(kind), [broadcast_shape(context)], (0, 1))
+        return Imported(op, [broadcast_shape(context)], (0, 1))
 
     return read
 

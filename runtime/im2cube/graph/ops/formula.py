@@ -8,7 +8,7 @@ from typing import Literal, TypeAlias
 import numpy as np
 from typing_extensions import Self
 
-from im2cube.common.arrays import FLOAT32, Array, DType, Shape, is_float
+from im2cube.common.arrays import FLOAT32, Array, DType, Shape, broadcast_shapes, is_float
 from im2cube.graph import Graph, Imported, Operator, Step, terms
 from im2cube.graph.ops.activation import Activation, survives
 from im2cube.graph.ranges import UNBOUNDED, Range, applied
@@ -103,7 +103,7 @@ class Formula(Operator):
         """The shape that all its inputs and constants broadcast to."""
         constants = (t.value for t in terms.in_order(self.result) if isinstance(t, Constant))
         shapes = [tensors[name].shape for name in inputs] + [value.shape for value in constants]
-        return np.broadcast_shapes(*shapes)
+        return broadcast_shapes(*shapes)
 
     def shape(self, inputs: Sequence[str], tensors: Mapping[str, Tensor]) -> Shape:
         """The result's shape, with its reduced axes kept."""

@@ -85,7 +85,7 @@ class TypeRules:
         if not self._kept.isdisjoint(step.nodes):
             reason = _ASKED_FOR
         given = self._types(step, tensors, FLOAT32 if reason else self._narrow)
-        widened = reason if given != self._types(step, tensors, self._narrow) else ""
+        widened = reason if reason and given != self._types(step, tensors, self._narrow) else ""
         parts = tuple(self.typed(part, tensors) for part in step.parts)
         return replace(step, parts=parts, assigned_types=given, widened=widened)
 

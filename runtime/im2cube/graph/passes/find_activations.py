@@ -7,7 +7,7 @@ and grouped. Softplus and Mish each have one spelling.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import numpy as np
 
@@ -19,6 +19,7 @@ from im2cube.graph.ops.binary import Binary
 from im2cube.model import NodeContext
 
 _ARITHMETIC = ("Add", "Sub", "Mul", "Div", "Pow")
+_SOFTPLUS = Activation("softplus")
 _DEPTH = 5  # the most steps in a row that any spelling has before its curve, or after it
 _TANH_SLOPE = math.sqrt(2 / math.pi)
 # Each curve's polynomial, from the constant term up; its scale and shift; and what that makes.
@@ -29,8 +30,7 @@ _SMOOTH = {
 }
 
 
-@dataclass(frozen=True)
-class _Polynomial:
+class _Polynomial(NamedTuple):
     """A polynomial in one tensor, from the constant term up, and the steps that compute it."""
 
     variable: str | None  # None for a constant
@@ -38,8 +38,7 @@ class _Polynomial:
     steps: tuple[Step, ...] = ()
 
 
-@dataclass(frozen=True)
-class _Curve:
+class _Curve(NamedTuple):
     """The formula around a curve, as far as it has been read, and the steps that spell it."""
 
     inner: _Polynomial
@@ -74,13 +73,13 @@ def find_softplus(editor: Editor, step: Step) -> None:
     if not test or not softplus or not (greater := editor.context(test, "Greater")):
         return
     is_far = greater.is_constant(1) and greater.shape(1) == () and greater.value(1) >= 17
-    if is_far and test.inputs == softplus.inputs == (x,) and softplus.op == Activation("softplus"):
+    if is_far and test.inputs == softplus.inputs == (x,) and softplus.op == _SOFTPLUS:
         editor.merge([test, softplus, step], softplus.op, [x])
 
 
 def find_mish(editor: Editor, step: Step) -> None:
     """Makes one `Activation` of x · Tanh(Softplus(x))."""
-    if step.op != Activation("softplus") or not (tanh := editor.sole_reader(step.outputs[0])):
+    if step.op != _SOFTPLUS or not (tanh := editor.sole_reader(step.outputs[0])):
         return
     product = editor.sole_reader(tanh.outputs[0]) if tanh.op == Activation("tanh") else None
     if (
@@ -158,19 +157,20 @@ def _extend(editor: Editor, formula: _Curve) -> _Curve | None:
         return None
     leads = context.node.inputs[0] == name
     other = _polynomial(editor, context.node.inputs[leads], _DEPTH)
-    formula = replace(formula, steps=(*formula.steps, *other.steps, step))
+    inner, steps, scale, shift, times_x = formula
+    steps += (*other.steps, step)
     match context.node.op_type, other.terms.tolist():
-        case "Add", [addend] if not formula.times_x:
-            return replace(formula, shift=formula.shift + addend)
+        case "Add", [addend] if not times_x:
+            return _Curve(inner, steps, scale, shift + addend)
         case "Mul", [factor]:
             pass
         case "Div", [divisor] if leads and divisor:
             factor = 1 / divisor
-        case "Mul", [0, factor] if other.variable == formula.inner.variable and not formula.times_x:
-            formula = replace(formula, times_x=True)
+        case "Mul", [0, factor] if other.variable == inner.variable and not times_x:
+            times_x = True
         case _:
             return None
-    return replace(formula, scale=formula.scale * factor, shift=formula.shift * factor)
+    return _Curve(inner, steps, scale * factor, shift * factor, times_x)
 
 
 def _recognise(curve: NodeContext, step: Step, formula: _Curve) -> Activation | None:

@@ -82,9 +82,10 @@ def fold_phases(editor: Editor, step: Step) -> None:
     A conv of those is a conv of the image itself, with a window and a stride that many times
     larger. The Slices of each phase must already be one `Gather`.
     """
-    conv, concat = step.op, step.inputs and editor.source(step.inputs[0])
+    conv = step.op
     if not isinstance(conv, Conv) or conv.groups > 1 or conv.window.dilations != (1, 1):
         return
+    concat = editor.source(step.inputs[0])
     if not concat or not isinstance(concat.op, Gather) or not concat.op.is_on_channels:
         return
     slices = [each for name in concat.inputs if (each := editor.source(name))]
@@ -137,7 +138,8 @@ def as_affine(editor: Editor, step: Step, axis: int) -> Affine | None:
     values = along_axis(editor.constants[constant], editor.tensors[data].shape, axis)
     if values is None:
         return None
-    ones, zeros = np.ones_like(values), np.zeros_like(values)
+    zeros = np.zeros(values.shape, values.dtype)
+    ones = zeros + 1
     match step.op.kind:
         case "add":
             return Affine(ones, values)
@@ -150,6 +152,8 @@ def as_affine(editor: Editor, step: Step, axis: int) -> Affine | None:
 
 def fold_affines(editor: Editor, step: Step) -> None:
     """Folds BatchNormalization, or arithmetic with a constant, into the weights before it."""
+    if not isinstance(step.op, Affine | Binary):
+        return
     data = [name for name in step.inputs if name not in editor.constants]
     if len(data) != 1 or not (source := editor.source(data[0])):
         return

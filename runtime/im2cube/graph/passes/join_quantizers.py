@@ -44,7 +44,9 @@ def join_pairs(editor: Editor, step: Step) -> None:
 
 def fold_casts(editor: Editor, step: Step) -> None:
     """Folds a Cast between floats into the Dequantize before it, or the Quantize after it."""
-    if not step.inputs or not (source := editor.writer(step.inputs[0])):
+    if not isinstance(step.op, Activation | Quantize):
+        return
+    if not (source := editor.writer(step.inputs[0])):
         return
     if step.op == _CAST and isinstance(source.op, Dequantize):
         _absorb(editor, source, step, source.op)

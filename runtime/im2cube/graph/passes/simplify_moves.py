@@ -20,7 +20,7 @@ _MOST_STEPS = 32  # in one shuffle
 def find_rolls(editor: Editor, step: Step) -> None:
     """Makes one `Roll` of the two Slices and the Concat that PyTorch exports for each axis."""
     step = _swap_of_halves(editor, step) or step
-    if not step.inputs or not (source := editor.source(step.inputs[0])):
+    if not isinstance(step.op, Roll | Reshape) or not (source := editor.source(step.inputs[0])):
         return
     match source.op, step.op:
         case Roll(shape, first), Roll(other, second) if shape == other:
@@ -143,9 +143,10 @@ def drop_expands(editor: Editor, step: Step) -> None:
         return
     shape = editor.tensors[step.outputs[0]].shape
     for name, other in (step.inputs, step.inputs[::-1]):
-        expand = editor.source(name)
-        is_expand = expand and len(expand.inputs) == 1 and editor.context(expand, "Expand")
-        if expand and is_expand and editor.tensors[other].shape == shape:
+        expand = editor.writer(name)
+        if not expand or not editor.context(expand, "Expand") or not editor.source(name):
+            continue
+        if len(expand.inputs) == 1 and editor.tensors[other].shape == shape:
             inputs = [expand.inputs[0] if each == name else each for each in step.inputs]
             editor.merge([expand, step], step.op, inputs)
             return

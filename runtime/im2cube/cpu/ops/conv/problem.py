@@ -155,7 +155,7 @@ class CpuConv:
         """
         height, width = self.slide.out_height, self.slide.out_width
         write, *residual = (
-            replace(RowAccess.pixels(image, width), lines=height, rows=height).in_tiles(tile)
+            RowAccess.pixels(image, width, lines=height, rows=height).in_tiles(tile)
             for image in (target, self.residual)
             if image is not NO_IMAGE
         )

@@ -1,7 +1,5 @@
 """Formulas, and the other operators that are one: on images, or in ONNX's layout."""
 
-from dataclasses import replace
-
 import numpy as np
 
 from im2cube.common.arrays import (
@@ -9,6 +7,7 @@ from im2cube.common.arrays import (
     FLOAT32,
     PRECISION_NAMES,
     Array,
+    DType,
     Shape,
     dense_strides,
     is_float,
@@ -110,7 +109,7 @@ class _ImageViews(FormulaViews):
         if self._is_image(self._shape):
             return self._pixels(self._tensors.new_image(self._output), self._shape)
         plain = self._tensors.new_plain(self._output, self._dtype)
-        return replace(self._plain(plain.buffer, self._shape), dtype=self._dtype)
+        return self._plain(plain.buffer, self._shape, self._dtype)
 
     def _is_image(self, shape: Shape) -> bool:
         return self._on_images and shape[1] > 1
@@ -130,12 +129,12 @@ class _ImageViews(FormulaViews):
         pixels = np.pad(value.transpose(self._order), widths, "edge")
         return self._pixels(Image(builder.constant(pixels), self._channels), shape)
 
-    def _plain(self, buffer: CpuBuffer, shape: Shape) -> View:
+    def _plain(self, buffer: CpuBuffer, shape: Shape, dtype: DType = FLOAT32) -> View:
         """A view of a tensor in ONNX's layout.
 
         Among images it has one channel, so moving that axis moves no element.
         """
-        return View.dense(buffer, FLOAT32, tuple(shape[axis] for axis in self._order))
+        return View.dense(buffer, dtype, tuple(shape[axis] for axis in self._order))
 
     def _pixels(self, image: Image, shape: Shape) -> View:
         pixels = shape[0], *shape[2:]

@@ -1,7 +1,6 @@
 """The passes of a formula as layers. Neither tiles nor results depend on the threads."""
 
 import math
-from collections import Counter
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -52,10 +51,13 @@ class CpuLauncher:
         registers = CpuBuffer(max(program.floats, 1) * FLOAT32.itemsize, per_thread=True)
         numbers = builder.constant(np.array([*program.numbers, 0], FLOAT32))
         arrays = [{"buffer": buffer, "step": 0, "strides": ()} for buffer in (registers, numbers)]
+        moving = [axis for axis, count in enumerate(counts) if count > 1]
+        accesses = []
         for view in program.views:
-            strides = [_floats(view) * step for step in work.steps(view, tile)]
+            steps = work.steps(view, tile)
+            strides = [_floats(view) * step for step in steps]
             arrays.append({"buffer": view.place, "step": 0, "strides": strides})
-        accesses = [_access(work, view, tile) for view in program.views]
+            accesses.append(_access(view, tile, steps[moving[0]]) if len(moving) == 1 else None)
         table = b"".join(program.instructions)
         layer = builder.layer(
             "Formula",
@@ -86,13 +88,10 @@ def _row_axis(work: MemoryPass) -> int:
     return min(work.reduced - {-1}, default=-2)
 
 
-def _access(work: MemoryPass, view: View, tile: Shape) -> RowAccess | None:
-    """How a pass goes through a view, or None unless the view's tiles lie one after another."""
-    moving = [axis for axis, count in zip(work.axes, work.counts(tile), strict=True) if count > 1]
-    if len(moving) != 1:
-        return None
-    step, size = work.steps(view, tile)[moving[0]], view.dtype.itemsize
-    reach = sum((tile[axis] - 1) * view.strides[axis] for axis in work.axes if view.spans(axis))
+def _access(view: View, tile: Shape, step: int) -> RowAccess | None:
+    """How tiles `step` elements apart go through a view, or None unless one follows another."""
+    size = view.dtype.itemsize
+    reach = sum((extent - 1) * stride for extent, stride in zip(tile, view.walk, strict=True))
     if view.place.offset + (reach + 1) * size > step * size:
         return None
     width = view.shape[-1] * size if view.place.parent and view.spans(-1) else math.inf
@@ -138,11 +137,11 @@ class _TileProgram:
         elif not result.operands:
             result = Activate("identity", 0, 0, operands=(result,))
         order = terms.in_order(result)
-        uses = Counter(operand for term in order for operand in term.operands)
+        last_user = {operand: term for term in order for operand in term.operands}
         values: dict[Term, _Value] = {}
         for term in order:
-            uses.subtract(term.operands)
-            dead = [values[t] for t in dict.fromkeys(term.operands) if t.operands and not uses[t]]
+            used = dict.fromkeys(term.operands)
+            dead = [values[t] for t in used if t.operands and last_user[t] is term]
             operands = [values[operand] for operand in term.operands]
             values[term] = self._compute(
                 term, operands, dead, work.target if term is result else None
