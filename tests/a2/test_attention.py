@@ -11,7 +11,7 @@ from im2cube.bench import bench
 from im2cube.errors import WidenedWarning
 from im2cube.guard.coverage import Coverage
 from im2cube.validate import validate
-from tests.a2.support import assert_matches, plan_of
+from tests.a2.support import assert_matches
 from tests.models import Net
 
 
@@ -68,15 +68,23 @@ def test_a_layer_is_right(shape, heads, mask, precision):
     assert_matches(transformer(shape, heads, mask=mask), precision=precision, guard=False)
 
 
-def test_a_layer_moves_nothing_needs_no_watch_and_waits_at_two_barriers():
-    net = transformer((4, 16, 32), 2, layers=2)
+@pytest.mark.parametrize(("shape", "waits"), [((1, 96, 32), [2, 4]), ((5, 16, 32), [])])
+def test_a_layer_moves_nothing_needs_no_watch_and_waits_only_around_attention(shape, waits):
+    net = transformer(shape, 2, layers=2)
     layer = ["LayerNormalization", "MatMul", "BatchedMatMul, Softmax", "BatchedMatMul"]
     layer += ["MatMul", "LayerNormalization", "MatMul", "MatMul"]
-    plan = plan_of(net)
+    plan = assert_matches(net)
     assert operators(plan)[8:] == layer
     assert "Watch" not in [step.operator for step in plan.steps]
     layers = [each for each in bench(net.model(), device="sim").layers if each.step.nodes]
-    assert [index for index, each in enumerate(layers[8:]) if each.wait_us] == [2, 4]
+    assert [index for index, each in enumerate(layers[8:]) if each.wait_us] == waits
+
+
+def test_scores_are_right_under_a_softmax_down_their_columns():
+    net = Net()
+    scores = net.MatMul(net.Mul(net.input((1, 100, 16)), 0.25), net.input((1, 16, 40)))
+    net.MatMul(net.Softmax(scores, axis=1), net.input((1, 40, 8)))
+    assert "BatchedMatMul, Softmax" in operators(assert_matches(net, guard=False))
 
 
 def test_validate_names_the_scores_if_they_alone_are_wrong(monkeypatch):

@@ -113,3 +113,20 @@ def test_distances_become_boxes_with_no_change_of_layout(batch):
     assert found[1:-1] == ["Conv 1×1", "Reductions", *copies]
     for device in ("sim", "cpu"):
         assert validate(net.model(), net.feeds, device=device).passed
+
+
+@pytest.mark.parametrize(
+    ("shape", "kernel", "strides", "pads", "expected"),
+    [
+        ((2, 16, 5, 6), (2, 2), (2, 2), (0, 0), 2),
+        ((1, 32, 4, 3), (4, 3), (2, 3), (1, 0), 2),
+        ((1, 16, 1, 700), (1, 16), (1, 8), (0, 4), 2),
+        ((1, 16, 5, 6), (3, 3), (1, 1), (1, 0), 1),
+        ((1, 16, 5, 6), (2, 2), (3, 3), (0, 0), 3),  # the last zeros would be cropped
+    ],
+)
+def test_a_transposed_conv_spreads_its_input_in_one_stage(shape, kernel, strides, pads, expected):
+    net = Net()
+    weight = net.random(shape[1], 8, *kernel, scale=0.2)
+    net.ConvTranspose(net.input(shape), weight, strides=strides, pads=2 * pads)
+    assert len(stages(assert_matches(net, guard=False))[1:-1]) == expected

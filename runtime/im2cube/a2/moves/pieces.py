@@ -16,6 +16,7 @@ from im2cube.graph.ops.gather import Run, find_runs
 
 _SOURCES = constant("GATHER_SOURCES")  # the most that one launch reads
 _SMALLEST_TILE = 2048
+MOST_ENLARGED = 16  # times along a row, so that an instruction's strides hold eight such steps
 # About what takes as long as a second stage: its barrier on each core, and so many of its bytes.
 _PIECES_A_BARRIER, _BYTES_A_PIECE = 8, 8192
 
@@ -43,6 +44,18 @@ class _GatherPiece(NamedTuple):
                 min(rows, self.rows - row),
                 min(length, self.length - at),
             )
+
+
+class _Factors(NamedTuple):
+    """How `gather.asc` enlarges its pieces."""
+
+    across: int = 1
+    copies: int = 1
+    down: int = 1
+    row_bytes: int = 0
+
+
+_SAME_SIZE = _Factors()
 
 
 def gather(
@@ -116,25 +129,28 @@ def gather_rectangles(
     _launch(stages, [source], table, result, len(columns) * pixel, fill)
 
 
-def enlarge(stages: StageList, source: Stored, result: Stored) -> None:
-    """Repeats each pixel of a planar tensor, to fill a result of a multiple of its size."""
+def enlarge(stages: StageList, source: Stored, result: Stored, fill: float | None = None) -> None:
+    """Repeats each pixel of a planar tensor, to fill a result of a multiple of its size.
+
+    With a `fill`, each pixel is instead the corner of a rectangle of that value.
+    """
     batch, _, height, width = source.desc.nchw
     down, across = result.desc.nchw[2] // height, result.desc.nchw[3] // width
-    rows, length = source.desc.c1 * height, width * DATABLOCK
-    most = even_tile(rows, stream_tile(stages, result.desc.nbytes // down, 2) // (across * length))
-    pitch = down * across * length
+    length, repeats = width * DATABLOCK, fill is None
+    pitch, row = down * across * length, across * length
+    wanted = stream_tile(stages, result.desc.nbytes // (down if repeats else 1), 2)
+    whole = _GatherPiece(0, length, 0, 0, source.desc.c1 * height, length)
     table = [
-        _GatherPiece(
-            image * source.image_pitch + row * length,
-            length,
-            image * result.image_pitch + row * pitch,
-            0,
-            min(most, rows - row),
-            length,
+        piece._replace(
+            start=image * source.image_pitch + piece.start,
+            to=image * result.image_pitch + piece.to * across + below * row,
+            source=_SOURCES if below else 0,
         )
-        for image, row in product(range(batch), range(0, rows, most))
+        for image, below in product(range(batch), range(1 if repeats else down))
+        for piece in whole.cut(max(wanted, _SMALLEST_TILE) // across, down * length)
     ]
-    _launch(stages, [source], table, result, pitch, 0, down, across)
+    factors = _Factors(across, across, down, row) if repeats else _Factors(across)
+    _launch(stages, [source], table, result, pitch, fill or 0, factors)
 
 
 def _tile(stages: StageList, result: Stored) -> int:
@@ -150,8 +166,7 @@ def _launch(
     result: Stored,
     pitch: int,
     fill: float,
-    down: int = 1,
-    across: int = 1,
+    factors: _Factors = _SAME_SIZE,
 ) -> None:
     stages.launch_tiles(
         "gather",
@@ -162,9 +177,12 @@ def _launch(
         pieces=stages.table("PieceTiling", table),
         pieceCount=len(table),
         fill=_four_bytes(fill, result.desc.dtype),
-        across=across,
-        down=down,
-        tileBytes=across * max(each.rows * round_up(each.length, DATABLOCK) for each in table),
+        across=factors.across,
+        copies=factors.copies,
+        down=factors.down,
+        rowBytes=factors.row_bytes,
+        tileBytes=factors.across
+        * max(each.rows * round_up(each.length, DATABLOCK) for each in table),
     )
 
 

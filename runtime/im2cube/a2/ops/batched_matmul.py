@@ -13,7 +13,7 @@ from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.target.sizes import FRACTAL_ROWS
-from im2cube.a2.tiling.splits import Split, buffer_splits, by_rows
+from im2cube.a2.tiling.splits import Split, buffer_splits, row_splits
 from im2cube.a2.tiling.streaming import even_tile
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.wording import counted
@@ -57,7 +57,7 @@ def _all_rows(op: StridedMatMul) -> int:
 def _share(op: StridedMatMul, split: Split | None, chip: Chip) -> _Share:
     *_, rows, columns = op.result.shape
     if split:
-        return _Share(split.size, columns)
+        return _Share(split.of_rows(_all_rows(op)).size, columns)
     shares = (
         _Share(
             round_up(ceil_div(_all_rows(op), chip.cube_cores // across), unit),
@@ -101,16 +101,18 @@ def _strided(step: Step, graph: Graph) -> StridedMatMul:
 def _divided(
     op: StridedMatMul, step: Step, graph: Graph, split: Split | None
 ) -> list[Split | None]:
-    """The split of the left input and of the result: None unless the rows lie in their order."""
-    whole = (*op.result.shape[:-1], op.depth), op.result.shape
-    return [
-        split
-        if view.shape == shape and view.factors == Strided.dense(graph.tensors[name].shape).factors
-        else None
-        for view, shape, name in zip(
-            (op.left, op.result), whole, (step.inputs[0], step.outputs[0]), strict=True
-        )
-    ]
+    """The split of each operand and of the result: None where groups would share its rows."""
+    items, *stack = op.result.shape[:-1]
+
+    def follows(view: Strided, name: str) -> bool:
+        tensor = graph.tensors[name]
+        if split and stack and split.rows == items:
+            return view.shape[0] == items and view.stride(0) * items == tensor.size
+        is_in_order = view.factors == Strided.dense(tensor.shape).factors
+        return view is not op.right and view.shape[:-1] == (items, *stack) and is_in_order
+
+    names = *step.inputs, *step.outputs
+    return [split if each else None for each in map(follows, (op.left, op.right, op.result), names)]
 
 
 def accepts(_: BatchedMatMul, step: Step, graph: Graph) -> Verdict:
@@ -124,14 +126,15 @@ def offer_products(context: OfferContext) -> Iterator[Offer]:
     for index, step, given in context.steps_of(BatchedMatMul, StridedMatMul, Scores):
         product, *rest = step.parts or (step,)
         op = _strided(product, graph)
-        for split in (None, by_rows(op.result.shape, chip))[: 1 + context.options.fuse]:
-            reads, writes = _divided(op, product, graph, split)
+        for split in (None, *(row_splits(op.result.shape, chip) if context.options.fuse else ())):
+            left, right, writes = _divided(op, product, graph, split)
             own = Assignment(step, partial(lower, given, step, split=split))
             cycles = _share(op, split, chip).cycles(op)
             for after in rest:
                 cycles += formula.estimate(after, context, writes)
                 cycles += 0 if writes else context.barrier_cycles
-            yield Offer(index, (own,), cycles, {step.inputs[0]: reads}, writes)
+            reads = {step.inputs[0]: left, step.inputs[1]: right}
+            yield Offer(index, (own,), cycles, reads, writes)
 
 
 def lower(op: Operator, step: Step, builder: Builder, split: Split | None = None) -> Lowered:
@@ -154,7 +157,7 @@ def _launch(step: Step, builder: Builder, split: Split | None) -> str:
     depth = even_tile(op.depth, room, FRACTAL_ROWS)
     across = ceil_div(op.result.shape[-1], share.columns)
     cores = across * ceil_div(_all_rows(op), share.rows)
-    reads, writes = _divided(op, step, builder.graph, split)
+    splits = zip((left, right, output), _divided(op, step, builder.graph, split), strict=True)
 
     def corner(tensor: Stored, view: Strided) -> Within:
         return Within(tensor, view.offset * tensor.desc.dtype.itemsize)
@@ -162,7 +165,7 @@ def _launch(step: Step, builder: Builder, split: Split | None) -> str:
     builder.launch(
         "batched_matmul",
         cores,
-        buffer_splits((left, reads), (right, None), (output, writes)),
+        buffer_splits(*splits),
         left=corner(left, op.left),
         right=corner(right, op.right),
         output=output,

@@ -9,6 +9,7 @@ import numpy as np
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.moves.pieces import (
+    MOST_ENLARGED,
     contiguous,
     enlarge,
     gather,
@@ -30,8 +31,6 @@ from im2cube.model import Tensor
 from im2cube.model.indexing import with_size
 
 _MOST_RUNS = 65_536  # on one axis: each is a row of a table, and a copy of its own
-_LONGEST_ENLARGED_ROW = 1024  # pixels, so that a tile holds one
-_MOST_COPIES_ACROSS = 16  # so that an instruction's strides hold eight times as many datablocks
 
 
 def accepts(op: Gather, step: Step, graph: Graph) -> Verdict:
@@ -67,11 +66,11 @@ def _may_be_in_place(op: Gather, step: Step, graph: Graph) -> bool:
 
 
 def _enlarges(op: Gather, step: Step, graph: Graph) -> bool:
-    """Whether a gather only repeats each pixel of a small image, as a nearest Resize may."""
+    """Whether a gather only repeats each pixel of an image, as a nearest Resize may."""
     if len(step.inputs + step.outputs) > 2 or not {*op.by_axis()} <= {2, 3}:
         return False
     old, new = (graph.tensors[name].shape for name in step.inputs + step.outputs)
-    if len(old) != 4 or new[3] > min(_LONGEST_ENLARGED_ROW, _MOST_COPIES_ACROSS * old[3]):
+    if len(old) != 4 or new[3] > MOST_ENLARGED * old[3]:
         return False
     return all(
         np.array_equal(indices, np.arange(old[axis]).repeat(new[axis] // old[axis]))

@@ -14,7 +14,7 @@ from im2cube.a2.ops.conv.problem import ConvTiles
 from im2cube.a2.ops.late_residual import with_next_add
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.tiling.epilogue import accepts_activation
-from im2cube.a2.tiling.splits import Split, by_rows
+from im2cube.a2.tiling.splits import Split, row_splits
 from im2cube.graph import Graph, Step
 from im2cube.graph.editor import Editor
 from im2cube.graph.ops.matmul import MatMul
@@ -46,10 +46,14 @@ def offer_rows(context: OfferContext) -> Iterator[Offer]:
         if len(shape) == 2 or any(desc.unused_lanes for desc in descs):
             continue  # it is not plain, or a change of layout comes between
         added = None if matmul.activation else with_next_add(editor, step)
+        # To the conv, each row is an image.
+        as_rows: dict[Split | None, Split | None] = {None: None}
+        for split in row_splits(shape, context.chip):
+            as_rows[Split("images", split.of_rows(descs[0].nchw[0]).size)] = split
         for each in filter(None, (step, added)):
-            for choice in cube_choices(context, matmul.as_conv(), each, descs):
+            for choice in cube_choices(context, matmul.as_conv(), each, descs, [*as_rows]):
                 lowering = partial(lower, matmul, each, tiles=choice.tiles, split=choice.split)
-                rows = choice.split and by_rows(shape, context.chip)
+                rows = as_rows[choice.split]
                 offer = choice.offer(index, Assignment(each, lowering))
                 reads = {step.inputs[0]: rows}
                 yield replace(offer, reads=reads, writes=rows, span=1 + (each is added))

@@ -89,6 +89,8 @@ def lower(pool: Pool, step: Step, builder: Builder) -> Lowered:
         input=quantizer_fields(old),
         output=quantizer_fields(new),
     )
+    if builder.lanes.get(source) == "last channel":
+        builder.lanes[result] = "last channel"
     if pooled is not result:
         requantize(builder, pooled, old, new, result)
     return lowered

@@ -34,7 +34,7 @@ _FP32_LIMIT = Format.of(FLOAT32).largest
 # Lower limits to try for the inputs. Under them, more of the later tensors are proved safe.
 _INPUT_LIMITS = (4096.0, 256.0, 16.0)
 _MOST_MOVED = 1 << 16  # elements. A watch on so few takes no longer than one on fewer.
-_LONGEST_PIECE = 512  # pixels of a plane. A tile holds them, so a watch is one pass.
+_LONGEST_PIECE = 384  # pixels of a plane. A tile holds two, so a watch is one pass.
 _PIECES = ":pieces"
 _HEADROOM = 1.01  # for the rounding of weights and inputs
 

@@ -26,12 +26,16 @@ class Split:
     """A division of a tensor: group g owns the indices from g·size up to (g + 1)·size.
 
     A batch of images is only ever split by images. The rows of a plain tensor are the indices of
-    all its axes but the last.
+    its first axis, or of all its axes but the last.
     """
 
     by: Literal["images", "planes", "pixels", "rows"]
     size: int
     rows: int = 0  # of the whole tensor, in a split by them
+
+    def of_rows(self, rows: int) -> "Split":
+        """The same split by rows, for the tensor seen as a multiple of them."""
+        return Split("rows", self.size * rows // self.rows, rows)
 
 
 def by_planes(desc: TensorDesc, chip: Chip) -> Split:
@@ -44,6 +48,12 @@ def by_rows(shape: Shape, chip: Chip) -> Split:
     size = ceil_div(rows, chip.cube_cores)
     unit = 1 << max(size.bit_length() - 4, size > 8)
     return Split("rows", round_up(size, unit), rows)
+
+
+def row_splits(shape: Shape, chip: Chip) -> list[Split]:
+    """A plain tensor's splits: the finest, and one by its first axis, which attention keeps."""
+    by_items = [by_rows((shape[0], 1), chip)] if len(shape) > 2 and shape[0] > 1 else []
+    return list(dict.fromkeys((by_rows(shape, chip), *by_items)))
 
 
 def is_vector(desc: TensorDesc) -> bool:

@@ -1,6 +1,6 @@
 """Conv on the Cube, through Load3D: its offers, its launch, and the packing of its weights."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -111,11 +111,16 @@ def adds_on_cube(conv: Conv, step: Step, graph: Graph) -> bool:
 
 
 def cube_choices(
-    context: OfferContext, conv: Conv, step: Step, rows: tuple[TensorDesc, TensorDesc] | None = None
+    context: OfferContext,
+    conv: Conv,
+    step: Step,
+    rows: tuple[TensorDesc, TensorDesc] | None = None,
+    splits: Sequence[Split | None] = (),
 ) -> Iterator[CubeChoice]:
     """The tiles under each split, for a `conv` that `on_cube` made of the step.
 
-    With `rows`, the conv sees the step's input and output as those matrices.
+    With `rows`, the conv sees the step's input and output as those matrices. Any `splits` stand
+    for the usual ones.
     """
     chip, options = context.chip, context.options
     if options.im2col == "explicit" or not fits_load3d(conv.window):
@@ -125,7 +130,8 @@ def cube_choices(
     adds = not rows and adds_on_cube(conv, step, context.graph)
     problem = conv_problem(conv, source, result, adds=adds)
     epilogue = epilogue_cost(conv, len(step.inputs) > 1 and not adds, result.dtype)
-    for split in context.splits(result, cuts_row=not rows and source.layout is Layout.PLANAR):
+    cuts_row = not rows and source.layout is Layout.PLANAR
+    for split in splits or context.splits(result, cuts_row=cuts_row):
         reads = input_split(conv, split)
         wait = prefetch_cycles(reads, chip, options)
         if not (found := best_tiles(problem, chip, options.buffers, epilogue, split, wait)):

@@ -1,5 +1,6 @@
 """Formulas and broadcasting arithmetic, in whichever layout the inputs have."""
 
+import math
 from collections.abc import Iterator
 from functools import partial
 
@@ -15,7 +16,7 @@ from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc, as_int8, c0_of
 from im2cube.a2.tiling.epilogue import has_kernel
-from im2cube.a2.tiling.splits import Split, by_rows
+from im2cube.a2.tiling.splits import Split, row_splits
 from im2cube.common.arrays import FLOAT32, INT8, Array, DType, Shape, is_float
 from im2cube.common.integers import ceil_div
 from im2cube.graph import Graph, Operator, Step, terms
@@ -88,7 +89,7 @@ def _float_splits(step: Step, context: OfferContext) -> Iterator[Split]:
         return
     reduced = {axis + len(domain) for term in terms.reductions(op.result) for axis in term.axes}
     if reduced <= {len(domain) - 1}:
-        yield by_rows(domain, context.chip)
+        yield from row_splits(domain, context.chip)
     cut = {"images": {0}, "planes": {1}, "pixels": {*range(2, len(domain))}}
     for split in context.splits(planar_descs(step, context.graph)[1], cuts_row=True):
         if split and result.nchw[:2] == domain[:2] and not reduced & cut[split.by]:
@@ -146,8 +147,9 @@ def _plain(work: MemoryPass, split: Split | None) -> tuple[MemoryPass, Owners | 
     """A plain pass on few axes. It follows a split by rows if those can be one axis."""
     if split and split.by == "rows":
         rows, _ = merge_axes(work, TILE_AXES, (-1,))
-        if rows.shape[-2] == split.rows > 1:
-            return rows, Owners(split, -2)
+        count = rows.shape[-2]
+        if count == math.prod(work.shape[:-1]) > 1 and -2 not in rows.reduced:
+            return rows, Owners(split.of_rows(count), -2)
     return merge_axes(work, TILE_AXES)[0], None
 
 
