@@ -40,6 +40,7 @@ def test_every_case_passes_on_sim_and_every_kernel_has_a_case(no_cann, tmp_path,
     assert set(kernels()) - launched == {"squeeze", "excite", "gate"}  # only ever in a chain
     steps = {step["operator"] for case in ran for step in case["steps"]}
     assert {"Squeeze-and-excite", "GlobalAverage, MatMul", "Mul, Quantize"} <= steps
+    assert "BatchedMatMul, Softmax" in steps
     assert all(case["measured_us"] is None and case["modelled_us"] > 0 for case in ran)
     assert (result.status, report["format_version"], report["device"]) == (0, 1, "sim")
     assert len({case["name"] for case in ran}) == len(ALL_CASES)

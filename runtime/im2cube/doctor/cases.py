@@ -224,7 +224,7 @@ _VECTOR_CASES = (
     Case("concat", "y = Concat<axis=1>(x, z)", z=(2, 5, 13, 11)),
     Case(
         "shuffle",
-        "p = MaxPool<kernel_shape=[2,2]>(x); y = Gather<axis=1>(p, order)",
+        "p = MaxPool<kernel_shape=[2,2]>(x); g = Gather<axis=1>(p, order); y = Relu(g)",
         {"order": [*range(23, 0, -1)]},
     ),
     Case("pad", "y = Pad(x, pads)", {"pads": [0, 0, 1, 2, 0, 0, 3, 0]}),
@@ -267,6 +267,19 @@ _MIXED_CASES = (_DEPTHWISE, _BLOCK)
 _LONE_MIXED = Case(
     "matmul and sigmoid", "m = MatMul(x, w); y = Sigmoid(m)", {"w": (64, 48)}, x=(1, 64)
 ).of_type("float16")
+_ATTENTION = Case(
+    "attention",
+    "h = Transpose<perm=[0,2,1,3]>(x); q = Mul(h, scale); k = Transpose<perm=[0,2,3,1]>(z);"
+    "s = MatMul(q, k); p = Softmax(s); o = MatMul(p, h); y = Transpose<perm=[0,2,1,3]>(o)",
+    {"scale": 0.02},
+    x=(2, 19, 3, 20),
+    z=(2, 19, 3, 20),
+)
+_LATE_RESIDUAL = Case(
+    "residual after the activation",
+    "c = Conv(x, w); t = Tanh(c); y = Add(t, x)",
+    {"w": (24, 24, 1, 1)},
+)
 _FLOAT_CASES = _VECTOR_CASES + _CUBE_CASES + _IMAGE_CASES
 
 
@@ -392,6 +405,7 @@ CASES = (
     _LONE_MIXED_BLOCK,
     *_in(["fp16", "bf16"], [_RELU_BLOCK, _RESIDUAL, _NAN], fuse=True),
     *_in(["fp16"], [_SATURATING, _SUBNORMAL, _PAIRED, *_SQUEEZE_CASES], fuse=True),
+    *_in(["fp16"], [_ATTENTION, _LATE_RESIDUAL], fuse=True),
     *_in(["fp16"], [_INT8_RELU, _INT8_GATE, _INT8_BLOCK], fuse=True),
     *_in(["fp16"], _FLOAT_CASES, fuse=True),
     *_in(["bf16", "fp32"], _MIXED_CASES, fuse=True),

@@ -4,12 +4,14 @@ import math
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import product
 from typing import NamedTuple
 
 import numpy as np
 
 from im2cube.a2.builder import Builder
+from im2cube.a2.offers import Assignment, Offer, OfferContext
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout, TensorDesc
@@ -318,4 +320,11 @@ def pick(stages: StageList, source: Stored, sizes: Shape, strides: Shape, result
     _launch(stages, source, result, _plan(stages, result, axes))
 
 
-LOWERINGS = (Lowering(Transpose, lower, fits_kernel), Lowering(ReshapedTranspose, lower))
+def offer_joined(context: OfferContext) -> Iterator[Offer]:
+    """The runs of moves that `absorb_moves` has joined."""
+    for index, step, op in context.steps_of(ReshapedTranspose):
+        yield Offer(index, (Assignment(step, partial(lower, op, step)),))
+
+
+OFFERS = (offer_joined,)
+LOWERINGS = (Lowering(Transpose, lower, fits_kernel),)
