@@ -7,6 +7,7 @@ import weakref
 from pathlib import Path
 
 import numpy as np
+import onnx
 import pytest
 
 from im2cube.common import cache
@@ -26,7 +27,7 @@ def test_the_files_used_longest_ago_make_room(tmp_path, monkeypatch):
 
 def test_downloads_make_room_but_spare_what_is_in_use(tmp_path, monkeypatch):
     def download(_, file, folder, __):
-        (folder / file).write_bytes(b"\xff" * 100_000)
+        (folder / file).write_bytes(onnx.ModelProto(doc_string="x" * 100_000).SerializeToString())
         return folder / file
 
     monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
