@@ -14,7 +14,7 @@ from im2cube.common.arrays import PRECISIONS, Array, Values
 from im2cube.common.callers import warn_caller
 from im2cube.common.options import Options
 from im2cube.devices import open_device
-from im2cube.errors import HostFallbackWarning, InputError
+from im2cube.errors import HostFallbackWarning, InputError, ModelError
 from im2cube.execution.device import Observer, unobserved
 from im2cube.execution.fallback import describe_host_means, describe_host_steps, host_steps
 from im2cube.execution.pipeline import Form, plan_model
@@ -24,6 +24,7 @@ from im2cube.extend import CustomOp
 from im2cube.graph import Graph
 from im2cube.graph.passes.assign_types import check_patterns
 from im2cube.guard import Guard
+from im2cube.inputs.photo_sizes import blame_image_size
 from im2cube.model import Model, ValueInfo
 from im2cube.model.feeds import check_feeds
 from im2cube.opening import FolderPlanner, ModelSource, model_to_plan, resolve
@@ -219,7 +220,11 @@ class Session:
         observer: Observer = unobserved,
     ) -> Plan:
         model = model_to_plan(model, feeds)
-        plan = plan_model(model, feeds, outputs, self._device, self.options, observer, form)
+        try:
+            plan = plan_model(model, feeds, outputs, self._device, self.options, observer, form)
+        except ModelError as error:
+            blame_image_size(model, feeds, error)
+            raise
         if plan.has_host_steps:
             self._announce_host_steps(plan.graph)
         return plan

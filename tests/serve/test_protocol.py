@@ -4,6 +4,7 @@ import base64
 import gzip
 import io
 import json
+import re
 import socket
 
 import numpy as np
@@ -12,6 +13,7 @@ from PIL import Image
 
 import im2cube
 from tests.inputs.support import COLOURS
+from tests.models import Net
 from tests.serve.support import image, save_net, serving
 
 INFER = "/v2/models/m/infer"
@@ -86,6 +88,22 @@ def test_a_photo_gets_the_preprocessing_that_python_gives(client, folder, tmp_pa
 
 def as_photo(data):
     return request(datatype="BYTES", shape=[1], data=[base64.b64encode(data).decode()])
+
+
+def test_a_photo_of_a_size_that_the_model_cannot_take_is_told_one_that_it_can(tmp_path):
+    net = Net()
+    x = net.input((1, 3, 8, 8), declared=[1, 3, "H", "W"])
+    halved = net.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2])
+    net.Add(x, net.Resize(halved, "", np.array([1, 1, 2, 2], np.float32)))
+    net.save(model := tmp_path / "m.onnx")
+    odd, advice = encoded(COLOURS[1], (71, 30)), "image of 71×30 in input 'x'; .* such as 64×32\n"
+    session = im2cube.Session(model, "numpy")
+    with pytest.raises(im2cube.Error, match=f"{advice}At this size, node .*Add"):
+        session.run(None, {"x": im2cube.preprocess(session, odd, "raw")})
+    with serving(model, preprocess="raw", device="numpy", batch=1) as client:
+        status, text = client.send(INFER, as_photo(odd))
+        assert status == 400 and re.search(advice, json.loads(text)["error"])
+        assert client.send(INFER, as_photo(encoded(COLOURS[1], (64, 32))))[0] == 200
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,13 @@
 """Whether a model takes the size that photos came to, where it leaves an input's sides open."""
 
-from collections.abc import Mapping
+from collections.abc import Container, Mapping
 
 import numpy as np
 
 from im2cube.common.arrays import Array, Shape, Values
 from im2cube.errors import InputError, ModelError
 from im2cube.execution.pipeline import import_graph
-from im2cube.inputs.shapes import DEFAULT_SIDE, channel_axis, image_axes
+from im2cube.inputs.shapes import DEFAULT_SIDE, channel_axis, image_axes, input_named
 from im2cube.model import Model, ValueInfo
 
 # A net that halves its image and joins the levels again needs sides that are multiples of these.
@@ -28,19 +28,52 @@ def check_photo_sizes(model: Model, feeds: Values, photos: Mapping[str, str]) ->
     """
     if (failure := _failure(model, feeds)) is None:
         return
-    sides = {info.name: open_sides(info) for info in model.inputs if info.name in photos}
-    info = next(info for info in model.inputs if info.name in photos)
-    height, width = (feeds[info.name].shape[side] for side in image_axes(channel_axis(info) or -3))
-    cause = f"the model cannot take the photo {photos[info.name]} at {width}×{height}"
-    for stride in (*_STRIDES, None):
-        shapes = {name: _rounded(feeds[name], axes, stride) for name, axes in sides.items()}
-        blank = {name: np.zeros(shape, feeds[name].dtype) for name, shape in shapes.items()}
-        if _failure(model, {**feeds, **blank}) is None:
-            raise InputError(f"{cause}; give a size that it takes, such as {_flags(shapes)}")
+    name = next(info.name for info in model.inputs if info.name in photos)
+    cause = f"the model cannot take the photo {photos[name]} at {_size(model, name, feeds)}"
+    blank, is_taken = _nearest(model, feeds, photos)
+    if is_taken:
+        raise InputError(f"{cause}; give a size that it takes, such as {_flags(blank)}")
     raise InputError(
-        f"{cause}; give the size that it was made for, in the form {_flags(shapes)}",
+        f"{cause}; give the size that it was made for, in the form {_flags(blank)}",
         f"At this size, {failure}",
     )
+
+
+def blame_image_size(model: Model, feeds: Values, error: ModelError) -> None:
+    """Raises an error of planning in terms of an image's size, if another size would mend it."""
+    data = feeds.keys() - model.static_inputs
+    names = [info.name for info in model.inputs if info.name in data and open_sides(info)]
+    if not names or str(_failure(model, feeds)) != str(error):
+        return
+    blank, is_taken = _nearest(model, feeds, names)
+    if is_taken:
+        name = next(name for name in names if blank[name].shape != feeds[name].shape)
+        raise ModelError(
+            f"the model cannot take an image of {_size(model, name, feeds)} in input {name!r};"
+            f" give a size that it takes, such as {_size(model, name, blank)}",
+            f"At this size, {error}",
+        ) from None
+
+
+def _size(model: Model, name: str, feeds: Values) -> str:
+    axes = image_axes(channel_axis(input_named(model, name)) or -3)
+    height, width = (feeds[name].shape[side] for side in axes)
+    return f"{width}×{height}"
+
+
+def _nearest(model: Model, feeds: Values, names: Container[str]) -> tuple[Values, bool]:
+    """Blank images for these inputs at a likelier size, and whether the model takes them."""
+    sides = {info.name: open_sides(info) for info in model.inputs if info.name in names}
+    for stride in (*_STRIDES, None):
+        blank = {
+            name: np.broadcast_to(
+                np.zeros((), feeds[name].dtype), _rounded(feeds[name], axes, stride)
+            )
+            for name, axes in sides.items()
+        }
+        if _failure(model, {**feeds, **blank}) is None:
+            return blank, True
+    return blank, False
 
 
 def _failure(model: Model, feeds: Values) -> ModelError | None:
@@ -59,5 +92,5 @@ def _rounded(image: Array, sides: list[int], stride: int | None) -> Shape:
     return tuple(shape)
 
 
-def _flags(shapes: Mapping[str, Shape]) -> str:
-    return " ".join(f"--shape {name}:{','.join(map(str, s))}" for name, s in shapes.items())
+def _flags(feeds: Values) -> str:
+    return " ".join(f"--shape {name}:{','.join(map(str, x.shape))}" for name, x in feeds.items())
