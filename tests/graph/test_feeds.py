@@ -70,7 +70,13 @@ def test_a_dlpack_tensor_is_taken_and_whatever_is_no_array_is_refused():
 
     class Tensor:
         def __init__(self, export):
-            self.__dlpack__, self.__dlpack_device__ = export, x.__dlpack_device__
+            self._export = export
+
+        def __dlpack__(self, **options):
+            return self._export(**options)
+
+        def __dlpack_device__(self):
+            return x.__dlpack_device__()
 
     class Broken:
         def __array__(self, *_, **__):
