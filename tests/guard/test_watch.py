@@ -186,3 +186,16 @@ def test_a_watch_in_pieces_sees_the_last_element(shape):
     x.flat[-1] = 10
     with pytest.warns(WidenedWarning):
         assert session.run(None, {"x": x})[0].flat[-1] == pytest.approx(1e-5, rel=1e-2)
+
+
+@pytest.mark.parametrize("is_own", [True, False])
+def test_only_a_tensor_over_its_own_deviation_is_known_to_be_small(is_own):
+    net = Net()
+    x, other = net.input((1, 4, 16)), net.input((1, 4, 16))
+    spread = x if is_own else other
+    variance = net.ReduceMean(net.Mul(spread, spread), axes=[-1])
+    scores = net.Div(x, net.Sqrt(net.Add(variance, 1e-6)))
+    net.Div(1.0, net.MatMul(scores, net.random(16, 16, scale=10)))
+    steps = Session(net.model(), "sim").plan(net.feeds).steps
+    watched = [step.inputs[0] for step in steps if step.operator == "Watch"]
+    assert bool(watched) != is_own

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from im2cube.common.arrays import Shape, coalesce
@@ -31,7 +32,7 @@ class Strided:
     def dense(cls, shape: Shape) -> "Strided":
         return cls(((Factor(math.prod(shape), 1),),)).reshaped(shape)
 
-    @property
+    @cached_property
     def shape(self) -> Shape:
         return tuple(math.prod(factor.size for factor in axis) for axis in self.axes)
 

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 from im2cube.common.arrays import Shape, StridedAxis, coalesce
 from im2cube.graph import Graph, Operator, Step
@@ -47,7 +48,7 @@ class StridedMatMul(Operator):
     def depth(self) -> int:
         return self.left.shape[-1]
 
-    @property
+    @cached_property
     def stack(self) -> list[StridedAxis]:
         """The axes that the matrices are stacked on, with the stride of each view."""
         sizes = self.result.shape[:-2]
