@@ -63,14 +63,11 @@ def test_a_tried_change_saves_what_it_says(kind, before, after, said):
     assert given.saving_us == pytest.approx(saving_us, rel=0.02) and said in given.text
 
 
-def test_a_quantized_model_saves_no_less_once_it_is_quantized_anew():
+def test_no_change_is_tried_on_a_quantized_model():
     x = Net().random(1, 16, 8, 8)
-    before, after = (
-        quantize(mobile_block(excites=each), [x, x], max_error=1e9).model for each in (True, False)
-    )
-    given, saving_us = saved(before, after, "squeeze_and_excite")
-    # The trial keeps the quantizer that followed the gate, which a new calibration leaves out.
-    assert saving_us / 2 < given.saving_us < 1.02 * saving_us
+    model = quantize(mobile_block("SiLU", excites=True), [x, x], max_error=1e9).model
+    result = bench(model, advice=True, **PLAIN)
+    assert not result.advice and not result.untried
 
 
 @pytest.mark.filterwarnings("ignore::im2cube.errors.HostFallbackWarning")

@@ -28,9 +28,11 @@ _MOST_QUICK_MACS = 2_000_000_000
 def with_advice(result: Benchmark, session: Session, feeds: Values, always: bool) -> Benchmark:
     """The result with its advice. Unless `always`, changes that are slow to time stay untried."""
     plan = session.first_plan(feeds)  # the rest, if there is any, would change with the answers
+    # A changed model would be quantized anew, and its time depends on where the quantizers go.
+    is_quantized = any(step.is_quantized for step in plan.graph.steps)
     changes = [
         change
-        for find in CHANGES
+        for find in (() if is_quantized else CHANGES)
         if (change := find(plan.model, plan.graph))
         and _most_saved_us(change, result.layers) >= _WORTH_TRYING * result.device_us
     ]

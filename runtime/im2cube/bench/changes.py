@@ -41,8 +41,7 @@ def plain_activations(model: Model, graph: Graph) -> Change | None:
         for step in _leaves(graph.steps)
         if isinstance(step.op, Activation) and not (limits_of(step.op) or step.op.saturates(0))
     ]
-    # In 8 bits, a ReLU is cheap only with the ranges that a new calibration would give it.
-    if not curves or any(step.is_quantized for step in graph.steps):
+    if not curves:
         return None
     titles = abridge(list(dict.fromkeys(step.op.title for step in curves)))
     text = (
