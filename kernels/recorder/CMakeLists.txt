@@ -19,7 +19,7 @@ foreach(kernel IN LISTS KERNELS)
 endforeach()
 
 add_library(im2cube_recorder SHARED
-    record.cpp live.cpp mask.cpp pipe.cpp shuffle.cpp types.cpp ${OBJECTS})
+    record.cpp live.cpp mask.cpp pipe.cpp pool.cpp shuffle.cpp types.cpp ${OBJECTS})
 target_include_directories(im2cube_recorder PRIVATE include)
 target_link_libraries(im2cube_recorder PRIVATE ${CMAKE_DL_LIBS})
 target_compile_options(im2cube_recorder PRIVATE -O2 -Wall -Wextra -fno-strict-aliasing)

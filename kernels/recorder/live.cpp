@@ -20,6 +20,7 @@ namespace {
 constexpr size_t kStackBytes = 4 << 20;
 constexpr size_t kWindowBytes = 1 << 20;
 constexpr size_t kWatched = 32;
+constexpr int64_t kMostBranches = 200'000'000;  // between two records
 
 struct Fiber {
     ucontext_t context;
@@ -42,6 +43,8 @@ ucontext_t python;
 const Entry* entry = nullptr;
 void* const* arguments = nullptr;
 std::vector<Watch> watched;
+int64_t branches = 0;
+bool has_endless_loop = false;
 std::unordered_map<uintptr_t, bool> in_library;  // by page
 
 void RunKernel() {
@@ -115,7 +118,15 @@ void Suspend() {
     }
 }
 
+// Python never resumes the core.
+void StopEndlessLoop(const void* code) {
+    has_endless_loop = true;
+    Emit("it seems to loop for ever, with no call and no access to memory", SiteOf(code));
+    Suspend();
+}
+
 void BeforeRecord() {
+    branches = 0;
     if (!watched.empty()) {
         EmitSilentWrites();
         watched.clear();
@@ -189,6 +200,8 @@ void recorder_begin_fibers(const Entry* kernel, void* const* values) {
     fibers.clear();
     watched.clear();
     in_library.clear();
+    branches = 0;
+    has_endless_loop = false;
     entry = kernel;
     arguments = values;
 }
@@ -208,6 +221,10 @@ int64_t recorder_resume(int64_t index) {
     Fiber& fiber = fibers[index];
     core = fiber.core;
     ClearStream();
+    if (has_endless_loop) {  // the launch is lost, and each core would take as long to show it
+        Emit("another core seems to loop for ever", {"@", 0});
+        return false;
+    }
     running = &fiber;
     swapcontext(&python, &fiber.context);
     running = nullptr;
@@ -229,6 +246,13 @@ RECORDER_CHECKS(4, 4)
 RECORDER_CHECKS(8, 8)
 RECORDER_CHECKS(16, 16)
 RECORDER_CHECKS(N, bytes, size_t bytes)
+
+// The compiler calls this at the start of each basic block.
+void __sanitizer_cov_trace_pc() {
+    if (running && ++branches > kMostBranches) {
+        StopEndlessLoop(__builtin_return_address(0));
+    }
+}
 
 void __asan_handle_no_return() {}
 void __asan_before_dynamic_init(const char*) {}

@@ -35,10 +35,13 @@ void recorder_vector(const char* name, Site site, int64_t operands, int64_t coun
     if (counts) {
         numbers.insert(numbers.end(), {true, size, 0, 1});
         Take(numbers, rest, 2);
-        const auto bytes = [](int64_t i) { return numbers[3 + i * kOperandFields] & 0xff; };
-        const int64_t widest = std::max({bytes(0), bytes(1 % operands), bytes(2 % operands)});
+        const auto bits = [](int64_t i) {
+            const int64_t type = numbers[3 + i * kOperandFields];
+            return type == TypeCode<AscendC::int4b_t>() ? 4 : 8 * (type & 0xff);
+        };
+        const int64_t widest = std::max({bits(0), bits(1 % operands), bits(2 % operands)});
         for (int64_t i = 0; i < operands; ++i) {
-            numbers.insert(numbers.end(), {1, 8 * bytes(i) / widest});
+            numbers.insert(numbers.end(), {1, 8 * bits(i) / widest});
         }
         r.mask_counts = false;
         r.mask_low = r.mask_high = -1;

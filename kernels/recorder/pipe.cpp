@@ -40,6 +40,16 @@ void Flag(const char* name, int32_t pair, int32_t id, Site site) {
 Buffer no_buffer;
 Queue no_queue;
 
+void Queue::Open(Memory from, Memory to, int32_t depth, Buffer* buffers, int count) {
+    ChargeInitQueue();
+    *this = {};
+    filled_ = FilledEvent(from, to);
+    freed_ = Reverse(filled_);
+    depth_ = depth;
+    buffers_ = buffers;
+    count_ = count;
+}
+
 Buffer* Queue::Take(Site site) {
     ChargeAllocTensor();
     for (int tries = 0; tries < count_; ++tries) {
@@ -139,7 +149,7 @@ void TPipe::Init(Site site) {
 
 void TPipe::Reset(Site site) {
     recorder::ChargeReset();
-    WaitForFreed(site);
+    WaitForFreed(buffers_, pools_.buffer_count, site);
     InitSocState();
     pools_ = {};
     Emit("Reset", site);
@@ -148,7 +158,7 @@ void TPipe::Reset(Site site) {
 void TPipe::Destroy(Site site) {
     recorder::ChargeDestroy();
     destroyed_ = true;
-    WaitForFreed(site);
+    WaitForFreed(buffers_, pools_.buffer_count, site);
     for (TEventID i = 0; core.cube && i < recorder::kMatmulFlags; ++i) {
         TEventID id = i;
         Consume(HardEvent::M_MTE1, id, site);
@@ -156,42 +166,43 @@ void TPipe::Destroy(Site site) {
     PipeBarrier<PIPE_ALL>(site);
 }
 
-void TPipe::WaitForFreed(Site site) {
-    for (int i = 0; i < pools_.buffer_count; ++i) {
+void TPipe::WaitForFreed(Buffer* buffers, int count, Site site) {
+    for (int i = 0; i < count; ++i) {
         recorder::ChargeResetBuffer();
-        if (buffers_[i].freed_id != kNoEvent) {
+        if (buffers[i].freed_id != kNoEvent) {
             recorder::ChargeFreedBuffer();
         }
-        Consume(buffers_[i].freed, buffers_[i].freed_id, site);
+        Consume(buffers[i].freed, buffers[i].freed_id, site);
     }
 }
 
-Buffer* TPipe::Reserve(recorder::Memory memory, uint32_t bytes, Site site) {
+recorder::Place TPipe::Take(recorder::Memory memory, uint32_t bytes, Site site) {
     recorder::ChargeInitBuffer();
-    if (pools_.buffer_count == recorder::kMaxBuffers) {
-        Emit("a TPipe has at most 64 buffers", site);
-        return &recorder::no_buffer;
-    }
     if (bytes == 0) {
         Emit("a buffer cannot be empty", site);
     }
     const int64_t start = pools_.used[memory];
-    const int64_t limit = start + (int64_t{bytes} + ONE_BLK_SIZE - 1) / ONE_BLK_SIZE * ONE_BLK_SIZE;
-    pools_.used[memory] = limit;
+    const recorder::Place place{memory, start, start + recorder::WholeDatablocks(bytes)};
+    pools_.used[memory] = place.limit;
+    Emit("InitBuffer", site, {LocalTensor<uint8_t>(place)});
+    return place;
+}
+
+Buffer* TPipe::Reserve(recorder::Memory memory, uint32_t bytes, Site site) {
+    if (pools_.buffer_count == recorder::kMaxBuffers) {
+        Emit("a TPipe has at most 64 buffers", site);
+        return &recorder::no_buffer;
+    }
     Buffer* buffer = &buffers_[pools_.buffer_count++];
-    *buffer = {{memory, start, limit, buffer}, false, {}, kNoEvent, kNoEvent};
-    Emit("InitBuffer", site, {LocalTensor<uint8_t>(buffer->place)});
+    *buffer = {Take(memory, bytes, site), false, {}, kNoEvent, kNoEvent};
+    buffer->place.buffer = buffer;
     return buffer;
 }
 
 recorder::Queue* TPipe::NewQueue(recorder::Memory from, recorder::Memory to, int32_t depth,
                                  int32_t count, uint32_t bytes, const char* file, int line) {
-    recorder::ChargeInitQueue();
-    recorder::Queue& queue = queues_[pools_.buffer_count % recorder::kMaxBuffers] = {};
-    queue.filled_ = recorder::FilledEvent(from, to);
-    queue.freed_ = recorder::Reverse(queue.filled_);
-    queue.depth_ = depth;
-    queue.buffers_ = buffers_ + pools_.buffer_count;
+    recorder::Queue& queue = queues_[pools_.buffer_count % recorder::kMaxBuffers];
+    queue.Open(from, to, depth, buffers_ + pools_.buffer_count, 0);
     const recorder::Memory memory = to == recorder::GM ? from : to;
     while (queue.count_ < count && Reserve(memory, bytes, {file, line}) != &recorder::no_buffer) {
         ++queue.count_;

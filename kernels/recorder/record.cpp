@@ -15,6 +15,7 @@ Core core;
 namespace {
 
 constexpr int64_t kCacheLine = 64;
+constexpr int32_t kMostOperations = 1'000'000'000;  // between two records
 
 // What the scalar unit did since the record before. Python's `SCALAR_WORK` has the same fields.
 struct ScalarWork {
@@ -74,6 +75,9 @@ void AppendAddress(const char* name, Site site, int64_t gm) {
 
 void Count(Segment* mark, Segment* way) {
     recording.pending.operations += way->operations;
+    if (recording.pending.operations > kMostOperations) {
+        StopEndlessLoop(nullptr);
+    }
     recording.pending.divisions += way->divisions;
     recording.pending.stack += way->stack;
     if (std::exchange(mark->last_core, core.serial) != core.serial) {

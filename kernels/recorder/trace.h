@@ -17,6 +17,8 @@ void ClearStream();
 // For a core that runs as a coroutine; see live.cpp. Otherwise these do nothing.
 void Suspend();
 void BeforeRecord();
+// Ends a core whose scalar code, at `code` if that is known, has run too long with no record.
+void StopEndlessLoop(const void* code);
 // Announces that `code` is about to access memory. Returns whether the core is a coroutine.
 bool PointerAccess(const void* pointer, int64_t bytes, bool writes, const void* code);
 

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import im2cube
+from im2cube.errors import InputError
 from im2cube.sim import KernelFault, KernelFile
 
 SOURCE = """
@@ -34,6 +35,18 @@ extern "C" __global__ __mix__(1, 2) void speak(uint32_t count) {
         printf("%d %d %u %.1f\\n", block_idx, GetBlockIdx(), DivCeil(count, 2), half(0.5f));
     }
 }
+
+#include "kernel_operator_list_tensor_intf.h"
+__global__ __vector__ void number(GM_ADDR tensors, uint32_t more) {
+    ListTensorDesc list(tensors);
+    uint64_t shape[2];
+    TensorDesc<int32_t> desc;
+    desc.SetShapeAddr(shape);
+    for (uint32_t i = 0; i < list.GetSize() + more; ++i) {
+        list.GetDesc(desc, i);
+        *list.GetDataPtr<int32_t>(i) = 100 * desc.GetIndex() + 10 * shape[0] + desc.GetShape(1);
+    }
+}
 """
 
 
@@ -49,6 +62,17 @@ def test_arrays_change_in_place_whatever_their_strides(kernels):
     expected = data * 0.5
     kernels.run("scale", 4, data.T, 16, ctypes.c_float(0.5))
     np.testing.assert_array_equal(data, expected)
+
+
+def test_a_list_of_arrays_is_a_list_of_tensors(kernels):
+    arrays = [np.zeros(shape, np.int32) for shape in ((1, 2), (3, 4), (5, 6))]
+    kernels.run("number", 1, arrays, 0)
+    assert [each[0, 0] for each in arrays] == [12, 134, 256]
+    with pytest.raises(KernelFault, match="the list has no such tensor"):
+        kernels.run("number", 1, arrays, 1)
+    for wrong in ([], [1], [arrays[0], arrays[0][0]]):
+        with pytest.raises(InputError, match="arrays of one rank"):
+            kernels.run("number", 1, wrong, 0)
 
 
 def test_a_trace_holds_each_distinct_instruction_once(kernels):

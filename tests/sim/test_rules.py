@@ -13,7 +13,7 @@ MMAD = "Mmad(L0C<float>({}), L0A(), L0B(), MmadParams({}, 16, 16, 0, false, true
 BREACHES = [
     (snippet(kind, body), words)
     for kind, body, words in [
-        ("vector", QUEUE + "pipe.InitBuffer(que, 2, 93 * 1024);", "UB holds 188416 bytes"),
+        ("vector", QUEUE + "pipe.InitBuffer(que, 2, 97 * 1024);", "UB holds 196608 bytes"),
         (
             "cube",
             "TPipe pipe; TBuf<TPosition::A2> a;\npipe.InitBuffer(a, 65537);",
@@ -131,7 +131,7 @@ def test_a_zero_count_does_nothing():
 GAPS = [
     snippet("vector", "DataCopy(Ub(), Gm(x), Nd2NzParams(1, 16, 16, 0, 16, 16, 1, 0));"),
     snippet("mix", "if ASCEND_IS_AIV DataCopy(L1(), Ub(), 16);"),
-    snippet("vector", "Cast(Ub<int4b_t>(), Ub(512), RoundMode::CAST_NONE, 8);"),
+    snippet("vector", "DataCopy(Ub<int4b_t>(), Gm<int4b_t>(x), 64);"),
     snippet("vector", "Cast(Ub(), Ub<int32_t>(512), RoundMode::CAST_NONE, 8);"),
 ]
 

@@ -76,6 +76,7 @@ FAULTS = [
     ("past the end of its buffer", kernel("Ub<int32_t>(0, 8).SetValue(8, 1);")),
     ("only GM and UB", kernel("L1<int32_t>().GetValue(0);", "cube")),
     ("divides by zero", kernel("b[0] = 1 / a[0];")),
+    ("loop for ever", kernel("for (uint8_t i = a[1]; i < 256; ++i) {}")),
     ("never raised", kernel("if (a[1]) CrossCoreWaitFlag(1);", "pairs")),
     # The compiler orders no transfer with another or with the Vector unit, and no Cube core.
     ("MTE2_V", kernel("DataCopy(u, g, 8);\nAdds(u, u, 1, 8);", snippets=automatic)),
@@ -106,6 +107,20 @@ in_turn = kernel(
     "WriteGmByPassDCache<int32_t>(b, 10 * ReadGmByPassDCache(b) + 1 + GetBlockIdx());"
     "NotifyNextBlock(g, u); }"
 )
+# Twice, cores 0 and 1 each store a number, and cores 2 to 4 add up the two.
+in_groups = kernel(
+    """TPipe pipe; GroupBarrier<PipeMode::MTE3_MODE> bar(z, 2, 3); const int id = GetBlockIdx();
+    for (int i = 0; i < 2; ++i) {
+        if (id < 2) {
+            DRAIN; Duplicate(u, 10 * i + id + 1, 8); DRAIN; DataCopy(g[32 * i + 16 * id], u, 8);
+            if (id != p[0]) bar.Arrive(id);
+        } else {
+            if (id != p[0]) bar.Wait(id - 2);
+            b[16 * (id - 2) + i] = a[32 * i] + a[32 * i + 16];
+            b[16 * (id - 2) + 2] = bar.GetWorkspaceLen();
+        }
+    }"""
+)
 dumping = kernel("DataCopy(u, g, 8); DumpTensor(u[2], 7, 3);")
 
 
@@ -132,6 +147,15 @@ def test_cores_take_turns():
     b = np.zeros(8, np.int32)
     in_turn(np.zeros(64, np.int32), b, blocks=3)
     assert b[0] == 123123
+
+
+def test_one_group_waits_for_another_in_each_round():
+    a, b = np.zeros((2, 64), np.int32)
+    in_groups(a, b, p=[-1], blocks=5)
+    assert_array_equal(b.reshape(4, 16)[:3, :3], [[3, 23, 3 * 512]] * 3)
+    for absent in (1, 3):
+        with pytest.raises(KernelFault, match="deadlock"):
+            in_groups(a, b, p=[absent], blocks=5)
 
 
 def test_a_dump_shows_the_values_at_that_point(capfd):

@@ -12,6 +12,7 @@
 #include "recorder/fixpipe.h"
 #include "recorder/pipe.h"
 #include "recorder/polling.h"
+#include "recorder/pool.h"
 #include "recorder/reduce.h"
 #include "recorder/shuffle.h"
 #include "recorder/sort.h"

@@ -8,7 +8,7 @@ out. Here one is added only where there is one, so a card may have more, and nev
 from collections.abc import Iterator
 from functools import cache
 
-from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES
+from im2cube.a2.target.sizes import DATABLOCK, WHOLE_UB_BYTES
 from im2cube.sim.instructions.base import Instruction, Memory, Mode, Pipe
 from im2cube.sim.instructions.sync import PipeBarrier, SetFlag, WaitFlag
 from im2cube.sim.races.on_chip import bit_set
@@ -18,7 +18,11 @@ _OTHERS = (Pipe.V, Pipe.MTE2, Pipe.MTE3)
 _PAIRS = ((Pipe.V, Pipe.V), *((Pipe.S, p) for p in _OTHERS), *((p, Pipe.S) for p in _OTHERS))
 _EVENT = 7  # which the manual sets aside for this
 # One bit set holds the datablocks of all three memories. These are where each starts.
-_FIRST = {Memory.UB: 0, Memory.SPR: UB_BYTES // DATABLOCK, Memory.GM: 2 * UB_BYTES // DATABLOCK}
+_FIRST = {
+    Memory.UB: 0,
+    Memory.SPR: WHOLE_UB_BYTES // DATABLOCK,
+    Memory.GM: 2 * WHOLE_UB_BYTES // DATABLOCK,
+}
 
 
 def synchronised(trace: Trace) -> Trace:

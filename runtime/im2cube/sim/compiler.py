@@ -21,8 +21,9 @@ MACROS = ("-DRECORDER_LIVE", "-D__NPU_ARCH__=2201", "-D__CCE_AICORE__=220")
 # The address checks call the recorder before each access through a pointer; see live.cpp.
 _CHECKS = ("-fsanitize=kernel-address,integer-divide-by-zero", "-fno-strict-aliasing")
 _SETTINGS = ("asan-instrumentation-with-call-threshold=0", "asan-stack=0", "asan-globals=0")
-_GCC = (*(f"--param={each}" for each in _SETTINGS), "-fpermissive")
-_CLANG = tuple(word for each in _SETTINGS for word in ("-mllvm", f"-{each}"))
+_BRANCHES = "-fsanitize-coverage=trace-pc"  # which it counts, to find an endless loop
+_GCC = (*(f"--param={each}" for each in _SETTINGS), _BRANCHES, "-fpermissive")
+_CLANG = (*(word for each in _SETTINGS for word in ("-mllvm", f"-{each}")), f"{_BRANCHES},no-prune")
 LINK = ("-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset,--wrap=__assert_fail", "-Wl,--gc-sections")
 _LINE_MARK = re.compile(r'^# \d+ "((?:\\.|[^"\\])*)"(.*)\n', re.MULTILINE)
 _LAUNCH = re.compile(r"<<<.*?>>>", re.DOTALL)
@@ -81,7 +82,7 @@ class Build:
                 places = subprocess.run(command, capture_output=True, text=True).stdout
                 for place in re.findall(r"^([^?].*:\d+)", places, re.MULTILINE):
                     return str(place)
-            return "a pointer"
+            return "an unknown line"
 
         return re.sub(r"@:(\d+)", line, message)
 
@@ -147,7 +148,7 @@ def _has_pinned_compiler() -> bool:
 
 
 def checks() -> tuple[str, ...]:
-    """The flags with which `c++` announces accesses through pointers."""
+    """The flags with which `c++` announces branches, and accesses through pointers."""
     return _CHECKS + (_CLANG if _is_clang(_compiler()) else _GCC)
 
 

@@ -2,10 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from im2cube.a2.program import Region
+from im2cube.a2.target.sizes import UB_BYTES
 from im2cube.common.arrays import Array
 from im2cube.errors import DeviceError
 from im2cube.sim.instructions.base import (
@@ -20,7 +22,7 @@ from im2cube.sim.instructions.base import (
     multiple_of,
 )
 from im2cube.sim.instructions.copies import Move
-from im2cube.sim.instructions.sync import CrossCoreFlag, CrossCoreSetFlag, Flag
+from im2cube.sim.instructions.sync import CrossCoreFlag, CrossCoreSetFlag, Flag, InitBuffer
 from im2cube.sim.numerics import INT4
 from im2cube.sim.trace import Core, Trace
 
@@ -34,10 +36,11 @@ class NotSimulated(DeviceError):
 
 @dataclass(frozen=True)
 class Permissions:
-    """The parts of global memory that a kernel may touch, each list in order of address."""
+    """The parts of memory that a kernel may touch. Each list is in order of address."""
 
     readable: Sequence[Region]
     writable: Sequence[Region]
+    ub_bytes: int = UB_BYTES  # that its buffers may take
 
 
 def check(trace: Trace, permissions: Permissions) -> None:
@@ -46,6 +49,7 @@ def check(trace: Trace, permissions: Permissions) -> None:
         if breach := next(_breaches(instruction), None):
             refuse_unsimulated(instruction, breach)
             _refuse(trace, np.arange(len(trace.instructions)) == index, breach)
+    _check_buffers(trace, permissions.ub_bytes)
     _check_cores(trace)
     _check_global_memory(trace, permissions)
 
@@ -107,6 +111,14 @@ def _needs(instruction: Instruction) -> tuple[bool, bool]:
         bool(pipes & _CUBE_PIPES or memories & _CUBE_MEMORIES),
         Pipe.V in pipes or Memory.UB in memories or pair_only,
     )
+
+
+def _check_buffers(trace: Trace, room: int) -> None:
+    for index in np.flatnonzero(trace.is_a(InitBuffer)).tolist():
+        buffer = cast(InitBuffer, trace.instructions[index]).buffer
+        if buffer.memory is Memory.UB and buffer.limit > room:
+            text = f"UB holds {room} bytes beside CANN's own; its buffers take {buffer.limit}"
+            _refuse(trace, np.arange(len(trace.instructions)) == index, text)
 
 
 def _check_cores(trace: Trace) -> None:

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from im2cube.a2.program import Region
 from im2cube.a2.target.chips import Chip
+from im2cube.a2.target.sizes import WHOLE_UB_BYTES
 from im2cube.a2.target.user_kernel import Argument, UserKernel
 from im2cube.common.arrays import Array
 from im2cube.errors import Error, InputError
@@ -64,13 +65,15 @@ def launch(
     arena: Array,
     chip: Chip,
     *,
+    listed: Sequence[Region] = (),
     fresh: bool = False,
     execute: bool = True,
 ) -> Trace:
     """Checks and executes a launch, and returns its trace.
 
-    With `fresh`, the buffers that it may write start undefined. Without `execute`, the arena
-    changes only if the kernel's scalar code reads memory.
+    `listed` is further buffers, whose addresses it finds in a list of tensors. With `fresh`, the
+    buffers that it may write start undefined. Without `execute`, the arena changes only if the
+    kernel's scalar code reads memory.
     """
     address, parameters = build.entry(kernel.name)
     regions = buffers(kernel, packed)
@@ -84,8 +87,9 @@ def launch(
             data = (arena.ctypes.data + regions[index].offset).to_bytes(8, "little")
         values.append(ctypes.create_string_buffer(data))
     pointers = (ctypes.c_void_p * len(values))(*map(ctypes.addressof, values))
-    written = _in_order([regions[i] for i in regions if kernel.arguments[i].kind == "write"])
-    permissions = rules.Permissions(_in_order(list(regions.values())), written)
+    outputs = (regions[i] for i in regions if kernel.arguments[i].kind == "write")
+    readable, written = _in_order([*regions.values(), *listed]), _in_order([*outputs, *listed])
+    permissions = rules.Permissions(readable, written, WHOLE_UB_BYTES)
     where = kernel.kind, blocks, arena, chip, permissions, written if fresh else ()
     with recorder.LOCK, lines_named(build):
         live = LiveLaunch((address, pointers), *where, counted=build.is_counted)

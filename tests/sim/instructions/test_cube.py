@@ -185,3 +185,29 @@ def test_fills_a_widened_bias_and_a_store_to_l1():
     bias, result = values(32), np.zeros((2, 16, 16), np.float16)
     HALF_BIAS(bias, result)
     np.testing.assert_array_equal(np.hstack(result), np.tile(2 * 3 * 16 + bias, (16, 1)))
+
+
+# x is a 16 by 64 A, y two fractals of B, and then theirs of indices. Only the second is loaded.
+SPARSE = snippet(
+    "cube",
+    """LoadData(L0A<int8_t>(), Gm<int8_t>(x), LoadData2DParams(0, 2, 1, 0, 0, false, 0));
+    DataCopy(L1<int8_t>(), Gm<int8_t>(y), 1280); DRAIN;
+    LoadData2DParams second; second.startIndex = second.repeatTimes = 1;
+    LoadDataWithSparse(L0B<int8_t>(512), L1<int8_t>(), L1<uint8_t>(1024), second); DRAIN;
+    MmadWithSparse(L0C<int32_t>(), L0A<int8_t>(), L0B<int8_t>(512), {16, 16, 64, 0, false, true});
+    DRAIN; Fixpipe(Gm<int32_t>(z), L0C<int32_t>(), FixpipeParamsV220(16, 16, 16, 16, false));""",
+)
+
+
+def test_sparse_indices_choose_two_of_every_four_columns_of_a():
+    a = fractals(np.tile(np.arange(64, dtype=np.int8), (16, 1)))
+    b, indices = np.zeros((2, 16, 32), np.uint8), np.zeros((2, 16, 8), np.uint8)
+    # The manual's table. A byte's high four bits are for columns 60 to 63, and B is 1 and 100.
+    pairs = {(2, 2): 6362, (1, 2): 6361, (0, 2): 6360, (1, 1): 6261, (0, 1): 6260, (0, 0): 6160}
+    b[1, :6, 30:] = 1, 100
+    indices[1, :6, 7] = [first << 4 | second << 6 for first, second in pairs]
+    result = np.zeros((16, 16), np.int32)
+    SPARSE(a, np.append(b, indices), result)
+    np.testing.assert_array_equal(result, [[*pairs.values(), *[0] * 10]] * 16)
+    with pytest.raises(KernelFault, match="index must be 0, 1 or 2"):
+        SPARSE(a, np.append(b, indices | 3), result)

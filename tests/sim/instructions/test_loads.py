@@ -236,3 +236,25 @@ def test_load_3d_of_a_block_and_a_half_is_not_simulated():
     p = FIELDS | {"h": 8, "w": 8, "m": 16, "k": 16, "channels": 24}
     with pytest.raises(NotSimulated, match="plus 8 channels"):
         LOAD_3D["half", Memory.L0A](p=list(p.values()))
+
+
+# An image of 16 pixels and p[2] channels, from byte p[1] on.
+RING = snippet(
+    "cube",
+    f"""{FILL_L1} const uint8_t pads[4] = {{}}; SetFmatrix(1, 16, pads, FmatrixMode::FMATRIX_LEFT);
+    LoadData3DParamsV2Pro params; params.channelSize = p[2]; params.extConfig = 16 << 16 | p[2];
+    SetLoadDataBoundary(p[0]); LoadData(L0A(), L1(p[1]), params);""",
+)
+
+
+def test_load_3d_goes_on_from_the_start_of_l1_at_the_boundary():
+    pixels = np.repeat(np.arange(128, dtype=np.float16), 16)
+    straight, wrapped = (loaded(RING, pixels, Memory.L0A, [b, 44 * 32, 32]) for b in (0, 48 * 32))
+    np.testing.assert_array_equal(straight[:512:16], range(44, 76))
+    np.testing.assert_array_equal(wrapped[:512:16], [44, 45, 46, 47, *range(28)])
+
+
+def test_a_boundary_has_limits():
+    RING.fails("boundary must be from 1024", p=[992, 0, 32])
+    RING.fails("must start below the boundary", p=[1024, 1024, 32])
+    RING.fails("passes the boundary twice", p=[1024, 32, 64])

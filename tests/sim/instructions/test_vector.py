@@ -370,3 +370,38 @@ def test_to_5hd_moves_halves_of_blocks_of_bytes():
     result = TO_5HD["uint8_t"](planes, p=[0, 2])[:512].reshape(16, 32)
     np.testing.assert_array_equal(result[:, 16:], planes[:, :16].T)
     assert not result[:, :16].any()
+
+
+INT4 = "d.ReinterpretCast<int4b_t>()"
+TO_INT4 = vector(f"Cast({INT4}[64], a, RoundMode(p[0]), p[1])", "half", "uint8_t")
+TO_INT4_BY_BITS = vector(
+    f"uint64_t mask[] = {{uint64_t(p[0]), 3}};"
+    f"Cast({INT4}, a, RoundMode::CAST_NONE, mask, 2, {{1, 1, 2, 8}})",
+    "half",
+    "uint8_t",
+)
+FROM_INT4 = vector(
+    "Cast(d, a.ReinterpretCast<int4b_t>(), RoundMode::CAST_NONE, 130)", "uint8_t", "half"
+)
+
+
+@pytest.mark.parametrize(
+    ("rounding", "expected"),
+    [(1, [0xE2, 0x87, 0x00]), (2, [0xE2, 0x87, 0xF0]), (3, [0xF3, 0x87, 0x01])],
+)
+def test_a_cast_to_int4_saturates_and_fills_the_low_half_of_a_byte_first(rounding, expected):
+    result = TO_INT4([0] * 128 + [2.5, -1.5, 300, -8.5, 0.25, -0.25, 1, 1], p=[rounding, 134])
+    np.testing.assert_array_equal(result[96:100], [*expected, 0])
+
+
+def test_a_cast_from_int4_extends_the_sign():
+    result = FROM_INT4([0x87, 0x1F, *[0] * 62, 0xE2, 0x11])
+    np.testing.assert_array_equal(result[[0, 1, 2, 3, 128, 129, 130]], [7, -8, -1, 1, 2, -2, 0])
+
+
+def test_a_mask_takes_whole_bytes_of_int4():
+    result = TO_INT4_BY_BITS([1, 2] * 128, p=[0b1100])
+    assert {i: result[i] for i in np.flatnonzero(result)} == dict.fromkeys([1, 32, 65, 96], 0x21)
+    for cast, p in ((TO_INT4_BY_BITS, [0b0110]), (TO_INT4, [1, 7])):
+        with pytest.raises(KernelFault, match="both int4s"):
+            cast(p=p)

@@ -182,6 +182,11 @@ void SetLoadDataPaddingValue(T padValue, RECORDER_SITE) {
     recorder::Emit("SetLoadDataPaddingValue", site);
 }
 
+inline void SetLoadDataBoundary(uint32_t boundaryValue, RECORDER_SITE) {
+    recorder::core.registers.boundary = boundaryValue;
+    recorder::Emit("SetLoadDataBoundary", site);
+}
+
 struct LoadDataRepeatParam {
     LoadDataRepeatParam() {}
     LoadDataRepeatParam(recorder::Field repeatStride, recorder::Field repeatTime,
@@ -235,7 +240,57 @@ void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadDa
                     p.dilationFilterH,
                     p.enTranspose,
                     r.pad_bits,
-                    recorder::core.load3d_repeats});
+                    recorder::core.load3d_repeats,
+                    r.boundary});
+}
+
+// The same load, with its fields packed as the instruction takes them. It sets no register.
+struct LoadData3DParamsV2Pro {
+    recorder::Field channelSize = 0;
+    bool enTranspose = false;
+    bool enSmallK = false;
+    bool filterSizeW = false;
+    bool filterSizeH = false;
+    bool fMatrixCtrl = false;
+    uint64_t extConfig = 0;
+    uint64_t filterConfig = 0x010101010101;
+
+    LoadData3DParamsV2Pro() {}
+    LoadData3DParamsV2Pro(recorder::Field channelSize, bool enTranspose, bool enSmallK,
+                          bool filterSizeW, bool filterSizeH, bool fMatrixCtrl, uint64_t extConfig,
+                          uint64_t filterConfig)
+        : channelSize(channelSize),
+          enTranspose(enTranspose),
+          enSmallK(enSmallK),
+          filterSizeW(filterSizeW),
+          filterSizeH(filterSizeH),
+          fMatrixCtrl(fMatrixCtrl),
+          extConfig(extConfig),
+          filterConfig(filterConfig) {}
+};
+
+template <typename T>
+void LoadData(const LocalTensor<T>& dst, const LocalTensor<T>& src, const LoadData3DParamsV2Pro& p,
+              RECORDER_SITE) {
+    static constexpr IsResetLoad3dConfig kSetsNothing = {false, false};
+    const uint64_t e = p.extConfig, f = p.filterConfig;
+    const uint8_t unused[4] = {};
+    LoadData<T, kSetsNothing>(
+        dst, src,
+        LoadData3DParamsV2<T>(unused, 0, 0, p.channelSize, uint16_t(e), uint16_t(e >> 16),
+                              uint16_t(e >> 32), uint16_t(e >> 48), uint8_t(f), uint8_t(f >> 8),
+                              uint8_t(f >> 16), uint8_t(f >> 24), uint8_t(f >> 32),
+                              uint8_t(f >> 40), p.enTranspose, p.enSmallK, T{}, p.filterSizeW,
+                              p.filterSizeH, p.fMatrixCtrl),
+        site);
+}
+
+template <typename T = int8_t, typename U = uint8_t>
+void LoadDataWithSparse(const LocalTensor<T>& dst, const LocalTensor<T>& src,
+                        const LocalTensor<U>& idx, const LoadData2DParams& p, RECORDER_SITE) {
+    static_assert(std::is_same_v<T, int8_t> && std::is_same_v<U, uint8_t>);
+    recorder::Emit("LoadDataWithSparse", site, {dst, src, idx},
+                   {0, p.startIndex, p.repeatTimes, 1, 0, false, false});
 }
 
 struct MmadParams {
@@ -248,6 +303,10 @@ struct MmadParams {
           unitFlag(unitFlag),
           cmatrixSource(cmatrixSource),
           cmatrixInitVal(cmatrixInitVal) {}
+    // The form of earlier chips. The A2 ignores all that follows `isBias`.
+    MmadParams(recorder::Field m, recorder::Field n, recorder::Field k, bool isBias, int32_t, bool,
+               bool, bool)
+        : m(m), n(n), k(k), isBias(isBias) {}
     recorder::Field m = 0;
     recorder::Field n = 0;
     recorder::Field k = 0;
@@ -272,6 +331,17 @@ void Mmad(const LocalTensor<T>& dst, const LocalTensor<U>& fm, const LocalTensor
     p.cmatrixInitVal = p.cmatrixInitVal && !p.isBias;
     Mmad(dst, fm, filter, p.cmatrixSource ? LocalTensor<T>(TPosition::C2, 0, UINT16_MAX) : dst, p,
          site);
+}
+
+template <typename T = int32_t, typename U = int8_t>
+void MmadWithSparse(const LocalTensor<T>& dst, const LocalTensor<U>& fm,
+                    const LocalTensor<U>& filter, const MmadParams& p, RECORDER_SITE) {
+    static_assert(std::is_same_v<T, int32_t> && std::is_same_v<U, int8_t>);
+    const LocalTensor<T> start =
+        p.cmatrixSource ? LocalTensor<T>(TPosition::C2, 0, UINT16_MAX) : dst;
+    recorder::Emit(
+        "MmadWithSparse", site, {dst, fm, filter, start},
+        {p.m, p.n, p.k, p.unitFlag, p.kDirectionAlign, p.cmatrixInitVal && !p.isBias, get_ctrl()});
 }
 
 }  // namespace AscendC

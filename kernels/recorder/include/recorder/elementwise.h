@@ -140,15 +140,20 @@ RECORDER_WITH_SCALAR(ShiftRight, RECORDER_ONE_TYPE, T)
 RECORDER_WITH_SCALAR(Axpy, RECORDER_TWO_TYPES, U)
 
 template <typename T, typename U>
+constexpr const char* kCastName =
+    std::is_same_v<T, int4b_t> || std::is_same_v<U, int4b_t> ? "CastInt4" : "Cast";
+
+template <typename T, typename U>
 void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, RoundMode mode, uint32_t count,
           RECORDER_SITE) {
-    recorder::VectorCall{"Cast", {dst, src}, 0, static_cast<int64_t>(mode)}.Count(count, site);
+    recorder::VectorCall{kCastName<T, U>, {dst, src}, 0, static_cast<int64_t>(mode)}.Count(count,
+                                                                                           site);
 }
 
 template <typename T, typename U, bool isSetMask = true>
 void Cast(const LocalTensor<T>& dst, const LocalTensor<U>& src, RoundMode mode, recorder::Mask mask,
           recorder::Field repeatTime, const UnaryRepeatParams& p, RECORDER_SITE) {
-    recorder::VectorCall{"Cast", {dst, src}, 0, static_cast<int64_t>(mode)}.Repeat(
+    recorder::VectorCall{kCastName<T, U>, {dst, src}, 0, static_cast<int64_t>(mode)}.Repeat(
         mask, isSetMask, repeatTime, RECORDER_UNARY_STRIDES(p), site);
 }
 

@@ -9,6 +9,7 @@ namespace AscendC {
 enum class CO2Layout : uint8_t { NZ, ROW_MAJOR };
 struct FixpipeConfig {
     CO2Layout format;
+    bool isToUB = false;  // which CANN drops on the A2
 };
 inline constexpr FixpipeConfig CFG_NZ = {CO2Layout::NZ};
 inline constexpr FixpipeConfig CFG_ROW_MAJOR = {CO2Layout::ROW_MAJOR};

@@ -17,9 +17,14 @@ struct Buffer {
     AscendC::TEventID filled_id;
 };
 
+constexpr int64_t WholeDatablocks(int64_t bytes) {
+    return (bytes + AscendC::ONE_BLK_SIZE - 1) / AscendC::ONE_BLK_SIZE * AscendC::ONE_BLK_SIZE;
+}
+
 // What a TQue holds. It lives in the TPipe, so that the recorder needs no address of the TQue.
 class Queue {
 public:
+    void Open(Memory from, Memory to, int32_t depth, Buffer* buffers, int count);
     void FreeAllEvent(Site site);
     bool HasTensorInQue() const { return queued_ > 0; }
     bool VacantInQue() const { return queued_ < depth_; }
@@ -43,6 +48,18 @@ private:
     uint8_t waiting_[kMaxBuffers];  // indices into `buffers_`
     int head_;
     int queued_;
+};
+
+class Pool;
+
+// One of a pool's places for a buffer.
+struct Slot {
+    Buffer* Buffers(int64_t count, Site site) const;
+    Queue* NewQueue(Memory from, Memory to, int32_t depth, int64_t count, Site site) const;
+    void Assign(Memory memory, int64_t start, uint32_t bytes, Site site) const;
+
+    Pool* pool;
+    int index;
 };
 
 // Stand-ins for a buffer and a queue before InitBuffer, and after a call that failed.
@@ -70,6 +87,8 @@ constexpr bool Outgoing(AscendC::TPosition position) {
 
 namespace AscendC {
 
+using TBufHandle = recorder::Slot;
+
 template <TPosition src, TPosition dst, int32_t depth>
 class TQueBind {
     static_assert(depth > 0, "the recorder has no in-place queues");
@@ -94,6 +113,14 @@ public:
     template <typename T>
     void FreeTensor(LocalTensor<T>& tensor, RECORDER_SITE) {
         queue_->Free(tensor.place.buffer, site);
+    }
+
+    void InitStartBufHandle(TBufHandle first, recorder::Field num, uint32_t, RECORDER_SITE) {
+        queue_ = first.NewQueue(recorder::MemoryOf(src), recorder::MemoryOf(dst), depth, num, site);
+    }
+    void InitBufHandle(void*, uint32_t, TBufHandle slot, uint32_t curPoolAddr, uint32_t len,
+                       RECORDER_SITE) {
+        slot.Assign(kMemory, curPoolAddr, len, site);
     }
 
 private:
@@ -128,6 +155,14 @@ public:
         return tensor;
     }
 
+    void InitStartBufHandle(TBufHandle first, recorder::Field, uint32_t, RECORDER_SITE) {
+        buffer_ = first.Buffers(1, site);
+    }
+    void InitBufHandle(void*, uint32_t, TBufHandle slot, uint32_t curPoolAddr, uint32_t len,
+                       RECORDER_SITE) {
+        slot.Assign(recorder::MemoryOf(pos), curPoolAddr, len, site);
+    }
+
 private:
     friend class TPipe;
     recorder::Buffer* buffer_ = &recorder::no_buffer;
@@ -156,6 +191,17 @@ public:
         return buf.buffer_ != &recorder::no_buffer;
     }
 
+    template <typename T>
+    bool InitBufPool(T& bufPool, uint32_t len, RECORDER_SITE) {
+        bufPool.recorder_pool.Open(Take(bufPool.recorder_pool.memory, len, site).address, len);
+        return true;
+    }
+    template <typename T, typename U, typename = decltype(U::recorder_pool)>
+    bool InitBufPool(T& bufPool, uint32_t len, U& shareBuf, RECORDER_SITE) {
+        bufPool.recorder_pool.OpenOver(shareBuf.recorder_pool, len, site);
+        return true;
+    }
+
     TEventID FetchEventID(HardEvent evt) { return Fetch(static_cast<int>(evt)); }
     template <HardEvent evt>
     TEventID FetchEventID() {
@@ -173,8 +219,10 @@ public:
     }
 
 private:
+    friend class recorder::Pool;
     friend class recorder::Queue;
 
+    recorder::Place Take(recorder::Memory memory, uint32_t bytes, recorder::Site site);
     recorder::Buffer* Reserve(recorder::Memory memory, uint32_t bytes, recorder::Site site);
     recorder::Queue* NewQueue(recorder::Memory from, recorder::Memory to, int32_t depth,
                               int32_t count, uint32_t bytes, const char* file, int line);
@@ -183,7 +231,7 @@ private:
     void Release(int pair, int id);
     TEventID Raise(HardEvent event, recorder::Site site);
     void Consume(HardEvent event, TEventID& id, recorder::Site site);
-    void WaitForFreed(recorder::Site site);
+    void WaitForFreed(recorder::Buffer* buffers, int count, recorder::Site site);
 
     struct Pools {
         uint32_t events[64];  // for each HardEvent, a bit an id

@@ -65,6 +65,7 @@ struct Registers {
     Field height = 0;
     Field width = 0;
     Field pads[4] = {};
+    Field boundary = 0;
     int64_t quant_pre = -1;  // its scale is a NaN, which the rules refuse
     int64_t table = -1;      // in the Fixpipe buffer
     Field matrices = 0;

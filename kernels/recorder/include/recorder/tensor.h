@@ -87,7 +87,7 @@ public:
                            site);
     }
     uint32_t GetLength() const { return place.limit - place.address; }
-    uint32_t GetSize() const { return (place.limit - place.address) / sizeof(T); }
+    uint32_t GetSize() const { return (place.limit - place.address) * kInByte / sizeof(T); }
     void SetSize(uint32_t size) { place.limit = place.address + Bytes(size); }
 
     operator recorder::Operand() const {
@@ -97,7 +97,8 @@ public:
     recorder::Place place;
 
 private:
-    static int64_t Bytes(uint32_t count) { return count * sizeof(T); }
+    static constexpr int kInByte = std::is_same_v<T, int4b_t> ? 2 : 1;
+    static int64_t Bytes(uint32_t count) { return count * sizeof(T) / kInByte; }
 };
 
 enum class Hardware : uint8_t { GM, UB, L1, L0A, L0B, L0C, BIAS, FIXBUF };

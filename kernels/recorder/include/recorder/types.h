@@ -78,7 +78,7 @@ enum QuantMode_t {
 
 namespace AscendC {
 
-// Files may name it, but a call that takes it is not simulated.
+// Two share a byte. Of the calls that take it, only Cast is simulated.
 struct int4b_t {
     uint8_t bits;
 };

@@ -18,6 +18,9 @@ L0C_BYTES = 128 * KIB
 BIAS_TABLE_BYTES = 1 * KIB
 FIXPIPE_BUFFER_BYTES = 2 * KIB  # its part for quantization parameters
 UB_BYTES = 184 * KIB
+# The two memories with their last bytes, which CANN has uses for and our kernels leave alone.
+WHOLE_L1_BYTES = 512 * KIB
+WHOLE_UB_BYTES = 192 * KIB
 ALIGNMENT = 512  # transfers are fastest from such addresses
 
 

@@ -67,6 +67,7 @@ class Memory(IntEnum):
     BT = 6
     FB = 7
     SPR = 8  # the registers in which Vector instructions leave results
+    SPARSE = 9  # the indices of a sparse B, at a quarter of its address in L0B
 
     @property
     def on_vector_core(self) -> bool:
@@ -74,14 +75,15 @@ class Memory(IntEnum):
 
 
 CAPACITY = {
-    Memory.UB: sizes.UB_BYTES,
-    Memory.L1: sizes.L1_BYTES,
+    Memory.UB: sizes.WHOLE_UB_BYTES,
+    Memory.L1: sizes.WHOLE_L1_BYTES,
     Memory.L0A: sizes.L0A_BYTES,
     Memory.L0B: sizes.L0B_BYTES,
     Memory.L0C: sizes.L0C_BYTES,
     Memory.BT: sizes.BIAS_TABLE_BYTES,
     Memory.FB: sizes.FIXPIPE_BUFFER_BYTES,
     Memory.SPR: 3 * sizes.DATABLOCK,
+    Memory.SPARSE: sizes.L0B_BYTES // 4,
 }
 
 ALIGNMENT = {

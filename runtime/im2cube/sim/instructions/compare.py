@@ -6,7 +6,7 @@ from enum import IntEnum
 import numpy as np
 
 from im2cube.a2.target.layouts import c0_of
-from im2cube.a2.target.sizes import DATABLOCK, KIB, UB_BYTES
+from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES, WHOLE_UB_BYTES
 from im2cube.common.arrays import FLOAT16, FLOAT32, Array
 from im2cube.common.integers import ceil_div
 from im2cube.sim import numerics
@@ -27,7 +27,7 @@ from im2cube.sim.instructions.vector import KEPT_COUNT, REPEAT, REPEAT_DATABLOCK
 
 RELATIONS = (np.less, np.greater, np.equal, np.less_equal, np.greater_equal, np.not_equal)
 # CANN's Select overwrites this part of UB in the modes that it cannot keep in a register.
-_SCRATCH = Operand(Memory.UB, BYTE, UB_BYTES - 8 * KIB, UB_BYTES)
+_SCRATCH = Operand(Memory.UB, BYTE, UB_BYTES, WHOLE_UB_BYTES)
 
 
 def _datablocks(source: Operand, repeats: int, count: int, block: int, repeat: int) -> Access:
@@ -173,7 +173,7 @@ class GatherByBits(Shuffle):
         yield from self.within(0, 65535, "repeat_times", "repeat_stride")
 
     def footprint(self) -> list[Access]:
-        room = (min(self.dst.limit, UB_BYTES) - self.dst.address) // self.dst.dtype.itemsize
+        room = (min(self.dst.limit, WHOLE_UB_BYTES) - self.dst.address) // self.dst.dtype.itemsize
         count = ceil_div(self.lanes, c0_of(self.src.dtype))
         bits = (self.repeats, ceil_div(self.lanes, 8)), (self.pattern_stride * DATABLOCK, 1)
         return [

@@ -13,6 +13,7 @@ from im2cube.common.integers import ceil_div, round_up
 from im2cube.sim import numerics
 from im2cube.sim.instructions.base import (
     Access,
+    BadData,
     Breaches,
     Control,
     Instruction,
@@ -21,8 +22,10 @@ from im2cube.sim.instructions.base import (
     Operand,
     Pipe,
     UndefinedOperand,
+    Unsimulated,
     one_of,
 )
+from im2cube.sim.instructions.loads import sparse_indices
 from im2cube.sim.numerics import INT8, INT32
 
 RESULT_ROW = SIDE * 4  # bytes of one row of a fractal in L0C
@@ -136,6 +139,39 @@ class Mmad(Instruction):
     def _minds_nan(self) -> bool:
         """The manual says what Mmad makes of a NaN only in the mode that keeps infinities."""
         return Control.KEEPS_INFINITIES not in self.control
+
+
+@dataclass(eq=False)
+class SparseMmad(Mmad):
+    """Mmad with a B of half the depth. Each pair of its elements meets two of four in A.
+
+    The first index of a pair chooses among the first three, and the second among the last three.
+    """
+
+    calls = ("MmadWithSparse",)
+
+    def rules(self) -> Breaches:
+        yield from super().rules()
+        if self.m == 1 or self.k_aligned:
+            yield "a sparse Mmad takes neither one row nor kDirectionAlign"
+        if self.k % (2 * DATABLOCK):
+            yield Unsimulated("a sparse Mmad whose k is no multiple of 64")
+
+    def footprint(self) -> list[Access]:
+        c, a, b, *bias = super().footprint()
+        n1, _, k1, c0 = b.shape
+        strides = (*(stride // 4 for stride in b.strides[:3]), 1)
+        indices = sparse_indices(self.b).access(Mode.READ, (n1, SIDE, k1 // 2, c0 // 4), strides)
+        return [c, a, b._replace(shape=(n1, SIDE, k1 // 2, c0)), indices, *bias]
+
+    def execute(self, *views: Array) -> None:
+        c, a, b, indices, *bias = views
+        chosen = (indices[..., None] >> np.arange(0, 8, 2) & 3).reshape(-1, self.k // 4, 2)
+        if (chosen[: self.n] == 3).any():
+            raise BadData("a sparse index must be 0, 1 or 2")
+        meets = (chosen + np.arange(2))[..., None] == np.arange(4)
+        dense = (b.reshape(*chosen.shape, 1) * meets).sum(axis=2)
+        super().execute(c, a, dense, *bias)
 
 
 def _add_integers(c: Array, start: Array | int, left: Array, right: Array) -> None:

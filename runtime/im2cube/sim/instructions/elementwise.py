@@ -7,12 +7,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES
+from im2cube.a2.target.sizes import DATABLOCK, WHOLE_UB_BYTES
 from im2cube.common.arrays import BFLOAT16, FLOAT16, FLOAT32, Array, DType
 from im2cube.sim import numerics
 from im2cube.sim.instructions.base import Access, Breaches, Control, Mode, Unsimulated, one_of
 from im2cube.sim.instructions.vector import Masked
-from im2cube.sim.numerics import INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, RoundMode
+from im2cube.sim.numerics import INT4, INT8, INT16, INT32, INT64, UINT8, UINT16, UINT32, RoundMode
 
 
 class Operation(NamedTuple):
@@ -269,6 +269,47 @@ class Cast(Elementwise):
 
 
 @dataclass(eq=False)
+class CastInt4(Elementwise):
+    """Cast between fp16 and int4. A lane here is two of the call's, whose int4s share a byte."""
+
+    calls = ("CastInt4",)
+
+    def __post_init__(self) -> None:
+        self._types = self.sources[0].dtype, self.dst.dtype
+        self.dst, source = (
+            each._replace(dtype=UINT8 if each.dtype == INT4 else UINT32) for each in self.operands
+        )
+        self.sources = (source,)
+        if self.counter_mode:
+            self.mask_low, odd = divmod(self.mask_low, 2)
+            self._splits_a_byte = bool(odd)
+        else:
+            first, second = (
+                sum((self.mask >> 2 * pair + lane & 1) << pair for pair in range(64))
+                for lane in (0, 1)
+            )
+            self.mask_low, self.mask_high, self._splits_a_byte = first, 0, first != second
+
+    def rules(self) -> Breaches:
+        yield from one_of("the types", self._types, [(FLOAT16, INT4), (INT4, FLOAT16)])
+        directed = _DIRECTED if self._types[1] == INT4 else ()
+        yield from one_of("the rounding", RoundMode(self.option), (RoundMode.NONE, *directed))
+        if self._splits_a_byte:
+            yield "the mask or the count must take both int4s of a byte, or neither"
+        yield from super().rules()
+
+    def compute(self, target: Array, *sources: Array) -> Array:
+        pairs = sources[0][..., None]
+        if self._types[0] == INT4:
+            signed = (pairs << np.array([4, 0], UINT8)).view(INT8) >> 4
+            return np.ascontiguousarray(signed, FLOAT16).view(UINT32)[..., 0]
+        wraps = Control.WRAPS_INTEGERS in self.control
+        whole = numerics.convert(pairs.view(FLOAT16), INT8, RoundMode(self.option), wraps=wraps)
+        low = (whole if wraps else whole.clip(-8, 7)).view(UINT8) & 15
+        return np.asarray(low[..., 0] | low[..., 1] << 4)
+
+
+@dataclass(eq=False)
 class Copy(Elementwise):
     """Copy, which has a source, and Duplicate, which has none and repeats the scalar."""
 
@@ -282,14 +323,14 @@ class Copy(Elementwise):
 
     @property
     def mask(self) -> int:
-        return (1 << min(self.lanes, UB_BYTES)) - 1 if self._is_long else super().mask
+        return (1 << min(self.lanes, WHOLE_UB_BYTES)) - 1 if self._is_long else super().mask
 
     @property
     def largest_strides(self) -> tuple[int, int]:
         return (65535, 4095) if self.sources else super().largest_strides
 
     def rules(self) -> Breaches:
-        if self.lanes * self.dst.dtype.itemsize > UB_BYTES:
+        if self.lanes * self.dst.dtype.itemsize > WHOLE_UB_BYTES:
             yield f"the count is out of range; got {self.mask_low}"
         yield from one_of("the type", self.dst.dtype, numerics.TWO_OR_FOUR_BYTES)
         yield from super().rules()

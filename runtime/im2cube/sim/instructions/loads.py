@@ -1,5 +1,6 @@
 """Loads into L0A and L0B: whole fractals, and windows of an image."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property, lru_cache
 from typing import ClassVar, NamedTuple
@@ -12,10 +13,12 @@ from im2cube.common.arrays import Array
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.sim import numerics
 from im2cube.sim.instructions.base import (
+    CAPACITY,
     Access,
     Breaches,
     Memory,
     Mode,
+    Operand,
     Pipe,
     Unsimulated,
     multiple_of,
@@ -110,6 +113,41 @@ class Load2DTransposed(Load2D):
         super().execute(target, source)
 
 
+def sparse_indices(b: Operand) -> Operand:
+    """Where the Cube keeps the indices of a sparse B: two bits for each of its elements."""
+    return Operand(Memory.SPARSE, numerics.UINT8, b.address // 4, b.limit // 4)
+
+
+@dataclass(eq=False)
+class LoadSparse(Load2D):
+    """Loads the kept half of a B that has two zeros in every four, with their indices."""
+
+    calls = ("LoadDataWithSparse",)
+    paths: ClassVar = {(Memory.L1, Memory.L0B): Pipe.MTE1}
+
+    indices: Operand
+
+    @property
+    def operands(self) -> list[Operand]:
+        return [*super().operands, self.indices]
+
+    def rules(self) -> Breaches:
+        yield from super().rules()
+        yield from one_of("the indices' memory", self.indices.memory, [Memory.L1])
+
+    def footprint(self) -> list[Access]:
+        first, count = self.start_index * FRACTAL // 4, self.repeat_times * FRACTAL // 4
+        return [
+            *super().footprint(),
+            sparse_indices(self.dst).span(Mode.WRITE, count),
+            self.indices.access(Mode.READ, (count,), (1,), offset=first),
+        ]
+
+    def execute(self, *views: Array) -> None:
+        super().execute(*views[:2])
+        views[2][...] = views[3]
+
+
 class _WindowAxis(NamedTuple):
     """How the window slides along the image's height or width."""
 
@@ -184,6 +222,7 @@ class Load3D(Move):
     transpose: bool
     padding_bits: int
     repeats: int
+    boundary: int  # unless 0, the address at which reads go on from the start of L1
 
     @property
     def idle(self) -> bool:
@@ -236,6 +275,17 @@ class Load3D(Move):
                 "m", self.m_start, self.m_extension, rows, FRACTAL_ROWS, FRACTAL_ROWS
             )
         yield from _extent("k", self.k_start, self.k_extension, columns, c0, c0)
+        if self.boundary:
+            yield from self._boundary_rules()
+
+    def _boundary_rules(self) -> Breaches:
+        yield from self.within(1024, CAPACITY[Memory.L1], "boundary")
+        if self.src.address >= self.boundary:
+            yield f"the image must start below the boundary of {self.boundary}"
+        if self.boundary % DATABLOCK:
+            yield Unsimulated("a boundary within a datablock")
+        if self._image.end > 2 * self.boundary:
+            yield "it passes the boundary twice, which the manual leaves open"
 
     @property
     def _matrix(self) -> tuple[int, int]:
@@ -260,21 +310,26 @@ class Load3D(Move):
         return m, range(first % taps, last + 1 - planes.start * taps), planes, band
 
     def footprint(self) -> list[Access]:
+        step = FRACTAL_ROWS if self.transposed else c0_of(self.dst.dtype)
+        count = round_up(self.m_extension, FRACTAL_ROWS) * round_up(self.k_extension, step)
+        image = self._image
+        parts = _wrapped(image, self.boundary) if self.boundary else [image]
+        return [self.dst.span(Mode.WRITE, count), *parts]
+
+    @property
+    def _image(self) -> Access:
+        """The pixels that are read of each plane, as if there were no boundary."""
         _, _, planes, band = self._part
         size, c0 = self.dst.dtype.itemsize, c0_of(self.dst.dtype)
         pixel = np.dtype((np.void, min(self.channels, c0) * size))
         line = self.width * pixel.itemsize
-        columns = round_up(self.k_extension, FRACTAL_ROWS if self.transposed else c0)
-        return [
-            self.dst.span(Mode.WRITE, round_up(self.m_extension, FRACTAL_ROWS) * columns),
-            self.src.access(
-                Mode.READ,
-                (len(planes), len(band) * self.width),
-                (self.height * line, pixel.itemsize),
-                pixel,
-                (planes.start * self.height + band.start) * line,
-            ),
-        ]
+        return self.src.access(
+            Mode.READ,
+            (len(planes), len(band) * self.width),
+            (self.height * line, pixel.itemsize),
+            pixel,
+            (planes.start * self.height + band.start) * line,
+        )
 
     @cached_property
     def _plan(self) -> tuple[Array, list[tuple[Array, np.void]]]:
@@ -286,7 +341,8 @@ class Load3D(Move):
         return index, [each for each in zip(fixed, values, strict=True) if len(each[0])]
 
     def execute(self, *views: Array) -> None:
-        (target, image), (index, fixed) = views, self._plan
+        target, (index, fixed) = views[0], self._plan
+        image = np.concatenate(views[1:]) if self.boundary else views[1]
         pieces = image.take(index)
         for where, value in fixed:
             pieces[where] = value
@@ -311,6 +367,20 @@ class Load3D(Move):
         tiles = matrix.reshape(-1, c0, matrix.shape[1] // FRACTAL_ROWS, FRACTAL_ROWS)
         order = (0, 2, 3, 1) if self.dst.memory is Memory.L0B else (2, 0, 3, 1)
         target[...] = tiles.transpose(order).ravel()
+
+
+def _wrapped(image: Access, boundary: int) -> Iterator[Access]:
+    """An image's runs of pixels in order, with those past the boundary at the start of L1."""
+    (planes, pixels), (pitch, size) = image.shape, image.strides
+    for plane in range(planes):
+        start = image.address + plane * pitch
+        below = min(max(boundary - start, 0) // size, pixels)
+        run = image._replace(strides=(size,))
+        if below:
+            yield run._replace(address=start, shape=(below,))
+        if below < pixels:
+            again = start + below * size - boundary
+            yield run._replace(address=again, shape=(pixels - below,), limit=boundary)
 
 
 def _extent(axis: str, start: int, extension: int, total: int, fractal: int, step: int) -> Breaches:

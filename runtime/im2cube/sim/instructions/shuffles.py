@@ -6,7 +6,7 @@ from itertools import combinations, pairwise, product
 import numpy as np
 
 from im2cube.a2.target.layouts import c0_of
-from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES
+from im2cube.a2.target.sizes import DATABLOCK, WHOLE_UB_BYTES
 from im2cube.common.arrays import FLOAT16, Array
 from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions.base import (
@@ -165,7 +165,7 @@ class Gatherb(Shuffle):
 
     def footprint(self) -> list[Access]:
         c0, size = c0_of(self.dst.dtype), self.dst.dtype.itemsize
-        count = (min(self.src.limit, UB_BYTES) - self.src.address) // DATABLOCK
+        count = (min(self.src.limit, WHOLE_UB_BYTES) - self.src.address) // DATABLOCK
         strides = self.repeat_stride * DATABLOCK, self.block_stride * DATABLOCK, size
         return [
             self.dst.access(Mode.WRITE, (self.repeats, REPEAT_DATABLOCKS, c0), strides),
@@ -245,7 +245,7 @@ class VectorGather(Masked):
 
     def footprint(self) -> list[Access]:
         table, offsets = self.sources[0], self.sources[1]._replace(dtype=UINT32)
-        count = (min(table.limit, UB_BYTES) - table.address) // table.dtype.itemsize
+        count = (min(table.limit, WHOLE_UB_BYTES) - table.address) // table.dtype.itemsize
         packed = LaneLayout(UINT32.itemsize, 1, self.lanes * UINT32.itemsize // DATABLOCK)
         accesses = [table.span(Mode.READ, max(count, 1))]
         for piece in self.pieces:

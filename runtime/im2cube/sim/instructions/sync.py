@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from functools import cached_property
 from typing import ClassVar
 
+from im2cube.a2.target.sizes import L1_BYTES
 from im2cube.sim.instructions.base import (
     CAPACITY,
     Breaches,
@@ -120,6 +121,7 @@ class SetRegister(Instruction):
         "SetLoadDataPaddingValue",
         "SetPadValue",
         "SetLoadDataRepeat",
+        "SetLoadDataBoundary",
         "SetVectorMask",
         "SetMaskCount",
         "SetMaskNorm",
@@ -180,8 +182,9 @@ class InitBuffer(Instruction):
 
     def rules(self) -> Breaches:
         memory, used = self.buffer.memory, self.buffer.limit
-        if used > CAPACITY[memory]:
-            yield f"{memory.name} holds {CAPACITY[memory]} bytes; its buffers take {used}"
+        room = L1_BYTES if memory is Memory.L1 else CAPACITY[memory]  # as CANN's TPipe has it
+        if used > room:
+            yield f"{memory.name} holds {room} bytes; its buffers take {used}"
 
 
 @dataclass(eq=False)

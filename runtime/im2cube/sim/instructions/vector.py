@@ -10,7 +10,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
-from im2cube.a2.target.sizes import DATABLOCK, UB_BYTES
+from im2cube.a2.target.sizes import DATABLOCK, WHOLE_UB_BYTES
 from im2cube.common.arrays import Array
 from im2cube.common.integers import ceil_div
 from im2cube.sim.instructions.base import (
@@ -188,7 +188,7 @@ class Masked(VectorInstruction):
         yield from super().rules()
         if not self.counter_mode:
             yield from self.within(0, self.most_repeats, "repeat_times")
-        elif not 0 <= self.mask_low <= UB_BYTES * REPEAT:
+        elif not 0 <= self.mask_low <= WHOLE_UB_BYTES * REPEAT:
             yield f"the count is out of range; got {self.mask_low}"
         kinds = {"block": self.block_strides, "repeat": self.repeat_strides}
         for (kind, strides), most in zip(kinds.items(), self.largest_strides, strict=True):

@@ -123,6 +123,7 @@ _TIMED_AS = {
     "BlockReduceMin": "BlockReduceMax",
     "ReduceSum": "WholeReduceSum",
     "Rsqrt": "Sqrt",
+    "CastInt4": "Cast",
     "GatherByBits": "GatherMask",
     "TransposeImages": "TransDataTo5HD",
 }
