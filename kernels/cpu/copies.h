@@ -133,14 +133,25 @@ INLINE void transpose_square(const float* from, Index from_pitch, Index lines, I
     }
 }
 
-// Transposes a matrix that has `lines` of `length` floats.
+// Transposes a matrix that has `lines` of `length` floats. The last squares overlap those before
+// them where they can, since partial vectors are slow to store.
 inline void transpose(const float* from, Index from_pitch, Index lines, Index length, float* to,
                       Index to_pitch) {
-    for (Index x = 0; x < length; x += kLanes) {
-        for (Index y = 0; y < lines; y += kLanes) {
-            transpose_square(from + y * from_pitch + x, from_pitch, lines - y, length - x,
-                             to + x * to_pitch + y, to_pitch, std::make_index_sequence<kLanes>());
+    const auto in_squares = [&](Index height, Index width) LAMBDA_INLINE {
+        for (Index column = 0; column < length; column += kLanes) {
+            for (Index line = 0; line < lines; line += kLanes) {
+                const Index x = std::min(column, length - width),
+                            y = std::min(line, lines - height);
+                transpose_square(from + y * from_pitch + x, from_pitch, height, width,
+                                 to + x * to_pitch + y, to_pitch,
+                                 std::make_index_sequence<kLanes>());
+            }
         }
+    };
+    if (lines >= kLanes && length >= kLanes) {
+        in_squares(kLanes, kLanes);
+    } else {
+        in_squares(std::min<Index>(lines, kLanes), std::min<Index>(length, kLanes));
     }
 }
 

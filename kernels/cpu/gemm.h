@@ -118,9 +118,9 @@ INLINE void store_tile(Vec (&sums)[Rows * Vectors], const Product& p, Index row,
     each(p.out, p.out_pitch, [&](int i, float* at) LAMBDA_INLINE { store(at, sums[i]); });
 }
 
-// Applies any other activation to a finished panel. One long loop runs faster than one for each
+// Applies any other activation to finished columns. One long loop runs faster than one for each
 // tile.
-INLINE void finish_panel(const Product& p, Index rows, Index column, Index vectors) {
+INLINE void finish_columns(const Product& p, Index rows, Index column, Index vectors) {
     if (!p.activator.stays_in_registers()) {
         p.activator.in_memory(p.out + column, vectors * kLanes, rows, p.out_pitch);
     }
@@ -182,7 +182,6 @@ void multiply_panel(const Product& p, Index rows, Index vector,
     if (last) {
         kTiles[last - 1](p, rows - last, vector, 1, ahead);
     }
-    finish_panel(p, rows, vector * kLanes, Vectors);
 }
 
 // The width of the next panel. One vector is slow, so the last four are split 2 + 2, not 3 + 1.
@@ -191,14 +190,20 @@ constexpr Index panel_vectors(Index remaining) {
 }
 
 template <class Type, int Vectors = kTileVectors>
-void multiply(const Product& p, Index rows, Index vectors, Index vector = 0) {
+void multiply_panels(const Product& p, Index rows, Index vectors, Index vector) {
     for (; panel_vectors(vectors - vector) == Vectors; vector += Vectors) {
         multiply_panel<Type, Vectors>(p, rows, vector,
                                       std::make_integer_sequence<int, tile_rows(Vectors)>());
     }
     if constexpr (Vectors > 1) {
-        multiply<Type, Vectors - 1>(p, rows, vectors, vector);
+        multiply_panels<Type, Vectors - 1>(p, rows, vectors, vector);
     }
+}
+
+template <class Type>
+void multiply(const Product& p, Index rows, Index vectors, Index vector = 0) {
+    multiply_panels<Type>(p, rows, vectors, vector);
+    finish_columns(p, rows, vector * kLanes, vectors - vector);
 }
 
 }  // namespace im2cube::INSTRUCTION_SET

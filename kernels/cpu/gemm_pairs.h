@@ -46,7 +46,7 @@ void multiply_pair_panel(const Product& p, Index rows, Index half) {
     constexpr int kRows = tile_rows(Halves) * (has_tall_tiles(Halves) ? 2 : 1);
     (rows < kRows ? multiply_pair_tiles<1, Halves> : multiply_pair_tiles<kRows, Halves>)(p, rows,
                                                                                          half);
-    finish_panel(p, rows, half * kLanes / 2, (Halves + 1) / 2);
+    finish_columns(p, rows, half * kLanes / 2, (Halves + 1) / 2);
 }
 
 // Computes a product whose weights are packed in pairs. The depth is even, and there is a bias.

@@ -119,7 +119,7 @@ struct Strided {
 // Consecutive rows that differ only along the last of their axes, and so are evenly spaced.
 struct RowRun {
     const RowAxes& axes;
-    Index first[kMaxRank];  // the index of the first row on each axis
+    Index first[kMaxRank]{};  // the index of the first row on each axis
     Index rows;
 
     // The longest run that begins at `row` and stops by `end`.

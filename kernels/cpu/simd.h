@@ -109,7 +109,6 @@ INLINE Vec sqrt(Vec x) {
 #endif
 
 constexpr float kInfinity = std::numeric_limits<float>::infinity();
-constexpr float kNan = std::numeric_limits<float>::quiet_NaN();
 
 using Integers = std::int32_t __attribute__((vector_size(sizeof(Vec))));
 using Unaligned [[gnu::aligned(4)]] = Vec;

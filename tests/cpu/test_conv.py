@@ -78,6 +78,21 @@ def test_winograd_conv(machine, tile, sizes):
         machine.check(net, y, tolerance=tile * 1e-6)
 
 
+def test_winograd_with_a_stride_keeps_each_output_to_its_window(machine):
+    for net in cases(4):
+        plane, pads = net.between(21, 26, 2), net.between(0, 2, 4)
+        batch, inputs, outputs = net.between(1, 2), *net.between(48, 60, 2)
+        x = net.random(batch, inputs, *plane)
+        x[0, 3, 6, 8] = x[-1, 0, 13, -1] = np.nan
+        y = net.conv(net.input(x), inputs, outputs, 3, pads=pads, strides=[2, 2])
+        out_plane = (np.array(plane) + pads[:2] + pads[2:] - 1) // 2
+        y = epilogue(net, y, (batch, outputs, *out_plane.tolist()))
+        device = CpuDevice(Options())
+        (step,) = device.compile(net.typed_graph(device, y)).steps
+        assert step.tiling.startswith("Winograd F(2×2")
+        machine.check(net, y)
+
+
 def test_winograd_along_one_axis(machine):
     for net in cases(5):
         dilation, pads, width = net.choose(1, 2, 3, 16), net.between(0, 9, 2), net.between(160, 190)

@@ -31,6 +31,24 @@ def test_depthwise_conv_with_a_large_or_dilated_window(machine):
         check_on_any_threads(machine, net, y)
 
 
+def test_tall_windows_alone_and_in_blocks(machine):
+    for net in cases(8):
+        kernel, width = (net.between(8, 12), net.choose(1, 4)), net.choose(5, 32)
+        x = net.random(net.between(1, 2), 16, net.between(12, 30), width)
+        x[0, 2, 3, 4] = np.nan
+        y = net.conv(net.input(x), 16, 16) if net.choose(True, False) else net.input(x)
+        window = {"pads": [net.between(0, 11), 2, 5, 1], "strides": [1, net.between(1, 2)]}
+        y = net.activate(net.conv(y, 16, 16, kernel, 16, **window))
+        check_on_any_threads(machine, net, net.conv(y, 16, 9) if net.choose(True, False) else y)
+
+
+@pytest.mark.parametrize("width", [2, 4, 8])
+def test_narrow_groups_on_a_small_plane(machine, width):
+    net, shape = Case(width), (2, 3 * width, 9, 7)
+    y = net.conv(net.input(shape), shape[1], shape[1], 3, 3, pads=[1] * 4)
+    check_on_any_threads(machine, net, net.Relu(net.Add(y, net.input(shape))))
+
+
 @pytest.mark.parametrize("width", [2, 4, 8])
 def test_groups_within_a_vector(machine, width):
     for net in cases(4):

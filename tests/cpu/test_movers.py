@@ -22,6 +22,15 @@ def test_im2col(machine):
         machine.check_bits(net, y)
 
 
+def test_im2col_of_patches(machine):
+    for net in cases(8):
+        x = net.input(
+            net.any_bits((2, 2, 40, net.between(40, 300)), net.choose(*TYPES, np.float32))
+        )
+        window = {"stride": net.between(3, 17, 2), "dilation": [net.between(1, 2), 1]}
+        machine.check_bits(net, net.Im2col(x, kernel_size=net.between(1, 18, 2), **window))
+
+
 def test_im2col_of_three_axes(machine):
     net = Case(0)
     machine.check_bits(net, net.Im2col(net.input((2, 3, 50)), kernel_size=[3, 1], stride=[2, 1]))

@@ -64,6 +64,20 @@ def test_winograd_where_a_lone_tap_meets_zeros(size, padding):
     assert check.step.tiling.startswith("Winograd") and check.status == "pass"
 
 
+@pytest.mark.parametrize(
+    "padding", [{"pads": [1] * 4}, {"auto_pad": "SAME_UPPER"}, {"auto_pad": "SAME_LOWER"}, {}]
+)
+def test_winograd_with_a_stride_where_an_outlier_meets_a_zero_tap(padding):
+    net = Net()
+    weight, x = net.random(48, 48, 3, 3), net.random(1, 48, 22, 23)
+    weight[..., 0] = 0
+    x[..., 4:8, 9] *= 1e6
+    x[..., 14:18, [2, 7, 12, 17]] *= 1e6
+    net.Conv(net.input(x), weight, strides=[2, 2], **padding)
+    [check] = validate(net.model(), net.feeds, device="cpu").steps
+    assert check.step.tiling.startswith("Winograd") and check.status == "pass"
+
+
 @pytest.mark.parametrize("padding", [{"pads": [7, 2]}, {"auto_pad": "SAME_LOWER"}, {}])
 def test_winograd_along_one_axis_near_an_outlier(padding):
     net = Net()

@@ -66,7 +66,9 @@ inline void multiply_zone(const Conv& layer, Product p, const Zone& y, const Zon
         Index count, source, target;
     } along{x.outputs.size(), s.stride_x * pitch, layer.placement.column},
         lines{y.outputs.size(), s.stride_y * s.width * pitch, layer.placement.row};
-    if (along.count < std::min<Index>(lines.count, kTileRows)) {
+    if (along.count * along.source == lines.source && along.count * along.target == lines.target) {
+        along.count *= std::exchange(lines.count, 1);  // each line continues the one before
+    } else if (along.count < std::min<Index>(lines.count, kTileRows)) {
         std::swap(along, lines);
     }
     const Index out_step = lines.target * p.out_pitch;

@@ -7,11 +7,14 @@ struct Depthwise {
     Slide slide;
     Placement placement;
     Epilogue epilogue;
-    Index weights;  // [vector][turn][tap][lane]
-    Index group;    // channels in a group, a power of two; a vector takes a turn for each
-    Index chunk;    // channels that go down the rows together
-    Index taps;     // scratch for a DepthwiseTap for each tap
+    Index weights;     // [vector][turn][tap][lane]
+    Index group;       // channels in a group, a power of two; a vector takes a turn for each
+    Index chunk;       // channels that go down the rows together
+    Index taps;        // scratch for a DepthwiseTap for each tap, and for kColumnRows more
+    Index in_columns;  // whether tiles are upright, which needs no stride or dilation downwards
 };
+
+constexpr int kColumnRows = 7;  // the outputs of an upright tile
 
 // Where a tap finds its source and its weight, for the first output of a row, in floats.
 struct DepthwiseTap {
@@ -187,6 +190,76 @@ inline void filter_in_tiles(const DepthwiseRow& row) {
     }
 }
 
+// Filters Count rows, of which `row` is the first, a column at a time. Their inputs slide through
+// registers, so each is loaded once for a column of the kernel. `row.taps` has the source of each
+// row under the windows, which is negative in the padding.
+template <int Count>
+void filter_columns(const DepthwiseRow& row, Index out_down) {
+    const Slide s = row.slide;
+    const Index group = row.group, down = s.kernel_width * kLanes,
+                turn_step = s.kernel_height * down;
+    const DepthwiseTap* lines = row.taps;
+    for (Index x = 0; x < s.out_width; ++x) {
+        const Index left = x * s.stride_x - s.left;
+        const Range seen = inside(left, s.dilation_x, s.kernel_width, s.width);
+        const float* weights = row.weights;
+        for (Index c = 0; c < row.channels; c += kLanes) {
+            Vec sums[Count], inputs[Count];
+            UNROLL for (int k = 0; k < Count; ++k) {
+                sums[k] = load(row.bias + c);
+            }
+            for (Index turn = 1; turn <= group; ++turn, weights += turn_step) {
+                for (Index j = seen.begin; j < seen.end; ++j) {
+                    const float* source = row.source + (left + j * s.dilation_x) * row.pitch + c;
+                    const auto input = [&](Index i) LAMBDA_INLINE {
+                        return LIKELY(lines[i].source >= 0) ? load(source + lines[i].source)
+                                                            : Vec{};
+                    };
+                    UNROLL for (int k = 1; k < Count; ++k) {
+                        inputs[k] = input(k - 1);
+                    }
+                    for (Index i = 0; i < s.kernel_height; ++i) {
+                        const Vec weight = load(weights + i * down + j * kLanes);
+                        UNROLL for (int k = 0; k < Count; ++k) {
+                            inputs[k] = k + 1 < Count ? inputs[k + 1] : input(i + k);
+                            sums[k] = multiply_add(inputs[k], weight, sums[k]);
+                        }
+                    }
+                }
+                if (group > 1) {
+                    swap_lanes(sums, std::min(turn & -turn, group / 2));
+                }
+            }
+            row.activator.in_registers(sums);
+            float* out = row.out + x * row.out_pitch + c;
+            UNROLL for (int k = 0; k < Count; ++k, step_by(out, out_down)) {
+                store(out, sums[k]);
+            }
+        }
+    }
+}
+
+// Filters some of the rows from `y` on in upright tiles. Returns how many.
+inline Index filter_in_columns(const Depthwise& layer, const DepthwiseRow& row, Index y,
+                               Index end) {
+    static constexpr std::array kTiles{
+        filter_columns<1>, filter_columns<2>, filter_columns<3>,          filter_columns<4>,
+        filter_columns<5>, filter_columns<6>, filter_columns<kColumnRows>};
+    const Slide& s = layer.slide;
+    // A tile stops at the end of an image, and where a band wraps around.
+    const Index pixel = placed(layer.placement, s, y) % layer.target.pixels;
+    const Index rows = std::min({end - y, s.out_height - y % s.out_height,
+                                 ceil_div(layer.target.pixels - pixel, layer.placement.row)});
+    const Index count = ceil_div(rows, ceil_div(rows, kColumnRows));
+    const WindowRow window(s, y);
+    for (Index i = 0; i < s.kernel_height + count - 1; ++i) {
+        const bool is_seen = 0 <= window.top + i && window.top + i < s.height;
+        row.taps[i].source = is_seen ? window.pixel(s, i) % layer.source.pixels * row.pitch : -1;
+    }
+    kTiles[count - 1](row, layer.placement.row * layer.target.pitch);
+    return count;
+}
+
 inline auto choose_depthwise(const Depthwise& layer) {
     const Slide& s = layer.slide;
     const auto is = [&](Index size, Index stride) {
@@ -225,29 +298,36 @@ inline void filter_chunk(const Depthwise& layer, const Piece& piece, const Memor
                           Activator(epilogue.activation).stays_in_registers();
     const Index depth = layer.group * s.kernel_height * s.kernel_width;
     const float* weights = memory.at(layer.weights) + first * depth;
-    for (Index y = piece.begin; y < piece.end; ++y) {
+    for (Index y = piece.begin; y < piece.end;) {
         const WindowRow window(s, y);
-        const Index skipped = window.taps.size() ? window.taps.begin : 0;
-        const DepthwiseRow row{s,
-                               piece.last_column - first,
-                               layer.group,
-                               locate(memory, source, 0, first),
-                               source.pitch,
-                               window.pixel(s, skipped) % source.pixels * source.pitch,
-                               s.dilation_y * s.width * source.pitch,
-                               source.pixels * source.pitch,
-                               window.taps.size(),
-                               weights + skipped * s.kernel_width * kLanes,
-                               memory.at(epilogue.bias) + first,
-                               locate(memory, layer.target, placed(layer.placement, s, y), first),
-                               layer.placement.column * layer.target.pitch,
-                               memory.at<DepthwiseTap>(layer.taps),
-                               one_pass ? epilogue.activation : Activator{}};
-        kernel(row);
-        if (!one_pass) {
+        const Index skipped = window.taps.size() && !layer.in_columns ? window.taps.begin : 0;
+        DepthwiseRow row{s,
+                         piece.last_column - first,
+                         layer.group,
+                         locate(memory, source, 0, first),
+                         source.pitch,
+                         window.pixel(s, skipped) % source.pixels * source.pitch,
+                         s.dilation_y * s.width * source.pitch,
+                         source.pixels * source.pitch,
+                         window.taps.size(),
+                         weights + skipped * s.kernel_width * kLanes,
+                         memory.at(epilogue.bias) + first,
+                         locate(memory, layer.target, placed(layer.placement, s, y), first),
+                         layer.placement.column * layer.target.pitch,
+                         memory.at<DepthwiseTap>(layer.taps),
+                         one_pass ? epilogue.activation : Activator{}};
+        Index end = y + 1;
+        if (layer.in_columns) {
+            end = y + filter_in_columns(layer, row, y, piece.end);
+        } else {
+            kernel(row);
+        }
+        for (; !one_pass && y < end; ++y) {
+            row.out = locate(memory, layer.target, placed(layer.placement, s, y), first);
             apply_epilogue(row, epilogue,
                            locate(memory, epilogue.residual, y * s.out_width, first));
         }
+        y = end;
     }
 }
 

@@ -1,5 +1,6 @@
-// A conv of stride 1 by Winograd's F(2×2, 3×3) or F(4×4, 3×3), which take 4 and 2.25 products an
-// output instead of 9; or by F(1×4, 1×3), which takes 1.5 instead of 3, and may be dilated.
+// A conv by Winograd's F(2×2, 3×3) or F(4×4, 3×3), which take 4 and 2.25 products an output instead
+// of 9; or by F(1×4, 1×3), which takes 1.5 instead of 3, and may be dilated. With a stride of 2, a
+// tile of 2×2 has 5×5 inputs, and takes 6.25.
 // F(4, 3) mixes each input into the whole tile, where it must cancel in the outputs whose windows
 // do not hold it. An outlier or a NaN does not cancel, so those outputs are computed again without
 // it. Templates have the Height and Width of a tile's inputs.
@@ -18,7 +19,7 @@ struct Winograd {
     Slide slide;
     Epilogue epilogue;
     Index tile;     // outputs along its width
-    Index weights;  // [chunk][point][vector][input][lane]
+    Index weights;  // [chunk][matrix][vector][input][lane]
     Index gains;    // for each input channel, the size of its weights, by which a pixel is measured
     Index inputs, chunk;
     Index prefetches;  // whether the images are too large to be in L2 already
@@ -40,7 +41,12 @@ constexpr float kOutlier = 256;
 
 // The outputs along an axis of a tile.
 constexpr int side(int inputs) {
-    return inputs == 1 ? 1 : inputs - 2;
+    return inputs == 1 ? 1 : inputs == 5 ? 2 : inputs - 2;
+}
+
+// The matrix of weights for a point along an axis. With a stride, the last two points share one.
+constexpr Index matrix_of(int inputs, Index point) {
+    return inputs == 5 ? std::min<Index>(point, 3) : point;
 }
 
 // The top left output of a tile. With a dilation, so many neighbouring tiles interleave.
@@ -110,7 +116,7 @@ struct TileInputs {
     INLINE TileInputs(const Winograd& of, const Memory& memory, Corner<Height, Width> corner)
         : layer(of), source(memory.at(of.source.buffer)), gains(memory.at(of.gains)) {
         const Slide& s = layer.slide;
-        const Index top = corner.y - s.top, left = corner.x - s.left;
+        const Index top = corner.y * s.stride_y - s.top, left = corner.x * s.stride_x - s.left;
         const Range rows = inside(top, 1, Height, s.height);
         const Range columns = inside(left, s.dilation_x, Width, s.width);
         first = ((corner.image * s.height + top) * s.width + left) * layer.source.pitch;
@@ -167,7 +173,7 @@ struct TileInputs {
                 }
             }
         }
-        if (Width == 4) {
+        if (Width < 6) {
             return true;  // F(2, 3) forms each output from its own window alone
         }
         const auto add = [](Vec a, Vec b) { return a + b; };
@@ -293,6 +299,7 @@ struct TilePrefetch {
     const Image& image;
     Index height, width;
     Index down, right;  // from a tile's corner to the pixels
+    Index stride;
     Range channels;
     Corner<Height, Width> next;
     Index done = 0;
@@ -301,10 +308,11 @@ struct TilePrefetch {
         const auto start = reinterpret_cast<std::uintptr_t>(memory.at(image.buffer));
         const Index pitch = image.pitch * sizeof(float), bytes = channels.size() * sizeof(float);
         for (; done < count && !memory.is_line_buffer(image.buffer); ++done, next.advance(s)) {
-            const Index pixel = (next.image * height + next.y + down) * width + next.x + right;
+            const Index top = next.image * height + next.y * stride + down;
+            const Index pixel = top * width + next.x * stride + right;
             auto row = start + pixel * pitch + channels.begin * sizeof(float);
-            for (Index y = 0; y < side(Height); ++y, row += width * pitch) {
-                for (Index x = 0; x < side(Width); ++x) {
+            for (Index y = 0; y < side(Height) * stride; ++y, row += width * pitch) {
+                for (Index x = 0; x < side(Width) * stride; ++x) {
                     prefetch(row + x * s.dilation_x * pitch, bytes);
                 }
             }
@@ -319,17 +327,21 @@ void multiply_tiles(const Winograd& layer, const Piece& piece, const Memory& mem
                     const Corner<Height, Width> first, Corner<Height, Width> corner,
                     const Exceptions* exceptions) {
     using Prefetch = TilePrefetch<Height, Width>;
-    constexpr Index kPoints = Height * Width;
+    constexpr Index kPoints = Height * Width, kDown = matrix_of(Height, Height - 1) + 1;
+    constexpr Index kMatrices = kDown * (matrix_of(Width, Width - 1) + 1);
     const Slide& s = layer.slide;
     const Points &in = layer.transformed, &out = layer.products;
     float *transformed = memory.at(in.buffer), *products = memory.at(out.buffer);
     const Index tiles = piece.end - piece.begin, columns = piece.last_column - piece.first_column;
-    const Index down = s.kernel_height - 1 - s.top, right = 2 * s.dilation_x - s.left;
-    Prefetch inputs{layer.source, s.height, s.width, down, right, {0, layer.inputs}, corner};
+    const Index stride = s.stride_x;
+    const Index down = s.kernel_height - stride - s.top,
+                right = (3 - stride) * s.dilation_x - s.left;
+    Prefetch inputs{layer.source, s.height, s.width,           down,
+                    right,        stride,   {0, layer.inputs}, corner};
     for (Index c = piece.first_column; c < piece.last_column; c += layer.chunk) {
         const Range channels{c, std::min(c + layer.chunk, piece.last_column)};
-        const float* weights = memory.at(layer.weights) + c * kPoints * layer.inputs;
-        Prefetch outputs{layer.target, s.out_height, s.out_width, 0, 0, channels, first};
+        const float* weights = memory.at(layer.weights) + c * kMatrices * layer.inputs;
+        Prefetch outputs{layer.target, s.out_height, s.out_width, 0, 0, 1, channels, first};
         for (Index point = 0; point < kPoints; ++point) {
             if (layer.prefetches) {
                 const Index share = (point + 1) * tiles / kPoints;
@@ -337,10 +349,12 @@ void multiply_tiles(const Winograd& layer, const Piece& piece, const Memory& mem
                 inputs.until(done / columns, memory, s);
                 outputs.until(share, memory, s);
             }
+            const Index matrix =
+                matrix_of(Width, point / Height) * kDown + matrix_of(Height, point % Height);
             const Product p{transformed + point * in.point_pitch,
                             in.tile_pitch,
                             1,
-                            weights + point * layer.chunk * layer.inputs,
+                            weights + matrix * layer.chunk * layer.inputs,
                             layer.inputs,
                             products + point * out.point_pitch,
                             out.tile_pitch};
@@ -400,6 +414,7 @@ void convolve_tiles(const Winograd& layer, const Piece& piece, const Memory& mem
 // A piece's rows are tiles, no more than the scratch holds, and its columns are output channels.
 inline void run(const Winograd& layer, const Piece& piece, const Memory& memory) {
     const auto kernel = layer.slide.kernel_height == 1 ? convolve_tiles<1, 6>
+                        : layer.slide.stride_x == 2    ? convolve_tiles<5, 5>
                         : layer.tile == 4              ? convolve_tiles<6, 6>
                                                        : convolve_tiles<4, 4>;
     kernel(layer, piece, memory);

@@ -18,6 +18,12 @@ INLINE void to_points(Vec (&d)[4]) {
     d[0] = first, d[1] = second, d[2] = third, d[3] = fourth;
 }
 
+// With a stride of 2, the even inputs meet the outer taps, by F(2, 2), and the odd ones the middle.
+INLINE void to_points(Vec (&d)[5]) {
+    const Vec first = d[0] - d[2], second = d[2], third = d[4] - d[2];
+    d[4] = d[3], d[3] = d[1], d[0] = first, d[1] = second, d[2] = third;
+}
+
 INLINE void to_points(Vec (&d)[6]) {
     constexpr float a = kNear * kNear, b = kFar * kFar;
     const Vec near_even = scaled_add(-b, d[2], d[4]), near_odd = scaled_add(-b, d[1], d[3]);
@@ -32,6 +38,11 @@ INLINE void to_points(Vec (&d)[6]) {
 INLINE void to_outputs(Vec (&m)[4]) {
     m[0] = m[0] + m[1] + m[2];
     m[1] = m[1] - m[2] + m[3];
+}
+
+INLINE void to_outputs(Vec (&m)[5]) {
+    m[0] = m[0] + m[1] + m[3];
+    m[1] = m[1] + m[2] + m[4];
 }
 
 INLINE void to_outputs(Vec (&m)[6]) {

@@ -1,4 +1,4 @@
-"""Winograd's transforms for a conv of three taps and stride 1, and how much they can round."""
+"""Winograd's transforms for a conv of three taps, and how much they can round."""
 
 from typing import NamedTuple
 
@@ -23,10 +23,20 @@ class Transforms(NamedTuple):
     outputs: Array
 
     @classmethod
-    def of(cls, tile: int) -> "Transforms":
-        """The transforms for tiles of so many outputs. 1 is for an axis with only one tap."""
+    def of(cls, tile: int, stride: int = 1) -> "Transforms":
+        """The transforms for tiles of so many outputs. 1 is for an axis with only one tap.
+
+        A stride of 2 has only tiles of 2. Their last two points have the same taps.
+        """
         if tile == 1:
             return cls(*[np.ones((1, 1))] * 3)
+        if stride == 2:
+            x, w = np.eye(5), np.eye(3)
+            return cls(
+                np.array([x[0] - x[2], x[2], x[4] - x[2], x[1], x[3]]),
+                np.array([w[0], w[0] + w[2], w[2], w[1], w[1]]),
+                np.array([x[0] + x[1] + x[3], x[1] + x[2] + x[4]]),
+            )
         points = np.array(_POINTS[tile], np.float64)
         others = [np.poly(np.delete(points, index)) for index in range(len(points))]
         inputs = np.array([*(np.r_[0, poly] for poly in others), np.poly(points)])[:, ::-1]
@@ -37,7 +47,7 @@ class Transforms(NamedTuple):
 
 
 def rounded_magnitudes(
-    tile: int, data: Array, weight: Array, pads: Shape, dilation: int, plane: Shape
+    tile: int, data: Array, weight: Array, pads: Shape, dilation: int, stride: int, plane: Shape
 ) -> Array:
     """The worst error of each output of a `plane`, in units of rounding.
 
@@ -45,16 +55,17 @@ def rounded_magnitudes(
     `pads` are the top and the left one. `dilation` is along the width.
     """
     sides = tile if weight.shape[2] > 1 else 1, tile
-    pairs = zip(*map(Transforms.of, sides), strict=True)
+    pairs = zip(*(Transforms.of(side, stride) for side in sides), strict=True)
     inputs, taps, outputs = (np.abs(np.kron(*pair)) for pair in pairs)
     orders, places = [], []
     for side, step, count, pad, size, kernel in zip(
         sides, (1, dilation), plane, pads, data.shape[2:], weight.shape[2:], strict=True
     ):
         first = np.arange(round_up(count, side * step)).reshape(-1, side, step)[:, 0].ravel()
-        at = first + step * np.arange(side + kernel - 1)[:, None] - pad
+        offsets = step * np.arange((side - 1) * stride + kernel)[:, None]
+        at = first * stride + offsets - pad
         places.append(np.where((at >= 0) & (at < size), at, size))
-        orders.append(np.argsort((at[:side] + pad).ravel())[:count])  # each output's place in tiles
+        orders.append(np.argsort((first + offsets[:side]).ravel())[:count])  # places in tiles
     sizes = np.pad(np.where(np.isfinite(data), np.abs(data), 0), [(0, 0), (0, 0), (0, 1), (0, 1)])
     tiles = sizes.transpose(2, 3, 1, 0)[places[0][:, None, :, None], places[1][None, :, None, :]]
     (rows, columns, channels, batch), points = tiles.shape[2:], len(taps)

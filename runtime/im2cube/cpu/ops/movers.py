@@ -68,6 +68,12 @@ def _im2col(op: Im2col, step: Step, tensors: Tensors) -> Lowered:
     image = Tensor((batch, channels, height, width), tensor.dtype)
     out = Tensor((batch, channels, *op.window.output_size(height, width)), tensor.dtype)
     slide = arguments.slide(op.window, image, out)
+    if not op.inserts_zeros and slide.stride_x > 2:  # a Copy transposes, which beats gathering
+        shape = batch * channels, *op.window.kernel, slide.out_height, slide.out_width
+        taps = slide.dilation_y * width, slide.dilation_x
+        strides = height * width, *taps, slide.stride_y * width, slide.stride_x
+        tensors.builder.copy(shape, (source, strides), (target, dense_strides(shape)), element_size)
+        return Lowered(op.title, exact=True)
     rows = batch * channels * math.prod(op.window.kernel)
     layer = tensors.builder.layer(
         "Im2col", source=source, target=target, slide=slide, element_size=element_size

@@ -169,7 +169,9 @@ def _winograd_error(run: NodeRun) -> Bound:
     if not run.working.method.winograd or weight.shape[2:][-2:] not in ((3,), (1, 3), (3, 3)):
         return 0.0
     groups = data.value.shape[1] // weight.shape[1]
-    if groups == data.value.shape[1] > 1 or max(attributes.get("strides", [1])[-2:]) > 1:
+    strides = tuple(attributes.get("strides", [1])[-2:])
+    is_strided = strides == (2, 2) and weight.shape[-2] == 3
+    if groups == data.value.shape[1] > 1 or (max(strides) > 1 and not is_strided):
         return 0.0
     sizes = np.split(np.abs(data.value) + data.error, groups, axis=1)
     errors = map(partial(_winograd_group_error, run), sizes, np.split(weight, groups))
@@ -186,9 +188,13 @@ def _winograd_group_error(run: NodeRun, sizes: Array, weight: Array) -> Array:
     plane = math.prod(shape[2:-1]), shape[-1]
     dilation, pads = attributes.get("dilations", [1])[-1], attributes.get("pads", ())
     before = (0, *pads[: len(pads) // 2])[-2:]
-    if not any(pads):  # but auto_pad may keep the size
-        before = (weight.shape[2] // 2, dilation) if plane == sizes.shape[2:] else (0, 0)
-    worst = rounded_magnitudes(run.working.method.winograd, sizes, weight, before, dilation, plane)
+    stride = attributes.get("strides", [1])[-1]
+    if not any(pads):  # but auto_pad may have added some
+        spans = weight.shape[2], 2 * dilation + 1
+        added = np.maximum(np.subtract(plane, 1) * stride + spans - sizes.shape[2:], 0)
+        before = tuple((added + (attributes.get("auto_pad") == "SAME_LOWER")) // 2)
+    tile = run.working.method.winograd if stride == 1 else 2
+    worst = rounded_magnitudes(tile, sizes, weight, before, dilation, stride, plane)
     return SUMS.unit * worst.reshape(shape)
 
 

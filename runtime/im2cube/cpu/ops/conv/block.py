@@ -5,16 +5,16 @@ Either neighbour of the depthwise conv may be missing.
 
 import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import cast
 
-from im2cube.common.integers import ceil_div
+from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu.ops.accepts import floats, integers
 from im2cube.cpu.ops.conv import dense, direct
 from im2cube.cpu.ops.conv.integer import CpuIntegerConv, is_direct
 from im2cube.cpu.ops.conv.problem import TILE_VECTORS, CpuConv
 from im2cube.cpu.plan.builder import TASKS_PER_THREAD, chunks, cut
-from im2cube.cpu.plan.program import NO_IMAGE, Image, Piece, Range, RowAccess
+from im2cube.cpu.plan.program import NO_IMAGE, CpuBuffer, Image, Piece, Range, RowAccess
 from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.block import Block
@@ -23,6 +23,7 @@ from im2cube.lowering import Lowered
 
 BAND_BYTES = 384 * 1024  # of expanded and filtered rows together
 STRIP_ROWS = 7  # with fewer, too much is expanded twice where two threads' strips meet
+ALIASED_BYTES = 2048  # rows that lie a multiple of this apart share their sets of the L1 cache
 SMALL_PLANE = 14 * 14  # pixels; such layers have more weights than activations
 
 
@@ -49,6 +50,7 @@ def _schedule(middle: CpuConv, expand: CpuConv | None) -> BlockSchedule:
         chunk = max(channels * strips * batch // (TASKS_PER_THREAD * threads * panel), 1) * panel
     row_pixels = slide.out_width + (slide.stride_y * slide.width if expand else 0)
     band = max(BAND_BYTES // (row_pixels * chunk * middle.dtype.itemsize), 1)
+    band = round_up(band, direct.rows_together(middle))
     if rows * slide.out_width <= SMALL_PLANE:
         # One band, so that the weights are read once. Its channels go a chunk at a time instead.
         band = rows
@@ -56,6 +58,18 @@ def _schedule(middle: CpuConv, expand: CpuConv | None) -> BlockSchedule:
             panels = BAND_BYTES // (row_pixels * rows * panel * middle.dtype.itemsize)
             chunk = min(max(panels, 1) * panel, chunk)
     return BlockSchedule(strips, min(band, rows), min(chunk, channels), by_channel)
+
+
+def _ring(middle: CpuConv, rows: int, channels: int) -> Image:
+    """The scratch for a band's expanded rows."""
+    width, size = middle.slide.width, middle.dtype.itemsize
+    ring = middle.builder.image(rows * width, channels, middle.dtype, per_thread=True)
+    if direct.rows_together(middle) == 1 or width * ring.pitch * size % ALIASED_BYTES:
+        return ring
+    # A tall window would crowd into a few sets of the L1 cache, which costs more than misalignment.
+    pitch = ring.channels + 1
+    buffer = CpuBuffer(ring.pixels * pitch * size, per_thread=True)
+    return replace(ring, buffer=buffer, pitch=pitch)
 
 
 def lower(op: Block, step: Step, tensors: Tensors) -> Lowered:
@@ -69,7 +83,7 @@ def lower(op: Block, step: Step, tensors: Tensors) -> Lowered:
     expanding = projecting = None
     if expand:
         rows = min((schedule.band - 1) * slide.stride_y + span, slide.height)
-        expanded = builder.image(rows * slide.width, schedule.chunk, problem.dtype, per_thread=True)
+        expanded = _ring(middle, rows, schedule.chunk)
         source = dense.source_of(expand.op, expand.step, tensors)
         expanding, _ = dense.add_layer(expand, source, expanded)
     else:
@@ -122,7 +136,8 @@ def lower(op: Block, step: Step, tensors: Tensors) -> Lowered:
     )
     if is_plain and len(channels) == 1 and not schedule.by_channel:
         reads = [RowAccess.windows(source, slide)] if isinstance(source, Image) else []
-        rowwise = convs[-1].rowwise(any_rows, reads, target, 2 * dense.STRIP_UNIT)
+        least = max(2 * dense.STRIP_UNIT, direct.rows_together(middle) * slide.out_width)
+        rowwise = convs[-1].rowwise(any_rows, reads, target, least)
     tasks = (
         pieces(image, strip, share)
         for share in ([[chunk] for chunk in channels] if schedule.by_channel else [channels])

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from im2cube.common.arrays import Array
+from im2cube.common.arrays import FLOAT32, Array
 from im2cube.cpu import abi
 from im2cube.cpu.ops.conv import dense
 from im2cube.cpu.ops.conv.integer import CpuIntegerConv
@@ -17,16 +17,26 @@ from im2cube.cpu.plan.program import NO_IMAGE, CpuBuffer, Image, RowAccess
 from im2cube.cpu.target import CACHE_LINE
 
 WINDOW_BYTES = 32 * 1024
+TALL_KERNEL = 8  # rows; with so many, upright tiles gain by loading each input once
+MOST_TURNS = 8  # channels in a group of the depthwise kernel
+COLUMN_ROWS = abi.constants()["kColumnRows"]
 _TAP_BYTES = ctypes.sizeof(abi.headers().struct("DepthwiseTap"))
 
 
 def add_stage(conv: CpuConv, source: Image, target: Image) -> str:
     op = conv.op
-    if conv.is_lanewise or (op.groups > 1 and op.weight.shape[1] == 1):
+    if conv.is_lanewise or _fills_lanes(conv) or (op.groups > 1 and op.weight.shape[1] == 1):
         return add_depthwise_stage(conv, source, target)
     if op.groups > 1 and len(op.weight) // op.groups % conv.builder.lanes:
         return _unaligned_groups(conv, source, target)
     return dense.add_stage(conv, source, target)
+
+
+def _fills_lanes(conv: CpuConv) -> bool:
+    """Whether each group is one vector, and upright tiles suit it better than a matrix product."""
+    op, lanes = conv.op, conv.builder.lanes
+    is_vector = op.groups > 1 and op.weight.shape[:2] == (op.groups * lanes, lanes)
+    return is_vector and lanes <= MOST_TURNS and rows_together(conv) > 1
 
 
 def _unaligned_groups(conv: CpuConv, source: Image, target: Image) -> str:
@@ -46,6 +56,7 @@ def _unaligned_groups(conv: CpuConv, source: Image, target: Image) -> str:
 def add_depthwise_layer(conv: CpuConv, source: Image, target: Image) -> int:
     if isinstance(conv, CpuIntegerConv):
         return conv.depthwise_layer(source, target)
+    taps = math.prod(conv.op.window.kernel) + COLUMN_ROWS
     return conv.builder.layer(
         "Depthwise",
         **conv.fields(source, target),
@@ -53,8 +64,19 @@ def add_depthwise_layer(conv: CpuConv, source: Image, target: Image) -> int:
         weights=conv.store(_in_turns, conv.op.weight, conv.builder.lanes),
         group=conv.op.weight.shape[1],
         chunk=_chunk(conv),
-        taps=CpuBuffer(math.prod(conv.op.window.kernel) * _TAP_BYTES, per_thread=True),
+        taps=CpuBuffer(taps * _TAP_BYTES, per_thread=True),
+        in_columns=rows_together(conv) > 1,
     )
+
+
+def rows_together(conv: CpuConv) -> int:
+    """The output rows that the depthwise kernel is best given at a time."""
+    slide = conv.slide
+    slides = slide.stride_y == slide.dilation_y == 1 and conv.dtype == FLOAT32
+    is_grouped = conv.op.weight.shape[1] > 1 and slide.kernel_height > 1
+    # On a small plane, most tiles along a row would meet the border, in each turn of a group.
+    pays = slide.kernel_height >= TALL_KERNEL or (is_grouped and conv.is_small)
+    return COLUMN_ROWS if slides and pays else 1
 
 
 def _in_turns(weight: Array, lanes: int) -> Array:
@@ -66,10 +88,12 @@ def _in_turns(weight: Array, lanes: int) -> Array:
 
 
 def _chunk(conv: CpuConv) -> int:
-    """The channels to filter at a time, so that one output row's inputs stay in L1 for the next."""
+    """The channels to filter at a time, so that inputs stay in L1 for the next row or column."""
     if conv.slide.kernel_height == conv.op.weight.shape[1] == 1:
         return conv.outputs  # no row is read twice
-    pixels = (conv.slide.kernel_height + 1) * conv.slide.width
+    rows = rows_together(conv)
+    across = conv.slide.kernel_width if rows > 1 else conv.slide.width
+    pixels = (conv.slide.kernel_height + rows) * across
     lines = max(WINDOW_BYTES // (pixels * CACHE_LINE), 1)
     return int(lines * CACHE_LINE // conv.dtype.itemsize)
 
@@ -89,6 +113,7 @@ def add_depthwise_stage(conv: CpuConv, source: Image, target: Image) -> str:
         lambda rows, _: [(layer, rows, (0, conv.outputs))],
         [RowAccess.windows(source, slide)],
         target,
+        least=rows_together(conv) * slide.out_width,
     )
     builder.spread(layer, rowwise.rows, conv.outputs, cost=2 * slide.out_width, rowwise=rowwise)
     return "direct"

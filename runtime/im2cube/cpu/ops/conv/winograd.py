@@ -1,4 +1,4 @@
-"""Convs of stride 1 by Winograd's F(2×2, 3×3), F(4×4, 3×3) or F(1×4, 1×3)."""
+"""Convs by Winograd's F(2×2, 3×3), F(4×4, 3×3) or F(1×4, 1×3)."""
 
 import functools
 from collections.abc import Iterator
@@ -19,6 +19,7 @@ from im2cube.graph.winograd import Transforms
 MIN_SIZE = 6  # on smaller planes, the time goes on reading the larger weights
 # For each height and width of tile. With fewer, the transforms cost more than they save.
 MIN_CHANNELS = {(4, 4): 12, (2, 2): 32, (1, 4): 32}
+MIN_STRIDED_SIZE, MIN_STRIDED_CHANNELS = 10, 48  # a stride of 2 spares fewer products
 MIN_LARGE_TILES = 25  # in an image; fewer do not repay the reading of four times the weights
 MIN_STRIP = {4: 4 * TILE_ROWS, 2: 7 * TILE_ROWS}  # tiles that share one reading of the weights
 TRANSFORMED_BYTES = 128 * 1024  # of inputs, which stay in L2 while the weights are read
@@ -28,18 +29,19 @@ def choose_tile(conv: CpuConv) -> int:
     """The width of a tile of outputs, or 0 if Winograd does not suit the conv."""
     op, slide, window = conv.op, conv.slide, conv.op.window
     channels = len(op.weight) // op.groups, op.weight.shape[1]  # of a group
-    if conv.step.types.weight != FLOAT32 or window.strides != (1, 1):
+    if conv.step.types.weight != FLOAT32 or window.strides not in ((1, 1), (2, 2)):
         return 0
     if op.groups > 1 and any(count % conv.builder.lanes for count in channels):
         return 0
-    tiles = _tiles(conv, 4)
+    tiles, side = _tiles(conv, 4), min(slide.out_height, slide.out_width)
+    is_square = window.kernel == window.span == (3, 3)
+    if window.strides == (2, 2):
+        pays = side >= MIN_STRIDED_SIZE and min(channels) >= MIN_STRIDED_CHANNELS
+        return 2 if is_square and pays else 0
     if window.kernel == (1, 3) and slide.height == slide.out_height == 1:
         # A dilation that is large for the width leaves tiles half empty.
         tile = 4 if MIN_LARGE_TILES <= tiles < slide.out_width / 3 else 0
-    elif (
-        window.kernel == window.span == (3, 3)
-        and min(slide.out_height, slide.out_width) >= MIN_SIZE
-    ):
+    elif is_square and side >= MIN_SIZE:
         tile = 4 if tiles >= MIN_LARGE_TILES else 2
     else:
         tile = 0
@@ -61,9 +63,13 @@ def _tiles(conv: CpuConv, tile: int) -> int:
 
 
 @functools.cache
-def _taps_to_points(height: int, width: int) -> Array:
-    """The matrix from a window's taps to its points, which are numbered column by column."""
-    points = np.einsum("yi,xj->xyij", Transforms.of(height).taps, Transforms.of(width).taps)
+def _taps_to_points(height: int, width: int, stride: int) -> Array:
+    """The matrix from a window's taps to its points, which are numbered column by column.
+
+    It leaves out a point that has the weights of the one before it.
+    """
+    down, across = (Transforms.of(side, stride).taps[: side + 2] for side in (height, width))
+    points = np.einsum("yi,xj->xyij", down, across)
     return np.asarray(points.reshape(-1, points[0, 0].size), FLOAT32)
 
 
@@ -110,7 +116,9 @@ def _groups(conv: CpuConv, source: Image, target: Image) -> Iterator[tuple[CpuCo
 
 def add_stage(conv: CpuConv, tile: int, source: Image, target: Image) -> str:
     builder, inputs, height = conv.builder, conv.op.weight.shape[1], _height(conv, tile)
-    points = len(to_points := _taps_to_points(height, tile))
+    stride = conv.slide.stride_x
+    points = ((height - 1) * stride + conv.slide.kernel_height) * ((tile - 1) * stride + 3)
+    to_points = _taps_to_points(height, tile, stride)
     tiles, vectors = conv.batch * _tiles(conv, tile), conv.group_outputs // builder.lanes
     panel = 2 if vectors % TILE_VECTORS and vectors % 2 == 0 else TILE_VECTORS
     chunk = builder.lanes * min(vectors, panel)
