@@ -114,11 +114,11 @@ class Net:
         onnx.save(self.model(*outputs), path)
         return path
 
-    def graph(self, *outputs, fuse=True):
+    def graph(self, *outputs, fuse=True, device=None):
         """The steps that a device is given."""
         model = load_model(self.model(*outputs))
         names = [value.name for value in model.outputs]
-        return build_graph(model, self.feeds, names, fuse=fuse)
+        return build_graph(model, self.feeds, names, fuse=fuse, device=device)
 
     def typed_graph(self, device, *outputs, keep_fp32=()):
         """The same with the types of a device."""

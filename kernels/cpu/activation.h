@@ -81,6 +81,7 @@ INLINE Vec log(Vec x) {
 struct Activation {
     ActivationKind kind;
     double alpha, beta;
+    double scale, shift;  // of its result; only an Activator applies them
 };
 
 // What is applied to a sum before it is stored: activation(sum + bias + residual).
@@ -91,37 +92,47 @@ struct Epilogue {
 };
 
 // Applies an Activation. Clip and hard-swish, which MobileNets use, are inlined and work on values
-// in registers. Any other kind costs a call, and works on values in memory.
+// in registers. Any other kind, or any that is scaled, costs a call, and works on values in memory.
 class Activator {
 public:
     Activator() = default;
-    Activator(const Activation& from) : kind_(from.kind), alpha_(from.alpha), beta_(from.beta) {}
-
-    bool stays_in_registers() const {
-        return kind_ == Kind::identity || kind_ == Kind::clip || kind_ == Kind::hard_swish;
+    Activator(const Activation& from)
+        : kind_(from.kind),
+          alpha_(from.alpha),
+          beta_(from.beta),
+          scale_(from.scale),
+          shift_(from.shift) {
+        const bool is_inlined = kind_ == Kind::clip || kind_ == Kind::hard_swish;
+        inlined_ = is_inlined && !is_scaled() ? kind_ : Kind::identity;
+        stays_ = inlined_ == kind_ && !is_scaled();
     }
 
+    bool stays_in_registers() const { return stays_; }
+
     INLINE Vec in_registers(Vec x) const {
-        if (LIKELY(kind_ == Kind::clip)) {
+        if (LIKELY(inlined_ == Kind::clip)) {
             return clip(x, alpha_, beta_);
         }
-        return kind_ == Kind::hard_swish ? hard_swish(x, alpha_, beta_) : x;
+        return inlined_ == Kind::hard_swish ? hard_swish(x, alpha_, beta_) : x;
     }
 
     // Applies the activation to the channels of pixels that are `pitch` apart, in whole vectors.
     __attribute__((noinline)) void in_memory(float* values, Index channels, Index pixels = 1,
                                              Index pitch = 0) const {
         const float alpha = alpha_, beta = beta_;
+        const Vec scale = splat(scale_), shift = splat(shift_);
+        const bool scales = is_scaled();
         if (pitch == channels) {
             channels *= pixels, pixels = 1;
         }
-#define APPLY(function)                                                     \
-    case Kind::function:                                                    \
-        for (; pixels--; values += pitch) {                                 \
-            for (Index i = 0; i < channels; i += kLanes) {                  \
-                store(values + i, function(load(values + i), alpha, beta)); \
-            }                                                               \
-        }                                                                   \
+#define APPLY(function)                                                        \
+    case Kind::function:                                                       \
+        for (; pixels--; values += pitch) {                                    \
+            for (Index i = 0; i < channels; i += kLanes) {                     \
+                const Vec y = function(load(values + i), alpha, beta);         \
+                store(values + i, scales ? multiply_add(y, scale, shift) : y); \
+            }                                                                  \
+        }                                                                      \
         return;
         switch (kind_) { FOR_EACH_ACTIVATION(APPLY) }
 #undef APPLY
@@ -131,15 +142,15 @@ public:
     // Applies a kind that stays in registers, and leaves the values alone for any other.
     template <int N>
     INLINE void in_registers(Vec (&values)[N]) const {
-        if (N > 1 && kind_ == Kind::clip && beta_ == kInfinity) {
+        if (N > 1 && inlined_ == Kind::clip && beta_ == kInfinity) {
             UNROLL for (int i = 0; i < N; ++i) {
                 values[i] = at_least(values[i], splat(alpha_));
             }
-        } else if (kind_ == Kind::clip) {
+        } else if (inlined_ == Kind::clip) {
             UNROLL for (int i = 0; i < N; ++i) {
                 values[i] = clip(values[i], alpha_, beta_);
             }
-        } else if (kind_ == Kind::hard_swish) {
+        } else if (inlined_ == Kind::hard_swish) {
             UNROLL for (int i = 0; i < N; ++i) {
                 values[i] = hard_swish(values[i], alpha_, beta_);
             }
@@ -170,8 +181,11 @@ public:
 
 private:
     using Kind = ActivationKind;
-    Kind kind_ = Kind::identity;
-    float alpha_ = 0, beta_ = 0;
+    Kind kind_ = Kind::identity, inlined_ = Kind::identity;
+    float alpha_ = 0, beta_ = 0, scale_ = 1, shift_ = 0;
+    bool stays_ = true;
+
+    bool is_scaled() const { return scale_ != 1 || shift_ != 0; }
 };
 
 }  // namespace im2cube::INSTRUCTION_SET

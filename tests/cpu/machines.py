@@ -9,7 +9,7 @@ import numpy as np
 
 from im2cube.common.options import Options
 from im2cube.cpu import CpuDevice, features
-from im2cube.cpu.ops.conv import block, col2im, dense, integer, winograd
+from im2cube.cpu.ops.conv import block, col2im, dense, integer, volume, winograd
 from im2cube.cpu.plan import bands, builder
 from im2cube.cpu.plan.compiler import compile_graph
 from im2cube.cpu.run.native import has_dot
@@ -25,6 +25,7 @@ SMALL_BUDGETS = (
     mock.patch.multiple(
         bands, LARGE_BYTES=1, LARGE_WITH_THREADS=1, BAND_BYTES=32_768, MOST_REPEATED=1
     ),
+    mock.patch.object(volume, "BAND_BYTES", 1),
     mock.patch.object(col2im, "BAND_BYTES", 1024),
     mock.patch.multiple(block, BAND_BYTES=16_384, STRIP_ROWS=3, SMALL_PLANE=60),
 )
@@ -46,7 +47,7 @@ class Machine:
         options = Options(threads=threads, fuse=fuse, precision=precision)
         with mock.patch("im2cube.cpu.device.has_dot", return_value=self.has_dot):
             device = CpuDevice(options, None if self.replay else self.instruction_set)
-        graph = type_graph(net.graph(*outputs, fuse=fuse), device, fuse=fuse)
+        graph = type_graph(net.graph(*outputs, fuse=fuse, device=device), device, fuse=fuse)
         if self.replay:
             instruction_set = INSTRUCTION_SETS[self.instruction_set]
             target = Target(instruction_set, threads, precision, has_dot=self.has_dot)

@@ -154,3 +154,51 @@ def test_plans_for_other_sizes_keep_their_own_taps():
         for plane in ((1, 2), (2, 1)):
             feeds = {x: net.random(1, 8, *plane)}
             np.testing.assert_allclose(ours.run(None, feeds), reference.run(None, feeds), atol=1e-5)
+
+
+def operators(net):
+    return [step.operator for step in Session(net.model(), "cpu").plan(net.feeds).steps]
+
+
+@pytest.mark.parametrize(
+    ("groups", "kernel", "strides", "pads"),
+    [
+        (12, (3, 3, 3), (1, 1, 1), (1, 1, 1, 1, 1, 1)),
+        (12, (5, 9, 2), (2, 1, 2), (3, 4, 0, 1, 2, 1)),
+        (1, (3, 3, 3), (2, 2, 2), (1, 1, 1, 1, 1, 1)),
+        (1, (3, 1, 1), (1, 1, 1), (2, 0, 0, 0, 0, 0)),
+        (1, (1, 1, 1), (2, 2, 2), (0, 0, 0, 0, 0, 0)),
+        (1, (1, 1, 1), (1, 1, 1), (0, 0, 0, 0, 0, 0)),
+        (3, (1, 3, 3), (1, 1, 2), (0, 1, 1, 0, 1, 1)),
+    ],
+)
+def test_a_3d_conv_copies_no_slices(machine, groups, kernel, strides, pads):
+    net = Case(sum(kernel))
+    x = net.random(2, 12, 5, 15, 21)
+    x[1, 3, 2, 7, 7] = np.nan
+    window = {"strides": strides, "pads": pads, "dilations": [net.between(1, 2), 1, 1]}
+    weight = net.random(12, 12 // groups, *kernel, scale=0.2)
+    y = net.Conv(net.input(x), weight, net.random(12), group=groups, **window)
+    y = net.Relu(net.batch_norm(y, 12))
+    assert len(operators(net)) == 1
+    check_on_any_threads(machine, net, y)
+
+
+def test_a_3d_conv_with_a_slice_of_only_padding():
+    net = Case(0)
+    x = net.input((1, 8, 2, 4, 4))
+    net.Conv(x, net.random(8, 1, 2, 1, 1), net.random(8), group=8, pads=[3, 0, 0, 0, 0, 0])
+    (actual,) = Session(net.model(), "cpu").run(None, net.feeds)
+    np.testing.assert_allclose(actual, net.expected()[0], atol=1e-5)
+
+
+def test_an_epilogue_scales_and_shifts_after_its_activation(machine):
+    net = Case(0)
+    x = net.conv(net.input((1, 8, 12, 13)), 8, 16)
+    x = net.conv(net.Add(net.Mul(1.5, net.HardSwish(x)), -0.25), 16, 16, 3, 16, pads=[1] * 4)
+    x = net.conv(net.Mul(net.Relu(x), -2.0), 16, 32)
+    x = net.conv(net.Add(net.Sigmoid(x), 0.5), 32, 32, 3)
+    y = net.Add(net.Mul(net.Clip(x, -1.0, 1.0), 3.0), 1.0)
+    assert operators(net) == ["Conv 1×1, dw 3×3, 1×1", "Conv 3×3"]
+    check_on_any_threads(machine, net, y)
+    assert not validate(net.model(), feeds=net.feeds, device="cpu").failures

@@ -108,6 +108,14 @@ def arithmetic(net):
     return list(map(net.finish, results))
 
 
+def tokens(net):
+    """A residual stream, whose last axis is what the products sum over."""
+    width = net.between(5, 40)
+    x = net.start(2, net.between(5, 20), width)
+    y = net.finish(net.MatMul(x, *net.weights(x, (width, width), axis=1, bias=False)))
+    return [net.finish(net.Add(x, net.pair(net.Sigmoid(y))))]
+
+
 def tables(net):
     image, array = net.start(2, net.between(5, 70), 3, 5), net.start(net.between(1, 150))
     results = net.HardSwish(image), net.Sigmoid(array), net.Mul(image, 0.37)
@@ -162,7 +170,7 @@ COUNTS = {
     transposed: 4,
     only_padding: 1,
     blocks: 4,
-    **dict.fromkeys((products, arithmetic, tables, pools, joins, gaps, bands), 2),
+    **dict.fromkeys((products, arithmetic, tokens, tables, pools, joins, gaps, bands), 2),
 }
 
 

@@ -10,5 +10,7 @@ INLINE Vec gelu(Vec x, float, float) {
     const Vec odd =
         polynomial(square, {3.93790729e-5f, -0.000136918716f, -0.052496161f, -1.1511052f});
     const Vec tail = exp2(multiply_add(a, odd, even));
-    return x * (x < 0 ? tail : 1.f - tail);
+    // Unlike a maximum with 0, this gives NaN for -Inf, as x times 0 does.
+    const Vec positive = multiply_add(x, splat(.5f), abs(x) * .5f);
+    return multiply_add(-a, tail, positive);
 }

@@ -27,7 +27,7 @@ from im2cube.graph.build import import_nodes
 from im2cube.graph.editor import Editor
 from im2cube.graph.passes.absorb_transposes import absorb_transposes
 from im2cube.graph.passes.assign_types import TypeRules, assign_types
-from im2cube.graph.passes.decompose import decompose
+from im2cube.graph.passes.decompose import decompose, keep_whole
 from im2cube.graph.passes.defer_rest import defer_rest
 from im2cube.graph.passes.find_activations import find_activations, find_mish, find_softplus
 from im2cube.graph.passes.find_images import find_images
@@ -204,6 +204,8 @@ A2 = (
 
 CPU = (
     _ALIGN,
+    # Gives a conv's epilogue the scale and the shift after its activation.
+    Pass("fuse_scales", requires=[typed], ensures=[typed], fuses=True),
     # Joins expand, depthwise and project into one step.
     Pass("find_blocks", requires=[typed], ensures=[typed], fuses=True),
     _LOWER,  # makes each step's tasks, and packs its weights
@@ -226,7 +228,7 @@ def plan_model(
         return Plan(model, import_graph(model, feeds, outputs, observer), None)
     fuse = options.fuse and not form.confines_nan and Feature.FUSION not in form.avoids
     widened = form.widened
-    graph = build_graph(model, feeds, outputs, fuse=fuse, observer=observer)
+    graph = build_graph(model, feeds, outputs, fuse=fuse, observer=observer, device=device)
     if form.confines_nan:
         widened = dict.fromkeys(graph.op_types, "values that are not finite")
     graph = replace(graph, avoids=form.avoids)
@@ -255,9 +257,15 @@ def build_graph(
     *,
     fuse: bool,
     observer: Observer = unobserved,
+    device: Device | None = None,
 ) -> Graph:
-    """The steps that any device is offered, before they have types."""
+    """The steps that any device is offered, before they have types.
+
+    With `fuse`, a node that this `device` runs whole is not decomposed.
+    """
     graph = import_graph(model, feeds, outputs, observer)
+    if fuse and device:
+        graph = keep_whole(graph, device.supports)
     return run_passes(_chosen(PREPARE + FUSE, fuse), graph, observer=observer)
 
 

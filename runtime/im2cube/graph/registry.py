@@ -81,6 +81,8 @@ class OnnxOp:
     # The importer heeds `NodeContext.channels_last`.
     takes_either_layout: bool = False
     role: Role = Role.OTHER
+    # For a form that is decomposed: an operator on the first input, which a device may run instead.
+    whole: Callable[[NodeContext], Operator | None] | None = None
     # Refuses a node as its model is opened, from the types of the initializers and model inputs.
     check_types: Callable[[Node, Mapping[str, DType]], None] | None = None
 

@@ -14,11 +14,11 @@ from im2cube.model.windows import Window
 
 
 def activation(op: Activation | None) -> dict[str, Any]:
-    if op is None:
-        return {"kind": "identity", "alpha": 0.0, "beta": 0.0}
-    if op.kind == "relu":
-        return {"kind": "clip", "alpha": 0.0, "beta": math.inf}
-    return {"kind": op.kind, "alpha": op.alpha, "beta": op.beta}
+    op = op or Activation("identity")
+    fields = {"scale": 1.0, "shift": 0.0, **vars(op)}  # a ScaledActivation has its own
+    return (
+        fields | {"kind": "clip", "alpha": 0.0, "beta": math.inf} if op.kind == "relu" else fields
+    )
 
 
 def quantization(

@@ -19,8 +19,11 @@ from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.gather import Gather, find_runs
+from im2cube.graph.ops.matmul import MatMul
 from im2cube.graph.ops.pool import GlobalAverage, Pool
 from im2cube.graph.ops.quantize import Dequantize, Quantize
+from im2cube.graph.ops.reshape import Reshape
+from im2cube.graph.ops.transpose import Transpose
 from im2cube.graph.passes.fuse_formulas import as_formula
 from im2cube.graph.terms import Constant, Input, Reduce, Term
 from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
@@ -35,6 +38,19 @@ def _accepts_conversion(_: Operator, step: Step, graph: Graph) -> Verdict:
     return fit(step, graph, lambda dtype: dtype in PRECISION_NAMES or dtype in QUANTIZED_TYPES)
 
 
+def _is_read_as_image(name: str, tensors: Tensors) -> bool:
+    """Whether an 8-bit tensor leads to a step that needs an image, as tokens do not."""
+    pending, seen = [name], {name}
+    while pending:
+        for reader in tensors.readers.get(pending.pop(), ()):
+            if isinstance(reader.op, Activation | Binary | Formula):
+                pending += set(reader.outputs) - seen
+                seen.update(reader.outputs)
+            elif not isinstance(reader.op, Dequantize | MatMul | Reshape | Transpose):
+                return True
+    return False
+
+
 def _lower_conversion(op: Quantize | Dequantize, step: Step, tensors: Tensors) -> Lowered:
     """Converts on images where the floats are an image, or will be wanted as one."""
     (source,), (target,), kernel = step.inputs, step.outputs, type(op).__name__
@@ -42,7 +58,7 @@ def _lower_conversion(op: Quantize | Dequantize, step: Step, tensors: Tensors) -
     dtype = tensors[target if quantizes else source].dtype
     # Floats are transposed faster than bytes.
     is_wide = quantizes and len(shape) > 2 and shape[1] > MAX_PLANES
-    on_images = tensors.is_image(source) or (is_wide and target not in tensors.graph.outputs)
+    on_images = tensors.is_image(source) or (is_wide and _is_read_as_image(target, tensors))
     if on_images:
         ends = tensors.image(source), tensors.new_image(target)
     elif quantizes:
@@ -118,18 +134,35 @@ def _accepts_binary(op: Binary, step: Step, graph: Graph) -> Verdict:
 def _lower_binary(op: Binary, step: Step, tensors: Tensors) -> Lowered:
     if any(name in tensors.graph.constants for name in step.inputs):
         return _lower_table(op, step, tensors)
-    left, right = map(tensors.image, step.inputs)
-    target = tensors.new_image(step.outputs[0])
-    layer = tensors.builder.layer(
+    builder, result = tensors.builder, tensors[step.outputs[0]]
+    is_plain = all(
+        tensors[n].shape == result.shape and not tensors.has_image(n) for n in step.inputs
+    )
+    if (
+        in_rows := is_plain
+        and len(result.shape) > 2
+        and not _is_read_as_image(step.outputs[0], tensors)
+    ):
+        # The last axis stands for the channels, so that nothing is transposed.
+        rows = result.size // result.shape[-1], result.shape[-1], 1, 1
+        left, right, target = (builder.image(*rows[:2], result.dtype) for _ in range(3))
+        for name, image in zip(step.inputs, (left, right), strict=True):
+            tensors.to_image(name, image, rows)
+    else:
+        left, right = map(tensors.image, step.inputs)
+        target = tensors.new_image(step.outputs[0])
+    layer = builder.layer(
         "IntegerBinary",
         left=left,
         right=right,
         target=target,
-        plane=math.prod(tensors[step.outputs[0]].nchw[2:]),
+        plane=math.prod(result.nchw[2:]),
         combination=arguments.combination(step, tensors.graph),
     )
     accesses = (RowAccess.pixels(x) for x in (target, left, right) if x.pixels == target.pixels)
-    tensors.builder.spread_rows(layer, target.pixels, target.channels, *accesses)
+    builder.spread_rows(layer, target.pixels, target.channels, *accesses)
+    if in_rows:
+        tensors.from_image(step.outputs[0], target, rows)
     return Lowered(op.title)
 
 

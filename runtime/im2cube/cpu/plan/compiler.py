@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from im2cube.cpu.plan.bands import interleave_stages
 from im2cube.cpu.plan.builder import CpuBuilder
 from im2cube.cpu.plan.program import CpuBuffer, CpuProgram
+from im2cube.cpu.plan.scales import fuse_scales
 from im2cube.cpu.plan.tensors import Descriptor, Tensors
 from im2cube.cpu.target import MACS_PER_ELEMENT, Target
 from im2cube.execution.device import Observer, PlanStep, least_bytes, unobserved
@@ -36,6 +37,8 @@ def compile_graph(
     if fuse:
         graph = align_channels(graph, target.instruction_set.lanes, MACS_PER_ELEMENT)
         observer("align_channels", graph)
+        graph = fuse_scales(graph)
+        observer("fuse_scales", graph)
         graph = find_blocks(graph, REGISTRY.supports)
         observer("find_blocks", graph)
     weight_bytes = sum(step.op.weight_bytes(step) for step in graph.steps)

@@ -1,8 +1,9 @@
 """Holds each of a graph's tensors in the layouts and types that steps ask for."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
+from functools import cached_property
 from typing import NamedTuple, TypeAlias, TypeVar, cast
 
 import numpy as np
@@ -147,6 +148,15 @@ class Tensors:
         self._descriptors: dict[str, list[Descriptor]] = {}  # the one that was written comes first
         self.touched: dict[str, Descriptor] = {}  # of each tensor that this step uses
         self.inputs = {name: self.new_plain(name, self[name].dtype).buffer for name in graph.inputs}
+
+    @cached_property
+    def readers(self) -> Mapping[str, Sequence[Step]]:
+        """The steps that read each tensor, if any does."""
+        found: dict[str, list[Step]] = {}
+        for step in self.graph.steps:
+            for name in step.inputs:
+                found.setdefault(name, []).append(step)
+        return found
 
     def __getitem__(self, name: str) -> Tensor:
         return self.graph.tensors[name]

@@ -1,4 +1,4 @@
-"""Conv, DepthwiseConv and ConvTranspose, over one or two spatial axes. `volume.py` has three."""
+"""Conv, DepthwiseConv and ConvTranspose, and a 3-D conv. `volume.py` decomposes those of 3-D."""
 
 import math
 from dataclasses import dataclass, replace
@@ -14,7 +14,7 @@ from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.volume import conv_by_slices
 from im2cube.graph.ops.weighted import SUM_OF_PRODUCTS, Weighted
 from im2cube.model import DOMAIN, NodeContext, windows
-from im2cube.model.windows import Window
+from im2cube.model.windows import Slide, Window
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,6 +100,38 @@ class ConvTranspose(Weighted):
         return grouped.swapaxes(1, 2).reshape(len(self.bias), -1)
 
 
+@dataclass(frozen=True, eq=False)
+class VolumeConv(Weighted):
+    """A 3-D conv. A device that does not take it gets its decomposition instead."""
+
+    weight: Array  # [O, C / groups, kD, kH, kW]
+    bias: Array  # [O]
+    depth: Slide
+    window: Window  # over a slice
+    groups: int = 1
+    activation: Activation | None = None
+
+    @property
+    def title(self) -> str:
+        kind, plane = self.at_tap(0).brief_title.split()
+        return f"{kind} {self.depth.kernel}×{plane}"
+
+    def at_tap(self, tap: int) -> Conv:
+        """The conv of the slice under one tap of the depth, with the bias and the activation."""
+        return Conv(self.weight[:, :, tap], self.bias, self.window, self.groups, self.activation)
+
+    def reads_all(self, step: Step, graph: Graph) -> bool:
+        return False
+
+
+def _volume_conv(context: NodeContext) -> VolumeConv | None:
+    if len(context.shape()) != 5 or not context.has_constant_weights:
+        return None
+    (depth, *plane), weight = windows.conv_slides(context), as_float32(context.value(1))
+    bias = as_float32(context.value(2)) if context.has(2) else np.zeros(len(weight), np.float32)
+    return VolumeConv(weight, bias, depth, windows.to_window(plane), windows.conv_groups(context))
+
+
 def _conv(context: NodeContext) -> Imported:
     groups = windows.conv_groups(context)
     transposed = context.node.op_type == "ConvTranspose"
@@ -118,7 +150,15 @@ def _conv(context: NodeContext) -> Imported:
 
 
 ONNX_OPS = (
-    OnnxOp("Conv", image_axes, SUM_OF_PRODUCTS, _conv, conv_by_slices, is_parametric=True),
+    OnnxOp(
+        "Conv",
+        image_axes,
+        SUM_OF_PRODUCTS,
+        _conv,
+        conv_by_slices,
+        is_parametric=True,
+        whole=_volume_conv,
+    ),
     OnnxOp("ConvTranspose", image_axes, SUM_OF_PRODUCTS, _conv, conv_by_slices, is_parametric=True),
     OnnxOp("DepthwiseConv", image_axes, SUM_OF_PRODUCTS, _conv, domain=DOMAIN, is_parametric=True),
 )

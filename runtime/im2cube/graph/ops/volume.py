@@ -23,7 +23,7 @@ def _as_volume(emit: Emit, slices: str, shape: Shape) -> None:
     emit("Transpose", emit("Reshape", slices, (batch, depth, channels, *plane)), perm=[*_SWAP, 4])
 
 
-def _slices_read(slide: Slide, size: int, transposed: bool) -> Array:
+def slices_read(slide: Slide, size: int, transposed: bool = False) -> Array:
     """The input's slice under each tap of each output slice, or `size` for one of zeros."""
     outputs, taps = np.arange(slide.count), np.arange(slide.kernel)[:, np.newaxis] * slide.dilation
     if transposed:
@@ -79,7 +79,7 @@ def conv_by_slices(context: NodeContext, emit: Emit) -> None:
         y = conv(volume, sizes, [depth, Slide(count=sizes[1])], context.value(1)[..., 0], *bias)
         emit("Reshape", y, result)
         return
-    reads, taps = _slices_read(depth, shape[2], transposed), depth.kernel
+    reads, taps = slices_read(depth, shape[2], transposed), depth.kernel
     if groups > 1:
         parts = (of_slices(reads[at : at + 1], weights[at], *bias[at:]) for at in range(taps))
         y = reduce(partial(emit, "Add"), parts)

@@ -6,16 +6,29 @@ form that no device could run.
 """
 
 from collections import ChainMap
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from im2cube.common.arrays import FLOAT32, Array
-from im2cube.graph import AFTER_UNKNOWN, Graph, HostOperator, Step
+from im2cube.graph import AFTER_UNKNOWN, Graph, HostOperator, OnnxOp, Step
 from im2cube.graph.registry import import_or_raise, onnx_op
 from im2cube.model import Evaluate, Names, Node, NodeContext, Tensor, Unhandled, blame
 from im2cube.model.emitter import Replacement
+
+
+def keep_whole(graph: Graph, supports: Callable[[Step, Graph], object]) -> Graph:
+    """The graph with one step for each node that would be decomposed, if a device `supports` it."""
+    nodes, steps = {node.name: node for node in graph.nodes}, []
+    for step in graph.steps:
+        node, whole = nodes[step.nodes[0]], None
+        if (op := _declaration(step, node, graph.tensors)) and op.whole:
+            whole = op.whole(NodeContext(node, graph.tensors, graph.constants))
+        own = whole and replace(step, op=whole, inputs=node.inputs[:1])
+        steps.append(own if own and supports(own, graph) else step)
+    return replace(graph, steps=tuple(steps))
 
 
 def decompose(graph: Graph, evaluate: Evaluate) -> Graph:
@@ -25,14 +38,8 @@ def decompose(graph: Graph, evaluate: Evaluate) -> Graph:
     decomposed = {}
     for step in graph.steps:
         node, replacement = nodes[step.nodes[0]], [step]
-        op = onnx_op(node)
-        if (
-            isinstance(step.op, HostOperator)
-            and step.op.reason != AFTER_UNKNOWN
-            and op
-            and op.decomposition
-            and _is_plain(node, tensors)
-        ):
+        op = _declaration(step, node, tensors)
+        if op and op.decomposition:
             emitter = _Decomposition(node, tensors, constants, evaluate)
             try:
                 with blame(node):
@@ -40,14 +47,20 @@ def decompose(graph: Graph, evaluate: Evaluate) -> Graph:
                     decomposed[node.name], replacement = emitter.commit()
             except Unhandled as unhandled:
                 if unhandled.reason != Unhandled.NO_DETAIL:
-                    replacement = [replace(step, op=replace(step.op, reason=unhandled.reason))]
+                    replacement = [replace(step, op=HostOperator(node.op_type, unhandled.reason))]
         steps += replacement
     return replace(
         graph, steps=tuple(steps), tensors=tensors, constants=constants, decomposed=decomposed
     )
 
 
-def _is_plain(node: Node, tensors: dict[str, Tensor]) -> bool:
+def _declaration(step: Step, node: Node, tensors: Mapping[str, Tensor]) -> OnnxOp | None:
+    """The declaration of a node, if its step is one for the host that may be replaced."""
+    is_open = isinstance(step.op, HostOperator) and step.op.reason != AFTER_UNKNOWN
+    return onnx_op(node) if is_open and _is_plain(node, tensors) else None
+
+
+def _is_plain(node: Node, tensors: Mapping[str, Tensor]) -> bool:
     """Whether a node has one output, and all its tensors are numbers of known shapes."""
     used = (tensors[name] for name in node.reads + node.writes)
     return len(node.writes) == 1 and not any(tensor.dtype.hasobject for tensor in used)

@@ -72,7 +72,8 @@ class _WeightScales:
             return step
         constants = ChainMap({node.inputs[1]: scales}, self._graph.constants)  # type: ignore[arg-type]
         imported = import_node(NodeContext(node, self._graph.tensors, constants))
-        assert imported and isinstance(imported.op, Weighted)
+        if not (imported and isinstance(imported.op, Weighted)):  # a 3-D conv stays in floats
+            return step
         rows = step.op.by_channel(imported.op.weight)
         if not rows.size or (rows != rows[:, :1]).any():
             return step

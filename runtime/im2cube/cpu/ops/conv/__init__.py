@@ -1,7 +1,9 @@
 """Chooses the kernel for each Conv, ConvTranspose, Affine and block of convs."""
 
+from dataclasses import replace
+
 from im2cube.cpu.ops.accepts import floats, integers
-from im2cube.cpu.ops.conv import block, col2im, dense, direct, phases, transposed, winograd
+from im2cube.cpu.ops.conv import block, col2im, dense, direct, phases, transposed, volume, winograd
 from im2cube.cpu.ops.conv.integer import CpuIntegerConv, is_direct
 from im2cube.cpu.ops.conv.problem import CpuConv
 from im2cube.cpu.plan.program import CpuBuffer, Image
@@ -9,7 +11,7 @@ from im2cube.cpu.plan.tensors import Tensors
 from im2cube.graph import Graph, Step
 from im2cube.graph.ops.affine import Affine
 from im2cube.graph.ops.block import Block
-from im2cube.graph.ops.conv import Conv, ConvTranspose
+from im2cube.graph.ops.conv import Conv, ConvTranspose, VolumeConv
 from im2cube.graph.rounding import Rounding
 from im2cube.lowering import Lowered, Lowering, Refusal, Verdict
 from im2cube.lowering.requantization import rounding_of
@@ -18,6 +20,21 @@ from im2cube.lowering.requantization import rounding_of
 def _lower_floats(op: Conv, step: Step, tensors: Tensors) -> Lowered:
     conv = CpuConv.of(op, step, tensors)
     source, target = dense.source_of(op, step, tensors), tensors.new_image(step.outputs[0])
+    return _add_stage(conv, source, target)
+
+
+def _lower_volume(op: VolumeConv, step: Step, tensors: Tensors) -> Lowered:
+    if not volume.is_flat(op):
+        return volume.lower(op, step, tensors)
+    if (plane := op.at_tap(0)).is_pointwise:
+        return replace(_lower_floats(plane, step, tensors), operator=op.title)
+    conv = volume.conv_of(op, step, tensors, tensors[step.inputs[0]].shape[0] * op.depth.count)
+    source, target = tensors.image(step.inputs[0]), tensors.new_image(step.outputs[0])
+    return replace(_add_stage(conv, source, target), operator=op.title)
+
+
+def _add_stage(conv: CpuConv, source: Image | CpuBuffer, target: Image) -> Lowered:
+    op = conv.op
     if isinstance(source, CpuBuffer):
         return Lowered(op.brief_title, dense.add_stage(conv, source, target))
     if tile := winograd.choose_tile(conv):
@@ -56,6 +73,7 @@ def _lower_affine(op: Affine, step: Step, tensors: Tensors) -> Lowered:
 LOWERINGS = (
     Lowering(Affine, _lower_affine, _accepts_affine),
     Lowering(Conv, _lower_floats, floats),
+    Lowering(VolumeConv, _lower_volume, volume.accepts),
     Lowering(ConvTranspose, transposed.lower, floats),
     Lowering(Block, block.lower, block.accepts),
     Lowering(Conv, _lower_integers, _accepts_integers, quantized=True),
