@@ -88,6 +88,23 @@ def test_layers_that_agree_on_a_split_pay_no_barrier():
     assert 3 <= round(paid) <= stages - 6
 
 
+@pytest.mark.parametrize("unit", ["cube", "vector"])
+def test_stages_on_one_kind_of_core_do_not_wait_for_the_other(unit, monkeypatch):
+    chip = CHIPS["Ascend910B2"]
+    slow = replace(chip, model=replace(chip.model, pair_flag_latency=50 * chip.mhz))
+    monkeypatch.setitem(CHIPS, chip.name, slow)
+
+    def hops(layers):
+        net = Net()
+        x = net.input((1, 16, 24, 24))
+        for _ in range(layers):
+            x = net.conv(x, 16, 16, 3) if unit == "cube" else net.MaxPool(x, kernel_shape=[3, 3])
+        assert_matches(net, guard=False)
+        return modelled_us(net) // 50
+
+    assert hops(4) == hops(1)
+
+
 def test_branches_advance_together_and_share_their_barriers():
     def barriers_paid(branches):
         net = Net()

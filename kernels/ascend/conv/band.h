@@ -1,6 +1,7 @@
 // The left matrix: a band of the input goes from GM to L1, and Load3D unfolds it into L0A.
 #pragma once
 
+#include "../common/barrier.h"
 #include "items.h"
 #include "tiles.h"
 
@@ -17,6 +18,8 @@ public:
           flags_(tiling.buffers) {}
 
     __aicore__ inline void Close() { flags_.Close(); }
+
+    __aicore__ inline void AwaitBeforeLoad(BarrierScope scope) { barrier_ = scope; }
 
     // Loads some planes of an item's band into L1, unless they are there.
     __aicore__ inline void Fetch(const ConvItem& item, const Interval& planes) {
@@ -81,6 +84,10 @@ private:
         planeSize_ = y.inside.count * x.inside.count * c0_;
         flags_.Next();
         l1_.Swap();
+        if (barrier_ != BarrierScope::NONE) {
+            Barrier(barrier_);
+            barrier_ = BarrierScope::NONE;
+        }
         if (tiling_.source == ConvSource::MATRIX) {
             CopyMatrix(planes, x.inside);
         } else {
@@ -126,6 +133,7 @@ private:
     GlobalTensor<T> input_;
     Buffers<TPosition::A1, T> l1_;
     PingPong<HardEvent::MTE2_MTE1, HardEvent::MTE1_MTE2, 0> flags_;
+    BarrierScope barrier_ = BarrierScope::NONE;  // that is still to be waited at
     // What the newest buffer holds.
     uint32_t band_ = NOTHING;
     uint32_t firstPlane_ = 0;

@@ -39,6 +39,9 @@ public:
 
     __aicore__ inline void Prefetch(const ConvItem& item) { weights_.Fetch(item, 0); }
 
+    // Puts a barrier off until the first band's load is ready to be issued.
+    __aicore__ inline void AwaitBeforeInput(BarrierScope scope) { band_.AwaitBeforeLoad(scope); }
+
     __aicore__ inline void Compute(const ConvItem& item) {
         const Interval groups = item.Groups();
         const uint32_t firstPlane = groups.first * tiling_.groupPlanes;

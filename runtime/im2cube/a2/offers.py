@@ -18,6 +18,7 @@ from im2cube.common.arrays import FLOAT16, DType
 from im2cube.common.options import Options
 from im2cube.graph import Graph, Operator, Step
 from im2cube.graph.ops.activation import Activation
+from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.pool import GlobalAverage
 from im2cube.lowering import Lowered, Lowering, Verdict
@@ -94,6 +95,10 @@ class OfferContext:
         """The time of a stage that has next to no work."""
         return _SMALL_STEP_US * self.chip.mhz
 
+    def idle_cube_cycles(self, step: Step) -> float:
+        """How long the Cube cores are sure to be free before a step, while its input is gated."""
+        return self.barrier_cycles if self.options.fuse and step.inputs[0] in self._gated else 0
+
     def steps_of(self, *kinds: type[_Op]) -> Iterator[tuple[int, Step, _Op]]:
         """The steps of these operators, each with its index in the graph and its operator."""
         for index, step in enumerate(self.graph.steps):
@@ -125,6 +130,10 @@ class OfferContext:
             odd = [each for each in found if each.by == "planes" and each.size % 2]
             found += (replace(each, size=each.size + 1) for each in odd)
         return [None, *found]
+
+    @cached_property
+    def _gated(self) -> set[str]:
+        return {step.outputs[0] for _, step, op in self.steps_of(Binary) if op == Binary("mul")}
 
     @cached_property
     def _has_integers(self) -> bool:

@@ -61,14 +61,19 @@ def scopes(stages: Sequence[Stage]) -> list[str]:
     return ["group" if wave.stages > 1 else "all_cores" for wave in waves]
 
 
-def entry(stage: Stage, scope: str, offsets: Mapping[Buffer, int]) -> bytes:
+def entry(
+    stage: Stage, scope: str, following: Stage | None, offsets: Mapping[Buffer, int]
+) -> bytes:
     """A stage's bytes in the table that `chain` reads. `scope` is of the barrier after it."""
     kernel = kernels()[str(stage.kernel)]
-    head = headers().pack(
-        "StageTiling",
-        {"kind": kernel.stage_kind, "barrier": scope, "isCubeOnly": kernel.kind == "cube"},
-    )
-    return head + kernel.pack(stage.resolved(offsets))
+    next_kind = kernels()[str(following.kernel)].kind if following else None
+    head = {
+        "kind": kernel.stage_kind,
+        "barrier": scope,
+        "isCubeOnly": kernel.kind == "cube",
+        "isNextAlike": kernel.kind == next_kind != "mix",
+    }
+    return headers().pack("StageTiling", head) + kernel.pack(stage.resolved(offsets))
 
 
 def entry_size(stage: Stage) -> int:

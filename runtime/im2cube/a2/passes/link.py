@@ -6,7 +6,7 @@ share memory when their lives do not overlap.
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
-from itertools import accumulate, groupby
+from itertools import accumulate, groupby, zip_longest
 
 from im2cube.a2.builder import Builder, PendingStep
 from im2cube.a2.passes import barriers
@@ -131,9 +131,12 @@ def _plan_arena(
     offsets |= {buffer: len(constants) + at for buffer, at in (pinned | living).items()}
 
     contents = {} if shared else {buffer: buffer.constant or b"" for buffer in weights}
-    for slot, after in zip(slots, [*(slot.scope for slot in slots[1:]), "none"], strict=False):
+    for slot, after in zip_longest(slots, slots[1:]):
         if slot.table:
-            contents[slot.table] = barriers.entry(slot.stage, after, offsets)
+            scope, following = (
+                (after.scope, after.stage) if after and after.table else ("none", None)
+            )
+            contents[slot.table] = barriers.entry(slot.stage, scope, following, offsets)
     for buffer, data in contents.items():
         constants[offsets[buffer] : offsets[buffer] + len(data)] = data
     filled = constants[: shared.used] if shared else bytes(constants)

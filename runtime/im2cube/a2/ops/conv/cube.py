@@ -134,7 +134,8 @@ def cube_choices(
     for split in splits or context.splits(result, cuts_row=cuts_row):
         reads = input_split(conv, split)
         wait = prefetch_cycles(reads, chip, options)
-        if not (found := best_tiles(problem, chip, options.buffers, epilogue, split, wait)):
+        lead = max(wait, context.idle_cube_cycles(step))
+        if not (found := best_tiles(problem, chip, options.buffers, epilogue, split, lead)):
             continue
         tiles, cycles = found
         if is_vector(result) and _ends_model(step, context.graph):
@@ -145,7 +146,7 @@ def cube_choices(
         cores, _ = tiles.shares(problem, chip.cube_cores)
         groups = {Code("conv", source.dtype, _INSTRUCTIONS): cores}
         yield CubeChoice(
-            tiles, split, reads, cycles, 0 if wait else first_panel, groups, bool(epilogue)
+            tiles, split, reads, cycles, 0 if lead else first_panel, groups, bool(epilogue)
         )
 
 
