@@ -119,14 +119,16 @@ struct Strided {
 // Consecutive rows that differ only along the last of their axes, and so are evenly spaced.
 struct RowRun {
     const RowAxes& axes;
-    Index first[kMaxRank]{};  // the index of the first row on each axis
+    Index first[kMaxRank];  // the index of the first row on each axis
     Index rows;
 
     // The longest run that begins at `row` and stops by `end`.
     RowRun(const RowAxes& of, Index row, Index end) : axes(of), rows(end - row) {
-        for (Index axis = axes.rank; axis--; row /= axes.shape[axis]) {
-            first[axis] = row % axes.shape[axis];
-        }
+        Index axis = axes.rank;
+        do {  // the compiler cannot know that there is an axis
+            first[axis - 1] = row % axes.shape[axis - 1];
+            row /= axes.shape[axis - 1];
+        } while (--axis);
         rows = std::min(rows, axes.shape[axes.rank - 1] - first[axes.rank - 1]);
     }
 

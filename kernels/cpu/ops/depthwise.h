@@ -218,12 +218,19 @@ void filter_columns(const DepthwiseRow& row, Index out_down) {
                     UNROLL for (int k = 1; k < Count; ++k) {
                         inputs[k] = input(k - 1);
                     }
-                    for (Index i = 0; i < s.kernel_height; ++i) {
+                    const auto add_tap = [&](Index i) LAMBDA_INLINE {
                         const Vec weight = load(weights + i * down + j * kLanes);
                         UNROLL for (int k = 0; k < Count; ++k) {
                             inputs[k] = k + 1 < Count ? inputs[k + 1] : input(i + k);
                             sums[k] = multiply_add(inputs[k], weight, sums[k]);
                         }
+                    };
+                    if (s.kernel_height == 3) {  // unrolled, the inputs need not move
+                        add_tap(0), add_tap(1), add_tap(2);
+                        continue;
+                    }
+                    for (Index i = 0; i < s.kernel_height; ++i) {
+                        add_tap(i);
                     }
                 }
                 if (group > 1) {

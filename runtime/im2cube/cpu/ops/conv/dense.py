@@ -3,7 +3,7 @@
 from im2cube.common.arrays import BFLOAT16, FLOAT32, Array, DType
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.cpu.ops.conv.integer import CpuIntegerConv
-from im2cube.cpu.ops.conv.problem import TILE_ROWS, TILE_VECTORS, CpuConv, pack
+from im2cube.cpu.ops.conv.problem import MIN_LINE, TILE_ROWS, TILE_VECTORS, CpuConv, pack
 from im2cube.cpu.plan.builder import cut
 from im2cube.cpu.plan.program import NO_BUFFER, CpuBuffer, Image, Piece, Range, RowAccess, Rowwise
 from im2cube.cpu.plan.tensors import MAX_PLANES, Tensors
@@ -34,7 +34,8 @@ def _columns(conv: CpuConv) -> str:
         return "windows_of_pixels"
     if conv.op.is_pointwise:
         return "in_place"
-    repays = conv.is_small and conv.group_outputs >= UNFOLDED_OUTPUTS
+    is_small = max(conv.slide.out_height, conv.slide.out_width) < MIN_LINE
+    repays = is_small and conv.group_outputs >= UNFOLDED_OUTPUTS
     return "unfolded" if repays or conv.step.types.weight != FLOAT32 else "windows_of_pixels"
 
 

@@ -18,6 +18,7 @@ from im2cube.cpu.target import CACHE_LINE
 
 WINDOW_BYTES = 32 * 1024
 TALL_KERNEL = 8  # rows; with so many, upright tiles gain by loading each input once
+NARROW_PLANE = 14  # pixels across; the border then cuts short most tiles of a matrix product
 MOST_TURNS = 8  # channels in a group of the depthwise kernel
 COLUMN_ROWS = abi.constants()["kColumnRows"]
 _TAP_BYTES = ctypes.sizeof(abi.headers().struct("DepthwiseTap"))
@@ -36,7 +37,8 @@ def _fills_lanes(conv: CpuConv) -> bool:
     """Whether each group is one vector, and upright tiles suit it better than a matrix product."""
     op, lanes = conv.op, conv.builder.lanes
     is_vector = op.groups > 1 and op.weight.shape[:2] == (op.groups * lanes, lanes)
-    return is_vector and lanes <= MOST_TURNS and rows_together(conv) > 1
+    is_narrow = conv.slide.out_width <= NARROW_PLANE
+    return is_vector and lanes <= MOST_TURNS and is_narrow and rows_together(conv) > 1
 
 
 def _unaligned_groups(conv: CpuConv, source: Image, target: Image) -> str:
@@ -73,9 +75,8 @@ def rows_together(conv: CpuConv) -> int:
     """The output rows that the depthwise kernel is best given at a time."""
     slide = conv.slide
     slides = slide.stride_y == slide.dilation_y == 1 and conv.dtype == FLOAT32
-    is_grouped = conv.op.weight.shape[1] > 1 and slide.kernel_height > 1
-    # On a small plane, most tiles along a row would meet the border, in each turn of a group.
-    pays = slide.kernel_height >= TALL_KERNEL or (is_grouped and conv.is_small)
+    is_grouped = conv.op.weight.shape[1] > 1 and slide.kernel_height >= 3
+    pays = slide.kernel_height >= TALL_KERNEL or is_grouped
     return COLUMN_ROWS if slides and pays else 1
 
 

@@ -84,11 +84,6 @@ class CpuConv:
         return self.builder.padded(len(self.op.weight) // self.op.groups)
 
     @property
-    def is_small(self) -> bool:
-        """Whether its plane of outputs is so small that the border cuts most tiles short."""
-        return bool(max(self.slide.out_height, self.slide.out_width) < MIN_LINE)
-
-    @property
     def is_lanewise(self) -> bool:
         """Whether each group keeps to a few lanes of one vector, as the depthwise kernel needs."""
         (outputs, inputs), lanes = self.op.weight.shape[:2], self.builder.lanes
