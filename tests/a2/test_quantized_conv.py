@@ -1,5 +1,7 @@
 """Quantized convs, matrix products and blocks on the Cube."""
 
+from functools import partial
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, settings
@@ -128,6 +130,8 @@ def blocks(draw):
     size = [(length + draw(st.integers(0, 18))) << (first == "stem") for length in kernel]
     channels = {"pointwise": draw(st.integers(1, 70)), "stem": 3, "none": inner}[first]
     net = ExactNet(draw(SIGNS), seed=draw(st.integers(0, 99)))
+    # Less these zero points, a few weights leave int8, or many do.
+    net.qconv = partial(net.qconv, zero_point=draw(st.sampled_from([None, 127, 170])))
 
     y = net.pair(net.input((draw(st.integers(1, 2)), channels, *size)))
     if first != "none":
@@ -151,6 +155,24 @@ def test_any_valid_tiling_gives_the_same_block(case, buffers, seed):
         steps = assert_matches(*case, buffers=buffers)
     assert {step.precision for step in steps} == {"int8"}
     assume(any(", " in step.operator for step in steps))
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("projects", [False, True])
+def test_a_few_weights_outside_int8_stay_in_the_block(projects, seed, monkeypatch):
+    monkeypatch.setattr(block, "best_block_tiles", any_block_tiles(seed))
+    net = ExactNet()
+
+    def conv(x, shape, places, **attributes):
+        values = net.rng.integers(60, 140, shape, np.uint8)
+        values[places] = 255
+        weight = net.DequantizeLinear(values, np.float32(2**-9), np.uint8(100))
+        return net.pair(net.Conv(x, weight, **attributes))
+
+    y = conv(net.pair(net.input((2, 40, 9, 18))), (170, 40, 1, 1), np.s_[[40, 169], 35])
+    y = conv(y, (170, 1, 3, 3), np.s_[[3, 100], 0, 2], group=170, pads=[1] * 4)
+    y = conv(y, (40, 170, 1, 1), np.s_[33, [70, 165]]) if projects else y
+    assert len(assert_matches(net, y, barrier_us=20)) == 1
 
 
 def test_narrow_images_go_through_a_block_in_pairs(monkeypatch):

@@ -5,7 +5,7 @@
 
 namespace im2cube {
 
-template <typename Types>
+template <typename Types, bool HAS_RESTS>
 class BlockConvs {
     using T = typename Types::Input;
     using Sum = typename Types::Accumulator;
@@ -17,7 +17,8 @@ public:
     __aicore__ inline BlockConvs(const FusedBlockTiling& tiling, Tiles& tiles,
                                  const BlockConstants<Types>& constants,
                                  const BlockOutput<Types>& output)
-        : expand_(tiling.expand),
+        : tiling_(tiling),
+          expand_(tiling.expand),
           filter_(tiling.filter),
           project_(tiling.project),
           tiles_(tiles),
@@ -43,14 +44,17 @@ public:
         window.kExtension = expand_.channels * expand_.y.kernel * expand_.x.kernel;
         const uint32_t columns = planes.count * C0;
         const uint32_t depth = DivUp(expand_.usedDepth, C0);
+        bool hasRest = false;
         for (uint32_t first = 0; first < pixels; first += expand_.tilePixels) {
             const uint32_t count = MinOf(expand_.tilePixels, pixels - first);
             const uint32_t rows = RoundUp(count, FRACTAL_ROWS);
             tiles_.NextStep();
             const LocalTensor<Sum> sum = tiles_.NextSum();
-            if (first == 0) {
+            if (first == 0 || (HAS_RESTS && hasRest)) {
                 tiles_.LoadRight(constants_.weights[planes.first * depth * C0 * C0],
                                  planes.count * depth * PLANE_FRACTALS);
+            }
+            if (first == 0) {
                 tiles_.LoadBias(constants_.bias[planes.first * C0], columns);
                 tiles_.LoadScales(constants_.Scales(planes.first * C0), columns);
             }
@@ -65,6 +69,18 @@ public:
                     PipeBarrier<PIPE_M>();
                 }
                 tiles_.MultiplyAdd(sum, product);
+            }
+            for (uint32_t i = 0; i < RestCount(tiling_.expandRest); ++i) {
+                if (const uint32_t at = PlaceOf(tiling_.expandRest, i, planes.first);
+                    at < planes.count) {
+                    tiles_.NextStep();
+                    tiles_.LoadRight(
+                        constants_.weights[tiling_.expandRest.weights + i * depth * C0 * C0],
+                        depth * PLANE_FRACTALS);
+                    LoadData<T, KEEP_REGISTERS>(tiles_.NewLeft(), input, window);
+                    AddRest(sum[at * rows * C0], Tiles::Product(product.m, C0, product.k));
+                    hasRest = true;
+                }
             }
             tiles_.Summed();
             Tiles::Store(dst[first * C0], pixels, sum, {count, columns, rows}, expand_.relu);
@@ -83,6 +99,7 @@ public:
         for (uint32_t done = 0; done < planes.count; done += filter_.tilePlanes) {
             const uint32_t plane = planes.first + done;
             const uint32_t count = MinOf(filter_.tilePlanes, planes.count - done);
+            bool hasRest = false;
             for (uint32_t row = 0; row < band.output.count; row += filter_.tileRows) {
                 const uint32_t rows = MinOf(filter_.tileRows, band.output.count - row);
                 tiles_.NextStep();
@@ -95,7 +112,7 @@ public:
                 // A tile of several steps' planes has all of the band's rows.
                 for (uint32_t part = 0, k = 0;; tiles_.NextStep()) {
                     const uint32_t some = MinOf(filter_.stepPlanes, count - part);
-                    if (row == 0 || filter_.stepDepth < PassDepth()) {
+                    if (row == 0 || (HAS_RESTS && hasRest) || filter_.stepDepth < PassDepth()) {
                         LoadTaps({plane + part, some}, k);
                     }
                     if (row + k == 0) {
@@ -104,7 +121,7 @@ public:
                     }
                     UnfoldRows(src[(done + part) * srcPitch], srcPitch, some, {row, rows}, k);
                     tiles_.Loaded();
-                    SumTaps(sums[part * m * C0], some, rows, k);
+                    SumTaps(sums[part * m * C0], some, rows, k == 0);
                     k += filter_.stepDepth;
                     if (k == PassDepth()) {
                         k = 0;
@@ -112,6 +129,12 @@ public:
                         if (part == count) {
                             break;
                         }
+                    }
+                }
+                for (uint32_t i = 0; i < RestCount(tiling_.filterRest); ++i) {
+                    if (const uint32_t at = PlaceOf(tiling_.filterRest, i, plane); at < count) {
+                        FilterRest(sums[at * m * C0], src[(done + at) * srcPitch], {row, rows}, i);
+                        hasRest = true;
                     }
                 }
                 tiles_.Summed();
@@ -156,9 +179,50 @@ public:
             }
             tiles_.MultiplyAdd(sum, product);
         }
+        for (uint32_t i = 0; i < RestCount(tiling_.projectRest); ++i) {
+            if (const uint32_t at = PlaceOf(tiling_.projectRest, i, planes.first);
+                at < planes.count) {
+                tiles_.NextStep();
+                tiles_.LoadRight(constants_.weights[tiling_.projectRest.weights + i * C0 * columns],
+                                 columns / FRACTAL_ROWS);
+                window.channelSize = window.kExtension = C0;
+                LoadData<T, KEEP_REGISTERS>(tiles_.NewLeft(), src[at * pixels * C0], window);
+                AddRest(sum, Tiles::Product(pixels, columns, C0));
+            }
+        }
     }
 
 private:
+    __aicore__ static inline uint32_t RestCount(const RestTiling& rest) {
+        return HAS_RESTS ? rest.count : 0;
+    }
+
+    // How far a rest's plane lies after one of the slice's. One before it wraps to a large number.
+    __aicore__ inline uint32_t PlaceOf(const RestTiling& rest, uint32_t index,
+                                       uint32_t plane) const {
+        return rest.planes[index] - output_.FirstPlane() - plane;
+    }
+
+    __aicore__ inline void AddRest(const LocalTensor<Sum>& sum, const MmadParams& product) {
+        tiles_.Loaded();
+        PipeBarrier<PIPE_M>();
+        tiles_.MultiplyAdd(sum, product);
+    }
+
+    // The depthwise conv's second pass over one plane.
+    __aicore__ inline void FilterRest(const LocalTensor<Sum>& sums, const LocalTensor<T>& image,
+                                      const Interval& rows, uint32_t index) {
+        uint32_t first =
+            tiling_.filterRest.weights + index * filter_.y.kernel * filter_.x.kernel * C0 * C0;
+        for (uint32_t k = 0; k < PassDepth(); k += filter_.stepDepth, first += filter_.stepSize) {
+            tiles_.NextStep();
+            tiles_.LoadRight(constants_.weights[first], filter_.stepSize / (FRACTAL_ROWS * C0));
+            UnfoldRows(image, 0, 1, rows, k);
+            tiles_.Loaded();
+            SumTaps(sums, 1, rows.count, false);
+        }
+    }
+
     // The depth of the taps that one pass multiplies by.
     __aicore__ inline uint32_t PassDepth() const {
         return filter_.loadTaps * filter_.x.kernel * C0;
@@ -209,7 +273,7 @@ private:
     // Multiplies the unfolded rows by their taps. The planes take turns within each pass, so that
     // they share its wait for the pass before.
     __aicore__ inline void SumTaps(const LocalTensor<Sum>& sums, uint32_t planes, uint32_t rows,
-                                   uint32_t k) {
+                                   bool isFirst) {
         const uint32_t m = rows * filter_.pitch;
         const MmadParams product = Tiles::Product(m, C0, filter_.stepDepth);
         const uint32_t passes = filter_.evenPasses + filter_.oddPasses;
@@ -218,7 +282,7 @@ private:
         const uint32_t leftPitch =
             (HeldRows(rows, filter_.evenPasses) + HeldRows(rows, filter_.oddPasses)) * rowSize;
         uint32_t pass = 0;
-        if (k == 0) {
+        if (isFirst) {
             LocalTensor<Sum> sum = sums, bias = tiles_.Bias();
             LocalTensor<T> left = tiles_.Left();
             auto right = tiles_.Right();
@@ -251,6 +315,7 @@ private:
         }
     }
 
+    const FusedBlockTiling& tiling_;
     const ExpandTiling& expand_;
     const FilterTiling& filter_;
     const ProjectTiling& project_;

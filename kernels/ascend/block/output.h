@@ -22,6 +22,8 @@ public:
                                   uint32_t firstPlane)
         : tiling_(tiling), output_(InArena<T>(arena, tiling.output)), firstPlane_(firstPlane) {}
 
+    __aicore__ inline uint32_t FirstPlane() const { return firstPlane_; }
+
     // Stores some rows of sums. `planes` count from the first of the core's slice.
     __aicore__ inline void Store(const LocalTensor<typename Types::Accumulator>& sums,
                                  uint32_t image, const Interval& planes, const Interval& rows,

@@ -8,6 +8,16 @@
 
 namespace im2cube {
 
+constexpr uint32_t MOST_RESTS = 4;
+
+// What int8 cannot hold of a conv's weights, once their zero point is off. Few are that large, so
+// only the inner planes that have any get a second pass.
+struct RestTiling {
+    uint32_t weights;  // for each such plane, laid out as one plane's own are
+    uint16_t count;
+    uint16_t planes[MOST_RESTS];
+};
+
 // The expanding conv: a pointwise one, or one of any window over four channels.
 struct ExpandTiling {
     AxisTiling y;
@@ -83,7 +93,7 @@ struct BlockEpilogueTiling {
 // not project may also be cut into slices of its inner planes, and then a core keeps to one slice.
 struct FusedBlockTiling {
     uint64_t input;
-    uint64_t weights;  // for each slice: the weights of each conv in turn, and the epilogue's
+    uint64_t weights;  // for each slice: each conv's in turn, and the epilogue's. Rests come third.
     uint64_t bias;     // in that order too; then Fixpipe's scales likewise, if quantized
     uint64_t addend;
     uint64_t output;
@@ -97,8 +107,9 @@ struct FusedBlockTiling {
     uint32_t weightSize;  // of a slice
     uint32_t earlySize;   // what loads ahead of the first band: all, or up to the projection
     uint32_t inputSize;   // of a band
-    uint16_t biasSize;    // without the scales
-    uint16_t planes;      // between the convs
+    uint16_t hasRests;
+    uint16_t biasSize;  // without the scales
+    uint16_t planes;    // between the convs
     uint16_t slicePlanes;
     uint16_t sliceCores;
     uint16_t chunkPlanes;  // planes that go through the convs together
@@ -113,6 +124,9 @@ struct FusedBlockTiling {
     ProjectTiling project;
     BlockEpilogueTiling epilogue;
     EpilogueTiling vector;
+    RestTiling expandRest;
+    RestTiling filterRest;
+    RestTiling projectRest;
 };
 
 // The rows of an item in each tensor.

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import accumulate
 from typing import Any
 
 import numpy as np
@@ -78,7 +79,8 @@ def _offers(
                 mixes_groups=mixes_groups(block.depthwise, step),
                 saturates=block.scaling.saturates,
             )
-            groups = {Code("fused_block", step.types.input, _INSTRUCTIONS): int(tiles.cores)}
+            kernel = "fused_block with rests" if any(block.problem.rests) else "fused_block"
+            groups = {Code(kernel, step.types.input, _INSTRUCTIONS): int(tiles.cores)}
             yield Offer(
                 index,
                 (own,),
@@ -172,6 +174,12 @@ def _fields(block: FusedConvs, tiles: BlockTiles) -> dict[str, Any]:
     depth = problem.input_channels * problem.input_y.kernel * problem.input_x.kernel
     if block.expand and not problem.is_stem:
         depth = block.expand.weight.shape[1]
+    first = planes * (problem.expand_depth + problem.taps) * problem.c0**2
+    *starts, project = accumulate((n * fractal for n in problem.rest_fractals), initial=first)
+    rests = [
+        {"weights": start, "count": len(rest.planes), "planes": rest.planes}
+        for start, rest in zip(starts, block.rests, strict=True)
+    ]
     return {
         "items": tiles.items,
         "coreItems": tiles.core_items,
@@ -185,6 +193,8 @@ def _fields(block: FusedConvs, tiles: BlockTiles) -> dict[str, Any]:
         "chunkPlanes": tiles.chunk_planes,
         "sumSize": int(tiles.sum_fractals) * FRACTAL_ROWS**2,
         "saturates": block.scaling.saturates,
+        **dict(zip(("expandRest", "filterRest", "projectRest"), rests, strict=True)),
+        "hasRests": any(problem.rests),
         "buffers": tiles.buffers,
         "mixed": problem.vector is not None,
         "averages": problem.averages,
@@ -226,7 +236,7 @@ def _fields(block: FusedConvs, tiles: BlockTiles) -> dict[str, Any]:
             "zeroPoint": pad_value(block.depthwise),
         },
         "project": {
-            "weights": planes * (problem.expand_depth + problem.taps) * problem.c0**2,
+            "weights": project,
             "bias": planes * (problem.c0 + BIAS_PITCH),
             "columns": problem.columns,
             "tilePlanes": int(tiles.project_planes),
@@ -265,13 +275,31 @@ def pack_weights(block: FusedConvs, tiles: BlockTiles, dtype: DType) -> Array:
             chunks = np.split(matrix[start : start + width], [*range(step, used, step), used])
             slices.append(np.concatenate([_fractals(chunk, c0) for chunk in chunks]))
         parts.append(np.stack(slices))
-    parts.append(_diagonals(block, tiles, columns).reshape(columns // width, -1))
+    parts.append(_diagonals(block.depthwise, tiles, columns).reshape(columns // width, -1))
+    parts += (np.tile(rest, (columns // width, 1)) for rest in _rests(block, tiles, columns))
     if block.project:
         parts.append(_fractals(_matrix(block.project, problem.columns, c0, width), c0)[None])
     epilogue = np.multiply.outer(np.array(block.scaling.epilogue.parts), np.eye(c0))
     parts.append(np.tile(epilogue.reshape(-1), (columns // width, 1)))
     with np.errstate(over="ignore"):  # `validate` reports the infinities
         return np.hstack([part.astype(dtype) for part in parts])
+
+
+def _rests(block: FusedConvs, tiles: BlockTiles, columns: int) -> Iterator[Array]:
+    """The weights of each second pass. Every slice holds all of them."""
+    problem, c0 = block.problem, block.problem.c0
+    expand, depthwise, project = block.rests
+    if expand.conv:
+        lanes = min(problem.input_channels, c0)
+        matrix = _matrix(expand.conv, columns, lanes, problem.expand_depth * c0)
+        yield from (_fractals(matrix[at * c0 : (at + 1) * c0], c0) for at in expand.planes)
+    if depthwise.conv:
+        diagonals = _diagonals(depthwise.conv, tiles, columns)
+        places = (divmod(at, tiles.slice_planes) for at in depthwise.planes)
+        yield from (diagonals[part, :, at].reshape(-1) for part, at in places)
+    if project.conv:
+        matrix = _matrix(project.conv, problem.columns, c0, columns)
+        yield from (_fractals(matrix[:, at * c0 : (at + 1) * c0], c0) for at in project.planes)
 
 
 def pack_bias(block: FusedConvs, tiles: BlockTiles, dtype: DType) -> Array:
@@ -312,18 +340,18 @@ def _fractals(matrix: Array, c0: int) -> Array:
     return matrix.reshape(len(matrix), matrix.shape[1] // c0, c0).swapaxes(0, 1).reshape(-1)
 
 
-def _diagonals(block: FusedConvs, tiles: BlockTiles, columns: int) -> Array:
+def _diagonals(conv: Conv, tiles: BlockTiles, columns: int) -> Array:
     """The depthwise weights as diagonal matrices: [slice][step][plane][tap][column][C0].
 
     The window's rows are in the order of the kernel's passes.
     """
-    conv, c0 = block.depthwise, block.problem.c0
+    problem, c0 = tiles.problem, tiles.problem.c0
     weight = conv.weight[:, 0]
     if tiles.passes[1]:
         weight = np.concatenate([weight[:, 0::2], weight[:, 1::2]], axis=1)
     channel = extended(np.arange(conv.groups), columns)
-    dense = np.zeros((columns, block.problem.taps, c0), weight.dtype)
+    dense = np.zeros((columns, problem.taps, c0), weight.dtype)
     dense[np.arange(columns), :, channel % c0] = weight.reshape(conv.groups, -1)[channel]
-    steps = block.problem.x.kernel if tiles.splits_taps else 1
-    shape = -1, tiles.slice_planes, c0, block.problem.taps // steps, steps, c0
+    steps = problem.x.kernel if tiles.splits_taps else 1
+    shape = -1, tiles.slice_planes, c0, problem.taps // steps, steps, c0
     return dense.reshape(shape).transpose(0, 4, 1, 3, 2, 5)

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -31,6 +32,7 @@ from im2cube.lowering.requantization import short_multiplier
 _MAX_PAD = 255
 _PAIR_PITCH = constant("PAIR_PITCH")
 _MAX_PLANES = 65535
+_MOST_RESTS = constant("MOST_RESTS")
 
 
 @dataclass(frozen=True)
@@ -52,6 +54,7 @@ class BlockProblem:
     expand_passes: int = 1
     vector: EpilogueCost | None = None  # the Vector cores' work, if the block is mixed
     averages: bool = False
+    rests: tuple[int, ...] = (0, 0, 0)  # how many planes of each conv get a second pass
 
     @property
     def c0(self) -> int:
@@ -81,6 +84,12 @@ class BlockProblem:
         return self.y.kernel * self.x.kernel
 
     @property
+    def rest_fractals(self) -> list[int]:
+        """The weights of each conv's second passes."""
+        sizes = self.expand_depth * self.c0, self.taps * self.c0, self.columns
+        return [n * size // FRACTAL_ROWS for n, size in zip(self.rests, sizes, strict=True)]
+
+    @property
     def pitch(self) -> int:
         return round_up(self.x.out_size, FRACTAL_ROWS)
 
@@ -98,6 +107,19 @@ class BlockProblem:
         return max(self.x.extent(pitch) - self.x.pad_before - self.x.size, 0)
 
 
+class Rest(NamedTuple):
+    """What int8 cannot hold of a conv's weights, and the inner planes that have any of that."""
+
+    conv: Conv | None = None
+    planes: tuple[int, ...] = ()
+
+    @classmethod
+    def of(cls, conv: Conv | None, inner_axis: int) -> "Rest":
+        if conv is None:
+            return cls()
+        return cls(conv, tuple(np.unique(conv.weight.nonzero()[inner_axis] // DATABLOCK).tolist()))
+
+
 @dataclass(frozen=True)
 class FusedConvs:
     """A block's sizes, and its convs with the weights that the kernel multiplies by."""
@@ -109,6 +131,7 @@ class FusedConvs:
     depthwise: Conv
     project: Conv | None
     activation: Activation | None  # the depthwise conv's, if the Vector cores apply it
+    rests: tuple[Rest, ...]  # of the three convs
 
 
 def block_of(step: Step, graph: Graph, averages: bool = False) -> FusedConvs | None:
@@ -150,6 +173,7 @@ def block_of(step: Step, graph: Graph, averages: bool = False) -> FusedConvs | N
     else:
         input_y, input_x = (Axis(size, size) for size in shapes[0][2:])
     y, x = window_axes(convs[at].window, shapes[at][2:], shapes[at + 1][2:])
+    rests = tuple(map(Rest.of, [None, *scaling.rests, None, None, None][at : at + 3], (0, 0, 1)))
     problem = BlockProblem(
         dtype.itemsize,
         shapes[0][0],
@@ -166,6 +190,7 @@ def block_of(step: Step, graph: Graph, averages: bool = False) -> FusedConvs | N
         scaling.expand_passes,
         vector,
         averages,
+        tuple(len(rest.planes) for rest in rests),
     )
     if (
         (expands and layout is not Layout.C04 and not convs[0].is_pointwise)
@@ -173,22 +198,27 @@ def block_of(step: Step, graph: Graph, averages: bool = False) -> FusedConvs | N
         or any(max(axis.pad_before, axis.pad_after) >= axis.extent(1) for axis in (input_y, y))
         or problem.pad_to(problem.pitch) > _MAX_PAD
         or max(problem.planes, problem.input_channels) > _MAX_PLANES
+        or max(problem.rests) > _MOST_RESTS
     ):
         return None
     expand, depthwise, project = [None, *scaling.convs, None][at : at + 3]
     assert depthwise
-    return FusedConvs(problem, layout, scaling, expand, depthwise, project, activation)
+    return FusedConvs(problem, layout, scaling, expand, depthwise, project, activation, rests)
 
 
 def _integers(step: Step, graph: Graph) -> ScaledConvs | None:
-    """A quantized block's convs, which need no scaling. None unless their weights fit int8."""
+    """A quantized block's convs, which need no scaling. None if some weight takes three passes."""
     made = (on_cube(part.op, part, graph) for part in step.parts if isinstance(part.op, Conv))
     *earlier, last = convs = tuple(conv for conv in made if isinstance(conv, IntegerConv))
-    if any(len(weight_parts(conv)) > 1 for conv in convs) or any(c.epilogue for c in earlier):
+    parts = [weight_parts(conv) for conv in convs]
+    if any(len(each) > 2 for each in parts) or any(conv.epilogue for conv in earlier):
         return None
     assert not isinstance(last.epilogue, Quantizing), "no block has a conv that dequantizes"
     epilogue = as_product(last.epilogue) if last.epilogue else BlockEpilogue()
-    return ScaledConvs(convs, epilogue) if epilogue else None
+    rests = tuple(each[1] if each[1:] else None for each in parts)
+    return (
+        ScaledConvs(tuple(each[0] for each in parts), epilogue, rests=rests) if epilogue else None
+    )
 
 
 _MOST_FACTOR = 127

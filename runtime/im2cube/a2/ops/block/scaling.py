@@ -45,6 +45,7 @@ class ScaledConvs:
     saturates: bool = False
     shrink: float = 1.0  # the most that any weights were divided by
     expand_passes: int = 1  # the first conv's weights are a share, which is added so many times
+    rests: tuple[Conv | None, ...] = ()  # for each quantized conv, what int8 cannot hold of it
 
 
 def scaled(convs: Sequence[Conv], dtype: DType, has_residual: bool) -> ScaledConvs | None:

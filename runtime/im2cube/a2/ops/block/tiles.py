@@ -78,7 +78,11 @@ class BlockTiles:
     def weight_fractals(self) -> Numbers:
         problem = self.problem
         each = (problem.expand_depth + problem.taps) * problem.c0 + problem.columns
-        return self.slice_planes * each // FRACTAL_ROWS + self.epilogue_fractals
+        return (
+            self.slice_planes * each // FRACTAL_ROWS
+            + sum(problem.rest_fractals)
+            + self.epilogue_fractals
+        )
 
     @property
     def early_fractals(self) -> Numbers:
