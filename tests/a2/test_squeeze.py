@@ -5,7 +5,7 @@ import pytest
 
 from im2cube.a2 import offers
 from im2cube.a2.offers import OfferContext
-from im2cube.a2.ops import block
+from im2cube.a2.ops import block, quantized_squeeze
 from im2cube.a2.tiling.splits import output_splits
 from im2cube.bench import bench
 from im2cube.validate import validate
@@ -152,3 +152,46 @@ def test_a_batch_is_gated_and_quantized_in_one_stage(shape, dtype):
 )
 def test_a_quantizer_stays_apart_where_fp16_may_not_hold_its_factors(changes, options):
     assert "Quantize" in operators(plan_of(*quantized_gate((1, 16, 4, 4), **changes), **options))
+
+
+def rounded_throughout(shape, hidden, dtype, curve):
+    """A squeeze-and-excite with a quantizer after each node, as onnxruntime writes it."""
+    net, channels = QdqNet(dtype), shape[1]
+    source = net.input(shape)
+    net.feeds[source] += net.random(1, channels, 1, 1)
+    x = net.pair(source)
+    y = net.qconv(net.pair(net.GlobalAveragePool(x)), channels, hidden, zero_point=20)
+    if curve == "Sigmoid":
+        y = net.pair(y)
+        y = net.pair(net.Mul(y, net.pair(net.Sigmoid(y))))
+    else:
+        y = net.pair(net.Relu(y), zero_point=100, scale=0.1)
+    gate = net.pair(net.node(curve, net.pair(net.qconv(y, hidden, channels))))
+    y = net.pair(net.Mul(x, gate))
+    return net, net.integers[y], net.qconv(y, channels, 8)
+
+
+@pytest.mark.parametrize("split", [0, 1], ids=["by planes", "by pixels"])
+@pytest.mark.parametrize(
+    "case",
+    [
+        ((1, 40, 5, 7), 10, np.int8, "Sigmoid"),
+        ((1, 70, 29, 1), 20, np.uint8, "HardSigmoid"),
+        ((1, 170, 2, 3), 3, np.int8, "HardSigmoid"),
+    ],
+)
+def test_quantizers_inside_need_no_more_stages(case, split, monkeypatch):
+    monkeypatch.setattr(
+        OfferContext, "splits", lambda c, desc, **_: [output_splits(desc, c.chip)[split]]
+    )
+    found = assert_rounds_alike(*rounded_throughout(*case), barrier_us=20)
+    assert found[:2] == ["Quantize", "Squeeze-and-excite"]
+
+
+def test_validate_finds_a_wrong_rounding_inside(monkeypatch):
+    net, *_ = rounded_throughout((1, 40, 5, 7), 10, np.int8, "Sigmoid")
+    assert validate(net.model(), net.feeds, device="sim", barrier_us=20).passed
+    grid = quantized_squeeze._grid
+    monkeypatch.setattr(quantized_squeeze, "_grid", lambda kind: grid(kind) | {"low": 0})
+    steps = validate(net.model(), net.feeds, device="sim", barrier_us=20).steps
+    assert [s.step.operator for s in steps if s.status == "fail"] == ["Squeeze-and-excite"]

@@ -378,6 +378,16 @@ _INT8_GATE = Case(
     f"r = Mul(c, g); {_pair('r', 'y', 'out')}",
     {"w": (24, 24, 1, 1)} | _grid("out", 0.06, 17),
 )
+_INT8_SQUEEZE = _quantized(
+    "squeeze-and-excite",
+    f"{_pair('wr', 'vr', 'w')}; {_pair('we', 've', 'w')};"
+    f"mean = GlobalAveragePool(a); {_pair('mean', 'm', 'w')};"
+    f"reduce = Conv(m, vr); {_pair('reduce', 'h', 'w')};"
+    f"expand = Conv(h, ve); {_pair('expand', 'e', 'w')};"
+    f"gate = HardSigmoid(e); {_pair('gate', 'g', 'unit')}; r = Mul(a, g)",
+    {"wr": (6, 24, 1, 1), "we": (24, 6, 1, 1)} | _grid("w", 0.008, 0) | _grid("unit", 0.004, -128),
+    x=(1, 24, 13, 11),
+)
 _INT8_BLOCK = _quantized(
     "inverted residual",
     f"{_pair('we', 've', 'w')}; {_pair('wd', 'vd', 'w')}; {_pair('wp', 'vp', 'w')};"
@@ -406,7 +416,7 @@ CASES = (
     *_in(["fp16", "bf16"], [_RELU_BLOCK, _RESIDUAL, _NAN], fuse=True),
     *_in(["fp16"], [_SATURATING, _SUBNORMAL, _PAIRED, *_SQUEEZE_CASES], fuse=True),
     *_in(["fp16"], [_ATTENTION, _LATE_RESIDUAL], fuse=True),
-    *_in(["fp16"], [_INT8_RELU, _INT8_GATE, _INT8_BLOCK], fuse=True),
+    *_in(["fp16"], [_INT8_RELU, _INT8_GATE, _INT8_SQUEEZE, _INT8_BLOCK], fuse=True),
     *_in(["fp16"], _FLOAT_CASES, fuse=True),
     *_in(["bf16", "fp32"], _MIXED_CASES, fuse=True),
 )

@@ -13,6 +13,7 @@ from im2cube.a2.builder import Builder
 from im2cube.a2.offers import Assignment, Offer, OfferContext
 from im2cube.a2.ops.conv.cube import extended
 from im2cube.a2.ops.gate import Gating, float_split, gating_from
+from im2cube.a2.ops.quantized_squeeze import QuantizedSqueeze
 from im2cube.a2.stages import Buffer, Stored
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
@@ -20,7 +21,7 @@ from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.target.sizes import KIB, UB_BYTES
 from im2cube.a2.tiling.epilogue import activation_fields, float_passes, scratch_tiles
 from im2cube.a2.tiling.splits import Split, buffer_splits
-from im2cube.common.arrays import FLOAT16, FLOAT32, INT8
+from im2cube.common.arrays import FLOAT16, FLOAT32, INT8, DType
 from im2cube.common.integers import ceil_div, round_up
 from im2cube.common.wording import counted
 from im2cube.graph import Graph, Step
@@ -39,6 +40,7 @@ _LANES = constant("PLANE_LANES")
 _REPEAT = constant("REPEAT_FLOATS")
 _MOST_ROWS = constant("MAX_REPEATS") * _REPEAT // _LANES  # that one instruction sums
 _ROOM = UB_BYTES - 2 * KIB  # the rest is for the means, the gates and rounding
+_ROUNDING_PASSES = 8  # about, for each quantizer
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,8 @@ class Squeeze(Block):
     """A global average and the small products after it, which are the step's `parts`.
 
     After the average comes a classifier, or the rest of a squeeze-and-excite: two products, and a
-    Mul of the average's input, and perhaps a Quantize. Reshapes may lie between.
+    Mul of the average's input, and perhaps a Quantize. Reshapes may lie between, and
+    in 8 bits, so may the activations of the products.
     """
 
     is_fp32_inside = True
@@ -90,6 +93,10 @@ class CoreShare:
         panels = ceil_div(self.desc.c1, self.group_planes)
         return 2 * panels * ceil_div(self.desc.pixels, self.group_pixels)
 
+    @property
+    def has_whole_planes(self) -> bool:
+        return self.pixels >= self.desc.pixels
+
     def fields(self) -> dict[str, int]:
         """The fields of the kernels' `ImageShares`."""
         return {
@@ -112,6 +119,42 @@ class SqueezeProblem:
     second: Conv | MatMul | None  # none after a classifier
     before: Activation | None = None  # what the conv that made the image has left to do
     gating: Gating | None = None  # if the result is quantized
+    integers: QuantizedSqueeze | None = None  # if all is
+
+    @property
+    def dtype(self) -> DType:
+        """The type that the image is stored in. The kernels hold it as `desc` says."""
+        return INT8 if self.integers else FLOAT16
+
+    @property
+    def quantizes(self) -> bool:
+        return bool(self.gating or self.integers)
+
+    @property
+    def activations(self) -> tuple[Activation | None, Activation | None]:
+        """Those of the two products."""
+        if self.integers:
+            return self.integers.hidden.activation, self.integers.gate.activation
+        return self.first.activation, self.second.activation if self.second else None
+
+    def only_sums(self, reads: CoreShare) -> bool:
+        """Whether the first product is left to `excite`, since no core has a mean to round."""
+        return self.integers is not None and not reads.has_whole_planes
+
+    def row_width(self, reads: CoreShare) -> int:
+        """The floats that each core of `squeeze` writes."""
+        return self.desc.c1 * _LANES if self.only_sums(reads) else self.width
+
+    def stored_split(self, share: CoreShare) -> Split:
+        """A share's split of the image as it is stored."""
+        split = share.split
+        is_halved = self.integers and split.by == "planes"
+        return replace(split, size=split.size // 2) if is_halved else split
+
+    def _widening_bytes(self, share: CoreShare) -> int:
+        """What an image in int8 takes on its way to fp16. A share may cut a plane at each end."""
+        planes = share.planes + (0 if share.in_pairs else 1) + share.planes % 2
+        return 3 * planes * share.pixels * _LANES if self.integers else 0
 
     @property
     def float_tiles(self) -> int:
@@ -121,12 +164,15 @@ class SqueezeProblem:
     def of(cls, step: Step, gating: Gating | None, graph: Graph) -> "SqueezeProblem | None":
         """The problem of a `Squeeze` step, or None if the kernels do not take its types."""
         first, *rest = (part.op for part in step.parts if isinstance(part.op, Conv | MatMul))
+        desc = TensorDesc(Layout.PLANAR, FLOAT16, graph.tensors[step.inputs[0]].nchw)
+        if step.is_quantized:
+            integers = QuantizedSqueeze.of(step.parts, graph) if rest and not gating else None
+            return cls(desc, first, rest[0], integers=integers) if integers else None
         floats = step.parts[:-1] if gating else step.parts
         if any(part.types != Types.of(FLOAT16) for part in floats):
             return None
         if not rest and graph.tensors[step.outputs[0]].dtype != FLOAT32:
             return None
-        desc = TensorDesc(Layout.PLANAR, FLOAT16, graph.tensors[step.inputs[0]].nchw)
         return cls(desc, first, rest[0] if rest else None, gating=gating)
 
     @property
@@ -139,21 +185,28 @@ class SqueezeProblem:
 
     @property
     def scratch_tiles(self) -> int:
-        return max(1, *(scratch_tiles(op.activation) for op in (self.first, self.second) if op))
+        return max(1, *map(scratch_tiles, self.activations))
 
     def squeeze_chunk(self, reads: CoreShare) -> int:
         """The planes of the first product that fit UB at once, or 0 if none does."""
-        others = (2 + 4 * self.float_tiles) * reads.size
-        others += 4 * (self.width + reads.planes * (_REPEAT + _LANES))
+        others = (2 + 4 * self.float_tiles) * reads.size + self._widening_bytes(reads)
+        others += 4 * (self.row_width(reads) + reads.planes * (_REPEAT + _LANES))
         chunk = _chunk(self.width // _LANES, reads.planes * _LANES, others)
         return chunk if reads.pixels <= _MOST_ROWS else 0
 
     def excite_chunk(self, reads: CoreShare, writes: CoreShare) -> int:
         """The planes of the second product that fit UB at once, or 0 if none does."""
-        rows = 1 + max(reads.cores, self.scratch_tiles)
-        gates = writes.planes * _LANES * (8 + 4 * self.scratch_tiles)
-        image = (4 if self.gating else 2) * writes.size
-        chunk = _chunk(writes.planes, self.hidden, image + 4 * rows * self.width + gates)
+        tiles = self.scratch_tiles + (self.integers is not None)  # with the multipliers
+        rows = max(reads.cores * self.row_width(reads), self.scratch_tiles * self.width)
+        others = 4 * (rows + (1 + tiles - self.scratch_tiles) * self.width)
+        others += writes.planes * _LANES * (8 + 4 * tiles)
+        others += (4 if self.quantizes else 2) * writes.size + self._widening_bytes(writes)
+        if self.only_sums(reads):  # the first product, which is in fp32 whole, and the means
+            planes, channels = self.width // _LANES, self.desc.c1 * _LANES
+            if _chunk(planes, channels, others) < planes:
+                return 0
+            others += _held(planes, channels) + 4 * channels * (self.width + 1)
+        chunk = _chunk(writes.planes, self.hidden, others)
         return chunk if writes.pixels <= 2 * _MOST_ROWS else 0
 
     def cycles(self, chip: Chip, reads: CoreShare, writes: CoreShare | None) -> float | None:
@@ -172,32 +225,42 @@ class SqueezeProblem:
         if not self.squeeze_chunk(reads):
             return None
         channels = reads.planes * _LANES
-        cycles = load(2 * channels * self.width, reads.cores, 1) + load(2 * reads.size, reads.cores)
+        if self.only_sums(reads):
+            channels = self.desc.nchw[1]
+        cycles = load(2 * channels * self.width, reads.cores, 1)
+        cycles += load(self.dtype.itemsize * reads.size, reads.cores)
         cycles += 3 * reads.size / _REPEAT + product(self.width // _LANES, channels)
         if self.before:
             cycles += (float_passes(self.before) + 2) * (
                 reads.size / _REPEAT + model.vector_latency
             )
         cycles += model.estimated(500) + 2 * model.latency()
-        cycles += (7 + float_passes(self.first.activation)) * model.vector_latency
+        cycles += (7 + float_passes(self.activations[0])) * model.vector_latency
         if writes is None or self.second is None:
             fits = self.hidden <= chip.vector_cores * _REPEAT
             return float(cycles + load(4 * reads.cores * _REPEAT, 1)) if fits else None
         if not self.excite_chunk(reads, writes):
             return None
-        partials = reads.cores * self.width
+        partials = reads.cores * self.row_width(reads)
         cycles += load(4 * partials * model.shared_read_factor, writes.cores) + partials / 32
         cycles += product(writes.planes, self.hidden) + writes.size / 64
-        cycles += (3 + float_passes(self.second.activation)) * model.vector_latency
-        return float(cycles + 2 * writes.size / model.vector_write_rate)
+        cycles += (3 + float_passes(self.activations[1])) * model.vector_latency
+        if self.integers:
+            cycles += (reads.size + 2 * writes.size) / _REPEAT
+            cycles += 4 * _ROUNDING_PASSES * model.vector_latency
+        return float(cycles + self.dtype.itemsize * writes.size / model.vector_write_rate)
 
 
 def _chunk(planes: int, rows: int, other_bytes: int) -> int:
     """How many planes of a `Product` fit UB in fp32 at once, beside so much else. Perhaps none."""
     if rows > _MOST_ROWS or planes > constant("MAX_REPEATS"):
         return 0
-    held = planes * (2 * rows * _LANES + 4 * _REPEAT) + 4 * round_up(rows, 8) * _LANES
-    return max(min((_ROOM - other_bytes - held) // (4 * rows * _LANES), planes), 0)
+    return max(min((_ROOM - other_bytes - _held(planes, rows)) // (4 * rows * _LANES), planes), 0)
+
+
+def _held(planes: int, rows: int) -> int:
+    """The bytes of a `Product` without its chunk."""
+    return planes * (2 * rows * _LANES + 4 * _REPEAT) + 4 * round_up(rows, 8) * _LANES
 
 
 def _possible_squeezes(graph: Graph) -> Iterator[tuple[int, Step, Gating | None]]:
@@ -218,7 +281,7 @@ def _possible_squeezes(graph: Graph) -> Iterator[tuple[int, Step, Gating | None]
                 yield index, _squeeze([*parts, *gating.steps]), gating
             if _is_product(step, graph):
                 products += 1
-            elif not isinstance(step.op, Reshape):
+            elif not (isinstance(step.op, Reshape) or (step.is_quantized and not step.inputs[1:])):
                 break
             parts.append(step)
             if products == 1 and step.outputs[0] in graph.outputs:
@@ -235,6 +298,8 @@ def _is_product(step: Step, graph: Graph) -> bool:
 
 def _gates(step: Step, image: str, gate: str, graph: Graph) -> bool:
     shape = graph.tensors[image].shape
+    if step.is_quantized and len(step.parts) == 2 and step.parts[0].inputs == (gate,):
+        step, gate = step.parts[1], step.parts[0].outputs[0]  # it includes the gate's curve
     return (
         step.op == Binary("mul")
         and {*step.inputs} == {image, gate}
@@ -264,17 +329,18 @@ def _offers(
     context: OfferContext, index: int, problem: SqueezeProblem, step: Step, left: Step | None
 ) -> Iterator[Offer]:
     """One problem's offers. `left` is the activation that the conv before has left to it."""
-    shares = [CoreShare(problem.desc, split) for split in context.splits(problem.desc) if split]
+    splits = filter(None, context.splits(replace(problem.desc, dtype=problem.dtype)))
+    shares = [CoreShare(problem.desc, float_split(s) if problem.integers else s) for s in splits]
     ends: dict[Split | None, CoreShare | None] = {share.split: share for share in shares}
     if not problem.second:
         ends = {None: None}
-    elif problem.gating:
+    elif problem.quantizes:
         splits = filter(None, context.splits(replace(problem.desc, dtype=INT8)))
         ends = {each: CoreShare(problem.desc, float_split(each), True) for each in splits}
     for reads, (split, writes) in itertools.product(shares, ends.items()):
         if (cycles := problem.cycles(context.chip, reads, writes)) is None:
             continue
-        partials = Buffer(reads.cores * problem.width * FLOAT32.itemsize)
+        partials = Buffer(reads.cores * problem.row_width(reads) * FLOAT32.itemsize)
         own = Assignment(step, partial(lower, problem, step, reads, writes, split, partials))
         first = (
             [Assignment(left, partial(_activate, problem, left, reads, partials))] if left else []
@@ -283,7 +349,7 @@ def _offers(
             index,
             (*first, own),
             cycles + context.barrier_cycles + context.small_step_cycles,  # for its second stage
-            reads={(left or step).inputs[0]: reads.split},
+            reads={(left or step).inputs[0]: problem.stored_split(reads)},
             writes=split,
             span=len(step.parts),
             takes_activation=left is not None,
@@ -311,20 +377,23 @@ def _launch_squeeze(
     activated: Stored | None,
     partials: Buffer,
 ) -> None:
+    only_sums = problem.only_sums(reads)
     builder.launch(
         "squeeze",
         reads.cores,
-        buffer_splits((source, reads.split), (activated, reads.split)),
+        buffer_splits((source, problem.stored_split(reads)), (activated, reads.split)),
         input=source,
         activated=activated or 0,
         activation=activation_fields(problem.before),
         floatTiles=problem.float_tiles,
-        weights=_packed(builder, problem.first)[0],
+        onlySums=only_sums,
+        integers=problem.integers and problem.integers.image_fields(problem.desc.pixels),
+        weights=0 if only_sums else _packed(builder, problem.first)[0],
         partials=partials,
         shares=reads.fields(),
         scale=1 / problem.desc.pixels,
         channels=problem.desc.nchw[1],
-        hiddenPlanes=problem.width // _LANES,
+        hiddenPlanes=problem.row_width(reads) // _LANES,
         chunk=problem.squeeze_chunk(reads),
     )
 
@@ -338,21 +407,30 @@ def lower(
     partials: Buffer,
     builder: Builder,
 ) -> Lowered:
-    source, gating = builder.read(step.inputs[0], Layout.PLANAR, FLOAT16), problem.gating
+    source, gating = builder.read(step.inputs[0], Layout.PLANAR, problem.dtype), problem.gating
+    integers, only_sums = problem.integers, problem.only_sums(reads)
     if not problem.before:
         _launch_squeeze(builder, problem, reads, source, None, partials)
+    hidden_weights, hidden_bias = _packed(builder, problem.first)
+    quantizer = gating or integers
     fields: dict[str, Any] = {
         "partials": partials,
-        "hiddenBias": _packed(builder, problem.first)[1],
-        "hiddenActivation": activation_fields(problem.first.activation),
-        "gateActivation": activation_fields(problem.second.activation if problem.second else None),
+        "hiddenBias": hidden_bias,
+        "hiddenWeights": hidden_weights if only_sums else 0,
+        "summedChannels": problem.desc.nchw[1] if only_sums else 0,
+        "hiddenRounding": integers and integers.hidden.fields(builder),
+        "gateRounding": integers and integers.gate.fields(builder),
+        "integers": integers and integers.image_fields(problem.desc.pixels),
+        "gain": integers.gain if integers else 0,
+        "hiddenActivation": activation_fields(problem.activations[0]),
+        "gateActivation": activation_fields(problem.activations[1]),
         "partialRows": reads.cores,
         "hidden": problem.hidden,
         "scratchTiles": problem.scratch_tiles,
         "isClassifier": problem.second is None,
         "factors": gating.packed_factors(builder) if gating else 0,
-        "quantizes": gating is not None,
-        "zeroPoint": gating.zero_point if gating else 0,
+        "quantizes": problem.quantizes,
+        "zeroPoint": quantizer.zero_point if quantizer else 0,
     }
     tiling = f"summed by {reads.split.by} on {counted(reads.cores, 'core')}"
     if writes is None or problem.second is None:
@@ -363,14 +441,14 @@ def lower(
         builder.launch("excite", cores, output=scores, shares=shares, **unused, **fields)
         return Lowered("GlobalAverage, MatMul", tiling)
 
-    result = builder.write(step.outputs[0], Layout.PLANAR, INT8 if gating else FLOAT16)
-    if builder.lanes.get(source) == "last channel" and not gating:
+    result = builder.write(step.outputs[0], Layout.PLANAR, INT8 if quantizer else FLOAT16)
+    if builder.lanes.get(source) == "last channel" and not quantizer:
         builder.lanes[result] = "last channel"
     weights, bias = _packed(builder, problem.second)
     builder.launch(
         "excite",
         writes.cores,
-        buffer_splits((source, writes.split), (result, split)),
+        buffer_splits((source, problem.stored_split(writes)), (result, split)),
         input=source,
         output=result,
         weights=weights,

@@ -121,7 +121,7 @@ def _rounding(step: Step, graph: Graph) -> tuple[Activation | None, Array, _Epil
         terms = as_int8(result), as_int8(graph.tensors[step.inputs[1]])
         epilogue = replace(_clip(limits, graph.tensors[step.outputs[0]]), terms=terms)
     elif step.parts:
-        epilogue = _activating(step.parts[1], graph)
+        epilogue = activating(step.parts[1], graph)
     scales = fixpipe_scales(Requantization.of(own, graph).multiplier, clip.result.zero_point)
     return Activation("relu") if clip.has_relu else None, scales, epilogue
 
@@ -130,10 +130,10 @@ def takes_activation(conv: Step, after: Step, graph: Graph) -> bool:
     """Whether the epilogue of a conv that rounds to 8 bits can also run the step after it."""
     if not conv.is_quantized or dequantizes(conv) or conv.parts or not after.is_quantized:
         return False
-    return _rounding(conv, graph)[2] is None and _activating(after, graph) is not None
+    return _rounding(conv, graph)[2] is None and activating(after, graph) is not None
 
 
-def _activating(step: Step, graph: Graph) -> Quantizing | None:
+def activating(step: Step, graph: Graph) -> Quantizing | None:
     """The epilogue for an 8-bit activation, a change of scale, or x times its own gate.
 
     None for other steps.
