@@ -32,5 +32,6 @@ def test_each_listed_operator_runs_where_the_table_says(device):
             for step in session.plan(check_feeds(session.model, net.feeds)).steps:
                 unseen -= {op_types[node] for node in step.nodes}
                 if device == "sim" and len(step.nodes) == 1:
-                    assert step.unit in UNITS[op_types[step.nodes[0]]].lower()
+                    used = ("cube", "vector") if step.unit == "mixed" else (step.unit,)
+                    assert all(unit in UNITS[op_types[step.nodes[0]]].lower() for unit in used)
     assert not unseen

@@ -1,6 +1,6 @@
 """The metadata `im2cube.equalization`, as release 0.2.0 writes it, still undoes its factors.
 
-`quantize` made `equalized.onnx` of `FLOAT`. Never write that file again with later code.
+`quantize` made the model in `equalized.txt` of `FLOAT`. Never write it again with later code.
 """
 
 from pathlib import Path
@@ -25,7 +25,7 @@ FEEDS = {"x": np.sin(np.arange(32, dtype=np.float32)).reshape(1, 2, 4, 4)}
 
 
 def costs(edit=lambda text: text):
-    model = onnx.load(Path(__file__).with_name("equalized.onnx"))
+    model = onnx.parser.parse_model(Path(__file__).with_name("equalized.txt").read_text())
     (entry,) = model.metadata_props
     assert entry.key == "im2cube.equalization"
     entry.value = edit(entry.value)

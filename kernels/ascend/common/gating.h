@@ -27,7 +27,7 @@ __aicore__ inline void MultiplyPlanes(const LocalTensor<half>& dst, const LocalT
     ResetMask();
 }
 
-// dst = round(image × factors + zeroPoint), where each two planes make one. fp16 is enough: up to
+// dst = round(image × factors) + zeroPoint, where each two planes make one. fp16 is enough: up to
 // where int8 saturates, it holds a value to 1/16 of a step. `dst` may be the image's memory.
 __aicore__ inline void QuantizePlanes(const LocalTensor<int8_t>& dst,
                                       const LocalTensor<half>& image,
@@ -37,6 +37,13 @@ __aicore__ inline void QuantizePlanes(const LocalTensor<int8_t>& dst,
     const uint32_t count = RoundUp(planes, 2) * length;
     MultiplyPlanes<2>(scratch, image, factors, planes, length);
     PipeBarrier<PIPE_V>();
+    // Ties go to even before the zero point is added, so an odd one must wait for the rounding.
+    // Adding 1536 does that, since fp16 holds only whole numbers from 1024 to 2048.
+    if (zeroPoint & 1) {
+        constexpr int32_t WHOLE = 1536;
+        AddWhole(scratch, scratch, WHOLE, count);
+        zeroPoint -= WHOLE;
+    }
     AddWhole(scratch, scratch, zeroPoint, count);
     Convert(dst, scratch, count);
 }
