@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -11,6 +12,7 @@ from im2cube.a2.offers import Assignment, Offer, OfferContext, planar_descs
 from im2cube.a2.ops import elementwise
 from im2cube.a2.ops.formula.expand import expanded
 from im2cube.a2.ops.formula.launcher import TILE_AXES, Launcher, Owners, dequantized, quantized
+from im2cube.a2.ops.formula.shorten import shortened
 from im2cube.a2.stages import Stored
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.chips import Chip
@@ -26,7 +28,7 @@ from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.formula import Formula
 from im2cube.graph.ops.pool import GlobalAverage
 from im2cube.graph.passes.fuse_formulas import as_formula
-from im2cube.graph.terms import Term
+from im2cube.graph.terms import Input, Term
 from im2cube.lowering import Lowered, Lowering, Verdict
 from im2cube.lowering.formulas import (
     FormulaViews,
@@ -37,6 +39,7 @@ from im2cube.lowering.formulas import (
     launch_passes,
     merge_axes,
 )
+from im2cube.model import Quantization
 from im2cube.model.indexing import with_rank
 
 _MAX_AXES = constant("FORMULA_AXES")
@@ -63,7 +66,7 @@ def offer_quantized(context: OfferContext) -> Iterator[Offer]:
         averages = isinstance(op, GlobalAverage)
         second = averages * (context.barrier_cycles + context.small_step_cycles)
         for split in [None] if averages else context.splits(domain, cuts_row=True):
-            own = Assignment(step, partial(lower, op, step, split=split))
+            own = Assignment(step, partial(lower, op, step, split=split), takes_image_pitch=True)
             cycles = context.small_step_cycles + second + _estimate(domain, split, context.chip)
             yield Offer(index, (own,), cycles, dict.fromkeys(step.inputs, split), split)
 
@@ -124,11 +127,10 @@ def lower(op: Operator, step: Step, builder: Builder, split: Split | None = None
     ):
         return elementwise.lower(op, step, builder)
     formula, inputs = as_formula(step, tensors, builder.graph.constants)
-    views = _Views(builder, step, formula, inputs)
-    result = expanded(views.result())
     if step.is_quantized:
-        result = quantized(result, as_int8(tensors[step.outputs[0]]))
-    work = MemoryPass(result, views.target())
+        formula = _on_integers(formula, [as_int8(tensors[n]) for n in (*inputs, *step.outputs)])
+    views = _Views(builder, step, formula, inputs)
+    work = MemoryPass(expanded(views.result()), views.target())
     channels = owners = None
     if views.c0:
         planes = -len(work.shape) + 1
@@ -141,6 +143,13 @@ def lower(op: Operator, step: Step, builder: Builder, split: Split | None = None
         work, owners = _plain(work, split)
     tiles = launch_passes(Launcher(builder, channels, owners), work)
     return Lowered(formula.name, describe(tiles), exact=work.target.dtype.itemsize == 8)
+
+
+def _on_integers(formula: Formula, kinds: list[Quantization]) -> Formula:
+    """A formula from its inputs' integers to its result's. `kinds` has those of each in turn."""
+    reals = [dequantized(Input(index), kind) for index, kind in enumerate(kinds[:-1])]
+    result = terms.rewrite(formula.result, lambda t: reals[t.index] if isinstance(t, Input) else t)
+    return replace(formula, result=shortened(quantized(result, kinds[-1])))
 
 
 def _plain(work: MemoryPass, split: Split | None) -> tuple[MemoryPass, Owners | None]:
@@ -184,8 +193,7 @@ class _Views(FormulaViews):
         tensor = self._builder.graph.tensors[name]
         shape = with_rank(tensor.shape, self._rank)
         stored = self._builder.read(name, self._layout(shape), self._stored_type(name))
-        view = self._view(stored, shape)
-        return dequantized(view, as_int8(tensor)) if self._is_quantized else view
+        return self._view(stored, shape)
 
     def _reduced_axes(self, axes: tuple[int, ...]) -> tuple[int, ...]:
         if not self.c0:
@@ -231,7 +239,11 @@ class _Views(FormulaViews):
         if self.c0:
             lanes = self.c0 if shape[1] > 1 else 1
             shape = (shape[0], ceil_div(shape[1], lanes), *shape[2:], lanes)
-        return View.dense(stored, stored.desc.dtype, shape)
+        view = View.dense(stored, stored.desc.dtype, shape)
+        if stored.whole_planes:
+            pitch = stored.image_pitch // view.dtype.itemsize
+            return replace(view, strides=(pitch, *view.strides[1:]))
+        return view
 
     def _constant(self, value: Array) -> View:
         shape = value.shape
