@@ -7,9 +7,14 @@ from hypothesis import strategies as st
 
 from im2cube import Session
 from im2cube.a2.offers import OfferContext
-from im2cube.a2.ops import quantize
+from im2cube.a2.ops import formula, quantize
+from im2cube.a2.ops.formula.shorten import shortened
 from im2cube.a2.passes import barriers
 from im2cube.a2.target.layouts import Layout
+from im2cube.a2.tiling.splits import output_splits
+from im2cube.graph import terms
+from im2cube.graph.ops.quantize import rounded
+from im2cube.validate import validate
 from tests.a2.support import sim_session
 from tests.quantized import QdqNet
 
@@ -142,3 +147,33 @@ def test_a_concat_that_rescales_leaves_its_inputs_alone():
     y = net.pair(net.Concat(x, z, axis=1), 0.1, 3)
     later = net.pair(net.Add(x, net.pair(net.Slice(y, *np.int64([[32], [64], [1]])), 0.1, 3)))
     compare(net, net.integers[later])
+
+
+@pytest.mark.parametrize(
+    ("shape", "by", "dtype"),
+    [((3, 40, 5, 7), 0, np.uint8), ((1, 70, 29, 3), 0, np.int8), ((1, 70, 29, 3), 1, np.int8)],
+)
+def test_a_gate_in_8_bits_multiplies_in_fp16(shape, by, dtype, monkeypatch):
+    monkeypatch.setattr(OfferContext, "splits", lambda c, d, **_: [output_splits(d, c.chip)[by]])
+    monkeypatch.setattr(formula, "_QUANTIZED_PASSES", 1e6)  # as if the image were large
+    net = QdqNet(dtype)
+    x = net.pair(net.qconv(net.pair(net.input(shape)), shape[1], shape[1]))
+    gate = net.pair(net.Sigmoid(net.pair(net.input((*shape[:2], 1, 1)))))
+    y = net.integers[net.pair(net.Mul(gate, x))]
+    steps = sim_session(net, y).plan(net.feeds).steps
+    assert {"Sigmoid", "Mul"} <= {step.operator for step in steps}
+    assert validate(net.model(y), net.feeds, device="sim").passed
+
+
+def test_a_formula_of_one_tensor_is_shortened_only_if_no_result_moves():
+    def lengths(scale, gain):
+        inner = rounded((terms.Input(0) - 3) * scale / (scale * 6), -100, 100)
+        gains = terms.constant(np.array([gain, 0.37]))
+        result = terms.apply("rint", (inner * 0.5 * gains + 0.113) / 0.5)
+        return [
+            sum(isinstance(term, terms.Apply) for term in terms.in_order(each))
+            for each in (result, shortened(result))
+        ]
+
+    assert lengths(0.25, 0.01) == [11, 6]
+    assert lengths(0.0317, 5.0) == [11, 11]  # a sixth lies on ties, and the gain would show it

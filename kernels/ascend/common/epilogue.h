@@ -22,6 +22,7 @@ struct QuantizedSumTiling {
     int8_t zeroPoint;
     int8_t low;
     int8_t high;
+    uint8_t looksUp;  // the results for all bytes are found once, from those bytes at `factors`
 };
 
 struct EpilogueTiling {
@@ -50,6 +51,7 @@ struct NoObserver {
 template <typename T, typename Observer = NoObserver, typename Source = T>
 class Epilogue {
     static constexpr uint32_t SOURCE_TILES = sizeof(Source) / sizeof(T);
+    static constexpr uint32_t BYTES = 256;
 
 public:
     struct Tile {
@@ -73,6 +75,16 @@ public:
             factors_ = NewTile<float>(pipe, size);
             DataCopy(factors_, InArena<float>(arena, tiling.factors), size);
             Await<HardEvent::MTE2_V>();
+        }
+        if constexpr (SAME<Source, int8_t>) {
+            if (tiling.quantized.looksUp) {
+                const LocalTensor<int8_t> bytes = NewTile<int8_t>(pipe, BYTES);
+                DataCopy(bytes, InArena<int8_t>(arena, tiling.factors), BYTES);
+                Await<HardEvent::MTE2_V>();
+                ComputeAndQuantize(bytes, bytes, Tile{0, 0, 0, {1, BYTES, 0}, Observer{}});
+                table_ = NewTile<half>(pipe, BYTES);
+                Convert(table_, bytes, BYTES);
+            }
         }
     }
 
@@ -116,6 +128,8 @@ public:
         } else if constexpr (SAME<T, int8_t>) {
             if (tiling_.activation.kind == ActivationKind::None) {
                 ComputeQuantized(result, input, count);
+            } else if (tiling_.quantized.looksUp) {
+                LookUp(result, input, count);
             } else {
                 ComputeAndQuantize(result, input, tile);
             }
@@ -202,6 +216,23 @@ private:
         }
         PipeBarrier<PIPE_V>();
         RoundToHalves(halves, sum, terms.zeroPoint, count);
+        Convert(result, halves, count);
+        PipeBarrier<PIPE_V>();
+    }
+
+    // Gather moves no bytes, so the table is in fp16, and its offsets count two for each.
+    __aicore__ inline void LookUp(const LocalTensor<T>& result, const LocalTensor<T>& input,
+                                  uint32_t count) {
+        const LocalTensor<int32_t> offsets = Floats().template ReinterpretCast<int32_t>();
+        const LocalTensor<half> halves = Floats()[tiling_.tile].template ReinterpretCast<half>();
+        Convert(halves, input.template ReinterpretCast<uint8_t>(), count);
+        PipeBarrier<PIPE_V>();
+        Muls(halves, halves, static_cast<half>(2.0f), count);
+        PipeBarrier<PIPE_V>();
+        Cast(offsets, halves, RoundMode::CAST_RINT, count);
+        PipeBarrier<PIPE_V>();
+        Gather(halves, table_, offsets.template ReinterpretCast<uint32_t>(), 0, count);
+        PipeBarrier<PIPE_V>();
         Convert(result, halves, count);
         PipeBarrier<PIPE_V>();
     }
@@ -304,6 +335,7 @@ private:
     TileStream<T, T> stream_;
     TBuf<TPosition::VECCALC> floats_;
     LocalTensor<float> factors_;
+    LocalTensor<half> table_;
     uint32_t firstPlane_ = 0;
 };
 

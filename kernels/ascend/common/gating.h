@@ -48,4 +48,29 @@ __aicore__ inline void QuantizePlanes(const LocalTensor<int8_t>& dst,
     Convert(dst, scratch, count);
 }
 
+// dst = round((image − imageZeroPoint) × factors + zeroPoint), for planes of int8.
+__aicore__ inline void RequantizePlanes(const LocalTensor<int8_t>& dst,
+                                        const LocalTensor<int8_t>& image,
+                                        const LocalTensor<half>& factors,
+                                        const LocalTensor<half>& scratch, uint32_t planes,
+                                        uint32_t length, int32_t imageZeroPoint,
+                                        int32_t zeroPoint) {
+    Convert(scratch, image, planes * length);
+    PipeBarrier<PIPE_V>();
+    AddWhole(scratch, scratch, -imageZeroPoint, planes * length);
+    // A pixel is now two datablocks, and a stride of 0 repeats only one.
+    const BinaryRepeatParams strides(2, 2, 0, 2 * REPEAT_DATABLOCKS, 2 * REPEAT_DATABLOCKS, 0);
+    SetMaskCount();
+    SetVectorMask<half, MaskMode::COUNTER>(0, length / 2);
+    for (uint32_t side = 0; side < 2 * planes; ++side) {
+        const LocalTensor<half> lanes = scratch[side / 2 * length + side % 2 * C0_OF<half>];
+        Mul<half, false>(lanes, lanes, factors[side * C0_OF<half>], MASK_PLACEHOLDER, 1, strides);
+    }
+    SetMaskNorm();
+    ResetMask();
+    PipeBarrier<PIPE_V>();
+    AddWhole(scratch, scratch, zeroPoint, planes * length);
+    Convert(dst, scratch, planes * length);
+}
+
 }  // namespace im2cube

@@ -1,4 +1,7 @@
-"""A Quantize of planes in fp16, with any Mul before it by a gate or a factor for each channel."""
+"""A Quantize of planes in fp16, with any Mul before it by a gate or a factor for each channel.
+
+The same kernel multiplies planes of int8 by a gate in int8.
+"""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -8,15 +11,17 @@ import numpy as np
 
 from im2cube.a2.builder import Builder
 from im2cube.a2.offers import Assignment, Offer, OfferContext
+from im2cube.a2.ops import formula as formulas
 from im2cube.a2.stages import Buffer, StageList
-from im2cube.a2.target.layouts import Layout, TensorDesc, as_stored, c0_of
+from im2cube.a2.target.layouts import Layout, TensorDesc, as_int8, as_stored, c0_of
 from im2cube.a2.tiling.splits import Split, buffer_splits
 from im2cube.a2.tiling.streaming import even_tile, largest_tile, stream_tile
 from im2cube.common.arrays import FLOAT16, INT8, Array, Shape
 from im2cube.common.integers import ceil_div
 from im2cube.common.wording import counted
-from im2cube.graph import Step
+from im2cube.graph import Graph, Step
 from im2cube.graph.editor import Editor, joined
+from im2cube.graph.ops.activation import Activation
 from im2cube.graph.ops.binary import Binary
 from im2cube.graph.ops.conv import Conv
 from im2cube.graph.ops.formula import Formula
@@ -33,6 +38,7 @@ _LANES = c0_of(FLOAT16)
 _FEWEST_CHANNELS = 5  # a conv reads fewer in another layout
 _MOST_CHANNELS = 4096  # so that their factors leave room in UB
 _FACTORS = (2.0**-8, 2.0**15)  # fp16 holds these, and whatever has overflowed it saturates int8
+GAINS = (2.0**-30, 2.0**7)  # fp32 holds these, and fp16 holds 255 steps of a gate times them
 _ELEMENT_CYCLES = 1 / 24
 
 
@@ -45,6 +51,8 @@ class Gating:
     gate: str  # a value from 0 to 1 for each image and channel, or ""
     factors: Array  # [C]
     zero_point: int
+    # If the image and the gate are 8-bit too, their zero points. All factors are then equal.
+    input_zero_points: tuple[int, ...] = ()
 
     def packed_factors(self, stages: StageList) -> Buffer:
         padded = np.pad(self.factors, (0, -len(self.factors) % _LANES))
@@ -82,6 +90,22 @@ def gating_from(editor: Editor, step: Step) -> Gating | None:
         return None
     steps = (step,) if step is last else (step, last)
     return Gating(steps, image, "".join(gates), factors, kind.zero_point)
+
+
+def _integer_gating(step: Step, graph: Graph) -> Gating | None:
+    """The `Gating` for a quantized Mul of an image by a value for each of its planes."""
+    if not step.is_quantized or step.op != Binary("mul") or graph.constants.keys() & step.inputs:
+        return None
+    image, gate = sorted(step.inputs, key=lambda name: -graph.tensors[name].size)
+    shape = graph.tensors[image].shape
+    if graph.tensors[gate].shape != (*shape[:2], *[1] * len(shape[2:])) or len(shape) < 3:
+        return None
+    left, right, result = (as_int8(graph.tensors[n]) for n in (image, gate, *step.outputs))
+    gain = left.scale * right.scale / result.scale
+    if not (GAINS[0] <= gain <= GAINS[1] and _FEWEST_CHANNELS <= shape[1] <= _MOST_CHANNELS):
+        return None
+    zeros = left.zero_point, right.zero_point
+    return Gating((step,), image, gate, np.array([gain]), result.zero_point, zeros)
 
 
 def _factors(term: Term) -> Iterator[Term]:
@@ -128,14 +152,48 @@ def offer_gatings(context: OfferContext) -> Iterator[Offer]:
         desc = TensorDesc(Layout.PLANAR, INT8, graph.tensors[gating.image].nchw)
         whole = _as_step(gating)
         for split in context.splits(desc):
-            share = 1 / context.chip.cube_cores
-            if split:
-                sizes = {"images": desc.nchw[0], "planes": desc.c1, "pixels": desc.pixels}
-                share = split.size / sizes[split.by]
             own = Assignment(whole, partial(lower, gating, split))
-            reads = dict(zip((gating.image, gating.gate), _input_splits(split), strict=True))
-            cycles = _ELEMENT_CYCLES * desc.size * share / 2
+            reads = dict(
+                zip((gating.image, gating.gate), _input_splits(gating, split), strict=True)
+            )
+            cycles = _cycles(context, desc, split)
             yield Offer(index, (own,), cycles, reads, split, len(gating.steps))
+
+
+def offer_integer_gatings(context: OfferContext) -> Iterator[Offer]:
+    """Each quantized Mul of a conv's result by a gate. A curve that has joined it runs first."""
+    graph = context.graph
+    if not context.options.fuse or not any(step.is_quantized for step in graph.steps):
+        return
+    editor = Editor(graph)
+    for index, step, _ in context.steps_of(Binary, Formula):
+        *curves, product = step.parts or (step,)
+        gating = _integer_gating(product, graph)
+        if not gating or any(curve.outputs != (gating.gate,) for curve in curves):
+            continue
+        writer = editor.writer(gating.image)
+        if writer and isinstance(writer.op, Activation | Formula):  # these keep the layout
+            writer = editor.writer(writer.inputs[0])
+        if not (writer and isinstance(writer.op, Conv)):
+            continue
+        desc = TensorDesc(Layout.PLANAR, INT8, graph.tensors[gating.image].nchw)
+        for split in context.splits(desc):
+            _, of_gate = _input_splits(gating, split)
+            first = [Assignment(s, partial(formulas.lower, s.op, s, split=of_gate)) for s in curves]
+            own = Assignment(product, partial(lower, gating, split))
+            # A curve's stage takes about as long again to start.
+            curve = 2 * context.small_step_cycles + (0 if of_gate else context.barrier_cycles)
+            cycles = context.small_step_cycles + len(curves) * curve + _cycles(context, desc, split)
+            reads = dict.fromkeys(step.inputs, of_gate) | {gating.image: split}
+            yield Offer(index, (*first, own), cycles, reads, split)
+
+
+def _cycles(context: OfferContext, result: TensorDesc, split: Split | None) -> float:
+    share = 1 / context.chip.cube_cores
+    if split:
+        sizes = {"images": result.nchw[0], "planes": result.c1, "pixels": result.pixels}
+        share = split.size / sizes[split.by]
+    return _ELEMENT_CYCLES * result.size * share / 2
 
 
 def _is_planar(editor: Editor, name: str) -> bool:
@@ -155,22 +213,24 @@ def _as_step(gating: Gating) -> Step:
     return last if first is last else replace(joined(gating.steps, last.op), assigned_types=types)
 
 
-def _input_splits(split: Split | None) -> tuple[Split | None, Split | None]:
+def _input_splits(gating: Gating, split: Split | None) -> tuple[Split | None, Split | None]:
     """The splits of the image and of the gate, given that of the result."""
-    image = split and float_split(split)
+    image = split if gating.input_zero_points else split and float_split(split)
     return image, None if split and split.by == "pixels" else image
 
 
 def lower(gating: Gating, split: Split | None, builder: Builder) -> Lowered:
-    source = builder.read(gating.image, Layout.PLANAR, FLOAT16)
-    gates = builder.read(gating.gate, Layout.PLANAR, FLOAT16) if gating.gate else None
+    zeros = gating.input_zero_points
+    dtype = INT8 if zeros else FLOAT16
+    source = builder.read(gating.image, Layout.PLANAR, dtype)
+    gates = builder.read(gating.gate, Layout.PLANAR, dtype) if gating.gate else None
     result = builder.write(gating.steps[-1].outputs[0], Layout.PLANAR, INT8)
     desc, by = result.desc, split and split.by
     planes, pixels = _tile(builder, desc, split)
     panels, bands = ceil_div(desc.c1, planes), ceil_div(desc.pixels, pixels)
     each = {"images": (1, panels * bands), "planes": (planes, bands), "pixels": (pixels, panels)}
     splits = buffer_splits(
-        *zip((source, gates), _input_splits(split), strict=True), (result, split)
+        *zip((source, gates), _input_splits(gating, split), strict=True), (result, split)
     )
     cores = builder.launch_tiles(
         "gate",
@@ -178,11 +238,13 @@ def lower(gating: Gating, split: Split | None, builder: Builder) -> Lowered:
         splits if split else None,
         input=source,
         gates=gates or 0,
-        factors=gating.packed_factors(builder),
+        factors=0 if zeros else gating.packed_factors(builder),
+        gain=gating.factors.item() if zeros else 0,
+        **dict(zip(("inputZeroPoint", "gateZeroPoint"), zeros or (0, 0), strict=True)),
         output=result,
         planes=source.desc.c1,
         pixels=desc.pixels,
-        tilePlanes=2 * planes,
+        tilePlanes=dtype.itemsize * planes,
         tilePixels=pixels,
         imageTiles=panels * bands,
         innerTiles=panels if by == "pixels" else bands,
@@ -193,7 +255,8 @@ def lower(gating: Gating, split: Split | None, builder: Builder) -> Lowered:
         zeroPoint=gating.zero_point,
     )
     tiling = f"{counted(planes, 'plane')} × {counted(pixels, 'pixel')}, {counted(cores, 'core')}"
-    return Lowered("Mul, Quantize" if gating.steps[1:] else "Quantize", tiling)
+    title = "Mul" if zeros else "Mul, Quantize" if gating.steps[1:] else "Quantize"
+    return Lowered(title, tiling)
 
 
 def _tile(stages: StageList, desc: TensorDesc, split: Split | None) -> tuple[int, int]:
@@ -215,4 +278,4 @@ def _tile(stages: StageList, desc: TensorDesc, split: Split | None) -> tuple[int
     return cut("planes", most // pixels), pixels
 
 
-OFFERS = (offer_gatings,)
+OFFERS = (offer_gatings, offer_integer_gatings)

@@ -8,6 +8,7 @@ import numpy as np
 
 from im2cube.a2.ops.conv.cube import extended
 from im2cube.a2.ops.conv.integers import activating
+from im2cube.a2.ops.gate import GAINS
 from im2cube.a2.stages import StageList
 from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import as_int8
@@ -19,8 +20,6 @@ from im2cube.graph.ops.reshape import Reshape
 from im2cube.graph.ops.weighted import Weighted
 from im2cube.lowering.requantization import Requantization
 from im2cube.model import Quantization
-
-_MOST_GAIN = 128  # so that fp16 holds 255 steps of the gate, times this
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +82,7 @@ class QuantizedSqueeze:
             for name in (*pool.inputs, *pool.outputs, *product.outputs, *product.inputs)
         )
         gain = left.scale * right.scale / result.scale
-        if len(endings) != 2 or gain > _MOST_GAIN:
+        if len(endings) != 2 or not GAINS[0] <= gain <= GAINS[1]:
             return None
         return cls(image, means, endings[0], endings[1], gain, result.zero_point)
 

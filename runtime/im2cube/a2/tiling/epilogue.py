@@ -18,6 +18,7 @@ from im2cube.model import Quantization
 
 _NONE = Activation("none")
 _UNUSED = Quantization(0.0, 0)
+_BYTES = np.arange(256, dtype=np.uint8)
 GRAIN = 256  # elements: tiles, and the cores' shares, start on multiples of 512 bytes
 _LONGEST_SUM = constant("MAX_REPEATS") * constant("REPEAT_FLOATS")
 
@@ -50,7 +51,7 @@ class QuantizedSum:
         factors = dict(zip(("factor", "addendFactor"), self.ratios or (0, 0), strict=True))
         ends = {"zeroPoint": self.result.zero_point, "low": self.low, "high": self.high}
         unused = dict.fromkeys(("sourceScale", "gateScale", "sourceZeroPoint", "gateZeroPoint"), 0)
-        return {**factors, "offset": offset, **ends, **unused}
+        return {**factors, "offset": offset, "looksUp": False, **ends, **unused}
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,6 +64,11 @@ class Quantizing:
     gains: Array | None = None  # a factor for each channel, after the activation
     source: Quantization | None = None  # None if it is fp16
     gate: Quantization | None = None  # of the activation, if that then multiplies its own input
+
+    @property
+    def looks_up(self) -> bool:
+        """Whether a table of the 256 results is faster. A Gather is slow, but a gate is slower."""
+        return self.gate is not None
 
     def fields(self) -> dict[str, Any]:
         """The fields of a `QuantizedSumTiling`."""
@@ -78,6 +84,7 @@ class Quantizing:
             "zeroPoint": self.result.zero_point,
             "low": -128,
             "high": 127,
+            "looksUp": self.looks_up,
         }
 
     def factors(self) -> Array:
@@ -138,6 +145,8 @@ def epilogue_fields(
     factors = np.zeros(0)
     if isinstance(function, Quantizing):
         activation, factors = function.activation, function.factors()
+    looks_up = isinstance(function, Quantizing) and function.looks_up
+    loaded = _BYTES if looks_up else factors
     scratch = max(scratch_tiles(activation), addend is not None)
     if quantized:
         float_tiles = 2 + max(scratch, 1)
@@ -145,7 +154,9 @@ def epilogue_fields(
         float_tiles = max(0 if stays_narrow(activation, dtype) else 1 + scratch, summed_planes > 0)
     queued = source.desc.dtype.itemsize + dtype.itemsize * (2 if addend else 1)
     needs = (queued, 4 * float_tiles)
-    tile = largest_tile(stages, *needs) - factors.nbytes // sum(needs)
+    tile = largest_tile(stages, *needs) - (3 * _BYTES.size if looks_up else factors.nbytes) // sum(
+        needs
+    )
     if summed_planes:
         # A plane's sums and its mean take less room than 48 elements of the tile.
         tile = min(tile - 48 * summed_planes, _LONGEST_SUM)
@@ -156,7 +167,7 @@ def epilogue_fields(
         "source": source,
         "addend": addend or 0,
         "output": output,
-        "factors": stages.constant(factors) if len(factors) else 0,
+        "factors": stages.constant(loaded) if len(loaded) else 0,
         "factorPlanes": len(factors),
         "hasAddend": addend is not None,
         "addsLast": False,

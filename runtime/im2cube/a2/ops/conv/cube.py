@@ -30,6 +30,7 @@ from im2cube.a2.ops.conv.problem import (
 from im2cube.a2.ops.conv.search import best_tiles
 from im2cube.a2.stages import StageList, Stored
 from im2cube.a2.target.abi import constant
+from im2cube.a2.target.cycles import REPEAT_CYCLES
 from im2cube.a2.target.layouts import Layout, TensorDesc, c0_of
 from im2cube.a2.target.sizes import DATABLOCK, FRACTAL_ROWS, L0A_BYTES
 from im2cube.a2.tiling.epilogue import Quantizing, epilogue_fields, float_passes, stays_narrow
@@ -189,7 +190,9 @@ def epilogue_cost(conv: Conv, residual: bool, dtype: DType) -> EpilogueCost | No
     if last := integer_epilogue(conv):
         passes = 12 if residual else 4
         if isinstance(last, Quantizing):
-            passes = 6 + 4 * residual + 2 * bool(last.source) + 8 * bool(last.gate)
+            if last.looks_up:  # a Gather, and four instructions around it
+                return EpilogueCost(1, 5, (REPEAT_CYCLES["Gather"][1] + 2.5) / 64)
+            passes = 6 + 4 * residual + 2 * bool(last.source)
             passes += float_passes(last.activation)
         return EpilogueCost(1 + residual, passes, passes / 80)
     activation = conv.activation

@@ -65,9 +65,12 @@ def offer_quantized(context: OfferContext) -> Iterator[Offer]:
         # An average has its own kernel. As a formula it cuts large planes, and takes two stages.
         averages = isinstance(op, GlobalAverage)
         second = averages * (context.barrier_cycles + context.small_step_cycles)
+        # A gate that multiplies its own input is as large as that, and is rounded too.
+        rounds = 2 if step.parts and len(step.inputs) == 1 else 1
         for split in [None] if averages else context.splits(domain, cuts_row=True):
             own = Assignment(step, partial(lower, op, step, split=split), takes_image_pitch=True)
-            cycles = context.small_step_cycles + second + _estimate(domain, split, context.chip)
+            work = rounds * _estimate(domain, split, context.chip)
+            cycles = context.small_step_cycles + second + work
             yield Offer(index, (own,), cycles, dict.fromkeys(step.inputs, split), split)
 
 
