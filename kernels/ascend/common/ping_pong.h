@@ -36,9 +36,13 @@ public:
 
     // Makes the reading pipe wait for everything that was issued to fill the buffer.
     __aicore__ inline void Publish() {
-        SetFlag<FILLED>(static_cast<event_t>(id_));
-        WaitFlag<FILLED>(static_cast<event_t>(id_));
+        Announce();
+        AwaitFilled();
     }
+
+    // The two halves of `Publish`, for a reading pipe that has other work in between.
+    __aicore__ inline void Announce() { SetFlag<FILLED>(static_cast<event_t>(id_)); }
+    __aicore__ inline void AwaitFilled() { WaitFlag<FILLED>(static_cast<event_t>(id_)); }
 
 private:
     uint32_t toggle_;

@@ -166,25 +166,27 @@ __aicore__ inline bool IsByte(ElementType type) {
 
 // Builds Kernel<From, To> and runs it, for the pairs of `ForTypePair` and for an 8-bit integer with
 // another, fp16 or fp32.
-template <template <typename, typename> class Kernel, typename Tiling>
-__aicore__ inline void ForConversion(TPipe& pipe, GM_ADDR arena, const Tiling& tiling) {
+template <template <typename, typename> class Kernel, typename Tiling, typename... More>
+__aicore__ inline void ForConversion(TPipe& pipe, GM_ADDR arena, const Tiling& tiling,
+                                     More... more) {
     const ElementType from = tiling.inType, to = tiling.outType;
     if constexpr (BUILT<Tiling, ElementType::INT8> || BUILT<Tiling, ElementType::UINT8>) {
         if (IsByte(to)) {
             IM2CUBE_VARIANT(Tiling, from, ElementType::FP32,
-                            Kernel<float, int8_t>(pipe, arena, tiling).Process());
+                            Kernel<float, int8_t>(pipe, arena, tiling).Process(more...));
             IM2CUBE_VARIANT(Tiling, from, ElementType::FP16,
-                            Kernel<half, int8_t>(pipe, arena, tiling).Process());
-            return IsByte(from) ? Kernel<int8_t, int8_t>(pipe, arena, tiling).Process() : Trap();
+                            Kernel<half, int8_t>(pipe, arena, tiling).Process(more...));
+            return IsByte(from) ? Kernel<int8_t, int8_t>(pipe, arena, tiling).Process(more...)
+                                : Trap();
         }
         if (IsByte(from)) {
             IM2CUBE_VARIANT(Tiling, to, ElementType::FP32,
-                            Kernel<int8_t, float>(pipe, arena, tiling).Process());
+                            Kernel<int8_t, float>(pipe, arena, tiling).Process(more...));
             IM2CUBE_VARIANT(Tiling, to, ElementType::FP16,
-                            Kernel<int8_t, half>(pipe, arena, tiling).Process());
+                            Kernel<int8_t, half>(pipe, arena, tiling).Process(more...));
         }
     }
-    ForTypePair<Kernel>(from, to, pipe, arena, tiling);
+    ForTypePair<Kernel>(from, to, pipe, arena, tiling, more...);
 }
 
 }  // namespace im2cube

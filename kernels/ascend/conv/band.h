@@ -33,7 +33,11 @@ public:
     // Unfolds the band's pixels `rows` into L0A (im2col). `depth` counts from the first of
     // `planes`.
     __aicore__ inline void Unfold(LocalTensor<T> l0a, const Interval& planes, const Interval& rows,
-                                  const Interval& depth) const {
+                                  const Interval& depth) {
+        if (isArriving_) {  // the weights have gone to L0B meanwhile
+            flags_.AwaitFilled();
+            isArriving_ = false;
+        }
         LoadData3DParamsV2<T> window = WindowOf<T>(tiling_.y, tiling_.x);
         window.channelSize = planes.count * c0_;
         window.kStartPt = depth.first;
@@ -93,7 +97,8 @@ private:
         } else {
             CopyPlanes(item.Image(), planes, y.inside, x.inside);
         }
-        flags_.Publish();
+        flags_.Announce();
+        isArriving_ = true;
         SetImage(y.inside.count, x.inside.count, x.padBefore, x.padAfter, y.padBefore, y.padAfter);
     }
 
@@ -135,6 +140,7 @@ private:
     PingPong<HardEvent::MTE2_MTE1, HardEvent::MTE1_MTE2, 0> flags_;
     BarrierScope barrier_ = BarrierScope::NONE;  // that is still to be waited at
     // What the newest buffer holds.
+    bool isArriving_ = false;
     uint32_t band_ = NOTHING;
     uint32_t firstPlane_ = 0;
     uint32_t planeSize_ = 0;
