@@ -41,6 +41,14 @@ def classifier(shape, classes):
     return net
 
 
+def head(shape, hidden):
+    """A classifier of two layers, as MobileNetV3's."""
+    net = Net()
+    wide = net.HardSwish(net.conv(net.GlobalAveragePool(net.input(shape)), shape[1], hidden))
+    net.Gemm(net.Flatten(wide), net.random(10, hidden), net.random(10), transB=1)
+    return net
+
+
 def operators(plan):
     return [step.operator for step in plan.steps if step.nodes]
 
@@ -58,6 +66,13 @@ def operators(plan):
 def test_either_split_gives_the_same_result(net, name, split, monkeypatch):
     monkeypatch.setattr(offers, "output_splits", lambda *args: [output_splits(*args)[split]])
     assert operators(assert_matches(net, barrier_us=20)) == [name]
+
+
+@pytest.mark.parametrize("hidden", [64, 131])
+def test_the_first_layer_of_a_classifier_is_stored_for_the_cube(hidden):
+    net = head((1, 50, 3, 3), hidden)
+    assert operators(assert_matches(net, guard=False))[0] == "GlobalAverage, MatMul"
+    assert validate(net.model(), net.feeds, device="sim").passed
 
 
 @pytest.mark.parametrize(

@@ -16,7 +16,6 @@ from im2cube.a2.ops.gate import Gating, float_split, gating_from
 from im2cube.a2.ops.quantized_squeeze import QuantizedSqueeze
 from im2cube.a2.stages import Buffer, Stored
 from im2cube.a2.target.abi import constant
-from im2cube.a2.target.chips import Chip
 from im2cube.a2.target.layouts import Layout, TensorDesc
 from im2cube.a2.target.sizes import KIB, UB_BYTES
 from im2cube.a2.tiling.epilogue import activation_fields, float_passes, scratch_tiles
@@ -47,9 +46,9 @@ _ROUNDING_PASSES = 8  # about, for each quantizer
 class Squeeze(Block):
     """A global average and the small products after it, which are the step's `parts`.
 
-    After the average comes a classifier, or the rest of a squeeze-and-excite: two products, and a
-    Mul of the average's input, and perhaps a Quantize. Reshapes may lie between, and
-    in 8 bits, so may the activations of the products.
+    After the average comes a classifier or its first layer, or the rest of a squeeze-and-excite:
+    two products, and a Mul of the average's input, and perhaps a Quantize. Reshapes may lie
+    between, and in 8 bits, so may the activations of the products.
     """
 
     is_fp32_inside = True
@@ -171,7 +170,8 @@ class SqueezeProblem:
         floats = step.parts[:-1] if gating else step.parts
         if any(part.types != Types.of(FLOAT16) for part in floats):
             return None
-        if not rest and graph.tensors[step.outputs[0]].dtype != FLOAT32:
+        result = step.outputs[0]
+        if not rest and result in graph.outputs and graph.tensors[result].dtype != FLOAT32:
             return None
         return cls(desc, first, rest[0] if rest else None, gating=gating)
 
@@ -209,9 +209,11 @@ class SqueezeProblem:
         chunk = _chunk(writes.planes, self.hidden, others)
         return chunk if writes.pixels <= 2 * _MOST_ROWS else 0
 
-    def cycles(self, chip: Chip, reads: CoreShare, writes: CoreShare | None) -> float | None:
+    def cycles(
+        self, context: OfferContext, reads: CoreShare, writes: CoreShare | None
+    ) -> float | None:
         """The estimated cycles of both stages without barriers, or None if they do not fit."""
-        model = chip.model
+        chip, model, lead = context.chip, context.chip.model, context.small_step_cycles
 
         def load(size: float, cores: int, miss: float = 0) -> float:
             shared = size * cores / (chip.hbm_rate if miss else chip.l2_rate)
@@ -227,7 +229,8 @@ class SqueezeProblem:
         channels = reads.planes * _LANES
         if self.only_sums(reads):
             channels = self.desc.nchw[1]
-        cycles = load(2 * channels * self.width, reads.cores, 1)
+        # The weights load during a conv that has left its Vector cores nothing to do.
+        cycles = max(load(2 * channels * self.width, reads.cores, 1) - lead * bool(self.before), 0)
         cycles += load(self.dtype.itemsize * reads.size, reads.cores)
         cycles += 3 * reads.size / _REPEAT + product(self.width // _LANES, channels)
         if self.before:
@@ -268,7 +271,7 @@ def _possible_squeezes(graph: Graph) -> Iterator[tuple[int, Step, Gating | None]
 
     Each comes with the index of its first step, and with its last steps if they quantize.
     """
-    editor = Editor(graph)
+    editor, readers = Editor(graph), graph.reader_counts()
     for index, pool in enumerate(graph.steps):
         if not isinstance(pool.op, GlobalAverage) or graph.tensors[pool.inputs[0]].nchw[0] != 1:
             continue
@@ -284,7 +287,8 @@ def _possible_squeezes(graph: Graph) -> Iterator[tuple[int, Step, Gating | None]
             elif not (isinstance(step.op, Reshape) or (step.is_quantized and not step.inputs[1:])):
                 break
             parts.append(step)
-            if products == 1 and step.outputs[0] in graph.outputs:
+            is_first_layer = _is_product(step, graph) and readers[pool.inputs[0]] == 1
+            if products == 1 and (is_first_layer or step.outputs[0] in graph.outputs):
                 yield index, _squeeze(parts), None
 
 
@@ -338,7 +342,7 @@ def _offers(
         splits = filter(None, context.splits(replace(problem.desc, dtype=INT8)))
         ends = {each: CoreShare(problem.desc, float_split(each), True) for each in splits}
     for reads, (split, writes) in itertools.product(shares, ends.items()):
-        if (cycles := problem.cycles(context.chip, reads, writes)) is None:
+        if (cycles := problem.cycles(context, reads, writes)) is None:
             continue
         partials = Buffer(reads.cores * problem.row_width(reads) * FLOAT32.itemsize)
         own = Assignment(step, partial(lower, problem, step, reads, writes, split, partials))
@@ -428,13 +432,15 @@ def lower(
         "hidden": problem.hidden,
         "scratchTiles": problem.scratch_tiles,
         "isClassifier": problem.second is None,
+        "narrows": (narrows := step.outputs[0] not in builder.graph.outputs),
         "factors": gating.packed_factors(builder) if gating else 0,
         "quantizes": problem.quantizes,
         "zeroPoint": quantizer.zero_point if quantizer else 0,
     }
     tiling = f"summed by {reads.split.by} on {counted(reads.cores, 'core')}"
     if writes is None or problem.second is None:
-        scores = builder.write(step.outputs[0], Layout.PLAIN, FLOAT32)
+        stored = (Layout.PLANAR, FLOAT16) if narrows else (Layout.PLAIN, FLOAT32)
+        scores = builder.write(step.outputs[0], *stored)
         cores = ceil_div(problem.hidden, _REPEAT)
         shares = reads.fields() | {"cores": cores}
         unused = dict.fromkeys(("input", "weights", "gateBias", "chunk"), 0)
