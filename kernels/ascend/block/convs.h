@@ -200,7 +200,8 @@ private:
     // How far a rest's plane lies after one of the slice's. One before it wraps to a large number.
     __aicore__ inline uint32_t PlaceOf(const RestTiling& rest, uint32_t index,
                                        uint32_t plane) const {
-        return rest.planes[index] - output_.FirstPlane() - plane;
+        return static_cast<uint16_t>(rest.planes >> index * REST_PLANE_BITS) -
+               output_.FirstPlane() - plane;
     }
 
     __aicore__ inline void AddRest(const LocalTensor<Sum>& sum, const MmadParams& product) {

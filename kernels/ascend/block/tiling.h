@@ -9,13 +9,16 @@
 namespace im2cube {
 
 constexpr uint32_t MOST_RESTS = 4;
+constexpr uint32_t REST_PLANE_BITS = 16;
 
 // What int8 cannot hold of a conv's weights, once their zero point is off. Few are that large, so
 // only the inner planes that have any get a second pass.
 struct RestTiling {
+    // The first is in the lowest bits. Indexing an array would put the whole tiling on the stack,
+    // and so slow every block.
+    uint64_t planes;
     uint32_t weights;  // for each such plane, laid out as one plane's own are
     uint16_t count;
-    uint16_t planes[MOST_RESTS];
 };
 
 // The expanding conv: a pointwise one, or one of any window over four channels.

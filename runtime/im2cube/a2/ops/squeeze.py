@@ -229,8 +229,8 @@ class SqueezeProblem:
         channels = reads.planes * _LANES
         if self.only_sums(reads):
             channels = self.desc.nchw[1]
-        # The weights load during a conv that has left its Vector cores nothing to do.
-        cycles = max(load(2 * channels * self.width, reads.cores, 1) - lead * bool(self.before), 0)
+        # The weights load during the conv before, if that leaves its Vector cores free.
+        cycles = max(load(2 * channels * self.width, reads.cores, 1) - lead, 0)
         cycles += load(self.dtype.itemsize * reads.size, reads.cores)
         cycles += 3 * reads.size / _REPEAT + product(self.width // _LANES, channels)
         if self.before:

@@ -17,6 +17,7 @@ from im2cube.a2.ops.conv.cube import extended, mixes_groups, variant_name, with_
 from im2cube.a2.ops.conv.integers import IntegerConv, cube_types, pad_value
 from im2cube.a2.ops.conv.problem import input_split
 from im2cube.a2.stages import StageList, Stored
+from im2cube.a2.target.abi import constant
 from im2cube.a2.target.layouts import Layout
 from im2cube.a2.target.sizes import FRACTAL, FRACTAL_ROWS
 from im2cube.a2.tiling.epilogue import epilogue_fields
@@ -167,6 +168,10 @@ def _has_relu(conv: Conv | None) -> bool:
     return conv is not None and conv.activation is not None
 
 
+def _in_one_word(planes: tuple[int, ...]) -> int:
+    return sum(plane << index * constant("REST_PLANE_BITS") for index, plane in enumerate(planes))
+
+
 def _fields(block: FusedConvs, tiles: BlockTiles) -> dict[str, Any]:
     """The fields of `FusedBlockTiling` that do not depend on where tensors are."""
     problem, planes = block.problem, tiles.slice_planes
@@ -177,7 +182,7 @@ def _fields(block: FusedConvs, tiles: BlockTiles) -> dict[str, Any]:
     first = planes * (problem.expand_depth + problem.taps) * problem.c0**2
     *starts, project = accumulate((n * fractal for n in problem.rest_fractals), initial=first)
     rests = [
-        {"weights": start, "count": len(rest.planes), "planes": rest.planes}
+        {"weights": start, "count": len(rest.planes), "planes": _in_one_word(rest.planes)}
         for start, rest in zip(starts, block.rests, strict=True)
     ]
     return {
