@@ -46,6 +46,11 @@ __aicore__ inline BarrierScope Arrive(BarrierScope scope) {
     return BarrierScope::SIGNALLED;
 }
 
+// Arrives now if other groups wait for that, for a core that has more to set up before `Barrier`.
+__aicore__ inline BarrierScope ArriveEarly(BarrierScope scope) {
+    return scope == BarrierScope::ALL_CORES ? Arrive(scope) : scope;
+}
+
 // `Arrive`, between two stages that both run only on the Cube cores, or only on the Vector cores.
 // Those signal one another. The other kind goes on to its own next stage, and loads its weights.
 // A flag may serve in another mode once its last wait is over, as FLAG_RELEASED's is here.
