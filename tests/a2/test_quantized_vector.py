@@ -165,15 +165,27 @@ def test_a_gate_in_8_bits_multiplies_in_fp16(shape, by, dtype, monkeypatch):
     assert validate(net.model(y), net.feeds, device="sim").passed
 
 
+@pytest.mark.parametrize("zero_point", [-7, 10])
+def test_its_ties_go_to_even_before_the_zero_point(zero_point, monkeypatch):
+    monkeypatch.setattr(formula, "_QUANTIZED_PASSES", 1e6)
+    net = QdqNet()
+    x = net.pair(net.qconv(net.pair(net.input(SHAPE)), 37, 37), 2**-5, 3)
+    gate = net.pair(net.input((2, 37, 1, 1)), 0.5, 1)
+    y = net.pair(net.Mul(x, gate), 2**-5, zero_point)
+    session = sim_session(net, *(net.integers[each] for each in (x, gate, y)))
+    left, right, result = (each.astype(int) for each in session.run(None, net.feeds))
+    assert (result == np.clip(np.rint((left - 3) * (right - 1) / 2) + zero_point, -128, 127)).all()
+
+
 def test_a_formula_of_one_tensor_is_shortened_only_if_no_result_moves():
     def lengths(scale, gain):
         inner = rounded((terms.Input(0) - 3) * scale / (scale * 6), -100, 100)
         gains = terms.constant(np.array([gain, 0.37]))
-        result = terms.apply("rint", (inner * 0.5 * gains + 0.113) / 0.5)
+        result = terms.apply("rint", (inner * 0.5 * gains + 0.113) / 0.5) + -128
         return [
             sum(isinstance(term, terms.Apply) for term in terms.in_order(each))
             for each in (result, shortened(result))
         ]
 
-    assert lengths(0.25, 0.01) == [11, 6]
-    assert lengths(0.0317, 5.0) == [11, 11]  # a sixth lies on ties, and the gain would show it
+    assert lengths(0.25, 0.01) == [12, 6]
+    assert lengths(0.0317, 5.0) == [12, 12]  # a sixth lies on ties, and the gain would show it

@@ -27,6 +27,20 @@ __aicore__ inline void MultiplyPlanes(const LocalTensor<half>& dst, const LocalT
     ResetMask();
 }
 
+// dst = round(steps) + zeroPoint. It overwrites `steps`.
+__aicore__ inline void RoundToBytes(const LocalTensor<int8_t>& dst, const LocalTensor<half>& steps,
+                                    int32_t zeroPoint, uint32_t count) {
+    // Ties go to even before the zero point is added, so an odd one must wait for the rounding.
+    // Adding 1536 does that, since fp16 holds only whole numbers from 1024 to 2048.
+    if (zeroPoint & 1) {
+        constexpr int32_t WHOLE = 1536;
+        AddWhole(steps, steps, WHOLE, count);
+        zeroPoint -= WHOLE;
+    }
+    AddWhole(steps, steps, zeroPoint, count);
+    Convert(dst, steps, count);
+}
+
 // dst = round(image × factors) + zeroPoint, where each two planes make one. fp16 is enough: up to
 // where int8 saturates, it holds a value to 1/16 of a step. `dst` may be the image's memory.
 __aicore__ inline void QuantizePlanes(const LocalTensor<int8_t>& dst,
@@ -37,18 +51,10 @@ __aicore__ inline void QuantizePlanes(const LocalTensor<int8_t>& dst,
     const uint32_t count = RoundUp(planes, 2) * length;
     MultiplyPlanes<2>(scratch, image, factors, planes, length);
     PipeBarrier<PIPE_V>();
-    // Ties go to even before the zero point is added, so an odd one must wait for the rounding.
-    // Adding 1536 does that, since fp16 holds only whole numbers from 1024 to 2048.
-    if (zeroPoint & 1) {
-        constexpr int32_t WHOLE = 1536;
-        AddWhole(scratch, scratch, WHOLE, count);
-        zeroPoint -= WHOLE;
-    }
-    AddWhole(scratch, scratch, zeroPoint, count);
-    Convert(dst, scratch, count);
+    RoundToBytes(dst, scratch, zeroPoint, count);
 }
 
-// dst = round((image − imageZeroPoint) × factors + zeroPoint), for planes of int8.
+// dst = round((image − imageZeroPoint) × factors) + zeroPoint, for planes of int8.
 __aicore__ inline void RequantizePlanes(const LocalTensor<int8_t>& dst,
                                         const LocalTensor<int8_t>& image,
                                         const LocalTensor<half>& factors,
@@ -69,8 +75,7 @@ __aicore__ inline void RequantizePlanes(const LocalTensor<int8_t>& dst,
     SetMaskNorm();
     ResetMask();
     PipeBarrier<PIPE_V>();
-    AddWhole(scratch, scratch, zeroPoint, planes * length);
-    Convert(dst, scratch, planes * length);
+    RoundToBytes(dst, scratch, zeroPoint, planes * length);
 }
 
 }  // namespace im2cube

@@ -79,6 +79,15 @@ def _line(term: Term, lines: dict[Term, _Line], values: dict[Term, Array]) -> _L
     first, *others = term.operands
     if np.array_equal(values[term], values[first]):
         return lines[first]
+    is_rounded = isinstance(first, Apply) and first.kind == "rint"
+    if (
+        term.kind == "add"
+        and is_rounded
+        and isinstance(by := others[0], Number)
+        and not by.value % 2
+    ):
+        # An even zero point moves no tie, so it may join the offset before the rounding.
+        return _Line(terms.apply("rint", lines[first.operands[0]].then("add", values[by]).term()))
     if term.kind in ("add", "sub", "mul", "div") and isinstance(others[0], Number | Constant):
         return lines[first].then(term.kind, values[others[0]])
     return _Line(term.with_operands(tuple(lines[each].term() for each in term.operands)))
