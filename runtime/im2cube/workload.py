@@ -95,8 +95,9 @@ def settled_plan(session: Session, feeds: Values, is_seeded: bool) -> Plan:
 
 
 def output_shape(plan: Plan, step: PlanStep) -> Shape:
-    """The shape of a step's first output, as ONNX has it."""
-    tensor = plan.graph.tensors[step.outputs[0]]
+    """The shape of a step's first output, as ONNX has it. A tensor that a device added has none."""
+    if (tensor := plan.graph.tensors.get(step.outputs[0])) is None:
+        return ()
     return tuple(tensor.shape[axis] for axis in tensor.axes or range(len(tensor.shape)))
 
 

@@ -5,6 +5,7 @@ import pytest
 
 from im2cube import Session
 from im2cube.a2.device import A2Executable
+from im2cube.bench import bench
 from im2cube.errors import WidenedWarning
 from im2cube.guard.coverage import Coverage
 from im2cube.validate import validate
@@ -139,6 +140,20 @@ def test_a_fed_nan_reaches_just_the_outputs_that_depend_on_it(kind, value, preci
     with np.errstate(all="ignore"):
         assert error(session.run(None, net.feeds)[0], net.expected()[0]) < 1e-5
     assert not session.widened  # one client's NaN does not slow the others
+    assert validate(session, net.feeds).passed
+    assert bench(session, net.feeds).as_dict()["layers"]
+
+
+@pytest.mark.filterwarnings("ignore::im2cube.errors.WidenedWarning")
+@pytest.mark.parametrize("device", ["cpu", "sim"])
+def test_each_activation_makes_of_an_infinity_what_onnx_does(device):
+    net = Net(opset=20)
+    x = net.input(np.float32([[-np.inf, np.inf, np.nan, -1e38, 1e38, -30, 1]]))
+    kinds = "Gelu Relu LeakyRelu Sigmoid Tanh HardSigmoid HardSwish Erf Elu Softplus Mish"
+    names = [net.Gelu(x, approximate="tanh"), *(net.node(kind, x) for kind in kinds.split())]
+    with np.errstate(all="ignore"):
+        results = Session(net.model(*names), device).run(None, net.feeds)
+        np.testing.assert_allclose(results, net.expected(*names), rtol=1e-5, atol=1e-6)
 
 
 @pytest.mark.filterwarnings("ignore::im2cube.errors.WidenedWarning")

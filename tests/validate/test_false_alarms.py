@@ -3,6 +3,7 @@
 tests/conformance/test_cases.py validates each operator, since it has their plans made already.
 """
 
+import numpy as np
 import pytest
 
 from im2cube import zoo
@@ -19,6 +20,14 @@ SETTINGS += [("sim", precision) for precision in ("fp16", "bf16", "fp32")]
 
 def failures(*args, **options):
     return [(check.bad_node, check.worst) for check in validate(*args, **options).failures]
+
+
+def test_a_node_of_several_steps_is_judged_by_the_copy_of_its_input_that_it_read():
+    net = Net()
+    x = net.input((1, 7, 7, 4))
+    pooled = net.conv(x, 7, 3)
+    scattered = net.ScatterND(x, np.array([[0, 6]]), net.random(1, 7, 4))
+    assert failures(net.model(pooled, scattered), net.feeds, keep_fp32=["ScatterND"]) == []
 
 
 def test_a_whole_seeded_network_on_a_photo():

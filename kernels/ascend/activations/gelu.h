@@ -9,7 +9,7 @@ namespace im2cube {
 // t exp(P(t) - z^2). P is a least-squares fit, within 1e-7 up to |x| = 20, where the tail is 0.
 struct GeluActivation : ActivationBase {
     static constexpr uint32_t SCRATCH_TILES = 2;
-    static constexpr uint32_t PASSES = 38;
+    static constexpr uint32_t PASSES = 37;
     __aicore__ inline void Apply() const {
         const float coefficients[] = {0.166101727f, -0.79458676f,  1.42029094f,   -1.04069723f,
                                       0.198572156f, -0.143189843f, 0.0822915932f, 0.377006882f,
@@ -23,8 +23,9 @@ struct GeluActivation : ActivationBase {
         Polynomial(tail, t, coefficients);
         Exponential(tail);
         Product(tail, tail, t);
-        Magnitude(t, x);
-        ClampTo(t, t, 0.0f, 20.0f, count);
+        // Only +Inf is kept out of the product: by ONNX's formula, -Inf gives NaN.
+        AtMost(t, x, 20.0f);
+        Magnitude(t, t);
         Product(tail, tail, t);
         Product(t, t, t);
         Linear(t, t, -0.5f, 0.0f);

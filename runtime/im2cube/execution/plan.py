@@ -227,7 +227,9 @@ class Plan:
         return value.astype(self.graph.tensors[name].dtype, order="C")
 
     def _to_onnx(self, values: Values) -> Values:
-        return {name: self.graph.tensors[name].to_onnx(value) for name, value in values.items()}
+        """The values in ONNX's shapes. Those of tensors that a device added stay as they are."""
+        tensors = self.graph.tensors
+        return {n: tensors[n].to_onnx(each) if n in tensors else each for n, each in values.items()}
 
 
 def _cut(graph: Graph, device: Device | None) -> Iterator[tuple[Device | None, Graph]]:

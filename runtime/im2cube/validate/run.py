@@ -215,9 +215,8 @@ def _coarsest_precision(session: Session, checker: Checker) -> str:
     """The coarsest type among the steps' outputs, which may be fp16 in an fp32 session."""
     if has_quantizers(checker.plan.model):
         return "int8"
-    types = (
-        checker.plan.graph.tensors[n].dtype for step in checker.plan.steps for n in step.outputs
-    )
+    tensors, steps = checker.plan.graph.tensors, checker.plan.steps
+    types = (tensors[n].dtype for step in steps for n in step.outputs if n in tensors)
     precisions = {session.precision, *(PRECISION_NAMES.get(dtype, "fp32") for dtype in types)}
     return max(precisions, key=DRIFT_LIMITS.__getitem__)
 

@@ -52,17 +52,23 @@ class Checker:
         last_use = last_uses([*reads, (*self.plan.graph.outputs, *watched)])
         # A tensor has a version for each layout and type that it has been changed to.
         versions = {name: [value] for name, value in self.feeds.items()}
+        # The versions that were read by steps whose check is left to a later one.
+        bridged: dict[str, Array] = {}
         traced = zip(steps, subgraphs, self.plan.trace(self.feeds), strict=True)
         for index, (step, subgraph, values) in enumerate(traced):
-            known = {name: values.inputs.get(name, versions[name][-1]) for name in subgraph.inputs}
+            read = {n: bridged.pop(n) for n in subgraph.inputs if n in bridged} | {**values.inputs}
+            known = {name: read.get(name, versions[name][-1]) for name in subgraph.inputs}
+            if not subgraph.outputs:
+                bridged |= values.inputs
             overwritten = not all(
-                any(same_values(read, written) for written in versions[name])
-                for name, read in values.inputs.items()
-                if name in versions and is_numeric(read)
+                any(same_values(value, written) for written in versions[name])
+                for name, value in values.inputs.items()
+                if name in versions and is_numeric(value)
             )
             for name, value in values.outputs.items():
                 versions.setdefault(name, []).append(value)
             versions = {n: each for n, each in versions.items() if last_use.get(n, 0) > index}
+            bridged = {name: each for name, each in bridged.items() if name in versions}
             live = {name: each[-1] for name, each in versions.items()}
             yield PausedStep(index, step, subgraph, values, known, live, overwritten)
 

@@ -16,8 +16,8 @@ from im2cube.model import NodeContext
 _FP16_LARGEST = float(np.finfo(np.float16).max)
 # The kinds that stay between -1 and 1, and those that grow with x, by what they make of -Inf.
 _LEVELS_OFF = ("erf", "hard_sigmoid", "sigmoid", "tanh")
-_KEEPS_BOTH_SIGNS = ("gelu_tanh", "hard_swish", "leaky_relu", "mish", "silu")
-_KEEPS_POSITIVE = ("elu", "gelu", "softplus")
+_KEEPS_BOTH_SIGNS = ("gelu", "gelu_tanh", "hard_swish", "leaky_relu", "mish", "silu")
+_KEEPS_POSITIVE = ("elu", "softplus")
 
 
 @dataclass(frozen=True)
