@@ -15,7 +15,7 @@ from types import SimpleNamespace
 
 import numpy as np
 
-from im2cube.a2.program import Launch, Program, ProgramStep, Region
+from im2cube.a2.program import Program, ProgramLaunch, ProgramStep, Region
 from im2cube.a2.target.abi import kernels
 from im2cube.a2.target.chips import CHIPS
 from im2cube.common.options import Options
@@ -279,7 +279,9 @@ class StrictAcl:
             memory = self._find(arena, "memory").value
             named = {each.name: each for each in self.user_kernels}
             name = kernel.decode()
-            queued = Launch(named.get(name, name), blocks, ctypes.string_at(tiling, size), (0,))
+            queued = ProgramLaunch(
+                named.get(name, name), blocks, ctypes.string_at(tiling, size), (0,)
+            )
             if queued.tiling in self.refused_tilings:
                 raise self.failure
             self._queue(stream, Task("launch", partial(self._run, memory, queued, code), (arena,)))

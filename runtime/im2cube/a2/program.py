@@ -50,7 +50,7 @@ class Placed:
 
 
 @dataclass(frozen=True)
-class Launch:
+class ProgramLaunch:
     """One call of a kernel by the host."""
 
     kernel: str | UserKernel  # a key of `kernels()`, or a user's
@@ -65,7 +65,9 @@ class ProgramStep:
     """One step of a Program, with where its tensors lie."""
 
     summary: PlanStep
-    launches: tuple[Launch, ...]  # this step's share of `Program.launches`, to run on its own
+    launches: tuple[
+        ProgramLaunch, ...
+    ]  # this step's share of `Program.launches`, to run on its own
     inputs: Mapping[str, Placed]
     outputs: Mapping[str, Placed]
     extras: Mapping[str, Placed] = field(default_factory=dict)  # as in `StepValues`
@@ -100,7 +102,7 @@ class Program:
 
     arena_bytes: int
     constants: bytes | memoryview  # at the start of the arena; kernels never write them
-    launches: tuple[Launch, ...]  # one inference
+    launches: tuple[ProgramLaunch, ...]  # one inference
     steps: tuple[ProgramStep, ...]
     inputs: Mapping[str, Placed]
     outputs: Mapping[str, Placed]
@@ -114,7 +116,7 @@ class Program:
         launched = dict.fromkeys(launch.kernel for launch in self.launches)
         return [kernel for kernel in launched if isinstance(kernel, UserKernel)]
 
-    def nodes(self, launch: Launch) -> list[str]:
+    def nodes(self, launch: ProgramLaunch) -> list[str]:
         """The ONNX nodes that a launch works on, for messages."""
         steps = dict.fromkeys(launch.steps)
         return [node for step in steps for node in self.steps[step].summary.nodes]
@@ -131,7 +133,7 @@ class Arena(Protocol):
 
     def read(self, region: Region) -> Array: ...
 
-    def launch(self, launches: Sequence[Launch]) -> None:
+    def launch(self, launches: Sequence[ProgramLaunch]) -> None:
         """Run the launches in order, and wait for them."""
 
     def run_many(self, inputs: Iterable[Sequence[Array]]) -> Iterator[list[Array]]:

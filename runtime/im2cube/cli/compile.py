@@ -38,7 +38,7 @@ def compile_model(
 ) -> None:
     """Plan a model once, into a folder to copy to servers. Inputs settle what needs fp32."""
     from im2cube import zoo
-    from im2cube.deploy.compile import Source, fill_folder, write_folder
+    from im2cube.deploy.compile import CompileSource, fill_folder, write_folder
 
     sizes = batch_sizes(batches, shared.batch)
     if output.json and folder.resolve() in Path(output.json).resolve().joinpath("_").parents:
@@ -52,7 +52,7 @@ def compile_model(
 
     with write_folder(folder) as partial, progress("Compiling"):
         resolved = zoo.resolve(model, weights=shared.weights, untrained=shared.untrained)
-        source = Source.read(resolved, shared.shape_sets(), sizes, shared.user_operators())
+        source = CompileSource.read(resolved, shared.shape_sets(), sizes, shared.user_operators())
         preprocessing = None if photos == PhotoFlags() else photos.preprocessing(source.model)
         prepared = source.prepared(preprocessing, uint8)
         compiled = fill_folder(partial, prepared, options, settle if inputs else None)

@@ -18,7 +18,7 @@ from im2cube.cli.paths import check_writable
 from im2cube.common.wording import abridge, counted, format_bytes
 
 if TYPE_CHECKING:
-    from im2cube.quantize import Quantized, Times
+    from im2cube.quantize import ModelTimes, Quantized
 
 
 def quantize(
@@ -110,7 +110,7 @@ def _show_accuracy(result: "Quantized", file: Path, output: Output) -> None:
     output.table([x.header for x in columns], rows, right=[x.header for x in columns if x.numeric])
 
 
-def _show_times(times: "Sequence[Times]", output: Output) -> None:
+def _show_times(times: "Sequence[ModelTimes]", output: Output) -> None:
     from im2cube.report.text import micros
 
     output.say()

@@ -51,7 +51,7 @@ _LITTER = (".DS_Store", "Thumbs.db")  # which file managers leave in any folder 
 
 
 @dataclass(frozen=True)
-class Source:
+class CompileSource:
     """A model on its way into a folder."""
 
     proto: onnx.ModelProto  # with all its data, and ours to change
@@ -67,7 +67,7 @@ class Source:
         shapes: Sequence[Mapping[str, Shape]],
         batches: Sequence[int],
         operators: Sequence[CustomOp] = (),
-    ) -> "Source":
+    ) -> "CompileSource":
         """The model that `source` names. A folder's shapes, batches and widening carry over."""
         if manifest := manifest_of(source):
             if any(shapes):
@@ -91,7 +91,7 @@ class Source:
             manifest.form if manifest else Form(),
         )
 
-    def prepared(self, preprocessing: Preprocessing | None, uint8: bool) -> "Source":
+    def prepared(self, preprocessing: Preprocessing | None, uint8: bool) -> "CompileSource":
         """The source with any preprocessing in its metadata, and if `uint8`, taking bytes."""
         if preprocessing:
             metadata = {**self.model.metadata, **preprocessing.as_metadata()}
@@ -125,7 +125,7 @@ class Compilation:
 
 def fill_folder(
     folder: Path,
-    source: Source,
+    source: CompileSource,
     options: Options,
     settle: Callable[[Session], object] | None = None,
 ) -> Compilation:

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from im2cube.a2.program import Launch, Program, ProgramStep
+from im2cube.a2.program import Program, ProgramLaunch, ProgramStep
 from im2cube.a2.target.abi import kernels
 from im2cube.a2.target.sizes import KIB
 from im2cube.execution.device import PlanStep
@@ -21,7 +21,7 @@ class Probe:
 
     def program(self) -> Program:
         tiling = kernels()[KERNEL].pack({"kind": self.kind, "rounds": self.rounds})
-        launches = (Launch(KERNEL, 1, tiling, (0,)),)
+        launches = (ProgramLaunch(KERNEL, 1, tiling, (0,)),)
         step = ProgramStep(PlanStep((), self.name, "cube", (), (), "fp16"), launches, {}, {})
         return Program(KIB, b"", launches, (step,), {}, {})
 

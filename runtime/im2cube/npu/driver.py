@@ -12,7 +12,7 @@ from weakref import WeakValueDictionary
 
 import numpy as np
 
-from im2cube.a2.program import Launch, Program, Region, SharedArena
+from im2cube.a2.program import Program, ProgramLaunch, Region, SharedArena
 from im2cube.a2.target.chips import calibrated_chip
 from im2cube.common.arrays import Array
 from im2cube.common.options import Options
@@ -175,7 +175,7 @@ class NpuArena:
         self._copy(data.ctypes.data, self._runner.arena + region.offset, data, DEVICE_TO_HOST)
         return data
 
-    def launch(self, launches: Sequence[Launch]) -> None:
+    def launch(self, launches: Sequence[ProgramLaunch]) -> None:
         whole = launches is self._runner.program.launches
         queued = self._runner.inference if whole else LaunchList(launches)
         with self._turn(), self._alone():

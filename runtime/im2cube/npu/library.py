@@ -14,7 +14,7 @@ from typing import Any
 import jinja2
 from typing_extensions import Self
 
-from im2cube.a2.program import Launch, Program
+from im2cube.a2.program import Program, ProgramLaunch
 from im2cube.a2.target.abi import STAGES, Variants, headers, kernels
 from im2cube.a2.target.user_kernel import UserKernel
 from im2cube.common.files import bundled, source_digest
@@ -111,10 +111,10 @@ class _Entry(ctypes.Structure):
 class LaunchList:
     """Launches, encoded once: each run of shipped kernels as an array, and a user's as it is."""
 
-    def __init__(self, launches: Sequence[Launch]) -> None:
+    def __init__(self, launches: Sequence[ProgramLaunch]) -> None:
         numbers = {name: number for number, name in enumerate(kernels())}
         self.launches = launches
-        self.parts: list[ctypes.Array[_Entry] | Launch] = []
+        self.parts: list[ctypes.Array[_Entry] | ProgramLaunch] = []
         for is_shipped, run in groupby(launches, lambda each: isinstance(each.kernel, str)):
             if is_shipped:
                 entries = [_Entry(numbers[str(e.kernel)], e.cores, e.tiling) for e in run]
@@ -147,7 +147,7 @@ class Library:
     def queue(self, launches: LaunchList, arena: int, stream: int) -> int:
         """Queues the launches. Returns ACL's code, which is 0 if it took every one."""
         for part in launches.parts:
-            if isinstance(part, Launch):
+            if isinstance(part, ProgramLaunch):
                 code: int = self._users[part.kernel](part.cores, arena, part.tiling, stream)
             else:
                 code = self._queue(part, len(part), arena, stream)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from im2cube.a2.program import Launch, Placed, Program, Region
+from im2cube.a2.program import Placed, Program, ProgramLaunch, Region
 from im2cube.common.arrays import Array
 from im2cube.common.wording import abridge
 from im2cube.errors import CardFault
@@ -62,12 +62,12 @@ class ProgramRunner:
         if code := self._library.queue(launches, self.arena, stream):
             raise self.acl.error("a launch", code)
 
-    def _unchained(self, launches: LaunchList) -> Sequence[Launch]:
+    def _unchained(self, launches: LaunchList) -> Sequence[ProgramLaunch]:
         if launches is self.inference:  # where one launch may be a chain of many steps
             return [launch for step in self.program.steps for launch in step.launches]
         return launches.launches
 
-    def _first_to_fail(self, launches: Sequence[Launch], stream: int) -> list[Launch]:
+    def _first_to_fail(self, launches: Sequence[ProgramLaunch], stream: int) -> list[ProgramLaunch]:
         """The first launch that fails when they are replayed one at a time, if any does.
 
         The shipped kernels never branch on data, so a bad address comes back.
@@ -81,7 +81,7 @@ class ProgramRunner:
                 return [launch]
         return []
 
-    def _describe(self, launches: Sequence[Launch]) -> str:
+    def _describe(self, launches: Sequence[ProgramLaunch]) -> str:
         what = f"kernel {launches[0].kernel}" if len(launches) == 1 else f"{len(launches)} kernels"
         nodes = list(dict.fromkeys(n for launch in launches for n in self.program.nodes(launch)))
         return f"{what} (nodes: {abridge(nodes) or 'none, a layout change'})"

@@ -3,6 +3,6 @@
 from im2cube.quantize.errors import LayerError, OutputError
 from im2cube.quantize.run import Quantized, quantize
 from im2cube.quantize.search import AccuracyError
-from im2cube.quantize.timing import Times
+from im2cube.quantize.timing import ModelTimes
 
-__all__ = ["AccuracyError", "LayerError", "OutputError", "Quantized", "Times", "quantize"]
+__all__ = ["AccuracyError", "LayerError", "ModelTimes", "OutputError", "Quantized", "quantize"]

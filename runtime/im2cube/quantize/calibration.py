@@ -11,7 +11,7 @@ from im2cube.common.arrays import FLOAT32, Array, Values, all_finite
 from im2cube.common.wording import abridge
 from im2cube.errors import InputError
 from im2cube.model import Quantization
-from im2cube.quantize.inputs import Run
+from im2cube.quantize.inputs import StoredRun
 from im2cube.quantize.layers import Network, WeightedLayer
 from im2cube.quantize.rounding import Patches
 from im2cube.session import Session
@@ -117,7 +117,7 @@ class Channels:
 def tensors_of(
     session: Session,
     network: Network,
-    runs: Iterable[Run],
+    runs: Iterable[StoredRun],
     progress: Callable[[int], None] = lambda inputs: None,
 ) -> Iterator[Values]:
     """Each run's values of the layers' results and of what may be quantized, all finite."""

@@ -10,7 +10,7 @@ from im2cube.common.arrays import FLOAT32, Array, is_numeric
 from im2cube.inputs.shapes import class_count
 from im2cube.model import Emitter, Model, Names, ValueInfo
 from im2cube.quantize.drafts import Draft
-from im2cube.quantize.inputs import Run
+from im2cube.quantize.inputs import StoredRun
 from im2cube.quantize.layers import Network
 from im2cube.quantize.writer import OLDEST_OPSET
 from im2cube.session import Session
@@ -46,7 +46,7 @@ _MOST_PROBES = 128
 class Judge:
     """Compares quantized models with the float one, on the runs that were held out."""
 
-    def __init__(self, exact: Session, network: Network, runs: Sequence[Run]) -> None:
+    def __init__(self, exact: Session, network: Network, runs: Sequence[StoredRun]) -> None:
         self._exact, self._runs, self._watched = exact, runs, network.watched
         self._outputs = [output.name for output in exact.model.outputs]
 
@@ -55,7 +55,7 @@ class Judge:
         names = list(dict.fromkeys([*self._outputs, *self._watched]))
         ratios, same = {name: RelativeL2() for name in names}, list[bool]()
         with Session(quantized, "cpu") as session:
-            for feeds in map(Run.feeds, self._runs):
+            for feeds in map(StoredRun.feeds, self._runs):
                 actual, expected = session.run(names, feeds), self._exact.run(names, feeds)
                 for name, *pair in zip(names, actual, expected, strict=True):
                     _add(ratios[name], *pair)
@@ -87,7 +87,7 @@ class Judge:
         noisy, noise_of = _with_noise(self._exact.model, list(nodes))
         runs = self._runs[:: math.ceil(len(self._runs) / _LAYER_SAMPLES)]
         with Session(noisy, "cpu") as session:
-            for feeds in map(Run.feeds, runs):
+            for feeds in map(StoredRun.feeds, runs):
                 floats = dict(zip(tensors, self._exact.run(tensors, feeds), strict=True))
                 values = alone.run(feeds, floats)
                 noises = {name: values[stored[name]] - floats[name] for name in nodes}

@@ -25,7 +25,7 @@ _FEWEST_HELD_OUT, _MOST_HELD_OUT = 8, 32
 
 
 @dataclass(frozen=True)
-class Run:
+class StoredRun:
     """One run of the model, whose feeds wait in a file."""
 
     names: tuple[str, ...]  # of its inputs
@@ -43,19 +43,19 @@ def store_runs(
     inputs: Input | Iterable[Input],
     preprocessing: Preprocessing | None,
     file: IO[bytes],
-) -> Iterator[Run]:
+) -> Iterator[StoredRun]:
     """Reads and checks the inputs, and writes them to an empty file that nothing else can open."""
     for names, feeds in _single_items(model, _batches(model, inputs, preprocessing)):
         if not all(all_finite(value) for value in feeds.values() if is_float(value.dtype)):
             raise InputError(
                 f"{names[0]} holds NaN or Inf, which no range can hold; leave that input out"
             )
-        run = Run(names, file, file.tell())
+        run = StoredRun(names, file, file.tell())
         pickle.dump(feeds, file, pickle.HIGHEST_PROTOCOL)
         yield run
 
 
-def hold_out(runs: Sequence[Run]) -> tuple[Sequence[Run], Sequence[Run]]:
+def hold_out(runs: Sequence[StoredRun]) -> tuple[Sequence[StoredRun], Sequence[StoredRun]]:
     """The runs to calibrate on, and others, evenly spread, to judge by. A lone run does both."""
     fewest = min(max(len(runs) // 2, 1), _FEWEST_HELD_OUT)
     count = min(max(len(runs) // 4, fewest), _MOST_HELD_OUT)

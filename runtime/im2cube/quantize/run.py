@@ -24,11 +24,11 @@ from im2cube.quantize.calibration import calibrate, tensors_of
 from im2cube.quantize.drafts import Drafter
 from im2cube.quantize.equalization import equalize
 from im2cube.quantize.errors import Judge, LayerError, OutputError
-from im2cube.quantize.inputs import Input, Run, hold_out, store_runs
+from im2cube.quantize.inputs import Input, StoredRun, hold_out, store_runs
 from im2cube.quantize.layers import Network
 from im2cube.quantize.search import check_max_error, int8_share, search
 from im2cube.quantize.source import read_float_model
-from im2cube.quantize.timing import Times, time_both
+from im2cube.quantize.timing import ModelTimes, time_both
 from im2cube.session import Session
 
 DEFAULT_MAX_ERROR = 0.1
@@ -48,7 +48,7 @@ class Quantized:
     max_error: float
     outputs: tuple[OutputError, ...]
     layers: tuple[LayerError, ...]  # the most sensitive first, whether quantized or not
-    _time: Callable[[], tuple[Times, ...]] = field(compare=False)
+    _time: Callable[[], tuple[ModelTimes, ...]] = field(compare=False)
 
     def __repr__(self) -> str:
         layers = f"{counted(len(self.quantized), 'layer')} in int8, {len(self.kept_float)} in float"
@@ -60,7 +60,7 @@ class Quantized:
         return quantized_html(self)
 
     @cached_property
-    def times(self) -> tuple[Times, ...]:
+    def times(self) -> tuple[ModelTimes, ...]:
         """A run's time on the A2 and on the CPU. It takes seconds to find, when first asked for."""
         return self._time()
 
@@ -158,11 +158,11 @@ def quantize(
     )
 
 
-def _count(runs: Iterable[Run]) -> int:
+def _count(runs: Iterable[StoredRun]) -> int:
     return sum(len(run.names) for run in runs)
 
 
-def _check_count(runs: Sequence[Run]) -> None:
+def _check_count(runs: Sequence[StoredRun]) -> None:
     if not runs:
         raise InputError(
             "quantizing needs inputs like those that the model will be given, to find each"

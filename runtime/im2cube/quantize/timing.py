@@ -18,7 +18,7 @@ _MOST_MODELLED_LAYERS = 300  # past this, planning for the A2 could take longer 
 
 
 @dataclass(frozen=True)
-class Times:
+class ModelTimes:
     """The time of one run on a device, before and after quantization."""
 
     device: str
@@ -27,11 +27,11 @@ class Times:
     int8_us: float
 
 
-def time_both(exact: Model, quantized: Model, feeds: Values) -> tuple[Times, ...]:
+def time_both(exact: Model, quantized: Model, feeds: Values) -> tuple[ModelTimes, ...]:
     """The modelled time of the A2's steps, where it can run both models, and the CPU's time."""
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", HostFallbackWarning)
-        cpu = Times("cpu", "measured", *_measured(exact, quantized, feeds))
+        cpu = ModelTimes("cpu", "measured", *_measured(exact, quantized, feeds))
         if sum(map(has_weights, exact.nodes)) > _MOST_MODELLED_LAYERS:
             advice = "`im2cube bench` gives it"
             warnings.warn(
@@ -39,7 +39,9 @@ def time_both(exact: Model, quantized: Model, feeds: Values) -> tuple[Times, ...
             )
             return (cpu,)
         try:
-            return Times("A2", "modelled", *(_modelled(x, feeds) for x in (exact, quantized))), cpu
+            return ModelTimes(
+                "A2", "modelled", *(_modelled(x, feeds) for x in (exact, quantized))
+            ), cpu
         except Error as error:
             warnings.warn(f"there is no time for the A2: {error}", stacklevel=1)
     return (cpu,)

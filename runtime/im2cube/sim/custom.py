@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from im2cube.a2.program import Launch, Program, ProgramStep, Region
+from im2cube.a2.program import Program, ProgramLaunch, ProgramStep, Region
 from im2cube.a2.target.chips import CHIPS
 from im2cube.a2.target.entries import entry_named, why_not_blocks
 from im2cube.a2.target.sizes import FRACTAL
@@ -107,7 +107,7 @@ class KernelFile:
         recorded = self._launch(build, placed, execute=False)
         arrays = {label: array for label, (array, _) in placed.arrays.items()}
         step = _summary(placed, recorded, list(arrays.values()), build.is_counted)
-        launches = (Launch(placed.kernel, placed.blocks, placed.packed, (0,)),)
+        launches = (ProgramLaunch(placed.kernel, placed.blocks, placed.packed, (0,)),)
         steps = (ProgramStep(step, launches, {}, {}),)
         program = Program(len(placed.arena), b"", launches, steps, {}, {})
         narrow = step.precision if step.precision in PRECISIONS else None

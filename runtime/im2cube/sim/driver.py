@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from im2cube.a2.program import Launch, Program, Region
+from im2cube.a2.program import Program, ProgramLaunch, Region
 from im2cube.a2.target.abi import kernels
 from im2cube.a2.target.chips import Chip, calibrated_chip
 from im2cube.a2.target.layouts import TensorDesc
@@ -59,20 +59,20 @@ class SimArena:
             raise DeviceError(f"no memory for an arena of {program.arena_bytes:,} bytes") from None
         self._memory[: len(program.constants)] = np.frombuffer(program.constants, np.uint8)
         self.kernels: dict[str, Any] = {}  # uncounted host builds to run instead, by name
-        self._traces: dict[Launch, Trace] = {}
+        self._traces: dict[ProgramLaunch, Trace] = {}
         self._room = recorder.MAX_RECORDS
         # Cached times depend on the chip's constants, and not on which file they came from.
         settings = chip, replace(options, calibration=None)
         self._findings = Findings(program, settings)
         self._checked = set(program.launches if self._findings.passed else ())
-        self._runners: dict[Launch, TraceRunner] = {}
+        self._runners: dict[ProgramLaunch, TraceRunner] = {}
         self._given = {Region(0, len(program.constants)): False}  # True if the host wrote poison
         # Compiled now, so that a kernel that does not compile is refused with its plan.
         self._file = cache(CompiledFile)
         for kernel in program.user_kernels:
             self._file(kernel.source).build(kernel.name)
         self._results: dict[Region, tuple[str, TensorDesc]] = {}
-        self._last_launches: Sequence[Launch] = ()
+        self._last_launches: Sequence[ProgramLaunch] = ()
 
     @property
     def holdings(self) -> Mapping[int, int]:
@@ -97,7 +97,7 @@ class SimArena:
                 raise poisoned(name, traces, len(self._memory), self._given)
         return data
 
-    def launch(self, launches: Sequence[Launch], *, timed: bool = False) -> None:
+    def launch(self, launches: Sequence[ProgramLaunch], *, timed: bool = False) -> None:
         self._check_program()
         self._last_launches = launches
         self._machine.was_given_poison = any(self._given.values())
@@ -145,13 +145,13 @@ class SimArena:
         self._memory = np.zeros(0, np.uint8)
         vars(self).pop("_machine", None)
 
-    def trace(self, launch: Launch) -> Trace:
+    def trace(self, launch: ProgramLaunch) -> Trace:
         if launch not in self._traces:
             self._traces[launch] = trace = self._record(launch)
             self._room -= len(trace)
         return self._traces[launch]
 
-    def _run_users(self, launch: Launch, kernel: UserKernel, timed: bool) -> None:
+    def _run_users(self, launch: ProgramLaunch, kernel: UserKernel, timed: bool) -> None:
         """Runs a user's kernel. It is recorded and checked each time only if it reads data."""
         machine = self._machine
         for index, region in user_launch.buffers(kernel, launch.tiling).items():
@@ -168,7 +168,7 @@ class SimArena:
         if not trace.is_a(ScalarAccess).any():
             self._runners[launch] = TraceRunner(trace, machine)
 
-    def _record(self, launch: Launch) -> Trace:
+    def _record(self, launch: ProgramLaunch) -> Trace:
         kernel = kernels()[str(launch.kernel)]
         where = kernel.kind, launch.cores, self._memory, self._chip, self._room
         if kernel.name not in self.kernels:
@@ -201,7 +201,7 @@ class SimArena:
                 self._check(launch)
             self._findings.save(None)
 
-    def _check(self, launch: Launch) -> None:
+    def _check(self, launch: ProgramLaunch) -> None:
         if launch in self._checked:
             return
         trace, size, constants = self.trace(launch), len(self._memory), len(self._program.constants)
@@ -213,7 +213,7 @@ class SimArena:
         self._checked.add(launch)
 
     @contextmanager
-    def _blaming(self, launch: Launch) -> Iterator[None]:
+    def _blaming(self, launch: ProgramLaunch) -> Iterator[None]:
         """Adds the kernel and its nodes to a fault."""
         try:
             yield

@@ -2,7 +2,7 @@ from itertools import pairwise
 
 import pytest
 
-from im2cube.a2.program import Launch, Program
+from im2cube.a2.program import Program, ProgramLaunch
 from im2cube.a2.target.chips import CHIPS, calibrated_chip
 from im2cube.a2.target.cycles import MODEL
 from im2cube.common.options import Options
@@ -10,7 +10,7 @@ from im2cube.sim.timing import profile, time_trace
 
 
 def run(steps_and_traces, *, timeline=False, **options):
-    launches = tuple(Launch("probe", 1, b"", steps) for steps, _ in steps_and_traces)
+    launches = tuple(ProgramLaunch("probe", 1, b"", steps) for steps, _ in steps_and_traces)
     count = 1 + max(step for launch in launches for step in launch.steps)
     program = Program(0, b"", launches, (None,) * count, {}, {})
     traces = [trace for _, trace in steps_and_traces]

@@ -11,7 +11,7 @@ from itertools import accumulate, groupby, zip_longest
 from im2cube.a2.builder import Builder, PendingStep
 from im2cube.a2.passes import barriers
 from im2cube.a2.passes.arenas import Arenas, place
-from im2cube.a2.program import Launch, Placed, Program, ProgramStep, SharedArena
+from im2cube.a2.program import Placed, Program, ProgramLaunch, ProgramStep, SharedArena
 from im2cube.a2.stages import Buffer, Stage, Stored, type_code
 from im2cube.a2.target.abi import kernel_of, kernels, variants_of
 from im2cube.a2.target.chips import Chip
@@ -63,7 +63,7 @@ def link(
         )
     done("plan_memory")
 
-    def launches(some: Iterable[_Slot]) -> tuple[Launch, ...]:
+    def launches(some: Iterable[_Slot]) -> tuple[ProgramLaunch, ...]:
         return _launches(some, offsets, builder.chip)
 
     def placed(tensors: Mapping[str, Stored]) -> dict[str, Placed]:
@@ -165,7 +165,7 @@ def _lives(pending_steps: list[PendingStep], slots: list[_Slot]) -> dict[Buffer,
 
 def _launches(
     slots: Iterable[_Slot], offsets: Mapping[Buffer, int], chip: Chip
-) -> tuple[Launch, ...]:
+) -> tuple[ProgramLaunch, ...]:
     launches = []
     for _, group in groupby(slots, lambda slot: None if slot.table else slot.stage):
         first, *rest = group
@@ -177,7 +177,7 @@ def _launches(
         else:
             name, cores = first.stage.kernel, first.stage.cores
             fields = first.stage.resolved(offsets)
-        launches.append(Launch(name, cores, kernel_of(name).pack(fields), steps))
+        launches.append(ProgramLaunch(name, cores, kernel_of(name).pack(fields), steps))
     return tuple(launches)
 
 

@@ -25,7 +25,7 @@ BAND_BYTES = 256 * 1024  # of the target, which stay in L2 until every phase has
 MOST_PHASES = 32 * 32  # each takes time to plan
 
 
-class Phase(NamedTuple):
+class StridePhase(NamedTuple):
     """Every stride-th output along one axis, and the window of the conv that computes them."""
 
     first: int
@@ -35,7 +35,7 @@ class Phase(NamedTuple):
     pad: int
 
 
-def _axis_phases(window: Window, axis: int, outputs: int) -> list[Phase]:
+def _axis_phases(window: Window, axis: int, outputs: int) -> list[StridePhase]:
     stride, dilation = window.strides[axis], window.dilations[axis]
     phases = []
     for first in range(min(stride, outputs)):
@@ -43,7 +43,9 @@ def _axis_phases(window: Window, axis: int, outputs: int) -> list[Phase]:
         taps = [i for i in range(window.kernel[axis]) if (at - i * dilation) % stride == 0][::-1]
         # If no tap lands on a phase, it gets one that sees only padding.
         pad = (taps[0] * dilation - at) // stride if taps else count
-        phases.append(Phase(first, count, taps or [0], dilation // math.gcd(stride, dilation), pad))
+        phases.append(
+            StridePhase(first, count, taps or [0], dilation // math.gcd(stride, dilation), pad)
+        )
     return phases
 
 
@@ -68,7 +70,7 @@ def _suits_products(whole: CpuConv) -> bool:
     return is_wide and whole.outputs == len(whole.op.weight)
 
 
-def _phase_conv(whole: CpuConv, rows: Phase, columns: Phase) -> CpuConv:
+def _phase_conv(whole: CpuConv, rows: StridePhase, columns: StridePhase) -> CpuConv:
     weight, slide = whole.op.weight.take(rows.taps, 2).take(columns.taps, 3), whole.slide
     window = Window(
         kernel=(len(rows.taps), len(columns.taps)),
