@@ -110,8 +110,7 @@ class Trial:
             "STAND_IN_REPORT": str(home / "report.json"),
         }
         command = [sys.executable, "-m", "im2cube", *arguments, "--device", "npu"]
-        if self.model != self.settings.int8:  # which carries its scaling
-            command += ["--preprocess", self.settings.preprocess]
+        command += ["--preprocess", self.settings.preprocess]
         done = subprocess.run(command, env=environment, capture_output=True, text=True)
         if done.returncode:
             raise SystemExit(f"{self.chip}: {done.stderr}")
