@@ -53,5 +53,8 @@ def try_fault(target, fault, **options):
     ours, golden = (target, faulty) if adds_nodes else (faulty, target)
     validation = validate(ours.model, target.feeds, golden=golden.model, **options)
     if validation.passed:
-        return "missed", change
+        # A later conv of the same step may ignore what has changed.
+        step = next(check.step for check in validation.steps if target.conv in check.step.nodes)
+        right, wrong = (each.value(step.outputs[0], np.float64) for each in (target, faulty))
+        return "no effect" if np.array_equal(wrong, right) else "missed", change
     return "named" if target.is_named_by(validation) else "misplaced", change
