@@ -208,7 +208,7 @@ def test_matmul(machine):
 
 def test_bf16_is_exact_on_values_that_it_holds(machine):
     if machine.instruction_set != "avx512" or "bf16" not in features().precisions:
-        pytest.skip("this CPU has no AVX-512 BF16")
+        pytest.skip(f"this CPU has no bf16 in {machine.instruction_set}")
     for net in cases(12):
         draw = net.random
         net.random = lambda *shape, draw=draw, **scale: (

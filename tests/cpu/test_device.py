@@ -118,7 +118,8 @@ def test_bf16_is_used_only_on_a_processor_that_gains(monkeypatch, speedup, preci
     ("shape", "groups", "stride", "narrows"),
     [
         ((16, 16, 1, 1), 1, 1, True),
-        ((64, 32, 3, 3), 1, 2, True),
+        ((48, 32, 3, 3), 1, 2, True),
+        ((32, 32, 3, 3), 1, 2, False),
         ((64, 64, 3, 3), 1, 1, False),  # Winograd is faster
         ((128, 16, 3, 3), 8, 2, False),  # so is reading windows in place
         ((64, 3, 7, 7), 1, 2, False),

@@ -25,7 +25,7 @@ COPY_BYTES = 2 * 1024 * 1024  # source and target fit in L3 but not L2, like a s
 REPEATS = 200
 BF16_SPEEDUP = 1.5  # at its peak, to repay rounding the operands. Zen has 2, and Xeons at most 1.
 BF16_CHANNELS = 16  # inputs and outputs of a group; fewer do not repay rounding
-BF16_UNFOLDED_OUTPUTS = 64  # fewer do not repay writing im2col as well
+BF16_UNFOLDED_OUTPUTS = 48  # fewer do not repay writing im2col as well
 
 
 class CpuDevice:
