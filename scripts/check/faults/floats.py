@@ -30,6 +30,11 @@ class FloatConv(Target):
     def is_named_by(self, validation):
         return len(validation.failures) == 1 and validation.first_bad == self.conv
 
+    def is_masked(self, faulty, validation):
+        """Whether a later conv of the same step ignores what has changed."""
+        step = next(check.step for check in validation.steps if self.conv in check.step.nodes)
+        return np.array_equal(*(each.value(step.outputs[0], np.float64) for each in (self, faulty)))
+
     def choose(self, candidates):
         """The index of a true element, seeded by the conv's name."""
         return np.random.default_rng(list(self.conv.encode())).choice(np.flatnonzero(candidates))

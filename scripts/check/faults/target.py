@@ -32,6 +32,10 @@ class Target:
     def value(self, name, dtype=None):
         return Reference(load_model(self.model)).run(self.feeds, [name], dtype)[name]
 
+    def is_masked(self, faulty, validation):
+        """Whether a fault that changes the conv's result may go unnoticed."""
+        return False
+
     def edit(self, name, change):
         """Replaces an initializer with a function of it."""
         tensor = next(tensor for tensor in self.model.graph.initializer if tensor.name == name)
@@ -53,8 +57,5 @@ def try_fault(target, fault, **options):
     ours, golden = (target, faulty) if adds_nodes else (faulty, target)
     validation = validate(ours.model, target.feeds, golden=golden.model, **options)
     if validation.passed:
-        # A later conv of the same step may ignore what has changed.
-        step = next(check.step for check in validation.steps if target.conv in check.step.nodes)
-        right, wrong = (each.value(step.outputs[0], np.float64) for each in (target, faulty))
-        return "no effect" if np.array_equal(wrong, right) else "missed", change
+        return "no effect" if target.is_masked(faulty, validation) else "missed", change
     return "named" if target.is_named_by(validation) else "misplaced", change
