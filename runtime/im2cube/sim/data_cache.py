@@ -9,12 +9,12 @@ import re
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+from im2cube.a2.target.sizes import CACHE_LINE
 from im2cube.common.arrays import Array
 from im2cube.sim.instructions.base import BYTE, Access, BadData, Memory, Mode, Operand
 from im2cube.sim.instructions.scalar import CacheTransfer, ScalarAccess
 from im2cube.sim.trace import Core, Insertion
 
-LINE = 64
 _CURE = "DataCacheCleanAndInvalid must come between them"
 
 
@@ -42,16 +42,16 @@ class DataCaches:
         self._gone: dict[Core, list[_Line]] = {}
 
     def holds(self, core: Core, address: int) -> bool:
-        return address // LINE in self._held.get(core, ())
+        return address // CACHE_LINE in self._held.get(core, ())
 
     def scalar(self, core: Core, position: int, access: ScalarAccess, address: int) -> None:
         """Notes an access through the cache."""
         held, end = self._held.setdefault(core, {}), address + access.nbytes
-        for number in range(address // LINE, (end - 1) // LINE + 1):
+        for number in range(address // CACHE_LINE, (end - 1) // CACHE_LINE + 1):
             mask = _bytes_in(number, address, end)
             if (other := self._dirty.get(number)) and other.core != core:
                 _check_dirty(other, mask, access.writes)
-            now = bytes(self._arena[number * LINE : (number + 1) * LINE])
+            now = bytes(self._arena[number * CACHE_LINE : (number + 1) * CACHE_LINE])
             if (line := held.get(number)) is None:
                 line = held[number] = _Line(number, core, position, now, access)
             # A write makes the cache store the whole line later, and so any stale byte in it.
@@ -74,7 +74,9 @@ class DataCaches:
         """Checks an access to global memory that goes through no data cache."""
         if not self._dirty:
             return
-        span = range((address + access.address) // LINE, (address + access.end - 1) // LINE + 1)
+        span = range(
+            (address + access.address) // CACHE_LINE, (address + access.end - 1) // CACHE_LINE + 1
+        )
         for number in min(span, self._dirty, key=len):
             if number in span and number in self._dirty:
                 starts, length = access.bursts()
@@ -88,12 +90,12 @@ class DataCaches:
         Returns what global memory held before each line that is written back, by address.
         """
         held, replaced = self._held.get(core, {}), {}
-        for number in list(held) if address is None else held.keys() & {address // LINE}:
+        for number in list(held) if address is None else held.keys() & {address // CACHE_LINE}:
             line = held.pop(number)
             line.flushed = position
             self._gone.setdefault(core, []).append(line)
             if line.dirty:
-                replaced[number * LINE] = self._dirty.pop(number).content
+                replaced[number * CACHE_LINE] = self._dirty.pop(number).content
         return replaced
 
     def transfers(self, core: Core, written: Array, gaps: Sequence[range]) -> Iterator[Insertion]:
@@ -108,22 +110,22 @@ class DataCaches:
             if (key := (line.by.site, nbytes, writes)) not in made:
                 place = Operand(Memory.GM, BYTE, 0, 0)
                 made[key] = CacheTransfer("DataCache", line.by.site, place, nbytes, writes, False)
-            return Insertion(at, made[key], line.number * LINE + start)
+            return Insertion(at, made[key], line.number * CACHE_LINE + start)
 
         for line in self._gone.get(core, ()):
             if not line.dirty and any(line.fetched in gap for gap in gaps):
                 continue
             if line.dirty:
-                yield transfer(line, line.fetched + 1, 0, LINE, False)
-                yield transfer(line, line.flushed, 0, LINE, True)
-            elif written[line.number * LINE : (line.number + 1) * LINE].any():
+                yield transfer(line, line.fetched + 1, 0, CACHE_LINE, False)
+                yield transfer(line, line.flushed, 0, CACHE_LINE, True)
+            elif written[line.number * CACHE_LINE : (line.number + 1) * CACHE_LINE].any():
                 for run in re.finditer("1+", f"{line.read:b}"[::-1]):
                     yield transfer(line, line.fetched + 1, run.start(), len(run[0]), False)
 
 
 def _bytes_in(number: int, start: int, end: int) -> int:
     """The bytes of a line that lie between two addresses."""
-    first, last = max(start - number * LINE, 0), min(end - number * LINE, LINE)
+    first, last = max(start - number * CACHE_LINE, 0), min(end - number * CACHE_LINE, CACHE_LINE)
     return (1 << last) - (1 << first) if first < last else 0
 
 
@@ -131,5 +133,5 @@ def _check_dirty(line: _Line, mask: int, writes: bool) -> None:
     if writes or mask & line.dirty:
         raise BadData(
             f"{line.by} is still in the data cache of {line.core}, which stores whole lines of"
-            f" {LINE} bytes; {_CURE}"
+            f" {CACHE_LINE} bytes; {_CURE}"
         )

@@ -11,8 +11,8 @@ from collections import defaultdict
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+from im2cube.a2.target.sizes import CACHE_LINE
 from im2cube.common.arrays import Array
-from im2cube.sim.data_cache import LINE
 from im2cube.sim.instructions.base import Instruction, Pipe
 from im2cube.sim.instructions.sync import CrossCoreSetFlag, CrossCoreWaitFlag
 from im2cube.sim.schedule import TO_ONE_CORE
@@ -54,9 +54,9 @@ class Polling:
     def wrote(self, core: int, position: int, start: int, old: bytes) -> None:
         """Notes a write that other cores can see from a position of the writer on."""
         self._latest[core] = self.readers[core].known[core] = position
-        others = [each for each in self._writes[start // LINE] if each.start != start]
+        others = [each for each in self._writes[start // CACHE_LINE] if each.start != start]
         write = _Write(core, position, start, old, self.readers[core].known.copy())
-        self._writes[start // LINE] = [write, *others]
+        self._writes[start // CACHE_LINE] = [write, *others]
 
     def waited(self, core: int) -> None:
         """Notes a wait for a flag of the chip, after which any write so far may be in order."""
@@ -71,7 +71,7 @@ class Polling:
     def fetch(self, core: int, position: int, address: int, by: Instruction) -> None:
         """Settles what a read that no cache serves is to see. Call `restore` once it has."""
         reader = self.readers[core]
-        writes = self._writes.get(address // LINE, ())
+        writes = self._writes.get(address // CACHE_LINE, ())
         write = next((w for w in writes if 0 <= address - w.start < len(w.old)), None)
         if write is None or write.position <= reader.known[write.core]:
             return

@@ -8,10 +8,11 @@ import pytest
 
 from im2cube.a2.target.chips import CHIPS
 from im2cube.a2.target.cycles import MODEL
+from im2cube.a2.target.sizes import CACHE_LINE, DATA_CACHE_BYTES
 from im2cube.common.files import bundled
 from im2cube.sim import recorder
 from im2cube.sim.timing import time_trace
-from im2cube.sim.timing.pipes import CACHE_LINES, DataCache
+from im2cube.sim.timing.pipes import DataCache
 from scripts.calibrate.counted import compile_counted
 
 CHIP = CHIPS["Ascend910B2"]
@@ -80,7 +81,7 @@ def test_each_cold_line_is_a_wait_and_four_preloads_share_one(counted, words, pr
 
 def test_a_full_data_cache_drops_its_oldest_line():
     cache = DataCache(MODEL)
-    for line in range(CACHE_LINES + 1):
+    for line in range(DATA_CACHE_BYTES // CACHE_LINE + 1):
         cache.load(64 * line, 0)
     assert cache.load(64, 1000) == 1000
     assert cache.load(0, 1000) == 1000 + MODEL.l2_latency

@@ -21,6 +21,8 @@ UB_BYTES = 184 * KIB
 # The two memories with their last bytes, which CANN has uses for and our kernels leave alone.
 WHOLE_L1_BYTES = 512 * KIB
 WHOLE_UB_BYTES = 192 * KIB
+DATA_CACHE_BYTES = 32 * KIB  # of a scalar unit
+CACHE_LINE = 64
 ALIGNMENT = 512  # transfers are fastest from such addresses
 
 

@@ -23,17 +23,11 @@ from im2cube.sim.instructions.base import (
 )
 from im2cube.sim.instructions.elementwise import Elementwise
 from im2cube.sim.instructions.shuffles import Shuffle
-from im2cube.sim.instructions.vector import KEPT_COUNT, REPEAT, REPEAT_DATABLOCKS, VectorInstruction
+from im2cube.sim.instructions.vector import KEPT_COUNT, REPEAT, VectorInstruction
 
 RELATIONS = (np.less, np.greater, np.equal, np.less_equal, np.greater_equal, np.not_equal)
 # CANN's Select overwrites this part of UB in the modes that it cannot keep in a register.
 _SCRATCH = Operand(Memory.UB, BYTE, UB_BYTES, WHOLE_UB_BYTES)
-
-
-def _datablocks(source: Operand, repeats: int, count: int, block: int, repeat: int) -> Access:
-    """A read of `count` datablocks in each repeat. Strides are in datablocks."""
-    strides = repeat * DATABLOCK, block * DATABLOCK, source.dtype.itemsize
-    return source.access(Mode.READ, (repeats, count, c0_of(source.dtype)), strides)
 
 
 def _unpacked(bits: Array) -> Array:
@@ -74,8 +68,8 @@ class Compare(VectorInstruction):
         nbytes = REPEAT // self.left.dtype.itemsize // 8
         return [
             self.dst.access(Mode.WRITE, (self.repeats, nbytes), (nbytes, 1), BYTE),
-            _datablocks(self.left, self.repeats, REPEAT_DATABLOCKS, *self.strides[:2]),
-            _datablocks(self.right, self.repeats, REPEAT_DATABLOCKS, *self.strides[2:]),
+            self.datablocks(self.left, Mode.READ, *self.strides[:2]),
+            self.datablocks(self.right, Mode.READ, *self.strides[2:]),
         ]
 
     def execute(self, *views: Array) -> None:
@@ -178,7 +172,7 @@ class GatherByBits(Shuffle):
         bits = (self.repeats, ceil_div(self.lanes, 8)), (self.pattern_stride * DATABLOCK, 1)
         return [
             self.dst.span(Mode.WRITE, max(1, min(room, self.repeats * self.lanes))),
-            _datablocks(self.src, self.repeats, count, self.block_stride, self.repeat_stride),
+            self.datablocks(self.src, Mode.READ, self.block_stride, self.repeat_stride, count),
             self.pattern.access(Mode.READ, *bits, BYTE),
             KEPT_COUNT.span(Mode.WRITE, 1),
         ]

@@ -178,8 +178,7 @@ class TensorReduction(Reduction):
         numerics.poison(other)
         _, neutral, _ = _KINDS[self.name[-3:]]
         spare = (1 << (self.repeats - 1).bit_length()) - self.repeats
-        target[0] = self.reduce(np.pad(repeats, ((0, 0), (0, spare)), constant_values=neutral), 1)[
-            0, 0
-        ]
+        padded = np.pad(repeats, ((0, 0), (0, spare)), constant_values=neutral)
+        target[0] = self.reduce(padded, 1)[0, 0]
         if self.option:
             numerics.bits(target)[1:] = self.position(values.reshape(1, -1))

@@ -64,14 +64,8 @@ class Brcb(Shuffle):
             yield "the source and the target overlap"
 
     def footprint(self) -> list[Access]:
-        shape = (self.repeats, REPEAT_DATABLOCKS, c0_of(self.dst.dtype))
-        strides = (
-            self.repeat_stride * DATABLOCK,
-            self.block_stride * DATABLOCK,
-            self.dst.dtype.itemsize,
-        )
         return [
-            self.dst.access(Mode.WRITE, shape, strides),
+            self.datablocks(self.dst, Mode.WRITE, self.block_stride, self.repeat_stride),
             self.src.span(Mode.READ, self.repeats, REPEAT_DATABLOCKS, 1),
         ]
 
@@ -164,12 +158,10 @@ class Gatherb(Shuffle):
             yield "it cannot work in place"
 
     def footprint(self) -> list[Access]:
-        c0, size = c0_of(self.dst.dtype), self.dst.dtype.itemsize
         count = (min(self.src.limit, WHOLE_UB_BYTES) - self.src.address) // DATABLOCK
-        strides = self.repeat_stride * DATABLOCK, self.block_stride * DATABLOCK, size
         return [
-            self.dst.access(Mode.WRITE, (self.repeats, REPEAT_DATABLOCKS, c0), strides),
-            self.src.span(Mode.READ, max(count, 1), c0),
+            self.datablocks(self.dst, Mode.WRITE, self.block_stride, self.repeat_stride),
+            self.src.span(Mode.READ, max(count, 1), c0_of(self.src.dtype)),
             self.offsets.span(Mode.READ, self.repeats, REPEAT_DATABLOCKS),
         ]
 
@@ -210,16 +202,10 @@ class GatherMask(Shuffle):
         yield from self.within(0, 65535, "repeat_times", "repeat_stride")
 
     def footprint(self) -> list[Access]:
-        c0 = c0_of(self.dst.dtype)
-        shape = (self.repeats, ceil_div(self.lanes, c0), c0)
-        strides = (
-            self.repeat_stride * DATABLOCK,
-            self.block_stride * DATABLOCK,
-            self.dst.dtype.itemsize,
-        )
+        count = ceil_div(self.lanes, c0_of(self.src.dtype))
         return [
             self.dst.span(Mode.WRITE, self.repeats, ceil_div(self.lanes - self.first, self.step)),
-            self.src.access(Mode.READ, shape, strides),
+            self.datablocks(self.src, Mode.READ, self.block_stride, self.repeat_stride, count),
         ]
 
     def execute(self, *views: Array) -> None:

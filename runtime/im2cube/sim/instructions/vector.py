@@ -10,6 +10,7 @@ from typing import ClassVar, NamedTuple
 
 import numpy as np
 
+from im2cube.a2.target.layouts import c0_of
 from im2cube.a2.target.sizes import DATABLOCK, WHOLE_UB_BYTES
 from im2cube.common.arrays import Array
 from im2cube.common.integers import ceil_div
@@ -51,6 +52,13 @@ class VectorInstruction(Instruction):
     def rules(self) -> Breaches:
         for operand in self.operands:
             yield from one_of("an operand's memory", operand.memory, [Memory.UB])
+
+    def datablocks(
+        self, operand: Operand, mode: Mode, block: int, repeat: int, count: int = REPEAT_DATABLOCKS
+    ) -> Access:
+        """An access to `count` whole datablocks in each repeat. Strides are in datablocks."""
+        strides = repeat * DATABLOCK, block * DATABLOCK, operand.dtype.itemsize
+        return operand.access(mode, (self.repeats, count, c0_of(operand.dtype)), strides)
 
 
 class LaneLayout(NamedTuple):

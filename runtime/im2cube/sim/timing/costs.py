@@ -155,9 +155,8 @@ def _work(each: Instruction, model: CycleModel) -> tuple[float, float]:
         case DataCopy() if written.memory is Memory.FB:
             return model.load_scales(written.nbytes), model.mte1_latency
         case DataCopy():
-            return each.block_count * ceil_div(
-                each.block_len, REPEAT_DATABLOCKS
-            ), model.vector_latency
+            repeats = each.block_count * ceil_div(each.block_len, REPEAT_DATABLOCKS)
+            return repeats, model.vector_latency
         case VectorInstruction():
             size = max(operand.dtype.itemsize for operand in each.operands[:2])
             repeats = each.repeats

@@ -7,7 +7,7 @@ from functools import cache, partial
 from typing import NamedTuple
 
 from im2cube.a2.target.cycles import CycleModel
-from im2cube.a2.target.sizes import KIB
+from im2cube.a2.target.sizes import CACHE_LINE, DATA_CACHE_BYTES
 from im2cube.common.arrays import Array
 from im2cube.sim.instructions.base import Pipe
 from im2cube.sim.schedule import participants
@@ -59,10 +59,6 @@ class CrossCoreSync:
         self._changed = True
 
 
-CACHE_LINE = 64
-CACHE_LINES = 32 * KIB // CACHE_LINE
-
-
 def issue_cycles(stream: Stream, flat: Array, model: CycleModel) -> Array:
     """The scalar unit's cycles from each record's predecessor to it.
 
@@ -91,7 +87,7 @@ class DataCache:
         """Reads a line, and returns when the scalar unit goes on. It waits for one at a time."""
         line = address // CACHE_LINE
         if line not in self._arrivals:
-            if len(self._arrivals) == CACHE_LINES:
+            if len(self._arrivals) == DATA_CACHE_BYTES // CACHE_LINE:
                 del self._arrivals[next(iter(self._arrivals))]
             self._arrivals[line] = clock + self._latency
         return max(clock, self._arrivals[line])
