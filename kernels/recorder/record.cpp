@@ -47,7 +47,7 @@ void AppendString(std::string& json, const char* text) {
     json += '"';
     for (; *text; ++text) {
         json += *text == '"' || *text == '\\' ? "\\" : "";
-        json += *text;
+        json += static_cast<unsigned char>(*text) < ' ' ? '?' : *text;  // as in a file's name
     }
     json += "\",";
 }

@@ -171,6 +171,15 @@ def test_entries_as_people_write_them(tmp_path):
         noted("paired")
 
 
+def test_a_folder_may_have_any_name(tmp_path):
+    (folder := tmp_path / 'a\tb\n"c" é').mkdir()
+    (path := folder / "own.asc").write_text(
+        "__global__ __aicore__ void stop() { AscendC::Trap(); }"
+    )
+    with pytest.raises(KernelFault, match=r"é/own.asc:1 .*calls Trap"):
+        KernelFile(path).run("stop", 1)
+
+
 def test_bench_counts_scalar_work_or_says_that_it_does_not(tmp_path, monkeypatch):
     (path := tmp_path / "spin.asc").write_text(
         "__global__ __aicore__ void spin(__gm__ uint32_t* data) {"

@@ -77,6 +77,8 @@ FAULTS = [
     ("only GM and UB", kernel("L1<int32_t>().GetValue(0);", "cube")),
     ("divides by zero", kernel("b[0] = 1 / a[0];")),
     ("loop for ever", kernel("for (uint8_t i = a[1]; i < 256; ++i) {}")),
+    ("loop for ever", kernel("if (a[1]) while (true) {}")),
+    ("loop for ever", kernel("for (;;);")),
     ("never raised", kernel("if (a[1]) CrossCoreWaitFlag(1);", "pairs")),
     # The compiler orders no transfer with another or with the Vector unit, and no Cube core.
     ("MTE2_V", kernel("DataCopy(u, g, 8);\nAdds(u, u, 1, 8);", snippets=automatic)),

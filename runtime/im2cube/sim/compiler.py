@@ -27,6 +27,11 @@ _CLANG = (*(word for each in _SETTINGS for word in ("-mllvm", f"-{each}")), f"{_
 LINK = ("-Wl,--wrap=memcpy,--wrap=memmove,--wrap=memset,--wrap=__assert_fail", "-Wl,--gc-sections")
 _LINE_MARK = re.compile(r'^# \d+ "((?:\\.|[^"\\])*)"(.*)\n', re.MULTILINE)
 _LAUNCH = re.compile(r"<<<.*?>>>", re.DOTALL)
+# GCC announces no branch in a loop that holds nothing at all, so such a loop is given a call.
+_EMPTY_LOOP = re.compile(
+    r"\b(?:while *\( *(?:true|1) *\)|(for) *\( *; *; *\))(?=\s*(;|\{[\s;]*\}))"
+)
+_ALWAYS = "[] { return true; }()"
 _SHOWN_ERRORS = 5
 _ZIGLANG = "0.10.1.post1"  # as pyproject.toml pins it
 
@@ -113,6 +118,9 @@ class KernelSource:
         """Compiles these entries. Host code is dropped, and its launches become plain calls."""
         built = Build(names)
         text = _LAUNCH.sub(lambda match: "\n" * match[0].count("\n"), self.text)
+        text = _EMPTY_LOOP.sub(
+            lambda m: f"for (; {_ALWAYS};)" if m[1] else f"while ({_ALWAYS})", text
+        )
         text = MARKER.sub("", text).replace("__global__", "")
         text += f'\n# 1 "the launch"{built.exports()}'
         lines = "-gdwarf-4", "-g1"  # addr2line misreads the file names in clang's later format
