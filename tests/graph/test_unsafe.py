@@ -167,6 +167,13 @@ def test_a_files_casts_to_float32_are_honoured():
     assert not {"stem", "head"} & found.keys()
 
 
+def test_a_float32_model_that_is_fed_fp16_is_not_widened():
+    net = Net()
+    x = net.Cast(net.input(net.random(1, 3, 8, 8).astype(np.float16)), to=TensorProto.FLOAT)
+    net.Relu(net.Conv(x, net.random(5, 3, 1, 1)))
+    assert reasons(net) == {}
+
+
 def test_an_fp16_model_is_left_as_its_author_typed_it():
     net = Net(dtype=np.float16)
     box_widths(net)

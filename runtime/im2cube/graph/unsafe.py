@@ -56,7 +56,13 @@ def _widens(flow: NodeFlow, node: Node) -> bool:
 
 
 def _cast_to_fp32(flow: NodeFlow) -> Iterator[Node]:
-    """The nodes of a 16-bit model from a Cast to float32 up to the Cast back."""
+    """The nodes of a 16-bit model from a Cast to float32 up to the Cast back.
+
+    A model that writes no 16-bit tensor is a float32 model, whatever type it is fed.
+    """
+    floats = (name for node in flow.nodes for name in node.writes if flow.is_float(name))
+    if all(flow.graph.tensors[name].dtype.itemsize > 2 for name in floats):
+        return
     wide: set[str] = set()
     for node in flow.nodes:
         written = [
