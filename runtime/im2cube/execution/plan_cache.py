@@ -12,6 +12,7 @@ Key = TypeVar("Key", bound=Hashable)
 # It keeps the last plans: always the fewer, and up to the more while they are small.
 MIN_PLANS, MAX_PLANS = 8, 128
 MAX_PLAN_BYTES = 1 << 30  # that the plans hold together, beyond what the largest does alone
+_SMALL_BYTES = 4096
 
 
 class PlanCache(Generic[Key]):
@@ -43,7 +44,7 @@ class PlanCache(Generic[Key]):
                 with self._lock:
                     plans = {k: v for k, v in self._plans.items() if is_useful(k)} | {key: plan}
                 for each in list(plans)[-2:]:  # the one before may have grown as it ran
-                    self._holdings[each] = plans[each].holdings
+                    self._holdings[each] = _lumped(plans[each])
                 kept = {*self._affordable(list(plans))}
                 # The others are not closed, since a thread may be running one: the last user frees
                 # each, and `plans` sees to it that this is outside the lock.
@@ -88,3 +89,11 @@ class PlanCache(Generic[Key]):
                 break
             del keys[0]
         return keys
+
+
+def _lumped(plan: Plan) -> Mapping[int, int]:
+    """A plan's holdings. The many small ones count as its own, which keeps sums quick."""
+    holdings = plan.holdings
+    large = {owner: size for owner, size in holdings.items() if size > _SMALL_BYTES}
+    small = sum(holdings.values()) - sum(large.values())
+    return large | {id(plan): large.get(id(plan), 0) + small}

@@ -12,7 +12,7 @@ from im2cube.graph.ops.read_image import CastBytes
 from im2cube.graph.ops.reshape import identity
 from im2cube.graph.rounding import Bound, ErrorBound, Format, NodeRun
 from im2cube.graph.terms import Input, apply
-from im2cube.model import NodeContext, Unhandled
+from im2cube.model import NodeContext
 from im2cube.model.protos import to_dtype
 
 
@@ -27,7 +27,7 @@ def _cast(context: NodeContext) -> Imported:
         op = Formula("Cast", apply("and", Input(0), 1.0))
         return Imported(op, [context.shape()], dtype=dtype, reads_bools=True)
     if dtype not in PRECISIONS.values():
-        raise Unhandled(f"to {dtype}")
+        return Imported(None, [context.shape()], dtype=dtype, reason=f"to {dtype}")
     if context.dtype == np.uint8:
         return Imported(CastBytes(), [context.shape()], dtype=dtype)
     return Imported(Activation("clip", -np.inf, np.inf), [context.shape()], dtype=dtype)
